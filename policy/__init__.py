@@ -1,0 +1,1 @@
+"""What is allowed and what is said: functions of values, with the clock passed in."""

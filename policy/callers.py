@@ -1,0 +1,55 @@
+"""Who is asking."""
+
+from typing import NamedTuple
+
+
+class Run(NamedTuple):
+    mission: str
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.mission}/{self.id}"
+
+    @property
+    def scratch_address(self) -> str:
+        return f"scratchpads/{self}"
+
+
+class Author(NamedTuple):
+    """Who made a change, as history and refusals name them."""
+
+    role: str
+    """`owner`, `agent`, or `unknown` for a change made directly in the store."""
+    mission: str | None = None
+    run: str | None = None
+    """A run's id. An owner has one only during `undo` and `restore`, so that those can be undone."""
+
+    @property
+    def as_run(self) -> Run | None:
+        return Run(self.mission, self.run) if self.mission and self.run else None
+
+    def __str__(self) -> str:
+        if self.role == "unknown":
+            return "nobody known"
+        if self.role == "owner":
+            return f"the owner ({self.run})" if self.run else "the owner"
+        return f"run {self.run}" if self.run else "an agent outside any run"
+
+
+OWNER = Author("owner")
+NOBODY = Author("unknown")
+
+
+class Caller(NamedTuple):
+    thread: int
+    author: Author
+    run: Run | None = None
+    sandboxed: bool = False
+
+    @property
+    def is_owner(self) -> bool:
+        return self.author.role == "owner"
+
+
+def agent(thread: int, run: Run | None, *, sandboxed: bool) -> Caller:
+    return Caller(thread, Author("agent", *(run or ())), run, sandboxed)

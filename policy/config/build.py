@@ -1,0 +1,151 @@
+"""Joining the blocks of all files into one `Config`."""
+
+import difflib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from policy.config import squadron
+from policy.config.model import Config, Mission
+from policy.config.settings import read_backend, read_policy, suggest
+from policy.config.syntax import Block, parse
+from policy.config.values import Evaluator, Loader
+from policy.errors import ConfigError
+from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT, name_fault
+from policy.slots import Rules, SlotKind, SlotSpec
+
+
+def build_config(files: Mapping[str, str], load: Loader) -> Config:
+    """`files` maps each file's name to its text. Raises ConfigError for the first fault."""
+    blocks = [block for file, text in files.items() for block in parse(file, text).blocks()]
+    for block in blocks:
+        _refuse_stray(block)
+    variables = [(block.labels, block.attributes()) for block in blocks if block.type == "variable"]
+    values = Evaluator(
+        {labels[0]: found["default"] for labels, found in variables if labels and "default" in found}, load
+    )
+    shared = _by_label(blocks, "memory", squadron.declared_name)
+    mission_blocks = _by_label(blocks, "mission", squadron.declared_name)
+    _refuse_taken_names(shared, mission_blocks)
+    missions = {name: squadron.read_mission(block, shared, values) for name, block in mission_blocks.items()}
+
+    policies = _by_label(blocks, "policy", _address)
+    backends = _by_label(blocks, "backend", _address)
+
+    def refined(rules: Rules, label: str) -> Rules:
+        return replace(rules, **read_policy(policies[label], values)) if label in policies else rules
+
+    defaults = refined(Rules(), "")
+
+    def memory(address: str, name: str, kind: SlotKind, description: str, users: list[str]) -> SlotSpec:
+        source = read_backend(backends[address], values) if address in backends else None
+        return SlotSpec(
+            address, name, kind, description, refined(defaults, address), frozenset(users), source
+        )
+
+    specs = [
+        memory(
+            f"shared/{name}",
+            name,
+            SlotKind.SHARED,
+            squadron.read_description(block, values),
+            [user for user, mission in missions.items() if name in mission.shared],
+        )
+        for name, block in shared.items()
+    ] + [
+        memory(f"missions/{name}", MISSION_SLOT, SlotKind.MISSION, mission.memory_description, [name])
+        for name, mission in missions.items()
+        if mission.memory_description
+    ]
+    memories = {spec.address: spec for spec in sorted(specs, key=lambda spec: spec.address)}
+
+    # Defaults that guard memory would make a scratchpad useless; it takes them only from its own block.
+    scratch_defaults = replace(defaults, protected=(), read_only=False)
+    folders = [f"scratchpads/{name}" for name, mission in missions.items() if mission.has_scratchpad]
+    scratch_rules = {folder: refined(scratch_defaults, folder) for folder in folders}
+    for label in policies:
+        folder, _, run = label.rpartition("/")
+        if folder in folders and not name_fault(run):
+            scratch_rules[label] = refined(scratch_rules[folder], label)
+
+    _refuse_unknown_addresses(
+        {label: policies[label] for label in policies if label}, [*memories, *scratch_rules]
+    )
+    _refuse_unknown_addresses(backends, memories)
+    return Config(
+        memories,
+        {
+            name: Mission(
+                name,
+                tuple(a for a, spec in memories.items() if name in spec.missions),
+                mission.has_scratchpad,
+            )
+            for name, mission in missions.items()
+        },
+        defaults,
+        scratch_rules,
+    )
+
+
+def declared_folders(file: str, text: str) -> list[str]:
+    """The `path` of each backend in one file, as far as that file alone tells."""
+
+    def no_loading(file: str, name: str) -> str:
+        raise ValueError(name)
+
+    try:
+        blocks = [block for block in parse(file, text).blocks() if block.type == "backend"]
+        return [source.path for block in blocks if (source := read_backend(block, Evaluator({}, no_loading)))]
+    except ConfigError:
+        return []
+
+
+def _refuse_stray(block: Block) -> None:
+    if block.type == "shared_folder":
+        name = block.labels[0] if block.labels else "NAME"
+        raise ConfigError(
+            block.where,
+            "there is no `shared_folder` block",
+            f'Write memory "{name}" {{ description = "..." }}',
+        )
+    # Unknown blocks are Squadron's, but ignoring a near miss of ours would drop a rule in silence.
+    for ours in difflib.get_close_matches(block.type.lower(), ("policy", "backend"), n=1, cutoff=0.82):
+        if block.type != ours:
+            raise ConfigError(block.where, f"there is no `{block.type}` block", f"Write `{ours}`")
+
+
+def _address(block: Block) -> str:
+    if len(block.labels) > 1:
+        raise ConfigError(
+            block.where, "this block has several labels", f'Write one address: {block.type} "shared/NAME"'
+        )
+    return block.labels[0] if block.labels else ""
+
+
+def _by_label(blocks: list[Block], kind: str, label_of: Callable[[Block], str]) -> dict[str, Block]:
+    found: dict[str, Block] = {}
+    for block in blocks:
+        if block.type == kind and found.setdefault(label := label_of(block), block) is not block:
+            raise ConfigError(
+                block.where,
+                f"{kind} `{label or 'without a label'}` is declared twice, first at {found[label].where}",
+                "Merge the two, or rename one",
+            )
+    return found
+
+
+def _refuse_taken_names(shared: Mapping[str, Block], missions: Collection[str]) -> None:
+    for name, block in shared.items():
+        if name in (MISSION_SLOT, SCRATCH_SLOT, CONTEXT_FILE):
+            raise ConfigError(block.where, f"the name `{name}` is reserved in every run", "Rename the memory")
+        if name in missions:
+            raise ConfigError(block.where, f"`{name}` is also a mission's name", "Rename one of them")
+
+
+def _refuse_unknown_addresses(blocks: Mapping[str, Block], addresses: Collection[str]) -> None:
+    for label, block in blocks.items():
+        if label not in addresses:
+            raise ConfigError(
+                block.where,
+                f'"{label}" is not the address of a slot that takes a `{block.type}` block',
+                suggest(label, addresses),
+            )

@@ -1,0 +1,55 @@
+"""A checked config."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from policy.briefing import SCRATCH_BRIEF
+from policy.callers import Run
+from policy.errors import UsageError
+from policy.names import SCRATCH_SLOT
+from policy.slots import Rules, SlotKind, SlotSpec
+
+
+@dataclass(frozen=True)
+class Mission:
+    name: str
+    memories: tuple[str, ...]
+    """Addresses: the shared memories it lists, and its own."""
+    has_scratchpad: bool
+
+
+@dataclass(frozen=True)
+class Config:
+    memories: Mapping[str, SlotSpec]
+    """By address."""
+    missions: Mapping[str, Mission]
+    defaults: Rules
+    scratch_rules: Mapping[str, Rules]
+    """By `scratchpads/<mission>`, and by address where one run has a block of its own."""
+
+    @property
+    def longest_history(self) -> float:
+        return max(
+            rules.history_keep for rules in (self.defaults, *(s.rules for s in self.memories.values()))
+        )
+
+    def mission(self, name: str) -> Mission:
+        if name not in self.missions:
+            known = ", ".join(sorted(self.missions)) or "none"
+            raise UsageError(
+                f"There is no mission `{name}`. Name one with --mission; the config has: {known}."
+            )
+        return self.missions[name]
+
+    def has_scratchpads(self, mission: str) -> bool:
+        return mission in self.missions and self.missions[mission].has_scratchpad
+
+    def scratchpad(self, run: Run) -> SlotSpec:
+        address = run.scratch_address
+        rules = self.scratch_rules.get(address) or self.scratch_rules[f"scratchpads/{run.mission}"]
+        return SlotSpec(
+            address, SCRATCH_SLOT, SlotKind.SCRATCHPAD, SCRATCH_BRIEF.description, rules, _NO_MISSIONS
+        )
+
+
+_NO_MISSIONS: frozenset[str] = frozenset()

@@ -1,0 +1,109 @@
+"""Our own blocks, `policy` and `backend`. Unlike Squadron's, they allow nothing unknown."""
+
+import difflib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from policy.config.syntax import Block
+from policy.config.values import Evaluator, Value
+from policy.errors import ConfigError
+from policy.patterns import compiled
+from policy.slots import DirectorySource
+from policy.units import parse_duration, parse_size
+
+
+def _size(value: Value) -> int:
+    return parse_size(str(value))
+
+
+def _duration(value: Value) -> float:
+    return parse_duration(str(value))
+
+
+def _flag(value: Value) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false, without quotes")
+    return value
+
+
+def _text(value: Value) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("text in quotes")
+    return value
+
+
+def _patterns(value: Value) -> tuple[str, ...]:
+    try:
+        if isinstance(value, list):
+            return compiled(tuple(_text(line) for line in value)).lines
+    except ValueError:
+        pass
+    raise ValueError('a list of gitignore patterns, such as ["/*.md", "notes/**"]')
+
+
+_Readers = Mapping[str, Callable[[Value], Any]]
+_ANY_SLOT: _Readers = {"protected": _patterns, "read_only": _flag}
+_SCRATCHPAD: _Readers = {**_ANY_SLOT, "scratch_quota": _size}
+_MEMORY: _Readers = {
+    **_ANY_SLOT,
+    "warn_at": _size,
+    "warn": _patterns,
+    "inject": _patterns,
+    "history_keep": _duration,
+    "history_max_file": _size,
+}
+_DEFAULTS: _Readers = {**_MEMORY, **_SCRATCHPAD, "sweep_every": _duration}
+
+
+def read_policy(block: Block, values: Evaluator) -> dict[str, Any]:
+    """The fields of `Rules` that the block sets."""
+    if not block.labels:
+        return _read(block, _DEFAULTS, values)
+    readers = _SCRATCHPAD if block.labels[0].startswith("scratchpads/") else _MEMORY
+    for name, attribute in block.attributes().items():
+        if name in _DEFAULTS and name not in readers:
+            raise ConfigError(
+                attribute.where,
+                f"`{name}` does not apply to {block.labels[0]}",
+                "Move it to the `policy` block without a label",
+            )
+    return _read(block, readers, values)
+
+
+def read_backend(block: Block, values: Evaluator) -> DirectorySource | None:
+    kind = block.attributes().get("type")
+    if kind is None or values.value(kind) != "directory":
+        raise ConfigError(
+            (kind or block).where,
+            f"there is no backend type `{values.value(kind)}` in this version"
+            if kind
+            else "`type` is missing",
+            'Write type = "directory"',
+        )
+    settings = _read(block, {"type": _text, "path": _text}, values)
+    if "path" not in settings:
+        return None
+    return DirectorySource(settings["path"], block.attributes()["path"].where)
+
+
+def _read(block: Block, readers: _Readers, values: Evaluator) -> dict[str, Any]:
+    for inner in block.blocks():
+        raise ConfigError(inner.where, f"a `{block.type}` block holds no blocks", "Write NAME = VALUE")
+    settings = {}
+    for name, attribute in block.attributes().items():
+        if name not in readers:
+            raise ConfigError(
+                attribute.where, f"`{block.type}` has no setting `{name}`", suggest(name, readers)
+            )
+        try:
+            settings[name] = readers[name](values.value(attribute))
+        except ValueError as expected:
+            written = attribute.as_written(attribute.expression)[:60]
+            raise ConfigError(attribute.where, f"`{name}` cannot be {written}", f"Write {expected}") from None
+    return settings
+
+
+def suggest(wrong: str, choices: Collection[str]) -> str:
+    listing = ", ".join(sorted(choices)) or "none"
+    close = difflib.get_close_matches(wrong, choices, n=1)
+    return (f"Did you mean `{close[0]}`? " if close else "") + f"There are: {listing}"

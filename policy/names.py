@@ -1,0 +1,53 @@
+"""Names that slotfs gives a meaning to, and which names a slot or a run may have."""
+
+import re
+
+STATE_FOLDER = ".slotfs"
+CONTROL_FOLDER = ".slot"
+WARNINGS_FILE = "_WARNINGS.md"
+RECORD_FILE = ".squadron-run.json"
+CONTEXT_FILE = "CONTEXT.md"
+MEMORY_FILE = "memory.md"
+LESSONS_FILE = "lessons.md"
+SKILLS_FOLDER = "skills"
+# Unlisted files of `.slot/`, by which slotfs's own commands learn about a slot from inside a sandbox.
+FACTS_FILE = "facts.json"
+BRIEF_FILE = "brief.json"
+OUTLINE_FILE = "outline.json"
+STAGING_PREFIX = ".slotfs-staging-"
+
+MISSION_SLOT = "memory"
+SCRATCH_SLOT = "scratchpad"
+DEFAULT_MISSION = "default"
+SANDBOX_SLOTS = "/slots"
+
+# Below a file name's 255, to leave room for what is added to a name: `.md`, `.json`, a version's time.
+_LONGEST_NAME = 200
+
+
+def name_fault(name: str) -> str | None:
+    """Why `name` cannot name a memory, a mission or a run, if it cannot."""
+    if not name:
+        return "is empty"
+    if name.startswith("."):
+        return "starts with a dot"
+    for part in ("/", "\\", ".."):
+        if part in name:
+            return f"holds `{part}`"
+    if re.search("[\x00-\x1f\x7f-\x9f]", name):
+        return "holds a control character"
+    if re.search("[\ud800-\udfff]", name):
+        return "is not UTF-8"
+    if len(name.encode()) > _LONGEST_NAME:
+        return f"is longer than {_LONGEST_NAME} bytes"
+    return None
+
+
+def join(folder: str, name: str) -> str:
+    """Paths in a slot have no leading slash, and its top folder is the empty string."""
+    return f"{folder}/{name}" if folder else name
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or below it. Both are normalised, and both absolute or both in a slot."""
+    return not folder or path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -1,0 +1,42 @@
+"""The latest refusals, kept because an errno alone cannot give a reason."""
+
+import errno
+from typing import NamedTuple
+
+from policy.callers import Caller
+from policy.errors import Refusal
+from policy.text import printable
+from policy.units import show_time
+
+_KEPT = 20
+
+
+class Refused(NamedTuple):
+    time: float
+    caller: Caller
+    operation: str
+    path: str
+    code: int
+    message: str
+
+    def __str__(self) -> str:
+        return printable(
+            f"{show_time(self.time)} {errno.errorcode[self.code]}: {self.operation} of {self.path or '.'}"
+            f" by {self.caller.author}. {self.message}"
+        )
+
+
+class RefusalLog:
+    __slots__ = ("latest",)
+
+    def __init__(self) -> None:
+        self.latest: tuple[Refused, ...] = ()
+        """Newest first."""
+
+    def add(self, now: float, caller: Caller, operation: str, refusal: Refusal) -> None:
+        new = Refused(now, caller, operation, refusal.path, refusal.errno or errno.EIO, str(refusal.strerror))
+        others = [old for old in self.latest if old[1:] != new[1:]]
+        self.latest = (new, *others[: _KEPT - 1])
+
+    def last_of(self, thread: int) -> Refused | None:
+        return next((refused for refused in self.latest if refused.caller.thread == thread), None)

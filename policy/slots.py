@@ -1,0 +1,75 @@
+"""A slot as the rules see it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from policy.patterns import Protection, compiled
+from policy.units import DAY, GIB, KIB, MIB
+
+
+class SlotKind(StrEnum):
+    SHARED = "shared"
+    MISSION = "mission"
+    SCRATCHPAD = "scratchpad"
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The settings of a `policy` block. Sizes are bytes and durations seconds."""
+
+    warn_at: int = 8 * KIB
+    warn: tuple[str, ...] = ("/*.md",)
+    inject: tuple[str, ...] = ("/core.md", "/memory.md", "/MEMORY.md", "/lessons.md")
+    protected: tuple[str, ...] = ()
+    read_only: bool = False
+    scratch_quota: int = 10 * GIB
+    sweep_every: float = 3600.0
+    history_keep: float = 90 * DAY
+    history_max_file: int = 16 * MIB
+
+    def watches_size_of(self, path: str) -> bool:
+        return compiled(self.warn).matches(path) or compiled(self.inject).matches(path)
+
+    def is_oversize(self, path: str, size: int) -> bool:
+        return size > self.warn_at and self.watches_size_of(path)
+
+    def watches_sizes_below(self, folder: str) -> bool:
+        return compiled(self.warn).may_match_below(folder) or compiled(self.inject).may_match_below(folder)
+
+    @cached_property
+    def memory_protection(self) -> Protection:
+        return Protection(self.protected, memory=True)
+
+    @cached_property
+    def scratch_protection(self) -> Protection:
+        return Protection(self.protected, memory=False)
+
+
+@dataclass(frozen=True)
+class DirectorySource:
+    """A `backend` block that keeps a slot in a folder of the user's."""
+
+    path: str
+    declared_at: str = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class SlotSpec:
+    address: str
+    name: str
+    kind: SlotKind
+    description: str
+    rules: Rules
+    missions: frozenset[str]
+    """Whose runs may reach it."""
+    source: DirectorySource | None = None
+    """None: its usual place in the store."""
+
+    @property
+    def is_memory(self) -> bool:
+        return self.kind is not SlotKind.SCRATCHPAD
+
+    def protects(self, path: str, is_folder: bool) -> bool:
+        protection = self.rules.memory_protection if self.is_memory else self.rules.scratch_protection
+        return protection.covers(path, is_folder)

@@ -1,0 +1,52 @@
+"""Text that slotfs writes once, where there is none."""
+
+STARTER_CONFIG = """\
+# slotfs reads every *.hcl file in this folder. Edits apply within two seconds;
+# `slotfs check` finds mistakes.
+
+# A shared memory, for every mission that lists it. Agents read the description.
+memory "notes" {
+  description = "Notes that every mission may use"
+}
+
+# A mission is one kind of job. `slotfs run` uses "default" unless given --mission.
+mission "default" {
+  memories   = [memories.notes]
+  scratchpad = true # one for each run, deleted seven days after the run started
+
+  memory {
+    description = "What this mission has learned and wants to keep"
+  }
+}
+
+# The defaults for all slots:
+# policy {
+#   warn_at       = "8KiB"
+#   warn          = ["/*.md"]
+#   inject        = ["/core.md", "/memory.md", "/MEMORY.md", "/lessons.md"]
+#   scratch_quota = "10GiB"
+#   sweep_every   = "1h"
+# }
+
+# Rules for one slot:
+# policy "shared/notes" {
+#   protected = ["charter.md"]
+#   read_only = false
+# }
+
+# A slot in a folder of your own:
+# backend "shared/notes" {
+#   type = "directory"
+#   path = "~/notes"
+# }
+"""
+
+# The context recognises this text to leave it out. If it is ever reworded, the old wording must stay known.
+MEMORY_TEMPLATE = """\
+# Memory
+
+<!-- Every run of this mission starts by reading this file. Add one short line for each thing worth
+keeping. Past the size limit (8 KiB unless the config sets another) a warning appears and agents get
+only part of the file. Nothing is ever removed automatically: pruning is the user's job. -->
+
+"""

@@ -1,0 +1,117 @@
+"""What a version is, and which changes count as one."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from policy.callers import NOBODY, Author
+from policy.names import STAGING_PREFIX
+from policy.text import clip
+from policy.units import show_time
+
+
+class Action(StrEnum):
+    FOUND = "found"
+    """Not a change through the mount: this is how the path was found in the store."""
+    CREATE = "create"
+    WRITE = "write"
+    APPEND = "append"
+    CHMOD = "chmod"
+    DELETE = "delete"
+    MOVE_OUT = "move-out"
+    MOVE_IN = "move-in"
+    STRAY = "stray"
+    """Written to a file that had lost its name. It can be restored, but was never at the path."""
+
+
+class Kind(StrEnum):
+    FILE = "file"
+    FOLDER = "folder"
+    LINK = "link"
+
+
+class Gap(StrEnum):
+    """Why a version has no content."""
+
+    TOO_LARGE = "too large"
+    REDACTED = "redacted"
+
+
+class Version(NamedTuple):
+    """A path's state after a change."""
+
+    id: int
+    slot: str
+    path: str
+    time: float
+    author: Author
+    action: Action
+    kind: Kind | None
+    """None: nothing is at the path."""
+    mode: int = 0
+    size: int = 0
+    content: int | None = None
+    """Equal for equal contents."""
+    gap: Gap | None = None
+    other: str | None = None
+    """The other end of a move."""
+
+    @property
+    def address(self) -> str:
+        return f"{self.slot}/{self.path}"
+
+
+def version_from(fields: Sequence[Any]) -> Version:
+    """From the plain values that a `Version` becomes in JSON."""
+    raw = Version(*fields)
+    return raw._replace(
+        author=Author(*raw.author),
+        action=Action(raw.action),
+        kind=raw.kind and Kind(raw.kind),
+        gap=raw.gap and Gap(raw.gap),
+    )
+
+
+# How long after a step an author's next one still belongs to the same save, or the same run of appends.
+SAVE_SECONDS = 10.0
+APPEND_RUN_SECONDS = 600.0
+
+# Backup, swap and probe files of vim, Emacs, GTK and sed, and our own staging folders.
+_TRANSIENT = re.compile(
+    rf"(^|/)(\.[^/]+\.sw[a-px]|[^/]+~|\.?#[^/]+|4913|\.goutputstream-[^/]+|{re.escape(STAGING_PREFIX)}.*)\Z",
+    re.S,
+)
+
+
+def is_versioned(path: str) -> bool:
+    return bool(path) and not (".git" in path and ".git" in path.split("/"))
+
+
+def is_transient(path: str) -> bool:
+    return _TRANSIENT.search(path) is not None
+
+
+def companions_of(path: str) -> list[str]:
+    """Where an editor keeps swap and backup copies of `path`."""
+    folder, name = posixpath.split(path)
+    swaps = [f".{name.removeprefix('.')}.sw{letter}" for letter in "ponmlk"]
+    return [posixpath.join(folder, other) for other in (f"{name}~", f"#{name}#", *swaps)]
+
+
+def is_same_step(earlier: Version, author: Author, now: float, seconds: float) -> bool:
+    return earlier.author == author and (0 <= now - earlier.time <= seconds or is_transient(earlier.path))
+
+
+def version_name(version: Version) -> str:
+    """Sorts by time, and keeps the extension so that it opens in the right program."""
+    extension = posixpath.splitext(version.path)[1]
+    who = version.author.run or ("found" if version.author == NOBODY else version.author.role)
+    when = show_time(version.time).replace(":", ".")
+    return f"{when}_v{version.id}_{clip(who, 100)}{extension if len(extension) <= 16 else ''}"
+
+
+def version_in_name(name: str) -> int | None:
+    match = re.match(r"[0-9T.-]{19}Z_v([0-9]{1,18})_", name)
+    return int(match[1]) if match else None
