@@ -1,0 +1,212 @@
+"""A slot that is a folder on a local disk."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+
+import trio
+
+from backends.anchor import Anchor, closing, open_file, path_of, readable, rename
+from backends.interface import Metadata, Stat
+from policy.names import join
+
+# Giving back more blocks than this takes long enough for other callers to notice.
+_MANY_BLOCKS = 2048
+_LARGE_READ = 1 << 21
+_LARGE_FOLDER = 64 * 1024
+
+
+class LocalFile:
+    """Both `Held` and `File`; an O_PATH descriptor serves the former only."""
+
+    __slots__ = ("_blocks", "_fd")
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._blocks = 0
+
+    async def stat(self) -> Stat:
+        found = os.fstat(self._fd)
+        self._blocks = found.st_blocks
+        return found
+
+    async def change(self, metadata: Metadata) -> None:
+        path = path_of(self._fd)
+        mode, uid, gid, atime, mtime = metadata
+        if uid is not None or gid is not None:
+            os.chown(path, -1 if uid is None else uid, -1 if gid is None else gid)
+        if mode is not None:
+            os.chmod(path, mode)
+        if atime is not None or mtime is not None:
+            old = os.fstat(self._fd)
+            times = (old.st_atime_ns if atime is None else atime, old.st_mtime_ns if mtime is None else mtime)
+            os.utime(path, ns=times)
+
+    async def readlink(self) -> str:
+        return os.readlink("", dir_fd=self._fd)
+
+    async def reopen(self, access: int) -> "LocalFile":
+        return _open_widest(lambda flags: os.open(path_of(self._fd), flags | os.O_NONBLOCK), access)
+
+    async def read(self, offset: int, size: int) -> bytes:
+        if size > _LARGE_READ:
+            return await trio.to_thread.run_sync(os.pread, self._fd, size, offset)
+        return os.pread(self._fd, size, offset)
+
+    async def write(self, offset: int, data: bytes) -> int:
+        return os.pwrite(self._fd, data, offset)
+
+    async def append(self, data: bytes) -> int:
+        return os.pwritev(self._fd, [data], 0, os.RWF_APPEND)
+
+    async def truncate(self, size: int) -> None:
+        if self._blocks > _MANY_BLOCKS:
+            await trio.to_thread.run_sync(os.ftruncate, self._fd, size)
+        else:
+            os.ftruncate(self._fd, size)
+
+    async def sync(self) -> None:
+        await trio.to_thread.run_sync(os.fsync, self._fd)
+
+    async def unallocated(self, offset: int, size: int) -> int:
+        end, holes = offset + size, 0
+        while offset < end:
+            try:
+                data = min(os.lseek(self._fd, offset, os.SEEK_DATA), end)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                data = end
+            holes += data - offset
+            offset = end if data == end else os.lseek(self._fd, data, os.SEEK_HOLE)
+        return holes
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, -1
+        # The last close of a deleted file frees its blocks.
+        if self._blocks > _MANY_BLOCKS and os.fstat(fd).st_nlink == 0:
+            trio.lowlevel.start_thread_soon(lambda: os.close(fd), lambda outcome: None)
+        else:
+            os.close(fd)
+
+
+def _open_widest(opener: Callable[[int], int], access: int) -> LocalFile:
+    if access == os.O_WRONLY:
+        try:
+            return LocalFile(opener(os.O_RDWR))
+        except PermissionError:
+            pass
+    return LocalFile(opener(access))
+
+
+class DirectoryBackend:
+    """The slot is whatever folder is at `root` now, so one that is replaced is followed."""
+
+    __slots__ = ("_anchor", "_root")
+
+    def __init__(self, anchor: Anchor, root: str) -> None:
+        self._anchor = anchor
+        self._root = root
+
+    def _full(self, path: str) -> str:
+        return f"{self._root}/{path}" if path else self._root
+
+    def _at(self, path: str) -> tuple[int, str]:
+        folder, _, name = (f"{self._root}/{path}" if path else self._root).rpartition("/")
+        return self._anchor.borrow(folder), name
+
+    async def stat(self, path: str) -> Stat:
+        folder, name = self._at(path)
+        return os.stat(name, dir_fd=folder, follow_symlinks=False)
+
+    async def names(self, folder: str) -> list[str]:
+        with closing(readable(self._anchor.borrow(self._full(folder)))) as fd:
+            if os.fstat(fd).st_size > _LARGE_FOLDER:
+                return await trio.to_thread.run_sync(os.listdir, fd)
+            return os.listdir(fd)
+
+    async def walk(
+        self, folder: str, descend: Callable[[str], bool] | None = None, *, strict: bool = False
+    ) -> list[tuple[str, Stat]]:
+        return await trio.to_thread.run_sync(self._walk, folder, descend, strict)
+
+    def _walk(self, top: str, descend: Callable[[str], bool] | None, strict: bool) -> list[tuple[str, Stat]]:
+        found: list[tuple[str, Stat]] = []
+        pending = [top]
+        while pending:
+            try:
+                entries = self._entries(pending.pop())
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except PermissionError:
+                if strict:
+                    raise
+                continue
+            found += entries
+            pending += (p for p, s in entries if stat.S_ISDIR(s.st_mode) and (descend is None or descend(p)))
+        return found
+
+    def _entries(self, folder: str) -> list[tuple[str, Stat]]:
+        entries: list[tuple[str, Stat]] = []
+        with self._anchor.folder(self._full(folder)) as parent, closing(readable(parent)) as fd:
+            for name in os.listdir(fd):
+                try:
+                    entries.append((join(folder, name), os.stat(name, dir_fd=fd, follow_symlinks=False)))
+                except FileNotFoundError:
+                    continue
+        return entries
+
+    async def hold(self, path: str) -> LocalFile:
+        folder, name = self._at(path)
+        return LocalFile(open_file(folder, name, os.O_PATH))
+
+    async def open(self, path: str, access: int) -> LocalFile:
+        folder, name = self._at(path)
+        if access == os.O_RDONLY:
+            return LocalFile(open_file(folder, name, access))
+        return _open_widest(lambda flags: open_file(folder, name, flags), access)
+
+    async def create(self, path: str, mode: int) -> LocalFile:
+        folder, name = self._at(path)
+        return LocalFile(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode))
+
+    async def mkdir(self, path: str, mode: int) -> None:
+        folder, name = self._at(path)
+        os.mkdir(name, mode, dir_fd=folder)
+
+    async def mknod(self, path: str, mode: int) -> None:
+        folder, name = self._at(path)
+        os.mknod(name, mode, dir_fd=folder)
+
+    async def symlink(self, path: str, target: str) -> None:
+        folder, name = self._at(path)
+        os.symlink(target, name, dir_fd=folder)
+
+    async def link(self, existing: str, path: str) -> None:
+        borrowed, old = self._at(existing)
+        with closing(os.dup(borrowed)) as source:
+            folder, new = self._at(path)
+            os.link(old, new, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
+
+    async def remove(self, path: str, *, folder: bool) -> None:
+        parent, name = self._at(path)
+        if folder:
+            os.rmdir(name, dir_fd=parent)
+            self._anchor.forget()
+        else:
+            os.unlink(name, dir_fd=parent)
+
+    async def rename(self, old: str, new: str, flags: int, *, folders: bool) -> None:
+        borrowed, old_name = self._at(old)
+        source = os.dup(borrowed)
+        try:
+            rename(source, old_name, *self._at(new), flags)
+        finally:
+            os.close(source)
+        if folders:
+            self._anchor.forget()
+
+    async def sync_folder(self, folder: str) -> None:
+        with closing(readable(self._anchor.borrow(self._full(folder)))) as fd:
+            await trio.to_thread.run_sync(os.fsync, fd)

@@ -1,0 +1,184 @@
+"""The history database: its schema, and when it commits and reaches the disk."""
+
+import contextlib
+import errno
+import logging
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from backends.locks import QuickLock
+
+log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+FORMAT = 1
+_SCHEMA = f"""
+BEGIN;
+-- A content is its base's bytes, if it has one, and then `data`. So an append stores only what it added.
+CREATE TABLE contents (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    sha256 BLOB NOT NULL UNIQUE,
+    base INTEGER,
+    data BLOB NOT NULL
+);
+CREATE INDEX contents_by_base ON contents (base) WHERE base NOT NULL;
+CREATE TABLE versions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    slot TEXT NOT NULL,
+    path BLOB NOT NULL,
+    time REAL NOT NULL,
+    role TEXT NOT NULL,
+    mission TEXT,
+    run TEXT,
+    action TEXT NOT NULL,
+    kind TEXT,
+    mode INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    content INTEGER,
+    gap TEXT,
+    other BLOB
+);
+CREATE INDEX versions_by_path ON versions (slot, path, id);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_COMMIT_DELAY = 0.1
+_SYNC_DELAY = 1.0
+_LONG_LOG_PAGES = 4096
+
+
+class HistoryError(OSError):
+    """The database cannot be read or written."""
+
+
+class History:
+    """Work is gathered in one transaction, which is committed shortly afterwards, or at once by whoever is
+    about to destroy something. A commit outlives the process; the disk is synced a second later."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.epoch = 0
+        """Goes up whenever rows may have vanished, to void what callers remember of them."""
+        self.batch = 0
+        """Numbers the open transaction. Work done under a lower number is committed."""
+        self.problem: str | None = None
+        self._lock = QuickLock()
+        self._pending = trio.Event()
+        self._unsynced = trio.Event()
+        self._syncing = trio.Lock()
+        self._connection: sqlite3.Connection | None = None
+        with contextlib.suppress(HistoryError):
+            self._guarded(lambda connection: None)
+
+    async def run(self, work: Callable[[sqlite3.Connection], _T], *, slow: bool = False) -> _T:
+        """`slow` work goes to a thread. Raises HistoryError, and then the open transaction is lost."""
+        async with self._lock:
+            try:
+                return await trio.to_thread.run_sync(self._guarded, work) if slow else self._guarded(work)
+            finally:
+                if self._connection is not None and self._connection.in_transaction:
+                    self._pending.set()
+
+    async def commit(self, *, slow: bool = False) -> None:
+        await self.run(self._commit, slow=slow)
+        self._unsynced.set()
+
+    def _commit(self, connection: sqlite3.Connection) -> None:
+        connection.commit()
+        self.batch += 1
+        self.problem = None
+
+    async def rewrite(self, work: Callable[[sqlite3.Connection], _T], *, scrub: bool = False) -> _T:
+        """For work that deletes. `scrub` leaves no trace of that in any of the database's files."""
+
+        def deleting(connection: sqlite3.Connection) -> _T:
+            self._commit(connection)
+            self.epoch += 1
+            result = work(connection)
+            self._commit(connection)
+            connection.executescript("VACUUM" if scrub else "PRAGMA incremental_vacuum")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] and scrub:
+                raise sqlite3.OperationalError("another program has it open, so its log cannot be emptied")
+            return result
+
+        async with self._syncing:
+            return await self.run(deleting, slow=True)
+
+    async def keep_committing(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_syncing)
+            while True:
+                await self._pending.wait()
+                await trio.sleep(_COMMIT_DELAY)
+                self._pending = trio.Event()
+                with contextlib.suppress(HistoryError):
+                    await self.commit(slow=True)
+
+    async def _keep_syncing(self) -> None:
+        while True:
+            await self._unsynced.wait()
+            await trio.sleep(_SYNC_DELAY)
+            self._unsynced = trio.Event()
+            async with self._syncing:
+                with contextlib.suppress(sqlite3.Error, HistoryError):
+                    if await trio.to_thread.run_sync(self._checkpoint) > _LONG_LOG_PAGES:
+                        # The log starts over only after a checkpoint that no writer overtook.
+                        async with self._lock:
+                            await trio.to_thread.run_sync(self._guarded, self._commit)
+                            await trio.to_thread.run_sync(self._checkpoint)
+
+    def _checkpoint(self) -> int:
+        with contextlib.closing(sqlite3.connect(self.path)) as connection:
+            return int(connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1])
+
+    def close(self) -> None:
+        if self._connection is not None:
+            with contextlib.suppress(HistoryError):
+                self._guarded(self._commit)
+        self._disconnect()
+
+    def _guarded(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        try:
+            if self._connection is None:
+                self._connection = _connect(self.path)
+            return work(self._connection)
+        except sqlite3.Error as error:
+            self._disconnect()
+            self.epoch += 1
+            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            remedy = "Free some room" if full else "Mend that; if it is damaged, unmount and move it aside"
+            problem = f"History cannot use {self.path}: {error}. {remedy}"
+            if problem != self.problem:
+                log.error("%s", problem)
+            self.problem = problem
+            raise HistoryError(errno.ENOSPC if full else errno.EIO, problem) from None
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    with contextlib.suppress(OSError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
+    try:
+        found = connection.execute("PRAGMA user_version").fetchone()[0]
+        if found not in (0, FORMAT):
+            raise sqlite3.NotSupportedError(f"its format is {found}, which needs a newer slotfs")
+        # Automatic checkpoints are off because they would sync the disk on the event loop.
+        connection.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216;"
+            + ("" if found else _SCHEMA)
+        )
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection

@@ -1,0 +1,42 @@
+"""From a slot's spec to the backend that holds it."""
+
+import os
+
+from backends.anchor import Anchor
+from backends.directory import DirectoryBackend
+from backends.interface import Backend
+from backends.store import Store, memory_folder
+from policy.names import MEMORY_FILE, SKILLS_FOLDER
+from policy.slots import SlotKind, SlotSpec
+from policy.templates import MEMORY_TEMPLATE
+
+
+class Sources:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._root = Anchor("/")
+
+    def backend(self, spec: SlotSpec) -> Backend:
+        return DirectoryBackend(*self._place(spec))
+
+    def prepare(self, spec: SlotSpec) -> None:
+        """Make a memory's folder if it has none."""
+        anchor, folder = self._place(spec)
+        try:
+            with anchor.folder(folder):
+                return
+        except FileNotFoundError:
+            pass
+        with anchor.folder(folder, create=True) as made:
+            if spec.kind is SlotKind.MISSION:
+                os.mkdir(SKILLS_FOLDER, 0o755, dir_fd=made)
+                anchor.write_new(folder, MEMORY_FILE, MEMORY_TEMPLATE.encode())
+
+    def let_go(self) -> None:
+        """Close cached descriptors, which would keep a removable disk busy."""
+        self._root.forget()
+
+    def _place(self, spec: SlotSpec) -> tuple[Anchor, str]:
+        if spec.source is not None:
+            return self._root, spec.source.path.lstrip("/")
+        return self._store.anchor, memory_folder(spec.address) if spec.is_memory else spec.address

@@ -1,0 +1,125 @@
+"""The store: its layout, who may control it, and its format version."""
+
+import contextlib
+import fcntl
+import grp
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from backends.anchor import Anchor, closing
+from policy.errors import SlotfsError, UsageError
+from policy.names import STATE_FOLDER
+
+FORMAT = 1
+MEMORY_FOLDERS = {"shared": "memories/shared", "missions": "memories/mission"}
+"""From the first part of an address to the folder that holds such slots."""
+
+
+class Store:
+    def __init__(self, home: str) -> None:
+        """Opens the store at `home`, making it if need be. Raises SlotfsError if it cannot be trusted."""
+        try:
+            os.makedirs(home, 0o700, exist_ok=True)
+            refuse_untrusted(home)
+            self.home = os.path.realpath(home)
+            self.state = Path(self.home, STATE_FOLDER)
+            self.state.mkdir(0o700, exist_ok=True)
+            refuse_untrusted(str(self.state))
+            if not (self.state / "format").exists():
+                self.save("format", f"{FORMAT}\n")
+            refuse_unknown_format(self.home)
+            self.anchor = Anchor(self.home)
+        except OSError as error:
+            raise SlotfsError(
+                f"Cannot use {home} as the store: {error.strerror}."
+                " Fix that, or name another folder with --home."
+            ) from None
+
+    def save(self, name: str, text: str | bytes) -> None:
+        """Replace a file of our own state, whole or not at all."""
+        path = self.state / name
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        draft = path.with_name(f".draft-{os.getpid()}")
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(os.fsencode(text))
+        draft.replace(path)
+
+    @contextlib.contextmanager
+    def lock(self, name: str, *, wait: bool) -> Iterator[None]:
+        """Raises BlockingIOError if another process holds it and `wait` is false."""
+        with closing(os.open(self.state / f"{name}.lock", os.O_RDONLY | os.O_CREAT, 0o600)) as fd:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            yield
+
+    @contextlib.contextmanager
+    def without_daemon(self) -> Iterator[None]:
+        """One daemon serves one store. It holds this, and so does whatever stands in for it."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self.lock("daemon", wait=False))
+            except BlockingIOError:
+                raise SlotfsError(
+                    f"A daemon already serves {self.home}. Stop it with `slotfs unmount`."
+                ) from None
+            yield
+
+    def stored_memories(self) -> list[str]:
+        """The addresses that have a folder here, in the config or not."""
+        return [
+            f"{top}/{name}"
+            for top, folder in MEMORY_FOLDERS.items()
+            for name in self.anchor.subfolders(folder)
+        ]
+
+
+def memory_folder(address: str) -> str:
+    top, _, name = address.partition("/")
+    return f"{MEMORY_FOLDERS[top]}/{name}"
+
+
+def refuse_unknown_format(home: str) -> None:
+    path = Path(home, STATE_FOLDER, "format")
+    found = path.read_text(errors="replace").strip() if path.exists() else str(FORMAT)
+    if found != str(FORMAT):
+        raise SlotfsError(
+            f"{path} says this store has format `{found[:20]}`, and this slotfs knows format {FORMAT}."
+            " Upgrade slotfs. Nothing was changed, and the files under memories/ can be read as they are."
+        )
+
+
+def refuse_untrusted(folder: str) -> None:
+    """Whoever controls the store decides what every agent is told."""
+    real = os.path.realpath(folder)
+    found = os.stat(real)
+    if found.st_uid != os.geteuid():
+        raise UsageError(f"{real} belongs to another user. Use a folder of your own as the store (--home).")
+    if _others_can_write(found):
+        raise UsageError(f"Other users can write to {real}. Run: chmod go-w {real}")
+    links = [path for path in (Path(folder), *Path(folder).parents) if path.is_symlink()]
+    for path in links and [*links, *Path(real).parents]:
+        found = path.lstat()
+        open_folder = (
+            stat.S_ISDIR(found.st_mode) and not found.st_mode & stat.S_ISVTX and _others_can_write(found)
+        )
+        if open_folder or found.st_uid not in (0, os.geteuid()):
+            raise UsageError(
+                f"{folder} leads by a symlink through {path}, which another user controls."
+                " Use a folder of your own as the store (--home)."
+            )
+
+
+def _others_can_write(found: os.stat_result) -> bool:
+    if found.st_mode & stat.S_IWOTH:
+        return True
+    if not found.st_mode & stat.S_IWGRP:
+        return False
+    # Debian and Ubuntu give each user a group of their own, and a umask that lets it write.
+    try:
+        members = grp.getgrgid(found.st_gid).gr_mem
+    except KeyError:
+        members = []
+    users = [user for user in pwd.getpwall() if user.pw_gid == found.st_gid or user.pw_name in members]
+    return found.st_gid != os.getegid() or any(user.pw_uid not in (0, os.geteuid()) for user in users)
