@@ -1,0 +1,119 @@
+"""From the thread id on a request to a `Caller`."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import psutil
+
+from fsmount.host.mounts import read_mounts, source_name
+from fsmount.host.processes import scratchpad_at
+from policy.callers import OWNER, Author, Caller, Run, agent
+
+_CACHE_SIZE = 128
+# A sandbox may bind its scratchpad after its first request, so "no run" is believed only briefly.
+_DOUBT_SECONDS = 0.25
+
+
+class _Known(NamedTuple):
+    proc: int
+    """A descriptor of /proc/<thread>. It dies with the thread, so a reused id cannot pass for it."""
+    namespace: str
+    uid: int
+    caller: Caller
+    until: float | None
+
+
+class Identifier:
+    def __init__(self, home: str) -> None:
+        self._source = source_name(home)
+        self._namespace = os.readlink("/proc/self/ns/mnt")
+        self._owners = (0, os.getuid())
+        self._authors: Mapping[int, Author] = {}
+        self._known: dict[int, _Known] = {}
+
+    def set_authors(self, authors: Mapping[int, Author]) -> None:
+        """By process id: who that process and its descendants are."""
+        self._authors = authors
+        self.forget()
+
+    def forget(self) -> None:
+        while self._known:
+            os.close(self._known.popitem()[1].proc)
+
+    def identify(self, thread: int, uid: int) -> Caller:
+        known = self._known.get(thread)
+        if known is not None:
+            if (
+                _namespace_of(known.proc) == known.namespace
+                and known.uid == uid
+                and (known.until is None or time.monotonic() < known.until)
+            ):
+                return known.caller
+            os.close(self._known.pop(thread).proc)
+        try:
+            proc = os.open(f"/proc/{thread}", os.O_PATH | os.O_DIRECTORY)
+        except OSError:
+            return agent(thread, None, sandboxed=False)
+        namespace = _namespace_of(proc)
+        try:
+            caller = self._work_out(thread, uid, namespace)
+        except (OSError, psutil.Error):
+            caller = agent(thread, None, sandboxed=False)
+        if namespace is None:
+            os.close(proc)
+            return caller
+        if len(self._known) >= _CACHE_SIZE:
+            os.close(self._known.pop(next(iter(self._known))).proc)
+        settled = caller.is_owner or caller.run is not None
+        until = None if settled else time.monotonic() + _DOUBT_SECONDS
+        self._known[thread] = _Known(proc, namespace, uid, caller, until)
+        return caller
+
+    def _work_out(self, thread: int, uid: int, namespace: str | None) -> Caller:
+        at_home = namespace == self._namespace if namespace else self._shares_our_mounts(thread)
+        author = self._author_by_descent(thread) if self._authors else None
+        if author is not None and author.as_run is not None:
+            return agent(thread, author.as_run, sandboxed=not at_home)
+        if at_home and uid in self._owners:
+            return Caller(thread, author or OWNER)
+        return agent(thread, None if at_home else self._run_by_bind(thread), sandboxed=not at_home)
+
+    def _author_by_descent(self, thread: int) -> Author | None:
+        for pid in _lineage(thread):
+            if pid in self._authors:
+                return self._authors[pid]
+        return None
+
+    def _shares_our_mounts(self, thread: int) -> bool:
+        """For a process that hides its namespace. A mount's id belongs to one namespace."""
+        return not {mount.id for mount in read_mounts()}.isdisjoint(mount.id for mount in read_mounts(thread))
+
+    def _run_by_bind(self, thread: int) -> Run | None:
+        runs = {scratchpad_at(mount.root) for mount in read_mounts(thread) if mount.source == self._source}
+        runs.discard(None)
+        return runs.pop() if len(runs) == 1 else None
+
+
+def _namespace_of(proc: int) -> str | None:
+    try:
+        return os.readlink("ns/mnt", dir_fd=proc)
+    except OSError:
+        return None
+
+
+def _lineage(thread: int) -> Iterator[int]:
+    """The thread's process, then its ancestors."""
+    with open(f"/proc/{thread}/status", "rb") as status:
+        fields = dict(line.split(b":", 1) for line in status.read().split(b"\n")[1:8])
+    yield int(fields[b"Tgid"])
+    parent = int(fields[b"PPid"])
+    while parent > 1:
+        yield parent
+        try:
+            parent = psutil.Process(parent).ppid()
+        except psutil.NoSuchProcess:
+            # It has just exited, and its children have a new parent.
+            yield from _lineage(thread)
+            return

@@ -1,0 +1,70 @@
+"""Whether this machine can mount and sandbox, and what to do if not."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from policy.errors import SlotfsError
+
+
+class Finding(NamedTuple):
+    subject: str
+    problem: str | None = None
+    """With its remedy."""
+    needed: bool = True
+
+
+def fuse_device() -> Finding:
+    try:
+        os.close(os.open("/dev/fuse", os.O_RDWR))
+    except PermissionError:
+        return Finding("/dev/fuse", "You may not open /dev/fuse. Run: sudo chmod 666 /dev/fuse")
+    except OSError:
+        return Finding(
+            "/dev/fuse",
+            "There is no working /dev/fuse. Run: sudo modprobe fuse. A container needs --device /dev/fuse",
+        )
+    return Finding("/dev/fuse")
+
+
+def fusermount() -> Finding:
+    problem = "fusermount3 is not on PATH. Install the package fuse3"
+    return Finding("fusermount3", None if shutil.which("fusermount3") else problem)
+
+
+def other_users() -> Finding:
+    try:
+        lines = Path("/etc/fuse.conf").read_text(errors="replace").splitlines()
+    except OSError:
+        lines = []
+    if os.geteuid() == 0 or "user_allow_other" in map(str.strip, lines):
+        return Finding("user_allow_other", needed=False)
+    remedy = "Run: echo user_allow_other | sudo tee -a /etc/fuse.conf"
+    return Finding(
+        "user_allow_other", f"--allow-other, which Docker needs, is not permitted. {remedy}", needed=False
+    )
+
+
+def bubblewrap() -> Finding:
+    if not shutil.which("bwrap"):
+        return Finding(
+            "bubblewrap", "bwrap is not on PATH. Install the package bubblewrap, or use run --no-sandbox"
+        )
+    probe = ["bwrap", "--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode == 0:
+        return Finding("bubblewrap")
+    return Finding(
+        "bubblewrap",
+        f"No sandbox can start ({done.stderr.strip()}). Allow user namespaces: see the sysctl"
+        " user.max_user_namespaces, and on Ubuntu 24.04 give bwrap an AppArmor profile with `userns,`."
+        " Or use run --no-sandbox",
+    )
+
+
+def refuse_unfit_host(*, allow_other: bool) -> None:
+    for finding in (fuse_device(), fusermount(), *([other_users()] if allow_other else [])):
+        if finding.problem:
+            raise SlotfsError(finding.problem)

@@ -1,0 +1,75 @@
+"""Where the store, the config and the mount are."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from policy.errors import UsageError
+from policy.names import STATE_FOLDER, is_within
+
+DEFAULT_MOUNT = "~/agent-memory"
+SOCKET_NAME = "daemon.sock"
+LAST_MOUNT = "mount.json"
+"""In the store's state from mount to unmount, so that after a crash `mount` alone comes back the same."""
+
+
+class Places(NamedTuple):
+    """Absolute paths. `config` and `mountpoint` are None where the user named none."""
+
+    home: str
+    config: str | None = None
+    mountpoint: str | None = None
+
+    @property
+    def config_or_default(self) -> str:
+        if self.config:
+            return self.config
+        import platformdirs
+
+        return platformdirs.user_config_dir("slotfs")
+
+    @property
+    def mountpoint_or_default(self) -> str:
+        return self.mountpoint or os.path.expanduser(DEFAULT_MOUNT)
+
+
+def find_places(home: str | None = None, config: str | None = None, mountpoint: str | None = None) -> Places:
+    """An option wins over its variable."""
+    home = _chosen(home, "SLOTFS_HOME")
+    if home is None:
+        import platformdirs
+
+        home = platformdirs.user_data_dir("slotfs")
+    return Places(home, _chosen(config, "SLOTFS_CONFIG"), _chosen(mountpoint, "SLOTFS_MOUNT"))
+
+
+def _chosen(option: str | None, variable: str) -> str | None:
+    path = option or os.environ.get(variable)
+    return os.path.abspath(os.path.expanduser(path)) if path else None
+
+
+@contextlib.contextmanager
+def socket_address(home: str) -> Iterator[str]:
+    """By way of a descriptor, since a socket's address holds only 107 bytes."""
+    state = os.open(os.path.join(home, STATE_FOLDER), os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{state}/{SOCKET_NAME}"
+    finally:
+        os.close(state)
+
+
+def overlap(one: str, other: str) -> bool:
+    return is_within(one, other) or is_within(other, one)
+
+
+def refuse_overlap(places: Places) -> None:
+    """The daemon would wait for ever on a request to itself."""
+    mountpoint = os.path.realpath(places.mountpoint_or_default)
+    if overlap(mountpoint, os.path.realpath(places.home)):
+        raise UsageError(
+            f"The mount point {mountpoint} and the store {places.home} lie one inside the other."
+            " Choose a mount point elsewhere."
+        )
+    if is_within(os.path.realpath(places.config_or_default), mountpoint):
+        raise UsageError(f"The config lies inside the mount point {mountpoint}. Move one of them.")

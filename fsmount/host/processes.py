@@ -1,0 +1,83 @@
+"""Telling processes apart, and finding what they use."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+import psutil
+
+from fsmount.host.mounts import Mount, read_mounts, source_name
+from policy.callers import Run
+from policy.names import is_within
+
+_SCRATCHPAD = re.compile("/scratchpads/([^/]+)/([^/]+)")
+
+
+def birth_of(pid: int) -> str | None:
+    """Differs between any two processes that had this id. Unlike a time of day, it ignores clock jumps."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as status, open("/proc/sys/kernel/random/boot_id") as boot:
+            return f"{boot.read().strip()}:{int(status.read().rpartition(b')')[2].split()[19])}"
+    except (OSError, IndexError):
+        return None
+
+
+def scratchpad_at(path: str) -> Run | None:
+    """The run whose scratchpad holds `path`, which starts at the top of the tree or of the store."""
+    match = _SCRATCHPAD.match(path)
+    return Run(match[1], match[2]) if match else None
+
+
+def all_mounts() -> Iterator[Mount]:
+    """The mounts of every namespace that has a process."""
+    seen: set[str] = set()
+    for pid in psutil.pids():
+        try:
+            namespace = os.readlink(f"/proc/{pid}/ns/mnt")
+        except OSError:
+            namespace = str(pid)  # Another user's: its namespace is secret, but its mounts are not.
+        if namespace not in seen:
+            with contextlib.suppress(OSError):
+                yield from read_mounts(pid)
+                seen.add(namespace)
+
+
+def bound_folders(home: str) -> set[str]:
+    """The parts of this store's tree that are bind-mounted anywhere."""
+    source = source_name(home)
+    return {mount.root for mount in all_mounts() if mount.source == source and mount.root != "/"}
+
+
+def scratchpads_in_use(home: str, mountpoint: str) -> dict[Run, str]:
+    """Each scratchpad that a process uses, through the mount or in the store, and how. Blocks."""
+    uses: dict[Run | None, str] = {}
+    for pid in psutil.pids():
+        for how, path in _paths_held_by(pid):
+            # A path in a mount that has been detached, as after a crash, starts at that mount's top.
+            top = next((top for top in (mountpoint, home) if is_within(path, top)), "")
+            uses[scratchpad_at(path[len(top) :])] = how
+    source, in_store = source_name(home), _store_within_its_filesystem(home)
+    for mount in all_mounts():
+        if mount.source == source:
+            uses[scratchpad_at(mount.root)] = "bind mount"
+        elif mount.device == in_store.device and is_within(mount.root, in_store.root or "/"):
+            uses[scratchpad_at(mount.root[len(in_store.root) :])] = "bind mount"
+    return {run: how for run, how in uses.items() if run}
+
+
+def _store_within_its_filesystem(home: str) -> Mount:
+    holder = [mount for mount in read_mounts() if is_within(home, mount.point)]
+    mount = max(reversed(holder), key=lambda mount: len(mount.point))
+    return mount._replace(root=(mount.root.rstrip("/") + home[len(mount.point.rstrip("/")) :]).rstrip("/"))
+
+
+def _paths_held_by(pid: int) -> Iterator[tuple[str, str]]:
+    # Links are only read. psutil's open_files() would stat each one, and hang on a stuck network mount.
+    if pid == os.getpid():
+        return
+    with contextlib.suppress(OSError):
+        yield "working folder", os.readlink(f"/proc/{pid}/cwd")
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                yield "open file", os.readlink(f"/proc/{pid}/fd/{fd}")

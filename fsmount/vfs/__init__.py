@@ -1,0 +1,1 @@
+"""The filesystem: kernel requests in, one policy decision, backend calls out."""

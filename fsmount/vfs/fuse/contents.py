@@ -1,0 +1,77 @@
+"""Handlers for open files and for attributes."""
+
+import time
+
+from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
+
+from backends.interface import Metadata
+from fsmount.vfs.fuse.base import Handlers, attributes, handler
+from fsmount.vfs.generated.base import Text
+from fsmount.vfs.generated.remember import RememberFile
+from fsmount.vfs.nodes import Handle
+from fsmount.vfs.slots import files
+from policy.errors import Refusal
+
+
+class ContentHandlers(Handlers):
+    """There is no `flush`: without one the kernel saves a request on every close."""
+
+    def file_info(self, handle: Handle) -> FileInfo:
+        return FileInfo(self.register(handle), handle.direct, handle.keeps_cache)
+
+    @handler
+    async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
+        node, caller = self.nodes[inode], self.identify(ctx.pid, ctx.uid)
+        if isinstance(node, Text):
+            return self.file_info(await node.open(caller, flags))
+        return self.file_info(await files.open_file(caller, self.stored(inode), flags))
+
+    @handler
+    async def read(self, fh: int, off: int, size: int) -> bytes:
+        return await self.handles[fh].read(off, size)
+
+    @handler
+    async def write(self, fh: int, off: int, buf: bytes) -> int:
+        return await self.handles[fh].write(off, buf)
+
+    @handler
+    async def fsync(self, fh: int, datasync: bool) -> None:
+        await self.handles[fh].sync()
+
+    fsyncdir = fsync
+
+    @handler
+    async def release(self, fh: int) -> None:
+        handle = self.handles.pop(fh)
+        try:
+            await handle.close()
+        except Refusal as refusal:
+            # The kernel drops this error, so the status is the only place where it shows.
+            if handle.node.slot is not None:
+                handle.node.slot.refusals.add(time.time(), handle.caller, "close", refusal)
+
+    releasedir = release
+
+    @handler
+    async def setattr(
+        self, inode: int, attr: EntryAttributes, fields: SetattrFields, fh: int | None, ctx: RequestContext
+    ) -> EntryAttributes:
+        node = self.nodes[inode]
+        if isinstance(node, RememberFile):  # Programs truncate or touch what they are about to write.
+            return attributes(node, await node.stat())
+        handle = self.handles.get(fh or 0)
+        metadata = Metadata(
+            attr.st_mode if fields.update_mode else None,
+            attr.st_uid if fields.update_uid else None,
+            attr.st_gid if fields.update_gid else None,
+            attr.st_atime_ns if fields.update_atime else None,
+            attr.st_mtime_ns if fields.update_mtime else None,
+        )
+        found = await files.set_attributes(
+            self.identify(ctx.pid, ctx.uid),
+            self.stored(inode),
+            handle if isinstance(handle, files.FileHandle) else None,
+            attr.st_size if fields.update_size else None,
+            metadata,
+        )
+        return attributes(node, found)

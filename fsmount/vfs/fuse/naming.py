@@ -1,0 +1,115 @@
+"""Handlers that add, remove and rename."""
+
+import contextlib
+import stat
+
+from pyfuse3 import EntryAttributes, FileInfo, RequestContext
+
+from backends.interface import Metadata, Stat
+from fsmount.vfs.fuse.base import handler
+from fsmount.vfs.fuse.contents import ContentHandlers
+from fsmount.vfs.generated.controls import WarningsPage
+from fsmount.vfs.kernel import decode
+from fsmount.vfs.slots import entries
+from fsmount.vfs.slots.stored import Stored
+from fsmount.vfs.tree import ScratchFolder
+from policy.access import Act, permitted_mode
+
+
+class NamingHandlers(ContentHandlers):
+    async def _new_entry(self, ctx: RequestContext, node: Stored, found: Stat) -> EntryAttributes:
+        if ctx.uid != self.uid and self.uid == 0:
+            # Under --allow-other, what a user makes is theirs, where the daemon is able to give it away.
+            held, _ = await node.hold()
+            with contextlib.closing(held):
+                await held.change(Metadata(uid=ctx.uid, gid=ctx.gid))
+                found = await held.stat()
+        return self.entry(node, found)
+
+    @handler
+    async def create(
+        self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        caller = self.identify(ctx.pid, ctx.uid)
+        handle, found = await entries.create_file(
+            caller, self.stored(parent_inode), decode(name), mode, flags
+        )
+        return self.file_info(handle), await self._new_entry(ctx, handle.node, found)
+
+    @handler
+    async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
+        parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
+        if isinstance(parent, ScratchFolder):
+            parent.start(caller, decode(name))
+            return self.entry(*await parent.find(decode(name)))
+        made = await entries.make(
+            caller,
+            self.stored(parent_inode),
+            decode(name),
+            mode,
+            lambda backend, path: backend.mkdir(path, stat.S_IMODE(mode)),
+        )
+        return await self._new_entry(ctx, *made)
+
+    @handler
+    async def mknod(
+        self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
+    ) -> EntryAttributes:
+        caller = self.identify(ctx.pid, ctx.uid)
+        made = await entries.make(
+            caller,
+            self.stored(parent_inode),
+            decode(name),
+            mode,
+            lambda backend, path: backend.mknod(path, stat.S_IFMT(mode) | permitted_mode(caller, mode)),
+        )
+        return await self._new_entry(ctx, *made)
+
+    @handler
+    async def symlink(
+        self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
+    ) -> EntryAttributes:
+        caller = self.identify(ctx.pid, ctx.uid)
+        made = await self.symlinks.make(caller, self.stored(parent_inode), decode(name), decode(target))
+        return await self._new_entry(ctx, *made)
+
+    @handler
+    async def link(
+        self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
+    ) -> EntryAttributes:
+        caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(new_parent_inode)
+        return self.entry(*await entries.hard_link(caller, self.stored(inode), folder, decode(new_name)))
+
+    @handler
+    async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(parent_inode)
+        page = folder.children.get(decode(name))
+        if isinstance(page, WarningsPage):
+            page.slot.check(caller, Act.REMOVE, page.path)
+            page.slot.sizes.dismiss()
+            page.dispose()
+        else:
+            await entries.remove(caller, folder, decode(name), is_folder=False)
+
+    @handler
+    async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
+        if isinstance(parent, ScratchFolder):
+            parent.end(caller, decode(name))
+        else:
+            await entries.remove(caller, self.stored(parent_inode), decode(name), is_folder=True)
+
+    @handler
+    async def rename(
+        self,
+        parent_inode_old: int,
+        name_old: bytes,
+        parent_inode_new: int,
+        name_new: bytes,
+        flags: int,
+        ctx: RequestContext,
+    ) -> None:
+        old, new = self.stored(parent_inode_old), self.stored(parent_inode_new)
+        await entries.rename(
+            self.identify(ctx.pid, ctx.uid), old, decode(name_old), new, decode(name_new), flags
+        )

@@ -1,0 +1,76 @@
+"""A faster way for pyfuse3 to wait for requests.
+
+Falling asleep and being woken costs more than answering does, and so does a trip through trio's scheduler.
+So after an answer the same task looks for the next request at once, and keeps looking for a moment.
+pyfuse3 reaches trio through a module attribute, which its own asyncio support replaces too. This relies on
+what pyfuse3 does with it, which is why its version is pinned.
+"""
+
+import select
+from time import monotonic
+from types import SimpleNamespace
+
+import pyfuse3
+import trio
+
+# A program that makes one call after another is back within this time.
+_POLL_SECONDS = 50e-6
+# Timers, threads' results and the control socket wait no longer than this for their turn.
+_TURN_SECONDS = 0.002
+
+
+class Reader:
+    """The right to read the next request, and the waiting for it."""
+
+    def __init__(self) -> None:
+        self._is_taken = False
+        self._others = trio.lowlevel.ParkingLot()
+        self._has_standby = False
+        self._turn_ends = 0.0
+        self._poller = select.poll()
+        self._fd = -1
+        self.is_stopped = False
+        """pyfuse3 wakes only a task that sleeps, so one that is about to must be told."""
+
+    async def __aenter__(self) -> None:
+        while self._is_taken:
+            try:
+                await self._others.park()
+            finally:
+                self._has_standby = False
+        self._is_taken = True
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._is_taken = False
+        # The standby gets to run, and to take over, only if this task has to wait while it answers.
+        if not self._has_standby and self._others.unpark():
+            self._has_standby = True
+
+    async def wait_readable(self, fd: int) -> None:
+        if fd != self._fd:
+            self._fd = fd
+            self._poller.register(fd, select.POLLIN)
+        poll, now = self._poller.poll, monotonic()
+        # pyfuse3 starts a task whenever none is waiting, and only a turn lets that one come and wait.
+        if now > self._turn_ends or not (self._has_standby or self._others):
+            await trio.lowlevel.checkpoint()
+            now = monotonic()
+            self._turn_ends = now + _TURN_SECONDS
+        give_up = now + _POLL_SECONDS
+        # Always the last thing done: a request can be withdrawn, and pyfuse3's read would then block.
+        while not poll(0):
+            if monotonic() > give_up:
+                await self._sleep(fd)
+                self._turn_ends = monotonic() + _TURN_SECONDS
+
+    async def _sleep(self, fd: int) -> None:
+        if self.is_stopped:
+            raise trio.ClosedResourceError
+        await trio.lowlevel.wait_readable(fd)
+
+
+def install() -> Reader:
+    reader = Reader()
+    lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": reader.wait_readable})
+    vars(pyfuse3)["trio"] = SimpleNamespace(**vars(trio) | {"Lock": lambda: reader, "lowlevel": lowlevel})
+    return reader

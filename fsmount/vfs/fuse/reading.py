@@ -1,0 +1,142 @@
+"""Handlers that look at the tree."""
+
+import errno
+import os
+import stat
+from collections.abc import Sequence
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext, StatvfsData
+
+from fsmount.vfs.fuse.base import Handlers, attributes, handler
+from fsmount.vfs.generated.base import Link
+from fsmount.vfs.kernel import decode, encode
+from fsmount.vfs.nodes import Handle, Node, failure
+from fsmount.vfs.slots.stored import Stored
+from policy.access import Act
+from policy.callers import Caller
+from policy.errors import Refusal
+
+_MISS = EntryAttributes()
+_MISS.entry_timeout = Node.timeout
+_STATVFS_FIELDS = (
+    "f_bsize",
+    "f_frsize",
+    "f_blocks",
+    "f_bfree",
+    "f_bavail",
+    "f_files",
+    "f_ffree",
+    "f_favail",
+    "f_namemax",
+)
+
+
+class Listing(Handle):
+    """The names are taken once, so that positions survive changes to the folder."""
+
+    __slots__ = ("names",)
+
+    def __init__(self, node: Node, caller: Caller) -> None:
+        super().__init__(node, caller)
+        self.names: Sequence[str] = ()
+
+    async def sync(self) -> None:
+        if isinstance(self.node, Stored) and self.node.present:
+            await self.node.slot.backend.sync_folder(self.node.path)
+
+
+class ReadingHandlers(Handlers):
+    @handler
+    async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        parent = self.nodes[parent_inode]
+        try:
+            return self.entry(*await parent.find(decode(name)))
+        except FileNotFoundError:
+            if (gone := parent.children.get(decode(name))) and isinstance(parent, Stored):
+                gone.drop_name(parent, decode(name))
+            if parent.caches_misses():
+                return _MISS
+            raise
+
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        # Nobody waits for an answer, so the boundary's FUSEError would itself end the mount.
+        for number, lookups in inode_list:
+            try:
+                await self._forget(number, lookups)
+            except pyfuse3.FUSEError:
+                continue
+
+    @handler
+    async def _forget(self, number: int, lookups: int) -> None:
+        self.inodes.forget(number, lookups)
+
+    @handler
+    async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
+        node = self.nodes[inode]
+        return attributes(node, await node.stat())
+
+    @handler
+    async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
+        node = self.nodes[inode]
+        found = await node.stat()
+        if mode & os.W_OK and isinstance(node, Stored):
+            try:
+                node.slot.check(self.identify(ctx.pid, ctx.uid), Act.CHANGE, node.path, node.type)
+            except Refusal as refusal:
+                raise failure(refusal.errno or errno.EACCES) from None  # Only a question: not for the status.
+        if self.uid == 0 and isinstance(node, Stored):
+            return not mode & os.X_OK or node.is_folder or bool(found.st_mode & 0o111)
+        shift = 6 if found.st_uid == self.uid else 3 if found.st_gid in (os.getgid(), *os.getgroups()) else 0
+        return not mode & ~(stat.S_IMODE(found.st_mode) >> shift)
+
+    @handler
+    async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
+        node = self.nodes[inode]
+        if isinstance(node, Link):
+            return encode(node.target)
+        return encode(await self.symlinks.read(self.identify(ctx.pid, ctx.uid), self.stored(inode)))
+
+    @handler
+    async def opendir(self, inode: int, ctx: RequestContext) -> int:
+        node, caller = self.nodes[inode], self.identify(ctx.pid, ctx.uid)
+        if node.slot is not None:
+            node.slot.check(caller, Act.READ, node.path, stat.S_IFDIR)
+        return self.register(Listing(node, caller))
+
+    @handler
+    async def readdir(self, fh: int, start_id: int, token: ReaddirToken) -> None:
+        listing = self.handles[fh]
+        assert isinstance(listing, Listing)
+        folder = listing.node
+        if start_id == 0 or not listing.names:
+            listing.names = [".", "..", *await folder.names()]
+        for position in range(start_id, len(listing.names)):
+            name = listing.names[position]
+            if position < 2:
+                node = folder.parent or folder if position else folder
+                if not pyfuse3.readdir_reply(token, encode(name), _bare_folder(node), position + 1):
+                    return
+                continue
+            try:
+                node, found = await folder.find(name)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            if not pyfuse3.readdir_reply(token, encode(name), attributes(node, found), position + 1):
+                node.prune()
+                return
+            self.inodes.count_lookup(node)
+
+    @handler
+    async def statfs(self, ctx: RequestContext) -> StatvfsData:
+        disk, answer = os.statvfs(self.home), StatvfsData()
+        for field in _STATVFS_FIELDS:
+            setattr(answer, field, getattr(disk, field))
+        return answer
+
+
+def _bare_folder(node: Node) -> EntryAttributes:
+    """For `.` and `..`, of which the kernel keeps nothing and counts no lookup."""
+    entry = EntryAttributes()
+    entry.st_ino, entry.st_mode = node.number, stat.S_IFDIR
+    return entry

@@ -1,0 +1,30 @@
+"""Telling the kernel that what it has cached is out of date."""
+
+import contextlib
+
+import pyfuse3
+import trio
+
+from fsmount.vfs.nodes import Node
+
+
+def forget_attributes(node: Node) -> None:
+    """Safe in a handler: unlike dropping pages or names, it takes no lock that a request holds."""
+    if node.lookups:
+        with contextlib.suppress(OSError):
+            pyfuse3.invalidate_inode(node.number, attr_only=True)
+
+
+async def forget_name(parent: Node, name: str) -> None:
+    """Never call this from a handler: it waits for requests in `parent` to be answered."""
+    if parent.lookups:
+        with contextlib.suppress(OSError):
+            await trio.to_thread.run_sync(pyfuse3.invalidate_entry, parent.number, encode(name))
+
+
+def encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def decode(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")

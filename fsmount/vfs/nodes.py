@@ -1,0 +1,123 @@
+"""What the kernel knows by number: nodes, and handles to open ones."""
+
+import errno
+import itertools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from backends.interface import Stat
+from policy.callers import Caller
+
+if TYPE_CHECKING:
+    from fsmount.vfs.slots.slot import Slot
+
+ROOT_NUMBER = 1
+# Our own, never reused: the store's numbers collide across disks and come back after a delete.
+_numbers = itertools.count(ROOT_NUMBER + 1)
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+class Node:
+    """A node lives while the kernel counts a lookup of it, or it has a handle or a known child."""
+
+    __slots__ = ("children", "handles", "lookups", "name", "number", "parent", "path", "slot")
+
+    timeout = 1.0
+    """Seconds for which the kernel may trust its name and attributes."""
+
+    def __init__(self, slot: "Slot | None", path: str) -> None:
+        self.number = next(_numbers)
+        self.slot = slot
+        self.path = path
+        """In its slot, or in the tree if it has none. A removed node keeps its last path."""
+        self.parent: Node | None = None
+        self.name = ""
+        self.lookups = 0
+        self.children: dict[str, Node] = {}
+        self.handles: tuple[Handle, ...] = ()
+
+    async def stat(self) -> Stat:
+        raise NotImplementedError
+
+    async def find(self, name: str) -> "tuple[Node, Stat]":
+        raise failure(errno.ENOTDIR)
+
+    async def names(self) -> Sequence[str]:
+        raise failure(errno.ENOTDIR)
+
+    def caches_misses(self) -> bool:
+        """Whether the kernel may remember that this folder lacks a name."""
+        return False
+
+    def add_name(self, parent: "Node", name: str) -> None:
+        parent.children[name] = self
+        self.parent, self.name = parent, name
+
+    def drop_name(self, parent: "Node", name: str) -> None:
+        del parent.children[name]
+        self.parent = None
+
+    def prune(self) -> None:
+        """Let go of this node, and then of its parents, as far as nothing needs them."""
+        node: Node | None = self
+        while node is not None and not (node.lookups or node.handles or node.children):
+            parent = node.parent
+            node.dispose()
+            node = parent
+
+    def dispose(self) -> None:
+        if self.parent is not None:
+            self.drop_name(self.parent, self.name)
+
+
+class Handle:
+    """Reads and writes name no caller, so the handle keeps the one that opened it."""
+
+    __slots__ = ("caller", "node")
+
+    direct = True
+    """Whether to bypass the page cache, as generated content must."""
+    keeps_cache = False
+    writable = False
+
+    def __init__(self, node: Node, caller: Caller) -> None:
+        self.node = node
+        self.caller = caller
+        node.handles += (self,)
+
+    async def read(self, offset: int, size: int) -> bytes:
+        raise failure(errno.EBADF)
+
+    async def write(self, offset: int, data: bytes) -> int:
+        raise failure(errno.EBADF)
+
+    async def sync(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        node = self.node
+        node.handles = () if len(node.handles) == 1 else tuple(h for h in node.handles if h is not self)
+        node.prune()
+
+
+class Inodes:
+    """The nodes that the kernel holds."""
+
+    def __init__(self, root: Node) -> None:
+        root.number, root.lookups = ROOT_NUMBER, 1
+        self.by_number: dict[int, Node] = {ROOT_NUMBER: root}
+
+    def count_lookup(self, node: Node) -> None:
+        self.by_number[node.number] = node
+        node.lookups += 1
+
+    def forget(self, number: int, lookups: int) -> None:
+        node = self.by_number[number]
+        node.lookups -= lookups
+        if node.lookups <= 0 and number != ROOT_NUMBER:
+            del self.by_number[number]
+            node.prune()

@@ -1,0 +1,1 @@
+"""What is inside a slot: its files, the changes made to them, and what each kind of slot adds."""

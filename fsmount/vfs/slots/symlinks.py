@@ -1,0 +1,95 @@
+"""Making, reading and following symlinks."""
+
+import errno
+import posixpath
+import stat
+from collections.abc import Callable, Sequence
+
+import trio
+
+from backends.interface import Stat
+from fsmount.host.paths import is_public_program
+from fsmount.vfs.nodes import failure
+from fsmount.vfs.slots import entries
+from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.slots.stored import Stored
+from policy.access import Act
+from policy.callers import Caller
+from policy.links import decide_leaving_link, stays_inside
+from policy.names import SANDBOX_SLOTS, SCRATCH_SLOT, join
+
+_MOST_LINKS = 40
+_PROGRAM_CHECK_SECONDS = 5
+
+
+class Symlinks:
+    def __init__(self, mountpoint: str, home: str, unsandboxed_slots: Callable[[str], str]) -> None:
+        """`unsandboxed_slots` gives a run's $SLOTFS_SLOTS from `<mission>/<id>`."""
+        self._mountpoint = mountpoint
+        self._ours = (mountpoint, home)
+        self._unsandboxed_slots = unsandboxed_slots
+
+    async def make(self, caller: Caller, folder: Stored, name: str, target: str) -> tuple[Stored, Stat]:
+        await self._check(caller, folder.slot, folder.child_path(name), target, making=True)
+        return await entries.make(
+            caller, folder, name, stat.S_IFLNK, lambda backend, path: backend.symlink(path, target)
+        )
+
+    async def read(self, caller: Caller, node: Stored) -> str:
+        node.slot.check(caller, Act.READ, node.path, node.type)
+        target = await (node.remains.readlink() if node.remains else read_target(node.slot, node.located()))
+        await self._check(caller, node.slot, node.path, target, making=False)
+        return target
+
+    async def _check(self, caller: Caller, slot: Slot, path: str, target: str, *, making: bool) -> None:
+        if stays_inside(path, target, self._roots(slot)):
+            return
+        to_program = False
+        if target.startswith("/") and not slot.spec.is_memory and not caller.sandboxed:
+            # In a thread and against the clock: the target may be on a network mount that is stuck.
+            with trio.move_on_after(_PROGRAM_CHECK_SECONDS):
+                to_program = await trio.to_thread.run_sync(
+                    is_public_program, target, self._ours, abandon_on_cancel=True
+                )
+        decide_leaving_link(caller, slot.spec, path, making=making, to_public_program=to_program)
+
+    def _roots(self, slot: Slot) -> Sequence[str]:
+        """The absolute paths by which a scratchpad may name itself."""
+        if slot.spec.is_memory:
+            return ()
+        address = slot.spec.address
+        return (
+            f"{self._mountpoint}/{address}",
+            f"{SANDBOX_SLOTS}/{SCRATCH_SLOT}",
+            f"{self._unsandboxed_slots(address.partition('/')[2])}/{SCRATCH_SLOT}",
+        )
+
+
+async def read_target(slot: Slot, path: str) -> str:
+    held = await slot.backend.hold(path)
+    try:
+        return await held.readlink()
+    finally:
+        held.close()
+
+
+async def resolve(slot: Slot, path: str) -> str:
+    """Where `path` leads, for the daemon's own reads and writes. It need not exist. EACCES if it leaves."""
+    pending, current, links = path.split("/")[::-1], "", 0
+    while pending:
+        name = pending.pop()
+        step = posixpath.dirname(current) if name == ".." else join(current, name)
+        try:
+            is_link = stat.S_ISLNK((await slot.backend.stat(step)).st_mode)
+        except FileNotFoundError:
+            is_link = False
+        if not is_link:
+            current = step
+            continue
+        target = await read_target(slot, step)
+        if not stays_inside(step, target):
+            raise failure(errno.EACCES)
+        if (links := links + 1) > _MOST_LINKS:
+            raise failure(errno.ELOOP)
+        pending += [part for part in target.split("/") if part not in ("", ".")][::-1]
+    return current
