@@ -1,0 +1,1 @@
+"""The process that serves one store: the mount, its timers and the control socket."""

@@ -1,0 +1,40 @@
+"""The detached daemon, as `fsmount.client.launch` starts it. Its standard output carries one report."""
+
+import json
+import logging
+import os
+import sys
+
+from fsmount.daemon.lifecycle import run_daemon
+from fsmount.host.places import Places
+from policy.errors import SlotfsError
+
+
+def _report(**fields: object) -> None:
+    os.write(1, json.dumps(fields).encode())
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    os.close(nowhere)
+
+
+def main() -> None:
+    places, allow_other, by_owner = json.loads(sys.argv[1])
+    if os.fork():  # So that whoever started it has no child to wait for, or to take for part of a run.
+        os._exit(0)
+    try:
+        run_daemon(
+            Places(*places),
+            lambda starter: _report(starter=starter),
+            allow_other=allow_other,
+            by_owner=by_owner,
+        )
+    except SlotfsError as error:
+        _report(error=str(error), exit_code=error.exit_code)
+    except OSError as error:
+        _report(error=f"Cannot start the daemon: {error}. Mend that and mount again.", exit_code=1)
+    except Exception:
+        logging.exception("the daemon failed")
+
+
+main()

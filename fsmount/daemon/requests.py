@@ -1,0 +1,103 @@
+"""What the owner's commands may ask about the mount and about runs."""
+
+import os
+
+import trio
+
+from fsmount.daemon.service import Service
+from fsmount.daemon.status import Json, expiry_json, gather_status, warning_json
+from fsmount.daemon.sweep import Report
+from fsmount.host.processes import bound_folders
+from policy.callers import Author
+from policy.errors import SlotfsError
+from policy.names import SCRATCH_SLOT, is_within
+from policy.text import count
+
+
+class Requests:
+    """Each public method is a request. `pid` is the process that sent it."""
+
+    def __init__(self, service: Service, pid: int) -> None:
+        self._service = service
+        self._pid = pid
+
+    async def hello(self) -> Json:
+        service = self._service
+        return {
+            "pid": os.getpid(),
+            "home": service.store.home,
+            "mountpoint": service.mountpoint,
+            "config": service.config.files.root,
+            "allow_other": service.allow_other,
+        }
+
+    async def status(self) -> Json:
+        await self._service.refresh_config()
+        return await gather_status(self._service)
+
+    async def sweep(self, dry_run: bool) -> Report:
+        return await self._service.sweep(dry_run)
+
+    async def admit_config(self) -> str | None:
+        """Returns the config's error, if it has one."""
+        config = self._service.config
+        config.admission.admit_all(config.files.find())
+        await self._service.refresh_config()
+        return config.error
+
+    async def unmount(self, force: bool) -> None:
+        service = self._service
+        if not force:
+            binds = await trio.to_thread.run_sync(bound_folders, service.store.home)
+            writing = {handle.node for handle in service.session.handles if handle.writable}
+            uses = [f"run {run.id} is live" for run in sorted(service.runs.live)]
+            uses = uses or [f"{root[1:]} is bind-mounted" for root in sorted(binds)]
+            uses += [f"{count(len(writing), 'file')} open for writing"] if writing else []
+            if uses:
+                raise SlotfsError(
+                    f"The mount is in use: {', '.join(uses[:10])}. Wait, or unmount with --yes."
+                )
+        service.stopping.set()
+
+    async def slots(self, mission: str) -> dict[str, str]:
+        """A mission's slots by name, as addresses. Its scratchpad's is empty: only a run has one."""
+        await self._service.refresh_config()
+        config = self._service.tree.config
+        plan = config.mission(mission)
+        scratch = {SCRATCH_SLOT: ""} if plan.has_scratchpad else {}
+        return {config.memories[address].name: address for address in plan.memories} | scratch
+
+    async def surroundings(self) -> Json:
+        """What a sandbox has to hide."""
+        await self._service.refresh_config()
+        config = self._service.config
+        return {
+            "config_files": config.files.find(),
+            "config_texts": config.files.texts,
+            "sources": [spec.source.path for spec in config.loaded.config.memories.values() if spec.source],
+        }
+
+    async def start_run(self, mission: str | None, name: str | None, hold: bool, writable: list[str]) -> Json:
+        """With `hold`, the sender and its descendants are the run. `writable` are its sandbox's folders."""
+        service = self._service
+        await service.refresh_config()
+        run, record = service.runs.start(mission, name)
+        if hold:
+            files = service.config.files
+            exposed = files.is_folder and any(
+                is_within(path, os.path.realpath(files.root)) for path in writable
+            )
+            service.runs.hold(self._pid, Author("agent", *run), reaches_config=exposed)
+        slots = await self.slots(run.mission)
+        return {
+            "mission": run.mission,
+            "id": run.id,
+            "expires": expiry_json(record),
+            "slots": {name: address or run.scratch_address for name, address in slots.items()},
+            "links": service.unsandboxed_slots(str(run)),
+        }
+
+    async def end_run(self, addresses: list[str]) -> list[Json]:
+        """Returns the warnings that stand in these slots."""
+        self._service.runs.release(self._pid)
+        return [warning_json(warning) for warning in await self._service.tree.warnings(addresses)]

@@ -1,0 +1,133 @@
+"""Starting runs, and knowing which are alive."""
+
+import contextlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import trio
+
+from backends.anchor import closing
+from backends.scratchpads import Scratchpads
+from backends.store import Store
+from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.host.callers import Identifier
+from fsmount.host.processes import birth_of
+from policy.callers import Author, Run
+from policy.expiry import Record
+from policy.names import DEFAULT_MISSION
+from policy.runs import ID_ALPHABET, ID_LENGTH, choose_run, id_is_free, refuse_expired, split_run_name
+
+
+class Holder(NamedTuple):
+    """A process that, with its descendants, acts as `author`."""
+
+    author: Author
+    birth: str | None
+    reaches_config: bool = False
+
+
+def new_id() -> str:
+    return "".join(secrets.choice(ID_ALPHABET) for _ in range(ID_LENGTH))
+
+
+class Runs:
+    def __init__(
+        self,
+        store: Store,
+        scratchpads: Scratchpads,
+        config: ConfigWatch,
+        identifier: Identifier,
+        spawn: Callable[..., None],
+    ) -> None:
+        self._store = store
+        self._scratchpads = scratchpads
+        self._config = config
+        self._identifier = identifier
+        self._spawn = spawn
+        self._holders: dict[int, Holder] = {}
+        self.last_ended: dict[Run, float] = {}
+
+    def start(self, mission: str | None, name: str | None) -> tuple[Run, Record]:
+        """Start a run, or resume the one of this name."""
+        config, now = self._config.loaded.config, time.time()
+        mission, run_id = split_run_name(name, mission) if name is not None else (mission, new_id())
+        known = [run for run in self._scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
+        run = choose_run(known, mission) or Run(mission or DEFAULT_MISSION, run_id)
+        has_scratchpad = config.mission(run.mission).has_scratchpad
+        record = (self.record(run) if known else None) or Record(now)
+        refuse_expired(run, record, now)
+        self._scratchpads.enter_in_ledger(run, record)
+        if has_scratchpad:
+            self._scratchpads.create(run, record)
+        return run, record
+
+    def start_scratchpad(self, run: Run) -> None:
+        self.start(run.mission, run.id)
+
+    def record(self, run: Run) -> Record | None:
+        return self._scratchpads.record(run) or self._scratchpads.ledger_record(run)
+
+    def _is_forgotten(self, run: Run, now: float) -> bool:
+        record = None if self._scratchpads.exists(run) else self._scratchpads.ledger_record(run)
+        return record is not None and id_is_free(record, self._config.loaded.config.longest_history, now)
+
+    @property
+    def live(self) -> set[Run]:
+        return {run for holder in self._holders.values() if (run := holder.author.as_run)}
+
+    def is_live(self, run: Run) -> bool:
+        return run in self.live
+
+    def hold(self, pid: int, author: Author, *, reaches_config: bool = False) -> None:
+        """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
+        holder = Holder(author, birth_of(pid), reaches_config)
+        if reaches_config:
+            self._config.admission.close(self._config.files.find())
+        self._store.save(f"live/{pid}.json", json.dumps(holder))
+        self._adopt(pid, holder)
+
+    def adopt_survivors(self) -> None:
+        for pid, holder in surviving_holders(self._store).items():
+            self._adopt(pid, holder)
+        self._update()
+
+    def _adopt(self, pid: int, holder: Holder) -> None:
+        self._holders[pid] = holder
+        self._update()
+        self._spawn(self._release_at_exit, pid, holder)
+
+    async def _release_at_exit(self, pid: int, holder: Holder) -> None:
+        with contextlib.suppress(ProcessLookupError), closing(os.pidfd_open(pid)) as process:
+            if birth_of(pid) == holder.birth:
+                await trio.lowlevel.wait_readable(process)
+        if self._holders.get(pid) is holder:
+            self.release(pid)
+
+    def release(self, pid: int) -> None:
+        if holder := self._holders.pop(pid, None):
+            if run := holder.author.as_run:
+                self.last_ended[run] = time.monotonic()
+            self._update()
+            (self._store.state / f"live/{pid}.json").unlink(missing_ok=True)
+
+    def _update(self) -> None:
+        self._identifier.set_authors({pid: holder.author for pid, holder in self._holders.items()})
+        if not any(holder.reaches_config for holder in self._holders.values()):
+            self._config.admission.reopen(self._config.files.find)
+
+
+def surviving_holders(store: Store) -> dict[int, Holder]:
+    """Those that an earlier daemon wrote down and that are still alive."""
+    holders = {}
+    for path in store.state.glob("live/*.json"):
+        with contextlib.suppress(ValueError, TypeError):
+            author, birth, reaches_config = json.loads(path.read_bytes())
+            if birth is not None and birth_of(int(path.stem)) == birth:
+                holders[int(path.stem)] = Holder(Author(*author), birth, reaches_config)
+                continue
+        path.unlink()
+    return holders

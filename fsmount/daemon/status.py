@@ -1,0 +1,113 @@
+"""Gathering what `slotfs status` shows."""
+
+import os
+import stat
+import time
+from typing import Any
+
+import trio
+
+from fsmount.daemon.service import Service
+from fsmount.host.processes import bound_folders, scratchpad_at
+from fsmount.vfs.slots.memory import MemorySlot
+from policy.callers import Run
+from policy.expiry import Record
+from policy.oversize import Oversize
+from policy.units import show_time
+from policy.versions import is_versioned
+
+Json = dict[str, Any]
+
+
+async def gather_status(service: Service) -> Json:
+    tree, config = service.tree, service.config
+    return {
+        "mounted": True,
+        "mountpoint": service.mountpoint,
+        "pid": os.getpid(),
+        "home": service.store.home,
+        "config": config.files.root,
+        "config_error": config.error,
+        "config_waiting": config.waiting(),
+        "problems": [*tree.problems.values(), *filter(None, [service.history.problem])],
+        "slots": [await _slot(slot) for slot in tree.memories],
+        "runs": await _runs(service),
+        "warnings": [warning_json(warning) for warning in await tree.warnings()],
+        "unmounted": _unmounted(service),
+        "inodes": service.session.inode_count,
+        "handles": len(service.session.handles),
+    }
+
+
+def warning_json(warning: Oversize) -> Json:
+    return warning._asdict() | {"message": str(warning)}
+
+
+def expiry_json(record: Record | None) -> str | None:
+    return show_time(record.expires) if record and record.expires is not None else None
+
+
+async def _slot(slot: MemorySlot) -> Json:
+    spec = slot.spec
+    files = [
+        (path, found.st_size) for path, found in await slot.backend.walk("") if stat.S_ISREG(found.st_mode)
+    ]
+    return {
+        "address": spec.address,
+        "name": spec.name,
+        "kind": spec.kind,
+        "description": spec.description,
+        "read_only": spec.rules.read_only,
+        "files": len(files),
+        "size": sum(size for _, size in files),
+        "warn_at": spec.rules.warn_at,
+        "notes": [{"path": path, "size": size} for path, size in await slot.note_sizes()],
+        "too_large_for_history": sorted(
+            path for path, size in files if size > spec.rules.history_max_file and is_versioned(path)
+        ),
+    }
+
+
+async def _runs(service: Service) -> list[Json]:
+    live, scratchpads = service.runs.live, service.scratchpads
+    stored = {
+        run
+        for run in await trio.to_thread.run_sync(scratchpads.all)
+        if service.tree.config.has_scratchpads(run.mission)
+    }
+    bound = {scratchpad_at(root) for root in await trio.to_thread.run_sync(bound_folders, service.store.home)}
+    rows = []
+    for run in sorted(stored | live):
+        record = scratchpads.record(run) if run in stored else scratchpads.ledger_record(run)
+        idle = "expired" if record and record.has_expired(time.time()) else "idle"
+        rows.append(
+            {
+                "id": run.id,
+                "mission": run.mission,
+                "state": "running" if run in live else "bound" if run in bound else idle,
+                "scratchpad": run.scratch_address if run in stored else None,
+                "size": await _size(service, run) if run in stored else 0,
+                "quota": service.tree.config.scratchpad(run).rules.scratch_quota if run in stored else None,
+                "started": record and show_time(record.started),
+                "expires": expiry_json(record),
+            }
+        )
+    return rows
+
+
+async def _size(service: Service, run: Run) -> int:
+    try:
+        return await (service.tree.known_scratchpad(run) or service.tree.new_scratchpad(run)).usage()
+    except OSError:
+        return 0  # Swept since it was listed.
+
+
+def _unmounted(service: Service) -> list[str]:
+    """Folders in the store whose slot has left the config, or has moved elsewhere."""
+    config = service.tree.config
+    in_store = {address for address, spec in config.memories.items() if spec.source is None}
+    return [address for address in service.store.stored_memories() if address not in in_store] + [
+        f"scratchpads/{mission}"
+        for mission in service.scratchpads.missions()
+        if not config.has_scratchpads(mission) and service.scratchpads.ids(mission)
+    ]

@@ -1,0 +1,130 @@
+"""Deleting expired scratchpads."""
+
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypedDict
+
+import trio
+
+from backends.scratchpads import Scratchpads
+from backends.store import Store
+from fsmount.daemon.runs import surviving_holders
+from fsmount.host.places import Places
+from fsmount.host.processes import scratchpads_in_use
+from policy.callers import Run
+from policy.expiry import Record
+from policy.runs import id_is_free
+
+log = logging.getLogger(__name__)
+
+
+class Report(TypedDict):
+    dry_run: bool
+    deleted: list[str]
+    spared: dict[str, str]
+    """With the kind of use."""
+    without_record: list[str]
+    errors: list[str]
+
+
+async def _nothing(run: Run) -> None:
+    pass
+
+
+class Sweeper:
+    def __init__(
+        self,
+        scratchpads: Scratchpads,
+        places: tuple[str, str],
+        own_use: Callable[[Run], str | None],
+        vanished: Callable[[Run], Awaitable[None]] = _nothing,
+    ) -> None:
+        """`places` are the store and the mount point. `own_use` tells of uses that only the daemon knows."""
+        self._scratchpads = scratchpads
+        self._places = places
+        self._own_use = own_use
+        self._vanished = vanished
+        self._lock = trio.Lock()
+
+    async def sweep(self, *, dry_run: bool = False) -> Report:
+        report = Report(dry_run=dry_run, deleted=[], spared={}, without_record=[], errors=[])
+        async with self._lock:
+            expired = await trio.to_thread.run_sync(self._expired, report)
+            uses = await trio.to_thread.run_sync(scratchpads_in_use, *self._places) if expired else {}
+            for run, record in expired.items():
+                # Nothing yields between this last look and the rename that takes the folder away.
+                if use := self._own_use(run) or uses.get(run):
+                    report["spared"][str(run)] = use
+                elif dry_run:
+                    report["deleted"].append(str(run))
+                else:
+                    await self._condemn(run, record, report)
+            if not dry_run:
+                await self._purge(report)
+        return report
+
+    def _expired(self, report: Report) -> dict[Run, Record]:
+        now, expired = time.time(), {}
+        for mission in self._scratchpads.missions():
+            try:
+                runs = [Run(mission, name) for name in self._scratchpads.ids(mission)]
+            except OSError as error:
+                _note_error(report, f"scratchpads/{mission}", error)
+                continue
+            for run in runs:
+                record = self._scratchpads.record(run)
+                if record is None:
+                    report["without_record"].append(str(run))
+                elif record.has_expired(now):
+                    expired[run] = record
+        return expired
+
+    async def _condemn(self, run: Run, record: Record, report: Report) -> None:
+        try:
+            self._scratchpads.condemn(run)
+            report["deleted"].append(str(run))
+            log.info("deleted the expired scratchpad %r", str(run))
+            await self._vanished(run)
+            # Second, since it needs room on the disk, and deleting must work when there is none.
+            self._scratchpads.enter_in_ledger(run, record)
+        except OSError as error:
+            _note_error(report, run.scratch_address, error)
+        await trio.lowlevel.checkpoint()
+
+    async def _purge(self, report: Report) -> None:
+        for folder in await trio.to_thread.run_sync(self._scratchpads.condemned):
+            try:
+                # A daemon that is told to stop does not wait: the next sweep finishes the job.
+                await trio.to_thread.run_sync(self._scratchpads.purge, folder, abandon_on_cancel=True)
+            except OSError as error:
+                _note_error(report, folder, error)
+
+    async def free_ids(self, history_keep: float) -> None:
+        def find() -> list[Run]:
+            records = ((run, self._scratchpads.ledger_record(run)) for run in self._scratchpads.ledger())
+            return [
+                run for run, record in records if record and id_is_free(record, history_keep, time.time())
+            ]
+
+        for run in await trio.to_thread.run_sync(find):
+            record = self._scratchpads.ledger_record(run)
+            if record and id_is_free(record, history_keep, time.time()):
+                self._scratchpads.drop_from_ledger(run)
+
+
+def sweep_unmounted(places: Places, *, dry_run: bool) -> Report:
+    store = Store(places.home)
+    with store.lock("start", wait=True), store.without_daemon():
+        live = {holder.author.as_run for holder in surviving_holders(store).values()}
+        tops = (store.home, os.path.realpath(places.mountpoint_or_default))
+        sweeper = Sweeper(Scratchpads(store), tops, lambda run: "live run" if run in live else None)
+        return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
+
+
+def _note_error(report: Report, folder: str, error: OSError) -> None:
+    report["errors"].append(
+        f"Could not sweep {folder}: {error.strerror}. Mend that; the next sweep tries again."
+    )
+    log.warning("%r", report["errors"][-1])
