@@ -1,0 +1,123 @@
+"""Commands for agents. They work alike inside a run and outside one."""
+
+import json
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from fsmount.cli.options import AsJson, Config, Home, Mission, RunId
+from fsmount.cli.output import say, say_json
+from fsmount.host.places import find_places
+from policy.errors import UsageError
+from policy.names import MISSION_SLOT
+from policy.units import parse_size
+
+
+class ContextFormat(StrEnum):
+    markdown = "markdown"
+    json = "json"
+    claude_hook = "claude-hook"
+
+
+def context(
+    mission: Mission = None,
+    includes: Annotated[
+        list[str] | None,
+        typer.Option("--include", metavar="FILE", help="A file to put ahead of the lessons. Repeatable."),
+    ] = None,
+    budget: Annotated[
+        str, typer.Option("--budget", metavar="SIZE", help="The most that the text may take.")
+    ] = "64KiB",
+    paths_only: Annotated[
+        bool, typer.Option("--paths-only", help="Name the notes instead of quoting them.")
+    ] = False,
+    form: Annotated[
+        ContextFormat, typer.Option("--format", help="How to print it.")
+    ] = ContextFormat.markdown,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Print the text that an agent should start with: its slots, skills and notes.
+
+    Example: slotfs context --include AGENTS.md --budget 32KiB
+    """
+    from fsmount.client.context import HOOK_BUDGET, context_of
+    from fsmount.client.slots import find_slots
+    from policy.context import SMALLEST_BUDGET
+
+    try:
+        size = parse_size(budget)
+    except ValueError as expected:
+        raise UsageError(f"--budget cannot be `{budget}`. Write {expected}.") from None
+    if size < SMALLEST_BUDGET:
+        raise UsageError(
+            f"--budget {budget} leaves no room for the instructions. Give at least {SMALLEST_BUDGET}."
+        )
+    for_hook = form is ContextFormat.claude_hook
+    told = context_of(
+        find_slots(lambda: find_places(home, config), mission),
+        includes=includes or [],
+        budget=min(size, HOOK_BUDGET) if for_hook else size,
+        paths_only=paths_only,
+        with_mountpoint=for_hook or paths_only,
+    )
+    if for_hook:
+        print(
+            json.dumps(
+                {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": told.text}}
+            )
+        )
+    elif as_json or form is ContextFormat.json:
+        say_json(told._asdict())
+    else:
+        sys.stdout.buffer.write(told.text.encode())
+
+
+def remember(
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="The fact. `-` reads standard input.")],
+    slot: Annotated[
+        str, typer.Option("--slot", metavar="SLOT", help="A memory's name or address.")
+    ] = MISSION_SLOT,
+    mission: Mission = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Add one dated line to a memory's memory.md.
+
+    Example: slotfs remember "The staging database needs the VPN"
+    """
+    from fsmount.client import remember as remembering
+    from fsmount.client.slots import find_memory
+    from policy.remember import LARGEST_TEXT
+
+    folder = find_memory(lambda: find_places(home, config), mission, slot)
+    text = (
+        sys.stdin.buffer.read(LARGEST_TEXT + 1)
+        if words == ["-"]
+        else " ".join(words).encode(errors="replace")
+    )
+    done = remembering.remember(folder, text)
+    if as_json:
+        say_json(done.to_json())
+        return
+    say(f"Remembered. {done.slot}/memory.md is {done.file_bytes} bytes.")
+    if done.warning:
+        say(f"Warning: {done.warning}")
+
+
+def mcp(mission: Mission = None, run_id: RunId = None, home: Home = None, config: Config = None) -> None:
+    """Serve the slots as MCP tools, on standard input and output. Outside a run, this is a run of its own.
+
+    Example: slotfs mcp --mission default
+    """
+    from fsmount.client.runs import join_or_start
+
+    slots = join_or_start(lambda: find_places(home, config), mission, run_id)
+
+    from fsmount.mcp.server import serve
+
+    serve(slots)

@@ -1,0 +1,148 @@
+"""Commands for the mount itself."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from fsmount.cli.options import AsJson, Config, Home, Yes
+from fsmount.cli.output import say, say_json, tell
+from fsmount.host.places import Places, find_places
+from policy.errors import SlotfsError, UsageError
+
+
+def mount(
+    folder: Annotated[
+        str | None, typer.Argument(metavar="[DIR]", help="By default $SLOTFS_MOUNT, else ~/agent-memory.")
+    ] = None,
+    foreground: Annotated[bool, typer.Option("--foreground", help="Serve in this process.")] = False,
+    allow_other: Annotated[
+        bool, typer.Option("--allow-other", help="Let other users in, as Docker needs.")
+    ] = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Mount the tree, and return once it answers.
+
+    Example: slotfs mount ~/agent-memory
+    """
+    from fsmount.client.launch import ensure_mounted, serving
+
+    places = find_places(home, config, folder)
+    if foreground and serving(places) is None:
+        _serve_here(places, allow_other)
+        return
+    daemon, is_new, starter = ensure_mounted(places, allow_other=allow_other, by_owner=True)
+    if is_new:
+        _announce(daemon.mountpoint, starter)
+        return
+    if folder and os.path.realpath(places.mountpoint_or_default) != daemon.mountpoint:
+        raise SlotfsError(
+            f"This store is already mounted at {daemon.mountpoint}. Run `slotfs unmount` first."
+        )
+    if allow_other and not daemon.allow_other:
+        raise SlotfsError("This store is already mounted without --allow-other. Run `slotfs unmount` first.")
+    if error := daemon.ask("admit_config"):
+        tell(f"The last good config is serving. {error}")
+    say(f"Already mounted at {daemon.mountpoint}")
+
+
+def _serve_here(places: Places, allow_other: bool) -> None:
+    from fsmount.client.launch import as_before_crash
+    from fsmount.daemon.lifecycle import run_daemon
+
+    places, allow_other = as_before_crash(places, allow_other)
+    run_daemon(
+        places,
+        lambda starter: _announce(places.mountpoint_or_default, starter),
+        allow_other=allow_other,
+        by_owner=True,
+    )
+
+
+def _announce(mountpoint: str, starter: str | None) -> None:
+    if starter:
+        say(f"Wrote a starter config to {starter}")
+    say(f"Mounted at {mountpoint}")
+    print(end="", flush=True)
+
+
+def unmount(yes: Yes = False, home: Home = None, config: Config = None) -> None:
+    """Unmount the tree. While a run or a bind is live, this needs --yes.
+
+    Example: slotfs unmount
+    """
+    from fsmount.client.connection import connect
+    from fsmount.client.launch import clear_crash, stop
+
+    places = find_places(home, config)
+    if daemon := connect(places.home):
+        stop(daemon, force=yes)
+        say(f"Unmounted {daemon.mountpoint}")
+    else:
+        say("Cleared the mount that a crash had left" if clear_crash(places.home) else "Not mounted")
+
+
+def status(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
+    """Show the slots, the runs and the warnings.
+
+    Example: slotfs status --json
+    """
+    from fsmount.cli.status import say_status, status_when_stopped
+    from fsmount.client.connection import connect
+
+    places = find_places(home, config)
+    daemon = connect(places.home)
+    (say_json if as_json else say_status)(daemon.ask("status") if daemon else status_when_stopped(places))
+
+
+def check(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
+    """Check the config, the store and this machine, and say how to mend each problem.
+
+    Example: slotfs check --config ./squadron-project
+    """
+    from fsmount.client.connection import refuse_in_run
+    from fsmount.daemon.diagnosis import check_host, check_setup
+
+    refuse_in_run()
+    setup = check_setup(find_places(home, config))
+    findings = setup + check_host()
+    failed = [finding for finding in findings if finding.problem and finding.needed]
+    if as_json:
+        say_json({"ok": not failed, "checks": [finding._asdict() for finding in findings]})
+    for finding in () if as_json else findings:
+        verdict = "ok" if not finding.problem else "FAIL" if finding.needed else "note"
+        say(f"{verdict:4}  {finding.subject}" + (f": {finding.problem}" if finding.problem else ""))
+    if failed:
+        raise typer.Exit(UsageError.exit_code if failed[0] in setup else SlotfsError.exit_code)
+
+
+def sweep(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
+    as_json: AsJson = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Delete expired scratchpads now, as the timer would.
+
+    Example: slotfs sweep --dry-run
+    """
+    from fsmount.client.connection import connect
+
+    places = find_places(home, config)
+    if daemon := connect(places.home):
+        report = daemon.ask("sweep", dry_run=dry_run)
+    else:
+        from fsmount.daemon.sweep import sweep_unmounted
+
+        report = sweep_unmounted(places, dry_run=dry_run)
+    lines = [f"{'Would delete' if dry_run else 'Deleted'} scratchpads/{run}" for run in report["deleted"]]
+    lines += [f"Spared scratchpads/{run}: in use ({use})" for run, use in report["spared"].items()]
+    lines += [f"Left scratchpads/{run}: it has no readable record" for run in report["without_record"]]
+    if as_json:
+        say_json(report)
+    for line in () if as_json else lines or ["Nothing has expired"]:
+        say(line)
+    if report["errors"]:
+        raise SlotfsError(" ".join(report["errors"]))

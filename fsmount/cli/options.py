@@ -1,0 +1,29 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+_PLACES = "Places"
+
+Home = Annotated[
+    str | None,
+    typer.Option("--home", metavar="DIR", help="The store. Also $SLOTFS_HOME.", rich_help_panel=_PLACES),
+]
+Config = Annotated[
+    str | None,
+    typer.Option(
+        "--config",
+        metavar="PATH",
+        help="A config file, or a folder of them. Also $SLOTFS_CONFIG.",
+        rich_help_panel=_PLACES,
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+Mission = Annotated[
+    str | None, typer.Option("--mission", metavar="M", help="By default the current run's, else `default`.")
+]
+RunId = Annotated[
+    str | None, typer.Option("--id", metavar="RUN", help="Name the run. A known id resumes it.")
+]

@@ -1,0 +1,48 @@
+"""All that commands print or ask. Names and notes pass here, so none of them can drive a terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+from policy.errors import SlotfsError
+from policy.text import printable, printable_lines
+
+
+def say(line: str = "") -> None:
+    print(printable(line))
+
+
+def say_lines(text: str) -> None:
+    print(printable_lines(text), end="")
+
+
+def tell(line: str) -> None:
+    """For remarks that are no part of the result."""
+    print(printable(line), file=sys.stderr)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """No cell is ever cut or folded, so that a path can be copied and a row can be grepped."""
+    from rich.cells import cell_len
+
+    table = [list(headings), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        print("  ".join(cells).rstrip())
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise SlotfsError(
+            "Nothing was changed, since there is no terminal to ask on. To go ahead, add --yes."
+        )
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SlotfsError("Nothing was changed.")

@@ -1,0 +1,95 @@
+"""`slotfs status`, for people."""
+
+from typing import Any
+
+from fsmount.cli.output import say, say_table
+from fsmount.host.mounts import trees_of
+from fsmount.host.places import Places
+from policy.text import count
+from policy.units import show_size
+
+Json = dict[str, Any]
+
+_NOTES_OF_A_SLOT = 5
+_RUNS = 20
+
+
+def status_when_stopped(places: Places) -> Json:
+    dead = [mount.point for mount in trees_of(places.home)]
+    return {
+        "mounted": False,
+        "mountpoint": dead[0] if dead else places.mountpoint_or_default,
+        "pid": None,
+        "home": places.home,
+        "config": places.config_or_default,
+        "problems": [f"The daemon has died and left {point} dead. Run `slotfs mount`." for point in dead],
+        "slots": [],
+        "runs": [],
+        "warnings": [],
+    }
+
+
+def say_status(status: Json) -> None:
+    if status["mounted"]:
+        say(f"Mounted at {status['mountpoint']} by process {status['pid']}")
+    else:
+        say("Not mounted. `slotfs mount` starts it.")
+    say(f"Store:  {status['home']}")
+    say(f"Config: {status['config']}")
+    _say_slots(status["slots"])
+    _say_runs(status["runs"])
+    if remarks := _remarks(status):
+        say()
+        for remark in remarks:
+            say(remark)
+
+
+def _say_slots(slots: list[Json]) -> None:
+    rows = []
+    for slot in slots:
+        access = "read-only for agents" if slot["read_only"] else ""
+        rows.append((slot["address"], show_size(slot["size"]), count(slot["files"], "file"), access))
+        for note in slot["notes"][:_NOTES_OF_A_SLOT]:
+            share = f"{note['size'] / slot['warn_at']:.0%} of {show_size(slot['warn_at'])}"
+            over = "over the limit" if note["size"] > slot["warn_at"] else ""
+            rows.append((f"  {note['path']}", show_size(note["size"]), share, over))
+        if len(slot["notes"]) > _NOTES_OF_A_SLOT:
+            rows.append((f"  and {count(len(slot['notes']) - _NOTES_OF_A_SLOT, 'smaller note')}", "", "", ""))
+    if rows:
+        say()
+        say_table(("MEMORY", "SIZE", "", ""), rows)
+
+
+def _say_runs(runs: list[Json]) -> None:
+    if not runs:
+        return
+    newest = sorted(runs, key=lambda run: (run["state"] in ("running", "bound"), run["started"] or ""))[::-1]
+    say()
+    say_table(
+        ("RUN", "MISSION", "STATE", "SIZE", "EXPIRES"),
+        [
+            (run["id"], run["mission"], run["state"], show_size(run["size"]), run["expires"] or "never")
+            for run in newest[:_RUNS]
+        ],
+    )
+    if len(runs) > _RUNS:
+        say(f"and {count(len(runs) - _RUNS, 'older run')}, which --json lists")
+
+
+def _remarks(status: Json) -> list[str]:
+    remarks = [f"Problem: {problem}" for problem in status["problems"]]
+    if status.get("config_error"):
+        remarks.append(f"Problem: the last good config is serving. {status['config_error']}")
+    remarks += [f"Warning: {warning['message']}" for warning in status["warnings"]]
+    remarks += [
+        f"Waiting: {file} appeared during a run. Read it; `slotfs mount` then admits it."
+        for file in status.get("config_waiting", ())
+    ]
+    remarks += [
+        f"Too large for history, so deleting it is final: {slot['address']}/{path}"
+        for slot in status["slots"]
+        for path in slot["too_large_for_history"]
+    ]
+    return remarks + [
+        f"Kept in the store, but not mounted: {address}" for address in status.get("unmounted", ())
+    ]

@@ -1,0 +1,1 @@
+"""What commands and tools do, by way of the mount and the control socket."""

@@ -1,0 +1,72 @@
+"""The context with a caller's own options."""
+
+import os
+import stat
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fsmount.client.slots import Slots
+from policy.briefing import Note
+from policy.context import BUDGET, render_context
+from policy.errors import UsageError
+
+# Claude Code shows only a preview of more than 10,000 characters, and no character is less than a byte.
+HOOK_BUDGET = 10_000
+
+
+class Told(NamedTuple):
+    mission: str
+    text: str
+    slots: list[dict[str, object]]
+    skills: list[dict[str, object]]
+    warnings: list[str]
+    left_out: list[str]
+
+
+def context_of(
+    slots: Slots,
+    *,
+    includes: Sequence[str] = (),
+    budget: int = BUDGET,
+    paths_only: bool = False,
+    with_mountpoint: bool = False,
+) -> Told:
+    included = [_included(path, budget) for path in includes]
+    briefs = sorted(slots.briefs(as_read=not paths_only))
+    text, left_out = render_context(
+        slots.mission,
+        briefs,
+        includes=included,
+        budget=budget,
+        paths_only=paths_only,
+        mountpoint=slots.mountpoint if with_mountpoint else None,
+    )
+    return Told(
+        slots.mission,
+        text,
+        [
+            {field: getattr(brief, field) for field in ("name", "kind", "description", "read_only")}
+            for brief in briefs
+        ],
+        [{"slot": brief.name, **skill._asdict()} for brief in briefs for skill in brief.skills],
+        [str(warning) for brief in briefs for warning in brief.warnings],
+        left_out,
+    )
+
+
+def _included(path: str, budget: int) -> Note:
+    """Only the two ends of a large file are read."""
+    try:
+        with open(path, "rb") as file:
+            found = os.fstat(file.fileno())
+            if not stat.S_ISREG(found.st_mode) or found.st_size <= 2 * budget:
+                start = file.read(2 * budget)
+                return Note(path, len(start), start)
+            return Note(
+                path,
+                found.st_size,
+                file.read(budget),
+                os.pread(file.fileno(), budget, found.st_size - budget),
+            )
+    except OSError as error:
+        raise UsageError(f"Cannot include {path}: {error.strerror}. Name a readable file.") from None

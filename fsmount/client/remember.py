@@ -1,0 +1,35 @@
+"""`remember` for the command and the tool, by way of `.slot/remember`."""
+
+import os
+from typing import NamedTuple
+
+from fsmount.client.slots import explain, facts_of
+from policy.errors import SlotfsError
+from policy.names import CONTROL_FOLDER, MEMORY_FILE
+from policy.oversize import Oversize
+
+
+class Remembered(NamedTuple):
+    slot: str
+    file_bytes: int
+    warning: Oversize | None
+
+    def to_json(self) -> dict[str, object]:
+        warning = {"warning": str(self.warning)} if self.warning else {}
+        return {"remembered": True, "slot": self.slot, "file_bytes": self.file_bytes, **warning}
+
+
+def remember(folder: str, text: bytes) -> Remembered:
+    """Returns once the bullet is on the disk."""
+    try:
+        with open(f"{folder}/{CONTROL_FOLDER}/remember", "r+b", buffering=0) as file:
+            while text:
+                text = text[file.write(text) :]
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise SlotfsError(explain(error, folder)) from None
+    facts = facts_of(folder)
+    warnings = (Oversize(*warning) for warning in facts["warnings"])
+    return Remembered(
+        facts["address"], facts["memory_bytes"], next((w for w in warnings if w.path == MEMORY_FILE), None)
+    )

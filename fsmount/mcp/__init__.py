@@ -1,0 +1,1 @@
+"""Slots as tools of the Model Context Protocol."""

@@ -1,0 +1,52 @@
+"""Tools that only memories have."""
+
+import json
+from typing import Annotated
+
+from pydantic import Field
+
+from fsmount.client.remember import remember
+from fsmount.client.slots import Slots
+from fsmount.mcp.files import read_text
+from fsmount.mcp.tool import Tool
+from policy.errors import UsageError
+from policy.names import MISSION_SLOT
+
+Memory = Annotated[str, Field(description="A memory's name. By default the mission's own.")]
+
+
+class Remember(Tool):
+    """Keep one short fact for later runs, as a dated line in a memory's memory.md."""
+
+    tool_name = "remember"
+    effect = "adds"
+    text: Annotated[str, Field(description="The fact. Line breaks become spaces.")]
+    slot: Memory = MISSION_SLOT
+
+    def call(self, slots: Slots) -> str:
+        return json.dumps(remember(slots.folder(self.slot), self.text.encode(errors="replace")).to_json())
+
+
+class UseSkill(Tool):
+    """Get the full text of a skill that the instructions list."""
+
+    tool_name = "use_skill"
+    name: Annotated[str, Field(description="The skill's name.")]
+    slot: Annotated[str, Field(description="Its memory, if several have a skill of this name.")] = ""
+
+    def call(self, slots: Slots) -> str:
+        only = self.slot and slots.folder(self.slot)
+        briefs = sorted(
+            slots.briefs(as_read=False), key=lambda brief: (brief.name != MISSION_SLOT, brief.name)
+        )
+        skills = [
+            (skill, folder)
+            for brief in briefs
+            for skill in brief.skills
+            if (folder := slots.folder(brief.name)) == only or not only
+        ]
+        for skill, folder in skills:
+            if skill.name == self.name:
+                return read_text(f"{folder}/{skill.path}")
+        known = ", ".join(skill.name for skill, _ in skills) or "none"
+        raise UsageError(f"There is no skill `{self.name}`. There are: {known}.")

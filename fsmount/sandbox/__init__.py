@@ -1,0 +1,1 @@
+"""Running a command with its own slots and nothing else of ours."""

@@ -1,0 +1,147 @@
+"""Running a command to its end: signals, the terminal, and whatever it leaves behind."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from fsmount.sandbox import hardening
+
+_FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT}
+_FOR_GROUP = {*_FROM_TERMINAL, signal.SIGHUP}
+_SI_KERNEL = 0x80
+
+
+def relayed_signals() -> set[signal.Signals]:
+    """Not those that we were started ignoring, as under nohup."""
+    wanted = (*_FOR_GROUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+    return {number for number in wanted if signal.getsignal(number) is not signal.SIG_IGN}
+
+
+def supervise(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    *,
+    wrappers: int = 0,
+    prepare: Callable[[], None] = lambda: None,
+    pass_fds: Sequence[int] = (),
+) -> int:
+    """Returns the exit status, as a shell gives it. `wrappers` processes stand between us and the real
+    command; they start with the relayed signals ignored, so that only the command decides what those do."""
+    relayed = relayed_signals()
+
+    def in_child() -> None:
+        hardening.die_with_parent()
+        for number in relayed:
+            signal.signal(number, signal.SIG_IGN if wrappers else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        prepare()
+
+    hardening.adopt_orphans()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*relayed, signal.SIGCHLD, signal.SIGTTOU})
+    with _terminal() as shares_terminal:
+        child = subprocess.Popen(
+            command,
+            env=environment,
+            preexec_fn=in_child,
+            pass_fds=pass_fds,
+            start_new_session=not shares_terminal,
+        )
+        try:
+            while (status := _reap(child.pid)) is None:
+                received = signal.sigwaitinfo({*relayed, signal.SIGCHLD})
+                typed = (
+                    shares_terminal and received.si_signo in _FROM_TERMINAL and received.si_code == _SI_KERNEL
+                )
+                if (
+                    received.si_signo != signal.SIGCHLD
+                    and not typed
+                    and not _relay(child.pid, wrappers, received.si_signo)
+                ):
+                    return 128 + received.si_signo
+        finally:
+            child.returncode = 0  # Reaped here, not by Popen.
+            _end_descendants()
+    return 128 - status if status < 0 else status
+
+
+@contextlib.contextmanager
+def _terminal() -> Iterator[bool]:
+    """Whether there is one. A shell in a sandbox takes it, and cannot name us to give it back."""
+    try:
+        terminal = os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        yield False
+        return
+    ours = os.tcgetpgrp(terminal) == os.getpgrp()
+    try:
+        yield True
+    finally:
+        with contextlib.suppress(OSError):
+            if ours and not _group_exists(os.tcgetpgrp(terminal)):
+                os.tcsetpgrp(terminal, os.getpgrp())
+        os.close(terminal)
+
+
+def _group_exists(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def _reap(child: int) -> int | None:
+    """Collects every process that has ended. Returns `child`'s exit code if it is one of them."""
+    while ended := os.waitpid(-1, os.WNOHANG):
+        if ended[0] == 0:
+            break
+        if ended[0] == child:
+            return os.waitstatus_to_exitcode(ended[1])
+    return None
+
+
+def _relay(child: int, wrappers: int, number: int) -> bool:
+    """False if the command has not started yet."""
+    import psutil
+
+    with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+        command = psutil.Process(child)
+        for _ in range(wrappers):
+            below = command.children()
+            if not below:
+                return False
+            command = min(below, key=lambda process: (process.create_time(), process.pid))
+        # As a terminal would: to the command's whole group, which may also be ours.
+        group = os.getpgid(command.pid)
+        for process in [command, *(command.children(recursive=True) if number in _FOR_GROUP else ())]:
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if os.getpgid(process.pid) == group:
+                    process.send_signal(number)
+    return True
+
+
+def _end_descendants() -> None:
+    """Orphans come to us, so killing our children until there are none ends them all."""
+    while True:
+        try:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+        except ChildProcessError:
+            return
+        for pid in _children():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        signal.sigtimedwait({signal.SIGCHLD}, 0.05)
+
+
+def _children() -> list[int]:
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children") as listing:
+            return [int(pid) for pid in listing.read().split()]
+    except FileNotFoundError:  # Some kernels lack that file; psutil does without, but is slow to import.
+        import psutil
+
+        return [child.pid for child in psutil.Process().children()]

@@ -1,0 +1,165 @@
+"""What a sandbox sees of the host, as a plan of mounts."""
+
+import os
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fsmount.host.paths import steps
+from policy.errors import UsageError
+from policy.names import SANDBOX_SLOTS, is_within
+
+_PRIVATE = ("/tmp", "/var/tmp", "/dev/shm")
+_REPLACED = ("/proc", "/dev", SANDBOX_SLOTS)
+
+
+class Layer(Enum):
+    READ_ONLY = auto()
+    WRITABLE = auto()
+    PRIVATE = auto()
+    """An empty folder of the run's own."""
+    EMPTY = auto()
+    """An empty folder that stays so."""
+    MASKED = auto()
+    """A file that cannot be opened."""
+    LINK = auto()
+
+
+class Secrets(NamedTuple):
+    folders: Sequence[str]
+    """Real paths of the store, the mount and the backends' sources."""
+    config: str
+    config_files: Sequence[str]
+    config_texts: Sequence[str]
+    spellings: Sequence[str]
+    """The paths by which the user names these places, links and all."""
+
+
+class View:
+    """Each path is governed by the deepest layer that holds it."""
+
+    def __init__(self, workdir: str, writes: Sequence[str]) -> None:
+        self._workdir = workdir
+        self._writable = [workdir, *writes]
+        self._layers = {"/": Layer.READ_ONLY, "/sys": Layer.READ_ONLY, "/run": Layer.EMPTY}
+        self._layers |= {
+            path: Layer.PRIVATE for path in _PRIVATE if os.path.isdir(path) and not os.path.islink(path)
+        }
+        for path in self._writable:
+            if any(is_within(path, replaced) for replaced in _REPLACED) and not is_within(path, "/dev/shm"):
+                raise UsageError(f"A run cannot write in {path}. Choose another folder.")
+            self._layers[path] = Layer.WRITABLE
+        self._guarded: list[str] = []
+
+    def _layer_at(self, path: str) -> Layer:
+        while path not in self._layers:
+            path = os.path.dirname(path)
+        return self._layers[path]
+
+    def _shows(self, path: str) -> bool:
+        return self._layer_at(path) in (Layer.READ_ONLY, Layer.WRITABLE)
+
+    def _guard(self, path: str, layer: Layer) -> None:
+        self._layers[path] = layer
+        self._guarded.append(path)
+
+    def keep_readable(self, paths: Iterable[str]) -> None:
+        """Reachable and read-only, wherever they lie."""
+        for path in sorted(map(os.path.realpath, paths)):
+            if os.path.exists(path) and self._layer_at(path) is not Layer.READ_ONLY:
+                self._guard(path, Layer.READ_ONLY)
+
+    def hide_sockets(self, paths: Iterable[str]) -> None:
+        """A read-only mount does not stop a connection. `--write` is how a user lets one through."""
+        for path in paths:
+            if self._shows(path) and not any(is_within(path, allowed) for allowed in self._writable[1:]):
+                self._layers[path] = Layer.MASKED
+
+    def hide(self, secrets: Secrets) -> None:
+        for folder in secrets.folders:
+            for path in self._writable:
+                if is_within(path, folder):
+                    raise UsageError(
+                        f"{path} lies in {folder}, which a run must not see. Start from another folder;"
+                        f" the run finds its slots under {SANDBOX_SLOTS}."
+                    )
+            if self._shows(folder) and os.path.isdir(folder):
+                self._guard(folder, Layer.EMPTY)
+        self._hide_config(secrets)
+        for spelling in (*secrets.spellings, *secrets.config_files):
+            self._guard_spelling(spelling)
+
+    def _hide_config(self, secrets: Secrets) -> None:
+        root = os.path.realpath(secrets.config)
+        files = [os.path.realpath(file) for file in secrets.config_files if os.path.exists(file)]
+        if os.path.isdir(root) and root not in self._writable and self._shows(root):
+            if self._belongs_to_project(root):
+                self._guard(root, Layer.READ_ONLY)
+            else:
+                self._show_all_but(
+                    root, [root + file[len(secrets.config) :] for file in secrets.config_files]
+                )
+        for file in filter(self._shows, files):
+            in_project = root == self._workdir or os.path.dirname(file) == self._workdir
+            readable = is_within(file, self._workdir) and (in_project or self._belongs_to_project(file))
+            self._guard(file, Layer.READ_ONLY if readable else Layer.MASKED)
+        self.keep_readable(text for text in secrets.config_texts if self._shows(os.path.realpath(text)))
+
+    def _belongs_to_project(self, path: str) -> bool:
+        """Whether git, run in the working folder, would miss it."""
+        folders = [step for step in steps(self._workdir) if os.path.lexists(f"{step}/.git")]
+        return is_within(path, self._workdir) and bool(folders)
+
+    def _show_all_but(self, folder: str, files: Sequence[str]) -> None:
+        """Rebuilds the folder, since a mask on a file falls off when an editor replaces that file."""
+        self._guard(folder, Layer.EMPTY)
+        for entry in os.scandir(folder):
+            if entry.path in files or entry.path in self._layers:
+                continue
+            if any(is_within(file, entry.path) for file in files):
+                self._show_all_but(entry.path, files)
+            else:
+                self._layers[entry.path] = Layer.LINK if entry.is_symlink() else Layer.READ_ONLY
+
+    def _guard_spelling(self, spelling: str) -> None:
+        for step in steps(spelling):
+            if os.path.islink(step) and self._layer_at(step) is Layer.WRITABLE:
+                raise UsageError(
+                    f"The run could replace the symlink {step}, and so swap {spelling}."
+                    " Start from a folder that does not hold that link, or name the real path."
+                )
+
+    def arguments(self) -> list[str]:
+        """For bubblewrap. The root is left writable, for /slots to be made in it."""
+        layers = dict(self._layers)
+        # A mount point cannot be renamed, so each writable folder on the way to a guarded path becomes one.
+        for path in self._guarded:
+            while (path := os.path.dirname(path)) != "/":
+                if self._layer_at(path) is Layer.WRITABLE:
+                    layers.setdefault(path, Layer.WRITABLE)
+        top = layers.pop("/")
+        for entry in os.scandir("/"):
+            if entry.path not in _REPLACED:
+                layers.setdefault(entry.path, Layer.LINK if entry.is_symlink() else top)
+        arguments = ["--proc", "/proc", "--dev", "/dev"]
+        for path in sorted(layers):
+            arguments += _mount(path, layers[path])
+        return arguments + [
+            word for path in layers if layers[path] is Layer.EMPTY for word in ("--remount-ro", path)
+        ]
+
+
+def _mount(path: str, layer: Layer) -> list[str]:
+    match layer:
+        case Layer.READ_ONLY:
+            return ["--ro-bind-try", path, path]
+        case Layer.WRITABLE:
+            return ["--bind", path, path]
+        case Layer.PRIVATE:
+            return ["--perms", "1777", "--tmpfs", path]
+        case Layer.EMPTY:
+            return ["--tmpfs", path]
+        case Layer.MASKED:
+            return ["--ro-bind", os.devnull, path]
+        case Layer.LINK:
+            return ["--symlink", os.readlink(path), path]
