@@ -99,7 +99,7 @@ def refuse_untrusted(folder: str) -> None:
     if _others_can_write(found):
         raise UsageError(f"Other users can write to {real}. Run: chmod go-w {real}")
     links = [path for path in (Path(folder), *Path(folder).parents) if path.is_symlink()]
-    for path in links and [*links, *Path(real).parents]:
+    for path in links and [*links, *(link.parent.resolve() for link in links), *Path(real).parents]:
         found = path.lstat()
         open_folder = (
             stat.S_ISDIR(found.st_mode) and not found.st_mode & stat.S_ISVTX and _others_can_write(found)

@@ -1,6 +1,7 @@
 """Taking one author's change back out of a file that others may have changed since."""
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
@@ -30,6 +31,12 @@ class Step(NamedTuple):
     path_now: str
     """Others may have renamed the file since."""
     is_latest: bool
+    is_undone: bool
+
+
+def undo_prefix(run: str | None) -> str:
+    """Starts the id of every undo of `run`, so that a second one can tell what the first has done."""
+    return f"undo-{zlib.crc32((run or '').encode()):08x}"
 
 
 def steps_of(author: Author, trail: Sequence[Version]) -> list[Step]:
@@ -45,9 +52,21 @@ def steps_of(author: Author, trail: Sequence[Version]) -> list[Step]:
             own = list(group)
             if who == author:
                 path = _path_now(own[-1], by_path)
-                steps.append(Step(before, own[0], own[-1], path, own[-1] is versions[-1]))
+                is_undone = _is_undone(own[-1], by_path.get((own[-1].slot, path), ()))
+                steps.append(Step(before, own[0], own[-1], path, own[-1] is versions[-1], is_undone))
             before = own[-1]
     return sorted(steps, key=lambda step: step.after.id)
+
+
+def _is_undone(version: Version, others: Sequence[Version]) -> bool:
+    prefix = undo_prefix(version.author.run)
+    return any(
+        other.id > version.id
+        and other.author.role == "owner"
+        and (other.author.run or "").startswith(prefix)
+        and not _is_undone(other, others)
+        for other in others
+    )
 
 
 def _path_now(version: Version, by_path: dict[tuple[str, str], list[Version]]) -> str:

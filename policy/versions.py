@@ -83,6 +83,7 @@ _TRANSIENT = re.compile(
     rf"(^|/)(\.[^/]+\.sw[a-px]|[^/]+~|\.?#[^/]+|4913|\.goutputstream-[^/]+|{re.escape(STAGING_PREFIX)}.*)\Z",
     re.S,
 )
+_TEMPORARY = re.compile(r"\A\.|\Atmp|[._-](te?mp|new|part)\b", re.I)
 
 
 def is_versioned(path: str) -> bool:
@@ -91,6 +92,14 @@ def is_versioned(path: str) -> bool:
 
 def is_transient(path: str) -> bool:
     return _TRANSIENT.search(path) is not None
+
+
+def is_draft_of(old: str, new: str, *, replacing: bool) -> bool:
+    """Whether a fresh file that moves from `old` to `new` was written only to be put there."""
+    name = posixpath.basename(old)
+    if is_transient(old) or is_transient(new):
+        return not is_transient(new)
+    return replacing or (name != posixpath.basename(new) and _TEMPORARY.search(name) is not None)
 
 
 def companions_of(path: str) -> list[str]:

@@ -13,6 +13,7 @@ from policy.versions import (
     Gap,
     Kind,
     Version,
+    is_draft_of,
     is_same_step,
     is_transient,
 )
@@ -80,14 +81,18 @@ class Recorder:
                     return
         _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
 
-    def departure(self, db: Connection, old: str, new: str) -> Version | None:
+    def departure(self, db: Connection, old: str, new: str, *, replacing: bool) -> Version | None:
         """The first half of a move. Returns the version for `arrival`, if history knows `old`."""
         head = queries.head(db, self._slot, old)
         if head is None or head.kind is None:
             return None
         moved = head._replace(path=new, time=self._now, author=self._author)
-        if head.action is Action.CREATE and self._continues(head):
-            _delete(db, head)  # A temporary file: its content was meant for `new` all along.
+        if (
+            head.action is Action.CREATE
+            and self._continues(head)
+            and is_draft_of(old, new, replacing=replacing)
+        ):
+            _delete(db, head)
             return moved
         _insert(db, Version(0, self._slot, old, self._now, self._author, Action.MOVE_OUT, None, other=new))
         return moved._replace(action=Action.MOVE_IN, other=old)

@@ -116,7 +116,7 @@ def restore(
     if final := [str(change.place) for change in plan.changes if change.old and not change.old.is_known]:
         tell(f"Too large for history, so replacing is final: {', '.join(final)}")
         confirm("Replace?", yes=yes)
-    carry_out(archive, plan, "restore", as_json=as_json)
+    carry_out(archive, plan, "restore-", as_json=as_json)
 
 
 def undo(
@@ -133,6 +133,7 @@ def undo(
     """
     from fsmount.cli.versions import carry_out, say_plan
     from fsmount.client.history.undo import plan_undo
+    from policy.undoing import undo_prefix
 
     archive = _archive(home, config)
     plan = plan_undo(archive, run)
@@ -143,7 +144,7 @@ def undo(
     if plan.changes and not yes:
         confirm(f"Make {count(len(plan.changes), 'change')}?", yes=False)
         plan = plan_undo(archive, run)  # Others may have written while the question stood.
-    carry_out(archive, plan, "undo", as_json=as_json)
+    carry_out(archive, plan, undo_prefix(run.rpartition("/")[2]), as_json=as_json)
 
 
 def redact(

@@ -80,9 +80,9 @@ def _verb(change: Change) -> str:
     return "Restored" if change.new else "Removed"
 
 
-def carry_out(archive: Archive, plan: Plan, verb: str, *, as_json: bool) -> None:
+def carry_out(archive: Archive, plan: Plan, id_prefix: str, *, as_json: bool) -> None:
     """Does all that it can, and then fails if anything was left."""
-    run = archive.act_as(verb) if plan.changes else None
+    run = archive.act_as(id_prefix) if plan.changes else None
     done = plan._replace(changes=[], refused=dict(plan.refused))
     for change in plan.changes:
         try:
@@ -97,7 +97,7 @@ def carry_out(archive: Archive, plan: Plan, verb: str, *, as_json: bool) -> None
             say(f"{_verb(change)} {change.place}")
         for place, remark in done.remarks.items():
             say(f"{place}: {remark}")
-        say(f"To take this back: slotfs undo --run {run}" if done.changes else f"Nothing to {verb}")
+        say(f"To take this back: slotfs undo --run {run}" if done.changes else "Nothing needed changing")
     for folder in sorted({change.place.folder for change in done.changes}):
         for warning in warnings_in(folder):
             tell(f"Warning: {warning}")

@@ -1,7 +1,7 @@
 """From a PATH on the command line to a place in a slot."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from fsmount.client.connection import Daemon, in_run
@@ -11,6 +11,9 @@ from fsmount.host.places import Places
 from policy.callers import Run
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT, SCRATCH_SLOT, is_within
+
+_DEPTHS = {"shared": 2, "missions": 2, "scratchpads": 3}
+"""How many names an address has, by its first."""
 
 
 class Place(NamedTuple):
@@ -49,10 +52,10 @@ def in_tree(daemon: Daemon, given: str) -> Place:
         f"{daemon.home}/memories/shared": "shared/",
         f"{daemon.home}/memories/mission": "missions/",
     }
-    real = _up_to_last_name(given, tops)
+    real = _up_to_last_name(given, tops, _DEPTHS)
     top = next((top for top in tops if is_within(real, top)), None)
     parts = (os.path.normpath(given) if top is None else tops[top] + real[len(top) + 1 :]).split("/")
-    depth = {"shared": 2, "missions": 2, "scratchpads": 3}.get(parts[0], len(parts) + 1)
+    depth = _DEPTHS.get(parts[0], len(parts) + 1)
     if len(parts) < depth:
         raise UsageError(
             f"{given} is not in a slot. Give a path in the mount, or one such as shared/NAME/FILE."
@@ -64,7 +67,7 @@ def in_tree(daemon: Daemon, given: str) -> Place:
 def _in_slots(folders: Mapping[str, str], addresses: Mapping[str, str], given: str) -> Place:
     """For a run, whose slots are `folders`. `given` may also start with a slot's name."""
     by_real = {os.path.realpath(folder): name for name, folder in folders.items()}
-    real = _up_to_last_name(given, by_real)
+    real = _up_to_last_name(given, by_real, [*_DEPTHS, *folders])
     for top, name in by_real.items():
         if is_within(real, top):
             return Place(addresses[name], top, real[len(top) + 1 :])
@@ -78,8 +81,14 @@ def _in_slots(folders: Mapping[str, str], addresses: Mapping[str, str], given: s
     )
 
 
-def _up_to_last_name(given: str, tops: Mapping[str, str]) -> str:
-    """The real path, except that links are not followed once it has entered one of `tops`."""
+def _up_to_last_name(given: str, tops: Collection[str], starts: Collection[str]) -> str:
+    """The real path, except that links are not followed once it has entered one of `tops`.
+
+    Empty if `given` begins with one of `starts`, and the working folder has nothing of that name.
+    """
+    first = given.partition("/")[0]
+    if first in starts and not os.path.lexists(first):
+        return ""
     path = os.path.abspath(os.path.expanduser(given))
     parts = path.split("/")
     for length in range(2, len(parts) + 1):

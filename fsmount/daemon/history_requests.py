@@ -57,9 +57,9 @@ class HistoryRequests:
         data = await self._history.run(lambda db: queries.content_of_version(db, version), slow=True)
         return None if data is None else base64.b64encode(data).decode()
 
-    async def act_as(self, verb: str) -> str:
+    async def act_as(self, prefix: str) -> str:
         """Give the sender's changes a run id, by which they can be undone."""
-        name = f"{verb}-{new_id()[:6]}"
+        name = prefix + new_id()[:6]
         self._service.runs.hold(self._pid, Author("owner", None, name))
         return name
 

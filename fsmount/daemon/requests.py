@@ -43,6 +43,7 @@ class Requests:
         config = self._service.config
         config.admission.admit_all(config.files.find())
         await self._service.refresh_config()
+        self._service.tree.remake_folders()
         return config.error
 
     async def unmount(self, force: bool) -> None:

@@ -29,7 +29,9 @@ async def gather_status(service: Service) -> Json:
         "config": config.files.root,
         "config_error": config.error,
         "config_waiting": config.waiting(),
-        "problems": [*tree.problems.values(), *filter(None, [service.history.problem])],
+        "problems": list(
+            filter(None, [*[await slot.problem() for slot in tree.memories], service.history.problem])
+        ),
         "slots": [await _slot(slot) for slot in tree.memories],
         "runs": await _runs(service),
         "warnings": [warning_json(warning) for warning in await tree.warnings()],

@@ -15,6 +15,17 @@ def forget_attributes(node: Node) -> None:
             pyfuse3.invalidate_inode(node.number, attr_only=True)
 
 
+def forget_pages_soon(node: Node) -> None:
+    """Safe in a handler, since it happens afterwards."""
+
+    async def drop() -> None:
+        with contextlib.suppress(OSError):
+            await trio.to_thread.run_sync(pyfuse3.invalidate_inode, node.number, abandon_on_cancel=True)
+
+    if node.lookups:
+        trio.lowlevel.spawn_system_task(drop)
+
+
 async def forget_name(parent: Node, name: str) -> None:
     """Never call this from a handler: it waits for requests in `parent` to be answered."""
     if parent.lookups:

@@ -51,8 +51,6 @@ class Tree:
         self.runs = runs
         self.refusals = RefusalLog()
         """Of changes above the slots."""
-        self.problems: dict[str, str] = {}
-        """By address: why a memory's folder is out of reach."""
         self._sources = sources
         self._history = history
         # A slot that leaves the config stays here, so that a sandbox's bind works again if it comes back.
@@ -113,7 +111,6 @@ class Tree:
 
     def _adopt(self, config: Config) -> None:
         self.config = config
-        self.problems = {}
         for address, slot in self._memories.items():
             if address not in config.memories:
                 slot.source = None
@@ -129,14 +126,7 @@ class Tree:
                     root.slot.source = self._sources.backend(root.slot.spec)
 
     def _adopt_memory(self, spec: SlotSpec) -> None:
-        try:
-            self._sources.prepare(spec)
-        except OSError as error:
-            self.problems[spec.address] = (
-                f"The folder of {spec.address} cannot be opened: {error.strerror}."
-                " It must be a real folder, not a symlink; to keep it elsewhere, use a `backend` block."
-            )
-            log.error("%s", self.problems[spec.address])
+        self._prepare(spec)
         backend = self._sources.backend(spec)
         specials: Specials = {CONTROL_FOLDER: self._control_folder, WARNINGS_FILE: WarningsPage}
         if spec.address not in self._memories:
@@ -144,6 +134,17 @@ class Tree:
         slot = self._memories[spec.address]
         slot.spec, slot.source = spec, backend
         slot.sizes.reset()
+
+    def _prepare(self, spec: SlotSpec) -> None:
+        try:
+            self._sources.prepare(spec)
+        except OSError as error:
+            log.error("cannot make the folder of %r: %s", spec.address, error.strerror)
+
+    def remake_folders(self) -> None:
+        """Only when the owner asks: a folder that is missing may be on a disk that is about to come back."""
+        for spec in self.config.memories.values():
+            self._prepare(spec)
 
     def _control_folder(self, slot: Slot) -> Node:
         return ControlFolder(slot, self._history, self._record_of)

@@ -47,9 +47,9 @@ class Archive:
         content = self._daemon.ask("content", version=version.id) if version.content else None
         return State(version.kind, version.mode, None if content is None else base64.b64decode(content))
 
-    def act_as(self, verb: str) -> str:
+    def act_as(self, prefix: str) -> str:
         """Returns the id by which this process's changes can be undone."""
-        return str(self._daemon.ask("act_as", verb=verb))
+        return str(self._daemon.ask("act_as", prefix=prefix))
 
     def redact(self, place: Place, version: int | None, *, dry_run: bool) -> list[Version]:
         return _versions(

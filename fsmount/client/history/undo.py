@@ -26,7 +26,7 @@ def plan_undo(archive: Archive, run: str) -> Plan:
         place = archive.place(step.after.slot, step.path_now)
         if place.slot not in archive.largest_file:
             plan.refused[place] = "its memory is no longer in the config"
-        if place in plan.refused:
+        if place in plan.refused or step.is_undone:
             continue
         if place not in found:
             found[place] = wanted[place] = read_state(place, archive.largest_file[place.slot])

@@ -26,8 +26,16 @@ class FileHandle(OpenFile):
         return await self.file.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> int:
-        async with self.node.slot.lock:
-            return await self.write_locked(offset, data)
+        written = 0
+        try:
+            async with self.node.slot.lock:
+                written = await self.write_locked(offset, data)
+            return written
+        finally:
+            if written < len(data):
+                # The kernel put these bytes in its cache before it asked, and would serve them to readers.
+                self.node.cached = None
+                kernel.forget_pages_soon(self.node)
 
     async def write_locked(self, offset: int, data: bytes) -> int:
         node, flags = self.node, self._flags

@@ -163,10 +163,15 @@ class Journal:
         recorder = self._recorder(author)
 
         def record(db: Connection) -> None:
-            departed = [recorder.departure(db, old, new) for old, new, _ in steps if is_versioned(old)]
+            replaced = moves[0].new if replacing else None
+            departed = [
+                recorder.departure(db, old, new, replacing=new == replaced)
+                for old, new, _ in steps
+                if is_versioned(old)
+            ]
             for version in departed:
                 if version is not None and is_versioned(version.path):
-                    recorder.arrival(db, version, replacing=replacing and version.path == moves[0].new)
+                    recorder.arrival(db, version, replacing=version.path == replaced)
 
         with contextlib.suppress(OSError):
             if any(is_versioned(old) for old, _, _ in steps):

@@ -32,6 +32,20 @@ class MemorySlot(Slot):
         await self._after_pending_changes()
         return await self.sizes.standing(self.spec, self.backend)
 
+    async def problem(self) -> str | None:
+        """Why the slot cannot be used, with the remedy."""
+        try:
+            if stat.S_ISDIR((await self.backend.stat("")).st_mode):
+                return None
+            cause = "is not a real folder. To keep a memory elsewhere, use a `backend` block"
+        except FileNotFoundError:
+            cause = (
+                "is gone. Put it back; or run `slotfs mount` to make it anew, and `slotfs restore` its files"
+            )
+        except OSError as error:
+            cause = f"cannot be opened: {error.strerror}"
+        return f"The folder of {self.spec.address} {cause}."
+
     async def note_sizes(self) -> list[tuple[str, int]]:
         """The files that have a size limit, largest first."""
         rules = self.spec.rules

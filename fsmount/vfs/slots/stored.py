@@ -95,7 +95,9 @@ class Stored(Node):
     def verified(self, found: Stat) -> Stat:
         """`found` is what is at this node's path now, which the store may have changed behind us."""
         if not self.adopts(found):
-            if self.parent is not None and self.path:
+            if self is self.slot.root:
+                raise failure(errno.ENOENT)
+            if self.parent is not None:
                 self.drop_name(self.parent, self.name)
             raise failure(errno.ESTALE)
         return self.note(found)
