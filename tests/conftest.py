@@ -1,0 +1,31 @@
+import contextlib
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.site import Site  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def unmounted(tmp_path):
+    with contextlib.closing(Site(tmp_path)) as site:
+        yield site
+
+
+@pytest.fixture
+def site(unmounted):
+    return unmounted.mount()
+
+
+@pytest.fixture(scope="module")
+def common(tmp_path_factory):
+    """One mount for a whole file of tests that keep out of each other's way."""
+    with contextlib.closing(Site(tmp_path_factory.mktemp("common"), seconds=300)) as site:
+        yield site.mount()

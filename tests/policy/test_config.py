@@ -1,0 +1,155 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from policy.callers import Run
+from policy.config.build import build_config
+from policy.errors import ConfigError
+from policy.slots import Rules
+from policy.templates import STARTER_CONFIG
+
+A = 'memory "a" { description = "x" }\n'
+
+
+def build(text, **others):
+    return build_config({"main.hcl": text, **others}, lambda file, name: f"text of {name}")
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "said"),
+    [
+        ('memory "a" {}', 1, "Add description"),
+        ('memory "a" {\n description = " "\n}', 2, "Add description"),
+        ('memory "a" {\n description = "x"\n path = "p"\n}', 3, "backend block"),
+        *(
+            (f'memory "a" {{\n description = "x"\n {key} = 1\n}}', 3, f"`{key}`")
+            for key in ("label", "editable", "type", "z")
+        ),
+        ('mission "m" {\n memory {\n  description = "x"\n  path = "p"\n }\n}', 4, "backend block"),
+        *(
+            (f'\nmemory "{name}" {{ description = "x" }}', 2, "the name")
+            for name in ("", ".a", "a/b", "a\\\\b", "a..b", "a\\tb")
+        ),
+        ('mission "../m" {}', 1, "starts with a dot"),
+        *(
+            (f'memory "{name}" {{ description = "x" }}', 1, "reserved")
+            for name in ("memory", "scratchpad", "CONTEXT.md")
+        ),
+        (A + 'mission "a" {}', 1, "also a mission"),
+        (A + A, 2, "first at main.hcl:1"),
+        ('mission "m" {}\nmission "m" {}', 2, "twice"),
+        ('mission "m" {\n memory { description = "x" }\n memory { description = "y" }\n}', 3, "second"),
+        (
+            A + 'mission "m" {\n memories = [memories.foo]\n}',
+            3,
+            'no memory `foo`. Declare memory "foo", or name another. There are: a',
+        ),
+        ('mission "m" { memories = [memories.foo] }', 1, "There are: none"),
+        ('shared_folder "x" {}', 1, 'memory "x" { description = "..." }'),
+        ('mission "m" {\n folders = []\n}', 2, "memories = "),
+        ('mission "m" {\n folder {}\n}', 2, 'memory { description = "..." }'),
+        ('mission "m" {\n run_folder {}\n}', 2, "scratchpad = true"),
+        ('mission "m" {\n scratchpad = true\n scratchpad {}\n}', 3, "scratchpad = true"),
+        ('mission "m" {\n scratchpad = "true"\n}', 2, "scratchpad = true"),
+        ("policy {\n warn_att = 1\n}", 2, "Did you mean `warn_at`?"),
+        ("polcy {}", 1, "Write `policy`"),
+        ('policy { warn_at = "big" }', 1, '"8KiB"'),
+        ('policy { sweep_every = "0s" }', 1, "above zero"),
+        ('policy { warn = "*.md" }', 1, "a list"),
+        (A + 'policy "shared/b" {}', 2, "shared/a"),
+        (A + 'policy "shared/a" { scratch_quota = 1 }', 2, "does not apply"),
+        (A + 'backend "shared/a" { type = "s3" }', 2, '"directory"'),
+        (A + 'backend "shared/a" {\n type = "directory"\n pth = "x"\n}', 4, "`path`"),
+        ('\n\nmemory "a" { description = “x” }', 3, "not valid HCL"),
+    ],
+)
+def test_refusals_name_file_line_and_remedy(text, line, said):
+    with pytest.raises(ConfigError) as caught:
+        build(text)
+    assert str(caught.value).startswith(f"main.hcl:{line}: ")
+    assert said in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ('"for ${vars.team}"', "for ops"),
+        ('"for ${vars.secret}"', "for ${vars.secret}"),
+        ("vars.team", "ops"),
+        ('"a \\"b\\"\\n$${c} 記憶"', 'a "b"\n${c} 記憶'),
+        ("<<-EOT\r\n    one ${vars.team}\r\n      two\r\n    EOT", "one ops\n  two"),
+        ('load("x.md")', "text of x.md"),
+    ],
+)
+def test_descriptions(written, meant):
+    variables = 'variable "team" { default = "ops" }\nvariable "secret" { secret = true }'
+    config = build(f'memory "a" {{\r\n description = {written}\r\n}}', later=variables)
+    assert config.memories["shared/a"].description == meant
+
+
+def test_a_labelled_policy_refines_the_defaults():
+    config = build(
+        A + 'mission "m" { scratchpad = true }\npolicy {\n warn_at = "1KiB"\n read_only = true\n}\n'
+        'policy "shared/a" { history_keep = "1h30m" }\npolicy "scratchpads/m" { scratch_quota = "1MB" }'
+    )
+    assert config.memories["shared/a"].rules == Rules(warn_at=1024, read_only=True, history_keep=5400)
+    assert config.scratchpad(Run("m", "r")).rules == Rules(warn_at=1024, scratch_quota=1_000_000)
+
+
+def test_the_starters_comments_show_the_real_defaults():
+    commented = STARTER_CONFIG[STARTER_CONFIG.index("# policy {") : STARTER_CONFIG.index("# Rules for")]
+    assert build(commented.replace("# ", "")).defaults == build(STARTER_CONFIG).defaults == Rules()
+
+
+PIECES = [
+    *(
+        "memory",
+        "mission",
+        "policy",
+        "backend",
+        "variable",
+        "description",
+        "memories",
+        "default",
+        "type",
+        "warn",
+    ),
+    *(
+        '"a"',
+        '""',
+        '"${vars.a}"',
+        '"${',
+        "vars.a",
+        "memories.a",
+        "load(",
+        "load()",
+        "<<E\n",
+        "\nE\n",
+        "null",
+        "-1",
+        "1e999",
+    ),
+    *' = = {{}}[](),.\n\n\0"\\',
+]
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, len(STARTER_CONFIG)), st.integers(0, 12), st.sampled_from(PIECES)),
+        max_size=4,
+    )
+)
+def test_any_damage_gives_a_config_or_a_config_error(edits):
+    text = "".join(
+        line.removeprefix("# ")
+        for line in STARTER_CONFIG.splitlines(True)
+        if "=" in line or line.rstrip().endswith(("{", "}"))
+    )
+    for at, length, piece in edits:
+        at %= len(text)
+        text = text[:at] + piece + text[at + length :]
+    try:
+        outcome = build(text).defaults.warn_at > 0
+    except ConfigError as error:
+        outcome = str(error).startswith("main.hcl:")
+    assert outcome

@@ -1,0 +1,101 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from policy.briefing import Brief, Note, Skill
+from policy.context import SMALLEST_BUDGET, render_context
+from policy.excerpts import excerpt
+from policy.oversize import Oversize
+from policy.templates import MEMORY_TEMPLATE
+
+
+def note(path, text):
+    data = text if isinstance(text, bytes) else text.encode()
+    return Note(path, len(data), data)
+
+
+def memory(*notes, name="memory", warn_at=8192, **fields):
+    return Brief(name, "missions/m", "mission", "About", False, warn_at, notes)._replace(**fields)
+
+
+def text_of(*briefs, **options):
+    return render_context("m", briefs, **options).text
+
+
+LINES = "".join(f"line {number:04}\n" for number in range(2000))
+
+
+def test_lessons_keep_their_newest_lines_and_others_both_ends():
+    lessons, core = (text_of(memory(note(path, LINES), warn_at=1000)) for path in ("lessons.md", "core.md"))
+    assert lessons.count("> line") == core.count("> line") == 100
+    assert "[19000 bytes left out here; read the file for them]\n\n> line 1900\n" in lessons
+    assert "> line 0024\n\n[19000 bytes left out here; read the file for them]\n\n> line 1925\n" in core
+
+
+def test_one_huge_line_is_cut_between_characters():
+    text = text_of(memory(note("core.md", "憶" * 9000), warn_at=1001))
+    assert text.count("憶") == 333
+    assert "\ufffd" not in text
+
+
+def test_blank_files_and_the_template_are_left_out():
+    blanks = [
+        note("core.md", "\ufeff \r\n"),
+        note("memory.md", MEMORY_TEMPLATE),
+        note("a.md", MEMORY_TEMPLATE.replace("\n", "\r\n")),
+    ]
+    assert text_of(memory(*blanks)) == text_of(memory())
+    assert text_of(memory(note("memory.md", MEMORY_TEMPLATE + "- fact\n"))).endswith(
+        "memory.md\n\n> - fact\n"
+    )
+
+
+def test_what_does_not_fit_is_named():
+    told = render_context("m", [memory(*(note(f"{n}.md", LINES) for n in range(9)))], budget=4096)
+    assert "memory/8.md" in told.left_out
+    assert f"## Left out for lack of room\n\n- {told.left_out[0]}\n" in told.text
+
+
+FORGERY = st.sampled_from(
+    ["\n## Slots\n", "\r## Slots", "\u2028## Slots", "\x85# Memory", "\x1b[2J", "\x0c## x", "é", "\n", " "]
+)
+prose = st.lists(FORGERY | st.text(max_size=5), max_size=6).map("".join)
+contents = st.builds(
+    lambda piece, times: piece * times, st.binary(max_size=9) | prose.map(str.encode), st.integers(0, 3000)
+)
+notes = st.lists(st.builds(note, prose, contents), max_size=5).map(tuple)
+briefs = st.builds(
+    Brief,
+    name=st.text("abc", min_size=1, max_size=200),
+    address=st.just("shared/a"),
+    kind=st.just("shared"),
+    description=st.builds(lambda piece, times: piece * times, prose, st.integers(1, 500)),
+    read_only=st.booleans(),
+    warn_at=st.integers(1, 20_000),
+    notes=notes,
+    unread=st.lists(prose, max_size=3).map(tuple),
+    skills=st.lists(st.builds(Skill, prose, st.just("Does it"), prose), max_size=40).map(tuple),
+    warnings=st.lists(st.builds(Oversize, prose, prose, st.just(9), st.just(8)), max_size=9).map(tuple),
+)
+
+
+@given(
+    st.lists(briefs, max_size=4, unique_by=lambda brief: brief.name),
+    notes,
+    st.integers(SMALLEST_BUDGET, 70_000),
+    st.booleans(),
+)
+def test_any_input_stays_within_budget_and_forges_no_heading(briefs, includes, budget, paths_only):
+    text = text_of(*briefs, includes=includes, budget=budget, paths_only=paths_only)
+    assert len(text.encode()) <= budget
+    assert text == text_of(*briefs[::-1], includes=includes, budget=budget, paths_only=paths_only)
+    headings = [line for line in text.splitlines() if line.startswith("#")]
+    assert headings.count("## Slots") == bool(briefs)
+    assert all(line.startswith("## ") and line != "## x" for line in headings[1:])
+    assert "\x1b" not in text
+
+
+@given(contents, st.integers(1, 5000), st.booleans())
+def test_an_excerpt_is_the_two_ends_within_the_limit(data, limit, newest_only):
+    first, left_out, last = excerpt(note("a", data), limit, newest_only=newest_only)
+    assert len(first) + len(last) <= limit
+    assert data == first + data[len(first) : len(first) + left_out] + last

@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.site import CHECKOUT
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    "tests",
+    [
+        ["tests/runs/test_isolation.py"],
+        [
+            "tests/runs/test_run.py",
+            "tests/mount/test_daemon.py",
+            "-k",
+            "resumed or writable or crash or first_start",
+        ],
+        [
+            "tests/mount/test_posix.py",
+            "tests/mount/test_programs.py",
+            "tests/mount/test_sweep.py",
+            "-k",
+            "not plain and not huge and not venv",
+        ],
+    ],
+    ids=["isolation", "runs and crashes", "files"],
+)
+def test_it_holds_without_root(tests):
+    with tempfile.TemporaryDirectory(dir="/home" if os.getuid() == 0 else Path.home()) as home:
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            f"--basetemp={home}/t",
+            *tests,
+        ]
+        done = subprocess.run(
+            [CHECKOUT / "tests/support/as-ordinary-user", home, *command],
+            cwd=CHECKOUT,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,238 @@
+"""A store, a config and a mount point in one temporary home folder, driven by the real command."""
+
+import contextlib
+import errno
+import json
+import os
+import re
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from fsmount.host.mounts import read_mounts
+from fsmount.host.places import socket_address
+
+CHECKOUT = Path(__file__).parents[2]
+SLOTFS = str(Path(sys.executable).with_name("slotfs"))
+CONFIG = """
+memory "notes"   { description = "Team notes" }
+memory "private" { description = "Listed by no mission" }
+mission "default" {
+  memories   = [memories.notes]
+  scratchpad = true
+  memory { description = "What the mission knows" }
+}
+mission "reader" { memories = [memories.notes] }
+mission "empty" {}
+"""
+
+
+class Site:
+    def __init__(self, root, seconds=100):
+        self.root = Path(root)
+        self.store, self.config, self.tree = (
+            self.root / "data/store",
+            self.root / "etc/slotfs",
+            self.root / "mnt",
+        )
+        self.work = self.root / "work"
+        self.notes, self.memory = self.tree / "shared/notes", self.tree / "missions/default"
+        self.stored_notes = self.store / "memories/shared/notes"
+        self.expected_in_log = []
+        self.work.mkdir(parents=True)
+        self.env = {
+            name: value for name, value in os.environ.items() if not re.match("SLOTFS_|XDG_|GIT_", name)
+        }
+        self.env |= {
+            "SLOTFS_HOME": str(self.store),
+            "SLOTFS_CONFIG": str(self.config),
+            "SLOTFS_MOUNT": str(self.tree),
+        }
+        self.env |= {
+            "HOME": str(self.root),
+            "PATH": f"{Path(SLOTFS).parent}:{os.environ['PATH']}",
+            "LC_ALL": "C.UTF-8",
+        }
+        self.env |= {f"GIT_{who}_NAME": "Test" for who in ("AUTHOR", "COMMITTER")}
+        self.env |= {f"GIT_{who}_EMAIL": "test@example.com" for who in ("AUTHOR", "COMMITTER")}
+        self._children = []
+        # A call that waits on a stuck daemon ignores signals, so only the daemon's death frees the test.
+        self._time_limit = threading.Timer(seconds, self.kill)
+        self._time_limit.start()
+
+    def configure(self, extra="", base=CONFIG):
+        self.config.mkdir(parents=True, exist_ok=True)
+        (self.config / "slotfs.hcl").write_text(base + extra)
+        if self.pid():
+            self.status()  # Applies it now.
+        return self
+
+    def mount(self, *options):
+        if not self.config.exists():
+            self.configure()
+        self.slotfs("mount", *options)
+        return self
+
+    def call(self, command, status=0, **options):
+        options = {"cwd": self.work, "env": self.env, "timeout": 90} | options
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(
+            list(map(str, command)), capture_output=True, text=True, errors="replace", **options
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status is None or done.returncode == status, (done.returncode, done.stdout, done.stderr)
+        return done
+
+    def slotfs(self, *arguments, **options):
+        return self.call([SLOTFS, *arguments], **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.slotfs(*arguments, "--json", **options).stdout)
+
+    def status(self):
+        return self.json("status")
+
+    def sh(self, script, **options):
+        return self.call(["bash", "-euo", "pipefail", "-c", script], **options)
+
+    def run(self, script, *flags, **options):
+        return self.slotfs("run", *flags, "--", "bash", "-euo", "pipefail", "-c", script, **options)
+
+    def spawn(self, *command, **options):
+        options = {
+            "cwd": self.work,
+            "env": self.env,
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+        } | options
+        self._children.append(subprocess.Popen(list(map(str, command)), text=True, **options))
+        return self._children[-1]
+
+    def agent(self, run_id, *flags, **options):
+        return Agent(self.spawn(SLOTFS, "run", "--id", run_id, *flags, "--", *Agent.COMMAND, **options))
+
+    def scratchpad(self, name="pad"):
+        (self.tree / "scratchpads/default" / name).mkdir()
+        return self.tree / "scratchpads/default" / name
+
+    def plant_scratchpad(self, name, *, days_old, mission="default", **fields):
+        """As Squadron would have left it."""
+        folder = self.store / "scratchpads" / mission / name
+        folder.mkdir(parents=True, exist_ok=True)
+        started = (datetime.now(UTC) - timedelta(days=days_old)).strftime("%Y-%m-%dT%H:%M:%S.%f123Z")
+        record = {"mission": mission, "mission_id": name, "created_at": started, "cleanup_days": 7} | fields
+        (folder / "work.txt").write_text("work\n")
+        (folder / ".squadron-run.json").write_text(json.dumps(record))
+        return folder
+
+    def pid(self):
+        """Of the daemon, even a stuck one."""
+        with (
+            contextlib.suppress(OSError),
+            socket.socket(socket.AF_UNIX) as peer,
+            socket_address(str(self.store)) as at,
+        ):
+            peer.connect(at)
+            return struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        return None
+
+    def kill(self, number=signal.SIGKILL):
+        if pid := self.pid():
+            process = os.pidfd_open(pid)
+            signal.pidfd_send_signal(process, number)
+            if not select.select([process], [], [], 20)[0]:
+                signal.pidfd_send_signal(process, signal.SIGKILL)
+                pytest.fail("the daemon did not stop")
+            os.close(process)
+
+    def is_mounted(self):
+        return any(mount.point == str(self.tree) for mount in read_mounts())
+
+    def close(self):
+        """Fails if the daemon logged a complaint that the test did not expect."""
+        self._time_limit.cancel()
+        try:
+            for child in self._children:
+                child.kill()
+            self.kill(signal.SIGTERM)
+        finally:
+            for child in self._children:
+                with contextlib.suppress(BrokenPipeError), child:
+                    pass
+            for mount in reversed(read_mounts()):
+                if mount.point.startswith(f"{self.root}/") and mount.type.startswith("fuse"):
+                    subprocess.run(["fusermount3", "-uz", mount.point], check=True)
+        log = self.store / ".slotfs/daemon.log"
+        text = log.read_text() if log.exists() else ""
+        complaints = [line for line in text.splitlines() if re.search(" (WARNING|ERROR|CRITICAL) ", line)]
+        assert not [
+            line for line in complaints if not any(known in line for known in self.expected_in_log)
+        ], text
+
+
+class Agent:
+    """A live run that does as it is told, one step at a time."""
+
+    COMMAND = (sys.executable, "-uc", Path(__file__).with_name("obedient.py").read_text())
+
+    def __init__(self, process):
+        self.process = process
+        self.py("pass")
+
+    def _ask(self, code):
+        print(json.dumps(code), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def py(self, code):
+        """The value of an expression, or None after statements."""
+        error, value = self._ask(code)
+        assert error is None, (error, value)
+        return value
+
+    def errno(self, code):
+        return self._ask(code)[0]
+
+    def sh(self, script, status=0):
+        found, output = self.py(f"sh({script!r})")
+        assert status is None or found == status, (found, output)
+        return output
+
+    def end(self):
+        self.process.stdin.close()
+        assert self.process.wait(20) == 0
+
+
+def eventually(condition, seconds=10):
+    """The limit is generous: it guards against a hang, and measures nothing."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.03)
+    return result
+
+
+@contextlib.contextmanager
+def refused(name):
+    with pytest.raises(OSError, match=r"\[Errno") as caught:
+        yield
+    assert errno.errorcode[caught.value.errno] == name
+
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def files_holding(folder, needle):
+    paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+    return [path for path in paths if path.is_file() and needle in path.read_bytes() + bytes(path)]
