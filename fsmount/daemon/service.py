@@ -71,6 +71,7 @@ class Service:
             await trio.sleep(_TICK_SECONDS)
             self._sources.let_go()
             await _logging_errors(self.refresh_config)
+            await _logging_errors(self.session.refresh_open_files)
 
     async def _keep_sweeping(self) -> None:
         while True:

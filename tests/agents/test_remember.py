@@ -65,7 +65,10 @@ def test_slots_that_cannot_remember(site):
 
 def test_eight_writers_give_eight_hundred_whole_bullets(site):
     shell = "for n in {1..100}; do echo $0 says $n > .slot/remember; done"
-    client = "import sys; from fsmount.client.remember import remember\nfor n in range(1, 101): remember('.', f'{sys.argv[1]} says {n}'.encode())"
+    client = (
+        "import sys; from fsmount.client.remember import remember\n"
+        "for n in range(1, 101): remember('.', f'{sys.argv[1]} says {n}'.encode())"
+    )
     commands = [["bash", "-c", shell], [sys.executable, "-c", client]]
     writers = [site.spawn(*commands[number % 2], number, cwd=site.notes) for number in range(8)]
     assert [writer.wait(90) for writer in writers] == [0] * 8

@@ -21,7 +21,8 @@ OPERATIONS = {
     "write": "one.write_text(text)",
     "append": "file = open(one, 'a'); file.write(text); file.close()",
     "overwrite": "file = open(one, 'r+'); file.write(text); file.close()",
-    "map": "import mmap; file = open(one, 'r+b'); file.truncate(40); m = mmap.mmap(file.fileno(), 0); m[:len(text)] = text.encode(); m.close(); file.close()",
+    "map": "import mmap; file = open(one, 'r+b'); file.truncate(40);"
+    "m = mmap.mmap(file.fileno(), 0); m[:len(text)] = text.encode(); m.close(); file.close()",
     "truncate": "os.truncate(one, 3)",
     "read": "one.read_bytes()",
     "rename": "one.rename(other)",
@@ -33,7 +34,8 @@ serial = itertools.count()
 
 
 def code_for(folder, operation, one, other):
-    return f"one, other, text = Path('{folder}/{one}'), Path('{folder}/{other}'), 'text {next(serial)};'\n{OPERATIONS[operation]}"
+    paths = f"one, other = Path('{folder}/{one}'), Path('{folder}/{other}')"
+    return f"{paths}; text = 'text {next(serial)};'; {OPERATIONS[operation]}"
 
 
 def by_the_owner(code):

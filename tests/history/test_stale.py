@@ -100,7 +100,8 @@ def test_a_run_working_alone_is_never_refused(site):
         for n in {1..15}; do
             cat memory.md; echo $n > memory.md; echo fact > .slot/remember; sed -i s/fact/x/ memory.md
             cp memory.md t; mv t memory.md; touch memory.md; chmod 640 memory.md; truncate -s 1 memory.md
-            mv memory.md o; cat o; echo >> o; mv o memory.md; mkdir d; mv memory.md d; cat d/*; mv d e; mv e/* .; rmdir e
+            mv memory.md o; cat o; echo >> o; mv o memory.md
+            mkdir d; mv memory.md d; cat d/*; mv d e; mv e/* .; rmdir e
             vim -u NONE -i NONE -Nes -c 'normal ix' -c w -c 'normal iy' -c wq memory.md
         done"""
     )

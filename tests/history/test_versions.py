@@ -125,14 +125,10 @@ def test_equal_contents_are_stored_once(site):
 
 
 def test_appends_cost_space_and_reading_in_proportion(site):
-    def bytes_read():
-        with open(f"/proc/{site.pid()}/io") as counters:
-            return int(counters.readline().split()[1])
-
-    line, before = "- one more line of a log that keeps growing\n", bytes_read()
+    line, before = "- one more line of a log that keeps growing\n", site.bytes_read_by_daemon()
     for _ in range(10_000):
         append(site.notes / "log", line)
-    assert bytes_read() - before < 10_000 * 2000
+    assert site.bytes_read_by_daemon() - before < 10_000 * 2000
     (site.notes / "log").unlink()
     assert contents(site.notes, "log")[-1] == line.encode() * 10_000
     assert len(site.json("log")) < 5

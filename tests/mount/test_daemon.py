@@ -116,7 +116,9 @@ def test_the_daemon_leaves_when_unmounted_by_hand(site):
 def test_a_bug_in_a_handler_costs_one_request(unmounted):
     site = unmounted.configure()
     site.expected_in_log.append("mkdir failed")
-    broken = "from backends.directory import DirectoryBackend as B; B.mkdir = None; from fsmount.cli.main import main; main()"
+    broken = (
+        "import backends.directory as d, fsmount.cli.main as m; d.DirectoryBackend.mkdir = None; m.main()"
+    )
     site.spawn(sys.executable, "-c", broken, "mount", "--foreground").stdout.readline()
     with refused("EIO"):
         (site.notes / "d").mkdir()

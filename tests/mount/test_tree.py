@@ -86,3 +86,21 @@ def test_nothing_is_left_behind_by_work(site):
         site.sh("mkdir d; for n in {1..200}; do echo $n > d/$n; done; mv d e; cat e/*; rm -r e", cwd=slot)
     eventually(lambda: usage() == before)
     assert len(os.listdir(f"/proc/{site.pid()}/fd")) < descriptors + 20
+
+
+def test_a_file_that_stays_open_follows_the_store_too(site):
+    (site.notes / "a").write_bytes(b"a" * 8192)
+    with open(site.notes / "a", "rb") as file:
+        assert os.pread(file.fileno(), 4, 0) == b"aaaa"
+        with open(site.stored_notes / "a", "r+b") as stored:
+            stored.write(b"bbbb")
+        eventually(lambda: os.pread(file.fileno(), 4, 0) == b"bbbb")
+
+
+def test_a_file_just_written_is_read_from_the_kernels_cache(site):
+    data = os.urandom(4 << 20)
+    pad = site.scratchpad()
+    (pad / "a").write_bytes(data)
+    before = site.bytes_read_by_daemon()
+    assert (pad / "a").read_bytes() == data
+    assert site.bytes_read_by_daemon() - before < len(data) / 2

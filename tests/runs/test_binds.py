@@ -21,7 +21,7 @@ def test_plain_bubblewrap_takes_the_output(awkward):
         "ls /slots; echo $SLOTFS_RUN > $SLOTFS_SCRATCH/a; cp $TMPDIR/a /slots/notes;"
         " touch /slots/notes/lessons.md"
     )
-    script = f'eval "set -- $(slotfs binds --mission default --id r --format bwrap)"; bwrap {SYSTEM} "$@" sh -c {inner}'
+    script = f'eval "set -- $(slotfs binds --id r --format bwrap)"; bwrap {SYSTEM} "$@" sh -c {inner}'
     done = awkward.sh(script, status=1)
     assert done.stdout.split() == ["CONTEXT.md", "memory", "notes", "scratchpad"]
     assert "Permission denied" in done.stderr

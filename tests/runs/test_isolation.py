@@ -14,7 +14,8 @@ from tests.support.site import CONFIG, SLOTFS, Site, eventually
 def pair(site):
     (site.root / "vault").mkdir()
     site.configure(
-        'memory "vault" { description = "MARK-config" }\nbackend "shared/vault" {\n type = "directory"\n path = "~/vault"\n}'
+        'memory "vault" { description = "MARK-config" }\n'
+        'backend "shared/vault" {\n type = "directory"\n path = "~/vault"\n}'
     )
     for name in ("private", "vault"):
         (site.tree / "shared" / name / "a").write_text(f"MARK-{name}")

@@ -16,6 +16,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fsmount.host.mounts import read_mounts
@@ -154,6 +155,9 @@ class Site:
                 signal.pidfd_send_signal(process, signal.SIGKILL)
                 pytest.fail("the daemon did not stop")
             os.close(process)
+
+    def bytes_read_by_daemon(self):
+        return psutil.Process(self.pid()).io_counters().read_chars
 
     def is_mounted(self):
         return any(mount.point == str(self.tree) for mount in read_mounts())

@@ -13,6 +13,8 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
+from fsmount.vfs.fuse.handshake import Handshake
+
 # A program that makes one call after another is back within this time.
 _POLL_SECONDS = 50e-6
 # Timers, threads' results and the control socket wait no longer than this for their turn.
@@ -29,10 +31,18 @@ class Reader:
         self._turn_ends = 0.0
         self._poller = select.poll()
         self._fd = -1
+        self._handshake: Handshake | None = None
         self.is_stopped = False
         """pyfuse3 wakes only a task that sleeps, so one that is about to must be told."""
 
+    def amend_handshake(self) -> None:
+        """Call from the handler of INIT."""
+        self._handshake = Handshake(self._fd)
+
     async def __aenter__(self) -> None:
+        if self._handshake is not None:
+            self._handshake.finish()
+            self._handshake = None
         while self._is_taken:
             try:
                 await self._others.park()

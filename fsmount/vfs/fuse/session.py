@@ -11,6 +11,7 @@ from fsmount.vfs.fuse import polling
 from fsmount.vfs.fuse.naming import NamingHandlers
 from fsmount.vfs.fuse.reading import ReadingHandlers
 from fsmount.vfs.nodes import Handle
+from fsmount.vfs.slots import files
 from fsmount.vfs.slots.symlinks import Symlinks
 from fsmount.vfs.tree import Tree
 from policy.errors import SlotfsError
@@ -20,14 +21,17 @@ _MOST_TASKS = 4096
 
 
 class _Operations(ReadingHandlers, NamingHandlers):
-    pass
+    reader: polling.Reader
+
+    def init(self) -> None:
+        self.reader.amend_handshake()
 
 
 class Session:
     def __init__(self, tree: Tree, identifier: Identifier, symlinks: Symlinks, home: str) -> None:
         self._operations = _Operations(tree, identifier, symlinks, home)
         self._home = home
-        self._reader = polling.install()
+        self._operations.reader = polling.install()
 
     @contextlib.contextmanager
     def mounted(self, mountpoint: str, *, allow_other: bool) -> Iterator[None]:
@@ -52,8 +56,13 @@ class Session:
             with contextlib.suppress(pyfuse3.FUSEError):
                 await self._operations.release(number)
 
+    async def refresh_open_files(self) -> None:
+        """Drop the cached pages of open files that have changed behind the kernel's back."""
+        for node in {handle.node for handle in self.handles if isinstance(handle, files.FileHandle)}:
+            await files.refresh(node)
+
     def stop(self) -> None:
-        self._reader.is_stopped = True
+        self._operations.reader.is_stopped = True
         pyfuse3.terminate()
 
     @property

@@ -130,6 +130,14 @@ async def open_locked(caller: Caller, node: Stored, flags: int) -> FileHandle:
     return handle
 
 
+async def refresh(node: Stored) -> None:
+    if not node.slot.lock.is_held and (held := node.held()):
+        stamp = stamp_of(await held.stat())
+        if stamp != node.cached:
+            node.cached = stamp
+            kernel.forget_pages_soon(node)
+
+
 async def set_attributes(
     caller: Caller, node: Stored, handle: FileHandle | None, size: int | None, metadata: Metadata
 ) -> Stat:
