@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-# With the kernel's own second, this keeps a change made in the store within two seconds of showing.
+# With the kernel's own 1.5 s, this keeps a change made in the store within two seconds of showing.
 _CACHE_SECONDS = 0.25
 _CACHE_SIZE = 96
 

@@ -39,9 +39,8 @@ class LocalFile:
         if mode is not None:
             os.chmod(path, mode)
         if atime is not None or mtime is not None:
-            old = os.fstat(self._fd)
-            times = (old.st_atime_ns if atime is None else atime, old.st_mtime_ns if mtime is None else mtime)
-            os.utime(path, ns=times)
+            atime = os.fstat(self._fd).st_atime_ns if atime is None else atime
+            os.utime(path, ns=(atime, os.fstat(self._fd).st_mtime_ns if mtime is None else mtime))
 
     async def readlink(self) -> str:
         return os.readlink("", dir_fd=self._fd)

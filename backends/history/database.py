@@ -64,8 +64,8 @@ class History:
         self.path = path
         self.epoch = 0
         """Goes up whenever rows may have vanished, to void what callers remember of them."""
-        self.batch = 0
-        """Numbers the open transaction. Work done under a lower number is committed."""
+        self.committed = 0
+        """Versions up to this id outlive the process."""
         self.problem: str | None = None
         self._lock = QuickLock()
         self._pending = trio.Event()
@@ -90,7 +90,7 @@ class History:
 
     def _commit(self, connection: sqlite3.Connection) -> None:
         connection.commit()
-        self.batch += 1
+        self.committed = connection.execute("SELECT max(id) FROM versions").fetchone()[0] or 0
         self.problem = None
 
     async def rewrite(self, work: Callable[[sqlite3.Connection], _T], *, scrub: bool = False) -> _T:

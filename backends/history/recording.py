@@ -40,8 +40,8 @@ class Recorder:
         self._author = author
         self._now = now
 
-    def state(self, db: Connection, path: str, action: Action, state: State) -> None:
-        """Record `state`, unless it is what history has already."""
+    def state(self, db: Connection, path: str, action: Action, state: State) -> int:
+        """Record `state`, unless it is what history has already. Returns its version's id."""
         content = _stored(db, state)
         gap = Gap.TOO_LARGE if content is None and state.kind is not Kind.FOLDER else None
         new = Version(
@@ -58,16 +58,15 @@ class Recorder:
             gap,
         )
         if action is Action.CREATE:
-            self.arrival(db, new, replacing=False)
-            return
+            return self.arrival(db, new, replacing=False)
         head = None if action is Action.STRAY else queries.head(db, self._slot, path)
         if head is not None:
             same = _state_of(head) == _state_of(new)
             if same and (gap is None or action is Action.FOUND):
-                return
+                return head.id
             if head.action is action is Action.APPEND and self._continues(head, APPEND_RUN_SECONDS):
                 _delete(db, head)
-        _insert(db, new)
+        return _insert(db, new)
 
     def removal(self, db: Connection, path: str) -> None:
         head = queries.head(db, self._slot, path)
@@ -97,14 +96,16 @@ class Recorder:
         _insert(db, Version(0, self._slot, old, self._now, self._author, Action.MOVE_OUT, None, other=new))
         return moved._replace(action=Action.MOVE_IN, other=old)
 
-    def arrival(self, db: Connection, new: Version, *, replacing: bool) -> None:
+    def arrival(self, db: Connection, new: Version, *, replacing: bool) -> int:
         head = None if replacing else queries.head(db, self._slot, new.path)
         if head is not None and head.kind is not None:
             _insert(db, Version(0, self._slot, new.path, self._now, NOBODY, Action.FOUND, None))
         elif head is not None and head.other and is_transient(head.other) and self._continues(head):
             _delete(db, head)  # The editor had moved the old file aside to write this one.
             replacing = True
-        _insert(db, new._replace(action=Action.WRITE) if replacing and new.action is Action.CREATE else new)
+        return _insert(
+            db, new._replace(action=Action.WRITE) if replacing and new.action is Action.CREATE else new
+        )
 
     def _continues(self, earlier: Version, seconds: float = SAVE_SECONDS) -> bool:
         return is_same_step(earlier, self._author, self._now, seconds)
@@ -127,8 +128,8 @@ def _stored(db: Connection, state: State) -> int | None:
     return db.execute(insert, (state.sha256, base, state.data)).lastrowid
 
 
-def _insert(db: Connection, new: Version) -> None:
-    db.execute(
+def _insert(db: Connection, new: Version) -> int:
+    inserted = db.execute(
         "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             new.slot,
@@ -144,6 +145,7 @@ def _insert(db: Connection, new: Version) -> None:
             new.other and os.fsencode(new.other),
         ),
     )
+    return inserted.lastrowid or 0
 
 
 def _delete(db: Connection, version: Version) -> None:

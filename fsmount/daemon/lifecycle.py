@@ -1,6 +1,7 @@
 """From nothing to a served mount, and back."""
 
 import contextlib
+import gc
 import json
 import logging
 import logging.handlers
@@ -8,6 +9,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable
 
 import trio
@@ -23,6 +25,9 @@ from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
 from policy.units import MIB
 
 log = logging.getLogger(__name__)
+
+# How long a worker thread may keep the interpreter from a request.
+_THREAD_TURN_SECONDS = 0.0002
 
 Announce = Callable[[str | None], None]
 """Called once the tree is mounted, with the starter config's path if one was written."""
@@ -55,6 +60,10 @@ def run_daemon(places: Places, announce: Announce, *, allow_other: bool, by_owne
         stack.enter_context(service.session.mounted(mountpoint, allow_other=allow_other))
         store.save(LAST_MOUNT, json.dumps([files.root, mountpoint, allow_other]))
         log.info("serving %r at %r", store.home, mountpoint)
+        # What is loaded by now lasts, and nodes are freed by hand: collections would only stall requests.
+        gc.freeze()
+        gc.set_threshold(20_000, 50, 100)
+        sys.setswitchinterval(_THREAD_TURN_SECONDS)
         trio.run(_serve, service, listener, lambda: announce(starter))
         (store.state / LAST_MOUNT).unlink(missing_ok=True)
     log.info("unmounted")

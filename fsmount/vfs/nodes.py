@@ -26,7 +26,7 @@ class Node:
 
     __slots__ = ("children", "handles", "lookups", "name", "number", "parent", "path", "slot")
 
-    timeout = 1.0
+    timeout = 1.5
     """Seconds for which the kernel may trust its name and attributes."""
 
     def __init__(self, slot: "Slot | None", path: str) -> None:

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
+from fsmount.vfs import chores
 from fsmount.vfs.fuse.handshake import Handshake
 
 # A program that makes one call after another is back within this time.
@@ -69,7 +70,10 @@ class Reader:
         give_up = now + _POLL_SECONDS
         # Always the last thing done: a request can be withdrawn, and pyfuse3's read would then block.
         while not poll(0):
-            if monotonic() > give_up:
+            if chores.pending:
+                chores.do_one()
+                give_up = monotonic() + _POLL_SECONDS
+            elif monotonic() > give_up:
                 await self._sleep(fd)
                 self._turn_ends = monotonic() + _TURN_SECONDS
 

@@ -158,8 +158,7 @@ async def _hold_through(backend: Backend, path: str, removal: Callable[[], Await
 async def _bury(caller: Caller, node: Stored, held: Held, *, replaced: bool) -> None:
     """`node` has just lost a name."""
     try:
-        await held.stat()
-        await node.slot.removed(caller, node, held, replaced=replaced)
+        await node.slot.removed(caller, node, held, await held.stat(), replaced=replaced)
     finally:
         if node.present:
             held.close()

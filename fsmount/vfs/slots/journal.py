@@ -44,7 +44,7 @@ class _Saved(NamedTuple):
     hasher: "_Hash | None"
     """Lets an append be recorded without reading the file again."""
     epoch: int
-    batch: int
+    version: int
     appender: Author | None
 
 
@@ -157,28 +157,43 @@ class Journal:
 
     async def moved(self, author: Author, moves: Sequence[Move], *, replacing: bool) -> None:
         steps = [step for move in moves for step in move.each()]
+        carried = self._saved.get(moves[0].old)
         for old, new, _ in steps:
             self._saved.pop(old, None)
             self._saved.pop(new, None)
         recorder = self._recorder(author)
 
-        def record(db: Connection) -> None:
+        def record(db: Connection) -> dict[str, int]:
             replaced = moves[0].new if replacing else None
             departed = [
                 recorder.departure(db, old, new, replacing=new == replaced)
                 for old, new, _ in steps
                 if is_versioned(old)
             ]
-            for version in departed:
-                if version is not None and is_versioned(version.path):
-                    recorder.arrival(db, version, replacing=version.path == replaced)
+            return {
+                version.path: recorder.arrival(db, version, replacing=version.path == replaced)
+                for version in departed
+                if version is not None and is_versioned(version.path)
+            }
 
         with contextlib.suppress(OSError):
             if any(is_versioned(old) for old, _, _ in steps):
-                await self._history.run(record, slow=len(steps) > _SLOW_MOVES)
+                arrived = await self._history.run(record, slow=len(steps) > _SLOW_MOVES)
+                if carried and carried.stamp == stamp_of(moves[0].found) and moves[0].new in arrived:
+                    await self._carry(
+                        carried._replace(version=arrived[moves[0].new], appender=None), moves[0]
+                    )
             for old, new, found in steps:
                 if not is_versioned(old):
                     await self._record(author, Action.WRITE if replacing else Action.CREATE, new, found)
+
+    async def _carry(self, saved: _Saved, move: Move) -> None:
+        """A rename changes a file's stamp but not its content, which then need not be read again."""
+        found = await self._slot.backend.stat(move.new)
+        if all(
+            getattr(found, same) == getattr(move.found, same) for same in ("st_ino", "st_size", "st_mtime_ns")
+        ):
+            self._saved[move.new] = saved._replace(stamp=stamp_of(found))
 
     async def _catch_up(
         self, path: str, found: Stat, node: Stored | None, file: File | None = None
@@ -205,7 +220,7 @@ class Journal:
             return await self._record(author, action, node.path, found, file)
 
     async def _commit(self, saved: _Saved) -> None:
-        if saved.batch == self._history.batch:
+        if saved.version > self._history.committed:
             await self._history.commit(slow=saved.size > _SLOW_BYTES)
 
     async def _record(
@@ -225,9 +240,9 @@ class Journal:
         history = self._history
 
         def record(db: Connection) -> _Saved:
-            self._recorder(author).state(db, path, action, state)
+            version = self._recorder(author).state(db, path, action, state)
             appender = author if action is Action.APPEND else None
-            return _Saved(stamp_of(found), state.size, hasher, history.epoch, history.batch, appender)
+            return _Saved(stamp_of(found), state.size, hasher, history.epoch, version, appender)
 
         saved = await history.run(record, slow=len(state.data) > _SLOW_BYTES)
         if action is not Action.STRAY:

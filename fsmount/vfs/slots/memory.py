@@ -144,7 +144,7 @@ class MemorySlot(Slot):
         self._guard(caller, node, found)
         await self.journal.preserve(node.path, found, node)
 
-    async def removed(self, caller: Caller, node: Stored, held: Held, *, replaced: bool) -> None:
+    async def removed(self, caller: Caller, node: Stored, held: Held, found: Stat, *, replaced: bool) -> None:
         self.sizes.touched(self.spec, 0)
         self.reads.changed(node.path, caller.author)
         if not replaced:

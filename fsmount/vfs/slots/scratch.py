@@ -85,8 +85,8 @@ class ScratchSlot(Slot):
         if node.path:
             self._account(node.identity, _charge_of(found))
 
-    async def removed(self, caller: Caller, node: Stored, held: Held, *, replaced: bool) -> None:
-        if node.is_folder or (await held.stat()).st_nlink == 0:
+    async def removed(self, caller: Caller, node: Stored, held: Held, found: Stat, *, replaced: bool) -> None:
+        if node.is_folder or found.st_nlink == 0:
             if node.handles and not node.is_folder and not node.present:
                 self._deleted_but_open[node.identity] = held
             else:

@@ -108,7 +108,7 @@ class Slot:
     async def before_remove(self, caller: Caller, node: Stored, found: Stat) -> None:
         """Also for the file that a rename replaces."""
 
-    async def removed(self, caller: Caller, node: Stored, held: Held, *, replaced: bool) -> None:
+    async def removed(self, caller: Caller, node: Stored, held: Held, found: Stat, *, replaced: bool) -> None:
         pass
 
     async def before_move(self, caller: Caller, move: Move) -> None:

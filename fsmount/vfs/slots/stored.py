@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from backends.interface import File, Held, Stat
+from fsmount.vfs import chores
 from fsmount.vfs.nodes import Handle, Node, failure
 from policy.callers import Author, Caller
 from policy.errors import Refusal
@@ -199,7 +200,7 @@ class Stored(Node):
 
     def _release_remains(self) -> None:
         if self.remains is not None:
-            self.remains.close()
+            chores.add(self.remains.close)  # The last close is what deletes a file from the disk.
             self.remains = None
 
 

@@ -1,0 +1,32 @@
+"""Every figure is a ratio to a peer, measured in turns in one run so that a drifting machine cancels out."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks import daemon, files, scale
+
+PARTS = {
+    "files": files.workloads,
+    "parallel": files.parallel,
+    "latency": daemon.latency,
+    "idle": daemon.idle,
+    "startup": daemon.startup,
+    "scale": scale.scale,
+}
+
+parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+parser.add_argument("--rounds", type=int, default=9, help="each figure is the median of this many")
+parser.add_argument("--dir", default=Path.home(), help="a folder on the disk to measure, outside /tmp")
+options = parser.parse_args()
+if unknown := set(options.parts) - set(PARTS):
+    parser.error(f"there is no part {', '.join(unknown)}")
+
+print(f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+for part in options.parts or PARTS:
+    print(f"\n## {part}\n", flush=True)
+    with tempfile.TemporaryDirectory(dir=options.dir, prefix="slotfs-bench-") as top:
+        PARTS[part](Path(top), options.rounds)

@@ -1,0 +1,107 @@
+"""What the daemon and the commands cost when there is little to do, and how it answers when there is much."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median, quantiles
+
+from benchmarks.rigs import Slotfs, fill, print_table, timed
+
+_PAUSE_SECONDS = 0.001
+
+
+def _probe(paths, busy):
+    """Seconds for the first `stat` of one file after another, for as long as `busy` runs."""
+    samples = []
+    with busy:
+        if busy.stdout:
+            busy.stdout.readline()
+        while busy.poll() is None:
+            samples.append(timed(lambda: os.stat(next(paths))))
+            time.sleep(_PAUSE_SECONDS)
+    assert busy.returncode == 0
+    return samples
+
+
+def latency(top, rounds):
+    ours = Slotfs(top)
+    probed = fill(ours.plant_scratchpad("probed"), 60_000)
+    paths = (f"{ours.scratchpads}/probed/{path}" for _ in range(1000) for path in probed)
+
+    def script(code):
+        return subprocess.Popen(
+            [sys.executable, "-uc", f"import os\n{code}"], cwd=ours.memory, stdout=subprocess.PIPE
+        )
+
+    def sweep():
+        fill(ours.plant_scratchpad(f"old{time.time_ns()}", "2020-01-01T00:00:00Z"), 100_000)
+        os.sync()
+        return ours.spawn("sweep", stdout=subprocess.DEVNULL)
+
+    def history_copy():
+        for number in range(10):
+            (ours.store / f"memories/shared/notes/{number}").write_bytes(os.urandom(16 << 20))
+        os.sync()
+        return script("print()\nfor n in range(10): os.unlink(str(n))")
+
+    loads = {
+        "nothing": lambda: script("print(); import time; time.sleep(2)"),
+        "a sweep of 100,000 files": sweep,
+        "an fsync of 1 GiB": lambda: script(
+            "f = open('big', 'wb', buffering=0)\nfor _ in range(1024): f.write(bytes(1 << 20))\nprint();"
+            " os.fsync(f)"
+        ),
+        "history copying 160 MiB": history_copy,
+    }
+    samples = {name: [] for name in loads}
+    with ours.mounted():
+        for _ in range(max(1, rounds // 3)):
+            for name, load in loads.items():
+                samples[name] += _probe(paths, load())
+                (ours.memory / "big").unlink(missing_ok=True)
+                time.sleep(2)  # For history to reach the disk.
+    worst = {name: quantiles(seconds, n=100)[-1] for name, seconds in samples.items()}
+    print_table(
+        ["uncached stat during", "samples", "99th percentile, ms", "idle = 1"],
+        [[name, len(samples[name]), worst[name] * 1000, worst[name] / worst["nothing"]] for name in loads],
+    )
+
+
+def idle(top, rounds):
+    def busy_seconds():
+        threads = (f"/proc/{ours.daemon.pid}/task/{thread.id}/schedstat" for thread in ours.daemon.threads())
+        return sum(int(Path(path).read_text().split()[0]) for path in threads) / 1e9
+
+    with Slotfs(top).mounted() as ours:
+        ours.call("run", "--", "slotfs", "remember", "a fact")
+        time.sleep(15)  # For the worker threads to end.
+        before, seconds = busy_seconds(), 4 * rounds
+        time.sleep(seconds)
+        share = (busy_seconds() - before) / seconds
+        print_table(
+            ["idle daemon", "% of a core", "resident, MB"],
+            [["", f"{share * 100:.3f}", ours.daemon.memory_info().rss / 1e6]],
+        )
+
+
+def startup(top, rounds):
+    with Slotfs(top).mounted() as ours:
+        commands = {
+            "python -c pass": lambda: subprocess.run(
+                [sys.executable, "-c", "pass"], check=True, capture_output=True
+            ),
+            "slotfs run -- true": lambda: ours.call("run", "--", "true"),
+            "slotfs remember": lambda: ours.call("remember", "a fact"),
+            "slotfs context": lambda: ours.call("context"),
+        }
+        samples = [[timed(command) for command in commands.values()] for _ in range(3 * rounds)]
+    seconds = [median(column) for column in zip(*samples, strict=True)]
+    print_table(
+        ["command", "ms", "python -c pass = 1"],
+        [
+            [f"`{name}`", round(time * 1000), time / seconds[0]]
+            for name, time in zip(commands, seconds, strict=True)
+        ],
+    )
