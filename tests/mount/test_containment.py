@@ -142,8 +142,9 @@ def test_a_slot_whose_folder_is_a_link_is_not_served(site, outside):
 
 SWAPPER_VICTIM = """
 import contextlib, os, sys
-done = 0
-for n in range(3000):
+done = n = 0
+# For a while the kernel may trust that `d` is the link, and then nothing gets through.
+while (n := n + 1) < 3000 or done <= 20:
     for step in (
         lambda: sys.exit("leaked") if open("d/secret").read() == "secret" else None,
         lambda: open("d/secret", "w").write("mine"),

@@ -57,7 +57,7 @@ def test_a_shell_has_job_control_and_gives_the_terminal_back(terminal):
     screen.expect("sleeping 2")
     screen.type("\x1a")
     screen.expect("Stopped")
-    screen.type("kill -9 %1; wait; exit\n")
+    screen.type("kill -9 %1; disown -a; exit\n")
     screen.expect("has ended")
     screen.type("back\n")
     screen.expect("got back")
