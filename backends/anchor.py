@@ -10,7 +10,7 @@ from collections.abc import Iterator
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 # With the kernel's own 1.5 s, this keeps a change made in the store within two seconds of showing.
 _CACHE_SECONDS = 0.25
-_CACHE_SIZE = 96
+_CACHE_SIZE = 224
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -26,20 +26,24 @@ class Anchor:
     def borrow(self, folder: str) -> int:
         """A descriptor that lasts until the next call. For the event loop's thread alone."""
         now = time.monotonic()
-        if now > self._expiry or len(self._cache) >= _CACHE_SIZE:
+        if now > self._expiry:
             self.forget()
             self._expiry = now + _CACHE_SECONDS
         fd = self._cache.get(folder)
         if fd is None:
             parent, _, name = folder.rpartition("/")
             above = self._cache.get(parent)
+            if above is None and parent:
+                above = self._cache[parent] = self._walk(parent)
             fd = self._cache[folder] = self._walk(folder) if above is None else _step(above, name)
+            while len(self._cache) > _CACHE_SIZE:
+                os.close(self._cache.pop(next(iter(self._cache))))
         return fd
 
-    def forget(self) -> None:
-        """Call when a folder has been moved or removed."""
-        while self._cache:
-            os.close(self._cache.popitem()[1])
+    def forget(self, emptied: str | None = None) -> None:
+        """Call when a folder has been moved or removed. One that was `emptied` first has none below it."""
+        for folder in list(self._cache) if emptied is None else self._cache.keys() & {emptied}:
+            os.close(self._cache.pop(folder))
 
     @contextlib.contextmanager
     def folder(self, folder: str, *, create: bool = False) -> Iterator[int]:

@@ -192,7 +192,7 @@ class DirectoryBackend:
         parent, name = self._at(path)
         if folder:
             os.rmdir(name, dir_fd=parent)
-            self._anchor.forget()
+            self._anchor.forget(self._full(path))
         else:
             os.unlink(name, dir_fd=parent)
 

@@ -67,6 +67,8 @@ class History:
         self.committed = 0
         """Versions up to this id outlive the process."""
         self.problem: str | None = None
+        self._is_heavy = True
+        """Whether the next commit has much to write, or starts the log over, which syncs the disk."""
         self._lock = QuickLock()
         self._pending = trio.Event()
         self._unsynced = trio.Event()
@@ -78,14 +80,16 @@ class History:
     async def run(self, work: Callable[[sqlite3.Connection], _T], *, slow: bool = False) -> _T:
         """`slow` work goes to a thread. Raises HistoryError, and then the open transaction is lost."""
         async with self._lock:
+            self._is_heavy |= slow
             try:
                 return await trio.to_thread.run_sync(self._guarded, work) if slow else self._guarded(work)
             finally:
                 if self._connection is not None and self._connection.in_transaction:
                     self._pending.set()
 
-    async def commit(self, *, slow: bool = False) -> None:
-        await self.run(self._commit, slow=slow)
+    async def commit(self) -> None:
+        await self.run(self._commit, slow=self._is_heavy)
+        self._is_heavy = False
         self._unsynced.set()
 
     def _commit(self, connection: sqlite3.Connection) -> None:
@@ -117,7 +121,7 @@ class History:
                 await trio.sleep(_COMMIT_DELAY)
                 self._pending = trio.Event()
                 with contextlib.suppress(HistoryError):
-                    await self.commit(slow=True)
+                    await self.commit()
 
     async def _keep_syncing(self) -> None:
         while True:
@@ -131,6 +135,7 @@ class History:
                         async with self._lock:
                             await trio.to_thread.run_sync(self._guarded, self._commit)
                             await trio.to_thread.run_sync(self._checkpoint)
+                self._is_heavy = True
 
     def _checkpoint(self) -> int:
         with contextlib.closing(sqlite3.connect(self.path)) as connection:

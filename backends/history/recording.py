@@ -18,6 +18,8 @@ from policy.versions import (
     is_transient,
 )
 
+_LARGE_CONTENT = 256 * 1024
+
 
 class State(NamedTuple):
     """What is at a path."""
@@ -124,8 +126,14 @@ def _stored(db: Connection, state: State) -> int | None:
     base = state.base and queries.content_id(db, state.base)
     if state.base and base is None:
         raise LookupError("the base of this append is no longer in history")
-    insert = "INSERT INTO contents (sha256, base, data) VALUES (?, ?, ?)"
-    return db.execute(insert, (state.sha256, base, state.data)).lastrowid
+    insert = "INSERT INTO contents (sha256, base, data) VALUES (?, ?, {})"
+    if len(state.data) < _LARGE_CONTENT:
+        return db.execute(insert.format("?"), (state.sha256, base, state.data)).lastrowid
+    # A parameter is copied while every other thread waits; a blob is written while they run.
+    row = db.execute(insert.format("zeroblob(?)"), (state.sha256, base, len(state.data))).lastrowid or 0
+    with db.blobopen("contents", "data", row) as blob:
+        blob.write(state.data)
+    return row
 
 
 def _insert(db: Connection, new: Version) -> int:

@@ -15,6 +15,15 @@ def forget_attributes(node: Node) -> None:
             pyfuse3.invalidate_inode(node.number, attr_only=True)
 
 
+def fill_pages(node: Node, content: bytes) -> bool:
+    """Only while nobody has the file open: it waits for the pages, which a read or write under way holds."""
+    try:
+        pyfuse3.notify_store(node.number, 0, content)
+    except OSError:
+        return False
+    return True
+
+
 def forget_pages_soon(node: Node) -> None:
     """Safe in a handler, since it happens afterwards."""
 

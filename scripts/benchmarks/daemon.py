@@ -46,19 +46,23 @@ def latency(top, rounds):
         os.sync()
         return script("print()\nfor n in range(10): os.unlink(str(n))")
 
+    def big_fsync():
+        with open(ours.store / "memories/shared/notes/big", "wb") as file:
+            file.writelines([os.urandom(1 << 20)] * 512)
+        return script("file = open('big'); print(); os.fsync(file)")
+
     loads = {
         "nothing": lambda: script("print(); import time; time.sleep(2)"),
         "a sweep of 100,000 files": sweep,
-        "an fsync of 1 GiB": lambda: script(
-            "f = open('big', 'wb', buffering=0)\nfor _ in range(1024): f.write(bytes(1 << 20))\nprint();"
-            " os.fsync(f)"
-        ),
+        "an fsync of 512 MiB": big_fsync,
         "history copying 160 MiB": history_copy,
     }
     samples = {name: [] for name in loads}
     with ours.mounted():
-        for _ in range(max(1, rounds // 3)):
+        for number in range(rounds):
             for name, load in loads.items():
+                if load is sweep and number % 3:
+                    continue  # It is slow to set up, and gives many samples.
                 samples[name] += _probe(paths, load())
                 (ours.memory / "big").unlink(missing_ok=True)
                 time.sleep(2)  # For history to reach the disk.

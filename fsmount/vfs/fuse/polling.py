@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
+from backends.locks import QuickLock
 from fsmount.vfs import chores
 from fsmount.vfs.fuse.handshake import Handshake
 
@@ -61,6 +62,8 @@ class Reader:
         if fd != self._fd:
             self._fd = fd
             self._poller.register(fd, select.POLLIN)
+        while QuickLock.handovers:
+            await trio.lowlevel.checkpoint()
         poll, now = self._poller.poll, monotonic()
         # pyfuse3 starts a task whenever none is waiting, and only a turn lets that one come and wait.
         if now > self._turn_ends or not (self._has_standby or self._others):

@@ -11,6 +11,9 @@ from policy.access import Act, permitted_mode
 from policy.callers import Caller
 from policy.errors import Refusal
 
+_SMALL_FILE = 32 * 1024
+_NO_READ_AHEAD = os.O_ACCMODE | os.O_TRUNC | os.O_DIRECT
+
 
 class FileHandle(OpenFile):
     __slots__ = ("_flags", "_path", "_spec", "keeps_cache", "writable")
@@ -116,6 +119,8 @@ async def open_locked(caller: Caller, node: Stored, flags: int) -> FileHandle:
     handle.keeps_cache = stamp == node.cached
     if stamp != node.told:
         kernel.forget_attributes(node)
+    elif not flags & _NO_READ_AHEAD and 0 < found.st_size <= _SMALL_FILE and node.filled != stamp:
+        handle.keeps_cache |= await _hand_over(handle, stamp)
     node.told = node.cached = stamp
 
     if truncates:
@@ -128,6 +133,16 @@ async def open_locked(caller: Caller, node: Stored, flags: int) -> FileHandle:
     elif access != os.O_WRONLY:
         slot.opened_to_read(handle, found)
     return handle
+
+
+async def _hand_over(handle: FileHandle, stamp: int) -> bool:
+    """Give the kernel a small file as it is opened, which spares a read and the next `stat` a request."""
+    node = handle.node
+    if len(node.handles) > 1:
+        return False
+    content = await handle.file.read(0, node.size)
+    node.filled = stamp
+    return len(content) == node.size and kernel.fill_pages(node, content)
 
 
 async def refresh(node: Stored) -> None:

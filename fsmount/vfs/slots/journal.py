@@ -221,7 +221,7 @@ class Journal:
 
     async def _commit(self, saved: _Saved) -> None:
         if saved.version > self._history.committed:
-            await self._history.commit(slow=saved.size > _SLOW_BYTES)
+            await self._history.commit()
 
     async def _record(
         self,

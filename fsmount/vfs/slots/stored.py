@@ -28,7 +28,18 @@ def stamp_of(found: Stat) -> int:
 
 
 class Stored(Node):
-    __slots__ = ("aliases", "cached", "identity", "present", "remains", "removed_by", "size", "told", "type")
+    __slots__ = (
+        "aliases",
+        "cached",
+        "filled",
+        "identity",
+        "present",
+        "remains",
+        "removed_by",
+        "size",
+        "told",
+        "type",
+    )
 
     slot: "Slot"
 
@@ -48,6 +59,8 @@ class Stored(Node):
         """The stamp of the attributes that the kernel has."""
         self.cached: int | None = None
         """The stamp of the pages that the kernel has."""
+        self.filled: int | None = None
+        """The stamp of the content that we last gave it unasked."""
 
     @property
     def is_folder(self) -> bool:
