@@ -18,7 +18,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Anchor:
     """A trusted folder, and the way down from it. Paths are relative to it."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, cache_seconds: float = _CACHE_SECONDS) -> None:
+        self._cache_seconds = cache_seconds
         self._fd = os.open(path, os.O_PATH | os.O_DIRECTORY)
         self._cache: dict[str, int] = {}
         self._expiry = 0.0
@@ -28,7 +29,7 @@ class Anchor:
         now = time.monotonic()
         if now > self._expiry:
             self.forget()
-            self._expiry = now + _CACHE_SECONDS
+            self._expiry = now + self._cache_seconds
         fd = self._cache.get(folder)
         if fd is None:
             parent, _, name = folder.rpartition("/")

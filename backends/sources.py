@@ -4,10 +4,11 @@ import os
 
 from backends.anchor import Anchor
 from backends.directory import DirectoryBackend
+from backends.git.worktree import GitBackend, write_starter
 from backends.interface import Backend
 from backends.store import Store, memory_folder
 from policy.names import MEMORY_FILE, SKILLS_FOLDER
-from policy.slots import SlotKind, SlotSpec
+from policy.slots import GitSource, SlotKind, SlotSpec
 from policy.templates import MEMORY_TEMPLATE
 
 
@@ -15,12 +16,18 @@ class Sources:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._root = Anchor("/")
+        self._uncached_root = Anchor("/", cache_seconds=0)
 
     def backend(self, spec: SlotSpec) -> Backend:
+        if isinstance(spec.source, GitSource):
+            return GitBackend(self._uncached_root, spec.source)
         return DirectoryBackend(*self._place(spec))
 
     def prepare(self, spec: SlotSpec) -> None:
         """Make a memory's folder if it has none."""
+        if isinstance(spec.source, GitSource):
+            write_starter(self._uncached_root, spec.source)
+            return
         anchor, folder = self._place(spec)
         try:
             with anchor.folder(folder):
@@ -35,6 +42,7 @@ class Sources:
     def let_go(self) -> None:
         """Close cached descriptors, which would keep a removable disk busy."""
         self._root.forget()
+        self._uncached_root.forget()
 
     def _place(self, spec: SlotSpec) -> tuple[Anchor, str]:
         if spec.source is not None:

@@ -38,14 +38,20 @@ class Store:
                 " Fix that, or name another folder with --home."
             ) from None
 
-    def save(self, name: str, text: str | bytes) -> None:
-        """Replace a file of our own state, whole or not at all."""
+    def save(self, name: str, text: str | bytes, *, durable: bool = False) -> None:
+        """Replace a file of our own state, whole or not at all. If `durable`, this waits for the disk."""
         path = self.state / name
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         draft = path.with_name(f".draft-{os.getpid()}")
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(os.fsencode(text))
+            if durable:
+                file.flush()
+                os.fsync(file)
         draft.replace(path)
+        if durable:
+            with closing(os.open(path.parent, os.O_RDONLY)) as folder:
+                os.fsync(folder)
 
     @contextlib.contextmanager
     def lock(self, name: str, *, wait: bool) -> Iterator[None]:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from policy.callers import Caller
 from policy.errors import Refusal
-from policy.names import CONTROL_FOLDER, RECORD_FILE, WARNINGS_FILE
+from policy.names import CONTROL_FOLDER, PROPOSE_PATH, RECORD_FILE, WARNINGS_FILE
 from policy.slots import SlotSpec
 
 
@@ -20,6 +20,8 @@ class Act(Enum):
     """A further name for an existing file."""
     REMOVE = auto()
     """Also the source of a rename."""
+    PROPOSE = auto()
+    """Changes nothing in the slot, so it is open to whoever may read it."""
 
 
 def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat.S_IFREG) -> None:
@@ -32,6 +34,10 @@ def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat
             "Use the slots in $SLOTFS_SLOTS; a mission lists its shared ones under `memories`",
         )
     if act is Act.READ:
+        return
+    if caller.is_retro:
+        raise Refusal(errno.EROFS, path, "A retro only reads", "Print the proposal instead")
+    if act is Act.PROPOSE:
         return
     if not caller.is_owner:
         _decide_agents_change(caller, slot, path, mode)
@@ -55,11 +61,12 @@ def _decide_agents_change(caller: Caller, slot: SlotSpec, path: str, mode: int) 
             "Ask the owner to make the change" + _why_not_owner(caller),
         )
     if slot.protects(path, stat.S_ISDIR(mode)):
+        proposing = f", or write a lesson or a skill edit to {PROPOSE_PATH}" if slot.is_memory else ""
         raise Refusal(
             errno.EACCES,
             path,
             "This path is protected from agents",
-            "Ask the owner to make the change" + _why_not_owner(caller),
+            f"Ask the owner to make the change{proposing}" + _why_not_owner(caller),
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from policy.names import SCRATCH_SLOT
 from policy.oversize import Oversize
-from policy.templates import MEMORY_TEMPLATE
+from policy.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
 
 
 class Note(NamedTuple):
@@ -19,10 +19,10 @@ class Note(NamedTuple):
 
     def without_boilerplate(self) -> "Note":
         start = self.start.removeprefix(b"\xef\xbb\xbf")
-        template = MEMORY_TEMPLATE.encode()
-        if not self.end and start.split() == template.split():
-            start = b""
-        start = start.removeprefix(template).removeprefix(template.replace(b"\n", b"\r\n"))
+        for template in (MEMORY_TEMPLATE.encode(), LESSONS_TEMPLATE.encode()):
+            if not self.end and start.split() == template.split():
+                start = b""
+            start = start.removeprefix(template).removeprefix(template.replace(b"\n", b"\r\n"))
         return self._replace(size=self.size - len(self.start) + len(start), start=start)
 
     @property

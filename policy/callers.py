@@ -19,7 +19,7 @@ class Author(NamedTuple):
     """Who made a change, as history and refusals name them."""
 
     role: str
-    """`owner`, `agent`, or `unknown` for a change made directly in the store."""
+    """`owner`, `agent`, `retro` for one that looks back on a run, or `unknown` for a change in the store."""
     mission: str | None = None
     run: str | None = None
     """A run's id. An owner has one only during `undo` and `restore`, so that those can be undone."""
@@ -49,6 +49,15 @@ class Caller(NamedTuple):
     @property
     def is_owner(self) -> bool:
         return self.author.role == "owner"
+
+    @property
+    def is_retro(self) -> bool:
+        return self.author.role == "retro"
+
+    @property
+    def reads_for(self) -> Run | None:
+        """The run that has seen what this caller reads."""
+        return None if self.is_retro else self.run
 
 
 def agent(thread: int, run: Run | None, *, sandboxed: bool) -> Caller:

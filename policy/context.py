@@ -11,7 +11,7 @@ from typing import NamedTuple
 from policy.briefing import Brief, Note
 from policy.excerpts import excerpt
 from policy.names import LESSONS_FILE, MEMORY_FILE, MISSION_SLOT, SCRATCH_SLOT
-from policy.text import clip, count, one_line, printable
+from policy.text import clip, count, one_line, printable, quoted
 
 BUDGET = 64 * 1024
 SMALLEST_BUDGET = 2048
@@ -137,6 +137,10 @@ def _instructions(mission: str, briefs: Sequence[Brief], mountpoint: str | None)
             f'To keep a fact for later runs: `slotfs remember {option}"TEXT"`, or write it to a memory\'s'
             " `.slot/remember`. Keep notes short, and leave pruning to the user."
         )
+        lines.append(
+            "Only a person changes lessons and skills. To suggest a lesson, write it to a memory's"
+            " `.slot/propose`."
+        )
     lines.append(
         "If a change is refused, the slot's `.slot/status` says why. After `Stale file handle`,"
         " read the file again and retry."
@@ -183,9 +187,7 @@ def _listing(title: str, lines: Sequence[str], size: int, lead: str = "") -> str
 
 
 def _quoted(data: bytes) -> str:
-    return "".join(
-        f"> {printable(line)}\n" if line else ">\n" for line in data.decode(errors="replace").splitlines()
-    )
+    return quoted(data.decode(errors="replace"))
 
 
 def _joined(parts: Sequence[str]) -> str:

@@ -10,6 +10,8 @@ CONTEXT_FILE = "CONTEXT.md"
 MEMORY_FILE = "memory.md"
 LESSONS_FILE = "lessons.md"
 SKILLS_FOLDER = "skills"
+AGENT_SETTINGS_FOLDERS = (".claude", ".factory")
+PROPOSE_PATH = f"{CONTROL_FOLDER}/propose"
 # Unlisted files of `.slot/`, by which slotfs's own commands learn about a slot from inside a sandbox.
 FACTS_FILE = "facts.json"
 BRIEF_FILE = "brief.json"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from policy.config.model import Config
 from policy.expiry import Record
 from policy.oversize import Oversize
+from policy.proposals import Submission
 from policy.refusals import Refused
 from policy.slots import SlotSpec
 from policy.text import one_line, printable
@@ -21,12 +22,15 @@ _HINTS = """\
 - `history/` leads to earlier versions of memory files, deleted ones included.
 - Each slot has an unlisted `.slot/status`, which gives its sizes and says why a change was refused.
 - Text written to a memory's `.slot/remember` becomes a dated line of its `memory.md`.
+- Text written to its `.slot/propose` waits for a person to make it a lesson.
 - `mkdir scratchpads/<mission>/<name>` starts a scratchpad, which is deleted seven days later.
   Move what should last into a memory.
 """
 
 
-def guide(config: Config, warnings: Sequence[Oversize], refusals: Sequence[Refused]) -> str:
+def guide(
+    config: Config, warnings: Sequence[Oversize], pending: Sequence[Submission], refusals: Sequence[Refused]
+) -> str:
     slots = [
         f"`{printable(address)}/`: {one_line(spec.description)}" for address, spec in config.memories.items()
     ]
@@ -38,6 +42,7 @@ def guide(config: Config, warnings: Sequence[Oversize], refusals: Sequence[Refus
     return (
         _GUIDE
         + _section("Warnings", warnings)
+        + _section("Proposals that wait for `slotfs inbox`", pending)
         + _section("Slots", slots)
         + f"\n## Using it\n\n{_HINTS}"
         + _section("Latest refusals above the slots", refusals)

@@ -5,7 +5,13 @@ from functools import cached_property, lru_cache
 
 from pathspec import GitIgnoreSpec
 
-_ALWAYS_PROTECTED = ("/lessons.md", "/skills/", ".claude/", ".factory/")
+from policy.names import AGENT_SETTINGS_FOLDERS, LESSONS_FILE, SKILLS_FOLDER
+
+_ALWAYS_PROTECTED = (
+    f"/{LESSONS_FILE}",
+    f"/{SKILLS_FOLDER}/",
+    *(f"{name}/" for name in AGENT_SETTINGS_FOLDERS),
+)
 
 
 class Patterns:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
 from policy.oversize import Oversize
-from policy.text import decode, printable
+from policy.text import decode, printable, unwrapped
 
 LARGEST_TEXT = 64 * 1024
 
@@ -23,12 +23,12 @@ def refuse_too_long(size: int) -> None:
 
 def bullet(data: bytes, now: float) -> bytes:
     """Raises a Refusal for blank text."""
-    text = " ".join(filter(None, (line.strip() for line in decode(data).splitlines())))
+    text = unwrapped(decode(data))
     if not text:
         raise Refusal(
             errno.EINVAL, MEMORY_FILE, "The text was blank, so nothing was remembered", "Write a fact"
         )
-    return f"- ({datetime.fromtimestamp(now, UTC):%Y-%m-%d}) {printable(text)}\n".encode()
+    return f"- ({datetime.fromtimestamp(now, UTC):%Y-%m-%d}) {text}\n".encode()
 
 
 def not_in_scratchpads() -> Refusal:

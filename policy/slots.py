@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
+from policy.names import SKILLS_FOLDER
 from policy.patterns import Protection, compiled
 from policy.units import DAY, GIB, KIB, MIB
 
@@ -54,6 +55,33 @@ class DirectorySource:
     declared_at: str = field(compare=False)
 
 
+@dataclass(frozen=True)
+class GitSource:
+    """A `backend` block that keeps a slot in a repository's work tree. The folders are relative to it."""
+
+    repo: str
+    declared_at: str = field(compare=False)
+    dir: str = ".factory/memory"
+    skills: str = ".claude/skills"
+    branch_prefix: str = "factory/learning-"
+
+    @property
+    def path(self) -> str:
+        return f"{self.repo}/{self.dir}"
+
+    @property
+    def skills_path(self) -> str:
+        return f"{self.repo}/{self.skills}"
+
+    def in_repo(self, path: str) -> str:
+        """Where a path of the slot is in the repository."""
+        top, slash, rest = path.partition("/")
+        return self.skills + slash + rest if top == SKILLS_FOLDER else f"{self.dir}/{path}"
+
+
+Source = DirectorySource | GitSource
+
+
 @dataclass(frozen=True, slots=True)
 class SlotSpec:
     address: str
@@ -63,7 +91,7 @@ class SlotSpec:
     rules: Rules
     missions: frozenset[str]
     """Whose runs may reach it."""
-    source: DirectorySource | None = None
+    source: Source | None = None
     """None: its usual place in the store."""
 
     @property

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from fsmount.cli import agents, history, mounting, runs
+from fsmount.cli import agents, history, learning, mounting, runs
 from fsmount.cli.options import Config, Home
 from fsmount.cli.output import say, tell
 from policy.errors import SlotfsError
@@ -21,6 +21,7 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Runs": [runs.run, runs.binds, runs.promote],
     "For agents": [agents.context, agents.remember, agents.mcp],
     "History": [history.log, history.diff, history.restore, history.undo, history.redact],
+    "Learning": [learning.retro, learning.inbox, learning.accept, learning.reject, learning.learn],
 }
 
 

@@ -27,3 +27,8 @@ Mission = Annotated[
 RunId = Annotated[
     str | None, typer.Option("--id", metavar="RUN", help="Name the run. A known id resumes it.")
 ]
+Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The agent, with its arguments.")]
+Writes = Annotated[
+    list[str] | None, typer.Option("--write", metavar="PATH", help="Let it write here too. Repeatable.")
+]
+NoNetwork = Annotated[bool, typer.Option("--no-network", help="Cut it off from the network.")]

@@ -5,24 +5,17 @@ from typing import Annotated
 
 import typer
 
-from fsmount.cli.options import AsJson, Config, Home, Mission, RunId
+from fsmount.cli.options import AsJson, Command, Config, Home, Mission, NoNetwork, RunId, Writes
 from fsmount.cli.output import say, say_json, tell
 from fsmount.host.places import find_places
 
 
 def run(
-    command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The agent, with its arguments.")
-    ],
+    command: Command,
     mission: Mission = None,
     run_id: RunId = None,
-    writes: Annotated[
-        list[str] | None,
-        typer.Option("--write", metavar="PATH", help="Also writable, beside the working folder. Repeatable."),
-    ] = None,
-    no_network: Annotated[
-        bool, typer.Option("--no-network", help="Cut the run off from the network.")
-    ] = False,
+    writes: Writes = None,
+    no_network: NoNetwork = False,
     no_sandbox: Annotated[
         bool, typer.Option("--no-sandbox", help="Run on the host. The rules then prevent accidents only.")
     ] = False,

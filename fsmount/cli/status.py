@@ -26,6 +26,7 @@ def status_when_stopped(places: Places) -> Json:
         "slots": [],
         "runs": [],
         "warnings": [],
+        "proposals": [],
     }
 
 
@@ -81,6 +82,7 @@ def _remarks(status: Json) -> list[str]:
     if status.get("config_error"):
         remarks.append(f"Problem: the last good config is serving. {status['config_error']}")
     remarks += [f"Warning: {warning['message']}" for warning in status["warnings"]]
+    remarks += [f"In the inbox: {proposal['message']}" for proposal in status["proposals"]]
     remarks += [
         f"Waiting: {file} appeared during a run. Read it; `slotfs mount` then admits it."
         for file in status.get("config_waiting", ())

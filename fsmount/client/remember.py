@@ -19,15 +19,20 @@ class Remembered(NamedTuple):
         return {"remembered": True, "slot": self.slot, "file_bytes": self.file_bytes, **warning}
 
 
-def remember(folder: str, text: bytes) -> Remembered:
-    """Returns once the bullet is on the disk."""
+def hand_in(folder: str, name: str, text: bytes) -> bytes:
+    """Write to a control file that takes a text. Returns what it reports once that is on the disk."""
     try:
-        with open(f"{folder}/{CONTROL_FOLDER}/remember", "r+b", buffering=0) as file:
+        with open(f"{folder}/{CONTROL_FOLDER}/{name}", "r+b", buffering=0) as file:
             while text:
                 text = text[file.write(text) :]
             os.fsync(file.fileno())
+            return os.pread(file.fileno(), 4096, 0)
     except OSError as error:
         raise SlotfsError(explain(error, folder)) from None
+
+
+def remember(folder: str, text: bytes) -> Remembered:
+    hand_in(folder, "remember", text)
     facts = facts_of(folder)
     warnings = (Oversize(*warning) for warning in facts["warnings"])
     return Remembered(

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from policy.config.build import build_config, declared_folders
 from policy.config.model import Config
 from policy.errors import ConfigError
 from policy.names import is_within
-from policy.slots import SlotSpec
+from policy.slots import DirectorySource, GitSource, SlotSpec, Source
 from policy.templates import STARTER_CONFIG
 from policy.units import MIB
 
@@ -153,17 +153,32 @@ class ConfigFiles:
         taken = {self._home: "the store", self._mountpoint: "the mount point"}
         memories: dict[str, SlotSpec] = {}
         for address, spec in config.memories.items():
-            if source := spec.source:
-                folder = self._resolve(source.declared_at.rpartition(":")[0], source.path)
-                clashes = [name for other, name in taken.items() if overlap(folder, other)]
-                clashes += ["the config" for file in files if is_within(os.path.realpath(file), folder)]
-                if clashes:
-                    raise ConfigError(
-                        source.declared_at, f"{folder} overlaps {clashes[0]}", "Choose a folder apart"
-                    )
-                if os.path.lexists(folder) and not os.path.isdir(folder):
-                    raise ConfigError(source.declared_at, f"{folder} is not a folder", "Name a folder")
-                taken[folder] = f"the folder of {address}"
-                spec = replace(spec, source=replace(source, path=folder))
+            if spec.source is not None:
+                source = self._placed(spec.source)
+                # Several memories of one repository may share its skills.
+                skills = [source.skills_path] if isinstance(source, GitSource) else []
+                for folder in (source.path, *skills):
+                    _refuse_clash(source, folder, taken, files)
+                taken[source.path] = f"the folder of {address}"
+                spec = replace(spec, source=source)
             memories[address] = spec
         return replace(config, memories=memories)
+
+    def _placed(self, source: Source) -> Source:
+        file = source.declared_at.rpartition(":")[0]
+        if isinstance(source, DirectorySource):
+            return replace(source, path=self._resolve(file, source.path))
+        repo = self._resolve(file, source.repo)
+        if repo != self._mountpoint and not os.path.lexists(f"{repo}/.git"):
+            cause = f"{repo} is not the top of a git work tree"
+            raise ConfigError(source.declared_at, cause, "Clone the repository there, or mend the path")
+        return replace(source, repo=repo)
+
+
+def _refuse_clash(source: Source, folder: str, taken: Mapping[str, str], files: Collection[str]) -> None:
+    clashes = [name for other, name in taken.items() if overlap(folder, other)]
+    clashes += ["the config" for file in files if is_within(os.path.realpath(file), folder)]
+    if clashes:
+        raise ConfigError(source.declared_at, f"{folder} overlaps {clashes[0]}", "Choose a folder apart")
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise ConfigError(source.declared_at, f"{folder} is not a folder", "Name a folder")

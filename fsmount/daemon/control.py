@@ -13,6 +13,7 @@ from typing import Any
 import trio
 
 from fsmount.daemon.history_requests import HistoryRequests
+from fsmount.daemon.learning_requests import LearningRequests
 from fsmount.daemon.requests import Requests
 from fsmount.daemon.service import Service
 from fsmount.host.places import SOCKET_NAME, socket_address
@@ -56,7 +57,9 @@ async def _converse(service: Service, stream: trio.SocketStream) -> None:
     )
     # Decided once: `slotfs run` connects as the owner, and only then becomes a run.
     is_owner = service.identifier.identify(pid, uid).is_owner
-    groups = [Requests(service, pid), HistoryRequests(service, pid)] if is_owner else None
+    groups = (
+        [group(service, pid) for group in (Requests, HistoryRequests, LearningRequests)] if is_owner else None
+    )
     pending = b""
     while len(pending) <= MIB and (chunk := await stream.receive_some()):
         *lines, pending = (pending + chunk).split(b"\n")

@@ -7,8 +7,6 @@ from backends.history import forgetting, queries
 from fsmount.daemon.runs import new_id
 from fsmount.daemon.service import Service
 from policy.callers import Author
-from policy.errors import SlotfsError
-from policy.runs import choose_run, split_run_name
 from policy.versions import Version
 
 
@@ -32,26 +30,13 @@ class HistoryRequests:
         self, slot: str | None, path: str, run: str | None, limit: int | None
     ) -> list[Version]:
         """The newest `limit`, oldest first."""
-        author = await self._author(run) if run else None
+        author = await self._service.author_of_run(run) if run else None
         return await self._history.run(lambda db: queries.search(db, slot, path, author, limit), slow=True)
 
     async def trail(self, run: str) -> tuple[Author | None, list[Version]]:
         """All versions of each path that the run changed, and of wherever those were moved afterwards."""
-        author = await self._author(run)
+        author = await self._service.author_of_run(run)
         return author, await self._history.run(lambda db: queries.trail(db, author), slow=True)
-
-    async def _author(self, name: str) -> Author:
-        mission, run_id = split_run_name(name)
-        authors = await self._history.run(lambda db: queries.authors_of_run(db, run_id), slow=True)
-        known = {
-            *self._service.scratchpads.with_id(run_id),
-            *filter(None, (author.as_run for author in authors)),
-        }
-        if run := choose_run(sorted(known), mission):
-            return Author("agent", *run)
-        if not authors:
-            raise SlotfsError(f"There is no run `{name}`. `slotfs log` and `slotfs status` show their ids.")
-        return authors[0]
 
     async def content(self, version: int) -> str | None:
         data = await self._history.run(lambda db: queries.content_of_version(db, version), slow=True)

@@ -11,6 +11,7 @@ from fsmount.host.processes import bound_folders
 from policy.callers import Author
 from policy.errors import SlotfsError
 from policy.names import SCRATCH_SLOT, is_within
+from policy.slots import DirectorySource, GitSource
 from policy.text import count
 
 
@@ -72,10 +73,12 @@ class Requests:
         """What a sandbox has to hide."""
         await self._service.refresh_config()
         config = self._service.config
+        sources = [spec.source for spec in config.loaded.config.memories.values()]
         return {
             "config_files": config.files.find(),
             "config_texts": config.files.texts,
-            "sources": [spec.source.path for spec in config.loaded.config.memories.values() if spec.source],
+            "sources": [source.path for source in sources if isinstance(source, DirectorySource)],
+            "repositories": [(s.repo, [s.path, s.skills_path]) for s in sources if isinstance(s, GitSource)],
         }
 
     async def start_run(self, mission: str | None, name: str | None, hold: bool, writable: list[str]) -> Json:

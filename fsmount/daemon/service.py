@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from backends.history import forgetting
+from backends.history import forgetting, queries
 from backends.history.database import History, HistoryError
+from backends.inbox import Inbox
 from backends.scratchpads import Scratchpads
 from backends.sources import Sources
 from backends.store import Store
@@ -19,7 +20,9 @@ from fsmount.host.callers import Identifier
 from fsmount.vfs.fuse.session import Session
 from fsmount.vfs.slots.symlinks import Symlinks
 from fsmount.vfs.tree import Tree
-from policy.callers import Run
+from policy.callers import Author, Run
+from policy.errors import SlotfsError
+from policy.runs import choose_run, split_run_name
 from policy.units import DAY
 
 log = logging.getLogger(__name__)
@@ -41,8 +44,11 @@ class Service:
         self.identifier = Identifier(store.home)
         self.scratchpads = Scratchpads(store)
         self.history = History(store.state / "history.db")
+        self.inbox = Inbox(store)
         self.runs = Runs(store, self.scratchpads, config, self.identifier, self.spawn)
-        self.tree = Tree(self._sources, self.scratchpads, self.history, config.loaded.config, self.runs)
+        self.tree = Tree(
+            self._sources, self.scratchpads, self.history, self.inbox, config.loaded.config, self.runs
+        )
         symlinks = Symlinks(mountpoint, store.home, self.unsandboxed_slots)
         self.session = Session(self.tree, self.identifier, symlinks, store.home)
         self._sweeper = Sweeper(self.scratchpads, (store.home, mountpoint), self._own_use, self._vanished)
@@ -59,6 +65,17 @@ class Service:
     def unsandboxed_slots(self, run: str) -> str:
         """Where `run --no-sandbox` keeps its links. Always the same, so that saved paths last."""
         return f"{self.store.state}/slots/{run}"
+
+    async def author_of_run(self, name: str) -> Author:
+        """`name` is `RUN` or `MISSION/RUN`, of an agent's run or of an undo or restore."""
+        mission, run_id = split_run_name(name)
+        authors = await self.history.run(lambda db: queries.authors_of_run(db, run_id), slow=True)
+        known = {*self.scratchpads.with_id(run_id), *filter(None, (author.as_run for author in authors))}
+        if run := choose_run(sorted(known), mission):
+            return Author("agent", *run)
+        if not authors:
+            raise SlotfsError(f"There is no run `{name}`. `slotfs log` and `slotfs status` show their ids.")
+        return authors[0]
 
     async def refresh_config(self) -> None:
         every = self.tree.config.defaults.sweep_every
@@ -85,6 +102,7 @@ class Service:
             await self._sweeper.free_ids(self.tree.config.longest_history)
             self._forget_old_reads()
             await self._prune_history()
+            await self.inbox.prune(time.time() - self.tree.config.longest_history)
         return report
 
     def _own_use(self, run: Run) -> str | None:

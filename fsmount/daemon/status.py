@@ -21,6 +21,7 @@ Json = dict[str, Any]
 
 async def gather_status(service: Service) -> Json:
     tree, config = service.tree, service.config
+    pending = await service.inbox.pending()
     return {
         "mounted": True,
         "mountpoint": service.mountpoint,
@@ -30,11 +31,19 @@ async def gather_status(service: Service) -> Json:
         "config_error": config.error,
         "config_waiting": config.waiting(),
         "problems": list(
-            filter(None, [*[await slot.problem() for slot in tree.memories], service.history.problem])
+            filter(
+                None,
+                [
+                    *[await slot.problem() for slot in tree.memories],
+                    service.history.problem,
+                    *service.inbox.problems,
+                ],
+            )
         ),
         "slots": [await _slot(slot) for slot in tree.memories],
         "runs": await _runs(service),
         "warnings": [warning_json(warning) for warning in await tree.warnings()],
+        "proposals": [submission.to_json() | {"message": str(submission)} for submission in pending],
         "unmounted": _unmounted(service),
         "inodes": service.session.inode_count,
         "handles": len(service.session.handles),

@@ -75,7 +75,7 @@ class Identifier:
         at_home = namespace == self._namespace if namespace else self._shares_our_mounts(thread)
         author = self._author_by_descent(thread) if self._authors else None
         if author is not None and author.as_run is not None:
-            return agent(thread, author.as_run, sandboxed=not at_home)
+            return Caller(thread, author, author.as_run, sandboxed=not at_home)
         if at_home and uid in self._owners:
             return Caller(thread, author or OWNER)
         return agent(thread, None if at_home else self._run_by_bind(thread), sandboxed=not at_home)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fsmount.client.remember import remember
+from fsmount.client.remember import hand_in, remember
 from fsmount.client.slots import Slots
 from fsmount.mcp.files import read_text
 from fsmount.mcp.tool import Tool
@@ -25,6 +25,23 @@ class Remember(Tool):
 
     def call(self, slots: Slots) -> str:
         return json.dumps(remember(slots.folder(self.slot), self.text.encode(errors="replace")).to_json())
+
+
+class Propose(Tool):
+    """Suggest one lesson, or one edit of a skill, for a person to review. A run has one proposal: a later
+    one replaces it."""
+
+    tool_name = "propose"
+    effect = "adds"
+    lesson: Annotated[str, Field(description="One short rule for later runs.")] = ""
+    skill_name: Annotated[str, Field(description="In place of a lesson: the skill to change.")] = ""
+    skill_edit: Annotated[str, Field(description="What to change in that skill.")] = ""
+    summary: Annotated[str, Field(description="Why, for the reviewer.")] = ""
+    slot: Memory = MISSION_SLOT
+
+    def call(self, slots: Slots) -> str:
+        fields = json.dumps(self.model_dump(exclude={"slot"}, exclude_defaults=True), ensure_ascii=False)
+        return hand_in(slots.folder(self.slot), "propose", fields.encode(errors="replace")).decode()
 
 
 class UseSkill(Tool):

@@ -15,14 +15,14 @@ from fsmount.client.context import context_of
 from fsmount.client.slots import Slots, explain
 from fsmount.mcp.browsing import FileGrep, FileList, FileSearch
 from fsmount.mcp.files import FileCreate, FileDelete, FileRead
-from fsmount.mcp.memories import Remember, UseSkill
+from fsmount.mcp.memories import Propose, Remember, UseSkill
 from fsmount.mcp.tool import Tool
 from policy.errors import SlotfsError, UsageError
 from policy.names import SCRATCH_SLOT
 from policy.text import printable
 
 _FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileDelete, FileSearch, FileGrep]
-_MEMORY_TOOLS: list[type[Tool]] = [Remember, UseSkill]
+_MEMORY_TOOLS: list[type[Tool]] = [Remember, Propose, UseSkill]
 _TOOL_ADVICE = (
     "This server's tools reach the slots below. They take a slot's name, and paths relative to it.\n\n"
 )
@@ -71,7 +71,7 @@ def _described(tool: type[Tool]) -> types.Tool:
     return types.Tool(
         name=tool.tool_name,
         description=inspect.getdoc(tool),
-        input_schema={"type": "object", "properties": properties, "required": schema["required"]},
+        input_schema={"type": "object", "properties": properties, "required": schema.get("required", [])},
         annotations=types.ToolAnnotations(
             read_only_hint=tool.effect == "reads",
             destructive_hint=tool.effect == "destroys",

@@ -11,7 +11,7 @@ from fsmount.client.connection import Daemon
 from fsmount.client.runs import Bind, StartedRun
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.sandbox import hardening
-from fsmount.sandbox.supervise import relayed_signals, supervise
+from fsmount.sandbox.supervise import Exchange, relayed_signals, supervise
 from fsmount.sandbox.view import Secrets, View
 from policy.errors import SlotfsError
 from policy.names import RECORD_FILE, SANDBOX_SLOTS, SCRATCH_SLOT
@@ -35,11 +35,12 @@ def find_bubblewrap() -> str:
     raise _cannot_start()
 
 
-def plan_view(daemon: Daemon, home_as_named: str, workdir: str, writes: Sequence[str]) -> View:
+def plan_view(view: View, daemon: Daemon, home_as_named: str) -> View:
     around, source = daemon.ask("surroundings"), source_name(daemon.home)
     mounts = [mount.point for mount in read_mounts() if mount.source == source]
-    view = View(workdir, writes)
     view.keep_readable([*_installation(), "/etc/resolv.conf"])
+    for repo, folders in around["repositories"]:
+        view.guard_repository(repo, folders)
     view.hide(
         Secrets(
             [daemon.home, *mounts, *around["sources"]],
@@ -101,6 +102,7 @@ def run_sandboxed(
     environment: Mapping[str, str],
     *,
     network: bool,
+    exchange: Exchange | None = None,
 ) -> int:
     arguments = [program, *_ISOLATION, *([] if network else ["--unshare-net"]), *mounts]
     arguments += ["--remount-ro", "/", "--chdir", os.getcwd()]
@@ -113,6 +115,7 @@ def run_sandboxed(
             environment,
             wrappers=_WRAPPERS,
             prepare=hardening.shut_out_abstract_sockets,
+            exchange=exchange,
             pass_fds=[report, seccomp] if terminal_filter else [report],
         )
         # bubblewrap reports an exit code only for a command that it got as far as starting.

@@ -13,6 +13,7 @@ from fsmount.client.runs import StartedRun, start_run
 from fsmount.host.places import Places
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.supervise import supervise
+from fsmount.sandbox.view import View
 from policy.errors import UsageError
 from policy.names import SANDBOX_SLOTS
 
@@ -32,16 +33,16 @@ def run_command(places: Places, options: RunOptions, command: Sequence[str]) -> 
         raise UsageError(
             "--no-network and --direct-scratch need the sandbox. Drop them, or drop --no-sandbox."
         )
-    writes = [_existing(path) for path in options.writes]
+    writes = [existing_path(path) for path in options.writes]
     if options.sandbox:
-        program, workdir = bubblewrap.find_bubblewrap(), _existing(".")
+        program, workdir = bubblewrap.find_bubblewrap(), existing_path(".")
         daemon = ensure_mounted(places).daemon
-        view = bubblewrap.plan_view(daemon, places.home, workdir, writes)
+        view = bubblewrap.plan_view(View(workdir, writes), daemon, places.home)
         run = start_run(daemon, options.mission, options.name, hold=True, writable=[workdir, *writes])
         mounts = view.arguments() + bubblewrap.slot_arguments(
             run, daemon.home if options.direct_scratch else None
         )
-        environment = _environment(run, SANDBOX_SLOTS)
+        environment = environment_of(run, SANDBOX_SLOTS)
         if not run.has_scratchpad:
             environment.pop("TMPDIR", None)
         status = bubblewrap.run_sandboxed(program, mounts, command, environment, network=options.network)
@@ -50,21 +51,21 @@ def run_command(places: Places, options: RunOptions, command: Sequence[str]) -> 
         run = start_run(daemon, options.mission, options.name, hold=True)
         _link_slots(run)
         try:
-            status = supervise(command, _environment(run, run.links))
+            status = supervise(command, environment_of(run, run.links))
         except OSError as error:
             status = 127 if isinstance(error, FileNotFoundError) else 126
             return status, [f"Cannot run {command[0]}: {error.strerror}.", *_closing_words(daemon, run)]
     return status, _closing_words(daemon, run)
 
 
-def _existing(path: str) -> str:
+def existing_path(path: str) -> str:
     try:
         return os.path.realpath(os.path.expanduser(path), strict=True)
     except OSError as error:
         raise UsageError(f"A run cannot write in {path}: {error.strerror}. Make the folder first.") from None
 
 
-def _environment(run: StartedRun, slots_folder: str) -> dict[str, str]:
+def environment_of(run: StartedRun, slots_folder: str) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SLOTFS_")}
     # The context tells agents to call `slotfs`. The user's may be a link in a folder that is out of sight.
     launcher = os.path.dirname(os.path.realpath(sys.argv[0]))

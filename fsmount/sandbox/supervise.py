@@ -5,12 +5,23 @@ import os
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from fsmount.sandbox import hardening
 
 _FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT}
 _FOR_GROUP = {*_FROM_TERMINAL, signal.SIGHUP}
 _SI_KERNEL = 0x80
+_ATTEND_SECONDS = 0.05
+
+
+class Exchange(NamedTuple):
+    """For a command that is asked one question, in place of our own standard input and output."""
+
+    stdin: int
+    stdout: int
+    attend: Callable[[], None]
+    """Called often while the command runs. Whatever it raises ends the command."""
 
 
 def relayed_signals() -> set[signal.Signals]:
@@ -26,6 +37,7 @@ def supervise(
     wrappers: int = 0,
     prepare: Callable[[], None] = lambda: None,
     pass_fds: Sequence[int] = (),
+    exchange: Exchange | None = None,
 ) -> int:
     """Returns the exit status, as a shell gives it. `wrappers` processes stand between us and the real
     command; they start with the relayed signals ignored, so that only the command decides what those do."""
@@ -45,13 +57,15 @@ def supervise(
         child = subprocess.Popen(
             command,
             env=environment,
+            stdin=exchange and exchange.stdin,
+            stdout=exchange and exchange.stdout,
             preexec_fn=in_child,
             pass_fds=pass_fds,
             start_new_session=not shares_terminal,
         )
         try:
             while (status := _reap(child.pid)) is None:
-                received = signal.sigwaitinfo({*relayed, signal.SIGCHLD})
+                received = _next_signal({*relayed, signal.SIGCHLD}, exchange)
                 typed = (
                     shares_terminal and received.si_signo in _FROM_TERMINAL and received.si_code == _SI_KERNEL
                 )
@@ -65,6 +79,14 @@ def supervise(
             child.returncode = 0  # Reaped here, not by Popen.
             _end_descendants()
     return 128 - status if status < 0 else status
+
+
+def _next_signal(wanted: set[signal.Signals], exchange: Exchange | None) -> signal.struct_siginfo:
+    while exchange is not None:
+        exchange.attend()
+        if received := signal.sigtimedwait(wanted, _ATTEND_SECONDS):
+            return received
+    return signal.sigwaitinfo(wanted)
 
 
 @contextlib.contextmanager

@@ -1,13 +1,15 @@
 """What a sandbox sees of the host, as a plan of mounts."""
 
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from fsmount.host.paths import steps
+from fsmount.host.places import overlap
 from policy.errors import UsageError
-from policy.names import SANDBOX_SLOTS, is_within
+from policy.names import AGENT_SETTINGS_FOLDERS, SANDBOX_SLOTS, is_within
 
 _PRIVATE = ("/tmp", "/var/tmp", "/dev/shm")
 _REPLACED = ("/proc", "/dev", SANDBOX_SLOTS)
@@ -38,17 +40,18 @@ class Secrets(NamedTuple):
 class View:
     """Each path is governed by the deepest layer that holds it."""
 
-    def __init__(self, workdir: str, writes: Sequence[str]) -> None:
+    def __init__(self, workdir: str, writes: Sequence[str], *, writes_in_workdir: bool = True) -> None:
         self._workdir = workdir
-        self._writable = [workdir, *writes]
+        self._writes = writes
+        self._given = [workdir, *writes]
         self._layers = {"/": Layer.READ_ONLY, "/sys": Layer.READ_ONLY, "/run": Layer.EMPTY}
         self._layers |= {
             path: Layer.PRIVATE for path in _PRIVATE if os.path.isdir(path) and not os.path.islink(path)
         }
-        for path in self._writable:
+        for path in self._given:
             if any(is_within(path, replaced) for replaced in _REPLACED) and not is_within(path, "/dev/shm"):
                 raise UsageError(f"A run cannot write in {path}. Choose another folder.")
-            self._layers[path] = Layer.WRITABLE
+            self._layers[path] = Layer.WRITABLE if writes_in_workdir or path in writes else Layer.READ_ONLY
         self._guarded: list[str] = []
 
     def _layer_at(self, path: str) -> Layer:
@@ -72,19 +75,37 @@ class View:
     def hide_sockets(self, paths: Iterable[str]) -> None:
         """A read-only mount does not stop a connection. `--write` is how a user lets one through."""
         for path in paths:
-            if self._shows(path) and not any(is_within(path, allowed) for allowed in self._writable[1:]):
+            if self._shows(path) and not any(is_within(path, allowed) for allowed in self._writes):
                 self._layers[path] = Layer.MASKED
 
-    def hide(self, secrets: Secrets) -> None:
-        for folder in secrets.folders:
-            for path in self._writable:
-                if is_within(path, folder):
-                    raise UsageError(
-                        f"{path} lies in {folder}, which a run must not see. Start from another folder;"
-                        f" the run finds its slots under {SANDBOX_SLOTS}."
-                    )
+    def guard_repository(self, repo: str, memory_folders: Sequence[str]) -> None:
+        """A run that works in the repository may read what shapes later runs, so that git misses nothing."""
+        if not any(overlap(repo, path) for path in self._given):
+            self._hide_folders(memory_folders)
+            return
+        self._refuse_start_within(memory_folders)
+        for folder in sorted([*(f"{repo}/{name}" for name in AGENT_SETTINGS_FOLDERS), *memory_folders]):
+            self._guard_spelling(folder)
+            if self._layer_at(folder) is Layer.WRITABLE and not os.path.lexists(folder):
+                os.makedirs(folder, exist_ok=True)  # Or the run could. Git takes no notice of an empty one.
+            self.keep_readable([folder])
+
+    def _refuse_start_within(self, folders: Sequence[str]) -> None:
+        for folder, path in itertools.product(folders, self._given):
+            if is_within(path, folder):
+                raise UsageError(
+                    f"{path} lies in {folder}, which a run must not see. Start from another folder;"
+                    f" the run finds its slots under {SANDBOX_SLOTS}."
+                )
+
+    def _hide_folders(self, folders: Sequence[str]) -> None:
+        self._refuse_start_within(folders)
+        for folder in map(os.path.realpath, folders):
             if self._shows(folder) and os.path.isdir(folder):
                 self._guard(folder, Layer.EMPTY)
+
+    def hide(self, secrets: Secrets) -> None:
+        self._hide_folders(secrets.folders)
         self._hide_config(secrets)
         for spelling in (*secrets.spellings, *secrets.config_files):
             self._guard_spelling(spelling)
@@ -92,7 +113,7 @@ class View:
     def _hide_config(self, secrets: Secrets) -> None:
         root = os.path.realpath(secrets.config)
         files = [os.path.realpath(file) for file in secrets.config_files if os.path.exists(file)]
-        if os.path.isdir(root) and root not in self._writable and self._shows(root):
+        if os.path.isdir(root) and root not in self._given and self._shows(root):
             if self._belongs_to_project(root):
                 self._guard(root, Layer.READ_ONLY)
             else:

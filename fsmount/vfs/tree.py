@@ -8,6 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from backends.history.database import History
+from backends.inbox import Inbox
 from backends.scratchpads import Scratchpads
 from backends.sources import Sources
 from fsmount.vfs import kernel
@@ -45,7 +46,13 @@ class RunBook(Protocol):
 
 class Tree:
     def __init__(
-        self, sources: Sources, scratchpads: Scratchpads, history: History, config: Config, runs: RunBook
+        self,
+        sources: Sources,
+        scratchpads: Scratchpads,
+        history: History,
+        inbox: Inbox,
+        config: Config,
+        runs: RunBook,
     ) -> None:
         self.scratchpads = scratchpads
         self.runs = runs
@@ -53,6 +60,7 @@ class Tree:
         """Of changes above the slots."""
         self._sources = sources
         self._history = history
+        self._inbox = inbox
         # A slot that leaves the config stays here, so that a sandbox's bind works again if it comes back.
         self._memories: dict[str, MemorySlot] = {}
         self._scratch_specials: Specials = {CONTROL_FOLDER: self._control_folder}
@@ -147,7 +155,7 @@ class Tree:
             self._prepare(spec)
 
     def _control_folder(self, slot: Slot) -> Node:
-        return ControlFolder(slot, self._history, self._record_of)
+        return ControlFolder(slot, self._history, self._inbox, self._record_of)
 
     def _record_of(self, address: str) -> Record | None:
         return self.scratchpads.record(Run(*address.split("/")[1:]))
@@ -194,7 +202,8 @@ class Tree:
         return [warning for slot in slots if slot.source for warning in await slot.warnings()]
 
     async def _guide(self, reader: Caller | None) -> bytes:
-        return pages.guide(self.config, await self.warnings(), self.refusals.latest).encode()
+        pending = await self._inbox.pending()
+        return pages.guide(self.config, await self.warnings(), pending, self.refusals.latest).encode()
 
 
 class ScratchFolder(Folder):

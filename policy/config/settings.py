@@ -1,14 +1,17 @@
 """Our own blocks, `policy` and `backend`. Unlike Squadron's, they allow nothing unknown."""
 
 import difflib
+import posixpath
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from policy.config.syntax import Block
 from policy.config.values import Evaluator, Value
 from policy.errors import ConfigError
+from policy.names import SKILLS_FOLDER, is_within
 from policy.patterns import compiled
-from policy.slots import DirectorySource
+from policy.slots import DirectorySource, GitSource, Source
 from policy.units import parse_duration, parse_size
 
 
@@ -70,20 +73,54 @@ def read_policy(block: Block, values: Evaluator) -> dict[str, Any]:
     return _read(block, readers, values)
 
 
-def read_backend(block: Block, values: Evaluator) -> DirectorySource | None:
+def _folder_in_repo(value: Value) -> str:
+    folder = posixpath.normpath(_text(value))
+    if {"", ".", "..", ".git"} & set(folder.split("/")):
+        raise ValueError('a folder inside the repository, such as "docs/memory"')
+    return folder
+
+
+def _branch_prefix(value: Value) -> str:
+    prefix = _text(value)
+    if not re.fullmatch(r"\w[\w/.-]*", prefix) or re.search(r"\.\.|/[/.]|\.lock/", prefix):
+        raise ValueError('the start of a branch name, such as "factory/learning-"')
+    return prefix
+
+
+def _directory(block: Block, values: Evaluator) -> DirectorySource | None:
+    path = _read(block, {"type": _text, "path": _text}, values).get("path")
+    return DirectorySource(path, block.attributes()["path"].where) if path else None
+
+
+def _git(block: Block, values: Evaluator) -> GitSource:
+    folders = {"dir": _folder_in_repo, "skills": _folder_in_repo}
+    settings = _read(
+        block, {"type": _text, "repo": _text, "branch_prefix": _branch_prefix, **folders}, values
+    )
+    if "repo" not in settings:
+        raise ConfigError(block.where, "`repo` is missing", 'Add repo = "PATH", the top of a git work tree')
+    del settings["type"]
+    source = GitSource(declared_at=block.attributes()["repo"].where, **settings)
+    overlaps = is_within(source.dir, source.skills) or is_within(source.skills, source.dir)
+    if overlaps and source.skills != f"{source.dir}/{SKILLS_FOLDER}":
+        remedy = f'Keep them apart, or write skills = "{source.dir}/{SKILLS_FOLDER}"'
+        raise ConfigError(block.where, "`dir` and `skills` overlap", remedy)
+    return source
+
+
+_BACKENDS: Mapping[str, Callable[[Block, Evaluator], Source | None]] = {"directory": _directory, "git": _git}
+
+
+def read_backend(block: Block, values: Evaluator) -> Source | None:
     kind = block.attributes().get("type")
-    if kind is None or values.value(kind) != "directory":
+    name = str(values.value(kind)) if kind else None
+    if name not in _BACKENDS or name is None:
         raise ConfigError(
             (kind or block).where,
-            f"there is no backend type `{values.value(kind)}` in this version"
-            if kind
-            else "`type` is missing",
-            'Write type = "directory"',
+            f"there is no backend type `{name}`" if kind else "`type` is missing",
+            "Write type = " + " or ".join(f'"{known}"' for known in _BACKENDS),
         )
-    settings = _read(block, {"type": _text, "path": _text}, values)
-    if "path" not in settings:
-        return None
-    return DirectorySource(settings["path"], block.attributes()["path"].where)
+    return _BACKENDS[name](block, values)
 
 
 def _read(block: Block, readers: _Readers, values: Evaluator) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def test_they_are_read_only(site):
 
 def test_the_control_folder_opens_but_is_not_listed(site):
     assert os.listdir(site.notes) == []
-    assert os.listdir(site.notes / ".slot") == ["history", "remember", "status"]
+    assert os.listdir(site.notes / ".slot") == ["history", "propose", "remember", "status"]
     assert "Team notes" in (site.notes / ".slot/status").read_text()
 
 

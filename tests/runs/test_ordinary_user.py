@@ -17,8 +17,9 @@ from tests.support.site import CHECKOUT
         [
             "tests/runs/test_run.py",
             "tests/mount/test_daemon.py",
+            "tests/learning/test_git.py",
             "-k",
-            "resumed or writable or crash or first_start",
+            "follows_the_branch or resumed or writable or crash or first_start",
         ],
         [
             "tests/mount/test_posix.py",

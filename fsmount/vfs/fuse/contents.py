@@ -7,7 +7,7 @@ from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 from backends.interface import Metadata
 from fsmount.vfs.fuse.base import Handlers, attributes, handler
 from fsmount.vfs.generated.base import Text
-from fsmount.vfs.generated.remember import RememberFile
+from fsmount.vfs.generated.intake import Intake
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots import files
 from policy.errors import Refusal
@@ -57,7 +57,7 @@ class ContentHandlers(Handlers):
         self, inode: int, attr: EntryAttributes, fields: SetattrFields, fh: int | None, ctx: RequestContext
     ) -> EntryAttributes:
         node = self.nodes[inode]
-        if isinstance(node, RememberFile):  # Programs truncate or touch what they are about to write.
+        if isinstance(node, Intake):  # Programs truncate or touch what they are about to write.
             return attributes(node, await node.stat())
         handle = self.handles.get(fh or 0)
         metadata = Metadata(

@@ -57,9 +57,11 @@ async def _note(slot: MemorySlot, path: str, reader: Caller | None) -> Note:
     async with slot.lock:
         real = await resolve(slot, path)
         found, start = await _read(slot, real, 0, 2 * reach)
-        if reader is not None and reader.run is not None:
+        if reader is not None and reader.reads_for is not None:
             known = slot.known(real)
-            slot.reads.read(reader.run, real, read_stamp(found), slot.journal.writer_of(known), first=True)
+            slot.reads.read(
+                reader.reads_for, real, read_stamp(found), slot.journal.writer_of(known), first=True
+            )
         if found.st_size <= 2 * reach:
             return Note(path, len(start), start)
         return Note(

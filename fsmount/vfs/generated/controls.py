@@ -5,8 +5,10 @@ import stat
 from collections.abc import Callable, Sequence
 
 from backends.history.database import History
+from backends.inbox import Inbox
 from fsmount.vfs.generated.base import MappedFolder, Text
 from fsmount.vfs.generated.briefs import brief_of
+from fsmount.vfs.generated.propose import ProposeFile
 from fsmount.vfs.generated.remember import RememberFile, memory_size
 from fsmount.vfs.generated.versions import VersionsFolder
 from fsmount.vfs.nodes import Node
@@ -27,11 +29,14 @@ _LONGEST_SIZE_LIST = 50
 class ControlFolder(MappedFolder):
     slot: Slot
 
-    def __init__(self, slot: Slot, history: History, record_of: Callable[[str], Record | None]) -> None:
+    def __init__(
+        self, slot: Slot, history: History, inbox: Inbox, record_of: Callable[[str], Record | None]
+    ) -> None:
         """`record_of` finds a scratchpad's record by its address."""
         entries: dict[str, Callable[[], Node]] = {
             "status": lambda: Text(self._status, slot),
             "remember": lambda: RememberFile(slot),
+            "propose": lambda: ProposeFile(slot, inbox),
             FACTS_FILE: lambda: Text(self._facts, slot),
         }
         if isinstance(slot, MemorySlot):
@@ -44,7 +49,7 @@ class ControlFolder(MappedFolder):
         self._record_of = record_of
 
     async def names(self) -> Sequence[str]:
-        return ("history", "remember", "status") if self.slot.spec.is_memory else ("status",)
+        return ("history", "propose", "remember", "status") if self.slot.spec.is_memory else ("status",)
 
     async def _status(self, caller: Caller | None) -> bytes:
         slot = self.slot

@@ -7,11 +7,10 @@ import stat
 import time
 
 from fsmount.vfs import kernel
-from fsmount.vfs.generated.base import Text
-from fsmount.vfs.nodes import Handle, failure
+from fsmount.vfs.generated.intake import Intake
+from fsmount.vfs.nodes import failure
 from fsmount.vfs.slots import entries, files
 from fsmount.vfs.slots.files import FileHandle
-from fsmount.vfs.slots.memory import MemorySlot
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.stored import Stored
 from fsmount.vfs.slots.symlinks import resolve
@@ -35,68 +34,25 @@ async def memory_size(slot: Slot) -> tuple[int, Oversize | None]:
     return size, Oversize(spec.address, MEMORY_FILE, size, spec.rules.warn_at) if over else None
 
 
-class RememberFile(Text):
-    mode = stat.S_IFREG | 0o644
-    slot: Slot
-
-    def __init__(self, slot: Slot) -> None:
-        super().__init__(self.report, slot)
-
+class RememberFile(Intake):
     async def report(self, caller: Caller | None) -> bytes:
         return remember.size_report(self.slot.spec.address, *await memory_size(self.slot)).encode()
 
-    async def open(self, caller: Caller, flags: int) -> Handle:
-        if not flags & os.O_ACCMODE:
-            return await super().open(caller, os.O_RDONLY)
-        if not isinstance(self.slot, MemorySlot):
+    async def check_open(self, caller: Caller) -> None:
+        if not self.slot.spec.is_memory:
             raise remember.not_in_scratchpads()
-        # A shell ignores errors from close, so all that can be checked is checked now.
         path = await resolve(self.slot, MEMORY_FILE)
         self.slot.check(caller, Act.CHANGE, path)
         with contextlib.suppress(FileNotFoundError):
             (await self.slot.backend.open(path, os.O_RDWR)).close()
-        return _Remembering(self, caller)
 
-
-class _Remembering(Handle):
-    """Adds its text at `fsync`, which reports errors, or else at release.
-
-    Not at `flush`: that comes whenever any duplicate is closed, and would split one text into several.
-    """
-
-    node: RememberFile
-    writable = True
-
-    def __init__(self, node: RememberFile, caller: Caller) -> None:
-        super().__init__(node, caller)
-        self._text: bytearray | None = bytearray()
-        """None once all that was written has been dealt with."""
-        self._size = 0
-
-    async def read(self, offset: int, size: int) -> bytes:
-        return (await self.node.report(self.caller))[offset : offset + size]
-
-    async def write(self, offset: int, data: bytes) -> int:
-        self._size += len(data)
-        text, self._text = self._text or bytearray(), None
-        remember.refuse_too_long(self._size)
-        text += data
-        self._text = text
-        if known := self.node.slot.known(MEMORY_FILE):
+    def check_start(self, text: bytes) -> None:
+        remember.refuse_too_long(len(text))
+        if known := self.slot.known(MEMORY_FILE):
             kernel.forget_attributes(known)
-        return len(data)
 
-    async def sync(self) -> None:
-        text, self._text = self._text, None
-        if text is not None:
-            self._size = 0
-            await _append(self.node.slot, self.caller, remember.bullet(bytes(text), time.time()))
-
-    async def close(self) -> None:
-        try:
-            await self.sync()
-        finally:
-            await super().close()
+    async def deliver(self, caller: Caller, text: bytes) -> None:
+        await _append(self.slot, caller, remember.bullet(text, time.time()))
 
 
 async def _append(slot: Slot, caller: Caller, bullet: bytes) -> None:

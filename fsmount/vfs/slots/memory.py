@@ -96,7 +96,7 @@ class MemorySlot(Slot):
         await self.journal.created(caller.author, node, found, handle)
 
     def opened_to_read(self, handle: OpenFile, found: Stat) -> None:
-        node, run = handle.node, handle.caller.run
+        node, run = handle.node, handle.caller.reads_for
         if run is None:
             return
         if node.present:

@@ -1,0 +1,77 @@
+"""A slot that is a folder of a repository's work tree."""
+
+import contextlib
+import os
+
+from backends.anchor import Anchor
+from backends.directory import DirectoryBackend
+from backends.git.repository import GitError, Repository
+from backends.interface import Stat
+from policy.names import LESSONS_FILE, SKILLS_FOLDER, is_within
+from policy.slots import GitSource
+from policy.templates import LESSONS_TEMPLATE
+
+
+class GitBackend(DirectoryBackend):
+    """The repository's skills appear as `skills/`, unless the folder has its own."""
+
+    __slots__ = ("_repo", "_skills")
+
+    def __init__(self, anchor: Anchor, source: GitSource) -> None:
+        """`anchor` is `/`, and keeps no descriptors: git replaces folders whenever it likes."""
+        super().__init__(anchor, source.path.lstrip("/"))
+        self._repo = source.repo
+        self._skills = source.skills_path.lstrip("/")
+
+    def _full(self, path: str) -> str:
+        if is_within(path, SKILLS_FOLDER) and not os.path.lexists(f"/{self._root}/{SKILLS_FOLDER}"):
+            return self._skills + path.removeprefix(SKILLS_FOLDER)
+        return super()._full(path)
+
+    def _at(self, path: str) -> tuple[int, str]:
+        if "/" not in path:
+            self._keep_folder(self._root)
+        folder, _, name = self._full(path).rpartition("/")
+        return self._anchor.borrow(folder), name
+
+    def _keep_folder(self, folder: str) -> None:
+        """On a branch without it, the slot is empty. Git takes no notice of an empty folder."""
+        if not os.path.lexists(f"/{folder}") and os.path.lexists(f"{self._repo}/.git"):
+            with self._anchor.folder(folder, create=True):
+                pass
+
+    def _skills_entry(self) -> list[tuple[str, Stat]]:
+        if self._full(SKILLS_FOLDER) == self._skills != f"{self._root}/{SKILLS_FOLDER}":
+            folder, _, name = self._skills.rpartition("/")
+            with contextlib.suppress(OSError), self._anchor.folder(folder) as parent:
+                return [(SKILLS_FOLDER, os.stat(name, dir_fd=parent, follow_symlinks=False))]
+        return []
+
+    async def names(self, folder: str) -> list[str]:
+        if folder:
+            return await super().names(folder)
+        self._keep_folder(self._root)
+        return await super().names("") + [name for name, _ in self._skills_entry()]
+
+    def _entries(self, folder: str) -> list[tuple[str, Stat]]:
+        return super()._entries(folder) + ([] if folder else self._skills_entry())
+
+    def _make_way_for(self, path: str) -> None:
+        if path == SKILLS_FOLDER:
+            self._keep_folder(self._skills.rpartition("/")[0])
+
+    async def mkdir(self, path: str, mode: int) -> None:
+        self._make_way_for(path)
+        await super().mkdir(path, mode)
+
+    async def rename(self, old: str, new: str, flags: int, *, folders: bool) -> None:
+        self._make_way_for(new)
+        await super().rename(old, new, flags, folders=folders)
+
+
+def write_starter(anchor: Anchor, source: GitSource) -> None:
+    """Not if some branch has lessons: an untracked file would keep git from checking that branch out."""
+    if not os.path.lexists(f"{source.path}/{LESSONS_FILE}"):
+        with contextlib.suppress(GitError):
+            if not Repository(source.repo).any_branch_has(source.in_repo(LESSONS_FILE)):
+                anchor.write_new(source.path.lstrip("/"), LESSONS_FILE, LESSONS_TEMPLATE.encode())

@@ -1,0 +1,106 @@
+"""Proposals, one file each in the store's state. Decided ones stay for a while, so a retry is recognised."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import trio
+
+from backends.locks import QuickLock
+from backends.store import Store
+from policy.callers import Author
+from policy.proposals import MOST_WITHOUT_RUN, Proposal, Submission, Verdict, from_json, too_many
+
+_FOLDER = "proposals"
+
+
+class Inbox:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # `.slot/propose` delivers after its `close` has returned, so readers have to queue behind it.
+        self._lock = QuickLock()
+        self._known: dict[str, Submission] | None = None
+        self.problems: list[str] = []
+
+    async def all(self) -> list[Submission]:
+        """Oldest first."""
+        async with self._lock:
+            return sorted((await self._loaded()).values(), key=lambda submission: submission.time)
+
+    async def pending(self) -> list[Submission]:
+        return [submission for submission in await self.all() if submission.verdict is Verdict.PENDING]
+
+    async def add(self, slot: str, author: Author, proposal: Proposal) -> Submission:
+        """Returns once it is on the disk."""
+        async with self._lock:
+            known = await self._loaded()
+            new = Submission(secrets.token_hex(6), slot, author, time.time(), proposal)
+            waiting = (
+                old for old in known.values() if old.verdict is Verdict.PENDING and not old.author.as_run
+            )
+            if not new.author.as_run and len(list(waiting)) >= MOST_WITHOUT_RUN:
+                raise too_many()
+            await self._save(known, new)
+            self._drop(known, filter(new.replaces, known.values()))
+            return new
+
+    async def decide(self, submission_id: str, verdict: Verdict) -> None:
+        """Does nothing if its run has replaced it meanwhile."""
+        async with self._lock:
+            known = await self._loaded()
+            if submission_id in known:
+                await self._save(known, known[submission_id]._replace(verdict=verdict))
+
+    async def prune(self, cutoff: float) -> None:
+        async with self._lock:
+            known = await self._loaded()
+            decided = (old for old in known.values() if old.verdict is not Verdict.PENDING)
+            self._drop(known, (old for old in decided if old.time < cutoff))
+
+    async def _save(self, known: dict[str, Submission], submission: Submission) -> None:
+        text = json.dumps(submission._asdict() | {"proposal": submission.proposal._asdict()})
+        await trio.to_thread.run_sync(
+            lambda: self._store.save(f"{_FOLDER}/{submission.id}.json", text, durable=True)
+        )
+        known[submission.id] = submission
+
+    def _drop(self, known: dict[str, Submission], submissions: Iterable[Submission]) -> None:
+        for submission in list(submissions):
+            (self._store.state / _FOLDER / f"{submission.id}.json").unlink(missing_ok=True)
+            del known[submission.id]
+
+    async def _loaded(self) -> dict[str, Submission]:
+        if self._known is None:
+            self._known = await trio.to_thread.run_sync(self._load)
+        return self._known
+
+    def _load(self) -> dict[str, Submission]:
+        found, self.problems = [], []
+        for path in (self._store.state / _FOLDER).glob("*.json"):
+            try:
+                found.append(self._read(path))
+            except (OSError, ValueError, TypeError, LookupError, RecursionError):
+                self.problems.append(
+                    f"The proposal in {path} cannot be read. Mend or delete it, and mount anew."
+                )
+        # A crash may have come between saving a run's proposal and dropping its earlier one.
+        latest = {new.author.as_run: new for new in sorted(found, key=lambda new: new.time)}
+        known = {old.id: old for old in found}
+        self._drop(known, (old for old in found if latest[old.author.as_run].replaces(old)))
+        return known
+
+    def _read(self, path: Path) -> Submission:
+        fields = json.loads(path.read_bytes())
+        proposal = from_json(json.dumps(fields["proposal"]))
+        if proposal is None:
+            raise ValueError("it proposes nothing")
+        return Submission(
+            path.stem,
+            str(fields["slot"]),
+            Author(*fields["author"]),
+            float(fields["time"]),
+            proposal,
+            Verdict(fields["verdict"]),
+        )

@@ -1,0 +1,209 @@
+import json
+import os
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support.site import eventually
+
+BACKEND = 'backend "missions/default" {\n type = "git"\n repo = "~/work"\n}\n'
+LESSONS = ".factory/memory/lessons.md"
+# GitHub cannot be reached from a test. This answers as gh does, and notes what it was asked.
+GH = """#!/bin/sh
+echo "$*" >> ~/gh.log
+case "$1 $2" in
+"pr list") if [ -e ~/opened ]; then echo '[{"url": "https://example.com/pull/1"}]'; else echo '[]'; fi ;;
+"pr create") [ -e ~/refuse ] && { echo "HTTP 502" >&2; exit 1; }
+    touch ~/opened; echo https://example.com/pull/1 ;;
+esac
+"""
+
+
+@pytest.fixture
+def site(unmounted):
+    unmounted.sh(
+        "git init -q --bare -b main ../remote; git init -q -b main; git remote add origin ../remote;"
+        "echo code > app.py; git add .; git commit -qm start; git push -qu origin main"
+    )
+    return unmounted.configure(BACKEND).mount()
+
+
+@pytest.fixture
+def branch():
+    return f"factory/learning-{datetime.now(UTC):%Y%m%d}"
+
+
+def propose(site, run, **fields):
+    site.run(f"echo '{json.dumps(fields)}' > /slots/memory/.slot/propose", "--id", run)
+
+
+def on_remote(site, command):
+    return site.sh(f"git -C ../remote {command}").stdout
+
+
+def pending(site):
+    return [one["run"] for one in site.json("inbox")["proposals"]]
+
+
+def test_the_whole_loop(site, branch):
+    assert (site.work / LESSONS).read_text().startswith("# Lessons")
+    assert "lessons.md" not in site.run("cat /slots/CONTEXT.md", "--id", "r1").stdout
+    site.slotfs("retro", "r1", "--", "echo", '{"lesson": "Pin the compiler"}')
+    propose(site, "r2", skill_name="build", skill_edit="Use make -j")
+    site.sh(
+        "echo secret > wip; git add wip; git commit -qm unpushed; echo staged > s; git add s;"
+        " echo more >> app.py"
+    )
+    checkout = "git status --porcelain -uno; git rev-parse HEAD; git stash list; git worktree list; git diff --cached"
+    before = site.sh(checkout).stdout
+
+    assert "Pin the compiler" in site.slotfs("learn", "--dry-run").stdout
+    assert (pending(site), site.sh("git branch -a --list '*learning*'").stdout) == (["r1", "r2"], "")
+    assert f"Review and merge: {branch}" in site.slotfs("learn").stdout
+    assert site.sh(checkout).stdout == before
+    assert on_remote(site, f"diff --name-only main {branch}").split() == [
+        ".claude/skills/build/PROPOSED_EDITS.md",
+        LESSONS,
+    ]
+    assert (
+        on_remote(site, f"rev-list --count main..{branch}")
+        == on_remote(site, "rev-list --count main")
+        == "1\n"
+    )
+    assert site.json("inbox") == {"proposals": [], "branches": [{"repo": str(site.work), "branch": branch}]}
+    assert "Pin the compiler" not in site.slotfs("context").stdout
+
+    site.slotfs("unmount")
+    site.mount()
+    site.sh(
+        f"git clone -q ../remote ../owner; cd ../owner; git merge -q --squash origin/{branch};"
+        f" git commit -qm ok; git push -q"
+    )
+    site.sh("git commit -qam mine; git pull -q --no-rebase --no-edit")
+    assert "Pin the compiler (run r1)" in site.run("cat /slots/CONTEXT.md").stdout
+    assert site.json("inbox")["branches"] == []
+
+
+def test_a_failed_push_leaves_proposals_pending_and_the_day_has_one_branch(site, branch):
+    propose(site, "r1", lesson="One")
+    site.sh(
+        "printf '#!/bin/sh\\necho closed; exit 1' > ../remote/hooks/pre-receive;"
+        " chmod +x ../remote/hooks/pre-receive"
+    )
+    assert "stay pending" in site.slotfs("learn", status=1).stderr
+    assert pending(site) == ["r1"]
+    site.sh("rm ../remote/hooks/pre-receive")
+    site.slotfs("learn")
+    propose(site, "r2", lesson="Two")
+    site.slotfs("learn")
+    assert "No proposals" in site.slotfs("learn").stdout
+    assert on_remote(site, "branch --format='%(refname:short)'").split() == [branch, "main"]
+    bullets = [
+        line[15:]
+        for line in on_remote(site, f"show {branch}:{LESSONS}").splitlines()
+        if line.startswith("- ")
+    ]
+    assert bullets == ["One (run r1)", "Two (run r2)"]
+
+
+@pytest.mark.parametrize("where", ["local", "remote"])
+def test_a_stray_file_on_the_branch_stops_the_push(site, branch, where):
+    site.sh(
+        f"git switch -qc {branch}; mkdir .factory/memory2; echo x > .factory/memory2/x;"
+        f" git add .factory/memory2; git commit -qm x; git switch -q main"
+    )
+    if where == "remote":
+        site.sh(f"git push -q origin {branch}; git branch -qD {branch}")
+    before = on_remote(site, "for-each-ref")
+    propose(site, "r1", lesson="One")
+    assert ".factory/memory2/x" in site.slotfs("learn", status=1).stderr
+    assert (on_remote(site, "for-each-ref"), pending(site)) == (before, ["r1"])
+
+
+def test_a_link_in_the_repository_is_not_followed(site):
+    (site.root / "outside").write_text("untouched")
+    site.sh(f"ln -sf ~/outside {LESSONS}; git add .; git commit -qm link; git push -q")
+    propose(site, "r1", lesson="One")
+    assert "plain file" in site.slotfs("learn", status=1).stderr
+    assert (site.root / "outside").read_text() == "untouched"
+
+
+def test_a_pull_request_is_opened_once_and_only_then_are_proposals_learned(site, branch):
+    (site.root / "bin").mkdir()
+    (site.root / "bin/gh").write_text(GH)
+    (site.root / "bin/gh").chmod(0o755)
+    site.env["PATH"] = f"{site.root}/bin:{site.env['PATH']}"
+    (site.root / "refuse").touch()
+    propose(site, "r1", lesson="One")
+    assert "HTTP 502" in site.slotfs("learn", status=1).stderr
+    assert pending(site) == ["r1"]
+    (site.root / "refuse").unlink()
+    assert "https://example.com/pull/1" in site.slotfs("learn").stdout
+    assert on_remote(site, f"rev-list --count main..{branch}") == "1\n"
+    propose(site, "r2", lesson="Two")
+    assert "https://example.com/pull/1" in site.slotfs("learn").stdout
+    asked = (site.root / "gh.log").read_text()
+    assert (asked.count(f"pr create --head {branch} --base main"), asked.count("pr merge")) == (2, 0)
+
+
+def test_without_a_remote_the_branch_is_local(site, branch):
+    site.sh("git remote remove origin")
+    propose(site, "r1", lesson="One")
+    site.slotfs("learn")
+    site.sh(f"git merge -q {branch}")
+    assert "One (run r1)" in (site.memory / "lessons.md").read_text()
+
+
+def test_the_slot_follows_the_branch_and_shows_the_skills(site):
+    site.sh(
+        f"git switch -qc other; echo '- other' > {LESSONS}; mkdir -p .claude/skills/ship;"
+        "echo Ship it > .claude/skills/ship/SKILL.md; git add .; git commit -qm other"
+    )
+    agent = site.agent("r1", cwd=site.root / "etc")
+    assert agent.sh("cat /slots/memory/lessons.md; ls /slots/memory") == "- other\nlessons.md\nskills\n"
+    assert "`ship` (memory/skills/ship/SKILL.md): Ship it" in agent.sh("slotfs context")
+    agent.sh("test ! -e ~/work/.factory/memory/lessons.md -a ! -e ~/work/.claude/skills/ship")
+    site.sh("git switch -q main")
+    eventually(lambda: os.listdir(site.memory) == [])
+    site.configure(BACKEND + "# edited")
+    site.sh("git switch -q other")
+    assert agent.sh("cat /slots/memory/lessons.md") == "- other\n"
+
+
+def test_the_workspace_is_no_way_round(site):
+    site.configure(BACKEND.replace("}", ' dir = "docs/memory"\n skills = "docs/skills"\n}'))
+    site.sh("git add .; git commit -qm lessons")
+    agent = site.agent("r1")
+    for attempt in (
+        "echo x >> docs/memory/lessons.md",
+        "rm docs/memory/lessons.md",
+        "mv docs/memory docs/old",
+        "mv docs old",
+        "mkdir -p docs/skills/evil",
+        "mkdir -p .claude; touch .claude/settings.json",
+        "rm -r .factory",
+    ):
+        agent.sh(attempt, status=1)
+    assert agent.sh(
+        "echo x > docs/guide.md; echo y > /slots/memory/note.md; git status --porcelain"
+    ).split() == [
+        *("??", "docs/guide.md"),
+        *("??", "docs/memory/note.md"),
+    ]
+
+
+def test_mistakes_in_the_block_are_named(site):
+    for old, new, said in [
+        ("~/work", "~/etc", "not the top of a git work tree"),
+        ("}", 'dir = "../up"\n}', "inside the repository"),
+        ("}", 'skills = ".git/hooks"\n}', "inside the repository"),
+        ("}", 'branch_prefix = "--force"\n}', "start of a branch name"),
+    ]:
+        assert (
+            said in site.slotfs("check", "--config", write(site, BACKEND.replace(old, new)), status=2).stdout
+        )
+
+
+def write(site, backend):
+    (site.root / "try.hcl").write_text('mission "default" {\n memory { description = "x" }\n}\n' + backend)
+    return site.root / "try.hcl"
