@@ -7,6 +7,8 @@ import os
 import time
 from collections.abc import Iterator
 
+from backends.interface import failure
+
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 # With the kernel's own 1.5 s, this keeps a change made in the store within two seconds of showing.
 _CACHE_SECONDS = 0.25
@@ -118,8 +120,7 @@ def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int = 0)
     if not flags:
         os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
     elif _libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags):
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+        raise failure(ctypes.get_errno())
 
 
 @contextlib.contextmanager

@@ -166,7 +166,7 @@ class DirectoryBackend:
             return LocalFile(open_file(folder, name, access))
         return _open_widest(lambda flags: open_file(folder, name, flags), access)
 
-    async def create(self, path: str, mode: int) -> LocalFile:
+    async def create(self, path: str, mode: int, *, exclusive: bool) -> LocalFile:
         folder, name = self._at(path)
         return LocalFile(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode))
 

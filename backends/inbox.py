@@ -1,5 +1,6 @@
 """Proposals, one file each in the store's state. Decided ones stay for a while, so a retry is recognised."""
 
+import base64
 import json
 import secrets
 import time
@@ -10,6 +11,7 @@ import trio
 
 from backends.locks import QuickLock
 from backends.store import Store
+from backends.veils import Veils
 from policy.callers import Author
 from policy.proposals import MOST_WITHOUT_RUN, Proposal, Submission, Verdict, from_json, too_many
 
@@ -17,8 +19,9 @@ _FOLDER = "proposals"
 
 
 class Inbox:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, veils: Veils) -> None:
         self._store = store
+        self._veils = veils
         # `.slot/propose` delivers after its `close` has returned, so readers have to queue behind it.
         self._lock = QuickLock()
         self._known: dict[str, Submission] | None = None
@@ -60,7 +63,11 @@ class Inbox:
             self._drop(known, (old for old in decided if old.time < cutoff))
 
     async def _save(self, known: dict[str, Submission], submission: Submission) -> None:
-        text = json.dumps(submission._asdict() | {"proposal": submission.proposal._asdict()})
+        veil, fields = self._veils[submission.slot], submission.proposal._asdict()
+        stored = (
+            base64.b64encode(veil.hide(json.dumps(fields).encode())).decode() if veil.is_sealing else fields
+        )
+        text = json.dumps(submission._asdict() | {"proposal": stored})
         await trio.to_thread.run_sync(
             lambda: self._store.save(f"{_FOLDER}/{submission.id}.json", text, durable=True)
         )
@@ -83,7 +90,8 @@ class Inbox:
                 found.append(self._read(path))
             except (OSError, ValueError, TypeError, LookupError, RecursionError):
                 self.problems.append(
-                    f"The proposal in {path} cannot be read. Mend or delete it, and mount anew."
+                    f"The proposal in {path} cannot be read. Mend it or its key, or delete it,"
+                    f" and mount anew."
                 )
         # A crash may have come between saving a run's proposal and dropping its earlier one.
         latest = {new.author.as_run: new for new in sorted(found, key=lambda new: new.time)}
@@ -93,7 +101,13 @@ class Inbox:
 
     def _read(self, path: Path) -> Submission:
         fields = json.loads(path.read_bytes())
-        proposal = from_json(json.dumps(fields["proposal"]))
+        stored = fields["proposal"]
+        is_sealed = isinstance(stored, str)
+        proposal = from_json(
+            self._veils[fields["slot"]].show(base64.b64decode(stored)).decode()
+            if is_sealed
+            else json.dumps(stored)
+        )
         if proposal is None:
             raise ValueError("it proposes nothing")
         return Submission(

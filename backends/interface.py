@@ -6,11 +6,16 @@ has its answer at hand returns without yielding, and one that waits for a disk o
 holds up only its own slot.
 """
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
 
 
 class Stat(Protocol):
@@ -117,8 +122,8 @@ class Backend(Protocol):
     async def open(self, path: str, access: int) -> File:
         """A file opened for writing can also be read, if its mode allows."""
 
-    async def create(self, path: str, mode: int) -> File:
-        """Fails with EEXIST if the name is taken."""
+    async def create(self, path: str, mode: int, *, exclusive: bool) -> File:
+        """Fails with EEXIST if the name is taken. `exclusive`: the caller relies on that, as on a lock."""
 
     async def mkdir(self, path: str, mode: int) -> None: ...
 

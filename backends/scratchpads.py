@@ -11,6 +11,7 @@ import secrets
 import stat
 
 from backends.anchor import closing, open_file, path_of, readable, rename
+from backends.interface import failure
 from backends.store import Store
 from policy.callers import Run
 from policy.expiry import LARGEST_RECORD, Record, format_record, parse_record
@@ -80,7 +81,7 @@ class Scratchpads:
 
     def remove_empty(self, run: Run) -> None:
         if set(self._anchor.names(run.scratch_address)) - {RECORD_FILE}:
-            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+            raise failure(errno.ENOTEMPTY)
         self.purge(self.condemn(run))
 
     def condemn(self, run: Run) -> str:

@@ -1,4 +1,4 @@
-"""From a slot's spec to the backend that holds it."""
+"""From a slot's spec to the folder that holds it."""
 
 import os
 
@@ -7,9 +7,7 @@ from backends.directory import DirectoryBackend
 from backends.git.worktree import GitBackend, write_starter
 from backends.interface import Backend
 from backends.store import Store, memory_folder
-from policy.names import MEMORY_FILE, SKILLS_FOLDER
-from policy.slots import GitSource, SlotKind, SlotSpec
-from policy.templates import MEMORY_TEMPLATE
+from policy.slots import DirectorySource, GitSource, SlotSpec
 
 
 class Sources:
@@ -35,9 +33,11 @@ class Sources:
         except FileNotFoundError:
             pass
         with anchor.folder(folder, create=True) as made:
-            if spec.kind is SlotKind.MISSION:
-                os.mkdir(SKILLS_FOLDER, 0o755, dir_fd=made)
-                anchor.write_new(folder, MEMORY_FILE, MEMORY_TEMPLATE.encode())
+            for name, data in spec.starters.items():
+                if data is None:
+                    os.mkdir(name, 0o755, dir_fd=made)
+                else:
+                    anchor.write_new(folder, name, data)
 
     def let_go(self) -> None:
         """Close cached descriptors, which would keep a removable disk busy."""
@@ -45,6 +45,6 @@ class Sources:
         self._uncached_root.forget()
 
     def _place(self, spec: SlotSpec) -> tuple[Anchor, str]:
-        if spec.source is not None:
+        if isinstance(spec.source, DirectorySource):
             return self._root, spec.source.path.lstrip("/")
         return self._store.anchor, memory_folder(spec.address) if spec.is_memory else spec.address

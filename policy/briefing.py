@@ -50,6 +50,12 @@ class Brief(NamedTuple):
     """Files that `inject` matches, beyond what could be read."""
     skills: tuple[Skill, ...] = ()
     warnings: tuple[Oversize, ...] = ()
+    caution: str | None = None
+    """Says so if the memory is unavailable or may be stale."""
+
+    @property
+    def notices(self) -> list[str]:
+        return [str(notice) for notice in (self.caution, *self.warnings) if notice]
 
     def to_json(self) -> dict[str, Any]:
         notes = [

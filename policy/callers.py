@@ -19,7 +19,8 @@ class Author(NamedTuple):
     """Who made a change, as history and refusals name them."""
 
     role: str
-    """`owner`, `agent`, `retro` for one that looks back on a run, or `unknown` for a change in the store."""
+    """`owner`, `agent`, or `retro` for one that looks back on a run. For a change that did not pass this
+    mount, `unknown` if it was made in the store and `elsewhere` if on another machine."""
     mission: str | None = None
     run: str | None = None
     """A run's id. An owner has one only during `undo` and `restore`, so that those can be undone."""
@@ -31,6 +32,8 @@ class Author(NamedTuple):
     def __str__(self) -> str:
         if self.role == "unknown":
             return "nobody known"
+        if self.role == "elsewhere":
+            return "another machine"
         if self.role == "owner":
             return f"the owner ({self.run})" if self.run else "the owner"
         return f"run {self.run}" if self.run else "an agent outside any run"
@@ -38,6 +41,7 @@ class Author(NamedTuple):
 
 OWNER = Author("owner")
 NOBODY = Author("unknown")
+ELSEWHERE = Author("elsewhere")
 
 
 class Caller(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from policy.briefing import Brief, Note
 from policy.excerpts import excerpt
-from policy.names import LESSONS_FILE, MEMORY_FILE, MISSION_SLOT, SCRATCH_SLOT
+from policy.names import CORE_FILE, LESSONS_FILE, MEMORY_FILE, MISSION_SLOT, SCRATCH_SLOT
 from policy.text import clip, count, one_line, printable, quoted
 
 BUDGET = 64 * 1024
@@ -67,9 +67,7 @@ def render_context(
             "Read a skill's file when its description fits your task.",
         ),
     ]
-    warnings = _listing(
-        "Warnings", [str(warning) for brief in briefs for warning in brief.warnings], budget // 8
-    )
+    warnings = _listing("Warnings", [notice for brief in briefs for notice in brief.notices], budget // 8)
     if paths_only:
         files = [section.label for section in sections] + unread
         return Context(
@@ -101,7 +99,7 @@ def _largest(low: int, high: int, fits: Callable[[int], bool]) -> int:
 
 def _sections(briefs: Sequence[Brief], includes: Sequence[Note]) -> list[_Section]:
     def volatility(section: _Section) -> int:
-        return {LESSONS_FILE: 0, "core.md": 1, MEMORY_FILE: 3}.get(section.note.path.lower(), 2)
+        return {LESSONS_FILE: 0, CORE_FILE: 1, MEMORY_FILE: 3}.get(section.note.path.lower(), 2)
 
     stored = [
         _Section("Stored notes", _label(brief, note.path), note.without_boilerplate(), brief.warn_at)

@@ -29,7 +29,10 @@ _HINTS = """\
 
 
 def guide(
-    config: Config, warnings: Sequence[Oversize], pending: Sequence[Submission], refusals: Sequence[Refused]
+    config: Config,
+    warnings: Sequence[Oversize | str],
+    pending: Sequence[Submission],
+    refusals: Sequence[Refused],
 ) -> str:
     slots = [
         f"`{printable(address)}/`: {one_line(spec.description)}" for address, spec in config.memories.items()
@@ -52,7 +55,7 @@ def guide(
 def memory_status(
     spec: SlotSpec,
     sizes: Sequence[tuple[str, int]],
-    warnings: Sequence[Oversize],
+    warnings: Sequence[Oversize | str],
     refusals: Sequence[Refused],
 ) -> str:
     limit = spec.rules.warn_at

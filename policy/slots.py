@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
-from policy.names import SKILLS_FOLDER
+from policy.names import MEMORY_FILE, SKILLS_FOLDER
 from policy.patterns import Protection, compiled
+from policy.templates import MEMORY_TEMPLATE
 from policy.units import DAY, GIB, KIB, MIB
 
 
@@ -79,7 +80,19 @@ class GitSource:
         return self.skills + slash + rest if top == SKILLS_FOLDER else f"{self.dir}/{path}"
 
 
-Source = DirectorySource | GitSource
+@dataclass(frozen=True)
+class PostgresSource:
+    """A `backend` block that keeps a slot in a database. Without `url` and `url_env`, libpq decides where."""
+
+    key_file: str
+    declared_at: str = field(compare=False)
+    url: str | None = field(default=None, repr=False)
+    url_env: str | None = None
+    cache_size: int = field(default=64 * MIB, compare=False)
+
+
+FolderSource = DirectorySource | GitSource
+Source = FolderSource | PostgresSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +110,19 @@ class SlotSpec:
     @property
     def is_memory(self) -> bool:
         return self.kind is not SlotKind.SCRATCHPAD
+
+    @property
+    def backend_type(self) -> str:
+        return {GitSource: "git", PostgresSource: "postgres"}.get(type(self.source), "directory")
+
+    @property
+    def starters(self) -> dict[str, bytes | None]:
+        """The files that it starts with, and with None the folders."""
+        return (
+            {SKILLS_FOLDER: None, MEMORY_FILE: MEMORY_TEMPLATE.encode()}
+            if self.kind is SlotKind.MISSION
+            else {}
+        )
 
     def protects(self, path: str, is_folder: bool) -> bool:
         protection = self.rules.memory_protection if self.is_memory else self.rules.scratch_protection

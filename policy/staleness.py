@@ -27,14 +27,16 @@ class _Readers:
 class Reads:
     """For one slot."""
 
-    def __init__(self) -> None:
+    def __init__(self, outsider: Author = NOBODY) -> None:
+        """`outsider` is who makes the changes that do not pass the mount."""
+        self._outsider = outsider
         self._files: dict[str, _Readers] = {}
 
     def observe(self, path: str, stamp: Stamp) -> None:
         """Call with the file's stamp before each use, to notice a change that did not pass the mount."""
         readers = self._files.get(path)
         if readers is not None and readers.stamp != stamp:
-            readers.changed_by(NOBODY)
+            readers.changed_by(self._outsider)
             readers.stamp = stamp
 
     def restamp(self, path: str, stamp: Stamp) -> None:

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.site import Site  # noqa: E402
 
 settings.register_profile(
@@ -29,3 +30,19 @@ def common(tmp_path_factory):
     """One mount for a whole file of tests that keep out of each other's way."""
     with contextlib.closing(Site(tmp_path_factory.mktemp("common"), seconds=300)) as site:
         yield site.mount()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with contextlib.closing(Postgres("fsync=off")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def elsewhere(tmp_path_factory, postgres):
+    """Like `common`, with `shared/notes` in a database and `shared/private` in a repository."""
+    with contextlib.closing(Site(tmp_path_factory.mktemp("elsewhere"), seconds=300)) as site:
+        site.with_postgres(postgres.url(postgres.new_database()), "shared/notes").sh("git init -q")
+        yield site.configure(
+            site.backends + 'backend "shared/private" {\n type = "git"\n repo = "~/work"\n}'
+        ).mount()

@@ -12,6 +12,7 @@ from typing import TypeVar
 import trio
 
 from backends.locks import QuickLock
+from backends.veils import Veils
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -27,6 +28,7 @@ CREATE TABLE contents (
     data BLOB NOT NULL
 );
 CREATE INDEX contents_by_base ON contents (base) WHERE base NOT NULL;
+-- For a remote memory, `slot` also names the key, and paths, digests and data are sealed with it.
 CREATE TABLE versions (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     slot TEXT NOT NULL,
@@ -56,12 +58,17 @@ class HistoryError(OSError):
     """The database cannot be read or written."""
 
 
+class Database(sqlite3.Connection):
+    veils: Veils
+
+
 class History:
     """Work is gathered in one transaction, which is committed shortly afterwards, or at once by whoever is
     about to destroy something. A commit outlives the process; the disk is synced a second later."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, veils: Veils) -> None:
         self.path = path
+        self._veils = veils
         self.epoch = 0
         """Goes up whenever rows may have vanished, to void what callers remember of them."""
         self.committed = 0
@@ -73,11 +80,11 @@ class History:
         self._pending = trio.Event()
         self._unsynced = trio.Event()
         self._syncing = trio.Lock()
-        self._connection: sqlite3.Connection | None = None
+        self._connection: Database | None = None
         with contextlib.suppress(HistoryError):
             self._guarded(lambda connection: None)
 
-    async def run(self, work: Callable[[sqlite3.Connection], _T], *, slow: bool = False) -> _T:
+    async def run(self, work: Callable[[Database], _T], *, slow: bool = False) -> _T:
         """`slow` work goes to a thread. Raises HistoryError, and then the open transaction is lost."""
         async with self._lock:
             self._is_heavy |= slow
@@ -92,15 +99,15 @@ class History:
         self._is_heavy = False
         self._unsynced.set()
 
-    def _commit(self, connection: sqlite3.Connection) -> None:
+    def _commit(self, connection: Database) -> None:
         connection.commit()
         self.committed = connection.execute("SELECT max(id) FROM versions").fetchone()[0] or 0
         self.problem = None
 
-    async def rewrite(self, work: Callable[[sqlite3.Connection], _T], *, scrub: bool = False) -> _T:
+    async def rewrite(self, work: Callable[[Database], _T], *, scrub: bool = False) -> _T:
         """For work that deletes. `scrub` leaves no trace of that in any of the database's files."""
 
-        def deleting(connection: sqlite3.Connection) -> _T:
+        def deleting(connection: Database) -> _T:
             self._commit(connection)
             self.epoch += 1
             result = work(connection)
@@ -147,10 +154,11 @@ class History:
                 self._guarded(self._commit)
         self._disconnect()
 
-    def _guarded(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+    def _guarded(self, work: Callable[[Database], _T]) -> _T:
         try:
             if self._connection is None:
                 self._connection = _connect(self.path)
+                self._connection.veils = self._veils
             return work(self._connection)
         except sqlite3.Error as error:
             self._disconnect()
@@ -169,10 +177,10 @@ class History:
             self._connection = None
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path) -> Database:
     with contextlib.suppress(OSError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-    connection = sqlite3.connect(path, timeout=1, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=1, check_same_thread=False, factory=Database)
     try:
         found = connection.execute("PRAGMA user_version").fetchone()[0]
         if found not in (0, FORMAT):

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from sqlite3 import Connection
 
 from backends.history import queries
+from backends.history.database import Database
 from policy.versions import Action, Version, companions_of
 
 # What counts is when a version was replaced, not when it was written: until then it is the way back.
@@ -14,22 +14,23 @@ _OUTLIVED = """FROM versions AS old WHERE slot = :slot AND time < :cutoff AND co
     kind IS NULL OR action = 'stray')"""
 
 
-def can_prune(db: Connection, cutoffs: Mapping[str, float]) -> bool:
+def can_prune(db: Database, cutoffs: Mapping[str, float]) -> bool:
     return any(
-        db.execute(f"SELECT 1 {_OUTLIVED}", {"slot": slot, "cutoff": cutoff}).fetchone()
+        db.execute(f"SELECT 1 {_OUTLIVED}", {"slot": db.veils[slot].label, "cutoff": cutoff}).fetchone()
         for slot, cutoff in cutoffs.items()
     )
 
 
-def prune(db: Connection, cutoffs: Mapping[str, float]) -> None:
+def prune(db: Database, cutoffs: Mapping[str, float]) -> None:
     """Drop the versions that were replaced before their slot's cutoff."""
     db.executemany(
-        f"DELETE {_OUTLIVED}", [{"slot": slot, "cutoff": cutoff} for slot, cutoff in cutoffs.items()]
+        f"DELETE {_OUTLIVED}",
+        [{"slot": db.veils[slot].label, "cutoff": cutoff} for slot, cutoff in cutoffs.items()],
     )
     _collect_contents(db)
 
 
-def past_of(db: Connection, slot: str, path: str) -> list[Version]:
+def past_of(db: Database, slot: str, path: str) -> list[Version]:
     """All versions at or below `path`, with those under its earlier names and in editors' side files."""
     versions = queries.search(db, slot, path, None, None)
     seen = {version.path for version in versions}
@@ -50,13 +51,13 @@ _TAINTED = """WITH RECURSIVE tainted(id) AS (
     UNION SELECT contents.id FROM contents JOIN tainted ON contents.base = tainted.id)"""
 
 
-def holders(db: Connection, versions: Iterable[Version]) -> list[Version]:
+def holders(db: Database, versions: Iterable[Version]) -> list[Version]:
     """Every version that holds the text of these: equal contents, and what was appended to them."""
     seeds = json.dumps([version.content for version in versions if version.content and version.size])
     return queries.select(db, f"content IN ({_TAINTED} SELECT id FROM tainted) ORDER BY id", seeds)
 
 
-def redact(db: Connection, versions: Iterable[Version]) -> list[Version]:
+def redact(db: Database, versions: Iterable[Version]) -> list[Version]:
     affected = holders(db, versions)
     update = "UPDATE versions SET content = NULL, size = 0, gap = 'redacted' WHERE id = ?"
     db.executemany(update, [(version.id,) for version in affected])
@@ -64,7 +65,7 @@ def redact(db: Connection, versions: Iterable[Version]) -> list[Version]:
     return affected
 
 
-def _collect_contents(db: Connection) -> None:
+def _collect_contents(db: Database) -> None:
     db.execute(
         """DELETE FROM contents WHERE id NOT IN (
             WITH RECURSIVE used(id) AS (

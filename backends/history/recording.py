@@ -1,10 +1,10 @@
 """Writing history, so that the many steps of an editor's save come out as one version."""
 
-import os
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from backends.history import queries
+from backends.history.database import Database
+from backends.veils import Veil
 from policy.callers import NOBODY, Author
 from policy.versions import (
     APPEND_RUN_SECONDS,
@@ -42,9 +42,9 @@ class Recorder:
         self._author = author
         self._now = now
 
-    def state(self, db: Connection, path: str, action: Action, state: State) -> int:
+    def state(self, db: Database, path: str, action: Action, state: State) -> int:
         """Record `state`, unless it is what history has already. Returns its version's id."""
-        content = _stored(db, state)
+        content = _stored(db, db.veils[self._slot], state)
         gap = Gap.TOO_LARGE if content is None and state.kind is not Kind.FOLDER else None
         new = Version(
             0,
@@ -70,7 +70,7 @@ class Recorder:
                 _delete(db, head)
         return _insert(db, new)
 
-    def removal(self, db: Connection, path: str) -> None:
+    def removal(self, db: Database, path: str) -> None:
         head = queries.head(db, self._slot, path)
         if head is not None and is_transient(path) and head.author == self._author:
             # A backup holds what its original's history has, and a probe holds nothing.
@@ -82,7 +82,7 @@ class Recorder:
                     return
         _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
 
-    def departure(self, db: Connection, old: str, new: str, *, replacing: bool) -> Version | None:
+    def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
         """The first half of a move. Returns the version for `arrival`, if history knows `old`."""
         head = queries.head(db, self._slot, old)
         if head is None or head.kind is None:
@@ -98,7 +98,7 @@ class Recorder:
         _insert(db, Version(0, self._slot, old, self._now, self._author, Action.MOVE_OUT, None, other=new))
         return moved._replace(action=Action.MOVE_IN, other=old)
 
-    def arrival(self, db: Connection, new: Version, *, replacing: bool) -> int:
+    def arrival(self, db: Database, new: Version, *, replacing: bool) -> int:
         head = None if replacing else queries.head(db, self._slot, new.path)
         if head is not None and head.kind is not None:
             _insert(db, Version(0, self._slot, new.path, self._now, NOBODY, Action.FOUND, None))
@@ -117,31 +117,32 @@ def _state_of(version: Version) -> tuple[object, ...]:
     return version.kind, version.mode, version.size, version.content, version.gap
 
 
-def _stored(db: Connection, state: State) -> int | None:
+def _stored(db: Database, veil: Veil, state: State) -> int | None:
     if state.sha256 is None:
         return None
-    known = queries.content_id(db, state.sha256)
+    digest = veil.hide_digest(state.sha256)
+    known = queries.content_id(db, digest)
     if known is not None:
         return known
-    base = state.base and queries.content_id(db, state.base)
+    base = state.base and queries.content_id(db, veil.hide_digest(state.base))
     if state.base and base is None:
         raise LookupError("the base of this append is no longer in history")
+    data = veil.hide(state.data)
     insert = "INSERT INTO contents (sha256, base, data) VALUES (?, ?, {})"
-    if len(state.data) < _LARGE_CONTENT:
-        return db.execute(insert.format("?"), (state.sha256, base, state.data)).lastrowid
+    if len(data) < _LARGE_CONTENT:
+        return db.execute(insert.format("?"), (digest, base, data)).lastrowid
     # A parameter is copied while every other thread waits; a blob is written while they run.
-    row = db.execute(insert.format("zeroblob(?)"), (state.sha256, base, len(state.data))).lastrowid or 0
+    row = db.execute(insert.format("zeroblob(?)"), (digest, base, len(data))).lastrowid or 0
     with db.blobopen("contents", "data", row) as blob:
-        blob.write(state.data)
+        blob.write(data)
     return row
 
 
-def _insert(db: Connection, new: Version) -> int:
+def _insert(db: Database, new: Version) -> int:
     inserted = db.execute(
         "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            new.slot,
-            os.fsencode(new.path),
+            *queries.stored_place(db, new.slot, new.path),
             new.time,
             *new.author,
             new.action.value,
@@ -150,11 +151,11 @@ def _insert(db: Connection, new: Version) -> int:
             new.size,
             new.content,
             new.gap and new.gap.value,
-            new.other and os.fsencode(new.other),
+            new.other and db.veils[new.slot].hide_path(new.other),
         ),
     )
     return inserted.lastrowid or 0
 
 
-def _delete(db: Connection, version: Version) -> None:
+def _delete(db: Database, version: Version) -> None:
     db.execute("DELETE FROM versions WHERE id = ?", (version.id,))

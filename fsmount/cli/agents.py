@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fsmount.cli.options import AsJson, Config, Home, Mission, RunId
-from fsmount.cli.output import say, say_json
+from fsmount.cli.output import say, say_json, say_lines, tell
 from fsmount.host.places import find_places
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT
@@ -121,3 +121,31 @@ def mcp(mission: Mission = None, run_id: RunId = None, home: Home = None, config
     from fsmount.mcp.server import serve
 
     serve(slots)
+
+
+def core(mission: Mission = None, as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
+    """Print the mission memory's core.md. Exits 3 if it is known to be absent, and 4 if that is unknown.
+
+    Example: slotfs core --mission analyst
+    """
+    from fsmount.client.core import read_core
+    from fsmount.client.slots import find_slots
+    from policy.text import decode
+
+    found = read_core(find_slots(lambda: find_places(home, config), mission).folder(MISSION_SLOT))
+    text = None if found.content is None else decode(found.content)
+    if as_json:
+        say_json({"state": found.state, "text": text, "reason": found.reason, "caution": found.caution})
+    elif found.content is None:
+        tell(
+            f"slotfs: core.md cannot be had. {found.reason}"
+            if found.reason
+            else "slotfs: There is no core.md."
+        )
+    elif sys.stdout.isatty():
+        say_lines(text or "")
+    else:
+        sys.stdout.buffer.write(found.content)
+    if found.caution and not found.reason and not as_json:
+        tell(f"slotfs: {found.caution}")
+    raise typer.Exit({"present": 0, "absent": 3, "unknown": 4}[found.state])

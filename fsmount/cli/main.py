@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from fsmount.cli import agents, history, learning, mounting, runs
+from fsmount.cli import agents, history, learning, mounting, remote, runs
 from fsmount.cli.options import Config, Home
 from fsmount.cli.output import say, tell
 from policy.errors import SlotfsError
@@ -19,9 +19,10 @@ from policy.errors import SlotfsError
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "The mount": [mounting.mount, mounting.unmount, mounting.status, mounting.check, mounting.sweep],
     "Runs": [runs.run, runs.binds, runs.promote],
-    "For agents": [agents.context, agents.remember, agents.mcp],
+    "For agents": [agents.context, agents.remember, agents.mcp, agents.core],
     "History": [history.log, history.diff, history.restore, history.undo, history.redact],
     "Learning": [learning.retro, learning.inbox, learning.accept, learning.reject, learning.learn],
+    "Remote memory": [remote.keygen, remote.leave, remote.salvage],
 }
 
 

@@ -48,7 +48,8 @@ def say_status(status: Json) -> None:
 def _say_slots(slots: list[Json]) -> None:
     rows = []
     for slot in slots:
-        access = "read-only for agents" if slot["read_only"] else ""
+        traits = [slot["backend"]] if slot["backend"] != "directory" else []
+        access = ", ".join(traits + (["read-only for agents"] if slot["read_only"] else []))
         rows.append((slot["address"], show_size(slot["size"]), count(slot["files"], "file"), access))
         for note in slot["notes"][:_NOTES_OF_A_SLOT]:
             share = f"{note['size'] / slot['warn_at']:.0%} of {show_size(slot['warn_at'])}"

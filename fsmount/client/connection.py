@@ -70,5 +70,5 @@ def refuse_in_run() -> None:
     if in_run():
         raise SlotfsError(
             "This command is for the owner, and cannot be used inside a run."
-            " A run has `context`, `remember`, `promote` and `mcp`."
+            " A run has `context`, `core`, `remember`, `promote` and `mcp`."
         )

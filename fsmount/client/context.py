@@ -49,7 +49,7 @@ def context_of(
             for brief in briefs
         ],
         [{"slot": brief.name, **skill._asdict()} for brief in briefs for skill in brief.skills],
-        [str(warning) for brief in briefs for warning in brief.warnings],
+        [notice for brief in briefs for notice in brief.notices],
         left_out,
     )
 

@@ -46,7 +46,7 @@ class Slots(NamedTuple):
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
         file = BRIEF_FILE if as_read else OUTLINE_FILE
         return [
-            SCRATCH_BRIEF if name == SCRATCH_SLOT else Brief.from_json(_control_json(folder, file))
+            SCRATCH_BRIEF if name == SCRATCH_SLOT else Brief.from_json(control_json(folder, file))
             for name, folder in self.folders.items()
         ]
 
@@ -90,7 +90,7 @@ def _slots_of_this_run(mission: str | None) -> Slots:
         ) from None
 
 
-def _control_json(folder: str, name: str) -> dict[str, Any]:
+def control_json(folder: str, name: str) -> dict[str, Any]:
     with open(f"{folder}/{CONTROL_FOLDER}/{name}", "rb", buffering=0) as file:
         fields: dict[str, Any] = json.loads(file.read())
     return fields
@@ -99,7 +99,7 @@ def _control_json(folder: str, name: str) -> dict[str, Any]:
 def facts_of(folder: str) -> dict[str, Any]:
     """Empty for a scratchpad that is bound directly, past the daemon."""
     try:
-        return _control_json(folder, FACTS_FILE)
+        return control_json(folder, FACTS_FILE)
     except (OSError, ValueError):
         return {}
 

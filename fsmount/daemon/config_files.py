@@ -1,5 +1,6 @@
 """Finding and reading the config."""
 
+import importlib.util
 import os
 import stat
 from collections.abc import Callable, Collection, Mapping
@@ -13,7 +14,8 @@ from policy.config.build import build_config, declared_folders
 from policy.config.model import Config
 from policy.errors import ConfigError
 from policy.names import is_within
-from policy.slots import DirectorySource, GitSource, SlotSpec, Source
+from policy.remote import INSTALL_REMOTE
+from policy.slots import DirectorySource, FolderSource, GitSource, PostgresSource, SlotSpec
 from policy.templates import STARTER_CONFIG
 from policy.units import MIB
 
@@ -153,7 +155,7 @@ class ConfigFiles:
         taken = {self._home: "the store", self._mountpoint: "the mount point"}
         memories: dict[str, SlotSpec] = {}
         for address, spec in config.memories.items():
-            if spec.source is not None:
+            if isinstance(spec.source, FolderSource):
                 source = self._placed(spec.source)
                 # Several memories of one repository may share its skills.
                 skills = [source.skills_path] if isinstance(source, GitSource) else []
@@ -162,9 +164,31 @@ class ConfigFiles:
                 taken[source.path] = f"the folder of {address}"
                 spec = replace(spec, source=source)
             memories[address] = spec
+        for address, spec in memories.items():
+            if isinstance(spec.source, PostgresSource):
+                memories[address] = replace(spec, source=self._with_real_key(spec.source, taken))
         return replace(config, memories=memories)
 
-    def _placed(self, source: Source) -> Source:
+    def _with_real_key(self, source: PostgresSource, taken: Mapping[str, str]) -> PostgresSource:
+        if not all(map(importlib.util.find_spec, ("psycopg", "nacl"))):
+            raise ConfigError(
+                source.declared_at,
+                "a postgres backend needs the extra `remote`, which is not installed",
+                INSTALL_REMOTE,
+            )
+        file = source.declared_at.rpartition(":")[0]
+        slots = {f"{self._home}/{top}": "a slot" for top in ("memories", "scratchpads")}
+        for folder, name in {**taken, **slots}.items():
+            if folder != self._home and is_within(self._resolve(file, source.key_file), folder):
+                raise ConfigError(
+                    source.declared_at, f"the key lies in {name}", "Keep it where agents cannot read it"
+                )
+        # As it is spelt, so that a sandbox can guard the links on the way too.
+        return replace(
+            source, key_file=os.path.join(os.path.dirname(file), os.path.expanduser(source.key_file))
+        )
+
+    def _placed(self, source: FolderSource) -> FolderSource:
         file = source.declared_at.rpartition(":")[0]
         if isinstance(source, DirectorySource):
             return replace(source, path=self._resolve(file, source.path))
@@ -175,7 +199,9 @@ class ConfigFiles:
         return replace(source, repo=repo)
 
 
-def _refuse_clash(source: Source, folder: str, taken: Mapping[str, str], files: Collection[str]) -> None:
+def _refuse_clash(
+    source: FolderSource, folder: str, taken: Mapping[str, str], files: Collection[str]
+) -> None:
     clashes = [name for other, name in taken.items() if overlap(folder, other)]
     clashes += ["the config" for file in files if is_within(os.path.realpath(file), folder)]
     if clashes:

@@ -18,6 +18,7 @@ from fsmount.daemon.requests import Requests
 from fsmount.daemon.service import Service
 from fsmount.host.places import SOCKET_NAME, socket_address
 from policy.errors import SlotfsError, UsageError
+from policy.remote import Trouble
 from policy.units import MIB
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,8 @@ async def _answer(groups: list[Any] | None, line: bytes) -> dict[str, object]:
         return {"result": await method(**arguments)}
     except SlotfsError as error:
         return {"error": str(error), "exit_code": error.exit_code}
+    except Trouble as trouble:
+        return {"error": trouble.for_owner(), "exit_code": 1}
     except OSError as error:
         return {"error": f"The daemon cannot use the store: {error.strerror}.", "exit_code": 1}
     except Exception:

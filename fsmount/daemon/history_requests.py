@@ -1,9 +1,9 @@
 """What the owner's commands may ask of history."""
 
 import base64
-from sqlite3 import Connection
 
 from backends.history import forgetting, queries
+from backends.history.database import Database
 from fsmount.daemon.runs import new_id
 from fsmount.daemon.service import Service
 from policy.callers import Author
@@ -51,7 +51,7 @@ class HistoryRequests:
     async def redact(self, slot: str, path: str, version: int | None, dry_run: bool) -> list[Version]:
         """Returns the versions that lose their content."""
 
-        def chosen(db: Connection) -> list[Version]:
+        def chosen(db: Database) -> list[Version]:
             if version is None:
                 return forgetting.past_of(db, slot, path)
             return [found for found in queries.of_path(db, slot, path) if found.id == version]

@@ -7,11 +7,12 @@ import trio
 from fsmount.daemon.service import Service
 from fsmount.daemon.status import Json, expiry_json, gather_status, warning_json
 from fsmount.daemon.sweep import Report
+from fsmount.host.credentials import credentials_of
 from fsmount.host.processes import bound_folders
 from policy.callers import Author
 from policy.errors import SlotfsError
 from policy.names import SCRATCH_SLOT, is_within
-from policy.slots import DirectorySource, GitSource
+from policy.slots import DirectorySource, GitSource, PostgresSource
 from policy.text import count
 
 
@@ -45,6 +46,7 @@ class Requests:
         config.admission.admit_all(config.files.find())
         await self._service.refresh_config()
         self._service.tree.remake_folders()
+        self._service.tree.remotes.join()
         return config.error
 
     async def unmount(self, force: bool) -> None:
@@ -79,6 +81,7 @@ class Requests:
             "config_texts": config.files.texts,
             "sources": [source.path for source in sources if isinstance(source, DirectorySource)],
             "repositories": [(s.repo, [s.path, s.skills_path]) for s in sources if isinstance(s, GitSource)],
+            "credentials": credentials_of([s for s in sources if isinstance(s, PostgresSource)]),
         }
 
     async def start_run(self, mission: str | None, name: str | None, hold: bool, writable: list[str]) -> Json:
@@ -105,3 +108,16 @@ class Requests:
         """Returns the warnings that stand in these slots."""
         self._service.runs.release(self._pid)
         return [warning_json(warning) for warning in await self._service.tree.warnings(addresses)]
+
+    async def leave(self, slot: str) -> str:
+        await self._service.refresh_config()
+        remote = self._service.tree.remotes.named(slot)
+        await remote.leave()
+        return remote.spec.address
+
+    async def salvage(self, slot: str, dry_run: bool) -> Json:
+        remote = self._service.tree.remotes.named(slot)
+        from backends.remote.transaction import salvage
+
+        nameless, unreadable = await remote.replica.mend(lambda tables: salvage(tables, dry_run=dry_run))
+        return {"slot": remote.spec.address, "nameless": nameless, "unreadable": unreadable}

@@ -42,12 +42,14 @@ class Runs:
         config: ConfigWatch,
         identifier: Identifier,
         spawn: Callable[..., None],
+        ended: Callable[[Run], None],
     ) -> None:
         self._store = store
         self._scratchpads = scratchpads
         self._config = config
         self._identifier = identifier
         self._spawn = spawn
+        self._ended = ended
         self._holders: dict[int, Holder] = {}
         self.last_ended: dict[Run, float] = {}
 
@@ -111,6 +113,7 @@ class Runs:
         if holder := self._holders.pop(pid, None):
             if run := holder.author.as_run:
                 self.last_ended[run] = time.monotonic()
+                self._ended(run)
             self._update()
             (self._store.state / f"live/{pid}.json").unlink(missing_ok=True)
 

@@ -13,11 +13,13 @@ from backends.inbox import Inbox
 from backends.scratchpads import Scratchpads
 from backends.sources import Sources
 from backends.store import Store
+from backends.veils import Veils
 from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.daemon.runs import Runs
 from fsmount.daemon.sweep import Report, Sweeper
 from fsmount.host.callers import Identifier
 from fsmount.vfs.fuse.session import Session
+from fsmount.vfs.remotes import Remotes
 from fsmount.vfs.slots.symlinks import Symlinks
 from fsmount.vfs.tree import Tree
 from policy.callers import Author, Run
@@ -43,11 +45,26 @@ class Service:
         self._next_sweep = trio.CancelScope()
         self.identifier = Identifier(store.home)
         self.scratchpads = Scratchpads(store)
-        self.history = History(store.state / "history.db")
-        self.inbox = Inbox(store)
-        self.runs = Runs(store, self.scratchpads, config, self.identifier, self.spawn)
+        veils = Veils()
+        self.history = History(store.state / "history.db", veils)
+        self.inbox = Inbox(store, veils)
+        remotes = Remotes(self.history, veils)
+        self.runs = Runs(
+            store,
+            self.scratchpads,
+            config,
+            self.identifier,
+            self.spawn,
+            lambda run: remotes.refresh_soon(run.mission),
+        )
         self.tree = Tree(
-            self._sources, self.scratchpads, self.history, self.inbox, config.loaded.config, self.runs
+            self._sources,
+            self.scratchpads,
+            self.history,
+            self.inbox,
+            remotes,
+            config.loaded.config,
+            self.runs,
         )
         symlinks = Symlinks(mountpoint, store.home, self.unsandboxed_slots)
         self.session = Session(self.tree, self.identifier, symlinks, store.home)
@@ -58,6 +75,7 @@ class Service:
 
     def start(self, background: trio.Nursery) -> None:
         self._background = background
+        self.tree.remotes.join()
         self.runs.adopt_survivors()
         for timer in (self._keep_ticking, self._keep_sweeping, self.history.keep_committing):
             self.spawn(timer)

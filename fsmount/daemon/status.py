@@ -40,7 +40,7 @@ async def gather_status(service: Service) -> Json:
                 ],
             )
         ),
-        "slots": [await _slot(slot) for slot in tree.memories],
+        "slots": [await _slot(slot) | _cache(service, slot) for slot in tree.memories],
         "runs": await _runs(service),
         "warnings": [warning_json(warning) for warning in await tree.warnings()],
         "proposals": [submission.to_json() | {"message": str(submission)} for submission in pending],
@@ -68,6 +68,8 @@ async def _slot(slot: MemorySlot) -> Json:
         "name": spec.name,
         "kind": spec.kind,
         "description": spec.description,
+        "backend": spec.backend_type,
+        "caution": slot.caution,
         "read_only": spec.rules.read_only,
         "files": len(files),
         "size": sum(size for _, size in files),
@@ -77,6 +79,11 @@ async def _slot(slot: MemorySlot) -> Json:
             path for path, size in files if size > spec.rules.history_max_file and is_versioned(path)
         ),
     }
+
+
+def _cache(service: Service, slot: MemorySlot) -> Json:
+    remote = service.tree.remotes.slots.get(slot.spec.address)
+    return {"cache": remote and {"size": remote.replica.cache.size, "limit": remote.replica.cache.limit}}
 
 
 async def _runs(service: Service) -> list[Json]:

@@ -6,9 +6,11 @@ import shutil
 import stat
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fsmount.client.connection import Daemon
 from fsmount.client.runs import Bind, StartedRun
+from fsmount.host.credentials import Credentials
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.sandbox import hardening
 from fsmount.sandbox.supervise import Exchange, relayed_signals, supervise
@@ -35,8 +37,9 @@ def find_bubblewrap() -> str:
     raise _cannot_start()
 
 
-def plan_view(view: View, daemon: Daemon, home_as_named: str) -> View:
-    around, source = daemon.ask("surroundings"), source_name(daemon.home)
+def plan_view(view: View, daemon: Daemon, around: dict[str, Any], home_as_named: str) -> View:
+    """`around` is the daemon's answer to `surroundings`."""
+    source = source_name(daemon.home)
     mounts = [mount.point for mount in read_mounts() if mount.source == source]
     view.keep_readable([*_installation(), "/etc/resolv.conf"])
     for repo, folders in around["repositories"]:
@@ -47,6 +50,7 @@ def plan_view(view: View, daemon: Daemon, home_as_named: str) -> View:
             daemon.config,
             around["config_files"],
             around["config_texts"],
+            Credentials(*around["credentials"]),
             [home_as_named, daemon.config],
         )
     )

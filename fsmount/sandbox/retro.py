@@ -38,8 +38,9 @@ class RetroOptions(NamedTuple):
 def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> Submission | None:
     program, writes = bubblewrap.find_bubblewrap(), [existing_path(path) for path in options.writes]
     daemon = ensure_mounted(places).daemon
+    around = daemon.ask("surroundings")
     view = bubblewrap.plan_view(
-        View(existing_path("."), writes, writes_in_workdir=False), daemon, places.home
+        View(existing_path("."), writes, writes_in_workdir=False), daemon, around, places.home
     )
     run = StartedRun(
         **daemon.ask("start_retro", name=options.run), expires=None, links="", mountpoint=daemon.mountpoint
@@ -55,7 +56,7 @@ def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> 
     mounts = view.arguments() + bubblewrap.bind_arguments(
         [bind._replace(read_only=True) for bind in run.binds()]
     )
-    environment = environment_of(run, SANDBOX_SLOTS)
+    environment = environment_of(run, around, SANDBOX_SLOTS)
     environment.pop("TMPDIR", None)
     with _asking(prompt, options.seconds) as (exchange, output):
         status = bubblewrap.run_sandboxed(

@@ -5,11 +5,12 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fsmount.client.connection import Daemon, DaemonGone
 from fsmount.client.launch import ensure_mounted
 from fsmount.client.runs import StartedRun, start_run
+from fsmount.host.credentials import Credentials
 from fsmount.host.places import Places
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.supervise import supervise
@@ -34,24 +35,25 @@ def run_command(places: Places, options: RunOptions, command: Sequence[str]) -> 
             "--no-network and --direct-scratch need the sandbox. Drop them, or drop --no-sandbox."
         )
     writes = [existing_path(path) for path in options.writes]
-    if options.sandbox:
-        program, workdir = bubblewrap.find_bubblewrap(), existing_path(".")
-        daemon = ensure_mounted(places).daemon
-        view = bubblewrap.plan_view(View(workdir, writes), daemon, places.home)
+    program = bubblewrap.find_bubblewrap() if options.sandbox else None
+    daemon = ensure_mounted(places).daemon
+    around = daemon.ask("surroundings")
+    if program is not None:
+        workdir = existing_path(".")
+        view = bubblewrap.plan_view(View(workdir, writes), daemon, around, places.home)
         run = start_run(daemon, options.mission, options.name, hold=True, writable=[workdir, *writes])
         mounts = view.arguments() + bubblewrap.slot_arguments(
             run, daemon.home if options.direct_scratch else None
         )
-        environment = environment_of(run, SANDBOX_SLOTS)
+        environment = environment_of(run, around, SANDBOX_SLOTS)
         if not run.has_scratchpad:
             environment.pop("TMPDIR", None)
         status = bubblewrap.run_sandboxed(program, mounts, command, environment, network=options.network)
     else:
-        daemon = ensure_mounted(places).daemon
         run = start_run(daemon, options.mission, options.name, hold=True)
         _link_slots(run)
         try:
-            status = supervise(command, environment_of(run, run.links))
+            status = supervise(command, environment_of(run, around, run.links))
         except OSError as error:
             status = 127 if isinstance(error, FileNotFoundError) else 126
             return status, [f"Cannot run {command[0]}: {error.strerror}.", *_closing_words(daemon, run)]
@@ -65,8 +67,9 @@ def existing_path(path: str) -> str:
         raise UsageError(f"A run cannot write in {path}: {error.strerror}. Make the folder first.") from None
 
 
-def environment_of(run: StartedRun, slots_folder: str) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SLOTFS_")}
+def environment_of(run: StartedRun, around: dict[str, Any], slots_folder: str) -> dict[str, str]:
+    inherited = Credentials(*around["credentials"]).taken_from(os.environ)
+    environment = {name: value for name, value in inherited.items() if not name.startswith("SLOTFS_")}
     # The context tells agents to call `slotfs`. The user's may be a link in a folder that is out of sight.
     launcher = os.path.dirname(os.path.realpath(sys.argv[0]))
     path = environment.get("PATH", os.defpath)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fsmount.host.credentials import Credentials
 from fsmount.host.paths import steps
 from fsmount.host.places import overlap
 from policy.errors import UsageError
@@ -33,6 +34,7 @@ class Secrets(NamedTuple):
     config: str
     config_files: Sequence[str]
     config_texts: Sequence[str]
+    credentials: Credentials
     spellings: Sequence[str]
     """The paths by which the user names these places, links and all."""
 
@@ -106,8 +108,11 @@ class View:
 
     def hide(self, secrets: Secrets) -> None:
         self._hide_folders(secrets.folders)
+        keys = [path for path in secrets.credentials.paths if os.path.exists(path)]
+        for path in filter(self._shows, map(os.path.realpath, keys)):
+            self._guard(path, Layer.EMPTY if os.path.isdir(path) else Layer.MASKED)
         self._hide_config(secrets)
-        for spelling in (*secrets.spellings, *secrets.config_files):
+        for spelling in (*secrets.spellings, *secrets.config_files, *keys):
             self._guard_spelling(spelling)
 
     def _hide_config(self, secrets: Secrets) -> None:
@@ -123,7 +128,9 @@ class View:
         for file in filter(self._shows, files):
             in_project = root == self._workdir or os.path.dirname(file) == self._workdir
             readable = is_within(file, self._workdir) and (in_project or self._belongs_to_project(file))
-            self._guard(file, Layer.READ_ONLY if readable else Layer.MASKED)
+            self._guard(
+                file, Layer.READ_ONLY if readable and not secrets.credentials.in_config else Layer.MASKED
+            )
         self.keep_readable(text for text in secrets.config_texts if self._shows(os.path.realpath(text)))
 
     def _belongs_to_project(self, path: str) -> bool:

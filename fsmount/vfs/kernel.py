@@ -24,15 +24,16 @@ def fill_pages(node: Node, content: bytes) -> bool:
     return True
 
 
-def forget_pages_soon(node: Node) -> None:
-    """Safe in a handler, since it happens afterwards."""
-
-    async def drop() -> None:
+async def forget_pages(node: Node) -> None:
+    """Never call this from a handler: it waits for reads and writes under way."""
+    if node.lookups:
         with contextlib.suppress(OSError):
             await trio.to_thread.run_sync(pyfuse3.invalidate_inode, node.number, abandon_on_cancel=True)
 
-    if node.lookups:
-        trio.lowlevel.spawn_system_task(drop)
+
+def forget_pages_soon(node: Node) -> None:
+    """Safe in a handler, since it happens afterwards."""
+    trio.lowlevel.spawn_system_task(forget_pages, node)
 
 
 async def forget_name(parent: Node, name: str) -> None:

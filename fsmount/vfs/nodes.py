@@ -2,11 +2,10 @@
 
 import errno
 import itertools
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from backends.interface import Stat
+from backends.interface import Stat, failure
 from policy.callers import Caller
 
 if TYPE_CHECKING:
@@ -15,10 +14,6 @@ if TYPE_CHECKING:
 ROOT_NUMBER = 1
 # Our own, never reused: the store's numbers collide across disks and come back after a delete.
 _numbers = itertools.count(ROOT_NUMBER + 1)
-
-
-def failure(code: int) -> OSError:
-    return OSError(code, os.strerror(code))
 
 
 class Node:
@@ -94,6 +89,9 @@ class Handle:
 
     async def write(self, offset: int, data: bytes) -> int:
         raise failure(errno.EBADF)
+
+    async def flush(self) -> None:
+        """At every close of a descriptor, as long as the kernel tells us of those."""
 
     async def sync(self) -> None:
         pass

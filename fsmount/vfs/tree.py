@@ -16,6 +16,7 @@ from fsmount.vfs.generated.base import Folder, Link, MappedFolder, Text
 from fsmount.vfs.generated.briefs import brief_of
 from fsmount.vfs.generated.controls import ControlFolder, WarningsPage
 from fsmount.vfs.nodes import Node
+from fsmount.vfs.remotes import Remotes
 from fsmount.vfs.slots.memory import MemorySlot
 from fsmount.vfs.slots.scratch import ScratchSlot
 from fsmount.vfs.slots.slot import Slot, Specials
@@ -30,7 +31,7 @@ from policy.expiry import Record
 from policy.names import CONTROL_FOLDER, WARNINGS_FILE, name_fault
 from policy.oversize import Oversize
 from policy.refusals import RefusalLog
-from policy.slots import SlotSpec
+from policy.slots import PostgresSource, SlotSpec
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +52,13 @@ class Tree:
         scratchpads: Scratchpads,
         history: History,
         inbox: Inbox,
+        remotes: Remotes,
         config: Config,
         runs: RunBook,
     ) -> None:
         self.scratchpads = scratchpads
         self.runs = runs
+        self.remotes = remotes
         self.refusals = RefusalLog()
         """Of changes above the slots."""
         self._sources = sources
@@ -108,9 +111,15 @@ class Tree:
             await kernel.forget_name(parent, name)
 
     async def reconfigure(self, config: Config) -> None:
-        before = self._configured_paths()
+        before, slots = self._configured_paths(), dict(self._memories)
+        sources = {address: spec.source for address, spec in config.memories.items()}
+        outdated = [a for a, slot in self.remotes.slots.items() if sources.get(a) != slot.spec.source]
+        for address in outdated:
+            await self.remotes.drop(address)
         self._adopt(config)
-        for path in before - self._configured_paths():
+        self.remotes.join()
+        replaced = {address for address, slot in slots.items() if self._memories[address] is not slot}
+        for path in (before - self._configured_paths()) | replaced:
             await self.forget(path)
 
     def _configured_paths(self) -> set[str]:
@@ -134,13 +143,21 @@ class Tree:
                     root.slot.source = self._sources.backend(root.slot.spec)
 
     def _adopt_memory(self, spec: SlotSpec) -> None:
-        self._prepare(spec)
-        backend = self._sources.backend(spec)
         specials: Specials = {CONTROL_FOLDER: self._control_folder, WARNINGS_FILE: WarningsPage}
-        if spec.address not in self._memories:
-            self._memories[spec.address] = MemorySlot(spec, backend, specials, self._history)
-        slot = self._memories[spec.address]
-        slot.spec, slot.source = spec, backend
+        old = self._memories.get(spec.address)
+        slot: MemorySlot
+        if isinstance(spec.source, PostgresSource):
+            slot = self.remotes.slot_for(spec, specials)
+        else:
+            self._prepare(spec)
+            self.remotes.unseal(spec.address)
+            backend = self._sources.backend(spec)
+            slot = old if type(old) is MemorySlot else MemorySlot(spec, backend, specials, self._history)
+            slot.spec, slot.source = spec, backend
+        if old is not None and old is not slot:
+            old.source = None
+            old.root.dispose()
+        self._memories[spec.address] = slot
         slot.sizes.reset()
 
     def _prepare(self, spec: SlotSpec) -> None:
@@ -152,7 +169,8 @@ class Tree:
     def remake_folders(self) -> None:
         """Only when the owner asks: a folder that is missing may be on a disk that is about to come back."""
         for spec in self.config.memories.values():
-            self._prepare(spec)
+            if not isinstance(spec.source, PostgresSource):
+                self._prepare(spec)
 
     def _control_folder(self, slot: Slot) -> Node:
         return ControlFolder(slot, self._history, self._inbox, self._record_of)
@@ -185,7 +203,10 @@ class Tree:
 
     async def briefs(self, mission: str, reader: Caller | None) -> list[Brief]:
         plan = self.config.mission(mission)
-        briefs = [await brief_of(self._memories[address], reader) for address in plan.memories]
+        briefs = [
+            await brief_of(self._memories[address], reader, wait=reader is not None)
+            for address in plan.memories
+        ]
         if plan.has_scratchpad:
             briefs.append(SCRATCH_BRIEF)
         return briefs
@@ -203,7 +224,8 @@ class Tree:
 
     async def _guide(self, reader: Caller | None) -> bytes:
         pending = await self._inbox.pending()
-        return pages.guide(self.config, await self.warnings(), pending, self.refusals.latest).encode()
+        notices = [notice for slot in self.memories for notice in await slot.notices()]
+        return pages.guide(self.config, notices, pending, self.refusals.latest).encode()
 
 
 class ScratchFolder(Folder):

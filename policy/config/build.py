@@ -11,7 +11,7 @@ from policy.config.syntax import Block, parse
 from policy.config.values import Evaluator, Loader
 from policy.errors import ConfigError
 from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT, name_fault
-from policy.slots import Rules, SlotKind, SlotSpec
+from policy.slots import FolderSource, Rules, SlotKind, SlotSpec
 
 
 def build_config(files: Mapping[str, str], load: Loader) -> Config:
@@ -94,7 +94,8 @@ def declared_folders(file: str, text: str) -> list[str]:
 
     try:
         blocks = [block for block in parse(file, text).blocks() if block.type == "backend"]
-        return [source.path for block in blocks if (source := read_backend(block, Evaluator({}, no_loading)))]
+        sources = (read_backend(block, Evaluator({}, no_loading)) for block in blocks)
+        return [source.path for source in sources if isinstance(source, FolderSource)]
     except ConfigError:
         return []
 

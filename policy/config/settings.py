@@ -11,7 +11,7 @@ from policy.config.values import Evaluator, Value
 from policy.errors import ConfigError
 from policy.names import SKILLS_FOLDER, is_within
 from policy.patterns import compiled
-from policy.slots import DirectorySource, GitSource, Source
+from policy.slots import DirectorySource, GitSource, PostgresSource, Source
 from policy.units import parse_duration, parse_size
 
 
@@ -108,7 +108,24 @@ def _git(block: Block, values: Evaluator) -> GitSource:
     return source
 
 
-_BACKENDS: Mapping[str, Callable[[Block, Evaluator], Source | None]] = {"directory": _directory, "git": _git}
+def _postgres(block: Block, values: Evaluator) -> PostgresSource:
+    texts = dict.fromkeys(("type", "url", "url_env", "key_file"), _text)
+    settings = _read(block, {**texts, "cache_size": _size}, values)
+    if "key_file" not in settings:
+        raise ConfigError(
+            block.where, "`key_file` is missing", 'Run `slotfs keygen FILE`, and add key_file = "FILE"'
+        )
+    if "url" in settings and "url_env" in settings:
+        raise ConfigError(block.where, "both `url` and `url_env` are set", "Keep one of them")
+    del settings["type"]
+    return PostgresSource(declared_at=block.attributes()["key_file"].where, **settings)
+
+
+_BACKENDS: Mapping[str, Callable[[Block, Evaluator], Source | None]] = {
+    "directory": _directory,
+    "git": _git,
+    "postgres": _postgres,
+}
 
 
 def read_backend(block: Block, values: Evaluator) -> Source | None:

@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import daemon, files, scale
+from benchmarks import daemon, files, remote, scale
 
 PARTS = {
     "files": files.workloads,
@@ -15,6 +15,7 @@ PARTS = {
     "idle": daemon.idle,
     "startup": daemon.startup,
     "scale": scale.scale,
+    "remote": remote.remote,
 }
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)

@@ -54,7 +54,7 @@ def test_the_whole_loop(site, branch):
         "echo secret > wip; git add wip; git commit -qm unpushed; echo staged > s; git add s;"
         " echo more >> app.py"
     )
-    checkout = "git status --porcelain -uno; git rev-parse HEAD; git stash list; git worktree list; git diff --cached"
+    checkout = "git status --porcelain -uno; git rev-parse HEAD; git write-tree; git worktree list"
     before = site.sh(checkout).stdout
 
     assert "Pin the compiler" in site.slotfs("learn", "--dry-run").stdout

@@ -3,17 +3,23 @@ from pathlib import Path
 
 import pytest
 
+PLACES = {
+    "scratchpad": ("common", "scratchpads/default"),
+    "memory": ("common", "shared/notes"),
+    "git memory": ("elsewhere", "shared/private"),
+    "remote memory": ("elsewhere", "shared/notes"),
+}
 
-@pytest.fixture(params=["plain folder", "scratchpad", "memory"])
+
+@pytest.fixture(params=["plain folder", *PLACES])
 def kind(request):
     return request.param
 
 
 @pytest.fixture
-def folder(kind, common, tmp_path):
+def folder(kind, request, tmp_path):
     """The plain folder shows that a check asks for no more than Linux gives."""
     if kind == "plain folder":
         return tmp_path
-    return Path(
-        tempfile.mkdtemp(dir=common.notes if kind == "memory" else common.tree / "scratchpads/default")
-    )
+    site, address = PLACES[kind]
+    return Path(tempfile.mkdtemp(dir=request.getfixturevalue(site).tree / address))

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import select
+import shutil
 import signal
 import socket
 import struct
@@ -76,6 +77,18 @@ class Site:
         if self.pid():
             self.status()  # Applies it now.
         return self
+
+    def with_postgres(self, url, *addresses, key_from=None, settings=""):
+        """Configures these memories in a database, with a new key or another site's."""
+        self.key, self.env["TEAM_DB"] = self.config / "team.key", url
+        if key_from:
+            self.config.mkdir(parents=True)
+            shutil.copy(key_from.key, self.key)
+        elif not self.key.exists():
+            self.slotfs("keygen", self.key)
+        block = f'type = "postgres"\n url_env = "TEAM_DB"\n key_file = "team.key"\n {settings}'
+        self.backends = "".join(f'backend "{address}" {{\n {block}\n}}\n' for address in addresses)
+        return self.configure(self.backends)
 
     def mount(self, *options):
         if not self.config.exists():

@@ -106,7 +106,7 @@ def handler(
             try:
                 return await method(self, *arguments, **keywords)
             except Refusal as refusal:
-                self.note_refusal(method.__name__, refusal, arguments)
+                self.note_refusal(method.__name__.lstrip("_"), refusal, arguments)
                 raise
         except OSError as error:
             # ENOSYS would turn the operation off for the whole mount.

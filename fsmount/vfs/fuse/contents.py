@@ -1,8 +1,9 @@
 """Handlers for open files and for attributes."""
 
+import errno
 import time
 
-from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
+from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, SetattrFields
 
 from backends.interface import Metadata
 from fsmount.vfs.fuse.base import Handlers, attributes, handler
@@ -14,8 +15,6 @@ from policy.errors import Refusal
 
 
 class ContentHandlers(Handlers):
-    """There is no `flush`: without one the kernel saves a request on every close."""
-
     def file_info(self, handle: Handle) -> FileInfo:
         return FileInfo(self.register(handle), handle.direct, handle.keeps_cache)
 
@@ -33,6 +32,15 @@ class ContentHandlers(Handlers):
     @handler
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         return await self.handles[fh].write(off, buf)
+
+    async def flush(self, fh: int) -> None:
+        if not self.tree.remotes.wants_closes():
+            raise FUSEError(errno.ENOSYS)  # The kernel stops asking, which saves a request on every close.
+        await self._close(fh)
+
+    @handler
+    async def _close(self, fh: int) -> None:
+        await self.handles[fh].flush()
 
     @handler
     async def fsync(self, fh: int, datasync: bool) -> None:

@@ -21,7 +21,7 @@ class NamingHandlers(ContentHandlers):
         if ctx.uid != self.uid and self.uid == 0:
             # Under --allow-other, what a user makes is theirs, where the daemon is able to give it away.
             held, _ = await node.hold()
-            with contextlib.closing(held):
+            with contextlib.closing(held), contextlib.suppress(PermissionError):
                 await held.change(Metadata(uid=ctx.uid, gid=ctx.gid))
                 found = await held.stat()
         return self.entry(node, found)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext, StatvfsData
 
+from backends.interface import failure
 from fsmount.vfs.fuse.base import Handlers, attributes, handler
 from fsmount.vfs.generated.base import Link
 from fsmount.vfs.kernel import decode, encode
-from fsmount.vfs.nodes import Handle, Node, failure
+from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.stored import Stored
 from policy.access import Act
 from policy.callers import Caller

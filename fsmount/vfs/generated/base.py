@@ -6,8 +6,8 @@ import stat
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from backends.interface import PlainStat, Stat
-from fsmount.vfs.nodes import Handle, Node, failure
+from backends.interface import PlainStat, Stat, failure
+from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.slot import Slot
 from policy.access import Act, generated
 from policy.callers import Caller

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from backends.history.database import History
 from backends.inbox import Inbox
 from fsmount.vfs.generated.base import MappedFolder, Text
-from fsmount.vfs.generated.briefs import brief_of
+from fsmount.vfs.generated.briefs import brief_of, core_of
 from fsmount.vfs.generated.propose import ProposeFile
 from fsmount.vfs.generated.remember import RememberFile, memory_size
 from fsmount.vfs.generated.versions import VersionsFolder
@@ -20,7 +20,7 @@ from policy.access import reserved_name
 from policy.callers import Caller
 from policy.errors import Refusal
 from policy.expiry import Record
-from policy.names import BRIEF_FILE, FACTS_FILE, OUTLINE_FILE
+from policy.names import BRIEF_FILE, CORE_REPORT_FILE, FACTS_FILE, OUTLINE_FILE
 from policy.oversize import warnings_page
 
 _LONGEST_SIZE_LIST = 50
@@ -42,8 +42,9 @@ class ControlFolder(MappedFolder):
         if isinstance(slot, MemorySlot):
             entries |= {
                 "history": lambda: VersionsFolder(slot, history),
-                BRIEF_FILE: lambda: Text(lambda caller: _brief_json(slot, caller), slot),
-                OUTLINE_FILE: lambda: Text(lambda caller: _brief_json(slot, None), slot),
+                BRIEF_FILE: lambda: Text(lambda caller: _brief_json(slot, caller, caller), slot),
+                CORE_REPORT_FILE: lambda: Text(lambda caller: _core_json(slot, caller), slot),
+                OUTLINE_FILE: lambda: Text(lambda caller: _brief_json(slot, caller, None), slot),
             }
         super().__init__(lambda: entries, slot)
         self._record_of = record_of
@@ -57,7 +58,7 @@ class ControlFolder(MappedFolder):
             used, record = await slot.usage(), self._record_of(slot.spec.address)
             return pages.scratch_status(slot.spec, used, record, slot.refusals.latest).encode()
         assert isinstance(slot, MemorySlot)
-        warnings = await slot.warnings()
+        warnings = await slot.notices()
         sizes = (await slot.note_sizes())[:_LONGEST_SIZE_LIST]
         return pages.memory_status(slot.spec, sizes, warnings, slot.refusals.latest).encode()
 
@@ -73,8 +74,13 @@ class ControlFolder(MappedFolder):
         return json.dumps(facts).encode()
 
 
-async def _brief_json(slot: MemorySlot, reader: Caller | None) -> bytes:
-    return json.dumps((await brief_of(slot, reader)).to_json()).encode()
+async def _brief_json(slot: MemorySlot, caller: Caller | None, reader: Caller | None) -> bytes:
+    # Nobody needs the size of these, so a lookup gathers nothing.
+    return json.dumps((await brief_of(slot, reader, wait=True)).to_json()).encode() if caller else b""
+
+
+async def _core_json(slot: MemorySlot, caller: Caller | None) -> bytes:
+    return json.dumps(await core_of(slot, caller)).encode() if caller else b""
 
 
 class WarningsPage(Text):

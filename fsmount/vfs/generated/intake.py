@@ -42,6 +42,7 @@ class _Collecting(Handle):
     """Delivers at `fsync`, which reports errors, or else at release.
 
     Not at `flush`: that comes whenever any duplicate is closed, and would split one text into several.
+    Only a slot that promises to commit at close pays that price.
     """
 
     node: Intake
@@ -67,6 +68,10 @@ class _Collecting(Handle):
             raise
         self._text = text
         return len(data)
+
+    async def flush(self) -> None:
+        if self._text and self.node.slot.commits_at_close:
+            await self.sync()
 
     async def sync(self) -> None:
         text, self._text = self._text, None

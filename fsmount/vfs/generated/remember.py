@@ -6,9 +6,9 @@ import os
 import stat
 import time
 
+from backends.interface import failure
 from fsmount.vfs import kernel
 from fsmount.vfs.generated.intake import Intake
-from fsmount.vfs.nodes import failure
 from fsmount.vfs.slots import entries, files
 from fsmount.vfs.slots.files import FileHandle
 from fsmount.vfs.slots.slot import Slot
@@ -24,7 +24,7 @@ from policy.oversize import Oversize
 
 async def memory_size(slot: Slot) -> tuple[int, Oversize | None]:
     """Of `memory.md`, with its warning."""
-    async with slot.lock:
+    async with slot.between_changes():
         try:
             size = (await slot.backend.stat(await resolve(slot, MEMORY_FILE))).st_size
         except OSError:
@@ -44,7 +44,8 @@ class RememberFile(Intake):
         path = await resolve(self.slot, MEMORY_FILE)
         self.slot.check(caller, Act.CHANGE, path)
         with contextlib.suppress(FileNotFoundError):
-            (await self.slot.backend.open(path, os.O_RDWR)).close()
+            async with self.slot.lock:
+                (await self.slot.backend.open(path, os.O_RDWR)).close()
 
     def check_start(self, text: bytes) -> None:
         remember.refuse_too_long(len(text))
@@ -68,7 +69,8 @@ async def _append(slot: Slot, caller: Caller, bullet: bytes) -> None:
                 kernel.forget_attributes(handle.node)
                 await handle.close_locked()
         with contextlib.closing(file):
-            await file.sync()
+            if not slot.commits_at_close:
+                await file.sync()
         if created:
             await slot.backend.sync_folder(handle.node.path.rpartition("/")[0])
     except Refusal:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from backends.history import queries
 from backends.history.database import History
+from backends.interface import failure
 from fsmount.vfs.generated.base import Folder, Text
-from fsmount.vfs.nodes import Node, failure
+from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.slot import Slot
 from policy.callers import Caller
 from policy.names import join

@@ -5,8 +5,7 @@ import os
 import stat
 from collections.abc import Awaitable, Callable
 
-from backends.interface import RENAME_EXCHANGE, RENAME_NOREPLACE, Backend, Held, Stat
-from fsmount.vfs.nodes import failure
+from backends.interface import RENAME_EXCHANGE, RENAME_NOREPLACE, Backend, Held, Stat, failure
 from fsmount.vfs.slots.files import FileHandle, open_locked
 from fsmount.vfs.slots.slot import Move
 from fsmount.vfs.slots.stored import Stored, stamp_of
@@ -28,7 +27,9 @@ async def create_locked(
     slot.check(caller, Act.CREATE, path)
     await slot.before_create(caller, path, stat.S_IFREG)
     try:
-        file = await slot.backend.create(path, permitted_mode(caller, mode))
+        file = await slot.backend.create(
+            path, permitted_mode(caller, mode), exclusive=bool(flags & os.O_EXCL)
+        )
     except FileExistsError:
         # The kernel had remembered a miss, and the file has since been put in the store.
         if flags & os.O_EXCL:

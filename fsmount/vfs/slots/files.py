@@ -49,6 +49,7 @@ class FileHandle(OpenFile):
         await node.slot.before_write(self, None if appends else offset, len(data))
         old_size = node.size
         written = await (self.file.append(data) if appends else self.file.write(offset, data))
+        await node.slot.after_write(self, appended=bool(appends))
         found = await self.file.stat()
         _changed(node, found, found.st_size == max(old_size, offset + written))
         return written
@@ -76,8 +77,12 @@ class FileHandle(OpenFile):
             node.slot.check(self.caller, Act.CHANGE, node.path)
             self._path, self._spec = node.path, node.slot.spec
 
+    async def flush(self) -> None:
+        if self.writable:
+            await self.node.slot.flush(self)
+
     async def sync(self) -> None:
-        await self.file.sync()
+        await self.node.slot.sync(self)
 
     async def close(self) -> None:
         node = self.node

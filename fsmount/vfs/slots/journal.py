@@ -12,19 +12,18 @@ import os
 import stat
 import time
 from collections.abc import Sequence
-from sqlite3 import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from backends.history.database import History, HistoryError
+from backends.history.database import Database, History, HistoryError
 from backends.history.recording import Recorder, State
 from backends.interface import File, Stat
 from fsmount.vfs import kernel
 from fsmount.vfs.slots.slot import Move, Slot
 from fsmount.vfs.slots.stored import OpenFile, Stored, stamp_of
 from fsmount.vfs.slots.symlinks import read_target
-from policy.callers import NOBODY, Author
+from policy.callers import Author
 from policy.errors import Refusal
 from policy.versions import Action, Kind, is_versioned
 
@@ -61,7 +60,8 @@ class _Draft:
 
 
 class Journal:
-    def __init__(self, slot: Slot, history: History) -> None:
+    def __init__(self, slot: Slot, history: History, outsider: Author) -> None:
+        self._outsider = outsider
         self._slot = slot
         self._history = history
         self._drafts: dict[Stored, _Draft] = {}
@@ -105,6 +105,13 @@ class Journal:
     def changed(self, node: Stored, found: Stat) -> None:
         if draft := self._drafts.get(node):
             draft.stamp = stamp_of(found)
+
+    async def landed_on(self, handle: OpenFile, under: Stat, found: Stat) -> None:
+        """An append has followed a change that was made unseen, and that must not count as its author's."""
+        self._drafts.pop(handle.node, None)
+        with contextlib.suppress(OSError):
+            base = await self._record(self._outsider, Action.FOUND, handle.node.path, under, handle.file)
+            self._drafts[handle.node] = _Draft(handle, Action.APPEND, found, base)
 
     async def before_chmod(self, node: Stored, found: Stat) -> None:
         if node not in self._drafts:
@@ -163,7 +170,7 @@ class Journal:
             self._saved.pop(new, None)
         recorder = self._recorder(author)
 
-        def record(db: Connection) -> dict[str, int]:
+        def record(db: Database) -> dict[str, int]:
             replaced = moves[0].new if replacing else None
             departed = [
                 recorder.departure(db, old, new, replacing=new == replaced)
@@ -206,7 +213,7 @@ class Journal:
         saved = self._saved.get(path)
         if saved is not None and saved.stamp == stamp_of(found) and saved.epoch == self._history.epoch:
             return saved
-        return await self._record(NOBODY, Action.FOUND, path, found, file)
+        return await self._record(self._outsider, Action.FOUND, path, found, file)
 
     async def _finish(self, node: Stored) -> _Saved | None:
         draft = self._drafts.pop(node)
@@ -214,10 +221,7 @@ class Journal:
         found = await file.stat()
         action = draft.action if node.present else Action.STRAY
         base = draft.base if draft.stamp == stamp_of(found) else None
-        try:
-            return await self._record(author, action, node.path, found, file, base)
-        except LookupError:
-            return await self._record(author, action, node.path, found, file)
+        return await self._record(author, action, node.path, found, file, base)
 
     async def _commit(self, saved: _Saved) -> None:
         if saved.version > self._history.committed:
@@ -237,14 +241,20 @@ class Journal:
         state, hasher = await self._capture(path, found, file, base)
         if state is None:
             return None
-        history = self._history
+        history, last = self._history, self._saved.get(path)
+        if action is Action.FOUND and last is not None and last.epoch == history.epoch:
+            state = await _as_append_to(last, state)
 
-        def record(db: Connection) -> _Saved:
+        def record(db: Database) -> _Saved:
             version = self._recorder(author).state(db, path, action, state)
             appender = author if action is Action.APPEND else None
             return _Saved(stamp_of(found), state.size, hasher, history.epoch, version, appender)
 
-        saved = await history.run(record, slow=len(state.data) > _SLOW_BYTES)
+        try:
+            saved = await history.run(record, slow=len(state.data) > _SLOW_BYTES)
+        except LookupError:  # What it was appended to has just been pruned or redacted.
+            self._saved.pop(path, None)
+            return await self._record(author, action, path, found, file)
         if action is not Action.STRAY:
             if len(self._saved) >= _REMEMBERED_PATHS:
                 del self._saved[next(iter(self._saved))]
@@ -283,3 +293,18 @@ class Journal:
 
     def _recorder(self, author: Author) -> Recorder:
         return Recorder(self._slot.spec.address, author, time.time())
+
+
+async def _as_append_to(last: _Saved, state: State) -> State:
+    """A file that others only append to must not be stored whole each time it is found."""
+    if last.hasher is None or state.kind is not Kind.FILE or not 0 < last.size < len(state.data):
+        return state
+    start = memoryview(state.data)[: last.size]
+    digest = (
+        await trio.to_thread.run_sync(hashlib.sha256, start)
+        if last.size > _SLOW_BYTES
+        else hashlib.sha256(start)
+    )
+    if digest.digest() != last.hasher.digest():
+        return state
+    return state._replace(data=state.data[last.size :], base=digest.digest())

@@ -1,16 +1,20 @@
 """A memory: a slot with size warnings, history and the guard against lost updates."""
 
+import contextlib
+import errno
+import math
+import os
 import stat
 from collections.abc import Sequence
 
 from backends.history.database import History
-from backends.interface import Backend, Held, Stat
+from backends.interface import Backend, Held, Stat, failure
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.journal import Journal
 from fsmount.vfs.slots.size_watch import SizeWatch
 from fsmount.vfs.slots.slot import Move, Slot, Specials
 from fsmount.vfs.slots.stored import OpenFile, Stored
-from policy.callers import Caller
+from policy.callers import NOBODY, Caller
 from policy.names import CONTROL_FOLDER, MEMORY_FILE, WARNINGS_FILE
 from policy.oversize import Oversize
 from policy.slots import SlotSpec
@@ -22,15 +26,52 @@ def read_stamp(found: Stat) -> Stamp:
 
 
 class MemorySlot(Slot):
+    outsider = NOBODY
+    """Who makes the changes that do not pass the mount."""
+    patience = math.inf
+    """Seconds for which an agent's start may wait for it."""
+
     def __init__(self, spec: SlotSpec, backend: Backend, specials: Specials, history: History) -> None:
         super().__init__(spec, backend, specials)
         self.sizes = SizeWatch()
-        self.reads = Reads()
-        self.journal = Journal(self, history)
+        self.reads = Reads(self.outsider)
+        self.journal = Journal(self, history, self.outsider)
 
     async def warnings(self) -> list[Oversize]:
         await self._after_pending_changes()
         return await self.sizes.standing(self.spec, self.backend)
+
+    @property
+    def caution(self) -> str | None:
+        """Tells agents if it is unavailable or may be stale."""
+        return None
+
+    async def notices(self) -> list[Oversize | str]:
+        return [*filter(None, [self.caution]), *await self.warnings()]
+
+    @property
+    def is_listed(self) -> bool:
+        return True
+
+    async def ready(self) -> None:
+        """Waits, within `patience`, until what is in it is known."""
+
+    async def peek(self, path: str, offset: int, size: int) -> tuple[Stat, bytes]:
+        """A part of a file, for the daemon's own use."""
+        if not stat.S_ISREG((await self.backend.stat(path)).st_mode):
+            raise failure(errno.EINVAL)
+        with contextlib.closing(await self.backend.open(path, os.O_RDONLY)) as file:
+            found = await file.stat()
+            return found, await file.read(offset, min(size, found.st_size))
+
+    def handed_to(self, reader: Caller | None, path: str, found: Stat, *, first: bool) -> None:
+        """What the daemon reads on a run's behalf, that run has read."""
+        if reader is not None and reader.reads_for is not None:
+            writer = self.journal.writer_of(self.known(path))
+            self.reads.read(reader.reads_for, path, read_stamp(found), writer, first=first)
+
+    def caches_misses_in(self, folder: str) -> bool:
+        return bool(folder)  # At the top, slotfs itself makes names appear.
 
     async def problem(self) -> str | None:
         """Why the slot cannot be used, with the remedy."""
@@ -55,7 +96,7 @@ class MemorySlot(Slot):
 
     async def _after_pending_changes(self) -> None:
         # `.slot/remember` writes at release, which may be waiting here though its `close` has returned.
-        async with self.lock:
+        async with self.between_changes():
             pass
 
     async def _shows_warnings(self) -> bool:

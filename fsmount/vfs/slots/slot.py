@@ -3,11 +3,12 @@
 import errno
 import stat
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
-from backends.interface import Backend, Held, Stat
+from backends.interface import Backend, Held, Stat, failure
 from backends.locks import QuickLock
-from fsmount.vfs.nodes import Node, failure
+from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.stored import OpenFile, Stored
 from policy.access import Act, decide, is_reserved
 from policy.callers import Caller
@@ -35,6 +36,8 @@ class Move(NamedTuple):
 class Slot:
     """Every change holds `lock`, from its check to its last hook. A `before_` hook may refuse it."""
 
+    commits_at_close = False
+
     def __init__(self, spec: SlotSpec, backend: Backend, specials: Specials) -> None:
         self.spec = spec
         self.source: Backend | None = backend
@@ -50,6 +53,10 @@ class Slot:
         if self.source is None:
             raise failure(errno.ENOENT)
         return self.source
+
+    def between_changes(self) -> AbstractAsyncContextManager[object]:
+        """For the daemon's own reads, so that they see no change half done."""
+        return self.lock
 
     def check(self, caller: Caller, act: Act, path: str, mode: int = stat.S_IFREG) -> None:
         decide(caller, self.spec, act, path, mode)
@@ -75,6 +82,9 @@ class Slot:
             node.add_name(self.root, name)
         return node, await node.stat()
 
+    def caches_misses_in(self, folder: str) -> bool:
+        return True
+
     async def top_names(self, stored: list[str]) -> list[str]:
         return [name for name in stored if not is_reserved(self.spec, name)]
 
@@ -89,6 +99,15 @@ class Slot:
 
     async def before_write(self, handle: OpenFile, offset: int | None, size: int) -> None:
         """`offset` is None for an append."""
+
+    async def after_write(self, handle: OpenFile, *, appended: bool) -> None:
+        pass
+
+    async def flush(self, handle: OpenFile) -> None:
+        """Only for a writable handle. Like `sync`, it is called without the lock."""
+
+    async def sync(self, handle: OpenFile) -> None:
+        await handle.file.sync()
 
     async def before_truncate(self, handle: OpenFile) -> None:
         pass

@@ -5,9 +5,9 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from backends.interface import File, Held, Stat
+from backends.interface import File, Held, Stat, failure
 from fsmount.vfs import chores
-from fsmount.vfs.nodes import Handle, Node, failure
+from fsmount.vfs.nodes import Handle, Node
 from policy.callers import Author, Caller
 from policy.errors import Refusal
 from policy.names import join
@@ -164,8 +164,7 @@ class Stored(Node):
         return names if self.path else await self.slot.top_names(names)
 
     def caches_misses(self) -> bool:
-        # At the top of a memory, slotfs itself makes names appear.
-        return bool(self.path) or not self.slot.spec.is_memory
+        return self.slot.caches_misses_in(self.path)
 
     def add_name(self, parent: Node, name: str) -> None:
         if self is self.slot.root:
@@ -176,7 +175,7 @@ class Stored(Node):
         else:
             super().add_name(parent, name)
             self._release_remains()
-            for node in self._family():
+            for node in self.family():
                 node.present = True
                 node.path = join(node.parent.path if node.parent else "", node.name)
 
@@ -190,10 +189,10 @@ class Stored(Node):
         else:
             self.parent = None
             if self is not self.slot.root:
-                for node in self._family():
+                for node in self.family():
                     node.present = False
 
-    def _family(self) -> Iterator["Stored"]:
+    def family(self) -> Iterator["Stored"]:
         """This node and the known ones below it, parents first."""
         pending = [self]
         while pending:

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from backends.interface import Stat
+from backends.interface import Stat, failure
 from fsmount.host.paths import is_public_program
-from fsmount.vfs.nodes import failure
 from fsmount.vfs.slots import entries
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.stored import Stored

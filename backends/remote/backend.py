@@ -1,0 +1,192 @@
+"""A remote memory as a `Backend`: reads come from the cache, and changes go to the server."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import trio
+
+from backends.interface import RENAME_EXCHANGE, Stat, failure
+from backends.remote import changes
+from backends.remote.entries import Entry, folder_of, new_entry
+from backends.remote.files import Inode, OpenFiles, RemoteFile
+from backends.remote.replica import Replica
+from policy import remote
+from policy.names import is_within, join
+
+_LONGEST_NAME = 255
+_ENTRIES_A_TURN = 2000
+
+
+class RemoteBackend:
+    """The caller lets one change finish before it starts the next."""
+
+    def __init__(self, replica: Replica, unnamed: Callable[[str], None]) -> None:
+        self.replica = replica
+        self._cache = replica.cache
+        self._files = OpenFiles(replica, unnamed)
+        self._top = new_entry("", stat.S_IFDIR | 0o755)
+        """Stands in until the real one is known, so that binding the slot never waits."""
+        self._doomed: Entry | None = None
+
+    def expect(self, seen: Stat) -> None:
+        """Call before a removal or a rename over. If it is not `seen` by then, that fails with ESTALE."""
+        assert isinstance(seen, Entry)
+        self._doomed = seen
+
+    async def catch_up(self, path: str) -> None:
+        """Let a file that is open here take in what another machine did to it."""
+        if path in self._files.by_path:
+            self._files.follow(path, await self.replica.copy(path))
+
+    @contextlib.contextmanager
+    def dropping_open_files(self) -> Iterator[None]:
+        """Inside, what has not been committed can still be read, to save it."""
+        inodes = [inode for inode in self._files.by_path.values() if stat.S_ISREG(inode.entry.st_mode)]
+        for inode in inodes:
+            self._files.disown(inode, remote.left().at(inode.entry.path))
+        yield
+        for inode in inodes:
+            inode.data = None
+
+    def _pending(self, path: str) -> Inode | None:
+        inode = self._files.by_path.get(path)
+        return inode if inode is not None and inode.is_pending else None
+
+    def _known(self, path: str) -> Entry | None:
+        return inode.entry if (inode := self._pending(path)) else self._cache.entry(path)
+
+    async def stat(self, path: str) -> Entry:
+        if entry := self._known(path) or (None if path else self._top):
+            return entry
+        if len(os.fsencode(path.rpartition("/")[2])) > _LONGEST_NAME:
+            raise failure(errno.ENAMETOOLONG)
+        if entry := await self.replica.entry(path):
+            return entry
+        raise failure(errno.ENOENT)
+
+    def _names(self, folder: str) -> set[str]:
+        new = (p for p, inode in self._files.by_path.items() if inode.base is None and folder_of(p) == folder)
+        return self._cache.names(folder) | {path.rpartition("/")[2] for path in new}
+
+    async def names(self, folder: str) -> list[str]:
+        await self.replica.require_listing(folder)
+        return list(self._names(folder))
+
+    async def walk(
+        self, folder: str, descend: Callable[[str], bool] | None = None, *, strict: bool = False
+    ) -> list[tuple[str, Stat]]:
+        """Unless `strict`, it gives what is known and never waits for the server."""
+        if strict:
+            await self.replica.require_listing(folder)
+        found: list[tuple[str, Stat]] = []
+        pending = [folder]
+        while pending:
+            top = pending.pop()
+            for name in self._names(top):
+                if entry := self._known(path := join(top, name)):
+                    found.append((path, entry))
+                    pending += (
+                        [path] if stat.S_ISDIR(entry.st_mode) and (descend is None or descend(path)) else []
+                    )
+                    if len(found) % _ENTRIES_A_TURN == 0:
+                        await trio.lowlevel.checkpoint()
+        return found
+
+    def _file(self, path: str, inode: Inode) -> RemoteFile:
+        return RemoteFile(self._files, self._files.by_path.setdefault(path, inode))
+
+    async def hold(self, path: str) -> RemoteFile:
+        entry, copy = await self.stat(path), self._cache.copy(path)
+        return self._file(path, Inode(entry, copy.data if copy else None))
+
+    async def open(self, path: str, access: int) -> RemoteFile:
+        """For writing it asks the server, so that a lost connection or a stale cache shows now."""
+        copy = (
+            None if self._pending(path) and not access else await self.replica.copy(path, fresh=bool(access))
+        )
+        self._files.follow(path, copy)
+        inode = self._pending(path) or (copy and Inode(*copy))
+        if inode is None:
+            raise failure(errno.ENOENT)
+        if not stat.S_ISREG(inode.entry.st_mode):
+            raise failure(errno.EISDIR if stat.S_ISDIR(inode.entry.st_mode) else errno.ELOOP)
+        _require(inode.entry, {os.O_RDONLY: stat.S_IRUSR, os.O_WRONLY: stat.S_IWUSR}.get(access, 0o600))
+        return self._file(path, inode)
+
+    async def create(self, path: str, mode: int, *, exclusive: bool) -> RemoteFile:
+        """Unless it is `exclusive`, other machines first see the file when it is written or closed."""
+        entry = new_entry(path, stat.S_IFREG | mode)
+        if exclusive:
+            entry = await self._add(entry)
+        elif await self.replica.copy(path, fresh=True) or self._pending(path):
+            raise failure(errno.EEXIST)
+        await self._require_open_folder(path)
+        self._files.follow(path, None)
+        return self._file(path, Inode(entry, b"", is_new=not exclusive))
+
+    async def _require_open_folder(self, path: str) -> None:
+        _require(await self.stat(folder_of(path)), stat.S_IWUSR | stat.S_IXUSR)
+
+    async def _add(self, entry: Entry) -> Entry:
+        await self._require_open_folder(entry.path)
+        if self._pending(entry.path):
+            raise failure(errno.EEXIST)
+        return await self.replica.change(entry.path, partial(changes.create, entry))
+
+    async def mkdir(self, path: str, mode: int) -> None:
+        await self._add(new_entry(path, stat.S_IFDIR | mode))
+
+    async def mknod(self, path: str, mode: int) -> None:
+        await self._add(new_entry(path, mode))
+
+    async def symlink(self, path: str, target: str) -> None:
+        await self._add(new_entry(path, stat.S_IFLNK | 0o777, target))
+
+    async def link(self, existing: str, path: str) -> None:
+        raise failure(errno.EPERM)
+
+    async def _committed_victim(self, path: str) -> Entry | None:
+        """What the database has to hold at `path`, for it to be destroyed."""
+        seen, self._doomed = self._doomed, None
+        await self._require_open_folder(path)
+        if seen is None or seen.path != path:
+            return None
+        if stat.S_ISDIR(seen.st_mode) and any(self._pending(join(path, name)) for name in self._names(path)):
+            raise failure(errno.ENOTEMPTY)
+        return inode.base if (inode := self._pending(path)) else seen
+
+    async def remove(self, path: str, *, folder: bool) -> None:
+        if victim := await self._committed_victim(path):
+            await self.replica.change(path, partial(changes.remove, victim))
+        if inode := self._files.by_path.get(path):
+            self._files.unlink(inode)
+
+    async def rename(self, old: str, new: str, flags: int, *, folders: bool) -> None:
+        victim = await self._committed_victim(new)
+        await self._require_open_folder(old)
+        moves = [(old, new), (new, old)] if flags & RENAME_EXCHANGE else [(old, new)]
+
+        def open_files() -> dict[str, str]:
+            paths = self._files.by_path
+            return {p: to + p[len(top) :] for top, to in moves for p in paths if is_within(p, top)}
+
+        # A file that is renamed into place before it is closed must not be seen there empty.
+        for inode in [self._files.by_path[path] for path in open_files()]:
+            if inode.has_writes or inode.base is None:
+                await self._files.commit(inode)
+        await self.replica.change(old, partial(changes.rename, old, new, flags, None if flags else victim))
+        if not flags & RENAME_EXCHANGE and (replaced := self._files.by_path.get(new)):
+            self._files.unlink(replaced)
+        self._files.moved(open_files())
+
+    async def sync_folder(self, folder: str) -> None:
+        """Names are committed as they change."""
+
+
+def _require(entry: Entry, permissions: int) -> None:
+    if permissions & ~entry.st_mode and os.geteuid() != 0:
+        raise failure(errno.EACCES)

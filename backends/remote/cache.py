@@ -1,0 +1,114 @@
+"""What this machine knows of a remote memory, and the rules by which news may replace it."""
+
+from backends.remote.entries import Copy, Entry, Snapshot, folder_of
+
+_Age = tuple[int, int]
+"""A connection's number, then the server's own count of changes. That count alone would do, but for a
+database that is restored from a backup."""
+
+
+class Cache:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        """On the bytes of content. Past it, what was used longest ago goes."""
+        self.size = 0
+        self.connection = 0
+        """The one whose news count."""
+        self._known: dict[str, tuple[_Age, Entry | None]] = {}
+        self._absent: set[str] = set()
+        self._names: dict[str, set[str]] = {}
+        self._copies: dict[str, Copy] = {}
+        self._listed: _Age | None = None
+
+    @property
+    def is_listed(self) -> bool:
+        return self._listed is not None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._known
+
+    def replace_connection(self) -> int:
+        self.connection += 1
+        return self.connection
+
+    def clear(self) -> None:
+        """Also fences the reads that are under way."""
+        self.replace_connection()
+        self._known, self._names, self._copies, self._listed, self.size = {}, {}, {}, None, 0
+
+    def knows(self, path: str) -> bool:
+        return self._listed is not None or path in self._known
+
+    def entry(self, path: str) -> Entry | None:
+        known = self._known.get(path)
+        return known[1] if known else None
+
+    def names(self, folder: str) -> set[str]:
+        return self._names.get(folder, set())
+
+    def copy(self, path: str) -> Copy | None:
+        if (copy := self._copies.pop(path, None)) is not None:
+            self._copies[path] = copy
+        return copy
+
+    def copies(self, paths: list[str] | None) -> dict[str, Copy]:
+        """Of these paths, or of all. The result may go to another thread."""
+        return (
+            dict(self._copies) if paths is None else {p: self._copies[p] for p in paths if p in self._copies}
+        )
+
+    def keep(self, connection: int, snapshot: Snapshot) -> list[str]:
+        """Take in whatever is newer than what is known. Returns the paths that changed."""
+        age = connection, snapshot.sequence
+        if connection != self.connection or (self._listed is not None and age < self._listed):
+            return []
+        news = dict(snapshot.entries)
+        if snapshot.is_listing and snapshot.is_partial:
+            news = {path: entry for path, entry in news.items() if self.entry(path) is None}
+        elif snapshot.is_listing:
+            news = dict.fromkeys(self._known) | news
+            self._listed = age
+        news = {p: entry for p, entry in news.items() if p not in self._known or self._known[p][0] <= age}
+        changed = [path for path, entry in news.items() if entry != self.entry(path)]
+        # By version, so that a file that was only renamed or touched keeps its content.
+        dropped = {copy.entry.version: copy.data for path in changed if (copy := self._drop_copy(path))}
+        for path, entry in news.items():
+            self._note(path, age, entry)
+            if (
+                entry is not None
+                and (data := snapshot.contents.get(path, dropped.get(entry.version))) is not None
+            ):
+                self._add_copy(Copy(entry, data))
+        return changed
+
+    def tidy(self) -> None:
+        """Call when no read is under way. After a listing, an absence is noted only to outrank those."""
+        for path in self._absent if self._listed is not None else ():
+            if self.entry(path) is None:
+                self._known.pop(path, None)
+        self._absent = set()
+
+    def _note(self, path: str, age: _Age, entry: Entry | None) -> None:
+        self._known[path] = age, entry
+        folder, name = folder_of(path), path.rpartition("/")[2]
+        if entry is None:
+            self._absent.add(path)
+            self.names(folder).discard(name)
+            if not self.names(folder):
+                self._names.pop(folder, None)
+        elif path:
+            self._names.setdefault(folder, set()).add(name)
+
+    def _drop_copy(self, path: str) -> Copy | None:
+        if (copy := self._copies.pop(path, None)) is not None:
+            self.size -= len(copy.data)
+        return copy
+
+    def _add_copy(self, copy: Copy) -> None:
+        self._drop_copy(copy.entry.path)
+        if len(copy.data) <= self.limit:
+            self._copies[copy.entry.path] = copy
+            self.size += len(copy.data)
+        while self.size > self.limit:
+            self._drop_copy(next(iter(self._copies)))

@@ -1,0 +1,106 @@
+"""Each kind of change, checked against what the database holds at that moment."""
+
+import errno
+import stat
+import time
+
+from backends.interface import RENAME_EXCHANGE, RENAME_NOREPLACE, Metadata, failure
+from backends.remote.entries import Copy, Entry, folder_of
+from backends.remote.transaction import Transaction
+from policy import remote
+
+
+def _touch_folder(transaction: Transaction, path: str) -> None:
+    """For a name that comes or goes."""
+    folder = transaction.get(folder_of(path))
+    if folder is None or not stat.S_ISDIR(folder.st_mode):
+        raise failure(errno.ENOTDIR if folder else errno.ENOENT)
+    transaction.put(folder.modified(0))
+
+
+def _unchanged(transaction: Transaction, path: str, seen: Entry | None) -> Entry | None:
+    """What is destroyed has to be what the caller has seen, and what history has kept."""
+    transaction.fetch(path, folder_of(path))
+    now = transaction.get(path)
+    if (now and now.version) != (seen and seen.version):
+        raise remote.overtaken(path)
+    return now
+
+
+def create(entry: Entry, transaction: Transaction) -> Entry:
+    transaction.fetch(entry.path, folder_of(entry.path))
+    if transaction.get(entry.path):
+        raise failure(errno.EEXIST)
+    _touch_folder(transaction, entry.path)
+    return transaction.write(entry, b"") if stat.S_ISREG(entry.st_mode) else transaction.put(entry)
+
+
+def replace(base: Entry | None, new: Copy, kept: int, transaction: Transaction) -> Entry:
+    """Compare and swap. `base` is None for a new file. Its content is the first `kept` bytes of the new."""
+    if _unchanged(transaction, new.entry.path, base) is None:
+        _touch_folder(transaction, new.entry.path)
+    return transaction.write(new.entry, new.data, kept)
+
+
+def append(have: Copy, is_new: bool, data: bytes, transaction: Transaction) -> tuple[Entry | None, Copy]:
+    """At the end as it is now. Returns what it landed on, and the result."""
+    path = have.entry.path
+    under = transaction.get(path)
+    if not is_new and (under is None or under.st_ino != have.entry.st_ino):
+        raise remote.overtaken(path)
+    if under is None:
+        _touch_folder(transaction, path)
+    elif not stat.S_ISREG(under.st_mode):
+        raise remote.overtaken(path)
+    start = transaction.tables.content(under, have) if under else b""
+    remote.refuse_too_large(path, len(start) + len(data))
+    whole = start + data
+    return under, Copy(
+        transaction.write((under or have.entry).modified(len(whole)), whole, len(start)), whole
+    )
+
+
+def with_metadata(entry: Entry, metadata: Metadata) -> Entry:
+    return entry._replace(
+        st_mode=entry.st_mode if metadata.mode is None else stat.S_IFMT(entry.st_mode) | metadata.mode,
+        st_atime_ns=entry.st_atime_ns if metadata.atime_ns is None else metadata.atime_ns,
+        st_mtime_ns=entry.st_mtime_ns if metadata.mtime_ns is None else metadata.mtime_ns,
+        st_ctime_ns=time.time_ns(),
+    )
+
+
+def alter(seen: Entry, metadata: Metadata, transaction: Transaction) -> Entry:
+    now = transaction.get(seen.path)
+    if now is None or (now.st_ino != seen.st_ino and seen.path):
+        raise remote.overtaken(seen.path)
+    return transaction.put(with_metadata(now, metadata))
+
+
+def remove(seen: Entry, transaction: Transaction) -> None:
+    _unchanged(transaction, seen.path, seen)
+    if stat.S_ISDIR(seen.st_mode) and transaction.below(seen.path):
+        raise failure(errno.ENOTEMPTY)
+    transaction.delete(seen.path)
+    _touch_folder(transaction, seen.path)
+
+
+def rename(old: str, new: str, flags: int, victim: Entry | None, transaction: Transaction) -> None:
+    """The kernel has checked that the types fit, and that no folder goes into itself."""
+    transaction.fetch(old, new, folder_of(old), folder_of(new))
+    if transaction.get(old) is None or (flags & RENAME_EXCHANGE and transaction.get(new) is None):
+        raise failure(errno.ENOENT)
+    if flags & RENAME_NOREPLACE and transaction.get(new):
+        raise failure(errno.EEXIST)
+    if not flags and _unchanged(transaction, new, victim) and victim:
+        remove(victim, transaction)
+    moved = []
+    for source, destination in [(old, new), (new, old)] if flags & RENAME_EXCHANGE else [(old, new)]:
+        top = transaction.get(source)
+        assert top is not None
+        for entry in [top, *(transaction.below(source) if stat.S_ISDIR(top.st_mode) else ())]:
+            moved.append(entry._replace(path=destination + entry.path[len(source) :]))
+            transaction.delete(entry.path)
+    for entry in moved:
+        transaction.put(entry)
+    _touch_folder(transaction, old)
+    _touch_folder(transaction, new)

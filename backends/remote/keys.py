@@ -1,0 +1,119 @@
+"""A team's key, and what is derived from it for one slot."""
+
+import base64
+import contextlib
+import hashlib
+import os
+import re
+import stat
+
+from nacl.exceptions import CryptoError
+from nacl.secret import Aead
+
+from backends.veils import Veil, sealed_label
+from policy import remote
+from policy.errors import SlotfsError
+from policy.text import decode
+
+_KEY_TEXT = re.compile(r"slotfs-key-1:([A-Za-z0-9_-]{43}=)")
+
+
+def write_key(path: str) -> None:
+    """Never over another: what that one sealed would be lost."""
+    try:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(b"slotfs-key-1:" + base64.urlsafe_b64encode(os.urandom(Aead.KEY_SIZE)) + b"\n")
+            file.flush()
+            os.fsync(file)
+    except FileExistsError:
+        raise SlotfsError(
+            f"{path} exists, and may be all that opens some memory. Choose another name."
+        ) from None
+
+
+def read_key(path: str) -> bytes:
+    """Raises Trouble."""
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            found = _KEY_TEXT.fullmatch(decode(file.read(1024) or b"").strip())
+    except OSError as error:
+        raise remote.no_key(f"{path}: {error.strerror}") from None
+    if found is None:
+        raise remote.no_key(f"{path} is not what `slotfs keygen` writes")
+    return base64.urlsafe_b64decode(found[1])
+
+
+def exposure_of(path: str) -> str | None:
+    with contextlib.suppress(OSError):
+        if os.stat(path).st_mode & (stat.S_IRGRP | stat.S_IROTH):
+            return f"Other users can read the key {path}. Run: chmod 600 {path}"
+    return None
+
+
+class Keys:
+    def __init__(self, secret: bytes, address: str) -> None:
+        def derived(purpose: bytes) -> bytes:
+            return hashlib.blake2b(address.encode(), key=secret, person=purpose, digest_size=32).digest()
+
+        self._box = Aead(derived(b"slotfs seal"))
+        self._hashing = derived(b"slotfs hash")
+        self.slot = hashlib.sha256(f"slotfs slot {address}".encode()).digest()
+        """The same under any key, so that a wrong one finds the slot and is told so."""
+        self.name = self.digest(b"key name", b"")
+
+    def digest(self, purpose: bytes, data: bytes) -> bytes:
+        return hashlib.blake2b(data, key=self._hashing, person=purpose, digest_size=Aead.NONCE_SIZE).digest()
+
+    def seal(self, data: bytes, about: bytes, *, repeatable: bool = False) -> bytes:
+        """It opens only with the same `about`. `repeatable` gives equal results for equal arguments."""
+        nonce = self.digest(b"nonce", about + b"\0" + data) if repeatable else None
+        return bytes(self._box.encrypt(data, about, nonce))
+
+    def unseal(self, sealed: bytes, about: bytes) -> bytes:
+        """Raises Trouble."""
+        try:
+            return self._box.decrypt(sealed, about)
+        except (CryptoError, ValueError):
+            raise remote.damaged() from None
+
+
+class Sealing(Veil):
+    """For this machine's history of a remote memory, and for proposals to it."""
+
+    is_sealing = True
+
+    def __init__(self, address: str, keys: Keys | None) -> None:
+        """Without keys it finds nothing, and refuses to store anything."""
+        super().__init__(sealed_label(address, keys.name[:8].hex() if keys else ""))
+        self._available = keys
+
+    @property
+    def _keys(self) -> Keys:
+        if self._available is None:
+            raise remote.no_key("")
+        return self._available
+
+    def hide_path(self, path: str) -> bytes:
+        hidden = b""
+        for name in os.fsencode(path).split(b"/") if path and self._available else ():
+            sealed = self._keys.seal(name, b"name in " + hidden, repeatable=True)
+            hidden += (b"/" if hidden else b"") + base64.urlsafe_b64encode(sealed)
+        return hidden
+
+    def show_path(self, hidden: bytes) -> str:
+        parts = hidden.split(b"/")
+        names = (
+            self._keys.unseal(base64.urlsafe_b64decode(part), b"name in " + b"/".join(parts[:depth]))
+            for depth, part in enumerate(parts)
+        )
+        return os.fsdecode(b"/".join(names))
+
+    def hide_digest(self, sha256: bytes) -> bytes:
+        return self._keys.digest(b"history", sha256)
+
+    def hide(self, data: bytes) -> bytes:
+        return self._keys.seal(data, b"state")
+
+    def show(self, hidden: bytes) -> bytes:
+        return self._keys.unseal(hidden, b"state")

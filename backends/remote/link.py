@@ -1,0 +1,155 @@
+"""Connections to the server, which live and die together. Their blocking work goes to threads of their
+own, so that a server that hangs holds up nothing else."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+import psycopg
+import trio
+from psycopg.conninfo import conninfo_to_dict
+
+from backends.remote.tables import Connection
+from policy import remote
+from policy.remote import Trouble
+from policy.text import one_line
+
+_T = TypeVar("_T")
+
+_MOST_AT_ONCE = 6
+_DEFAULTS = {
+    "connect_timeout": "10",
+    "fallback_application_name": "slotfs",
+    # A peer that vanishes without a word is noticed within half a minute.
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+# A commit is on the server's disk, and a machine that freezes in its turn does not keep the others waiting.
+_SESSION = b"""SET default_transaction_isolation = 'read committed';
+SET idle_in_transaction_session_timeout = '30s';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
+
+logging.getLogger("psycopg").setLevel(logging.CRITICAL)  # Each of its complaints also reaches us as an error.
+
+
+class Link:
+    def __init__(self, url: str) -> None:
+        try:
+            self._parameters = _DEFAULTS | conninfo_to_dict(url)
+        except psycopg.Error:
+            # libpq's own message would repeat it, password and all.
+            raise remote.no_address("it is neither a postgresql:// URL nor key=value pairs") from None
+        self.trouble: Trouble | None = None
+        self._limiter = trio.CapacityLimiter(_MOST_AT_ONCE)
+        self._mutex = threading.Lock()
+        self._idle: list[Connection] = []
+        self._sockets: dict[Connection, socket.socket] = {}
+        """Duplicates, by which a connection can be cut under the thread that waits on it."""
+
+    async def run(self, work: Callable[[Connection], _T], seconds: float) -> _T:
+        """Raises Trouble if the server fails or takes longer, and that is the end of the link."""
+        return await self._in_thread(lambda: self._with_connection(work), seconds)
+
+    async def _in_thread(self, work: Callable[[], _T], seconds: float) -> _T:
+        with trio.move_on_after(seconds):
+            try:
+                return await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._limiter)
+            except psycopg.Error as error:
+                raise self._failure(error) from None
+        raise self._failure(f"no answer in {seconds:.0f} s")
+
+    def _failure(self, cause: object) -> Trouble:
+        return self.cut(remote.unreachable(one_line(str(cause)))).at("")
+
+    def cut(self, trouble: Trouble) -> Trouble:
+        """Returns the first cause."""
+        with self._mutex:
+            self.trouble = self.trouble or trouble
+            idle, self._idle = self._idle, []
+            for duplicate in self._sockets.values():
+                with contextlib.suppress(OSError):
+                    duplicate.shutdown(socket.SHUT_RDWR)
+        for connection in idle:
+            self._close(connection)
+        return self.trouble
+
+    def _with_connection(self, work: Callable[[Connection], _T]) -> _T:
+        with self._mutex:
+            connection = self._idle.pop() if self._idle else None
+        connection = connection or self._connect()
+        try:
+            return work(connection)
+        finally:
+            self._give_back(connection)
+
+    def _give_back(self, connection: Connection) -> None:
+        with self._mutex:
+            if self.trouble is None:
+                self._idle.append(connection)
+                return
+        self._close(connection)
+
+    def _connect(self) -> Connection:
+        if self.trouble is None:
+            connection: Connection = psycopg.connect(
+                psycopg.conninfo.make_conninfo("", **self._parameters), autocommit=True
+            )
+            with self._mutex:
+                self._sockets[connection] = socket.socket(fileno=os.dup(connection.fileno()))
+            try:
+                if self.trouble is None:
+                    connection.execute(_SESSION)
+                    return connection
+            except psycopg.Error:
+                self._close(connection)
+                raise
+            self._close(connection)
+        raise psycopg.OperationalError("the link has been cut")
+
+    def _close(self, connection: Connection) -> None:
+        with self._mutex:
+            self._sockets.pop(connection).close()
+        connection.close()
+
+    async def listen(
+        self, channel: str, heard: Callable[[bytes], None], listening: Callable[[], None], seconds: float
+    ) -> NoReturn:
+        """Until the link is lost. No change that commits after `listening` is called goes unheard."""
+        await self.run(lambda connection: None, seconds)  # Now one is idle, unless the link has been cut.
+        with self._mutex:
+            connection = self._idle.pop() if self._idle else None
+        if connection is None:
+            raise self._failure("the link has been cut")
+        try:
+            # libpq's own calls never wait, so this connection needs no thread.
+            connection.pgconn.send_query(f"LISTEN {channel}".encode())
+            with trio.move_on_after(seconds) as subscribing:
+                while True:
+                    await trio.lowlevel.wait_readable(self._sockets[connection])
+                    if _drain(connection, heard):
+                        subscribing.deadline = float("inf")
+                        listening()
+            raise self._failure(f"no answer in {seconds:.0f} s")
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+        finally:
+            self._close(connection)
+
+
+def _drain(connection: Connection, heard: Callable[[bytes], None]) -> bool:
+    """Whether a command has just succeeded."""
+    link, succeeded = connection.pgconn, False
+    link.consume_input()
+    while not link.is_busy() and (result := link.get_result()):
+        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.OperationalError(result.get_error_message())
+        succeeded = True
+    while notice := link.notifies():
+        heard(notice.extra)
+    return succeeded

@@ -1,0 +1,174 @@
+"""The tables, and reading them. Everything here blocks, and so runs in a thread."""
+
+import base64
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from backends.remote.entries import Copy, Entry, Snapshot
+from backends.remote.keys import Keys
+from policy import remote
+from policy.remote import Trouble
+
+if TYPE_CHECKING:
+    import psycopg
+
+Connection: TypeAlias = "psycopg.Connection[tuple[Any, ...]]"
+
+FORMAT = 1
+_SCHEMA = f"""
+CREATE TABLE slotfs_format (version integer NOT NULL);
+INSERT INTO slotfs_format VALUES ({FORMAT});
+-- Every change locks its slot's row and counts `sequence` up. `tally` is a sealed sum over the slot's
+-- entries, which gives away one that was removed or put back to an older state.
+CREATE TABLE slotfs_slots (
+    slot bytea PRIMARY KEY, key_name bytea NOT NULL, sequence bigint NOT NULL, tally bytea NOT NULL);
+-- `id` and `parent` are keyed hashes of paths.
+CREATE TABLE slotfs_entries (
+    slot bytea, id bytea, parent bytea NOT NULL, sealed bytea NOT NULL, PRIMARY KEY (slot, id));
+CREATE INDEX ON slotfs_entries (slot, parent);
+CREATE TABLE slotfs_pieces (
+    slot bytea, content text, position integer, sealed bytea NOT NULL, PRIMARY KEY (slot, content, position));
+"""
+_SCHEMA_LOCK = int.from_bytes(b"slotfs")
+_LONGEST_NOTICE = 7000
+
+
+def ensure_schema(db: Connection) -> None:
+    with db.transaction():
+        db.execute("SELECT pg_advisory_xact_lock(%s)", [_SCHEMA_LOCK])
+        query = """SELECT FROM pg_tables
+            WHERE tablename = 'slotfs_format' AND schemaname = ANY(current_schemas(false))"""
+        if not db.execute(query).rowcount:
+            db.execute(_SCHEMA.encode())
+        versions = [version for (version,) in db.execute("SELECT version FROM slotfs_format")]
+    if versions != [FORMAT]:
+        raise remote.newer_schema(versions[0]) if versions else remote.damaged()
+
+
+def channel_of(keys: Keys) -> str:
+    return f"slotfs_{keys.slot[:16].hex()}"
+
+
+def write_notice(keys: Keys, origin: str, paths: Iterable[str]) -> str:
+    """What other mounts are told of a change. An empty notice makes them look at everything."""
+    notice = base64.b64encode(keys.seal(json.dumps([origin, *paths]).encode(), b"notice")).decode()
+    return notice if len(notice) <= _LONGEST_NOTICE else ""
+
+
+def read_notice(keys: Keys, origin: str, notice: bytes) -> list[str] | None:
+    """The paths that someone else has changed. None for any."""
+    try:
+        sender, *paths = json.loads(keys.unseal(base64.b64decode(notice), b"notice"))
+    except (Trouble, ValueError):
+        return None
+    return [] if sender == origin else paths
+
+
+class Tables:
+    """One slot's rows. An entry opens only under its path's id, and a piece only where its entry says."""
+
+    def __init__(self, db: Connection, keys: Keys) -> None:
+        self.db = db
+        self.keys = keys
+
+    def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        """The query's first parameter is the slot."""
+        return self.db.execute(query.encode(), [self.keys.slot, *values], binary=True).fetchall()
+
+    def id_of(self, path: str) -> bytes:
+        return self.keys.digest(b"path", os.fsencode(path))
+
+    def share_of(self, sealed: bytes) -> int:
+        """What an entry adds to the tally, by exclusive or."""
+        return int.from_bytes(self.keys.digest(b"tally", sealed))
+
+    def seal_tally(self, tally: int, sequence: int) -> bytes:
+        return self.keys.seal(b"%x" % tally, b"tally %d" % sequence)
+
+    def head(self, *, lock: bool = False) -> tuple[int, int | None]:
+        """The slot's sequence, and its tally unless that is damaged."""
+        query = "SELECT key_name, sequence, tally FROM slotfs_slots WHERE slot = %s"
+        rows = self.rows(query + (" FOR UPDATE" if lock else ""))
+        if not rows:
+            raise remote.damaged()
+        ((key_name, sequence, tally),) = rows
+        try:
+            return sequence, int(self.keys.unseal(tally, b"tally %d" % sequence), 16)
+        except Trouble:
+            if key_name != self.keys.name:
+                raise remote.wrong_key() from None
+            return sequence, None
+
+    def sealed_entries(self, paths: Iterable[str] | None) -> dict[bytes, bytes]:
+        """By id: of these paths, or of all."""
+        query = "SELECT id, sealed FROM slotfs_entries WHERE slot = %s"
+        if paths is None:
+            return dict(self.rows(query))
+        return dict(self.rows(f"{query} AND id = ANY(%s)", [self.id_of(path) for path in paths]))
+
+    def seal_entry(self, entry: Entry) -> bytes:
+        return self.keys.seal(json.dumps(entry._asdict()).encode(), b"entry " + self.id_of(entry.path))
+
+    def open_entry(self, entry_id: bytes, sealed: bytes) -> Entry:
+        return Entry(**json.loads(self.keys.unseal(sealed, b"entry " + entry_id)))
+
+    def add_piece(self, content: str, position: int, data: bytes) -> None:
+        sealed = self.keys.seal(data, f"piece {content} {position}".encode())
+        self.db.execute(
+            "INSERT INTO slotfs_pieces VALUES (%s, %s, %s, %b)", [self.keys.slot, content, position, sealed]
+        )
+
+    def content(self, entry: Entry, have: Copy | None = None) -> bytes:
+        """Fetches only what has been appended to `have`, if that is all the difference."""
+        if have is None or have.entry.content != entry.content or have.entry.pieces > entry.pieces:
+            have = Copy(entry._replace(pieces=0), b"")
+        positions = range(have.entry.pieces, entry.pieces)
+        if not positions:
+            return have.data
+        query = (
+            "SELECT position, sealed FROM slotfs_pieces WHERE slot = %s AND content = %s AND position >= %s"
+        )
+        pieces = dict(self.rows(query, entry.content, positions.start))
+        opened = (
+            self.keys.unseal(pieces.get(at, b""), f"piece {entry.content} {at}".encode()) for at in positions
+        )
+        return b"".join([have.data, *opened])
+
+    def read(
+        self, paths: list[str] | None, copies: Mapping[str, Copy], wanted: Callable[[Entry], bool]
+    ) -> Snapshot:
+        """These paths, or all. With the contents that are `wanted`, and those that `copies` has older."""
+        with self.db.transaction():
+            self.db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            sequence, tally = self.head()
+            rows = self.sealed_entries(paths)
+            found = self.intact(rows)
+            contents, unreadable = {}, []
+            for path, entry in found.items():
+                have = copies.get(path)
+                if have.entry.version != entry.version if have else wanted(entry):
+                    try:
+                        contents[path] = self.content(entry, have)
+                    except Trouble:
+                        unreadable.append(path)
+        absent = dict.fromkeys(path for path in paths or () if self.id_of(path) not in rows)
+        is_partial = len(found) < len(rows) or (paths is None and tally != self.tally_of(rows.values()))
+        return Snapshot(sequence, absent | found, contents, paths is None, is_partial, tuple(unreadable))
+
+    def intact(self, rows: Mapping[bytes, bytes]) -> dict[str, Entry]:
+        entries = {}
+        for entry_id, sealed in rows.items():
+            try:
+                entry = self.open_entry(entry_id, sealed)
+            except Trouble:
+                continue
+            entries[entry.path] = entry
+        return entries
+
+    def tally_of(self, rows: Iterable[bytes]) -> int:
+        tally = 0
+        for sealed in rows:
+            tally ^= self.share_of(sealed)
+        return tally

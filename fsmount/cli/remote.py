@@ -1,0 +1,77 @@
+"""Commands for remote memory."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from fsmount.cli.options import AsJson, Config, Home, Yes
+from fsmount.cli.output import confirm, say, say_json
+from fsmount.host.places import find_places
+from policy.errors import SlotfsError
+from policy.text import count
+
+Slot = Annotated[str, typer.Argument(metavar="SLOT", help="A remote memory's address.")]
+
+
+def keygen(file: Annotated[str, typer.Argument(metavar="FILE", help="Where to write it.")]) -> None:
+    """Write a new key for remote memory, which only you can read.
+
+    Example: slotfs keygen ~/.config/slotfs/team.key
+    """
+    from fsmount.client.connection import refuse_in_run
+    from policy.remote import INSTALL_REMOTE
+
+    refuse_in_run()
+    try:
+        from backends.remote.keys import write_key
+    except ModuleNotFoundError:
+        raise SlotfsError(f"Remote memory needs the extra `remote`. {INSTALL_REMOTE}.") from None
+    write_key(os.path.abspath(os.path.expanduser(file)))
+    say(f"Wrote {file}. Copy it to each machine, and keep a spare: nothing else opens the memory.")
+
+
+def leave(
+    slot: Slot,
+    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Drop this machine's copies of a remote memory, and stop following it. The database keeps everything.
+
+    Example: slotfs leave missions/analyst
+    """
+    from fsmount.client.connection import connect
+
+    daemon = connect(find_places(home, config).home)
+    if daemon is None:
+        say("Not mounted, so this machine has no copies")
+    else:
+        say(f"Left {daemon.ask('leave', slot=slot)}. `slotfs mount` or an edit of the config joins again.")
+
+
+def salvage(
+    slot: Slot, yes: Yes = False, as_json: AsJson = False, home: Home = None, config: Config = None
+) -> None:
+    """After rows of a remote memory were damaged: delete those for good, and go on with the rest.
+
+    Example: slotfs salvage missions/analyst
+    """
+    from fsmount.client.launch import ensure_mounted
+
+    daemon = ensure_mounted(find_places(home, config)).daemon
+    if not yes:
+        lost = daemon.ask("salvage", slot=slot, dry_run=True)
+        confirm(f"Delete {_losses(lost['nameless'], lost['unreadable'])}, and trust the rest?", yes=False)
+    lost = daemon.ask("salvage", slot=slot, dry_run=False)
+    if as_json:
+        say_json(lost)
+    else:
+        say(
+            f"Deleted {_losses(lost['nameless'], lost['unreadable'])}. History may have them:"
+            f" slotfs log {lost['slot']}"
+        )
+
+
+def _losses(nameless: int, unreadable: list[str]) -> str:
+    return ", ".join([count(nameless, "row") + " without a readable name", *unreadable])

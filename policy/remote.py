@@ -1,0 +1,97 @@
+"""The limits of a remote memory, and what is said when it cannot be had."""
+
+import errno
+
+from policy.errors import Refusal
+from policy.names import CORE_FILE, SKILLS_FOLDER
+from policy.patterns import compiled
+from policy.slots import Rules
+from policy.units import MIB
+
+LARGEST_FILE = 16 * MIB
+# With the start of the command that asks, this stays within five seconds.
+PATIENCE_SECONDS = 4.5
+INSTALL_REMOTE = (
+    "Install slotfs[remote]: in slotfs's source folder, run `uv tool install --force '.[remote]'`"
+)
+
+
+def is_fetched_ahead(rules: Rules, path: str) -> bool:
+    """What an agent starts with is read before anyone asks."""
+    top, _, rest = path.partition("/")
+    is_skill = top == SKILLS_FOLDER and (rest.endswith("/SKILL.md") or "/" not in rest)
+    return path == CORE_FILE or is_skill or compiled(rules.inject).matches(path)
+
+
+class Trouble(Refusal):
+    """Why a remote memory cannot do its job. `detail` may name hosts, users and files: it is the owner's."""
+
+    def __init__(self, code: int, reason: str, remedy: str, detail: str = "", path: str = "") -> None:
+        super().__init__(code, path, reason, remedy)
+        self.code, self.reason, self.remedy, self.detail = code, reason, remedy, detail
+
+    def at(self, path: str) -> "Trouble":
+        return Trouble(self.code, self.reason, self.remedy, self.detail, path)
+
+    def for_owner(self) -> str:
+        return f"{self.reason}{f' ({self.detail})' if self.detail else ''}. {self.remedy}."
+
+
+def unreachable(detail: str) -> Trouble:
+    return Trouble(
+        errno.EHOSTDOWN, "The database cannot be reached", "Try again later; slotfs keeps trying", detail
+    )
+
+
+def no_answer_yet() -> Trouble:
+    return Trouble(errno.ETIMEDOUT, "The database has not answered yet", "Try again shortly")
+
+
+def left() -> Trouble:
+    return Trouble(errno.EHOSTDOWN, "This machine has left the memory", "`slotfs mount` joins again")
+
+
+def no_address(detail: str) -> Trouble:
+    remedy = "The owner has to mend the `backend` block or its variable, then unmount and mount"
+    return Trouble(errno.EHOSTDOWN, "The database's address cannot be used", remedy, detail)
+
+
+def no_key(detail: str) -> Trouble:
+    remedy = "The owner has to put the team's key there, or make a first one with `slotfs keygen`"
+    return Trouble(errno.ENOKEY, "The key file cannot be used", remedy, detail)
+
+
+def wrong_key() -> Trouble:
+    remedy = "The owner has to set `key_file` to the key that it was made with"
+    return Trouble(errno.EKEYREJECTED, "The key is not this memory's", remedy)
+
+
+def newer_schema(found: object) -> Trouble:
+    return Trouble(
+        errno.EPROTO, f"The database's tables have format {found}", "The owner has to upgrade slotfs"
+    )
+
+
+def damaged() -> Trouble:
+    remedy = "The owner has to restore it from a backup, or keep what is intact with `slotfs salvage`"
+    return Trouble(errno.EIO, "Rows in the database have been tampered with or damaged", remedy)
+
+
+def overtaken(path: str) -> Trouble:
+    remedy = "Open it anew, read it and redo your edit"
+    return Trouble(errno.ESTALE, "Another machine has changed the file meanwhile", remedy, path=path)
+
+
+def not_committed(cause: Trouble, address: str, path: str) -> Trouble:
+    remedy = f"What you wrote is kept in history as a `stray` version: see `slotfs log {address}/{path}`"
+    return Trouble(cause.code, f"{cause.reason}, so this content was not committed", remedy, path=path)
+
+
+def refuse_too_large(path: str, size: int) -> None:
+    if size > LARGEST_FILE:
+        reason = "A file in a remote memory cannot be more than 16 MiB"
+        raise Refusal(errno.EFBIG, path, reason, "Split it, or keep it in a local memory")
+
+
+def caution(address: str, trouble: Trouble, *, has_copies: bool) -> str:
+    return f"{address} {'may be stale' if has_copies else 'is unavailable'}. {trouble.reason}."

@@ -1,0 +1,140 @@
+"""A PostgreSQL server of our own on loopback, and a relay that can hold back what it says."""
+
+import contextlib
+import glob
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import psycopg
+
+PASSWORD = "database-password"
+_NOBODY = 65534
+
+
+def _program(name):
+    initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"))
+    return str(Path(initdb).resolve().with_name(name))
+
+
+class Postgres:
+    def __init__(self, *settings):
+        self._folder = Path(tempfile.mkdtemp(prefix="slotfs-postgres-"))
+        self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=''", *settings]
+        self._numbers = itertools.count()
+        self.log = self._folder / "log"
+        self._as = {"user": _NOBODY, "group": _NOBODY} if os.getuid() == 0 else {}  # It refuses to be root.
+        if self._as:
+            os.chown(self._folder, _NOBODY, _NOBODY)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        (self._folder / "password").write_text(PASSWORD)
+        self._call("initdb", "-N", "-U", "team", "-A", "password", "--pwfile=password", "--no-locale", "data")
+        self.start()
+
+    def _call(self, program, *arguments, check=True):
+        command = [_program(program), *arguments]
+        return subprocess.run(command, cwd=self._folder, check=check, capture_output=True, **self._as).stdout
+
+    def start(self):
+        options = " ".join(f"-c {setting}" for setting in [f"port={self.port}", *self._settings])
+        self._call("pg_ctl", "start", "-D", "data", "-l", "log", "-o", options)
+
+    def stop(self):
+        """As in a crash."""
+        self._call("pg_ctl", "stop", "-D", "data", "-m", "immediate", check=False)
+
+    def new_database(self):
+        name = f"memory{next(self._numbers)}"
+        self.sql("postgres", f"CREATE DATABASE {name}")
+        return name
+
+    def url(self, database, port=None):
+        return f"postgresql://team:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
+
+    def sql(self, database, query):
+        with psycopg.connect(self.url(database), autocommit=True) as connection:
+            cursor = connection.execute(query)
+            return cursor.fetchall() if cursor.description else None
+
+    def dump(self, database):
+        return self._call("pg_dump", self.url(database))
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+
+class Relay:
+    """Stands between one machine and the server."""
+
+    def __init__(self, port):
+        self._target = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self._sockets = []
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._trigger = None
+        self.is_holding = False
+        self.refuses = False
+        self.drops_notices = False
+        self.sent = bytearray()
+        self.received = 0
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def hold(self, trigger=b""):
+        """Hold back the next answers, on the connections whose answers have `trigger` in them."""
+        self.is_holding, self._trigger = False, trigger
+        self._flowing.clear()
+
+    def hold_no_others(self):
+        self._trigger = None
+
+    def release(self):
+        self._trigger = None
+        self._flowing.set()
+
+    def cut(self):
+        sockets, self._sockets = self._sockets, []
+        for end in sockets:
+            with contextlib.suppress(OSError), end:
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                if self.refuses:
+                    client.close()
+                    continue
+                server = socket.create_connection(("127.0.0.1", self._target))
+                self._sockets += [client, server]
+                for ends in ((client, server, False), (server, client, True)):
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink, is_answer):
+        with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(1 << 16):
+                if not is_answer:
+                    self.sent += data
+                elif self.drops_notices and data.startswith(b"A\0\0"):
+                    continue
+                elif (trigger := self._trigger) is not None and trigger in data:
+                    self.is_holding = True
+                    self._flowing.wait()
+                self.received += len(data) if is_answer else 0
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.release()
+        self.cut()
