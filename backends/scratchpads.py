@@ -9,6 +9,7 @@ import itertools
 import os
 import secrets
 import stat
+from collections.abc import Callable
 
 from backends.anchor import closing, open_file, path_of, readable, rename
 from backends.interface import failure
@@ -27,6 +28,8 @@ class Scratchpads:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._anchor = store.anchor
+        self.deleted = 0
+        """How many entries `purge` has dealt with, ever. For showing progress."""
 
     def missions(self) -> list[str]:
         return _valid(self._anchor.subfolders(_TOP))
@@ -106,8 +109,11 @@ class Scratchpads:
         parent_path, _, name = condemned.rpartition("/")
         with self._anchor.folder(parent_path) as parent:
             with closing(_enter(parent, name)) as top:
-                _empty(top)
+                _empty(top, self._count_one)
             os.rmdir(name, dir_fd=parent)
+
+    def _count_one(self) -> None:
+        self.deleted += 1
 
 
 def _valid(names: list[str], suffix: str = "") -> list[str]:
@@ -122,7 +128,7 @@ def _enter(parent: int, name: str) -> int:
         return readable(held)
 
 
-def _empty(top: int) -> None:
+def _empty(top: int, progress: Callable[[], None]) -> None:
     """Each subfolder is first moved up to `top`. So depth costs neither stack nor descriptors, and a
     mount point, which cannot be moved, is never entered."""
     errors: list[OSError] = []
@@ -131,6 +137,7 @@ def _empty(top: int) -> None:
 
     def clear(folder: int) -> None:
         for name in os.listdir(folder):
+            progress()
             try:
                 try:
                     os.unlink(name, dir_fd=folder)

@@ -23,11 +23,11 @@ class Store:
         """Opens the store at `home`, making it if need be. Raises SlotfsError if it cannot be trusted."""
         try:
             os.makedirs(home, 0o700, exist_ok=True)
-            refuse_untrusted(home)
+            refuse_unfit(home)
             self.home = os.path.realpath(home)
             self.state = Path(self.home, STATE_FOLDER)
             self.state.mkdir(0o700, exist_ok=True)
-            refuse_untrusted(str(self.state))
+            refuse_unfit(str(self.state))
             if not (self.state / "format").exists():
                 self.save("format", f"{FORMAT}\n")
             refuse_unknown_format(self.home)
@@ -96,12 +96,17 @@ def refuse_unknown_format(home: str) -> None:
         )
 
 
-def refuse_untrusted(folder: str) -> None:
-    """Whoever controls the store decides what every agent is told."""
+def refuse_unfit(folder: str) -> None:
+    """It has to be ours alone: whoever controls the store decides what every agent is told."""
     real = os.path.realpath(folder)
     found = os.stat(real)
     if found.st_uid != os.geteuid():
         raise UsageError(f"{real} belongs to another user. Use a folder of your own as the store (--home).")
+    if os.statvfs(real).f_flag & os.ST_RDONLY:
+        raise SlotfsError(
+            f"{real} is read-only. Make it writable, or mount a copy (--home)."
+            " The files under memories/ can be read as they are."
+        )
     if _others_can_write(found):
         raise UsageError(f"Other users can write to {real}. Run: chmod go-w {real}")
     links = [path for path in (Path(folder), *Path(folder).parents) if path.is_symlink()]

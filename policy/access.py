@@ -1,6 +1,7 @@
 """The one decision: may this caller do this to this path of this slot?"""
 
 import errno
+import re
 import stat
 from enum import Enum, auto
 
@@ -82,6 +83,11 @@ def _why_not_owner(caller: Caller) -> str:
 def _decide_new_name(slot: SlotSpec, act: Act, path: str, mode: int) -> None:
     if is_reserved(slot, path):
         raise reserved_name(path)
+    # A file manager makes one at the top of a mount, which in a sandbox each slot is.
+    if path.startswith(".Trash") and re.fullmatch(r"\.Trash(-[0-9]+)?", path):
+        raise Refusal(
+            errno.EPERM, path, "A slot has no trash", "Delete instead; in a memory, history can undo that"
+        )
     if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
         raise Refusal(errno.EPERM, path, "A slot cannot hold a device", "Use the one in /dev")
     if not slot.is_memory:

@@ -3,7 +3,7 @@ sandbox can render it with options of its own."""
 
 from typing import Any, NamedTuple
 
-from policy.names import SCRATCH_SLOT
+from policy.names import MISSION_SLOT, SCRATCH_SLOT
 from policy.oversize import Oversize
 from policy.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
 
@@ -75,6 +75,11 @@ class Brief(NamedTuple):
             skills=tuple(Skill(*skill) for skill in fields["skills"]),
             warnings=tuple(Oversize(*warning) for warning in fields["warnings"]),
         )
+
+
+def missing_brief(name: str, address: str) -> Brief:
+    kind = "mission" if name == MISSION_SLOT else "shared"
+    return Brief(name, address, kind, "", False, 0, caution=f"{address} is unavailable. Its folder is gone.")
 
 
 SCRATCH_BRIEF = Brief(

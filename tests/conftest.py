@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.site import Site  # noqa: E402
+from tests.support.team import Team  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -46,3 +47,9 @@ def elsewhere(tmp_path_factory, postgres):
         yield site.configure(
             site.backends + 'backend "shared/private" {\n type = "git"\n repo = "~/work"\n}'
         ).mount()
+
+
+@pytest.fixture
+def team(postgres, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Team(postgres, tmp_path, stack)

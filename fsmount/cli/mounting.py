@@ -128,15 +128,17 @@ def sweep(
 
     Example: slotfs sweep --dry-run
     """
+    from fsmount.cli.progress import sweeping
     from fsmount.client.connection import connect
 
     places = find_places(home, config)
-    if daemon := connect(places.home):
-        report = daemon.ask("sweep", dry_run=dry_run)
+    if (daemon := connect(places.home)) and (onlooker := connect(places.home)):
+        with sweeping(lambda: onlooker.ask("swept")):
+            report = daemon.ask("sweep", dry_run=dry_run)
     else:
         from fsmount.daemon.sweep import sweep_unmounted
 
-        report = sweep_unmounted(places, dry_run=dry_run)
+        report = sweep_unmounted(places, sweeping, dry_run=dry_run)
     lines = [f"{'Would delete' if dry_run else 'Deleted'} scratchpads/{run}" for run in report["deleted"]]
     lines += [f"Spared scratchpads/{run}: in use ({use})" for run, use in report["spared"].items()]
     lines += [f"Left scratchpads/{run}: it has no readable record" for run in report["without_record"]]

@@ -4,17 +4,40 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from policy.errors import SlotfsError
+from policy.text import count
+from policy.units import show_size
+
 
 @contextlib.contextmanager
-def bytes_copied(title: str) -> Iterator[Callable[[int], None]]:
+def _showing(line: Callable[[], str]) -> Iterator[None]:
+    """`line` is called from another thread."""
     if not sys.stderr.isatty():
-        yield lambda size: None
+        yield
         return
     from rich.console import Console
-    from rich.progress import FileSizeColumn, Progress, SpinnerColumn
+    from rich.live import Live
+    from rich.spinner import Spinner
 
-    with Progress(
-        SpinnerColumn(), title, FileSizeColumn(), console=Console(stderr=True), transient=True
-    ) as shown:
-        task = shown.add_task(title, total=None)
-        yield lambda size: shown.advance(task, size)
+    spinner = Spinner("dots")
+
+    def render() -> Spinner:
+        with contextlib.suppress(SlotfsError):  # The work itself reports that.
+            spinner.update(text=line())
+        return spinner
+
+    with Live(get_renderable=render, console=Console(stderr=True), transient=True, refresh_per_second=10):
+        yield
+
+
+@contextlib.contextmanager
+def promoting() -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each number of bytes copied."""
+    sizes: list[int] = []
+    with _showing(lambda: f"Promoting: {show_size(sum(sizes))}"):
+        yield sizes.append
+
+
+def sweeping(deleted: Callable[[], int]) -> contextlib.AbstractContextManager[None]:
+    before = deleted()
+    return _showing(lambda: f"Sweeping: {count(deleted() - before, 'file')} deleted")

@@ -87,13 +87,13 @@ def promote(
 
     Example: slotfs promote /slots/scratchpad/report.md /slots/memory/
     """
-    from fsmount.cli.progress import bytes_copied
+    from fsmount.cli.progress import promoting
     from fsmount.client import promote as promotion
     from fsmount.client.paths import locate
     from fsmount.client.slots import warnings_in
 
     origin, target = locate(lambda: find_places(home, config), source, destination)
-    with bytes_copied("Promoting") as progress:
+    with promoting() as progress:
         copy = promotion.promote(origin, target, overwrite=overwrite, progress=progress)
     warnings = [str(warning) for warning in warnings_in(copy.folder)]
     if as_json:

@@ -10,7 +10,7 @@ from fsmount.client.slots import find_slots
 from fsmount.host.places import Places
 from policy.callers import Run
 from policy.errors import UsageError
-from policy.names import MISSION_SLOT, SCRATCH_SLOT, is_within
+from policy.names import SCRATCH_SLOT, is_within
 
 _DEPTHS = {"shared": 2, "missions": 2, "scratchpads": 3}
 """How many names an address has, by its first."""
@@ -37,11 +37,8 @@ def locate(places: Callable[[], Places], *given: str) -> list[Place]:
         daemon = ensure_mounted(places()).daemon
         return [in_tree(daemon, path) for path in given]
     slots = find_slots(places, None)
-    own = {
-        MISSION_SLOT: f"missions/{slots.mission}",
-        SCRATCH_SLOT: Run(slots.mission, os.environ.get("SLOTFS_RUN", "")).scratch_address,
-    }
-    addresses = {name: own.get(name, f"shared/{name}") for name in slots.folders}
+    scratchpad = Run(slots.mission, os.environ.get("SLOTFS_RUN", "")).scratch_address
+    addresses = {name: scratchpad if name == SCRATCH_SLOT else slots.address(name) for name in slots.folders}
     return [_in_slots(slots.folders, addresses, path) for path in given]
 
 

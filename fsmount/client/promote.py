@@ -15,6 +15,7 @@ from fsmount.client.slots import explain
 from policy.errors import SlotfsError, UsageError
 from policy.links import stays_inside
 from policy.names import RECORD_FILE, STAGING_PREFIX, WARNINGS_FILE, is_within, join
+from policy.units import MIB
 
 
 def staging_name() -> str:
@@ -72,8 +73,7 @@ def _copy(source: Place, copy: str, progress: Callable[[int], None]) -> None:
                     below = (join(path, child) for child in anchor.names(path))
                     pending += (child for child in below if child not in (RECORD_FILE, WARNINGS_FILE))
                 elif stat.S_ISREG(found.st_mode):
-                    _copy_file(parent, name, found, target)
-                    progress(found.st_size)
+                    _copy_file(parent, name, found, target, progress)
                 elif stat.S_ISLNK(found.st_mode) and inner and (link := _inner_link(parent, name, inner)):
                     os.symlink(link, target)
                 else:
@@ -95,9 +95,12 @@ def _inner_link(parent: int, name: str, path: str) -> str | None:
     return None
 
 
-def _copy_file(parent: int, name: str, found: os.stat_result, target: str) -> None:
+def _copy_file(
+    parent: int, name: str, found: os.stat_result, target: str, progress: Callable[[int], None]
+) -> None:
     with open(open_file(parent, name, os.O_RDONLY), "rb") as original, open(target, "xb") as copy:
-        shutil.copyfileobj(original, copy, 1 << 20)
+        while chunk := original.read(MIB):
+            progress(copy.write(chunk))
         copy.flush()
         os.chmod(copy.fileno(), found.st_mode & 0o777)
         os.utime(copy.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fsmount.client.connection import in_run
 from fsmount.host.places import Places
-from policy.briefing import SCRATCH_BRIEF, Brief
+from policy.briefing import SCRATCH_BRIEF, Brief, missing_brief
 from policy.errors import SlotfsError, UsageError
 from policy.names import (
     BRIEF_FILE,
@@ -46,9 +46,19 @@ class Slots(NamedTuple):
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
         file = BRIEF_FILE if as_read else OUTLINE_FILE
         return [
-            SCRATCH_BRIEF if name == SCRATCH_SLOT else Brief.from_json(control_json(folder, file))
+            SCRATCH_BRIEF if name == SCRATCH_SLOT else self._brief(name, file)
             for name, folder in self.folders.items()
         ]
+
+    def _brief(self, name: str, file: str) -> Brief:
+        try:
+            return Brief.from_json(control_json(self.folders[name], file))
+        except FileNotFoundError:
+            return missing_brief(name, self.address(name))
+
+    def address(self, name: str) -> str:
+        """Of a memory."""
+        return f"missions/{self.mission}" if name == MISSION_SLOT else f"shared/{name}"
 
 
 def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:

@@ -7,8 +7,9 @@ import logging
 import os
 import socket
 import struct
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import trio
 
@@ -23,6 +24,7 @@ from policy.units import MIB
 
 log = logging.getLogger(__name__)
 
+REQUEST_GROUPS = (Requests, HistoryRequests, LearningRequests)
 _CREDENTIALS = struct.Struct("iII")
 _NOT_THE_OWNER = (
     "Only the owner may do this. A process is not the owner if it belongs to a run, to another user or to"
@@ -58,9 +60,7 @@ async def _converse(service: Service, stream: trio.SocketStream) -> None:
     )
     # Decided once: `slotfs run` connects as the owner, and only then becomes a run.
     is_owner = service.identifier.identify(pid, uid).is_owner
-    groups = (
-        [group(service, pid) for group in (Requests, HistoryRequests, LearningRequests)] if is_owner else None
-    )
+    groups = [group(service, pid) for group in REQUEST_GROUPS] if is_owner else None
     pending = b""
     while len(pending) <= MIB and (chunk := await stream.receive_some()):
         *lines, pending = (pending + chunk).split(b"\n")
@@ -78,7 +78,7 @@ async def _answer(groups: list[Any] | None, line: bytes) -> dict[str, object]:
         try:
             name, arguments = json.loads(line)
             (method,) = [getattr(group, name) for group in groups if name[0] != "_" and hasattr(group, name)]
-            inspect.signature(method).bind(**arguments)
+            _check_arguments(method, arguments)
         except (ValueError, TypeError, LookupError, RecursionError):
             raise UsageError(
                 "The daemon does not know this request. If slotfs was upgraded, unmount and mount again."
@@ -89,10 +89,31 @@ async def _answer(groups: list[Any] | None, line: bytes) -> dict[str, object]:
     except Trouble as trouble:
         return {"error": trouble.for_owner(), "exit_code": 1}
     except OSError as error:
-        return {"error": f"The daemon cannot use the store: {error.strerror}.", "exit_code": 1}
+        return {
+            "error": f"The daemon cannot use the store: {error.strerror}. Mend that and try again.",
+            "exit_code": 1,
+        }
     except Exception:
         log.exception("a request failed")
         return {
             "error": "The daemon met a bug. Its log, .slotfs/daemon.log in the store, has more.",
             "exit_code": 1,
         }
+
+
+def _check_arguments(method: Callable[..., object], arguments: dict[str, object]) -> None:
+    signature = inspect.signature(method)
+    for name, value in signature.bind(**arguments).arguments.items():
+        if not _fits(value, signature.parameters[name].annotation):
+            raise TypeError(name)
+
+
+def _fits(value: object, kind: Any) -> bool:
+    """For the annotations that requests use. Nothing fits that no command line or file name could give."""
+    if isinstance(kind, UnionType):
+        return any(_fits(value, choice) for choice in get_args(kind))
+    if get_origin(kind) is list:
+        return isinstance(value, list) and all(_fits(item, *get_args(kind)) for item in value)
+    if isinstance(value, str):
+        return kind is str and b"\0" not in os.fsencode(value)
+    return type(value) is kind and (not isinstance(value, int) or 0 <= value < 1 << 63)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from backends.store import refuse_unknown_format, refuse_untrusted
+from backends.store import refuse_unfit, refuse_unknown_format
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.host import checks
 from fsmount.host.checks import Finding
@@ -17,7 +17,7 @@ from policy.slots import PostgresSource
 def check_setup(places: Places) -> list[Finding]:
     def store() -> None:
         if os.path.exists(places.home):
-            refuse_untrusted(places.home)
+            refuse_unfit(places.home)
             refuse_unknown_format(places.home)
 
     files = ConfigFiles(places)

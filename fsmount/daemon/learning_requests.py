@@ -1,11 +1,14 @@
 """What the owner's commands may ask about proposals."""
 
+import os
+
 from fsmount.daemon.service import Service
 from fsmount.daemon.status import Json
 from policy.callers import Author
-from policy.errors import SlotfsError
+from policy.errors import SlotfsError, UsageError
 from policy.names import SCRATCH_SLOT
-from policy.proposals import Proposal, Submission, Verdict
+from policy.proposals import Submission, Verdict
+from policy.retro import read_answer
 from policy.slots import GitSource
 
 
@@ -21,6 +24,8 @@ class LearningRequests:
         return await self._service.inbox.all()
 
     async def decide(self, submission_id: str, verdict: str) -> None:
+        if verdict not in list(Verdict):
+            raise UsageError(f"There is no verdict `{verdict}`. There are: {', '.join(Verdict)}.")
         await self._service.inbox.decide(submission_id, Verdict(verdict))
 
     async def git_sources(self) -> dict[str, Json]:
@@ -43,5 +48,7 @@ class LearningRequests:
         service.runs.hold(self._pid, Author("retro", *run))
         return {"mission": run.mission, "id": run.id, "slots": slots}
 
-    async def propose(self, mission: str, run: str, slot: str, proposal: list[str | None]) -> Submission:
-        return await self._service.inbox.add(slot, Author("agent", mission, run), Proposal(*proposal))
+    async def propose(self, run: str, slot: str, output: str) -> Submission | None:
+        """`output` is what a retro's command printed."""
+        author, proposal = await self._service.author_of_run(run), read_answer(os.fsencode(output))
+        return proposal and await self._service.inbox.add(slot, author, proposal)

@@ -58,7 +58,8 @@ def run_daemon(places: Places, announce: Announce, *, allow_other: bool, by_owne
         stack.callback(service.history.close)
         listener = stack.enter_context(control.listening(service))
         stack.enter_context(service.session.mounted(mountpoint, allow_other=allow_other))
-        store.save(LAST_MOUNT, json.dumps([files.root, mountpoint, allow_other]))
+        with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
+            store.save(LAST_MOUNT, json.dumps([files.root, mountpoint, allow_other]))
         log.info("serving %r at %r", store.home, mountpoint)
         # What is loaded by now lasts, and nodes are freed by hand: collections would only stall requests.
         gc.freeze()

@@ -40,6 +40,9 @@ class Requests:
     async def sweep(self, dry_run: bool) -> Report:
         return await self._service.sweep(dry_run)
 
+    async def swept(self) -> int:
+        return self._service.scratchpads.deleted
+
     async def admit_config(self) -> str | None:
         """Returns the config's error, if it has one."""
         config = self._service.config
@@ -89,6 +92,9 @@ class Requests:
         service = self._service
         await service.refresh_config()
         run, record = service.runs.start(mission, name)
+        for address in service.tree.config.mission(run.mission).memories:
+            if missing := await service.tree.memory(address).missing():
+                raise SlotfsError(missing)
         if hold:
             files = service.config.files
             exposed = files.is_folder and any(

@@ -14,6 +14,7 @@ from backends.anchor import closing
 from backends.scratchpads import Scratchpads
 from backends.store import Store
 from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.host import clock
 from fsmount.host.callers import Identifier
 from fsmount.host.processes import birth_of
 from policy.callers import Author, Run
@@ -53,19 +54,19 @@ class Runs:
         self._holders: dict[int, Holder] = {}
         self.last_ended: dict[Run, float] = {}
 
-    def start(self, mission: str | None, name: str | None) -> tuple[Run, Record]:
-        """Start a run, or resume the one of this name."""
-        config, now = self._config.loaded.config, time.time()
+    def start(self, mission: str | None, name: str | None) -> tuple[Run, Record | None]:
+        """Start a run, or resume the one of this name. Its record is None if that is damaged."""
+        config, now = self._config.loaded.config, clock.now().earliest
         mission, run_id = split_run_name(name, mission) if name is not None else (mission, new_id())
         known = [run for run in self._scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
         run = choose_run(known, mission) or Run(mission or DEFAULT_MISSION, run_id)
         has_scratchpad = config.mission(run.mission).has_scratchpad
-        record = (self.record(run) if known else None) or Record(now)
+        record = (self.record(run) if known else None) or Record(clock.now().latest)
         refuse_expired(run, record, now)
         self._scratchpads.enter_in_ledger(run, record)
         if has_scratchpad:
             self._scratchpads.create(run, record)
-        return run, record
+        return run, self._scratchpads.record(run) if has_scratchpad else record
 
     def start_scratchpad(self, run: Run) -> None:
         self.start(run.mission, run.id)

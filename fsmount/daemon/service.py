@@ -17,6 +17,7 @@ from backends.veils import Veils
 from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.daemon.runs import Runs
 from fsmount.daemon.sweep import Report, Sweeper
+from fsmount.host import clock
 from fsmount.host.callers import Identifier
 from fsmount.vfs.fuse.session import Session
 from fsmount.vfs.remotes import Remotes
@@ -120,7 +121,7 @@ class Service:
             await self._sweeper.free_ids(self.tree.config.longest_history)
             self._forget_old_reads()
             await self._prune_history()
-            await self.inbox.prune(time.time() - self.tree.config.longest_history)
+            await self.inbox.prune(clock.now().earliest - self.tree.config.longest_history)
         return report
 
     def _own_use(self, run: Run) -> str | None:
@@ -146,7 +147,7 @@ class Service:
 
     async def _prune_history(self) -> None:
         # A slot that has left the config keeps its history, as it keeps its folder.
-        now = time.time()
+        now = clock.now().earliest
         cutoffs = {
             address: now - spec.rules.history_keep for address, spec in self.tree.config.memories.items()
         }

@@ -2,12 +2,12 @@
 
 import os
 import stat
-import time
 from typing import Any
 
 import trio
 
 from fsmount.daemon.service import Service
+from fsmount.host import clock
 from fsmount.host.processes import bound_folders, scratchpad_at
 from fsmount.vfs.slots.memory import MemorySlot
 from policy.callers import Run
@@ -36,6 +36,7 @@ async def gather_status(service: Service) -> Json:
                 [
                     *[await slot.problem() for slot in tree.memories],
                     service.history.problem,
+                    clock.now().problem,
                     *service.inbox.problems,
                 ],
             )
@@ -97,7 +98,7 @@ async def _runs(service: Service) -> list[Json]:
     rows = []
     for run in sorted(stored | live):
         record = scratchpads.record(run) if run in stored else scratchpads.ledger_record(run)
-        idle = "expired" if record and record.has_expired(time.time()) else "idle"
+        idle = "expired" if record and record.has_expired(clock.now().earliest) else "idle"
         rows.append(
             {
                 "id": run.id,

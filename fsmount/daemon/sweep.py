@@ -2,8 +2,8 @@
 
 import logging
 import os
-import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import TypedDict
 
 import trio
@@ -11,6 +11,7 @@ import trio
 from backends.scratchpads import Scratchpads
 from backends.store import Store
 from fsmount.daemon.runs import surviving_holders
+from fsmount.host import clock
 from fsmount.host.places import Places
 from fsmount.host.processes import scratchpads_in_use
 from policy.callers import Run
@@ -66,7 +67,7 @@ class Sweeper:
         return report
 
     def _expired(self, report: Report) -> dict[Run, Record]:
-        now, expired = time.time(), {}
+        now, expired = clock.now().earliest, {}
         for mission in self._scratchpads.missions():
             try:
                 runs = [Run(mission, name) for name in self._scratchpads.ids(mission)]
@@ -105,22 +106,28 @@ class Sweeper:
         def find() -> list[Run]:
             records = ((run, self._scratchpads.ledger_record(run)) for run in self._scratchpads.ledger())
             return [
-                run for run, record in records if record and id_is_free(record, history_keep, time.time())
+                run
+                for run, record in records
+                if record and id_is_free(record, history_keep, clock.now().earliest)
             ]
 
         for run in await trio.to_thread.run_sync(find):
             record = self._scratchpads.ledger_record(run)
-            if record and id_is_free(record, history_keep, time.time()):
+            if record and id_is_free(record, history_keep, clock.now().earliest):
                 self._scratchpads.drop_from_ledger(run)
 
 
-def sweep_unmounted(places: Places, *, dry_run: bool) -> Report:
+def sweep_unmounted(
+    places: Places, showing: Callable[[Callable[[], int]], AbstractContextManager[None]], *, dry_run: bool
+) -> Report:
+    """`showing` is given a way to count the files that have been deleted."""
     store = Store(places.home)
     with store.lock("start", wait=True), store.without_daemon():
         live = {holder.author.as_run for holder in surviving_holders(store).values()}
-        tops = (store.home, os.path.realpath(places.mountpoint_or_default))
-        sweeper = Sweeper(Scratchpads(store), tops, lambda run: "live run" if run in live else None)
-        return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
+        tops, scratchpads = (store.home, os.path.realpath(places.mountpoint_or_default)), Scratchpads(store)
+        sweeper = Sweeper(scratchpads, tops, lambda run: "live run" if run in live else None)
+        with showing(lambda: scratchpads.deleted):
+            return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
 
 
 def _note_error(report: Report, folder: str, error: OSError) -> None:

@@ -66,9 +66,10 @@ def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> 
         raise SlotfsError(
             f"The command exited with {status}, so nothing was proposed. Mend it and try again."
         )
-    proposal = read_answer(bytes(output))
-    return proposal and submission_from(
-        daemon.ask("propose", mission=run.mission, run=run.id, slot=address, proposal=proposal)
+    if read_answer(bytes(output)) is None:
+        return None
+    return submission_from(
+        daemon.ask("propose", run=f"{run.mission}/{run.id}", slot=address, output=decode(bytes(output)))
     )
 
 

@@ -5,8 +5,8 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.remote.conftest import joined, text
 from tests.support.site import SLOTFS, append, eventually, refused
+from tests.support.team import joined, text
 
 # The column that a query for content is answered with.
 CONTENT = b"position\0"

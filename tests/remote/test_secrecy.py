@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tests.remote.conftest import joined, text
 from tests.support.postgres import PASSWORD
 from tests.support.site import eventually, files_holding, refused
+from tests.support.team import joined, text
 
 MARKER = "zebra-marker"
 

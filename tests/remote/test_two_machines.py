@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from tests.remote.conftest import Team, joined, text
 from tests.support.history import contents
 from tests.support.postgres import Postgres
 from tests.support.site import append, eventually, refused
+from tests.support.team import Team, joined, text
 
 APPENDING = (
     "for n in {{1..{count}}}; do if echo {name}-$n >> log; then echo {name}-$n; else sleep 0.05; fi; done"

@@ -8,7 +8,7 @@ import trio
 from fsmount.vfs.slots.memory import MemorySlot
 from fsmount.vfs.slots.symlinks import resolve
 from policy import remote
-from policy.briefing import Brief, Note, Skill
+from policy.briefing import Brief, Note, Skill, missing_brief
 from policy.callers import Caller
 from policy.names import CORE_FILE, SKILLS_FOLDER
 from policy.patterns import compiled
@@ -24,6 +24,8 @@ _LARGEST_CORE = 16 * MIB
 async def brief_of(slot: MemorySlot, reader: Caller | None, *, wait: bool) -> Brief:
     """The notes in it count as read by `reader`'s run. Without `wait`, it has what is known already."""
     spec = slot.spec
+    if await slot.missing():
+        return missing_brief(spec.name, spec.address)
     brief = Brief(
         spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
     )

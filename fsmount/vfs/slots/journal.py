@@ -10,7 +10,6 @@ import errno
 import hashlib
 import os
 import stat
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +18,7 @@ import trio
 from backends.history.database import Database, History, HistoryError
 from backends.history.recording import Recorder, State
 from backends.interface import File, Stat
+from fsmount.host import clock
 from fsmount.vfs import kernel
 from fsmount.vfs.slots.slot import Move, Slot
 from fsmount.vfs.slots.stored import OpenFile, Stored, stamp_of
@@ -292,7 +292,7 @@ class Journal:
             return await opened.read(offset, size)
 
     def _recorder(self, author: Author) -> Recorder:
-        return Recorder(self._slot.spec.address, author, time.time())
+        return Recorder(self._slot.spec.address, author, clock.now().latest)
 
 
 async def _as_append_to(last: _Saved, state: State) -> State:

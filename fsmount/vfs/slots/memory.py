@@ -74,7 +74,11 @@ class MemorySlot(Slot):
         return bool(folder)  # At the top, slotfs itself makes names appear.
 
     async def problem(self) -> str | None:
-        """Why the slot cannot be used, with the remedy."""
+        """What the owner has to know, with the remedy."""
+        return await self.missing()
+
+    async def missing(self) -> str | None:
+        """Why it has no top folder, with the remedy."""
         try:
             if stat.S_ISDIR((await self.backend.stat("")).st_mode):
                 return None

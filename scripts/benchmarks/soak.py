@@ -1,0 +1,166 @@
+"""fio and stress-ng on every kind of slot, beside runs, sweeps and config reloads."""
+
+import argparse
+import contextlib
+import itertools
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+from benchmarks.rigs import Slotfs, fill
+from tests.support.postgres import Postgres
+
+_HANG_SECONDS = 120
+_MOST_GROWTH_MB = 24
+_CONFIG = """
+memory "notes" {{ description = "Edit {edit}" }}
+mission "default" {{
+  memories   = [memories.notes]
+  scratchpad = true
+  memory {{ description = "In a database" }}
+}}
+backend "missions/default" {{
+  type       = "postgres"
+  url        = "{url}"
+  key_file   = "key"
+  cache_size = "4MiB"
+}}
+policy {{
+  sweep_every  = "5s"
+  history_keep = "20s"
+}}
+"""
+# Those that need hard links or FIFOs are for the scratchpad alone.
+_STRESSORS = [
+    "dentry",
+    "dir",
+    "flock",
+    "hdd",
+    "lockf",
+    "rename",
+    "seek",
+    "symlink",
+    "chmod",
+    "utime",
+    "fstat",
+]
+_SCRATCH_STRESSORS = ["link", "dirdeep", "open"]
+
+
+def _call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+
+
+class Soak:
+    def __init__(self, top, url):
+        self.ours, self._url = Slotfs(top), url
+        self.ours.config.mkdir()
+        self.ours.call("keygen", self.ours.config / "key")
+        self.reload(0, pause=0)
+        self._slots = [self.ours.scratchpads / "soak", self.ours.memory, self.ours.tree / "missions/default"]
+
+    @contextlib.contextmanager
+    def _folder(self, number):
+        folder = tempfile.mkdtemp(dir=self._slots[number % len(self._slots)])
+        yield folder
+        shutil.rmtree(folder)
+
+    def fio(self, number):
+        engine = ("psync", "mmap")[number % 2]
+        job = f"--name=soak --ioengine={engine} --rw=randwrite --bsrange=4k-64k --size=2m --numjobs=2"
+        checks = (
+            f"--verify=crc32c --verify_fatal=1 --verify_state_save=0 --fallocate=none --randseed={number + 1}"
+        )
+        with self._folder(number) as folder:
+            _call("fio", *job.split(), *checks.split(), f"--directory={folder}")
+
+    def stress(self, number):
+        names = _STRESSORS + (_SCRATCH_STRESSORS if number % len(self._slots) == 0 else [])
+        name = names[number // len(self._slots) % len(names)]
+        sizes = ["--hdd-bytes", "2m", "--seek-size", "2m", "--dentries", "64", "--dir-dirs", "64"]
+        with self._folder(number) as folder:
+            _call("stress-ng", f"--{name}", "2", *sizes, "--verify", "--timeout", "1", "--temp-path", folder)
+
+    def run(self, number):
+        script = (
+            f"seq {number + 999} > $TMPDIR/n; for slot in notes memory; do cp $TMPDIR/n /slots/$slot/n;"
+            f" cmp $TMPDIR/n /slots/$slot/n; slotfs remember --slot $slot fact {number};"
+            f" grep -q 'fact {number}$' /slots/$slot/memory.md; done; cat /slots/CONTEXT.md"
+        )
+        self.ours.call("run", "--", "sh", "-ec", script)
+
+    def sweep(self, number):
+        folder = self.ours.plant_scratchpad(f"old{number}")
+        fill(folder, 200)
+        (folder / ".squadron-run.json").write_text(
+            '{"created_at": "2020-01-01T00:00:00Z", "cleanup_days": 7}'
+        )
+        self.ours.call("sweep")
+        assert not folder.exists(), f"{folder} was not swept"
+        time.sleep(2)
+
+    def reload(self, number, pause=3):
+        (self.ours.config / "draft").write_text(_CONFIG.format(edit=number, url=self._url))
+        (self.ours.config / "draft").replace(self.ours.config / "slotfs.hcl")
+        time.sleep(pause)
+
+    def keep_going(self, seconds):
+        """Returns what went wrong."""
+        self._slots[0].mkdir()
+        end, memory = time.monotonic() + seconds, []
+
+        def repeat(step):
+            for number in itertools.count():
+                if time.monotonic() > end:
+                    return f"{step.__name__}: {number} rounds"
+                step(number)
+            return None
+
+        with ThreadPoolExecutor(8) as pool:
+            jobs = [
+                pool.submit(repeat, step)
+                for step in (self.fio, self.stress, self.run, self.sweep, self.reload)
+            ]
+            while wait(jobs, timeout=1).not_done and time.monotonic() < end + _HANG_SECONDS:
+                memory.append(self.ours.daemon.memory_info().rss / 1e6)
+            if not all(job.done() for job in jobs):
+                self.ours.daemon.kill()  # Nothing else frees a call that waits on it.
+                return ["It hung"]
+        faults = [f"{error}\n{getattr(error, 'stderr', '')}" for job in jobs if (error := job.exception())]
+        print(*(job.result() for job in jobs if not job.exception()), sep="\n")
+        return faults + self._leftovers(memory)
+
+    def _leftovers(self, memory):
+        # The first quarter is for caches to fill. The least of each part leaves out what is only passing.
+        quarter = len(memory) // 4
+        early, late = min(memory[quarter : 2 * quarter + 1]), min(memory[-quarter:])
+        status, log = self.ours.status(), (self.ours.store / ".slotfs/daemon.log").read_text()
+        print(f"resident: {early:.0f} MB in the second quarter, {late:.0f} MB in the last")
+        return [
+            *status["problems"],
+            *re.findall(r".* (?:WARNING|ERROR) .*(?:\n\D.*)*", log),
+            *([f"{status['handles']} handles are left"] if status["handles"] else []),
+            *(["Memory grew"] if late - early > _MOST_GROWTH_MB else []),
+        ]
+
+
+def main():
+    parser = argparse.ArgumentParser("scripts/soak", description=__doc__)
+    parser.add_argument("--seconds", type=int, default=300)
+    seconds = parser.parse_args().seconds
+    with tempfile.TemporaryDirectory(prefix="slotfs-soak-") as top, contextlib.closing(Postgres()) as server:
+        soak = Soak(Path(top), server.url(server.new_database()))
+        with soak.ours.mounted():
+            faults = soak.keep_going(seconds)
+    print("\n".join(faults) or "No hang, no wrong byte, no traceback, and flat memory")
+    sys.exit(bool(faults))
+
+
+main()
