@@ -35,7 +35,7 @@ policy {{
   history_keep = "20s"
 }}
 """
-# Those that need hard links or FIFOs are for the scratchpad alone.
+
 _STRESSORS = [
     "dentry",
     "dir",
@@ -49,7 +49,7 @@ _STRESSORS = [
     "utime",
     "fstat",
 ]
-_SCRATCH_STRESSORS = ["link", "dirdeep", "open"]
+_SCRATCH_STRESSORS = ["link", "symlink", "dirdeep", "open"]  # These need hard or absolute links.
 
 
 def _call(*command, **options):
