@@ -21,6 +21,7 @@ EDITS_FILE = "PROPOSED_EDITS.md"
 MOST_WITHOUT_RUN = 200
 
 _SKILL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_FENCED = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.S)
 _SHAPE = 'Write {"lesson": "..."}, or {"skill_name": "...", "skill_edit": "..."}; either may have a "summary"'
 
 
@@ -91,10 +92,16 @@ def _malformed(reason: str, remedy: str = _SHAPE) -> Refusal:
     return Refusal(errno.EINVAL, PROPOSE_PATH, reason, remedy)
 
 
+def unfenced(data: bytes) -> str:
+    """Models like to put JSON in a code fence."""
+    text = decode(data).strip()
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+
+
 def parse_proposal(data: bytes) -> Proposal:
     """Text that starts with a brace is JSON, and any other is a lesson. Raises a Refusal."""
     refuse_too_long(len(data))
-    text = decode(data).strip()
+    text = unfenced(data)
     proposal = from_json(text) if text.startswith("{") else _from_fields({"lesson": text})
     if proposal is None:
         raise _malformed("The text was blank, so nothing was proposed", "Write a lesson")

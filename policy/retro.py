@@ -1,18 +1,16 @@
 """The prompt of a retro, and its answer."""
 
-import re
 from collections.abc import Sequence
 
 from policy.callers import Run
 from policy.errors import Refusal, SlotfsError
 from policy.names import SANDBOX_SLOTS, SCRATCH_SLOT
-from policy.proposals import Proposal, from_json, refuse_too_long
-from policy.text import clip, count, decode, printable, quoted
+from policy.proposals import Proposal, from_json, refuse_too_long, unfenced
+from policy.text import clip, count, printable, quoted
 
 _LARGEST_OUTCOME = 16 * 1024
 _LARGEST_CHANGES = 48 * 1024
 _SMALLEST_DIFF = 1024
-_FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.S)
 _ANSWER = """\
 ## Your answer
 
@@ -62,9 +60,7 @@ def _within(text: str, size: int) -> str:
 
 def read_answer(output: bytes) -> Proposal | None:
     """Only JSON counts, so that a model's small talk never becomes a lesson. Raises SlotfsError."""
-    text = decode(output).strip()
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1]
+    text = unfenced(output)
     try:
         refuse_too_long(len(output))
         return None if text.lower() in ("", "null", "none") else from_json(text)

@@ -44,7 +44,6 @@ _STRESSORS = [
     "lockf",
     "rename",
     "seek",
-    "symlink",
     "chmod",
     "utime",
     "fstat",

@@ -177,3 +177,27 @@ def test_control_characters_never_reach_the_terminal(site):
         output = site.slotfs(*command).stdout
         assert "\x1b" not in output
         assert "\\x1b[2J" in output
+
+
+NOTING_EACH_SLEEP = """
+from fsmount.cli.main import main
+from fsmount.vfs.fuse.polling import Reader
+sleep = Reader._sleep
+Reader._sleep = lambda *arguments: print("asleep", flush=True) or sleep(*arguments)
+main()
+"""
+
+
+def test_pyfuse3_waits_in_our_loop_which_sleeps_and_lets_others_have_a_turn(unmounted):
+    site = unmounted.configure()
+    with open(site.root / "sleeps", "w") as sleeps:
+        site.spawn(sys.executable, "-c", NOTING_EACH_SLEEP, "mount", "--foreground", stdout=sleeps)
+    eventually(lambda: "asleep" in (site.root / "sleeps").read_text())
+    busy = [
+        site.spawn(sys.executable, "-uc", "import os\nprint()\nwhile True: os.statvfs('.')", cwd=site.tree)
+        for _ in range(3)
+    ]
+    for caller in busy:
+        caller.stdout.readline()
+    site.configure('memory "new" { description = "x" }')
+    assert (site.tree / "shared/new").is_dir()

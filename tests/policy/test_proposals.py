@@ -51,3 +51,7 @@ def test_nesting_is_refused():
 def test_no_text_makes_a_heading_of_the_prompt(outcome, diffs, lessons):
     prompt = render_prompt(Run("m", "r"), f"{outcome}\n# x", diffs, f"\r## {lessons}", has_scratchpad=True)
     assert sum(line.startswith("#") for line in prompt.splitlines()) == 5
+
+
+def test_a_code_fence_is_no_part_of_a_proposal():
+    assert parse_proposal(b'\xef\xbb\xbf```json\r\n{"lesson": "x"}\r\n```\r\n') == Proposal("x")
