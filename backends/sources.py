@@ -4,7 +4,8 @@ import os
 
 from backends.anchor import Anchor
 from backends.directory import DirectoryBackend
-from backends.git.worktree import GitBackend, write_starter
+from backends.git.starter import tend_starter
+from backends.git.worktree import GitBackend
 from backends.interface import Backend
 from backends.store import Store, memory_folder
 from policy.slots import DirectorySource, GitSource, SlotSpec
@@ -24,7 +25,7 @@ class Sources:
     def prepare(self, spec: SlotSpec) -> None:
         """Make a memory's folder if it has none."""
         if isinstance(spec.source, GitSource):
-            write_starter(self._uncached_root, spec.source)
+            tend_starter(spec.source)
             return
         anchor, folder = self._place(spec)
         try:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from backends.anchor import Anchor, open_file
 from backends.git.repository import Branch, GitError, Repository
-from policy.names import LESSONS_FILE, is_within
+from backends.git.starter import is_untracked, withdraw_starter
+from policy.names import LESSONS_FILE
 from policy.proposals import Submission, addition
 from policy.slots import GitSource
-from policy.templates import LESSONS_TEMPLATE
 from policy.text import count
 
+_PUSHED = "refs/slotfs/pushed/"
 _TRAILER = "Slotfs-Proposal"
 
 
@@ -32,24 +33,33 @@ class LearningBranch:
         """`sources` are by address. Fetches from the remote, if there is one. Raises GitError."""
         first = next(iter(sources.values()))
         self._sources = sources
+        self._prefix = first.branch_prefix
         self._allowed = sorted({folder for s in sources.values() for folder in (s.dir, s.skills)})
         self.repository = Repository(first.repo)
         self.name = f"{first.branch_prefix}{datetime.fromtimestamp(now, UTC):%Y%m%d}"
         self.remote = self.repository.remote()
         local = self.repository.refs("refs/heads/")
+        self._published: str | None = None
         if self.remote:
-            self.base, published = self._fetch(self.remote)
-            self._start = self._joined(local.get(self.name), published)
+            self.base, self._published = self._fetch(self.remote)
+            self._start = self._joined(_own_work(self.repository).get(self.name), self._published)
         else:
-            self.base = self._required(self.repository.base(local), "Make a first commit")
+            self.base = self._base_among(local)
             self._start = local.get(self.name, self.base.commit)
-        if self.repository.is_ancestor(self._start, self.base.commit):
+        if self.repository.is_merged(self._start, self.base.commit, self._allowed):
             self._start = self.base.commit
 
-    def _required(self, base: Branch | None, remedy: str) -> Branch:
-        if base is None or base.name == self.name:
-            raise GitError(f"{self.repository.folder} has no main branch to start from. {remedy}.")
-        return base
+    def _base_among(self, heads: dict[str, str], declared: str | None = None) -> Branch:
+        if base := self.repository.base(heads, self._prefix, declared):
+            return base
+        if not heads:
+            raise GitError(
+                f"There is no branch to start from."
+                f" {f'Push one to {self.remote}' if self.remote else 'Commit'} first."
+            )
+        raise GitError(
+            "It is not clear which branch is the main one. Name it: git config init.defaultBranch NAME."
+        )
 
     def _fetch(self, remote: str) -> tuple[Branch, str | None]:
         """The remote's main branch, never the checkout's: that may hold commits not meant to be pushed."""
@@ -60,25 +70,28 @@ class LearningBranch:
                 declared = target.removeprefix("ref: refs/heads/") if ref == "HEAD" else declared
             elif ref != "HEAD":
                 heads[ref.removeprefix("refs/heads/")] = target
-        base = self._required(self.repository.base(heads, declared), f"Push one to {remote}")
+        base = self._base_among(heads, declared)
         wanted = {base.name, self.name} & heads.keys()
-        specs = (f"+refs/heads/{name}:refs/remotes/{remote}/{name}" for name in wanted)
-        self.repository.git(
-            "fetch", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", remote, *specs
-        )
+        specs = [f"+refs/heads/{name}:refs/remotes/{remote}/{name}" for name in wanted]
+        options = ["--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
+        # A shallow clone, as in CI, may not reach back to where the day's branch began.
+        if self.name in heads and self.repository.git("rev-parse", "--is-shallow-repository") == "true":
+            options.append("--unshallow")
+        self.repository.git("fetch", *options, remote, *specs)
         fetched = self.repository.refs(f"refs/remotes/{remote}/")
         return Branch(base.name, fetched[base.name]), fetched[self.name] if self.name in heads else None
 
     def _joined(self, local: str | None, published: str | None) -> str:
-        """A local branch that ends in our own commit was pushed, so the remote has the last word on it."""
-        git, is_ancestor = self.repository.git, self.repository.is_ancestor
-        if local is None or f"\n{_TRAILER}: " in git("log", "-1", "--format=%B", local, "--"):
+        is_ancestor = self.repository.is_ancestor
+        if local is None:
             return published or self.base.commit
         if published is None or is_ancestor(published, local):
             return local
         if is_ancestor(local, published):
             return published
-        raise GitError(f"{self.name} has diverged from its copy on {self.remote}. Reconcile the two.")
+        raise GitError(
+            f"{self.name} has diverged from its copy on {self.remote}. Push it, or delete it here."
+        )
 
     def commit(self, submissions: Sequence[Submission], *, dry_run: bool) -> tuple[str, list[Edit]]:
         """Makes a commit that no branch has yet, and checks it. A dry run checks the branch as it is."""
@@ -89,11 +102,11 @@ class LearningBranch:
                 tree.git("add", "--force", "--sparse", "--", *{edit.path for edit in edits})
                 tree.git("commit", "--quiet", "--cleanup=whitespace", "--file=-", feed=_message(submissions))
                 tip = tree.git("rev-parse", "HEAD")
-        changed = self.repository.changed_paths(self.base.commit, tip)
-        if strays := [path for path in changed if not any(is_within(path, ok) for ok in self._allowed)]:
+        if strays := self.repository.strays(self.base.commit, tip, self._allowed):
+            where = f"on {self.remote}" if self._start == self._published else f"in {self.repository.folder}"
             raise GitError(
                 f"{self.name} changes {count(len(strays), 'file')} outside {' and '.join(self._allowed)}:"
-                f" {', '.join(strays[:10])}. Nothing was pushed. Take that off the branch."
+                f" {', '.join(strays[:10])}. Nothing was pushed. Take that off the branch {where}."
             )
         return tip, edits
 
@@ -129,7 +142,7 @@ class LearningBranch:
                     file.write(added := addition(submission, old))
         except OSError as error:
             raise GitError(
-                f"Cannot add to {path} on {self.name}: {error.strerror}."
+                f"Cannot add proposal {submission.id} to {path} on {self.name}: {error.strerror}."
                 " It has to be a plain file, reached by no link."
             ) from None
         return Edit(path, old, (old or b"") + added) if added else None
@@ -139,26 +152,38 @@ class LearningBranch:
         if self.remote is None:
             self.repository.git("branch", "--force", self.name, tip)
             return
-        self.repository.git(
-            "push", "--no-follow-tags", self.remote, f"{tip}:refs/heads/{self.name}", hooks=True
-        )
+        ref = f"refs/heads/{self.name}"
+        # A branch that was squashed into the main one starts anew, unless someone has just added to it.
+        is_anew = self._published and not self.repository.is_ancestor(self._published, tip)
+        lease = [f"--force-with-lease={ref}:{self._published}"] if is_anew else []
+        self.repository.git("push", "--no-follow-tags", *lease, self.remote, f"{tip}:{ref}", hooks=True)
         with contextlib.suppress(GitError):  # Someone has it checked out, and can pull.
             self.repository.git("branch", "--force", self.name, tip)
+            self.repository.git("update-ref", _PUSHED + self.name, tip)
+            self.repository.git("branch", f"--set-upstream-to={self.remote}/{self.name}", self.name)
 
-    def withdraw_starters(self, tip: str) -> list[str]:
-        """Our untouched, untracked starter would keep git from pulling the file that is on its way."""
-        withdrawn = []
+    def clear_way_for_pull(self) -> list[str]:
+        """Returns what the owner should know."""
+        remarks = []
         for source in self._sources.values():
-            path, starter = source.in_repo(LESSONS_FILE), LESSONS_TEMPLATE.encode()
-            if self.repository.git("ls-files", "--", path) or not self.repository.git(
-                "ls-tree", tip, "--", path
-            ):
-                continue
-            with contextlib.suppress(OSError), contextlib.closing(Anchor(source.repo)) as anchor:
-                if anchor.read(source.dir, LESSONS_FILE, len(starter) + 1) == starter:
-                    os.unlink(f"{source.repo}/{path}")
-                    withdrawn.append(path)
-        return withdrawn
+            path = source.in_repo(LESSONS_FILE)
+            if withdraw_starter(source):
+                remarks.append(
+                    f"The untouched starter {path} has moved to the branch, and comes back with the merge."
+                )
+            elif is_untracked(source):
+                remarks.append(
+                    f"Your {path} is not in git. Commit it before you pull, or git may refuse or replace it."
+                )
+        return remarks
+
+
+def _own_work(repository: Repository) -> dict[str, str]:
+    """The local branches, but for those that are just as we pushed them: there the remote decides."""
+    pushed = repository.refs(_PUSHED)
+    return {
+        name: commit for name, commit in repository.refs("refs/heads/").items() if pushed.get(name) != commit
+    }
 
 
 def _message(submissions: Sequence[Submission]) -> str:
@@ -175,17 +200,11 @@ def open_branches(source: GitSource) -> list[str]:
     repository = Repository(source.repo)
     remote = repository.remote()
     local, fetched = repository.refs("refs/heads/"), repository.refs(f"refs/remotes/{remote}/")
-    bases = [base.commit for base in (repository.base(local), repository.base(fetched, "HEAD")) if base]
-
-    def is_merged(commit: str, base: str) -> bool:
-        # After a squash or a rebase, the sign is that the branch has no line left to add.
-        rows = repository.git(
-            "diff", "--numstat", "--no-renames", base, commit, "--", source.dir, source.skills
-        )
-        return all(row.startswith("0\t") for row in rows.splitlines()) or repository.is_ancestor(commit, base)
-
+    prefix, folders = source.branch_prefix, (source.dir, source.skills)
+    bases = list(filter(None, (repository.base(local, prefix), repository.base(fetched, prefix, "HEAD"))))
     return sorted(
         name
-        for name, commit in (local | fetched).items()
-        if name.startswith(source.branch_prefix) and not any(is_merged(commit, base) for base in bases)
+        for name, commit in (_own_work(repository) | fetched).items()
+        if name.startswith(prefix)
+        and not any(repository.is_merged(commit, base.commit, folders) for base in bases)
     )

@@ -2,14 +2,17 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from policy.errors import SlotfsError
+from policy.names import is_within
 from policy.text import one_line
 
 # Set by git for its hooks, from which we may be called. They would lead to another index or work tree.
 _PLACE_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-_USUAL_BASES = ("main", "master")
+_USUAL_BASES = ("main", "master", "trunk")
+_PLAIN_PATCH = ("--patch", "--no-color", "--no-ext-diff", "--no-textconv", "--output-indicator-new=>")
 
 
 class GitError(SlotfsError):
@@ -28,7 +31,13 @@ class Repository:
 
     def git(self, *arguments: str, feed: str = "", hooks: bool = False) -> str:
         """Its output, without the last newline. Raises GitError."""
-        settings = ["-c", "core.fsmonitor=false", *([] if hooks else ["-c", f"core.hooksPath={os.devnull}"])]
+        settings = [
+            "-c",
+            "core.fsmonitor=false",
+            "-c",
+            "core.safecrlf=false",
+            *([] if hooks else ["-c", f"core.hooksPath={os.devnull}"]),
+        ]
         try:
             done = subprocess.run(
                 ["git", "--literal-pathspecs", "-C", self.folder, *settings, *arguments],
@@ -40,7 +49,7 @@ class Repository:
             raise GitError("git is not on PATH. Install it.") from None
         if done.returncode:
             said = one_line(done.stderr.decode(errors="replace")).rstrip(".")
-            raise GitError(f"`git {arguments[0]}` failed in {self.folder}: {said}.")
+            raise GitError(f"`git {arguments[0]}` failed: {said}.")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def refs(self, prefix: str = "refs/") -> dict[str, str]:
@@ -63,13 +72,27 @@ class Repository:
         names = self.git("remote").split()
         return "origin" if "origin" in names else next(iter(names), None)
 
-    def base(self, heads: dict[str, str], declared: str | None = None) -> Branch | None:
-        """The branch that others are merged into, among `heads`."""
-        names = (declared, *_USUAL_BASES, self.git("branch", "--show-current"))
-        return next((Branch(name, heads[name]) for name in names if name and name in heads), None)
+    def base(self, heads: dict[str, str], prefix: str, declared: str | None = None) -> Branch | None:
+        """The one of `heads` that others are merged into. Never a guess among several."""
+        plain = [name for name in heads if not name.startswith(prefix)]
+        configured = self.git("config", "--default", "", "init.defaultBranch")
+        names = (declared, configured, *_USUAL_BASES, *(plain if len(plain) == 1 else ()))
+        return next((Branch(name, heads[name]) for name in names if name and name in plain), None)
 
-    def changed_paths(self, base: str, commit: str) -> list[str]:
-        """All that merging `commit` would bring."""
+    def is_merged(self, commit: str, base: str, folders: Sequence[str]) -> bool:
+        """Also by a squash or a rebase. The sign of that is that `base` has had each line that it adds."""
+        if self.is_ancestor(commit, base):
+            return True
+        if not self.git("log", "-1", "--format=%H", f"{commit}..{base}", "--", *folders) or self.strays(
+            base, commit, folders
+        ):
+            return False
+        adding = _added_lines(self.git("diff", *_PLAIN_PATCH, f"{base}...{commit}", "--"))
+        had = _added_lines(self.git("log", *_PLAIN_PATCH, "--format=", f"{commit}..{base}", "--", *folders))
+        return bool(adding) and adding <= had
+
+    def strays(self, base: str, commit: str, folders: Sequence[str]) -> list[str]:
+        """What merging `commit` would change outside `folders`."""
         paths = self.git(
             "diff",
             "--name-only",
@@ -79,4 +102,10 @@ class Repository:
             f"{base}...{commit}",
             "--",
         )
-        return paths.split("\0")[:-1]
+        return [
+            path for path in paths.split("\0")[:-1] if not any(is_within(path, folder) for folder in folders)
+        ]
+
+
+def _added_lines(patch: str) -> set[str]:
+    return {line[1:].strip() for line in patch.split("\n") if line.startswith(">")} - {""}

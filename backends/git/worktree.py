@@ -7,9 +7,8 @@ from backends.anchor import Anchor
 from backends.directory import DirectoryBackend
 from backends.git.repository import GitError, Repository
 from backends.interface import Stat
-from policy.names import LESSONS_FILE, SKILLS_FOLDER, is_within
+from policy.names import SKILLS_FOLDER, is_within
 from policy.slots import GitSource
-from policy.templates import LESSONS_TEMPLATE
 
 
 class GitBackend(DirectoryBackend):
@@ -69,9 +68,26 @@ class GitBackend(DirectoryBackend):
         await super().rename(old, new, flags, folders=folders)
 
 
-def write_starter(anchor: Anchor, source: GitSource) -> None:
-    """Not if some branch has lessons: an untracked file would keep git from checking that branch out."""
-    if not os.path.lexists(f"{source.path}/{LESSONS_FILE}"):
-        with contextlib.suppress(GitError):
-            if not Repository(source.repo).any_branch_has(source.in_repo(LESSONS_FILE)):
-                anchor.write_new(source.path.lstrip("/"), LESSONS_FILE, LESSONS_TEMPLATE.encode())
+def fault_of(source: GitSource) -> tuple[str, str] | None:
+    """Why the work tree cannot hold the memory, and the remedy. Blocks."""
+    if not os.path.lexists(f"{source.repo}/.git"):
+        return (
+            f"{source.repo} is not the top of a git work tree",
+            "Clone the repository there, or mend the path",
+        )
+    for setting, folder in (("dir", source.path), ("skills", source.skills_path)):
+        if (real := os.path.realpath(folder)) != folder:
+            return (
+                f"{folder} leads through a symlink",
+                f'Name the real folder: {setting} = "{os.path.relpath(real, source.repo)}"',
+            )
+    try:
+        files = Repository(source.repo).git("ls-files", "-t", "--", source.dir, source.skills).split("\n")
+    except GitError as error:
+        return str(error).rstrip("."), "Mend that"
+    if any(file.startswith("S ") for file in files):
+        return (
+            f"the sparse checkout of {source.repo} leaves the memory out",
+            f"Run there: git sparse-checkout add {source.dir} {source.skills}",
+        )
+    return None

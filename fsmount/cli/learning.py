@@ -81,6 +81,8 @@ def inbox(as_json: AsJson = False, home: Home = None, config: Config = None) -> 
             say(f"Summary: {submission.proposal.summary}")
         say_lines(f"{diff}\n")
     say("Decide with `slotfs accept ID` or `slotfs reject ID`." if diffs else "No proposals are waiting")
+    if any(map(review.is_for_git, diffs)):
+        say("`slotfs learn` puts those for a git memory on a branch, for review in the repository.")
     for branch in branches:
         say(f"Open learning branch: {branch['branch']} in {branch['repo']}")
 
@@ -106,6 +108,8 @@ def accept(given: ProposalId, as_json: AsJson = False, home: Home = None, config
             if is_new
             else f"{submission.id} is {submission.verdict} already"
         )
+    if is_new and review.is_for_git(submission):
+        tell("That is a change in the repository's work tree. Commit it.")
     for warning in warnings_in(place.folder):
         tell(f"Warning: {warning}")
 
@@ -158,6 +162,7 @@ def _say_learned(learned: "Learned", dry_run: bool) -> None:
         say(f"Would put {what}")
         return
     say(f"Put {what}" + (f", and pushed it to {learned.remote}" if learned.remote else ""))
-    for path in learned.withdrawn_starters:
-        say(f"The untouched starter {path} has moved to the branch, and comes back with the merge")
-    say(f"Review and merge: {learned.pull_request or learned.branch}")
+    for remark in learned.remarks:
+        say(remark)
+    if learned.branch != learned.base:
+        say(f"Review and merge: {learned.pull_request or learned.branch}, into {learned.base}")

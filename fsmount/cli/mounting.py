@@ -74,13 +74,18 @@ def unmount(yes: Yes = False, home: Home = None, config: Config = None) -> None:
     """
     from fsmount.client.connection import connect
     from fsmount.client.launch import clear_crash, stop
+    from fsmount.host.mounts import other_store_at
 
     places = find_places(home, config)
     if daemon := connect(places.home):
         stop(daemon, force=yes)
         say(f"Unmounted {daemon.mountpoint}")
+    elif clear_crash(places.home):
+        say("Cleared the mount that a crash had left")
+    elif other := other_store_at(places.mountpoint_or_default, places.home):
+        raise SlotfsError(other)
     else:
-        say("Cleared the mount that a crash had left" if clear_crash(places.home) else "Not mounted")
+        say("Not mounted")
 
 
 def status(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fsmount.cli.output import say, say_table
-from fsmount.host.mounts import trees_of
+from fsmount.host.mounts import other_store_at, trees_of
 from fsmount.host.places import Places
 from policy.text import count
 from policy.units import show_size
@@ -16,13 +16,15 @@ _RUNS = 20
 
 def status_when_stopped(places: Places) -> Json:
     dead = [mount.point for mount in trees_of(places.home)]
+    other = other_store_at(places.mountpoint_or_default, places.home)
     return {
         "mounted": False,
         "mountpoint": dead[0] if dead else places.mountpoint_or_default,
         "pid": None,
         "home": places.home,
         "config": places.config_or_default,
-        "problems": [f"The daemon has died and left {point} dead. Run `slotfs mount`." for point in dead],
+        "problems": [f"The daemon has died and left {point} dead. Run `slotfs mount`." for point in dead]
+        + ([other] if other else []),
         "slots": [],
         "runs": [],
         "warnings": [],

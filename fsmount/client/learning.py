@@ -24,12 +24,13 @@ from policy.versions import Kind
 class Learned(NamedTuple):
     repo: str
     branch: str
+    base: str
     proposals: list[str]
     diff: str
     remote: str | None = None
     """Where the branch was pushed."""
     pull_request: str | None = None
-    withdrawn_starters: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
 
 class Review:
@@ -43,6 +44,9 @@ class Review:
 
     def pending(self) -> list[Submission]:
         return [submission for submission in self.submissions() if submission.verdict is Verdict.PENDING]
+
+    def is_for_git(self, submission: Submission) -> bool:
+        return submission.slot in self._git
 
     def place(self, submission: Submission) -> Place:
         slot = submission.slot
@@ -79,9 +83,10 @@ class Review:
         with self._alone():
             submission = self._find(given)
             if submission.verdict in (Verdict.ACCEPTED, Verdict.LEARNED):
+                where = "on its branch" if submission.verdict is Verdict.LEARNED else f"in {submission.slot}"
                 raise SlotfsError(
                     f"{submission.id} is {submission.verdict} already."
-                    f" Take its line out of {self.place(submission)}."
+                    f" Take its line out of {submission.proposal.path} {where}."
                 )
             self._decide(submission, Verdict.REJECTED)
             return submission
@@ -106,7 +111,9 @@ class Review:
         repo = branch.repository.folder
         tip, edits = branch.commit(submissions, dry_run=dry_run)
         diff = "".join(_diff(Place(repo, repo, edit.path), edit.old, edit.new) for edit in edits)
-        learned = Learned(repo, branch.name, [submission.id for submission in submissions], diff)
+        learned = Learned(
+            repo, branch.name, branch.base.name, [submission.id for submission in submissions], diff
+        )
         if dry_run:
             return learned
         if tip != branch.base.commit:  # Else the main branch has every one of them already.
@@ -114,10 +121,8 @@ class Review:
             request = branch.remote and pull_requests.open_or_reuse(
                 branch.repository, branch.name, branch.base.name
             )
-            starters = tuple(branch.withdraw_starters(tip))
-            learned = learned._replace(
-                remote=branch.remote, pull_request=request, withdrawn_starters=starters
-            )
+            remarks = tuple(branch.clear_way_for_pull())
+            learned = learned._replace(remote=branch.remote, pull_request=request, remarks=remarks)
         else:
             learned = learned._replace(branch=branch.base.name)
         for submission in submissions:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from backends.git.worktree import fault_of
 from fsmount.host.paths import passes_through
 from fsmount.host.places import Places, overlap
 from policy.config.build import build_config, declared_folders
@@ -192,11 +193,12 @@ class ConfigFiles:
         file = source.declared_at.rpartition(":")[0]
         if isinstance(source, DirectorySource):
             return replace(source, path=self._resolve(file, source.path))
-        repo = self._resolve(file, source.repo)
-        if repo != self._mountpoint and not os.path.lexists(f"{repo}/.git"):
-            cause = f"{repo} is not the top of a git work tree"
-            raise ConfigError(source.declared_at, cause, "Clone the repository there, or mend the path")
-        return replace(source, repo=repo)
+        source = replace(source, repo=self._resolve(file, source.repo))
+        if source.repo == self._mountpoint:
+            raise ConfigError(source.declared_at, "the repository lies in the mount", "Clone it elsewhere")
+        if fault := fault_of(source):
+            raise ConfigError(source.declared_at, *fault)
+        return source
 
 
 def _refuse_clash(

@@ -34,7 +34,10 @@ def prepare(mountpoint: str) -> str:
         except OSError:
             _detach(real)
         else:
-            raise SlotfsError(f"Another store is mounted at {real}. Unmount it, or name another folder.")
+            raise SlotfsError(
+                f"Another store is mounted at {real}. To mean that one,"
+                f" give its --home or set SLOTFS_HOME; or name another folder."
+            )
     try:
         os.makedirs(real, exist_ok=True)
         if os.listdir(real):

@@ -44,3 +44,11 @@ def trees_of(home: str) -> list[Mount]:
     """Where this store's whole tree is mounted, alive or dead."""
     source = source_name(home)
     return [mount for mount in read_mounts() if mount.source == source and mount.root == "/"]
+
+
+def other_store_at(point: str, home: str) -> str | None:
+    """What to tell someone who takes the tree at `point` for this store's."""
+    real, source = os.path.realpath(point), source_name(home)
+    if any(m.point == real and m.type == FILESYSTEM_TYPE and m.source != source for m in read_mounts()):
+        return f"Another store is mounted at {real}. To mean that one, give its --home or set SLOTFS_HOME."
+    return None

@@ -81,7 +81,7 @@ def _folder_in_repo(value: Value) -> str:
 
 
 def _branch_prefix(value: Value) -> str:
-    prefix = _text(value)
+    prefix = value if isinstance(value, str) else ""
     if not re.fullmatch(r"\w[\w/.-]*", prefix) or re.search(r"\.\.|/[/.]|\.lock/", prefix):
         raise ValueError('the start of a branch name, such as "factory/learning-"')
     return prefix

@@ -207,3 +207,82 @@ def test_mistakes_in_the_block_are_named(site):
 def write(site, backend):
     (site.root / "try.hcl").write_text('mission "default" {\n memory { description = "x" }\n}\n' + backend)
     return site.root / "try.hcl"
+
+
+def learned(site, branch):
+    return [
+        line[15:-9]
+        for line in on_remote(site, f"show {branch}:{LESSONS}").splitlines()
+        if line.startswith("- ")
+    ]
+
+
+def learn(site, run, lesson):
+    propose(site, run, lesson=lesson)
+    return site.slotfs("learn", status=None)
+
+
+def test_work_that_was_never_pushed_is_never_dropped(site, branch):
+    site.sh("git remote rename origin spare; git remote remove spare")
+    learn(site, "r1", "One")
+    site.sh("git remote add origin ../remote")
+    learn(site, "r2", "Two")
+    assert learned(site, branch) == ["One", "Two"]
+    site.sh(
+        f"git switch -q {branch}; sed -i s/Two/Reworded/ {LESSONS}; git commit -qa --amend --no-edit;"
+        f" git switch -q main"
+    )
+    assert "diverged" in learn(site, "r3", "Three").stderr
+    assert "Reworded" in site.sh(f"git show {branch}").stdout
+
+
+def test_a_squashed_branch_starts_anew_and_brings_nothing_back(site, branch):
+    learn(site, "r1", "Bad")
+    site.sh(
+        f"git merge -q --squash {branch}; git commit -qm ok; sed -i /Bad/d {LESSONS}; git commit -qam no;"
+        f" git push -q"
+    )
+    assert site.json("inbox")["branches"] == []
+    learn(site, "r2", "Good")
+    assert learned(site, branch) == ["Good"]
+    site.sh(f"git push -q origin :{branch}")
+    assert site.json("inbox")["branches"] == []
+
+
+def test_a_shallow_clone_adds_to_the_days_branch(site, branch):
+    learn(site, "r1", "One")
+    site.sh(
+        "git commit -q --allow-empty -m a; git commit -q --allow-empty -m b; git push -q;"
+        " git clone -q --depth 1 file://$HOME/remote ../ci"
+    )
+    site.configure(BACKEND.replace("~/work", "~/ci"))
+    learn(site, "r2", "Two")
+    assert learned(site, branch) == ["One", "Two"]
+
+
+def test_the_main_branch_is_never_guessed(site, branch):
+    site.sh(
+        "git remote remove origin; git branch -m dev; git switch -qc feature;"
+        " git commit -q --allow-empty -m wip"
+    )
+    assert "init.defaultBranch" in learn(site, "r1", "One").stderr
+    site.sh("git config init.defaultBranch dev")
+    assert "into dev" in site.slotfs("learn").stdout
+    assert "wip" not in site.sh(f"git log {branch}").stdout
+
+
+def test_the_starter_makes_way_for_a_teammates_lessons_but_an_accepted_one_stays(site):
+    site.sh(
+        f"git clone -q ../remote ../mate; cd ../mate; mkdir -p .factory/memory;"
+        f" echo '- theirs' > {LESSONS}; git add .; git commit -qm x; git push -q"
+    )
+    site.sh("git fetch -q; slotfs mount; git pull -q; git rm -q --cached -r .factory")
+    assert "Commit it before you pull" in learn(site, "r1", "One").stdout
+    assert (site.work / LESSONS).read_text() == "- theirs\n"
+
+
+def test_a_work_tree_that_would_hide_lessons_or_skills_is_refused(site):
+    site.sh("git add .; git commit -qm lessons; git sparse-checkout set src")
+    assert "git sparse-checkout add" in site.slotfs("check", status=2).stdout
+    site.sh("git sparse-checkout disable; mkdir -p .claude; ln -s ../.agents/skills .claude/skills")
+    assert 'skills = ".agents/skills"' in site.slotfs("check", status=2).stdout

@@ -201,3 +201,9 @@ def test_pyfuse3_waits_in_our_loop_which_sleeps_and_lets_others_have_a_turn(unmo
         caller.stdout.readline()
     site.configure('memory "new" { description = "x" }')
     assert (site.tree / "shared/new").is_dir()
+
+
+def test_a_forgotten_home_option_is_pointed_out(site):
+    for command, status in (("status", 0), ("unmount", 1), ("mount", 1)):
+        done = site.slotfs(command, "--home", site.root / "other", status=status)
+        assert "give its --home" in done.stdout + done.stderr
