@@ -45,12 +45,12 @@ class RemoteBackend:
     @contextlib.contextmanager
     def dropping_open_files(self) -> Iterator[None]:
         """Inside, what has not been committed can still be read, to save it."""
-        inodes = [inode for inode in self._files.by_path.values() if stat.S_ISREG(inode.entry.st_mode)]
+        inodes = [inode for inode in self._files.all if stat.S_ISREG(inode.entry.st_mode)]
         for inode in inodes:
             self._files.disown(inode, remote.left().at(inode.entry.path))
         yield
         for inode in inodes:
-            inode.data = None
+            inode.data, inode.entry = None, inode.entry.modified(inode.entry.st_size)
 
     def _pending(self, path: str) -> Inode | None:
         inode = self._files.by_path.get(path)
@@ -108,7 +108,12 @@ class RemoteBackend:
         copy = (
             None if self._pending(path) and not access else await self.replica.copy(path, fresh=bool(access))
         )
-        self._files.follow(path, copy)
+        # A reader may come in the middle of a change, so it takes a file that is open already as it is.
+        shared = self._files.by_path.get(path)
+        if access or not (
+            shared and shared.data is not None and copy and copy.entry.st_ino == shared.entry.st_ino
+        ):
+            self._files.follow(path, copy)
         inode = self._pending(path) or (copy and Inode(*copy))
         if inode is None:
             raise failure(errno.ENOENT)

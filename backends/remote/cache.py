@@ -1,5 +1,7 @@
 """What this machine knows of a remote memory, and the rules by which news may replace it."""
 
+from collections.abc import Callable
+
 from backends.remote.entries import Copy, Entry, Snapshot, folder_of
 
 _Age = tuple[int, int]
@@ -8,10 +10,13 @@ database that is restored from a backup."""
 
 
 class Cache:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, goes_last: Callable[[str], bool]) -> None:
+        self._goes_last = goes_last
         self.limit = limit
         """On the bytes of content. Past it, what was used longest ago goes."""
         self.size = 0
+        self.is_damaged = False
+        """From a partial answer until a whole listing. Meanwhile nothing that is known is replaced."""
         self.connection = 0
         """The one whose news count."""
         self._known: dict[str, tuple[_Age, Entry | None]] = {}
@@ -24,10 +29,6 @@ class Cache:
     def is_listed(self) -> bool:
         return self._listed is not None
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._known
-
     def replace_connection(self) -> int:
         self.connection += 1
         return self.connection
@@ -36,6 +37,7 @@ class Cache:
         """Also fences the reads that are under way."""
         self.replace_connection()
         self._known, self._names, self._copies, self._listed, self.size = {}, {}, {}, None, 0
+        self.is_damaged = False
 
     def knows(self, path: str) -> bool:
         return self._listed is not None or path in self._known
@@ -64,8 +66,11 @@ class Cache:
         if connection != self.connection or (self._listed is not None and age < self._listed):
             return []
         news = dict(snapshot.entries)
-        if snapshot.is_listing and snapshot.is_partial:
-            news = {path: entry for path, entry in news.items() if self.entry(path) is None}
+        self.is_damaged = snapshot.is_partial or (self.is_damaged and not snapshot.is_listing)
+        if self.is_damaged:
+            news = {
+                path: entry for path, entry in news.items() if entry and self.entry(path) in (None, entry)
+            }
         elif snapshot.is_listing:
             news = dict.fromkeys(self._known) | news
             self._listed = age
@@ -111,4 +116,6 @@ class Cache:
             self._copies[copy.entry.path] = copy
             self.size += len(copy.data)
         while self.size > self.limit:
-            self._drop_copy(next(iter(self._copies)))
+            self._drop_copy(
+                next((path for path in self._copies if not self._goes_last(path)), next(iter(self._copies)))
+            )

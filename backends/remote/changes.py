@@ -37,9 +37,12 @@ def create(entry: Entry, transaction: Transaction) -> Entry:
 
 def replace(base: Entry | None, new: Copy, kept: int, transaction: Transaction) -> Entry:
     """Compare and swap. `base` is None for a new file. Its content is the first `kept` bytes of the new."""
-    if _unchanged(transaction, new.entry.path, base) is None:
-        _touch_folder(transaction, new.entry.path)
-    return transaction.write(new.entry, new.data, kept)
+    entry, now = new.entry, _unchanged(transaction, new.entry.path, base)
+    if now is None or base is None:
+        _touch_folder(transaction, entry.path)
+    elif entry.st_mode == base.st_mode:
+        entry = entry._replace(st_mode=now.st_mode)
+    return transaction.write(entry, new.data, kept)
 
 
 def append(have: Copy, is_new: bool, data: bytes, transaction: Transaction) -> tuple[Entry | None, Copy]:

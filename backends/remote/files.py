@@ -28,6 +28,9 @@ class Inode:
         """False in the empty moment of a `>`, which is not to be published."""
         self.intact = entry.st_size
         """How many bytes at the start are still the base's."""
+        self.changers: set[RemoteFile] = set()
+        """Those who have a part in what is pending."""
+        self.foreign_changes = 0
         self.users = 0
         self.refusal: Trouble | None = None
         """Fails every further change."""
@@ -40,6 +43,7 @@ class Inode:
         self.entry = self.base = copy.entry
         self.data, self.intact = copy.data, len(copy.data)
         self.is_changed = self.has_writes = False
+        self.changers.clear()
 
     def editable(self, start: int) -> bytearray:
         """For a change from `start` on."""
@@ -56,6 +60,8 @@ class OpenFiles:
         """`unnamed` is told when the file that is open at a path stops being the one that is there."""
         self.replica = replica
         self.by_path: dict[str, Inode] = {}
+        self.all: set[Inode] = set()
+        """Also those that have lost their name."""
         self._unnamed = unnamed
 
     def follow(self, path: str, copy: Copy | None) -> None:
@@ -63,6 +69,7 @@ class OpenFiles:
         if inode is None or inode.is_pending:
             return
         if copy is not None and (copy.entry.st_ino == inode.entry.st_ino or not path):
+            inode.foreign_changes += copy.entry.version != inode.entry.version
             inode.settle(copy)
         else:
             self.disown(inode, remote.overtaken(path))
@@ -74,10 +81,12 @@ class OpenFiles:
 
     def disown(self, inode: Inode, why: Trouble) -> Trouble:
         """It keeps its bytes, for its readers and for history."""
+        had_name = self.by_path.get(inode.entry.path) is inode
         self.unlink(inode)
         path, address = inode.entry.path, self.replica.spec.address
         inode.refusal = remote.not_committed(why, address, path) if inode.has_writes else why
-        self._unnamed(path)
+        if had_name:
+            self._unnamed(path)
         return inode.refusal
 
     def moved(self, renames: dict[str, str]) -> None:
@@ -129,7 +138,11 @@ class RemoteFile:
         self.has_written = False
         self.landed_on: Entry | None = None
         """What the last append followed, if another machine had changed the file unseen."""
+        self._foreign_changes = inode.foreign_changes
         inode.users += 1
+        files.all.add(inode)
+        if inode.base is None and inode.users == 1:
+            inode.changers.add(self)
 
     @property
     def is_pending(self) -> bool:
@@ -152,11 +165,18 @@ class RemoteFile:
             raise inode.refusal or failure(errno.ESTALE)
         return bytes(inode.data[offset : offset + size])
 
-    async def write(self, offset: int, data: bytes) -> int:
+    def _editable(self, start: int, end: int, *, appends: bool = False) -> bytearray:
         inode = self._inode
-        remote.refuse_too_large(inode.entry.path, offset + len(data))
+        remote.refuse_too_large(inode.entry.path, end)
         self._files.check_writable(inode)
-        content = inode.editable(offset)
+        # What this opener has read, and the offsets that it writes at, may be from before.
+        if self._foreign_changes != inode.foreign_changes and not appends:
+            raise remote.overtaken(inode.entry.path)
+        inode.changers.add(self)
+        return inode.editable(start)
+
+    async def write(self, offset: int, data: bytes, *, appends: bool = False) -> int:
+        inode, content = self._inode, self._editable(offset, offset + len(data), appends=appends)
         content.extend(bytes(max(offset - len(content), 0)))
         content[offset : offset + len(data)] = data
         inode.entry = inode.entry.modified(len(content))
@@ -164,23 +184,25 @@ class RemoteFile:
         return len(data)
 
     async def append(self, data: bytes) -> int:
-        """Committed at once, unless it is part of a replacement."""
+        """Committed at once, unless it is part of this opener's own replacement."""
         inode, self.landed_on = self._inode, None
         if inode.is_changed or not inode.entry.st_nlink:
-            return await self.write(inode.entry.st_size, data)
+            is_replacing = self in inode.changers
+            await self.write(inode.entry.st_size, data, appends=True)
+            if not is_replacing:
+                await self.sync()
+            return len(data)
         self._files.check_writable(inode)
         work = partial(changes.append, Copy(inode.entry, bytes(inode.data or b"")), inode.base is None, data)
         under, result = await self._files.replica.change(inode.entry.path, work, len(data))
         if under is not None and under.version != inode.entry.version:
             self.landed_on = under
+            inode.foreign_changes += 1
         inode.settle(result)
         return len(data)
 
     async def truncate(self, size: int) -> None:
-        inode = self._inode
-        remote.refuse_too_large(inode.entry.path, size)
-        self._files.check_writable(inode)
-        content = inode.editable(size)
+        inode, content = self._inode, self._editable(size, size)
         content[size:] = bytes(max(size - len(content), 0))
         inode.entry = inode.entry.modified(size)
         inode.has_writes &= size > 0
@@ -205,10 +227,17 @@ class RemoteFile:
             await self.sync()
 
     async def sync(self) -> None:
-        inode, has_written, self.has_written = self._inode, self.has_written, False
-        if has_written and inode.has_writes and inode.refusal is not None:
+        """A failure is repeated: the first to hear of it may have been a child that only closed its copy."""
+        inode = self._inode
+        if self.has_written and inode.has_writes and inode.refusal is not None:
             raise inode.refusal
-        await self._files.commit(inode)
+        if inode.has_writes or self in inode.changers:
+            await self._files.commit(inode)
+        self.has_written = False
+
+    async def release(self) -> None:
+        """A bare truncation is committed by the last to go of those who have a part in it."""
+        await (self.flush() if self._inode.changers - {self} else self.sync())
 
     async def unallocated(self, offset: int, size: int) -> int:
         return max(offset + size - max(offset, self._inode.entry.st_size), 0)
@@ -216,5 +245,8 @@ class RemoteFile:
     def close(self) -> None:
         inode = self._inode
         inode.users -= 1
-        if not inode.users and self._files.by_path.get(inode.entry.path) is inode:
-            del self._files.by_path[inode.entry.path]
+        inode.changers.discard(self)
+        if not inode.users:
+            self._files.all.discard(inode)
+            if self._files.by_path.get(inode.entry.path) is inode:
+                del self._files.by_path[inode.entry.path]

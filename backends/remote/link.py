@@ -20,6 +20,10 @@ from policy.text import one_line
 
 _T = TypeVar("_T")
 
+Work = Callable[[Connection, Callable[[], None]], _T]
+"""Gets a connection, and a function to call at the server's first answer."""
+
+_ANSWER_SECONDS = 5.0
 _MOST_AT_ONCE = 6
 _DEFAULTS = {
     "connect_timeout": "10",
@@ -52,17 +56,25 @@ class Link:
         self._sockets: dict[Connection, socket.socket] = {}
         """Duplicates, by which a connection can be cut under the thread that waits on it."""
 
-    async def run(self, work: Callable[[Connection], _T], seconds: float) -> _T:
-        """Raises Trouble if the server fails or takes longer, and that is the end of the link."""
-        return await self._in_thread(lambda: self._with_connection(work), seconds)
+    async def run(self, work: Work[_T], seconds: float, first_seconds: float = _ANSWER_SECONDS) -> _T:
+        """Raises Trouble if the server fails, gives no sign of life in `first_seconds` or takes more than
+        `seconds` in all. That is the end of the link."""
+        started, token = trio.current_time(), trio.lowlevel.current_trio_token()
 
-    async def _in_thread(self, work: Callable[[], _T], seconds: float) -> _T:
-        with trio.move_on_after(seconds):
+        def answered() -> None:
+            token.run_sync_soon(setattr, waiting, "deadline", started + seconds)
+
+        with trio.move_on_after(first_seconds) as waiting:
             try:
-                return await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._limiter)
+                return await trio.to_thread.run_sync(
+                    self._with_connection,
+                    lambda db: work(db, answered),
+                    abandon_on_cancel=True,
+                    limiter=self._limiter,
+                )
             except psycopg.Error as error:
                 raise self._failure(error) from None
-        raise self._failure(f"no answer in {seconds:.0f} s")
+        raise self._failure(f"no answer in {trio.current_time() - started:.0f} s")
 
     def _failure(self, cause: object) -> Trouble:
         return self.cut(remote.unreachable(one_line(str(cause)))).at("")
@@ -121,7 +133,9 @@ class Link:
         self, channel: str, heard: Callable[[bytes], None], listening: Callable[[], None], seconds: float
     ) -> NoReturn:
         """Until the link is lost. No change that commits after `listening` is called goes unheard."""
-        await self.run(lambda connection: None, seconds)  # Now one is idle, unless the link has been cut.
+        await self.run(
+            lambda connection, answered: None, seconds, seconds
+        )  # Now one is idle, unless the link has been cut.
         with self._mutex:
             connection = self._idle.pop() if self._idle else None
         if connection is None:

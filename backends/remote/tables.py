@@ -1,14 +1,16 @@
 """The tables, and reading them. Everything here blocks, and so runs in a thread."""
 
 import base64
+import contextlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from backends.remote.entries import Copy, Entry, Snapshot
 from backends.remote.keys import Keys
 from policy import remote
+from policy.names import CORE_FILE
 from policy.remote import Trouble
 
 if TYPE_CHECKING:
@@ -66,12 +68,26 @@ def read_notice(keys: Keys, origin: str, notice: bytes) -> list[str] | None:
     return [] if sender == origin else paths
 
 
+class Tally(NamedTuple):
+    total: int = 0
+    core: int = 0
+    """The share of `core.md` alone, which is read and believed before all the rest."""
+
+
 class Tables:
     """One slot's rows. An entry opens only under its path's id, and a piece only where its entry says."""
 
-    def __init__(self, db: Connection, keys: Keys) -> None:
+    def __init__(self, db: Connection, keys: Keys, answered: Callable[[], None]) -> None:
+        """`answered` is called once the server has shown a sign of life."""
         self.db = db
         self.keys = keys
+        self._answered = answered
+
+    @contextlib.contextmanager
+    def transaction(self, *, roll_back: bool = False) -> Iterator[None]:
+        with self.db.transaction(force_rollback=roll_back):
+            self._answered()
+            yield
 
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         """The query's first parameter is the slot."""
@@ -84,10 +100,10 @@ class Tables:
         """What an entry adds to the tally, by exclusive or."""
         return int.from_bytes(self.keys.digest(b"tally", sealed))
 
-    def seal_tally(self, tally: int, sequence: int) -> bytes:
-        return self.keys.seal(b"%x" % tally, b"tally %d" % sequence)
+    def seal_tally(self, tally: Tally, sequence: int) -> bytes:
+        return self.keys.seal(json.dumps(tally).encode(), b"tally %d" % sequence)
 
-    def head(self, *, lock: bool = False) -> tuple[int, int | None]:
+    def head(self, *, lock: bool = False) -> tuple[int, Tally | None]:
         """The slot's sequence, and its tally unless that is damaged."""
         query = "SELECT key_name, sequence, tally FROM slotfs_slots WHERE slot = %s"
         rows = self.rows(query + (" FOR UPDATE" if lock else ""))
@@ -95,7 +111,7 @@ class Tables:
             raise remote.damaged()
         ((key_name, sequence, tally),) = rows
         try:
-            return sequence, int(self.keys.unseal(tally, b"tally %d" % sequence), 16)
+            return sequence, Tally(*json.loads(self.keys.unseal(tally, b"tally %d" % sequence)))
         except Trouble:
             if key_name != self.keys.name:
                 raise remote.wrong_key() from None
@@ -140,7 +156,7 @@ class Tables:
         self, paths: list[str] | None, copies: Mapping[str, Copy], wanted: Callable[[Entry], bool]
     ) -> Snapshot:
         """These paths, or all. With the contents that are `wanted`, and those that `copies` has older."""
-        with self.db.transaction():
+        with self.transaction():
             self.db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             sequence, tally = self.head()
             rows = self.sealed_entries(paths)
@@ -154,7 +170,11 @@ class Tables:
                     except Trouble:
                         unreadable.append(path)
         absent = dict.fromkeys(path for path in paths or () if self.id_of(path) not in rows)
-        is_partial = len(found) < len(rows) or (paths is None and tally != self.tally_of(rows.values()))
+        is_partial = tally is None or len(found) < len(rows)
+        if tally is not None and paths is None:
+            is_partial |= tally.total != self.tally_of(rows.values())
+        elif tally is not None and CORE_FILE in (paths or ()):
+            is_partial |= tally.core != self.tally_of(filter(None, [rows.get(self.id_of(CORE_FILE))]))
         return Snapshot(sequence, absent | found, contents, paths is None, is_partial, tuple(unreadable))
 
     def intact(self, rows: Mapping[bytes, bytes]) -> dict[str, Entry]:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from backends.remote.entries import Entry, Snapshot, folder_of, new_entry
-from backends.remote.tables import Tables, channel_of, write_notice
+from backends.remote.tables import Tables, Tally, channel_of, write_notice
 from policy import remote
+from policy.names import CORE_FILE
 from policy.remote import Trouble
 
 _T = TypeVar("_T")
@@ -76,11 +77,15 @@ class Transaction:
         if self._tally is None:
             raise remote.damaged()
         self.fetch(*self._written)
-        tables, tally = self.tables, self._tally
+        tables, (total, core) = self.tables, self._tally
         slot, entries = tables.keys.slot, [entry for entry in self._written.values() if entry]
         sealed = [tables.seal_entry(entry) for entry in entries]
         for path in self._written:
-            tally ^= self._shares.get(path, 0)
+            total ^= self._shares.get(path, 0)
+        if CORE_FILE in self._written:
+            core = tables.tally_of(
+                row for row, entry in zip(sealed, entries, strict=True) if entry.path == CORE_FILE
+            )
         before = {entry.content for path in self._written if (entry := self._found[path])}
         tables.db.execute(
             """WITH gone AS (DELETE FROM slotfs_entries WHERE slot = %(slot)s AND id = ANY(%(gone)s)),
@@ -98,11 +103,11 @@ class Transaction:
             },
         )
         notice = write_notice(tables.keys, origin, self._written)
-        _advance(tables, self._sequence + 1, tally ^ tables.tally_of(sealed), notice)
+        _advance(tables, self._sequence + 1, Tally(total ^ tables.tally_of(sealed), core), notice)
         return Snapshot(self._sequence + 1, self._found | self._written, self._contents)
 
 
-def _advance(tables: Tables, sequence: int, tally: int, notice: str) -> None:
+def _advance(tables: Tables, sequence: int, tally: Tally, notice: str) -> None:
     tables.db.execute(
         "UPDATE slotfs_slots SET sequence = %s, tally = %s WHERE slot = %s RETURNING pg_notify(%s, %s)",
         [sequence, tables.seal_tally(tally, sequence), tables.keys.slot, channel_of(tables.keys), notice],
@@ -113,7 +118,7 @@ def transact(tables: Tables, origin: str, work: Callable[[Transaction], _T]) -> 
     """If `work` refuses, nothing changes; what it saw is worth keeping all the same."""
     transaction = None
     try:
-        with tables.db.transaction():
+        with tables.transaction():
             transaction = Transaction(tables)
             result = work(transaction)
             return transaction.finish(origin), result
@@ -126,10 +131,10 @@ def transact(tables: Tables, origin: str, work: Callable[[Transaction], _T]) -> 
 def ensure_slot(tables: Tables, starters: Mapping[str, bytes | None]) -> None:
     """`starters` are a new slot's files, and with None its folders. Raises Trouble for a wrong key."""
     keys = tables.keys
-    with tables.db.transaction():
+    with tables.transaction():
         query = "INSERT INTO slotfs_slots VALUES (%s, %s, 0, %s) ON CONFLICT DO NOTHING RETURNING 1"
         # If entries outlived the slot's row, they stay, and the tally tells.
-        is_new = tables.rows(query, keys.name, tables.seal_tally(0, 0))
+        is_new = tables.rows(query, keys.name, tables.seal_tally(Tally(), 0))
         rows = tables.sealed_entries(None) if is_new else {}
         if rows and not tables.intact(rows):
             raise remote.wrong_key()
@@ -148,7 +153,7 @@ def ensure_slot(tables: Tables, starters: Mapping[str, bytes | None]) -> None:
 def salvage(tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
     """Drop what cannot be read, and accept the rest as the whole. Returns how many entries had no readable
     name, and the files that had no readable content."""
-    with tables.db.transaction(force_rollback=dry_run):
+    with tables.transaction(roll_back=dry_run):
         sequence, _ = tables.head(lock=True)
         rows = tables.sealed_entries(None)
         entries = tables.intact(rows)
@@ -163,7 +168,7 @@ def salvage(tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
         tables.rows("DELETE FROM slotfs_entries WHERE slot = %s RETURNING 1")
         used = [entry.content for entry in entries.values()]
         tables.rows("DELETE FROM slotfs_pieces WHERE slot = %s AND content <> ALL(%s) RETURNING 1", used)
-        _advance(tables, sequence, 0, "")
+        _advance(tables, sequence, Tally(), "")
         transaction = Transaction(tables)
         for entry in entries.values():
             transaction.put(entry)

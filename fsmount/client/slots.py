@@ -44,13 +44,15 @@ class Slots(NamedTuple):
 
     def briefs(self, *, as_read: bool = True) -> list[Brief]:
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
+        from concurrent.futures import ThreadPoolExecutor
+
         file = BRIEF_FILE if as_read else OUTLINE_FILE
-        return [
-            SCRATCH_BRIEF if name == SCRATCH_SLOT else self._brief(name, file)
-            for name, folder in self.folders.items()
-        ]
+        with ThreadPoolExecutor() as pool:  # At once, so that waits for servers do not add up.
+            return list(pool.map(lambda name: self._brief(name, file), self.folders))
 
     def _brief(self, name: str, file: str) -> Brief:
+        if name == SCRATCH_SLOT:
+            return SCRATCH_BRIEF
         try:
             return Brief.from_json(control_json(self.folders[name], file))
         except FileNotFoundError:

@@ -125,5 +125,7 @@ class Requests:
         remote = self._service.tree.remotes.named(slot)
         from backends.remote.transaction import salvage
 
-        nameless, unreadable = await remote.replica.mend(lambda tables: salvage(tables, dry_run=dry_run))
+        nameless, unreadable = await (await remote.replica.session()).mend(
+            lambda tables: salvage(tables, dry_run=dry_run)
+        )
         return {"slot": remote.spec.address, "nameless": nameless, "unreadable": unreadable}

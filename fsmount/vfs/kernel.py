@@ -1,6 +1,7 @@
 """Telling the kernel that what it has cached is out of date."""
 
 import contextlib
+from collections.abc import Callable
 
 import pyfuse3
 import trio
@@ -24,11 +25,18 @@ def fill_pages(node: Node, content: bytes) -> bool:
     return True
 
 
+async def _notify(call: Callable[..., None], *arguments: object, abandon: bool) -> None:
+    """In a thread that is not from the common pool: it may wait for a request that needs one of those."""
+    with contextlib.suppress(OSError):
+        await trio.to_thread.run_sync(
+            call, *arguments, abandon_on_cancel=abandon, limiter=trio.CapacityLimiter(1)
+        )
+
+
 async def forget_pages(node: Node) -> None:
     """Never call this from a handler: it waits for reads and writes under way."""
     if node.lookups:
-        with contextlib.suppress(OSError):
-            await trio.to_thread.run_sync(pyfuse3.invalidate_inode, node.number, abandon_on_cancel=True)
+        await _notify(pyfuse3.invalidate_inode, node.number, abandon=True)
 
 
 def forget_pages_soon(node: Node) -> None:
@@ -36,11 +44,13 @@ def forget_pages_soon(node: Node) -> None:
     trio.lowlevel.spawn_system_task(forget_pages, node)
 
 
-async def forget_name(parent: Node, name: str) -> None:
-    """Never call this from a handler: it waits for requests in `parent` to be answered."""
+async def forget_name(parent: Node, name: str, *, abandon: bool = False) -> None:
+    """Never call this from a handler: it waits for requests in `parent` to be answered.
+
+    `abandon` is for a task that may outlive the answering of requests.
+    """
     if parent.lookups:
-        with contextlib.suppress(OSError):
-            await trio.to_thread.run_sync(pyfuse3.invalidate_entry, parent.number, encode(name))
+        await _notify(pyfuse3.invalidate_entry, parent.number, encode(name), abandon=abandon)
 
 
 def encode(name: str) -> bytes:

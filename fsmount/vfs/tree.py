@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
+import trio
+
 from backends.history.database import History
 from backends.inbox import Inbox
 from backends.scratchpads import Scratchpads
@@ -203,12 +205,14 @@ class Tree:
 
     async def briefs(self, mission: str, reader: Caller | None) -> list[Brief]:
         plan = self.config.mission(mission)
-        briefs = [
-            await brief_of(self._memories[address], reader, wait=reader is not None)
-            for address in plan.memories
-        ]
-        if plan.has_scratchpad:
-            briefs.append(SCRATCH_BRIEF)
+        briefs = [SCRATCH_BRIEF] if plan.has_scratchpad else []
+
+        async def gather(address: str) -> None:
+            briefs.append(await brief_of(self._memories[address], reader, wait=reader is not None))
+
+        async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
+            for address in plan.memories:
+                nursery.start_soon(gather, address)
         return briefs
 
     async def _context(self, mission: str, reader: Caller | None) -> bytes:

@@ -12,7 +12,7 @@ def state(sequence, data, path="core.md", **kind):
 
 
 def connected(limit=100):
-    cache = Cache(limit)
+    cache = Cache(limit, lambda path: path == "core.md")
     return cache, cache.replace_connection()
 
 
@@ -70,3 +70,10 @@ def test_contents_stay_within_the_bound_and_survive_a_rename():
     cache.keep(connection, state(1, b"x" * 11, "large"))
     cache.keep(connection, Snapshot(2, {"a": None, "d": cache.entry("a")._replace(path="d")}, {}))
     assert (sorted(cache.copies(None)), cache.size, cache.entry("b").st_size) == (["c", "d"], 8, 4)
+
+
+def test_what_an_agent_starts_with_goes_last():
+    cache, connection = connected(limit=10)
+    for path in ("core.md", "a", "b"):
+        cache.keep(connection, state(1, b"four", path))
+    assert sorted(cache.copies(None)) == ["b", "core.md"]

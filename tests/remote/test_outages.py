@@ -131,3 +131,14 @@ def test_leaving_drops_copies_and_pages_and_fences_reads(a, b):
     a.slotfs("leave", "notes")
     assert (joined(a).notes / "cached").read_text() == "secret"
     assert "no remote memory" in a.slotfs("leave", "shared/private", status=2).stderr
+
+
+def test_a_write_to_a_silent_server_holds_up_no_cached_read_and_fails(a):
+    (a.notes / "big").write_bytes(bytes(8 << 20))
+    (a.notes / "small").write_text("x")
+    a.relay.hold()
+    writer = a.spawn("sh", "-c", "echo x 2>&1 >> big", cwd=a.notes)
+    eventually(lambda: a.relay.is_holding)
+    assert ((a.notes / "small").read_text(), writer.poll()) == ("x", None)
+    assert "Host is down" in writer.stdout.read()
+    assert "no answer in 5 s" in a.status()["problems"][0]

@@ -131,3 +131,26 @@ def test_tampering_is_a_clear_error_and_the_rest_can_be_salvaged(team, a, how):
     assert (os.listdir(a.notes), a.status()["problems"]) == (["intact"], [])
     a.slotfs("restore", victim)
     assert victim.read_text() == "x" * 500
+
+
+def test_a_removed_core_is_unknown_not_absent_and_a_known_copy_stays(team, a):
+    team.sql("CREATE TABLE earlier AS SELECT id FROM slotfs_entries")
+    (a.memory / "core.md").write_text("who I am")
+    team.sql("DELETE FROM slotfs_entries WHERE id NOT IN (SELECT id FROM earlier)")
+    assert "tampered" in team.machine().slotfs("core", status=4).stderr
+    a.relay.cut()
+    eventually(lambda: "tampered" in a.slotfs("core").stderr)
+    with refused("EIO"):
+        (a.memory / "core.md").write_text("x")
+    assert a.slotfs("core").stdout == "who I am"
+
+
+def test_a_deleted_open_file_leaves_no_plaintext_when_its_backend_goes(a):
+    (a.notes / MARKER).write_text(MARKER)
+    with open(a.notes / MARKER, "r+b", buffering=0) as file:
+        (a.notes / MARKER).unlink()
+        a.configure()
+        with refused("EHOSTDOWN"):
+            file.write(b"x")
+    a.slotfs("unmount")
+    assert files_holding(a.store, MARKER.encode()) == []

@@ -1,6 +1,7 @@
 import contextlib
 import mmap
 import os
+import sys
 
 import pytest
 
@@ -188,3 +189,65 @@ def test_a_memory_can_move_into_a_database_and_back_without_a_remount(team, a):
 @pytest.mark.parametrize("setting", ['url = "x"', "cache_size = 0", 'keyfile = "x"'])
 def test_a_mistake_in_the_block_is_named(team, setting):
     assert "slotfs.hcl:" in team.machine(settings=setting).slotfs("mount", status=2).stderr
+
+
+@pytest.mark.parametrize("mode", ["ab", "a+b"])
+def test_long_appends_are_neither_torn_nor_overwritten(a, b, mode):
+    script = (
+        "import sys\nfor n in range(50):\n"
+        " with open('log', {!r}, 0) as f: f.write(b'%4d' % n + sys.argv[1].encode() * 995 + b'\\n')"
+    )
+    for writer in [
+        site.spawn(sys.executable, "-c", script.format(mode), name, cwd=site.notes)
+        for site, name in ((a, "a"), (b, "b"))
+    ]:
+        assert writer.wait(60) == 0
+    assert sorted(committed(a, "log").splitlines()) == sorted(
+        f"{n:4}{name * 995}" for n in range(50) for name in "ab"
+    )
+
+
+def test_a_failed_commit_is_reported_to_every_closer(a, b):
+    (a.notes / "f").write_text("start")
+    fd = os.open(a.notes / "f", os.O_WRONLY | os.O_TRUNC)
+    os.write(fd, b"loser")
+    (b.notes / "f").write_text("winner")
+    for attempt in (lambda: os.close(os.dup(fd)), lambda: os.fsync(fd), lambda: os.close(fd)):
+        with refused("ESTALE"):
+            attempt()
+
+
+def test_an_edit_in_place_is_refused_once_another_machine_has_written(a, b):
+    (a.notes / "f").write_text("count=1")
+    with open(a.notes / "f", "r+b", buffering=0) as file:
+        (b.notes / "f").write_text("replaced")
+        eventually(lambda: os.pread(file.fileno(), 99, 0) == b"replaced")
+        with refused("ESTALE"):
+            file.write(b"count=2")
+    with open(a.notes / "f", "wb", buffering=0) as file:
+        file.write(b"mine")
+        (b.notes / "f").chmod(0o600)
+    assert (committed(b, "f"), (b.notes / "f").stat().st_mode) == ("mine", 0o100600)
+
+
+def test_a_log_can_be_emptied_under_its_writer(a, b):
+    with open(a.notes / "log", "ab", buffering=0) as log:
+        log.write(b"old\n")
+        a.sh(": > log", cwd=a.notes)
+        eventually(lambda: committed(b, "log") == "")
+        with open(a.notes / "log", "w"):
+            log.write(b"new\n")
+            assert committed(b, "log") == "new\n"
+
+
+def test_many_removals_elsewhere_while_a_folder_is_busy_hang_nothing(a, b):
+    (b.notes / "big").write_bytes(os.urandom(1 << 20))
+    b.sh("touch f{1..60}", cwd=b.notes)
+    eventually(lambda: len([path.stat() for path in a.notes.iterdir()]) == 61)
+    a.relay.hold(b"position\0")
+    removal = a.spawn("rm", a.notes / "big")
+    eventually(lambda: a.relay.is_holding)
+    b.sh("rm f*", cwd=b.notes)
+    assert a.status()["mounted"]
+    a.relay.release()
+    assert (removal.wait(30), os.listdir(a.notes)) == (0, [])

@@ -16,7 +16,7 @@ _NO_READ_AHEAD = os.O_ACCMODE | os.O_TRUNC | os.O_DIRECT
 
 
 class FileHandle(OpenFile):
-    __slots__ = ("_flags", "_path", "_spec", "keeps_cache", "writable")
+    __slots__ = ("_flags", "_path", "_spec", "direct", "keeps_cache", "writable")
 
     def __init__(self, node: Stored, caller: Caller, file: File, flags: int) -> None:
         super().__init__(node, caller, file)
@@ -24,6 +24,8 @@ class FileHandle(OpenFile):
         self._path, self._spec = node.path, node.slot.spec
         self.writable = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
         self.keeps_cache = False
+        # The page cache cuts a write at page ends, and another machine's append could land in between.
+        self.direct = bool(flags & os.O_APPEND) and node.slot.commits_at_close
 
     async def read(self, offset: int, size: int) -> bytes:
         return await self.file.read(offset, size)
@@ -45,7 +47,9 @@ class FileHandle(OpenFile):
         self._check_again()
         # The kernel's idea of the end may be old, so an append ignores it. But pages of a mapping
         # come back through any read-write handle, and those lie inside the file.
-        appends = flags & os.O_APPEND and not (flags & os.O_RDWR and offset + len(data) <= node.size)
+        appends = self.direct or (
+            flags & os.O_APPEND and not (flags & os.O_RDWR and offset + len(data) <= node.size)
+        )
         await node.slot.before_write(self, None if appends else offset, len(data))
         old_size = node.size
         written = await (self.file.append(data) if appends else self.file.write(offset, data))
@@ -108,7 +112,7 @@ def _changed(node: Stored, found: Stat, kernel_agrees: bool) -> None:
 
 
 async def open_file(caller: Caller, node: Stored, flags: int) -> FileHandle:
-    async with node.slot.lock:
+    async with node.slot.lock if flags & (os.O_ACCMODE | os.O_TRUNC) else node.slot.between_changes():
         return await open_locked(caller, node, flags)
 
 

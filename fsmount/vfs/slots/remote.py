@@ -18,6 +18,7 @@ from backends.remote.keys import exposure_of
 from backends.remote.replica import Replica
 from backends.veils import Veils
 from fsmount.vfs import kernel
+from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.memory import MemorySlot, read_stamp
 from fsmount.vfs.slots.slot import Specials
 from fsmount.vfs.slots.stored import OpenFile, Stored, identity_of
@@ -46,6 +47,7 @@ class RemoteSlot(MemorySlot):
         self.remote = RemoteBackend(self.replica, self._unnamed)
         super().__init__(spec, self.remote, specials, history)
         self._hears_closes = hears_closes
+        self._forgetting_names = trio.Lock()
 
     def configure(self, spec: SlotSpec) -> None:
         self.spec = self.replica.spec = spec
@@ -80,7 +82,7 @@ class RemoteSlot(MemorySlot):
         await self.replica.ready()
 
     async def problem(self) -> str | None:
-        address, unreadable = self.spec.address, sorted(self.replica.unreadable)
+        address, unreadable = self.spec.address, self.replica.unreadable
         if trouble := self.replica.trouble:
             return f"{address}: {trouble.for_owner()}"
         if unreadable:
@@ -93,7 +95,7 @@ class RemoteSlot(MemorySlot):
         return exposure_of(self.replica.source.key_file)
 
     def between_changes(self) -> AbstractAsyncContextManager[object]:
-        return contextlib.nullcontext()  # `peek` sees only what is committed, and never waits for a writer.
+        return contextlib.nullcontext()  # Or a read of a copy would wait for a write to a slow server.
 
     async def peek(self, path: str, offset: int, size: int) -> tuple[Stat, bytes]:
         copy = await self.replica.copy(path)
@@ -113,17 +115,25 @@ class RemoteSlot(MemorySlot):
         try:
             for node in nodes:
                 kernel.forget_attributes(node)
+            gone = [(node.parent, node.name) for node in nodes if node.parent and not self._is_there(node)]
             for node in nodes:
-                parent, name, now = node.parent, node.name, self.replica.cache.entry(node.path)
                 if node.handles and not node.is_folder:
                     async with self.lock:
                         with contextlib.suppress(OSError):
                             await self.remote.catch_up(node.path)
                     await kernel.forget_pages(node)
-                if parent and node.path and (now is None or stat.S_IFMT(now.st_mode) != node.type):
-                    await kernel.forget_name(parent, name)
+            for parent, name in gone:
+                await self._forget_name(parent, name)
         except Exception:
             log.exception("telling the kernel of a change in %r failed", self.spec.address)
+
+    def _is_there(self, node: Stored) -> bool:
+        entry = self.replica.cache.entry(node.path)
+        return node is self.root or (entry is not None and stat.S_IFMT(entry.st_mode) == node.type)
+
+    async def _forget_name(self, parent: Node, name: str) -> None:
+        async with self._forgetting_names:  # Each would hold a thread while the folder is busy.
+            await kernel.forget_name(parent, name, abandon=True)
 
     def _unnamed(self, path: str) -> None:
         """From now on it is like a deleted file, whose last content history keeps as a stray."""
@@ -133,19 +143,22 @@ class RemoteSlot(MemorySlot):
             node.drop_name(parent, name)
             node.removed_by = ELSEWHERE
             kernel.forget_attributes(node)
-            trio.lowlevel.spawn_system_task(kernel.forget_name, parent, name)
+            trio.lowlevel.spawn_system_task(self._forget_name, parent, name)
 
     async def after_write(self, handle: OpenFile, *, appended: bool) -> None:
         node, file = handle.node, _remote_file(handle)
         if not self._hears_closes():
             await file.flush()
+        if appended:  # It has passed the kernel's pages by.
+            node.cached = None
+            if len(node.handles) > 1:
+                kernel.forget_pages_soon(node)
         if not appended or file.is_pending:
             return
         found = await file.stat()
         node.identity = identity_of(found)  # Another machine may have been first to create it.
         self.journal.changed(node, found)
         if file.landed_on is not None:
-            node.cached = None
             self.reads.observe(node.path, read_stamp(file.landed_on))
             await self.journal.landed_on(handle, file.landed_on, found)
         await self._committed(handle)
@@ -157,7 +170,7 @@ class RemoteSlot(MemorySlot):
                 await self._committed(handle)
 
     async def sync(self, handle: OpenFile) -> None:
-        if handle.writable:
+        if _remote_file(handle).has_written or _remote_file(handle).is_pending:
             async with self.lock:
                 await handle.file.sync()
                 await self._committed(handle)
@@ -168,11 +181,9 @@ class RemoteSlot(MemorySlot):
             await self.journal.closing(handle)
 
     async def closing(self, handle: OpenFile) -> None:
-        file = _remote_file(handle)
-        others = any(other.writable and other is not handle for other in handle.node.handles)
         try:
             if handle.writable:
-                await (file.flush() if others else file.sync())
+                await _remote_file(handle).release()
         finally:
             await super().closing(handle)
 

@@ -55,7 +55,7 @@ class Slot:
         return self.source
 
     def between_changes(self) -> AbstractAsyncContextManager[object]:
-        """For the daemon's own reads, so that they see no change half done."""
+        """For the start of a read, so that it sees no change half done."""
         return self.lock
 
     def check(self, caller: Caller, act: Act, path: str, mode: int = stat.S_IFREG) -> None:

@@ -1,0 +1,211 @@
+"""One connection's worth of keeping the cache in step: listening, listing, reading and writing."""
+
+import secrets
+import stat
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+import trio
+
+from backends.remote import tables
+from backends.remote.cache import Cache
+from backends.remote.entries import Entry, Snapshot
+from backends.remote.keys import Keys
+from backends.remote.tables import Connection, Tables
+from backends.remote.transaction import Transaction, ensure_slot, transact
+from policy import remote
+from policy.names import CORE_FILE
+from policy.remote import Trouble
+from policy.slots import SlotSpec
+
+if TYPE_CHECKING:
+    from backends.remote.link import Link
+
+_T = TypeVar("_T")
+
+_CONNECT_SECONDS = 20.0
+_SHORT_SECONDS = 5.0
+_SLOWEST_BYTES_A_SECOND = 256 * 1024
+_LONG_SECONDS = 300.0
+
+
+@dataclass
+class Read:
+    """Of one path, shared by all who want it meanwhile."""
+
+    started: float
+    done: trio.Event = field(default_factory=trio.Event)
+    outcome: Snapshot | Trouble = field(default_factory=remote.no_answer_yet)
+
+
+class Session:
+    _tasks: trio.Nursery
+
+    def __init__(
+        self,
+        link: "Link",
+        keys: Keys,
+        cache: Cache,
+        spec: Callable[[], SlotSpec],
+        changed: Callable[[list[str]], None],
+    ) -> None:
+        self.link = link
+        self.is_listed = False
+        self.unreadable: set[str] = set()
+        self._keys = keys
+        self._cache = cache
+        self._spec = spec
+        self._changed = changed
+        self._origin = secrets.token_hex(8)
+        self._number = 0
+        self._under_way = 0
+        self._reads: dict[str, Read] = {}
+        self._stale: set[str] = set()
+        self._has_stale, self._wants_listing = trio.Event(), trio.Event()
+
+    async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> Trouble:
+        """Returns what ended it."""
+
+        def prepare(db: Connection, answered: Callable[[], None]) -> None:
+            tables.ensure_schema(db)
+            ensure_slot(Tables(db, self._keys, answered), self._spec().starters)
+
+        def begin() -> None:
+            self._number = self._cache.replace_connection()
+            connected()
+            self._tasks.start_soon(self._until_trouble, lambda: self._keep_listing(listed))
+            self._tasks.start_soon(self._until_trouble, self._keep_following)
+
+        async def listen() -> NoReturn:
+            await self.link.run(prepare, _CONNECT_SECONDS, _CONNECT_SECONDS)
+            await self.link.listen(tables.channel_of(self._keys), self._heard, begin, _CONNECT_SECONDS)
+
+        try:
+            async with trio.open_nursery() as self._tasks:
+                await self._until_trouble(listen)
+        finally:
+            cause = self.link.cut(remote.left())
+        return cause
+
+    async def _until_trouble(self, task: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await task()
+        except Trouble as trouble:
+            self.link.cut(trouble)
+            self._tasks.cancel_scope.cancel()
+
+    def list_soon(self) -> None:
+        self._wants_listing.set()
+
+    def _heard(self, notice: bytes) -> None:
+        paths = tables.read_notice(self._keys, self._origin, notice)
+        if paths is None:
+            self.list_soon()
+        elif paths:
+            self._stale.update(paths)
+            self._has_stale.set()
+
+    async def _keep_following(self) -> None:
+        while True:
+            await self._has_stale.wait()
+            paths, self._stale, self._has_stale = list(self._stale), set(), trio.Event()
+            await self._fetch(paths, _LONG_SECONDS)
+
+    async def _keep_listing(self, listed: Callable[[], None]) -> None:
+        if not self._cache.knows(CORE_FILE):
+            await self.share_read(CORE_FILE).done.wait()
+        while True:
+            self._wants_listing = trio.Event()
+            await self._list()
+            listed()
+            await self._wants_listing.wait()
+
+    async def _list(self) -> None:
+        listing = await self._fetch(None, _LONG_SECONDS)
+        self.is_listed, self.unreadable = True, set(listing.unreadable)
+
+    def share_read(self, path: str) -> Read:
+        async def read(shared: Read) -> None:
+            try:
+                shared.outcome = await self.read(path)
+            except Trouble as trouble:
+                shared.outcome = trouble
+            finally:
+                del self._reads[path]
+                shared.done.set()
+
+        if path not in self._reads:
+            self._reads[path] = Read(trio.current_time())
+            self._tasks.start_soon(read, self._reads[path])
+        return self._reads[path]
+
+    async def read(self, path: str) -> Snapshot:
+        """With its content."""
+        known = self._cache.entry(path)
+        snapshot = await self._fetch([path], self._seconds_for(path), with_content=True)
+        if known and not snapshot.entries.get(path):
+            self.list_soon()  # It went without a notice, and only a listing tells whether rightly.
+        return snapshot
+
+    async def change(self, path: str, work: Callable[[Transaction], _T], size: int) -> _T:
+        _, result = await self._exchange(
+            lambda slot: transact(slot, self._origin, work), self._seconds_for(path, size), ours=True
+        )
+        if isinstance(result, OSError):
+            raise result
+        return result
+
+    async def mend(self, work: Callable[[Tables], _T]) -> _T:
+        """For work on the whole slot, which is then listed anew."""
+        result = await self._run(work, _LONG_SECONDS)
+        await self._list()
+        return result
+
+    def _seconds_for(self, path: str, more: int = 0) -> float:
+        known = self._cache.entry(path)
+        return _SHORT_SECONDS + ((known.st_size if known else 0) + more) / _SLOWEST_BYTES_A_SECOND
+
+    async def _fetch(
+        self, paths: list[str] | None, seconds: float, *, with_content: bool = False
+    ) -> Snapshot:
+        rules, copies, room = self._spec().rules, self._cache.copies(paths), self._cache.limit
+
+        def wanted(entry: Entry) -> bool:
+            nonlocal room
+            if not stat.S_ISREG(entry.st_mode) or not (
+                with_content or remote.is_fetched_ahead(rules, entry.path)
+            ):
+                return False
+            room -= entry.st_size
+            return with_content or room >= 0
+
+        snapshot, _ = await self._exchange(
+            lambda slot: (slot.read(paths, copies, wanted), None), seconds, ours=False
+        )
+        self.unreadable.update(snapshot.unreadable)
+        unchanged = {
+            path: copy.data
+            for path, copy in copies.items()
+            if (entry := snapshot.entries.get(path)) and entry.version == copy.entry.version
+        }
+        return snapshot._replace(contents=unchanged | dict(snapshot.contents))
+
+    async def _exchange(
+        self, work: Callable[[Tables], tuple[Snapshot, _T]], seconds: float, *, ours: bool
+    ) -> tuple[Snapshot, _T]:
+        """The one way into the cache. Unless a change is `ours`, whoever caches further is told of it."""
+        self._under_way += 1
+        try:
+            snapshot, result = await self._run(work, seconds)
+            changed = self._cache.keep(self._number, snapshot)
+        finally:
+            self._under_way -= 1
+        if not self._under_way and self.link.trouble is None:
+            self._cache.tidy()
+        if changed and (not ours or isinstance(result, OSError)):
+            self._changed(changed)
+        return snapshot, result
+
+    async def _run(self, work: Callable[[Tables], _T], seconds: float) -> _T:
+        return await self.link.run(lambda db, answered: work(Tables(db, self._keys, answered)), seconds)
