@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from policy.names import MISSION_SLOT, SCRATCH_SLOT
 from policy.oversize import Oversize
 from policy.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
+from policy.text import printable
 
 
 class Note(NamedTuple):
@@ -55,7 +56,7 @@ class Brief(NamedTuple):
 
     @property
     def notices(self) -> list[str]:
-        return [str(notice) for notice in (self.caution, *self.warnings) if notice]
+        return [printable(str(notice)) for notice in (self.caution, *self.warnings) if notice]
 
     def to_json(self) -> dict[str, Any]:
         notes = [

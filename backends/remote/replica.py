@@ -65,7 +65,7 @@ class Replica:
             return state
         if self.cache.is_damaged:
             return state.link.trouble or remote.damaged()
-        return state.link.trouble or (None if state.is_listed else remote.no_answer_yet())
+        return state.link.trouble or (None if state.is_current else remote.no_answer_yet())
 
     @property
     def unreadable(self) -> list[str]:

@@ -1,5 +1,6 @@
 """One connection's worth of keeping the cache in step: listening, listing, reading and writing."""
 
+import math
 import secrets
 import stat
 from collections.abc import Awaitable, Callable
@@ -60,6 +61,7 @@ class Session:
         self._origin = secrets.token_hex(8)
         self._number = 0
         self._under_way = 0
+        self._behind_since = math.inf
         self._reads: dict[str, Read] = {}
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
@@ -95,6 +97,11 @@ class Session:
             self.link.cut(trouble)
             self._tasks.cancel_scope.cancel()
 
+    @property
+    def is_current(self) -> bool:
+        """Not before the first listing, nor while news that it has heard of is slow to come."""
+        return self.is_listed and trio.current_time() < self._behind_since + _SHORT_SECONDS
+
     def list_soon(self) -> None:
         self._wants_listing.set()
 
@@ -110,7 +117,9 @@ class Session:
         while True:
             await self._has_stale.wait()
             paths, self._stale, self._has_stale = list(self._stale), set(), trio.Event()
+            self._behind_since = trio.current_time()
             await self._fetch(paths, _LONG_SECONDS)
+            self._behind_since = math.inf
 
     async def _keep_listing(self, listed: Callable[[], None]) -> None:
         if not self._cache.knows(CORE_FILE):

@@ -74,6 +74,7 @@ briefs = st.builds(
     notes=notes,
     unread=st.lists(prose, max_size=3).map(tuple),
     skills=st.lists(st.builds(Skill, prose, st.just("Does it"), prose), max_size=40).map(tuple),
+    caution=st.none() | prose,
     warnings=st.lists(st.builds(Oversize, prose, prose, st.just(9), st.just(8)), max_size=9).map(tuple),
 )
 
