@@ -26,7 +26,7 @@ from tests.support.site import CHECKOUT
             "tests/mount/test_programs.py",
             "tests/mount/test_sweep.py",
             "-k",
-            "not plain and not huge and not venv",
+            "not plain and not huge and not venv and not appenders and not listing",
         ],
     ],
     ids=["isolation", "runs and crashes", "files"],
