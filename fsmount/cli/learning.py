@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fsmount.cli.options import AsJson, Command, Config, Home, NoNetwork, Writes
+from fsmount.cli.options import AsJson, Command, Config, Home, NeedlessYes, NoNetwork, Writes
 from fsmount.cli.output import say, say_json, say_lines, tell
 from fsmount.host.places import find_places
 from policy.errors import SlotfsError, UsageError
@@ -117,7 +117,7 @@ def accept(given: ProposalId, as_json: AsJson = False, home: Home = None, config
 def reject(
     given: ProposalId,
     as_json: AsJson = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    yes: NeedlessYes = False,
     home: Home = None,
     config: Config = None,
 ) -> None:

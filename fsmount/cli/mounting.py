@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fsmount.cli.options import AsJson, Config, Home, Yes
+from fsmount.cli.options import AsJson, Config, Home, NeedlessYes, Yes
 from fsmount.cli.output import say, say_json, tell
 from fsmount.host.places import Places, find_places
 from policy.errors import SlotfsError, UsageError
@@ -125,7 +125,7 @@ def check(as_json: AsJson = False, home: Home = None, config: Config = None) -> 
 def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
     as_json: AsJson = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    yes: NeedlessYes = False,
     home: Home = None,
     config: Config = None,
 ) -> None:

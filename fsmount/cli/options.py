@@ -21,6 +21,8 @@ Config = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+# For a command that asks nothing, though a script may expect it to.
+NeedlessYes = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 Mission = Annotated[
     str | None, typer.Option("--mission", metavar="M", help="By default the current run's, else `default`.")
 ]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fsmount.cli.options import AsJson, Config, Home, Yes
+from fsmount.cli.options import AsJson, Config, Home, NeedlessYes, Yes
 from fsmount.cli.output import confirm, say, say_json
 from fsmount.host.places import find_places
 from policy.errors import SlotfsError
@@ -33,7 +33,7 @@ def keygen(file: Annotated[str, typer.Argument(metavar="FILE", help="Where to wr
 
 def leave(
     slot: Slot,
-    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    yes: NeedlessYes = False,
     home: Home = None,
     config: Config = None,
 ) -> None:

@@ -9,6 +9,7 @@ from fsmount.daemon.status import Json, expiry_json, gather_status, warning_json
 from fsmount.daemon.sweep import Report
 from fsmount.host.credentials import credentials_of
 from fsmount.host.processes import bound_folders
+from fsmount.host.surroundings import Surroundings
 from policy.callers import Author
 from policy.errors import SlotfsError
 from policy.names import SCRATCH_SLOT, is_within
@@ -74,18 +75,17 @@ class Requests:
         scratch = {SCRATCH_SLOT: ""} if plan.has_scratchpad else {}
         return {config.memories[address].name: address for address in plan.memories} | scratch
 
-    async def surroundings(self) -> Json:
-        """What a sandbox has to hide."""
+    async def surroundings(self) -> Surroundings:
         await self._service.refresh_config()
         config = self._service.config
         sources = [spec.source for spec in config.loaded.config.memories.values()]
-        return {
-            "config_files": config.files.find(),
-            "config_texts": config.files.texts,
-            "sources": [source.path for source in sources if isinstance(source, DirectorySource)],
-            "repositories": [(s.repo, [s.path, s.skills_path]) for s in sources if isinstance(s, GitSource)],
-            "credentials": credentials_of([s for s in sources if isinstance(s, PostgresSource)]),
-        }
+        return Surroundings(
+            config.files.find(),
+            config.files.texts,
+            [source.path for source in sources if isinstance(source, DirectorySource)],
+            [(s.repo, [s.path, s.skills_path]) for s in sources if isinstance(s, GitSource)],
+            credentials_of([source for source in sources if isinstance(source, PostgresSource)]),
+        )
 
     async def start_run(self, mission: str | None, name: str | None, hold: bool, writable: list[str]) -> Json:
         """With `hold`, the sender and its descendants are the run. `writable` are its sandbox's folders."""

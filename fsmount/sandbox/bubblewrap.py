@@ -6,12 +6,12 @@ import shutil
 import stat
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from backends.anchor import closing
 from fsmount.client.connection import Daemon
 from fsmount.client.runs import Bind, StartedRun
-from fsmount.host.credentials import Credentials
 from fsmount.host.mounts import read_mounts, source_name
+from fsmount.host.surroundings import Surroundings
 from fsmount.sandbox import hardening
 from fsmount.sandbox.supervise import Exchange, relayed_signals, supervise
 from fsmount.sandbox.view import Secrets, View
@@ -37,20 +37,19 @@ def find_bubblewrap() -> str:
     raise _cannot_start()
 
 
-def plan_view(view: View, daemon: Daemon, around: dict[str, Any], home_as_named: str) -> View:
-    """`around` is the daemon's answer to `surroundings`."""
+def plan_view(view: View, daemon: Daemon, around: Surroundings, home_as_named: str) -> View:
     source = source_name(daemon.home)
     mounts = [mount.point for mount in read_mounts() if mount.source == source]
     view.keep_readable([*_installation(), "/etc/resolv.conf"])
-    for repo, folders in around["repositories"]:
+    for repo, folders in around.repositories:
         view.guard_repository(repo, folders)
     view.hide(
         Secrets(
-            [daemon.home, *mounts, *around["sources"]],
+            [daemon.home, *mounts, *around.folders],
             daemon.config,
-            around["config_files"],
-            around["config_texts"],
-            Credentials(*around["credentials"]),
+            around.config_files,
+            around.config_texts,
+            around.credentials,
             [home_as_named, daemon.config],
         )
     )
@@ -136,8 +135,6 @@ def _with_default_signals(command: Sequence[str]) -> list[str]:
 
 
 def _memory_file() -> contextlib.AbstractContextManager[int]:
-    from backends.anchor import closing
-
     return closing(os.memfd_create("slotfs"))
 
 

@@ -13,6 +13,7 @@ from fsmount.client.launch import ensure_mounted
 from fsmount.client.runs import StartedRun
 from fsmount.client.slots import Slots
 from fsmount.host.places import Places
+from fsmount.host.surroundings import Surroundings
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.run import environment_of, existing_path
 from fsmount.sandbox.supervise import Exchange
@@ -38,7 +39,7 @@ class RetroOptions(NamedTuple):
 def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> Submission | None:
     program, writes = bubblewrap.find_bubblewrap(), [existing_path(path) for path in options.writes]
     daemon = ensure_mounted(places).daemon
-    around = daemon.ask("surroundings")
+    around = Surroundings.from_json(daemon.ask("surroundings"))
     view = bubblewrap.plan_view(
         View(existing_path("."), writes, writes_in_workdir=False), daemon, around, places.home
     )

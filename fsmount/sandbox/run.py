@@ -5,13 +5,13 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fsmount.client.connection import Daemon, DaemonGone
 from fsmount.client.launch import ensure_mounted
 from fsmount.client.runs import StartedRun, start_run
-from fsmount.host.credentials import Credentials
 from fsmount.host.places import Places
+from fsmount.host.surroundings import Surroundings
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.supervise import supervise
 from fsmount.sandbox.view import View
@@ -37,7 +37,7 @@ def run_command(places: Places, options: RunOptions, command: Sequence[str]) -> 
     writes = [existing_path(path) for path in options.writes]
     program = bubblewrap.find_bubblewrap() if options.sandbox else None
     daemon = ensure_mounted(places).daemon
-    around = daemon.ask("surroundings")
+    around = Surroundings.from_json(daemon.ask("surroundings"))
     if program is not None:
         workdir = existing_path(".")
         view = bubblewrap.plan_view(View(workdir, writes), daemon, around, places.home)
@@ -67,8 +67,8 @@ def existing_path(path: str) -> str:
         raise UsageError(f"A run cannot write in {path}: {error.strerror}. Make the folder first.") from None
 
 
-def environment_of(run: StartedRun, around: dict[str, Any], slots_folder: str) -> dict[str, str]:
-    inherited = Credentials(*around["credentials"]).taken_from(os.environ)
+def environment_of(run: StartedRun, around: Surroundings, slots_folder: str) -> dict[str, str]:
+    inherited = around.credentials.taken_from(os.environ)
     environment = {name: value for name, value in inherited.items() if not name.startswith("SLOTFS_")}
     # The context tells agents to call `slotfs`. The user's may be a link in a folder that is out of sight.
     launcher = os.path.dirname(os.path.realpath(sys.argv[0]))

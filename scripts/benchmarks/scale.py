@@ -65,7 +65,7 @@ def scale(top, rounds):
 def _inodes(ours):
     with ours.mounted(_FEW_DESCRIPTORS):
         before = ours.daemon.memory_info().rss
-        subprocess.run(["find", ours.memory, "-size", "+1"], check=True)
+        subprocess.run(["find", ours.memory, "-type", "f", "-size", "+1"], check=True)
         growth = ours.daemon.memory_info().rss - before
         known, left = ours.status()["inodes"], "needs root"
         with contextlib.suppress(PermissionError):
