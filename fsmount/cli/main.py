@@ -3,7 +3,9 @@
 Agents call it often, so a command imports what it needs only when it runs.
 """
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -66,6 +68,7 @@ def _app(wanted: str) -> typer.Typer:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Spares the collection at exit, which is a fifth of a short command.
     try:
         _app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="slotfs")
     except SlotfsError as error:

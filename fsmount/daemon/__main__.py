@@ -1,11 +1,11 @@
 """The detached daemon, as `fsmount.client.launch` starts it. Its standard output carries one report."""
 
+import gc
 import json
 import logging
 import os
 import sys
 
-from fsmount.daemon.lifecycle import run_daemon
 from fsmount.host.places import Places
 from policy.errors import SlotfsError
 
@@ -19,6 +19,9 @@ def _report(**fields: object) -> None:
 
 
 def main() -> None:
+    gc.disable()  # Until the tree is mounted: imports and the parser's tables hold little garbage.
+    from fsmount.daemon.lifecycle import run_daemon
+
     places, allow_other, by_owner = json.loads(sys.argv[1])
     if os.fork():  # So that whoever started it has no child to wait for, or to take for part of a run.
         os._exit(0)

@@ -64,6 +64,7 @@ def run_daemon(places: Places, announce: Announce, *, allow_other: bool, by_owne
         # What is loaded by now lasts, and nodes are freed by hand: collections would only stall requests.
         gc.freeze()
         gc.set_threshold(20_000, 50, 100)
+        gc.enable()
         sys.setswitchinterval(_THREAD_TURN_SECONDS)
         trio.run(_serve, service, listener, lambda: announce(starter))
         (store.state / LAST_MOUNT).unlink(missing_ok=True)
