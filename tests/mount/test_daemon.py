@@ -96,7 +96,7 @@ def test_mount_alone_recovers_from_a_crash(site):
     site.kill()
     with refused("ENOTCONN"):
         os.listdir(site.tree)
-    status = site.status()
+    status = site.json("status")
     assert (status["mounted"], status["pid"]) == (False, None)
     assert "slotfs mount" in status["problems"][0]
     del site.env["SLOTFS_MOUNT"], site.env["SLOTFS_CONFIG"]

@@ -82,7 +82,7 @@ def test_it_shows_everywhere(site):
         assert wanted in (site.memory / page).read_text(), page
     assert wanted in site.slotfs("status").stdout
     assert wanted in site.run("true").stderr
-    assert [(w["slot"], w["path"], w["size"]) for w in site.status()["warnings"]] == [
+    assert [(w["slot"], w["path"], w["size"]) for w in site.json("status")["warnings"]] == [
         ("missions/default", "memory.md", 8193)
     ]
     assert not (site.store / "memories/mission/default/_WARNINGS.md").exists()

@@ -50,7 +50,7 @@ def test_variables_and_closing_words(site, way):
 
 def test_it_mounts_if_needed(unmounted):
     assert unmounted.run("cat /slots/CONTEXT.md").stdout.startswith("# Memory of mission default")
-    assert unmounted.status()["mounted"]
+    assert unmounted.json("status")["mounted"]
 
 
 @BOTH_WAYS

@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from fsmount.client.connection import connect
 from fsmount.host.mounts import read_mounts
 from fsmount.host.places import socket_address
 
@@ -114,7 +115,9 @@ class Site:
         return json.loads(self.slotfs(*arguments, "--json", **options).stdout)
 
     def status(self):
-        return self.json("status")
+        """What `status --json` prints, without the cost of a process."""
+        with contextlib.closing(connect(str(self.store))) as daemon:
+            return daemon.ask("status")
 
     def sh(self, script, **options):
         return self.call(["bash", "-euo", "pipefail", "-c", script], **options)
