@@ -132,12 +132,12 @@ def _instructions(mission: str, briefs: Sequence[Brief], mountpoint: str | None)
     if names - {SCRATCH_SLOT}:
         option = "" if MISSION_SLOT in names else "--slot NAME "
         lines.append(
-            f'To keep a fact for later runs: `slotfs remember {option}"TEXT"`, or write it to a memory\'s'
-            " `.slot/remember`. Keep notes short, and leave pruning to the user."
+            f'To keep a fact for later runs: the command `slotfs remember {option}"TEXT"`, or the tool'
+            " `remember`. Keep notes short, and leave pruning to the user."
         )
         lines.append(
-            "Only a person changes lessons and skills. To suggest a lesson, write it to a memory's"
-            " `.slot/propose`."
+            "Only a person changes lessons and skills. To suggest a lesson: the command"
+            f' `slotfs propose {option}"TEXT"`, or the tool `propose`.'
         )
     lines.append(
         "If a change is refused, the slot's `.slot/status` says why. After `Stale file handle`,"

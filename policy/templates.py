@@ -9,7 +9,8 @@ memory "notes" {
   description = "Notes that every mission may use"
 }
 
-# A mission is one kind of job. `slotfs run` uses "default" unless given --mission.
+# A mission is one kind of job. `slotfs init` gives a project one of its own;
+# elsewhere, runs use "default" unless given --mission.
 mission "default" {
   memories   = [memories.notes]
   scratchpad = true # one for each run, deleted seven days after the run started
@@ -18,6 +19,11 @@ mission "default" {
     description = "What this mission has learned and wants to keep"
   }
 }
+
+# A run can read what you can. To keep your keys from all runs:
+# sandbox {
+#   hide = ["~/.ssh"]
+# }
 
 # The defaults for all slots:
 # policy {

@@ -33,6 +33,17 @@ class Step(NamedTuple):
     is_latest: bool
     is_undone: bool
 
+    @property
+    def effect(self) -> str | None:
+        """`created`, `changed` or `deleted`. None if the path ended as it began."""
+        old, new = (
+            version and version.kind and (version.kind, version.mode, version.content)
+            for version in (self.before, self.after)
+        )
+        if old == new and not self.after.gap:
+            return None
+        return "changed" if old and new else "created" if new else "deleted"
+
 
 def undo_prefix(run: str | None) -> str:
     """Starts the id of every undo of `run`, so that a second one can tell what the first has done."""

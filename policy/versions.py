@@ -83,6 +83,8 @@ _TRANSIENT = re.compile(
     rf"(^|/)(\.[^/]+\.sw[a-px]|[^/]+~|\.?#[^/]+|4913|\.goutputstream-[^/]+|{re.escape(STAGING_PREFIX)}.*)\Z",
     re.S,
 )
+# Agent programs make these as mount points for their own sandboxes, and remove them after each command.
+_PLACEHOLDERS = (".agents", ".aws", ".codex")
 _TEMPORARY = re.compile(r"\A\.|\Atmp|[._-](te?mp|new|part)\b", re.I)
 
 
@@ -92,6 +94,12 @@ def is_versioned(path: str) -> bool:
 
 def is_transient(path: str) -> bool:
     return _TRANSIENT.search(path) is not None
+
+
+def was_placeholder(created: Version) -> bool:
+    """For the last version of a path that is being removed."""
+    is_empty = created.action is Action.CREATE and created.size == 0
+    return is_empty and created.author.role == "agent" and created.path in _PLACEHOLDERS
 
 
 def is_draft_of(old: str, new: str, *, replacing: bool) -> bool:

@@ -16,6 +16,7 @@ from policy.versions import (
     is_draft_of,
     is_same_step,
     is_transient,
+    was_placeholder,
 )
 
 _LARGE_CONTENT = 256 * 1024
@@ -72,6 +73,11 @@ class Recorder:
 
     def removal(self, db: Database, path: str) -> None:
         head = queries.head(db, self._slot, path)
+        if head is not None and was_placeholder(head) and head.author.role == self._author.role:
+            newest = queries.search(db, self._slot, path, None, 1)
+            if newest == [head]:  # Nothing was ever put in it.
+                _delete(db, head)
+                return
         if head is not None and is_transient(path) and head.author == self._author:
             # A backup holds what its original's history has, and a probe holds nothing.
             is_empty = head.action is Action.CREATE and head.size == 0

@@ -1,5 +1,6 @@
 """Commands for agents. They work alike inside a run and outside one."""
 
+import gc
 import json
 import sys
 from enum import StrEnum
@@ -7,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from fsmount.cli.options import AsJson, Config, Home, Mission, RunId
+from fsmount.cli.options import AsJson, Config, Home, Memory, Mission, RunId
 from fsmount.cli.output import say, say_json, say_lines, tell
+from fsmount.host.membership import has_context_already
 from fsmount.host.places import find_places
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT
@@ -57,6 +59,9 @@ def context(
             f"--budget {budget} leaves no room for the instructions. Give at least {SMALLEST_BUDGET}."
         )
     for_hook = form is ContextFormat.claude_hook
+    if for_hook and has_context_already():
+        print("{}")
+        return
     told = context_of(
         find_slots(lambda: find_places(home, config), mission),
         includes=includes or [],
@@ -78,9 +83,7 @@ def context(
 
 def remember(
     words: Annotated[list[str], typer.Argument(metavar="TEXT", help="The fact. `-` reads standard input.")],
-    slot: Annotated[
-        str, typer.Option("--slot", metavar="SLOT", help="A memory's name or address.")
-    ] = MISSION_SLOT,
+    slot: Memory = MISSION_SLOT,
     mission: Mission = None,
     as_json: AsJson = False,
     home: Home = None,
@@ -95,12 +98,7 @@ def remember(
     from policy.remember import LARGEST_TEXT
 
     folder = find_memory(lambda: find_places(home, config), mission, slot)
-    text = (
-        sys.stdin.buffer.read(LARGEST_TEXT + 1)
-        if words == ["-"]
-        else " ".join(words).encode(errors="replace")
-    )
-    done = remembering.remember(folder, text)
+    done = remembering.remember(folder, _text_of(words, LARGEST_TEXT))
     if as_json:
         say_json(done.to_json())
         return
@@ -109,18 +107,61 @@ def remember(
         say(f"Warning: {done.warning}")
 
 
+def _text_of(words: list[str], limit: int) -> bytes:
+    """One byte past the `limit` is enough to be refused."""
+    return sys.stdin.buffer.read(limit + 1) if words == ["-"] else " ".join(words).encode(errors="replace")
+
+
+def propose(
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="The lesson. `-` reads standard input.")],
+    skill: Annotated[
+        str | None, typer.Option("--skill", metavar="NAME", help="TEXT is an edit of this skill instead.")
+    ] = None,
+    summary: Annotated[
+        str | None, typer.Option("--summary", metavar="TEXT", help="Why, for the reviewer.")
+    ] = None,
+    slot: Memory = MISSION_SLOT,
+    mission: Mission = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Suggest a lesson, or an edit of a skill, for a person to review.
+
+    Example: slotfs propose "Run the migrations before the tests"
+    """
+    from fsmount.client import remember as remembering
+    from fsmount.client.slots import find_memory
+    from policy.proposals import LARGEST_PROPOSAL
+    from policy.text import decode
+
+    folder = find_memory(lambda: find_places(home, config), mission, slot)
+    text = decode(_text_of(words, LARGEST_PROPOSAL))
+    fields = {"skill_name": skill, "skill_edit": text} if skill else {"lesson": text}
+    receipt = remembering.propose(folder, fields | {"summary": summary}).strip()
+    if as_json:
+        say_json({"proposed": True, "message": receipt})
+    else:
+        say(receipt)
+
+
 def mcp(mission: Mission = None, run_id: RunId = None, home: Home = None, config: Config = None) -> None:
     """Serve the slots as MCP tools, on standard input and output. Outside a run, this is a run of its own.
 
     Example: slotfs mcp --mission default
     """
-    from fsmount.client.runs import join_or_start
+    from fsmount.mcp.joining import join_or_start
 
-    slots = join_or_start(lambda: find_places(home, config), mission, run_id)
+    slots, notice = join_or_start(home, config, mission, run_id)
+    if notice:
+        tell(notice)
 
+    gc.disable()  # The SDK's import leaves little garbage, and agents wait for it.
     from fsmount.mcp.server import serve
 
-    serve(slots)
+    gc.freeze()
+    gc.enable()
+    serve(slots, notice, with_context=not has_context_already())
 
 
 def core(mission: Mission = None, as_json: AsJson = False, home: Home = None, config: Config = None) -> None:

@@ -20,8 +20,8 @@ from policy.errors import SlotfsError
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "The mount": [mounting.mount, mounting.unmount, mounting.status, mounting.check, mounting.sweep],
-    "Runs": [runs.run, runs.binds, runs.promote],
-    "For agents": [agents.context, agents.remember, agents.mcp, agents.core],
+    "Runs": [runs.agent, runs.init, runs.run, runs.runs, runs.binds, runs.promote],
+    "For agents": [agents.context, agents.remember, agents.propose, agents.mcp, agents.core],
     "History": [history.log, history.diff, history.restore, history.undo, history.redact],
     "Learning": [learning.retro, learning.inbox, learning.accept, learning.reject, learning.learn],
     "Remote memory": [remote.keygen, remote.leave, remote.salvage],
@@ -45,7 +45,7 @@ def slotfs(
 ) -> None:
     """Memory for AI agents that is just files.
 
-    Example: slotfs run -- sh -c 'cat /slots/CONTEXT.md'
+    Example: slotfs agent claude
     """
     chosen = {"SLOTFS_HOME": home, "SLOTFS_CONFIG": config}
     os.environ.update({name: path for name, path in chosen.items() if path})

@@ -129,7 +129,7 @@ def sweep(
     home: Home = None,
     config: Config = None,
 ) -> None:
-    """Delete expired scratchpads now, as the timer would.
+    """Delete expired scratchpads and unused package caches now, as the timer would.
 
     Example: slotfs sweep --dry-run
     """
@@ -144,7 +144,9 @@ def sweep(
         from fsmount.daemon.sweep import sweep_unmounted
 
         report = sweep_unmounted(places, sweeping, dry_run=dry_run)
-    lines = [f"{'Would delete' if dry_run else 'Deleted'} scratchpads/{run}" for run in report["deleted"]]
+    verb = "Would delete" if dry_run else "Deleted"
+    lines = [f"{verb} scratchpads/{run}" for run in report["deleted"]]
+    lines += [f"{verb} the unused package caches of mission {name}" for name in report["caches"]]
     lines += [f"Spared scratchpads/{run}: in use ({use})" for run, use in report["spared"].items()]
     lines += [f"Left scratchpads/{run}: it has no readable record" for run in report["without_record"]]
     if as_json:

@@ -5,9 +5,51 @@ from typing import Annotated
 
 import typer
 
-from fsmount.cli.options import AsJson, Command, Config, Home, Mission, NoNetwork, RunId, Writes
+from fsmount.cli.options import (
+    AsJson,
+    Command,
+    Config,
+    Devices,
+    DirectScratch,
+    Hidden,
+    Home,
+    Mission,
+    NoNetwork,
+    NoSandbox,
+    RunId,
+    Writes,
+)
 from fsmount.cli.output import say, say_json, tell
 from fsmount.host.places import find_places
+from policy.sandbox import SandboxSettings
+
+
+def agent(
+    program: Annotated[str, typer.Argument(metavar="claude|codex|gemini", help="The agent program.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGS...]", help="Its own arguments.")
+    ] = None,
+    mission: Mission = None,
+    run_id: RunId = None,
+    writes: Writes = None,
+    hidden: Hidden = None,
+    devices: Devices = None,
+    no_network: NoNetwork = False,
+    no_sandbox: NoSandbox = False,
+    direct_scratch: DirectScratch = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Start Claude Code, Codex or Gemini CLI in a run, with its project's memory.
+
+    Example: slotfs agent claude -- -p "Fix the failing test"
+    """
+    from fsmount.agents.start import run_agent
+    from fsmount.sandbox.run import RunOptions
+
+    settings = _settings(writes, hidden, devices, no_network, direct_scratch)
+    options = RunOptions(mission, run_id, settings, not no_sandbox)
+    raise typer.Exit(run_agent(find_places(home, config), options, program, arguments or [], _remark))
 
 
 def run(
@@ -15,14 +57,11 @@ def run(
     mission: Mission = None,
     run_id: RunId = None,
     writes: Writes = None,
+    hidden: Hidden = None,
+    devices: Devices = None,
     no_network: NoNetwork = False,
-    no_sandbox: Annotated[
-        bool, typer.Option("--no-sandbox", help="Run on the host. The rules then prevent accidents only.")
-    ] = False,
-    direct_scratch: Annotated[
-        bool,
-        typer.Option("--direct-scratch", help="Bind the scratchpad from the disk: faster, with no quota."),
-    ] = False,
+    no_sandbox: NoSandbox = False,
+    direct_scratch: DirectScratch = False,
     home: Home = None,
     config: Config = None,
 ) -> None:
@@ -30,13 +69,71 @@ def run(
 
     Example: slotfs run --mission default -- ls /slots
     """
-    from fsmount.sandbox.run import RunOptions, run_command
+    from fsmount.client.launch import ensure_mounted
+    from fsmount.sandbox.run import Launch, Program, RunOptions, run_program
 
-    options = RunOptions(mission, run_id, writes or [], not no_network, not no_sandbox, direct_scratch)
-    status, closing_words = run_command(find_places(home, config), options, command)
-    for line in closing_words:
-        tell(f"slotfs: {line}")
-    raise typer.Exit(status)
+    settings = _settings(writes, hidden, devices, no_network, direct_scratch)
+    options, places = RunOptions(mission, run_id, settings, not no_sandbox), find_places(home, config)
+    options.refuse_unfit()
+    program = Program(command[0], lambda run, slots: Launch(command))
+    raise typer.Exit(run_program(ensure_mounted(places).daemon, places.home, options, program, _remark))
+
+
+def _settings(
+    writes: list[str] | None,
+    hidden: list[str] | None,
+    devices: list[str] | None,
+    no_network: bool,
+    direct_scratch: bool,
+) -> SandboxSettings:
+    return SandboxSettings(
+        writes or (), hidden or (), devices or (), False if no_network else None, direct_scratch or None
+    )
+
+
+def _remark(line: str) -> None:
+    tell(f"slotfs: {line}")
+
+
+def init(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="By default the folder's.")] = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Give the current project a mission of its own, with a memory and a scratchpad.
+
+    Example: slotfs init
+    """
+    from fsmount.client.launch import ensure_mounted
+    from fsmount.client.projects import init_project
+
+    project = init_project(ensure_mounted(find_places(home, config)).daemon, name)
+    if as_json:
+        say_json(project._asdict())
+        return
+    for line in project.report():
+        say(line)
+
+
+def runs(
+    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Show what this run did.")] = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """List the runs, newest first, or show what one changed and proposed.
+
+    Example: slotfs runs k3f9x0a1b2c4
+    """
+    from fsmount.cli.run_reports import describe_run, say_run, say_runs
+    from fsmount.client.launch import ensure_mounted
+
+    daemon = ensure_mounted(find_places(home, config)).daemon
+    if name is None:
+        (say_json if as_json else say_runs)(daemon.ask("runs", name=None))
+    else:
+        (say_json if as_json else say_run)(describe_run(daemon, name))
 
 
 class BindFormat(StrEnum):
@@ -61,10 +158,11 @@ def binds(
     """
     from fsmount.client.launch import ensure_mounted
     from fsmount.client.runs import start_run
+    from fsmount.client.slots import choose_mission
     from fsmount.sandbox import binds as forms
 
     daemon = ensure_mounted(find_places(home, config)).daemon
-    started = start_run(daemon, mission, run_id, hold=False)
+    started = start_run(daemon, choose_mission(daemon, mission, run_id), run_id, None)
     render = {"json": forms.as_json, "bwrap": forms.for_bwrap, "docker": forms.for_docker}
     print(render["json" if as_json else form](started))
     for caution in forms.cautions(started, form, allow_other=daemon.allow_other):

@@ -11,7 +11,7 @@ from policy.units import show_size
 Json = dict[str, Any]
 
 _NOTES_OF_A_SLOT = 5
-_RUNS = 20
+_ENDED_RUNS = 5
 
 
 def status_when_stopped(places: Places) -> Json:
@@ -67,17 +67,19 @@ def _say_slots(slots: list[Json]) -> None:
 def _say_runs(runs: list[Json]) -> None:
     if not runs:
         return
-    newest = sorted(runs, key=lambda run: (run["state"] in ("running", "bound"), run["started"] or ""))[::-1]
+    newest = sorted(runs, key=lambda run: (run["started"] or "", run["ended"] or ""), reverse=True)
+    live = [run for run in newest if run["state"] in ("running", "bound")]
+    shown = live + [run for run in newest if run["state"] not in ("running", "bound")][:_ENDED_RUNS]
     say()
     say_table(
         ("RUN", "MISSION", "STATE", "SIZE", "EXPIRES"),
         [
             (run["id"], run["mission"], run["state"], show_size(run["size"]), run["expires"] or "never")
-            for run in newest[:_RUNS]
+            for run in shown
         ],
     )
-    if len(runs) > _RUNS:
-        say(f"and {count(len(runs) - _RUNS, 'older run')}, which --json lists")
+    if len(runs) > len(shown):
+        say(f"and {count(len(runs) - len(shown), 'older run')}, which `slotfs runs` lists")
 
 
 def _remarks(status: Json) -> list[str]:

@@ -1,12 +1,13 @@
 """Talking to the daemon."""
 
 import json
-import os
 import socket
 from typing import Any
 
+from fsmount.host.membership import current_run
 from fsmount.host.places import socket_address
 from policy.errors import SlotfsError, UsageError
+from policy.names import SLOT_COMMANDS
 
 
 class DaemonGone(SlotfsError):
@@ -61,14 +62,10 @@ def connect(home: str) -> Daemon | None:
         raise SlotfsError(f"The store {home} belongs to another user. Name your own with --home.") from None
 
 
-def in_run() -> bool:
-    return bool(os.environ.get("SLOTFS_SLOTS"))
-
-
 def refuse_in_run() -> None:
     """Only for a clear message: the daemon refuses agents itself, and a sandbox hides its socket."""
-    if in_run():
+    if current_run():
         raise SlotfsError(
-            "This command is for the owner, and cannot be used inside a run."
-            " A run has `context`, `core`, `remember`, `promote` and `mcp`."
+            "Only the owner may use this command, and not inside a run."
+            f" A run has: {', '.join(sorted([*SLOT_COMMANDS, 'context', 'mcp']))}."
         )

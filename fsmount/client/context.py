@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from fsmount.client.slots import Slots
@@ -30,9 +30,14 @@ def context_of(
     budget: int = BUDGET,
     paths_only: bool = False,
     with_mountpoint: bool = False,
+    omit: Collection[str] = (),
 ) -> Told:
+    """`omit` has notes that reach the prompt by another way, as `SLOT/PATH`."""
     included = [_included(path, budget) for path in includes]
-    briefs = sorted(slots.briefs(as_read=not paths_only))
+    briefs = sorted(
+        brief._replace(notes=tuple(note for note in brief.notes if f"{brief.name}/{note.path}" not in omit))
+        for brief in slots.briefs(as_read=not paths_only)
+    )
     text, left_out = render_context(
         slots.mission,
         briefs,

@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from fsmount.client.connection import Daemon, in_run
+from fsmount.client.connection import Daemon
 from fsmount.client.launch import ensure_mounted
 from fsmount.client.slots import find_slots
+from fsmount.host.membership import current_run
 from fsmount.host.places import Places
 from policy.callers import Run
 from policy.errors import UsageError
@@ -33,11 +34,12 @@ class Place(NamedTuple):
 
 def locate(places: Callable[[], Places], *given: str) -> list[Place]:
     """For a command that works inside a run and outside one."""
-    if not in_run():
+    member = current_run()
+    if member is None:
         daemon = ensure_mounted(places()).daemon
         return [in_tree(daemon, path) for path in given]
     slots = find_slots(places, None)
-    scratchpad = Run(slots.mission, os.environ.get("SLOTFS_RUN", "")).scratch_address
+    scratchpad = Run(slots.mission, member.run).scratch_address
     addresses = {name: scratchpad if name == SCRATCH_SLOT else slots.address(name) for name in slots.folders}
     return [_in_slots(slots.folders, addresses, path) for path in given]
 

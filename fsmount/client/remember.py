@@ -1,6 +1,8 @@
-"""`remember` for the command and the tool, by way of `.slot/remember`."""
+"""`remember` and `propose`, for the commands and the tools."""
 
+import json
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from fsmount.client.slots import explain, facts_of
@@ -19,7 +21,7 @@ class Remembered(NamedTuple):
         return {"remembered": True, "slot": self.slot, "file_bytes": self.file_bytes, **warning}
 
 
-def hand_in(folder: str, name: str, text: bytes) -> bytes:
+def _hand_in(folder: str, name: str, text: bytes) -> bytes:
     """Write to a control file that takes a text. Returns what it reports once that is on the disk."""
     try:
         with open(f"{folder}/{CONTROL_FOLDER}/{name}", "r+b", buffering=0) as file:
@@ -32,9 +34,15 @@ def hand_in(folder: str, name: str, text: bytes) -> bytes:
 
 
 def remember(folder: str, text: bytes) -> Remembered:
-    hand_in(folder, "remember", text)
+    _hand_in(folder, "remember", text)
     facts = facts_of(folder)
     warnings = (Oversize(*warning) for warning in facts["warnings"])
     return Remembered(
         facts["address"], facts["memory_bytes"], next((w for w in warnings if w.path == MEMORY_FILE), None)
     )
+
+
+def propose(folder: str, fields: Mapping[str, str | None]) -> str:
+    """Returns the receipt."""
+    text = json.dumps({name: value for name, value in fields.items() if value}, ensure_ascii=False)
+    return _hand_in(folder, "propose", text.encode(errors="replace")).decode()

@@ -1,13 +1,10 @@
 """A run, as the command that started it sees it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from fsmount.client.connection import Daemon, in_run
-from fsmount.client.launch import ensure_mounted
-from fsmount.client.slots import Slots, find_slots
-from fsmount.host.places import Places
-from policy.errors import UsageError
+from fsmount.client.connection import Daemon
+from fsmount.client.slots import Slots, folders_around
 from policy.names import CONTEXT_FILE, SCRATCH_SLOT
 
 
@@ -31,6 +28,10 @@ class StartedRun(NamedTuple):
     def has_scratchpad(self) -> bool:
         return SCRATCH_SLOT in self.slots
 
+    @property
+    def on_host(self) -> Slots:
+        return Slots(self.mission, {name: f"{self.mountpoint}/{at}" for name, at in self.slots.items()})
+
     def binds(self) -> list[Bind]:
         """All that belongs in $SLOTFS_SLOTS."""
         slots = [Bind(name, f"{self.mountpoint}/{address}") for name, address in sorted(self.slots.items())]
@@ -43,18 +44,15 @@ class StartedRun(NamedTuple):
 
 
 def start_run(
-    daemon: Daemon, mission: str | None, name: str | None, *, hold: bool, writable: Sequence[str] = ()
+    daemon: Daemon, mission: str, name: str | None, program: str | None, writable: Sequence[str] = ()
 ) -> StartedRun:
-    """With `hold`, this process and its descendants are the run until it exits."""
-    reply = daemon.ask("start_run", mission=mission, name=name, hold=hold, writable=list(writable))
+    """With a `program`, this process and its descendants are the run until it exits."""
+    reply = daemon.ask(
+        "start_run",
+        mission=mission,
+        name=name,
+        program=program,
+        folder=next(iter(folders_around()), None),
+        writable=list(writable),
+    )
     return StartedRun(**reply, mountpoint=daemon.mountpoint)
-
-
-def join_or_start(places: Callable[[], Places], mission: str | None, name: str | None) -> Slots:
-    """The slots of the run that this process is in. If it is in none, it becomes one."""
-    if in_run():
-        if name is not None:
-            raise UsageError("This process is in a run already. Drop --id.")
-        return find_slots(places, mission)
-    run = start_run(ensure_mounted(places()).daemon, mission, name, hold=True)
-    return Slots(run.mission, {slot: f"{run.mountpoint}/{address}" for slot, address in run.slots.items()})

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fsmount.client.connection import in_run
+from fsmount.client.connection import Daemon
+from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import Places
 from policy.briefing import SCRATCH_BRIEF, Brief, missing_brief
 from policy.errors import SlotfsError, UsageError
@@ -14,7 +15,6 @@ from policy.names import (
     BRIEF_FILE,
     CONTEXT_FILE,
     CONTROL_FOLDER,
-    DEFAULT_MISSION,
     FACTS_FILE,
     MISSION_SLOT,
     OUTLINE_FILE,
@@ -65,20 +65,35 @@ class Slots(NamedTuple):
 
 def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:
     """Outside a run, this mounts if needed."""
-    if in_run():
-        return _slots_of_this_run(mission)
+    if member := current_run():
+        return _slots_of_this_run(member, mission)
     from fsmount.client.launch import ensure_mounted
 
     daemon = ensure_mounted(places()).daemon
-    mission = mission or DEFAULT_MISSION
+    mission = choose_mission(daemon, mission)
     addresses = daemon.ask("slots", mission=mission)
     folders = {name: address and f"{daemon.mountpoint}/{address}" for name, address in addresses.items()}
     return Slots(mission, folders, daemon.mountpoint)
 
 
+def choose_mission(daemon: Daemon, named: str | None, run: str | None = None) -> str:
+    """The one that is `named`, else that of the `run` to be resumed, else the project's, else the default."""
+    return str(daemon.ask("choose_mission", mission=named, name=run, folders=folders_around()))
+
+
+def folders_around() -> list[str]:
+    """Those that may name the working folder's project."""
+    from fsmount.host.worktrees import project_folders
+
+    try:
+        return project_folders(os.getcwd())
+    except FileNotFoundError:
+        return []
+
+
 def find_memory(places: Callable[[], Places], mission: str | None, name: str) -> str:
     """A slot's folder. The owner may name any shared memory or address, whatever the mission."""
-    if not in_run() and name not in (MISSION_SLOT, SCRATCH_SLOT):
+    if not current_run() and name not in (MISSION_SLOT, SCRATCH_SLOT):
         from fsmount.client.launch import ensure_mounted
 
         daemon = ensure_mounted(places()).daemon
@@ -90,8 +105,8 @@ def find_memory(places: Callable[[], Places], mission: str | None, name: str) ->
     return find_slots(places, mission).folder(name)
 
 
-def _slots_of_this_run(mission: str | None) -> Slots:
-    top, own = os.environ["SLOTFS_SLOTS"], os.environ.get("SLOTFS_MISSION", DEFAULT_MISSION)
+def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
+    top, own = member.slots, member.mission
     if mission not in (None, own):
         raise SlotfsError(f"This run belongs to mission {own}, and cannot reach {mission}. Drop --mission.")
     try:

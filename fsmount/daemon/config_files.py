@@ -1,8 +1,10 @@
 """Finding and reading the config."""
 
 import importlib.util
+import itertools
 import os
 import stat
+import tempfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +14,7 @@ from backends.git.worktree import fault_of
 from fsmount.host.paths import passes_through
 from fsmount.host.places import Places, overlap
 from policy.config.build import build_config, declared_folders
-from policy.config.model import Config
+from policy.config.model import Config, projects_by_folder
 from policy.errors import ConfigError
 from policy.names import is_within
 from policy.remote import INSTALL_REMOTE
@@ -80,6 +82,18 @@ class ConfigFiles:
             cause = f"there is no config, and none can be written ({error.strerror})"
             raise ConfigError(str(path), cause, "Name one with --config") from None
         return str(path)
+
+    def write_new(self, stem: str, text: str) -> str:
+        """Add a file to the config folder, whole or not at all, under a name that is free. Returns it."""
+        with tempfile.NamedTemporaryFile(dir=self.root, prefix=".draft-") as draft:
+            draft.write(text.encode())
+            draft.flush()
+            os.fchmod(draft.fileno(), 0o644)
+            os.fsync(draft)
+            names = (f"{self.root}/{stem}{f'-{n}' if n > 1 else ''}.hcl" for n in itertools.count(1))
+            path = next(name for name in names if not os.path.lexists(name))
+            os.link(draft.name, path)
+        return path
 
     def load(self, admits: Callable[[str], bool] = lambda file: True) -> Loaded:
         """Blocks. Raises ConfigError."""
@@ -168,7 +182,10 @@ class ConfigFiles:
         for address, spec in memories.items():
             if isinstance(spec.source, PostgresSource):
                 memories[address] = replace(spec, source=self._with_real_key(spec.source, taken))
-        return replace(config, memories=memories)
+        projects = projects_by_folder(
+            (self._resolve(self.root, folder), project) for folder, project in config.projects.items()
+        )
+        return replace(config, memories=memories, projects=projects)
 
     def _with_real_key(self, source: PostgresSource, taken: Mapping[str, str]) -> PostgresSource:
         if not all(map(importlib.util.find_spec, ("psycopg", "nacl"))):

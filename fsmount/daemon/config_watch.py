@@ -45,6 +45,11 @@ class Admission:
         if self._only is not None:
             self._set(None, [file for file in find() if not self.admits(file)])
 
+    def admit(self, file: str) -> None:
+        if not self.admits(file):
+            only = None if self._only is None else [*self._only, file]
+            self._set(only, [held for held in self.held if held != file])
+
     def admit_all(self, present: list[str]) -> None:
         if self._only is not None or self.held:
             self._set(None if self._only is None else present, [])

@@ -4,15 +4,18 @@ import os
 
 import trio
 
+from backends.invocations import Invocation
+from fsmount.daemon.projects import Initialised, init_project
 from fsmount.daemon.service import Service
-from fsmount.daemon.status import Json, expiry_json, gather_status, warning_json
+from fsmount.daemon.status import Json, expiry_json, gather_status, list_runs, warning_json
 from fsmount.daemon.sweep import Report
 from fsmount.host.credentials import credentials_of
 from fsmount.host.processes import bound_folders
 from fsmount.host.surroundings import Surroundings
 from policy.callers import Author
 from policy.errors import SlotfsError
-from policy.names import SCRATCH_SLOT, is_within
+from policy.names import DEFAULT_MISSION, SCRATCH_SLOT, is_within
+from policy.sandbox import SandboxSettings
 from policy.slots import DirectorySource, GitSource, PostgresSource
 from policy.text import count
 
@@ -75,11 +78,35 @@ class Requests:
         scratch = {SCRATCH_SLOT: ""} if plan.has_scratchpad else {}
         return {config.memories[address].name: address for address in plan.memories} | scratch
 
+    async def choose_mission(self, mission: str | None, name: str | None, folders: list[str]) -> str:
+        """`name` is a run's, and `folders` are those that may name a project, nearest first."""
+        await self._service.refresh_config()
+        default = self._service.tree.config.project_in(folders) or DEFAULT_MISSION
+        return (
+            (mission or default) if name is None else self._service.runs.named(mission, name, default).mission
+        )
+
+    async def project(self, folders: list[str]) -> str | None:
+        await self._service.refresh_config()
+        return self._service.tree.config.project_in(folders)
+
+    async def init(self, folder: str, name: str | None) -> Initialised:
+        return await init_project(self._service, folder, name)
+
+    async def runs(self, name: str | None) -> list[Json]:
+        """Newest first."""
+        return await list_runs(self._service, name)
+
+    async def sandbox_settings(self, mission: str) -> SandboxSettings:
+        return self._service.tree.config.mission(mission).sandbox
+
     async def surroundings(self) -> Surroundings:
         await self._service.refresh_config()
         config = self._service.config
         sources = [spec.source for spec in config.loaded.config.memories.values()]
         return Surroundings(
+            self._service.store.home,
+            config.files.root,
             config.files.find(),
             config.files.texts,
             [source.path for source in sources if isinstance(source, DirectorySource)],
@@ -87,15 +114,18 @@ class Requests:
             credentials_of([source for source in sources if isinstance(source, PostgresSource)]),
         )
 
-    async def start_run(self, mission: str | None, name: str | None, hold: bool, writable: list[str]) -> Json:
-        """With `hold`, the sender and its descendants are the run. `writable` are its sandbox's folders."""
+    async def start_run(
+        self, mission: str, name: str | None, program: str | None, folder: str | None, writable: list[str]
+    ) -> Json:
+        """With a `program`, the sender and its descendants are the run. Its sandbox can change `writable`."""
         service = self._service
         await service.refresh_config()
         run, record = service.runs.start(mission, name)
         for address in service.tree.config.mission(run.mission).memories:
             if missing := await service.tree.memory(address).missing():
                 raise SlotfsError(missing)
-        if hold:
+        service.scratchpads.invocations.save(run, Invocation(program, folder))
+        if program is not None:
             files = service.config.files
             exposed = files.is_folder and any(
                 is_within(path, os.path.realpath(files.root)) for path in writable
@@ -110,9 +140,9 @@ class Requests:
             "links": service.unsandboxed_slots(str(run)),
         }
 
-    async def end_run(self, addresses: list[str]) -> list[Json]:
+    async def end_run(self, addresses: list[str], exit_status: int) -> list[Json]:
         """Returns the warnings that stand in these slots."""
-        self._service.runs.release(self._pid)
+        self._service.runs.release(self._pid, exit_status)
         return [warning_json(warning) for warning in await self._service.tree.warnings(addresses)]
 
     async def leave(self, slot: str) -> str:

@@ -54,12 +54,20 @@ class Runs:
         self._holders: dict[int, Holder] = {}
         self.last_ended: dict[Run, float] = {}
 
-    def start(self, mission: str | None, name: str | None) -> tuple[Run, Record | None]:
+    def named(self, mission: str | None, name: str, default_mission: str = DEFAULT_MISSION) -> Run:
+        """The known run of this name, or the one that it would start."""
+        mission, run_id = split_run_name(name, mission)
+        return choose_run(self._known(run_id), mission) or Run(mission or default_mission, run_id)
+
+    def _known(self, run_id: str) -> list[Run]:
+        now = clock.now().earliest
+        return [run for run in self._scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
+
+    def start(self, mission: str, name: str | None) -> tuple[Run, Record | None]:
         """Start a run, or resume the one of this name. Its record is None if that is damaged."""
         config, now = self._config.loaded.config, clock.now().earliest
-        mission, run_id = split_run_name(name, mission) if name is not None else (mission, new_id())
-        known = [run for run in self._scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
-        run = choose_run(known, mission) or Run(mission or DEFAULT_MISSION, run_id)
+        run = self.named(mission, new_id() if name is None else name)
+        known = run in self._known(run.id)
         has_scratchpad = config.mission(run.mission).has_scratchpad
         record = (self.record(run) if known else None) or Record(clock.now().latest)
         refuse_expired(run, record, now)
@@ -110,9 +118,13 @@ class Runs:
         if self._holders.get(pid) is holder:
             self.release(pid)
 
-    def release(self, pid: int) -> None:
+    def release(self, pid: int, exit_status: int | None = None) -> None:
         if holder := self._holders.pop(pid, None):
             if run := holder.author.as_run:
+                if holder.author.role == "agent":
+                    invocations = self._scratchpads.invocations
+                    ending = invocations.get(run)._replace(ended=clock.now().latest, exit_status=exit_status)
+                    invocations.save(run, ending)
                 self.last_ended[run] = time.monotonic()
                 self._ended(run)
             self._update()

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from backends.caches import Caches
 from backends.history import forgetting, queries
 from backends.history.database import History, HistoryError
 from backends.inbox import Inbox
@@ -69,7 +70,14 @@ class Service:
         )
         symlinks = Symlinks(mountpoint, store.home, self.unsandboxed_slots)
         self.session = Session(self.tree, self.identifier, symlinks, store.home)
-        self._sweeper = Sweeper(self.scratchpads, (store.home, mountpoint), self._own_use, self._vanished)
+        self._sweeper = Sweeper(
+            self.scratchpads,
+            Caches(store),
+            (store.home, mountpoint),
+            lambda: self.runs.live,
+            self._is_open,
+            self._vanished,
+        )
 
     def spawn(self, task: Callable[..., Awaitable[object]], *arguments: object) -> None:
         self._background.start_soon(_logging_errors, task, *arguments)
@@ -124,13 +132,9 @@ class Service:
             await self.inbox.prune(clock.now().earliest - self.tree.config.longest_history)
         return report
 
-    def _own_use(self, run: Run) -> str | None:
-        if self.runs.is_live(run):
-            return "live run"
+    def _is_open(self, run: Run) -> bool:
         slot = self.tree.known_scratchpad(run)
-        return (
-            "open file" if slot and any(handle.node.slot is slot for handle in self.session.handles) else None
-        )
+        return slot is not None and any(handle.node.slot is slot for handle in self.session.handles)
 
     async def _vanished(self, run: Run) -> None:
         self.tree.retire_scratchpad(run)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterator
 from typing import Any
 
 import trio
@@ -11,6 +12,7 @@ from fsmount.host import clock
 from fsmount.host.processes import bound_folders, scratchpad_at
 from fsmount.vfs.slots.memory import MemorySlot
 from policy.callers import Run
+from policy.errors import SlotfsError
 from policy.expiry import Record
 from policy.oversize import Oversize
 from policy.units import show_time
@@ -88,30 +90,60 @@ def _cache(service: Service, slot: MemorySlot) -> Json:
 
 
 async def _runs(service: Service) -> list[Json]:
-    live, scratchpads = service.runs.live, service.scratchpads
+    """Those that are live or have a scratchpad."""
     stored = {
         run
-        for run in await trio.to_thread.run_sync(scratchpads.all)
+        for run in await trio.to_thread.run_sync(service.scratchpads.all)
         if service.tree.config.has_scratchpads(run.mission)
     }
-    bound = {scratchpad_at(root) for root in await trio.to_thread.run_sync(bound_folders, service.store.home)}
-    rows = []
-    for run in sorted(stored | live):
-        record = scratchpads.record(run) if run in stored else scratchpads.ledger_record(run)
-        idle = "expired" if record and record.has_expired(clock.now().earliest) else "idle"
-        rows.append(
-            {
+    rows = await _described(service, sorted(stored | service.runs.live))
+    return [
+        row
+        | {
+            "scratchpad": run.scratch_address if run in stored else None,
+            "size": await _size(service, run) if run in stored else 0,
+            "quota": service.tree.config.scratchpad(run).rules.scratch_quota if run in stored else None,
+        }
+        for run, (_, row) in rows.items()
+    ]
+
+
+async def list_runs(service: Service, name: str | None) -> list[Json]:
+    """All that the store knows of, newest first, or the one of this `name`."""
+    scratchpads = service.scratchpads
+    if name is None:
+        runs = await trio.to_thread.run_sync(lambda: [*scratchpads.all(), *scratchpads.ledger()])
+    elif run := (await service.author_of_run(name)).as_run:
+        runs = [run]
+    else:
+        raise SlotfsError(f"`{name}` is an undo or a restore. See it with `slotfs log --run {name}`.")
+    rows = (await _described(service, sorted(set(runs)))).values()
+    return [row for _, row in sorted(rows, key=lambda pair: -pair[0])]
+
+
+async def _described(service: Service, runs: list[Run]) -> dict[Run, tuple[float, Json]]:
+    """Each with the time of its start."""
+    live = service.runs.live
+
+    def describe() -> Iterator[tuple[Run, tuple[float, Json]]]:
+        bound = {scratchpad_at(root) for root in bound_folders(service.store.home)}
+        for run in runs:
+            record, last = service.runs.record(run), service.scratchpads.invocations.get(run)
+            idle = "expired" if record and record.has_expired(clock.now().earliest) else "idle"
+            row = {
                 "id": run.id,
                 "mission": run.mission,
                 "state": "running" if run in live else "bound" if run in bound else idle,
-                "scratchpad": run.scratch_address if run in stored else None,
-                "size": await _size(service, run) if run in stored else 0,
-                "quota": service.tree.config.scratchpad(run).rules.scratch_quota if run in stored else None,
+                "program": last.program,
+                "folder": last.folder,
                 "started": record and show_time(record.started),
+                "ended": last.ended and show_time(last.ended),
+                "exit_status": last.exit_status,
                 "expires": expiry_json(record),
             }
-        )
-    return rows
+            yield run, (record.started if record else 0, row)
+
+    return await trio.to_thread.run_sync(lambda: dict(describe()))
 
 
 async def _size(service: Service, run: Run) -> int:

@@ -1,13 +1,14 @@
-"""Deleting expired scratchpads."""
+"""Deleting expired scratchpads, and package caches that no run uses."""
 
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager
 from typing import TypedDict
 
 import trio
 
+from backends.caches import Caches
 from backends.scratchpads import Scratchpads
 from backends.store import Store
 from fsmount.daemon.runs import surviving_holders
@@ -17,6 +18,7 @@ from fsmount.host.processes import scratchpads_in_use
 from policy.callers import Run
 from policy.expiry import Record
 from policy.runs import id_is_free
+from policy.sandbox import CACHE_KEEP
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,8 @@ class Report(TypedDict):
     spared: dict[str, str]
     """With the kind of use."""
     without_record: list[str]
+    caches: list[str]
+    """The missions whose package caches were deleted."""
     errors: list[str]
 
 
@@ -38,19 +42,23 @@ class Sweeper:
     def __init__(
         self,
         scratchpads: Scratchpads,
+        caches: Caches,
         places: tuple[str, str],
-        own_use: Callable[[Run], str | None],
+        live: Callable[[], Collection[Run]],
+        is_open: Callable[[Run], bool] = lambda run: False,
         vanished: Callable[[Run], Awaitable[None]] = _nothing,
     ) -> None:
-        """`places` are the store and the mount point. `own_use` tells of uses that only the daemon knows."""
+        """`places` are the store and the mount point. `is_open`: whether the daemon has a file of it open."""
         self._scratchpads = scratchpads
         self._places = places
-        self._own_use = own_use
+        self._caches = caches
+        self._live = live
+        self._is_open = is_open
         self._vanished = vanished
         self._lock = trio.Lock()
 
     async def sweep(self, *, dry_run: bool = False) -> Report:
-        report = Report(dry_run=dry_run, deleted=[], spared={}, without_record=[], errors=[])
+        report = Report(dry_run=dry_run, deleted=[], spared={}, without_record=[], caches=[], errors=[])
         async with self._lock:
             expired = await trio.to_thread.run_sync(self._expired, report)
             uses = await trio.to_thread.run_sync(scratchpads_in_use, *self._places) if expired else {}
@@ -62,9 +70,24 @@ class Sweeper:
                     report["deleted"].append(str(run))
                 else:
                     await self._condemn(run, record, report)
+            self._condemn_caches(report)
             if not dry_run:
                 await self._purge(report)
         return report
+
+    def _own_use(self, run: Run) -> str | None:
+        return "live run" if run in self._live() else "open file" if self._is_open(run) else None
+
+    def _condemn_caches(self, report: Report) -> None:
+        busy = {run.mission for run in self._live()}
+        try:
+            for mission in self._caches.unused_since(clock.now().earliest - CACHE_KEEP):
+                if mission not in busy:
+                    if not report["dry_run"]:
+                        self._caches.condemn(mission)
+                    report["caches"].append(mission)
+        except OSError as error:
+            _note_error(report, "the package caches", error)
 
     def _expired(self, report: Report) -> dict[Run, Record]:
         now, expired = clock.now().earliest, {}
@@ -95,7 +118,7 @@ class Sweeper:
         await trio.lowlevel.checkpoint()
 
     async def _purge(self, report: Report) -> None:
-        for folder in await trio.to_thread.run_sync(self._scratchpads.condemned):
+        for folder in await trio.to_thread.run_sync(self._scratchpads.condemned) + self._caches.condemned():
             try:
                 # A daemon that is told to stop does not wait: the next sweep finishes the job.
                 await trio.to_thread.run_sync(self._scratchpads.purge, folder, abandon_on_cancel=True)
@@ -123,9 +146,9 @@ def sweep_unmounted(
     """`showing` is given a way to count the files that have been deleted."""
     store = Store(places.home)
     with store.lock("start", wait=True), store.without_daemon():
-        live = {holder.author.as_run for holder in surviving_holders(store).values()}
+        live = {run for holder in surviving_holders(store).values() if (run := holder.author.as_run)}
         tops, scratchpads = (store.home, os.path.realpath(places.mountpoint_or_default)), Scratchpads(store)
-        sweeper = Sweeper(scratchpads, tops, lambda run: "live run" if run in live else None)
+        sweeper = Sweeper(scratchpads, Caches(store), tops, lambda: live)
         with showing(lambda: scratchpads.deleted):
             return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
 

@@ -16,6 +16,7 @@ class Mount(NamedTuple):
     point: str
     type: str
     source: str
+    options: str
 
 
 def source_name(home: str) -> str:
@@ -29,10 +30,10 @@ def read_mounts(pid: int | str = "self") -> list[Mount]:
 
 
 def _parse(line: bytes) -> Mount:
-    fields = os.fsdecode(line).split(" ")
+    fields = os.fsdecode(line.rstrip(b"\n")).split(" ")
     kind = fields.index("-", 6) + 1
     return Mount(
-        int(fields[0]), fields[2], _unescape(fields[3]), _unescape(fields[4]), *fields[kind : kind + 2]
+        int(fields[0]), fields[2], _unescape(fields[3]), _unescape(fields[4]), *fields[kind : kind + 3]
     )
 
 

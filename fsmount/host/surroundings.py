@@ -7,6 +7,8 @@ from fsmount.host.credentials import Credentials
 
 
 class Surroundings(NamedTuple):
+    home: str
+    config: str
     config_files: Sequence[str]
     config_texts: Sequence[str]
     folders: Sequence[str]

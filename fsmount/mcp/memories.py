@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fsmount.client.remember import hand_in, remember
+from fsmount.client.remember import propose, remember
 from fsmount.client.slots import Slots
 from fsmount.mcp.files import read_text
 from fsmount.mcp.tool import Tool
@@ -40,8 +40,7 @@ class Propose(Tool):
     slot: Memory = MISSION_SLOT
 
     def call(self, slots: Slots) -> str:
-        fields = json.dumps(self.model_dump(exclude={"slot"}, exclude_defaults=True), ensure_ascii=False)
-        return hand_in(slots.folder(self.slot), "propose", fields.encode(errors="replace")).decode()
+        return propose(slots.folder(self.slot), self.model_dump(exclude={"slot"}))
 
 
 class UseSkill(Tool):

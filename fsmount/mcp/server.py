@@ -23,12 +23,11 @@ from policy.text import printable
 
 _FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileDelete, FileSearch, FileGrep]
 _MEMORY_TOOLS: list[type[Tool]] = [Remember, Propose, UseSkill]
-_TOOL_ADVICE = (
-    "This server's tools reach the slots below. They take a slot's name, and paths relative to it.\n\n"
-)
+_TOOL_ADVICE = "This server's tools reach the slots. They take a slot's name, and paths relative to it.\n\n"
 
 
-def serve(slots: Slots) -> None:
+def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
+    """`notice` is for the user, who seldom sees a server's standard error."""
     offered = (_FILE_TOOLS if slots.folders else []) + (
         _MEMORY_TOOLS if set(slots.folders) - {SCRATCH_SLOT} else []
     )
@@ -51,7 +50,9 @@ def serve(slots: Slots) -> None:
     server: Server[Any] = Server(
         "slotfs",
         version=version("slotfs"),
-        instructions=(_TOOL_ADVICE if tools else "") + context_of(slots).text,
+        instructions=(f"Tell the user: {printable(notice)}\n\n" if notice else "")
+        + (_TOOL_ADVICE if tools else "")
+        + (context_of(slots).text if with_context else ""),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )

@@ -15,15 +15,16 @@ from fsmount.client.slots import Slots
 from fsmount.host.places import Places
 from fsmount.host.surroundings import Surroundings
 from fsmount.sandbox import bubblewrap
-from fsmount.sandbox.run import environment_of, existing_path
+from fsmount.sandbox.plan import Sandbox, inherited_environment
+from fsmount.sandbox.run import RunOptions
 from fsmount.sandbox.supervise import Exchange
-from fsmount.sandbox.view import View
 from policy.callers import Run
 from policy.errors import SlotfsError, UsageError
 from policy.excerpts import excerpt
 from policy.names import LESSONS_FILE, MISSION_SLOT, SANDBOX_SLOTS, SCRATCH_SLOT
 from policy.proposals import LARGEST_PROPOSAL, Submission, submission_from
 from policy.retro import read_answer, render_prompt
+from policy.sandbox import SandboxSettings
 from policy.text import decode
 
 
@@ -37,15 +38,16 @@ class RetroOptions(NamedTuple):
 
 
 def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> Submission | None:
-    program, writes = bubblewrap.find_bubblewrap(), [existing_path(path) for path in options.writes]
+    asked = SandboxSettings(options.writes, network=None if options.network else False)
+    RunOptions(None, None, asked, sandbox=True).refuse_unfit()
     daemon = ensure_mounted(places).daemon
     around = Surroundings.from_json(daemon.ask("surroundings"))
-    view = bubblewrap.plan_view(
-        View(existing_path("."), writes, writes_in_workdir=False), daemon, around, places.home
-    )
     run = StartedRun(
         **daemon.ask("start_retro", name=options.run), expires=None, links="", mountpoint=daemon.mountpoint
     )
+    configured = SandboxSettings(*daemon.ask("sandbox_settings", mission=run.mission))
+    settings = configured._replace(write=()).refined(asked)
+    sandbox = Sandbox(around, settings, places.home, writes_in_workdir=False)
     address = _destination(run, options.slot)
     prompt = render_prompt(
         Run(run.mission, run.id),
@@ -54,15 +56,11 @@ def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> 
         _lessons(Slots(run.mission, {MISSION_SLOT: f"{run.mountpoint}/{address}"})),
         has_scratchpad=run.has_scratchpad,
     )
-    mounts = view.arguments() + bubblewrap.bind_arguments(
-        [bind._replace(read_only=True) for bind in run.binds()]
-    )
-    environment = environment_of(run, around, SANDBOX_SLOTS)
+    binds = bubblewrap.bind_arguments([bind._replace(read_only=True) for bind in run.binds()])
+    environment = inherited_environment(around) | run.variables(SANDBOX_SLOTS)
     environment.pop("TMPDIR", None)
     with _asking(prompt, options.seconds) as (exchange, output):
-        status = bubblewrap.run_sandboxed(
-            program, mounts, command, environment, network=options.network, exchange=exchange
-        )
+        status = sandbox.run(binds, command, environment, exchange)
     if status:
         raise SlotfsError(
             f"The command exited with {status}, so nothing was proposed. Mend it and try again."

@@ -1,81 +1,139 @@
-"""`slotfs run`, from the mount to the closing words."""
+"""A program in a run, from its start to the closing words."""
 
 import contextlib
 import os
-import shutil
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from backends.anchor import closing
+from backends.caches import Caches
+from backends.store import Store
 from fsmount.client.connection import Daemon, DaemonGone
-from fsmount.client.launch import ensure_mounted
 from fsmount.client.runs import StartedRun, start_run
-from fsmount.host.places import Places
+from fsmount.client.slots import choose_mission
 from fsmount.host.surroundings import Surroundings
-from fsmount.sandbox import bubblewrap
+from fsmount.sandbox import bubblewrap, caches
+from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
 from fsmount.sandbox.supervise import supervise
-from fsmount.sandbox.view import View
 from policy.errors import UsageError
-from policy.names import SANDBOX_SLOTS
+from policy.names import SANDBOX_SLOTS, is_within
+from policy.sandbox import SandboxSettings
 
 
 class RunOptions(NamedTuple):
     mission: str | None
     name: str | None
-    writes: Sequence[str]
-    network: bool
+    settings: SandboxSettings
+    """From the command line."""
     sandbox: bool
-    direct_scratch: bool
+
+    def refuse_unfit(self) -> None:
+        """Before anything is mounted or made."""
+        asked = self.settings
+        if self.sandbox:
+            bubblewrap.find_bubblewrap()
+        elif not asked.has_network or asked.direct_scratch or asked.hide:
+            raise UsageError(
+                "--no-network, --hide and --direct-scratch need the sandbox. Drop them, or drop --no-sandbox."
+            )
+        for path in asked.write:
+            existing_path(path)
 
 
-def run_command(places: Places, options: RunOptions, command: Sequence[str]) -> tuple[int, list[str]]:
-    """Returns the command's exit status, and what to tell the user."""
-    if not options.sandbox and (not options.network or options.direct_scratch):
-        raise UsageError(
-            "--no-network and --direct-scratch need the sandbox. Drop them, or drop --no-sandbox."
-        )
-    writes = [existing_path(path) for path in options.writes]
-    program = bubblewrap.find_bubblewrap() if options.sandbox else None
-    daemon = ensure_mounted(places).daemon
+class Launch(NamedTuple):
+    command: Sequence[str]
+    variables: Mapping[str, str] = {}
+
+
+class Program(NamedTuple):
+    name: str
+    launch: Callable[[StartedRun, str], Launch]
+    """Called once the run has started, with the folder that will hold its slots."""
+    defaults: SandboxSettings = SandboxSettings()
+    """The config and the command line refine these."""
+    readable: Sequence[str] = ()
+
+
+def run_program(
+    daemon: Daemon, home_as_named: str, options: RunOptions, program: Program, tell: Callable[[str], None]
+) -> int:
+    """Returns its exit status."""
+    mission = choose_mission(daemon, options.mission, options.name)
+    configured = SandboxSettings(*daemon.ask("sandbox_settings", mission=mission))
+    settings = program.defaults.refined(configured).refined(options.settings)
     around = Surroundings.from_json(daemon.ask("surroundings"))
-    if program is not None:
-        workdir = existing_path(".")
-        view = bubblewrap.plan_view(View(workdir, writes), daemon, around, places.home)
-        run = start_run(daemon, options.mission, options.name, hold=True, writable=[workdir, *writes])
-        mounts = view.arguments() + bubblewrap.slot_arguments(
-            run, daemon.home if options.direct_scratch else None
-        )
-        environment = environment_of(run, around, SANDBOX_SLOTS)
-        if not run.has_scratchpad:
-            environment.pop("TMPDIR", None)
-        status = bubblewrap.run_sandboxed(program, mounts, command, environment, network=options.network)
+    if options.sandbox:
+        sandbox = Sandbox(around, settings, home_as_named, readable=program.readable)
+        for path in options.settings.hide:
+            if not os.path.exists(absolute_path(path)):
+                tell(f"There is no {path} to hide.")
+        run = start_run(daemon, mission, options.name, program.name, [sandbox.workdir, *sandbox.writes])
+        status = _run_in_sandbox(sandbox, around, settings, run, program, tell)
     else:
-        run = start_run(daemon, options.mission, options.name, hold=True)
-        _link_slots(run)
-        try:
-            status = supervise(command, environment_of(run, around, run.links))
-        except OSError as error:
-            status = 127 if isinstance(error, FileNotFoundError) else 126
-            return status, [f"Cannot run {command[0]}: {error.strerror}.", *_closing_words(daemon, run)]
-    return status, _closing_words(daemon, run)
+        if configured.hide or not configured.has_network:
+            tell("Without the sandbox, the config's `hide` and `network` do not apply.")
+        run = start_run(daemon, mission, options.name, program.name)
+        status = _run_on_host(around, settings, run, program, tell)
+    for line in _closing_words(daemon, run, status):
+        tell(line)
+    return status
 
 
-def existing_path(path: str) -> str:
+def _run_in_sandbox(
+    sandbox: Sandbox,
+    around: Surroundings,
+    settings: SandboxSettings,
+    run: StartedRun,
+    program: Program,
+    tell: Callable[[str], None],
+) -> int:
+    environment = inherited_environment(around) | run.variables(SANDBOX_SLOTS)
+    if settings.tmpdir == "private":
+        environment["TMPDIR"] = "/tmp"
+    elif not run.has_scratchpad:
+        environment.pop("TMPDIR", None)
+    # A run that starts in the home folder could write the host's caches, but is not sent there.
+    in_home = is_within(os.path.realpath(os.path.expanduser("~")), sandbox.workdir)
+    given = [*sandbox.writes, *([] if in_home else [sandbox.workdir])]
+    redirected = caches.redirected_caches(environment, lambda path: any(is_within(path, g) for g in given))
+    stored_caches = Caches(Store(around.home))
+    cache, is_new = stored_caches.use(run.mission)
+    caches.link_host_files(cache, redirected, downloads=is_new or not settings.has_network)
+    binds = bubblewrap.slot_arguments(run, around.home if settings.direct_scratch else None)
+    for notice in sandbox.repository.notices if sandbox.repository else ():
+        tell(notice)
+    command, variables = program.launch(run, SANDBOX_SLOTS)
     try:
-        return os.path.realpath(os.path.expanduser(path), strict=True)
-    except OSError as error:
-        raise UsageError(f"A run cannot write in {path}: {error.strerror}. Make the folder first.") from None
+        return sandbox.run(
+            [*binds, "--bind", cache, caches.SANDBOX_CACHE],
+            command,
+            caches.with_caches(environment, redirected) | dict(variables),
+        )
+    finally:
+        stored_caches.touch(run.mission)
+        for notice in sandbox.repository.remove_planted() if sandbox.repository else ():
+            tell(notice)
 
 
-def environment_of(run: StartedRun, around: Surroundings, slots_folder: str) -> dict[str, str]:
-    inherited = around.credentials.taken_from(os.environ)
-    environment = {name: value for name, value in inherited.items() if not name.startswith("SLOTFS_")}
-    # The context tells agents to call `slotfs`. The user's may be a link in a folder that is out of sight.
-    launcher = os.path.dirname(os.path.realpath(sys.argv[0]))
-    path = environment.get("PATH", os.defpath)
-    if shutil.which("slotfs", path=launcher) and launcher not in path.split(":"):
-        environment["PATH"] = f"{path}:{launcher}"
-    return environment | run.variables(slots_folder)
+def _run_on_host(
+    around: Surroundings,
+    settings: SandboxSettings,
+    run: StartedRun,
+    program: Program,
+    tell: Callable[[str], None],
+) -> int:
+    own = run.variables(run.links)
+    if settings.tmpdir == "private":
+        own.pop("TMPDIR", None)
+    _link_slots(run)
+    command, variables = program.launch(run, run.links)
+    # By this descriptor, a `slotfs` that has lost its environment finds the run.
+    with closing(os.open(run.links, os.O_PATH)):
+        try:
+            return supervise(command, inherited_environment(around) | own | dict(variables))
+        except OSError as error:
+            tell(f"Cannot run {command[0]}: {error.strerror}.")
+            return 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def _link_slots(run: StartedRun) -> None:
@@ -89,14 +147,14 @@ def _link_slots(run: StartedRun) -> None:
             os.symlink(source, f"{run.links}/{name}")
 
 
-def _closing_words(daemon: Daemon, run: StartedRun) -> list[str]:
+def _closing_words(daemon: Daemon, run: StartedRun, status: int) -> list[str]:
     ended = f"Run {run.id} of mission {run.mission} has ended."
     if run.has_scratchpad:
         ended += (
             f" Its scratchpad expires at {run.expires}." if run.expires else " Its scratchpad never expires."
         )
     try:
-        warnings = daemon.ask("end_run", addresses=list(run.slots.values()))
+        warnings = daemon.ask("end_run", addresses=list(run.slots.values()), exit_status=status)
     except DaemonGone:
         return [ended, f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."]
     return [ended, *(f"Warning: {warning['message']}" for warning in warnings)]

@@ -55,14 +55,25 @@ class View:
                 raise UsageError(f"A run cannot write in {path}. Choose another folder.")
             self._layers[path] = Layer.WRITABLE if writes_in_workdir or path in writes else Layer.READ_ONLY
         self._guarded: list[str] = []
+        self._devices: list[str] = []
 
     def _layer_at(self, path: str) -> Layer:
         while path not in self._layers:
             path = os.path.dirname(path)
         return self._layers[path]
 
-    def _shows(self, path: str) -> bool:
+    def shows(self, path: str) -> bool:
         return self._layer_at(path) in (Layer.READ_ONLY, Layer.WRITABLE)
+
+    def can_write(self, path: str) -> bool:
+        return self._layer_at(path) is Layer.WRITABLE
+
+    def open(self, path: str) -> None:
+        """Make it writable. Call this before anything is hidden."""
+        self._layers[path] = Layer.WRITABLE
+
+    def add_devices(self, paths: Iterable[str]) -> None:
+        self._devices += paths
 
     def _guard(self, path: str, layer: Layer) -> None:
         self._layers[path] = layer
@@ -77,7 +88,7 @@ class View:
     def hide_sockets(self, paths: Iterable[str]) -> None:
         """A read-only mount does not stop a connection. `--write` is how a user lets one through."""
         for path in paths:
-            if self._shows(path) and not any(is_within(path, allowed) for allowed in self._writes):
+            if self.shows(path) and not any(is_within(path, allowed) for allowed in self._writes):
                 self._layers[path] = Layer.MASKED
 
     def guard_repository(self, repo: str, memory_folders: Sequence[str]) -> None:
@@ -103,35 +114,45 @@ class View:
     def _hide_folders(self, folders: Sequence[str]) -> None:
         self._refuse_start_within(folders)
         for folder in map(os.path.realpath, folders):
-            if self._shows(folder) and os.path.isdir(folder):
+            if self.shows(folder) and os.path.isdir(folder):
                 self._guard(folder, Layer.EMPTY)
 
     def hide(self, secrets: Secrets) -> None:
         self._hide_folders(secrets.folders)
-        keys = [path for path in secrets.credentials.paths if os.path.exists(path)]
-        for path in filter(self._shows, map(os.path.realpath, keys)):
-            self._guard(path, Layer.EMPTY if os.path.isdir(path) else Layer.MASKED)
+        self.hide_paths(secrets.credentials.paths)
         self._hide_config(secrets)
-        for spelling in (*secrets.spellings, *secrets.config_files, *keys):
+        for spelling in (*secrets.spellings, *secrets.config_files):
+            self._guard_spelling(spelling)
+
+    def hide_paths(self, paths: Iterable[str]) -> None:
+        """Files or folders. What the run was given by name inside a folder stays."""
+        for spelling in filter(os.path.exists, paths):
+            path = os.path.realpath(spelling)
+            if path in (*self._given, "/"):
+                raise UsageError(
+                    f"The run needs {path}, which is to be hidden. Hide less, or start elsewhere."
+                )
+            if self.shows(path):
+                self._guard(path, Layer.EMPTY if os.path.isdir(path) else Layer.MASKED)
             self._guard_spelling(spelling)
 
     def _hide_config(self, secrets: Secrets) -> None:
         root = os.path.realpath(secrets.config)
         files = [os.path.realpath(file) for file in secrets.config_files if os.path.exists(file)]
-        if os.path.isdir(root) and root not in self._given and self._shows(root):
+        if os.path.isdir(root) and root not in self._given and self.shows(root):
             if self._belongs_to_project(root):
                 self._guard(root, Layer.READ_ONLY)
             else:
                 self._show_all_but(
                     root, [root + file[len(secrets.config) :] for file in secrets.config_files]
                 )
-        for file in filter(self._shows, files):
+        for file in filter(self.shows, files):
             in_project = root == self._workdir or os.path.dirname(file) == self._workdir
             readable = is_within(file, self._workdir) and (in_project or self._belongs_to_project(file))
             self._guard(
                 file, Layer.READ_ONLY if readable and not secrets.credentials.in_config else Layer.MASKED
             )
-        self.keep_readable(text for text in secrets.config_texts if self._shows(os.path.realpath(text)))
+        self.keep_readable(text for text in secrets.config_texts if self.shows(os.path.realpath(text)))
 
     def _belongs_to_project(self, path: str) -> bool:
         """Whether git, run in the working folder, would miss it."""
@@ -157,8 +178,8 @@ class View:
                     " Start from a folder that does not hold that link, or name the real path."
                 )
 
-    def arguments(self) -> list[str]:
-        """For bubblewrap. The root is left writable, for /slots to be made in it."""
+    def arguments(self, extra: Sequence[str] = ()) -> list[str]:
+        """For bubblewrap. `extra` mounts may lie in an empty folder. The root is left writable."""
         layers = dict(self._layers)
         # A mount point cannot be renamed, so each writable folder on the way to a guarded path becomes one.
         for path in self._guarded:
@@ -172,7 +193,8 @@ class View:
         arguments = ["--proc", "/proc", "--dev", "/dev"]
         for path in sorted(layers):
             arguments += _mount(path, layers[path])
-        return arguments + [
+        arguments += [word for path in self._devices for word in ("--dev-bind", path, path)]
+        return [*arguments, *extra] + [
             word for path in layers if layers[path] is Layer.EMPTY for word in ("--remount-ro", path)
         ]
 

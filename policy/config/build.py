@@ -5,13 +5,16 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from policy.config import squadron
-from policy.config.model import Config, Mission
-from policy.config.settings import read_backend, read_policy, suggest
+from policy.config.model import Config, Mission, Project, projects_by_folder
+from policy.config.settings import read_backend, read_policy, read_project, read_sandbox, suggest
 from policy.config.syntax import Block, parse
 from policy.config.values import Evaluator, Loader
 from policy.errors import ConfigError
 from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT, name_fault
+from policy.sandbox import SandboxSettings
 from policy.slots import FolderSource, Rules, SlotKind, SlotSpec
+
+_OUR_BLOCKS = ("policy", "backend", "project", "sandbox")
 
 
 def build_config(files: Mapping[str, str], load: Loader) -> Config:
@@ -71,6 +74,7 @@ def build_config(files: Mapping[str, str], load: Loader) -> Config:
         {label: policies[label] for label in policies if label}, [*memories, *scratch_rules]
     )
     _refuse_unknown_addresses(backends, memories)
+    sandboxes = _sandboxes(blocks, missions, values)
     return Config(
         memories,
         {
@@ -78,12 +82,36 @@ def build_config(files: Mapping[str, str], load: Loader) -> Config:
                 name,
                 tuple(a for a, spec in memories.items() if name in spec.missions),
                 mission.has_scratchpad,
+                sandboxes[name],
             )
             for name, mission in missions.items()
         },
         defaults,
         scratch_rules,
+        projects_by_folder(
+            (folder, Project(_mission_named(block, missions), block.where))
+            for block in blocks
+            if block.type == "project"
+            for folder in read_project(block, values)
+        ),
     )
+
+
+def _sandboxes(
+    blocks: list[Block], missions: Collection[str], values: Evaluator
+) -> dict[str, SandboxSettings]:
+    """By mission."""
+    labelled = _by_label(blocks, "sandbox", lambda b: _mission_named(b, missions) if b.labels else "")
+    settings = {label: read_sandbox(block, values) for label, block in labelled.items()}
+    unset = SandboxSettings()
+    return {name: settings.get("", unset).refined(settings.get(name, unset)) for name in missions}
+
+
+def _mission_named(block: Block, missions: Collection[str]) -> str:
+    name = squadron.declared_name(block)
+    if name not in missions:
+        raise ConfigError(block.where, f"there is no mission `{name}`", suggest(name, missions))
+    return name
 
 
 def declared_folders(file: str, text: str) -> list[str]:
@@ -109,7 +137,7 @@ def _refuse_stray(block: Block) -> None:
             f'Write memory "{name}" {{ description = "..." }}',
         )
     # Unknown blocks are Squadron's, but ignoring a near miss of ours would drop a rule in silence.
-    for ours in difflib.get_close_matches(block.type.lower(), ("policy", "backend"), n=1, cutoff=0.82):
+    for ours in difflib.get_close_matches(block.type.lower(), _OUR_BLOCKS, n=1, cutoff=0.82):
         if block.type != ours:
             raise ConfigError(block.where, f"there is no `{block.type}` block", f"Write `{ours}`")
 

@@ -1,12 +1,13 @@
 """A checked config."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from policy.briefing import SCRATCH_BRIEF
 from policy.callers import Run
-from policy.errors import UsageError
+from policy.errors import ConfigError, UsageError
 from policy.names import SCRATCH_SLOT
+from policy.sandbox import SandboxSettings
 from policy.slots import Rules, SlotKind, SlotSpec
 
 
@@ -16,6 +17,13 @@ class Mission:
     memories: tuple[str, ...]
     """Addresses: the shared memories it lists, and its own."""
     has_scratchpad: bool
+    sandbox: SandboxSettings
+
+
+@dataclass(frozen=True)
+class Project:
+    mission: str
+    declared_at: str
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Config:
     defaults: Rules
     scratch_rules: Mapping[str, Rules]
     """By `scratchpads/<mission>`, and by address where one run has a block of its own."""
+    projects: Mapping[str, Project]
+    """By folder."""
 
     @property
     def longest_history(self) -> float:
@@ -41,6 +51,10 @@ class Config:
             )
         return self.missions[name]
 
+    def project_in(self, folders: Iterable[str]) -> str | None:
+        """The mission of the first of `folders` that is a project's."""
+        return next((self.projects[folder].mission for folder in folders if folder in self.projects), None)
+
     def has_scratchpads(self, mission: str) -> bool:
         return mission in self.missions and self.missions[mission].has_scratchpad
 
@@ -53,3 +67,16 @@ class Config:
 
 
 _NO_MISSIONS: frozenset[str] = frozenset()
+
+
+def projects_by_folder(projects: Iterable[tuple[str, Project]]) -> dict[str, Project]:
+    found: dict[str, Project] = {}
+    for folder, project in projects:
+        first = found.setdefault(folder, project)
+        if first.mission != project.mission:
+            raise ConfigError(
+                project.declared_at,
+                f"{folder} is already a folder of project `{first.mission}`, at {first.declared_at}",
+                "List it in one of them",
+            )
+    return found

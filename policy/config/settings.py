@@ -1,16 +1,19 @@
-"""Our own blocks, `policy` and `backend`. Unlike Squadron's, they allow nothing unknown."""
+"""Our own blocks. Unlike Squadron's, they allow nothing unknown."""
 
+import contextlib
 import difflib
 import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 from policy.config.syntax import Block
 from policy.config.values import Evaluator, Value
 from policy.errors import ConfigError
 from policy.names import SKILLS_FOLDER, is_within
 from policy.patterns import compiled
+from policy.sandbox import SandboxSettings, Tmpdir
 from policy.slots import DirectorySource, GitSource, PostgresSource, Source
 from policy.units import parse_duration, parse_size
 
@@ -71,6 +74,37 @@ def read_policy(block: Block, values: Evaluator) -> dict[str, Any]:
                 "Move it to the `policy` block without a label",
             )
     return _read(block, readers, values)
+
+
+def _paths(file: str, value: Value) -> tuple[str, ...]:
+    """A relative path starts at the declaring `file`."""
+    with contextlib.suppress(ValueError):
+        if isinstance(value, list):
+            return tuple(
+                path if path.startswith("~") else posixpath.join(posixpath.dirname(file), path)
+                for path in map(_text, value)
+            )
+    raise ValueError('a list of paths, such as ["~/src/app"]')
+
+
+def _tmpdir(value: Value) -> Value:
+    if value not in get_args(Tmpdir):
+        raise ValueError(" or ".join(f'"{choice}"' for choice in get_args(Tmpdir)))
+    return value
+
+
+def read_sandbox(block: Block, values: Evaluator) -> SandboxSettings:
+    lists = dict.fromkeys(("write", "hide", "devices"), partial(_paths, block.file))
+    readers: _Readers = {**lists, "network": _flag, "direct_scratch": _flag, "tmpdir": _tmpdir}
+    return SandboxSettings(**_read(block, readers, values))
+
+
+def read_project(block: Block, values: Evaluator) -> list[str]:
+    """Its folders."""
+    settings = _read(block, {"folders": partial(_paths, block.file)}, values)
+    if "folders" not in settings:
+        raise ConfigError(block.where, "`folders` is missing", 'Add folders = ["PATH"]')
+    return list(settings["folders"])
 
 
 def _folder_in_repo(value: Value) -> str:

@@ -11,7 +11,7 @@ from fsmount.client.paths import Place
 from policy.errors import UsageError
 from policy.names import is_within
 from policy.text import printable
-from policy.undoing import steps_of
+from policy.undoing import Step, steps_of
 from policy.versions import Kind, Version, is_transient
 
 
@@ -37,14 +37,18 @@ def diff_of_file(archive: Archive, place: Place, old: str | None, new: str | Non
     return _between(Change(place, archive.state(older), state), older, newer)
 
 
+def steps_of_run(archive: Archive, run: str) -> list[Step]:
+    steps = steps_of(*archive.trail(run))
+    return [step for step in steps if step.effect and not is_transient(step.after.path)]
+
+
 def diffs_of_run(archive: Archive, run: str, within: Place | None = None) -> list[Diff]:
     diffs = []
-    for step in steps_of(*archive.trail(run)):
+    for step in steps_of_run(archive, run):
         place = archive.place(step.after.slot, step.after.path)
-        if not is_transient(place.path) and (within is None or is_within(str(place), str(within))):
+        if within is None or is_within(str(place), str(within)):
             change = Change(place, archive.state(step.before), archive.state(step.after))
-            if change.old != change.new or step.after.gap:
-                diffs.append(_between(change, step.before, step.after))
+            diffs.append(_between(change, step.before, step.after))
     return diffs
 
 

@@ -1,0 +1,1 @@
+"""`slotfs agent`: real agent programs in a run, with one adapter each."""

@@ -1,0 +1,93 @@
+"""Which git work tree a folder is in.
+
+Whoever can write in a work tree can write its `.git` file. So that file counts only if the repository
+that it names points back, and git is never asked to look for itself.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from backends.anchor import closing
+
+_LONGEST_POINTER = 8192
+
+
+class WorkTree(NamedTuple):
+    top: str
+    git_dir: str | None = None
+    """None if `.git` leads to a repository that does not point back."""
+    common_dir: str | None = None
+    """Where the objects, the config and the hooks are."""
+
+    @property
+    def main_top(self) -> str:
+        """For a linked work tree, the top of the main one, or the bare repository."""
+        if self.common_dir is None or self.common_dir == self.git_dir:
+            return self.top
+        return self.common_dir.removesuffix("/.git")
+
+
+def ancestors(folder: str) -> Iterator[str]:
+    """The absolute `folder`, then each one above it."""
+    yield folder
+    while folder != "/":
+        yield (folder := os.path.dirname(folder))
+
+
+def find_work_tree(folder: str) -> WorkTree | None:
+    """`folder` is a real path."""
+    return next(filter(None, map(_work_tree_at, ancestors(folder))), None)
+
+
+def project_folders(folder: str) -> list[str]:
+    """The folders that may name the project of the real path `folder`, nearest first."""
+    folders: list[str] = []
+    for step in ancestors(folder):
+        folders.append(step)
+        if (tree := _work_tree_at(step)) and tree.main_top != step:
+            folders += ancestors(tree.main_top + folder[len(step) :])
+    return folders
+
+
+def is_git_dir(path: str) -> bool:
+    return os.path.isfile(f"{path}/HEAD") and os.path.isdir(f"{path}/objects")
+
+
+def _work_tree_at(top: str) -> WorkTree | None:
+    dot_git = os.path.join(top, ".git")
+    if is_git_dir(dot_git):
+        return WorkTree(top) if os.path.islink(dot_git) else WorkTree(top, dot_git, dot_git)
+    pointer = _pointer_in(dot_git)
+    if not pointer.startswith("gitdir: "):
+        return None
+    git_dir = _resolved(top, pointer.removeprefix("gitdir: "))
+    common_dir, is_linked, _ = git_dir.rpartition("/worktrees/")
+    if is_linked and is_git_dir(common_dir) and (back := _pointer_in(f"{git_dir}/gitdir")):
+        return WorkTree(top, git_dir, common_dir) if _resolved(git_dir, back) == dot_git else WorkTree(top)
+    if is_git_dir(git_dir) and _resolved(git_dir, _configured_work_tree(git_dir)) == top != git_dir:
+        return WorkTree(top, git_dir, git_dir)
+    return WorkTree(top)
+
+
+def _resolved(start: str, path: str) -> str:
+    return os.path.realpath(os.path.join(start, path))
+
+
+def _pointer_in(file: str) -> str:
+    """Empty if it cannot be read."""
+    with contextlib.suppress(OSError), closing(os.open(file, os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        return os.fsdecode(os.read(fd, _LONGEST_POINTER).partition(b"\0")[0].rstrip(b"\r\n"))
+    return ""
+
+
+def _configured_work_tree(git_dir: str) -> str:
+    """How a submodule's repository points back. Empty if it does not."""
+    import subprocess
+
+    if not os.path.isfile(f"{git_dir}/config"):
+        return ""
+    command = ["git", "config", "--file", f"{git_dir}/config", "--null", "core.worktree"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")
+    return os.fsdecode(done.stdout.rstrip(b"\0"))

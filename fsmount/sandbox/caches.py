@@ -1,0 +1,89 @@
+"""Pointing package managers at the mission's own caches, since the host's are read-only in a run."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+
+from backends.anchor import Anchor
+
+SANDBOX_CACHE = "/run/slotfs/cache"
+
+# Each variable, with its folder in the mission's cache and the tool's usual one on the host.
+_CACHES = {
+    "npm_config_cache": ("npm", "~/.npm"),
+    "npm_package_config_node_gyp_devdir": ("node-gyp", "{cache}/node-gyp"),
+    "PIP_CACHE_DIR": ("pip", "{cache}/pip"),
+    "UV_CACHE_DIR": ("uv", "{cache}/uv"),
+    "UV_TOOL_DIR": ("uv-tools", "~/.local/share/uv/tools"),  # uvx takes a lock there.
+    "CARGO_HOME": ("cargo", "~/.cargo"),
+    "GOCACHE": ("go-build", "{cache}/go-build"),
+    "GOPATH": ("go", "~/go"),
+    "GOMODCACHE": ("go/pkg/mod", "{gopath}/pkg/mod"),
+}
+_CARGO_SETTINGS = ("config", "config.toml", "credentials", "credentials.toml")
+# Where cargo and go keep downloads. They can build from these without a network.
+_DOWNLOADS = (
+    ("CARGO_HOME", "registry/cache"),
+    ("CARGO_HOME", "registry/index"),
+    ("GOMODCACHE", "cache/download"),
+)
+
+
+def redirected_caches(environment: Mapping[str, str], is_given: Callable[[str], bool]) -> dict[str, str]:
+    """The host's folder for each variable that is to be replaced: not where that `is_given` to the run."""
+    places = {
+        "cache": environment.get("XDG_CACHE_HOME") or "~/.cache",
+        "gopath": environment.get("GOPATH", "").partition(":")[0] or "~/go",
+    }
+    folders = {
+        name: environment.get(name) or environment.get(name.upper()) or usual.format(**places)
+        for name, (_, usual) in _CACHES.items()
+    }
+    real = {name: os.path.realpath(os.path.expanduser(folder)) for name, folder in folders.items()}
+    return {name: folder for name, folder in real.items() if not is_given(folder)}
+
+
+def with_caches(environment: Mapping[str, str], redirected: Mapping[str, str]) -> dict[str, str]:
+    replaced = {name.upper() for name in redirected}  # npm reads its variables in either case.
+    variables = {name: f"{SANDBOX_CACHE}/{_CACHES[name][0]}" for name in redirected}
+    if "GOPATH" in variables:  # go writes in the first folder, and reads them all.
+        variables["GOPATH"] += f":{environment.get('GOPATH') or redirected['GOPATH']}"
+    # uv would try hard links first, which cannot cross mounts, and warn each time.
+    copying = {"UV_LINK_MODE": "copy"} if "UV_CACHE_DIR" in variables else {}
+    return copying | {name: value for name, value in environment.items() if name not in replaced} | variables
+
+
+def link_host_files(cache: str, redirected: Mapping[str, str], *, downloads: bool) -> None:
+    """Keep within the tools' reach what they could read on the host: cargo's settings, and `downloads`.
+
+    Earlier runs have written in `cache`, so no link in it is followed.
+    """
+    with contextlib.closing(Anchor(cache)) as anchor:
+        if "CARGO_HOME" in redirected:
+            _link(anchor, "cargo", redirected["CARGO_HOME"], list(_CARGO_SETTINGS))
+        for name, inner in _DOWNLOADS if downloads else ():
+            if name in redirected:
+                for folder, files in _files_below(f"{redirected[name]}/{inner}"):
+                    _link(anchor, _CACHES[name][0] + folder[len(redirected[name]) :], folder, files)
+
+
+def _files_below(top: str) -> Iterator[tuple[str, list[str]]]:
+    """Without those that a tool rewrites or locks."""
+    for folder, subfolders, files in os.walk(top):
+        subfolders[:] = set(subfolders) - {".git"}
+        yield folder, [name for name in files if name != "list" and not name.endswith(".lock")]
+
+
+def _link(anchor: Anchor, folder: str, source: str, names: list[str]) -> None:
+    """Link those that exist, and drop links to files that the host no longer has."""
+    with contextlib.suppress(OSError), anchor.folder(folder, create=True) as parent:
+        present = set(anchor.names(folder))
+        for name in present:
+            with contextlib.suppress(OSError):
+                if os.readlink(name, dir_fd=parent) == f"{source}/{name}" and not os.path.exists(
+                    f"{source}/{name}"
+                ):
+                    os.unlink(name, dir_fd=parent)
+        for name in set(names) - present:
+            if os.path.exists(f"{source}/{name}"):
+                os.symlink(f"{source}/{name}", name, dir_fd=parent)

@@ -1,0 +1,138 @@
+"""One command's sandbox: what it sees and may change, for `run`, `agent` and `retro` alike."""
+
+import contextlib
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Mapping, Sequence
+
+from fsmount.host.mounts import read_mounts, source_name
+from fsmount.host.surroundings import Surroundings
+from fsmount.host.worktrees import find_work_tree
+from fsmount.sandbox import bubblewrap
+from fsmount.sandbox.repository import OpenedRepository
+from fsmount.sandbox.ssh import ssh_includes
+from fsmount.sandbox.supervise import Exchange
+from fsmount.sandbox.view import Secrets, View
+from policy.errors import UsageError
+from policy.names import is_within
+from policy.sandbox import SandboxSettings
+
+
+class Sandbox:
+    def __init__(
+        self,
+        around: Surroundings,
+        settings: SandboxSettings,
+        home_as_named: str,
+        *,
+        readable: Sequence[str] = (),
+        writes_in_workdir: bool = True,
+    ) -> None:
+        """Raises UsageError if there can be no such sandbox. `readable` is shown wherever it lies."""
+        self.workdir, self.writes = existing_path("."), [existing_path(path) for path in settings.write]
+        self._network = settings.has_network
+        self.view = view = View(self.workdir, self.writes, writes_in_workdir=writes_in_workdir)
+        mounts = [mount.point for mount in read_mounts() if mount.source == source_name(around.home)]
+        secrets = Secrets(
+            [around.home, *mounts, *around.folders],
+            around.config,
+            around.config_files,
+            around.config_texts,
+            around.credentials,
+            [home_as_named, around.config],
+        )
+        hidden = [absolute_path(path) for path in settings.hide]
+        tree = find_work_tree(self.workdir) if writes_in_workdir else None
+        self.repository = tree and OpenedRepository(view, tree, [*secrets.folders, *hidden])
+        view.hide_paths(hidden)
+        view.keep_readable(
+            [*_installation(), "/etc/resolv.conf", *(path for path in readable if not view.shows(path))]
+        )
+        for repo, folders in around.repositories:
+            view.guard_repository(repo, folders)
+        view.hide(secrets)
+        view.hide_sockets(_listening_sockets())
+        view.add_devices(map(_device, settings.devices))
+
+    def run(
+        self,
+        binds: Sequence[str],
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        exchange: Exchange | None = None,
+    ) -> int:
+        """Returns the exit status. `binds` are further arguments for bubblewrap."""
+        view = self.view
+        return bubblewrap.run_sandboxed(
+            view.arguments(binds),
+            command,
+            {
+                **environment,
+                "PATH": ":".join(map(_reachable, environment.get("PATH", os.defpath).split(":"))),
+            },
+            copies={path: text for path, text in ssh_includes().items() if view.shows(path)},
+            network=self._network,
+            exchange=exchange,
+        )
+
+
+def _reachable(folder: str) -> str:
+    """Some version managers put a link on the PATH that lies below /run, which a run does not see."""
+    return os.path.realpath(folder) if is_within(folder, "/run") else folder
+
+
+def absolute_path(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def existing_path(path: str) -> str:
+    try:
+        return os.path.realpath(os.path.expanduser(path), strict=True)
+    except OSError as error:
+        raise UsageError(f"A run cannot write in {path}: {error.strerror}. Make the folder first.") from None
+
+
+def _device(given: str) -> str:
+    path = absolute_path(given)
+    if not os.path.exists(path):
+        raise UsageError(f"There is no device {given}. Check the path, or take it out of the settings.")
+    if not all(spelling.startswith("/dev/") for spelling in (path, os.path.realpath(path))):
+        raise UsageError(f"{given} is not a device below /dev. For a file or a socket, use --write.")
+    return path
+
+
+def inherited_environment(around: Surroundings) -> dict[str, str]:
+    """Ours, without slotfs's own variables and secrets, and with `slotfs` on its PATH."""
+    inherited = around.credentials.taken_from(os.environ)
+    environment = {name: value for name, value in inherited.items() if not name.startswith("SLOTFS_")}
+    # The user's `slotfs` may be a link in a folder that is out of sight.
+    launcher, path = os.path.dirname(os.path.realpath(sys.argv[0])), environment.get("PATH", os.defpath)
+    if shutil.which("slotfs", path=launcher) and launcher not in path.split(":"):
+        environment["PATH"] = f"{path}:{launcher}"
+    return environment
+
+
+def _installation() -> list[str]:
+    packages = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    return [
+        sys.prefix,
+        sys.base_prefix,
+        *(f"{packages}/{name}" for name in ("fsmount", "backends", "policy")),
+    ]
+
+
+def _listening_sockets() -> list[str]:
+    with open("/proc/net/unix", "rb") as table:
+        names = {os.fsdecode(line.rstrip(b"\n").split(None, 7)[-1]) for line in table}
+    sockets = []
+    for name in names:
+        with contextlib.suppress(OSError):
+            if (
+                name.startswith("/")
+                and not name.startswith("/proc/")
+                and stat.S_ISSOCK(os.stat(name).st_mode)
+            ):
+                sockets.append(os.path.realpath(name))
+    return sockets

@@ -1,0 +1,73 @@
+"""Letting a run commit when its repository lies outside the working folder."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from fsmount.host.worktrees import WorkTree
+from fsmount.sandbox.view import View
+from policy.names import is_within
+
+# These make git run a program, or say where to find one that does.
+_STEERING = ("hooks", "config", "config.worktree", "commondir", "gitdir")
+_OPTIONAL = ("/config.worktree", "/commondir")
+
+
+class OpenedRepository:
+    """Opens the git folder for writing, but for what steers the owner's own git."""
+
+    def __init__(self, view: View, tree: WorkTree, hidden: Sequence[str]) -> None:
+        self.notices: list[str] = []
+        self._absent: list[str] = []
+        if tree.git_dir is None or tree.common_dir is None:
+            self._decline(f"the repository does not point back to {tree.top}/.git")
+            return
+        if view.can_write(tree.common_dir):
+            return
+        git_dirs = list(dict.fromkeys([tree.git_dir, *_git_dirs_in(tree.common_dir)]))
+        steering = [f"{folder}/{name}" for folder in git_dirs for name in _STEERING]
+        if any(is_within(tree.common_dir, os.path.realpath(path)) for path in hidden):
+            self._decline(f"{tree.common_dir} is hidden")
+        elif os.stat(tree.common_dir).st_uid != os.geteuid() or not os.access(tree.common_dir, os.W_OK):
+            self._decline(f"{tree.common_dir} is not yours to change")
+        elif link := next(filter(os.path.islink, steering), None):
+            self._decline(f"{link} is a symlink, which cannot be kept read-only")
+        else:
+            self._open(view, tree.top, tree.common_dir, git_dirs, steering)
+
+    def _decline(self, reason: str) -> None:
+        self.notices.append(f"git cannot commit in this run: {reason}. --write opens a folder as it is.")
+
+    def _open(self, view: View, top: str, common_dir: str, git_dirs: list[str], steering: list[str]) -> None:
+        if not view.shows(top):
+            view.keep_readable([top])  # Or git would take the files outside the working folder for deleted.
+        for folder in git_dirs:
+            if os.path.exists(f"{folder}/config"):
+                os.makedirs(f"{folder}/hooks", exist_ok=True)  # Or the run could.
+        view.open(common_dir)
+        view.keep_readable([*steering, *([f"{top}/.git"] if os.path.isfile(f"{top}/.git") else [])])
+        self._absent = [path for path in steering if path.endswith(_OPTIONAL) and not os.path.lexists(path)]
+
+    def remove_planted(self) -> list[str]:
+        """After the run. A mount cannot keep a file absent, so these are looked for now. Returns notices."""
+        removed = []
+        for path in self._absent:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+                removed.append(f"Removed {path}, which appeared during the run and would have steered git.")
+        return removed
+
+
+def _git_dirs_in(git_dir: str) -> Iterator[str]:
+    """It, and those of its linked work trees and submodules."""
+    yield git_dir
+    pending = [f"{git_dir}/worktrees", f"{git_dir}/modules"]
+    while pending:
+        folder = pending.pop()
+        if os.path.islink(folder) or not os.path.isdir(folder):
+            continue
+        if os.path.lexists(f"{folder}/HEAD") and not os.path.isdir(f"{folder}/HEAD"):
+            yield folder
+            pending += [f"{folder}/worktrees", f"{folder}/modules"]
+        else:
+            pending += (entry.path for entry in os.scandir(folder))  # A submodule's name may hold slashes.
