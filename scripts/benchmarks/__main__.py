@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import daemon, files, remote, scale
+from benchmarks import agents, daemon, files, remote, scale
 
 PARTS = {
     "files": files.workloads,
@@ -14,6 +14,7 @@ PARTS = {
     "latency": daemon.latency,
     "idle": daemon.idle,
     "startup": daemon.startup,
+    "agents": agents.agents,
     "scale": scale.scale,
     "remote": remote.remote,
 }

@@ -1,0 +1,101 @@
+"""The real agent programs, each with a fresh home, an empty environment and a network of loopback alone."""
+
+import json
+import sys
+from pathlib import Path
+
+from tests.programs.model import PORT, results_in
+from tests.support.site import SLOTFS, Site
+
+PROGRAMS = Path(sys.prefix, "agents/node_modules/.bin")
+URL = f"http://127.0.0.1:{PORT}"
+HEADLESS = {
+    "claude": ["-p", "Do the work"],
+    "codex": ["exec", "Do the work"],
+    "gemini": ["-m", "gemini-2.5-pro", "-p", "Do the work"],
+}
+CODEX_CONFIG = f"""\
+model = "scripted"
+model_provider = "scripted"
+sandbox_mode = "workspace-write"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+features.plugins = false
+features.apps = false
+model_providers.scripted.name = "scripted"
+model_providers.scripted.base_url = "{URL}/v1"
+model_providers.scripted.wire_api = "responses"
+model_providers.scripted.env_key = "OPENAI_API_KEY"
+"""
+GEMINI_SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "general": {"enableAutoUpdate": False},
+}
+QUIET = (
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "DISABLE_TELEMETRY",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_AUTOUPDATER",
+)
+
+
+class Rig(Site):
+    def __init__(self, root, seconds=280):
+        super().__init__(root, seconds)
+        self.mount()
+        self.model = self.root / "model"
+        self.model.mkdir()
+        self.put(".codex/config.toml", CODEX_CONFIG)
+        self.put(".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+        self.variables = {
+            **{name: self.env[name] for name in ("HOME", "SLOTFS_HOME", "LC_ALL")},
+            "PATH": f"{PROGRAMS}:/usr/bin:/bin",
+            "SHELL": "/bin/bash",
+            "ANTHROPIC_BASE_URL": URL,
+            "GOOGLE_GEMINI_BASE_URL": URL,
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            **dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "dummy"),
+            **dict.fromkeys(QUIET, "1"),
+        }
+        namespaces = ["unshare", "--user", "--map-current-user", "--keep-caps", "--net"]
+        self._server = self.spawn(
+            *namespaces, sys.executable, Path(__file__).with_name("model.py"), self.model
+        )
+        assert self._server.stdout.readline() == "ready\n"
+
+    def put(self, path, text):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_text(text)
+        return self.root / path
+
+    def project(self, path):
+        self.call(["git", "init", "-q", self.root / path])
+        return self.root / path
+
+    def isolated(self, *command, as_root=False):
+        enter = ["nsenter", "--target", self._server.pid, "--user", "--net", "--preserve-credentials"]
+        enter += ["unshare", "--map-root-user"] if as_root else []
+        return [*enter, "env", "-i", *(f"{name}={value}" for name, value in self.variables.items()), *command]
+
+    def script(self, *calls):
+        (self.model / "script.json").write_text(json.dumps(calls))
+        (self.model / "requests.jsonl").write_text("")
+
+    def drive(self, name, folder, *calls, flags=(), arguments=(), as_root=False):
+        """One headless session, in which the model makes these calls."""
+        self.script(*calls)
+        command = [SLOTFS, "agent", name, *flags, "--", *arguments, *HEADLESS[name]]
+        return self.call(self.isolated(*command, as_root=as_root), cwd=folder)
+
+    @property
+    def requests(self):
+        return (self.model / "requests.jsonl").read_text().splitlines()
+
+    @property
+    def results(self):
+        """What the program answered to each call."""
+        return results_in(json.loads(self.requests[-1]))

@@ -1,0 +1,198 @@
+import json
+import shlex
+import sys
+import time
+
+import pytest
+
+from tests.programs.model import ANSWER
+from tests.programs.rig import CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS
+from tests.support.site import SLOTFS, eventually
+
+each_program = pytest.mark.parametrize("name", HEADLESS)
+WORK = (
+    ["shell", 'slotfs remember "from the shell"'],
+    ["edit", "/slots/memory/topic.md", "from an edit\n"],
+    ["mcp", "slotfs", "remember", {"text": "from the tool"}],
+)
+OWN_SERVER = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("own")
+server.tool(name="greet")(lambda: "the user's own server answers")
+server.run()
+"""
+
+
+def contents(memory):
+    return {path.name: path.read_text() for path in memory.glob("*.md")}
+
+
+@each_program
+def test_memory_reaches_the_prompt_lands_under_the_run_stays_in_its_project_and_can_be_undone(rig, name):
+    shop, other_shop = rig.project("a/shop"), rig.project("b/shop")
+    first = rig.drive(name, shop)
+    assert "the mission shop" in first.stderr
+    assert ANSWER in first.stdout
+    rig.slotfs("remember", "zebras need the VPN", cwd=shop)
+    memory = rig.tree / "missions/shop"
+    before = contents(memory)
+
+    rig.drive(name, shop, *WORK, flags=["--id", "work"])
+    assert rig.requests[0].count("zebras need the VPN") == 1
+    assert rig.requests[0].count("# Memory of mission") == 1
+    report = rig.json("runs", "work")
+    assert (report["program"], report["folder"], report["exit_status"]) == (name, str(shop), 0)
+    assert sorted(change["path"] for change in report["changes"]) == [
+        "missions/shop/memory.md",
+        "missions/shop/topic.md",
+    ]
+    # Nothing of the program's housekeeping is beside them.
+    assert {row["path"] for row in rig.json("log", "--all", "--run", "work")} == {"memory.md", "topic.md"}
+    assert (memory / "topic.md").read_text() == "from an edit\n"
+
+    (shop / "src").mkdir()
+    rig.drive(name, shop / "src")
+    assert [rig.requests[0].count(f"from the {way}") for way in ("shell\\n", "tool\\n")] == [1, 1]
+    rig.drive(name, other_shop)
+    assert "# Memory of mission shop-" in rig.requests[0]
+    assert "zebras" not in rig.requests[0]
+
+    rig.slotfs("undo", "--run", "work", "--yes")
+    assert contents(memory) == before
+
+
+@each_program
+def test_the_users_settings_and_servers_work_unedited_and_the_context_still_comes_once(rig, name):
+    project = rig.project("shop")
+    own = {"command": sys.executable, "args": [str(rig.put("own.py", OWN_SERVER))]}
+    servers = {"own": own, "memory": {"command": SLOTFS, "args": ["mcp"]}}
+    hook = {"type": "command", "command": f"{SLOTFS} context --format claude-hook"}
+    hooks = {"hooks": {"SessionStart": [{"hooks": [hook]}]}}
+    rig.put(".claude.json", json.dumps({"mcpServers": servers}))
+    codex_servers = "".join(
+        f"[mcp_servers.{key}]\ncommand = {json.dumps(server['command'])}\n"
+        f"args = {json.dumps(server['args'])}\n"
+        'required = true\ndefault_tools_approval_mode = "approve"\n'
+        for key, server in servers.items()
+    )
+    trusted = {"mcpServers": servers | {"own": own | {"trust": True}}}
+    settings = {
+        ".claude/settings.json": json.dumps(hooks | {"permissions": {"allow": ["mcp__own"]}}),
+        ".codex/config.toml": CODEX_CONFIG + codex_servers,
+        ".gemini/settings.json": "// mine\n" + json.dumps(GEMINI_SETTINGS | hooks | trusted),
+    }
+    for path, text in settings.items():
+        rig.put(path, text)
+
+    rig.drive(name, project, ["mcp", "own", "greet", {}])
+    assert "the user's own server answers" in rig.results[0]
+    assert rig.requests[-1].count("# Memory of mission") == 1
+    assert {path: (rig.root / path).read_text() for path in settings} == settings
+
+    # Started directly, the program has nothing of ours.
+    rig.put(".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+    rig.put(".codex/config.toml", CODEX_CONFIG)
+    rig.put(".claude.json", "{}")
+    rig.put(".claude/settings.json", "{}")
+    rig.script()
+    rig.call(rig.isolated(name, *HEADLESS[name]), cwd=project)
+    assert "slotfs" not in rig.requests[0].replace(str(rig.root), "")
+
+
+@each_program
+def test_only_memory_is_approved_beforehand(rig, name):
+    rig.put(".codex/config.toml", CODEX_CONFIG.replace('sandbox_mode = "workspace-write"', ""))
+    project = rig.project("shop")
+    elsewhere = (["shell", "touch shell.txt"], ["edit", f"/slots/memory/../..{project}/edit.txt", "x\n"])
+    rig.drive(name, project, *WORK, *elsewhere)
+    assert len(rig.results) == 5
+    assert not list(project.glob("*.txt"))
+    assert "".join(contents(rig.tree / "missions/shop").values()).count("from ") == 3
+
+
+@each_program
+def test_it_works_without_the_sandbox(rig, name):
+    memory = rig.tree / "missions/shop"
+    calls = (WORK[0], ["edit", str(memory / "topic.md"), "from an edit\n"], WORK[2])
+    rig.drive(name, rig.project("shop"), *calls, flags=["--no-sandbox", "--id", "bare"])
+    assert rig.requests[0].count("# Memory of mission") == 1
+    assert rig.slotfs("diff", "--run", "bare").stdout.count("from ") == 3
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+@pytest.mark.parametrize("as_root", [False, True], ids=["ordinary", "root"])
+def test_its_own_sandbox_nests_or_one_line_says_that_it_does_not(rig, name, as_root):
+    rig.put(".claude/settings.json", '{"sandbox": {"enabled": true}, "permissions": {"allow": ["Bash"]}}')
+    own_net = rig.call(rig.isolated("readlink", "/proc/self/ns/net")).stdout.strip()
+    done = rig.drive(
+        name, rig.project("shop"), WORK[0], ["shell", "readlink /proc/self/ns/net"], as_root=as_root
+    )
+    assert "Remembered" in rig.results[0]
+    assert "net:[" in rig.results[1]
+    assert (own_net in rig.results[1]) == as_root
+    assert done.stderr.count("own sandbox is off") == as_root
+
+
+def test_claudes_own_memory_is_imported_then_kept_in_the_mission_and_given_once(rig):
+    project = rig.project("my shop.v2")
+    rig.script()
+    rig.call(rig.isolated("claude", *HEADLESS["claude"]), cwd=project)
+    (folder,) = (rig.root / ".claude/projects").iterdir()
+    rig.put(folder / "memory/MEMORY.md", "- okapis are shy\n")
+    flags = ["--append-system-prompt", "the user's own words", "--settings", '{"env": {"OWN": "setting"}}']
+    done = rig.drive("claude", project, ["shell", "echo $OWN"], arguments=[*flags, "--allowedTools=Bash"])
+    assert "Copied 1 file of Claude Code's memory" in done.stderr
+    assert rig.requests[0].count("okapis are shy") == 1
+    assert "/slots/memory/MEMORY.md" in rig.requests[0]
+    assert "the user's own words" in rig.requests[0]
+    assert "setting" in rig.results[0]
+    rig.drive("claude", project, arguments=["--settings", '{"autoMemoryEnabled": false}'])
+    assert rig.requests[0].count("okapis are shy") == 1
+
+
+def test_codex_keeps_the_users_profile_and_instructions(rig):
+    rig.put(".codex/work.config.toml", 'developer_instructions = "the user\'s own words"\nmodel = "chosen"\n')
+    rig.drive("codex", rig.project("shop"), arguments=["-p", "work"])
+    assert json.loads(rig.requests[0])["model"] == "chosen"
+    assert "the user's own words" in rig.requests[0]
+    assert "# Memory of mission" in rig.requests[0]
+
+
+def test_geminis_own_policies_outrank_ours(rig):
+    rig.put(
+        ".gemini/policies/mine.toml", '[[rule]]\ntoolName = "write_file"\ndecision = "deny"\npriority = 10\n'
+    )
+    done = rig.drive("gemini", rig.project("shop"), *WORK[:2], arguments=["--sandbox"])
+    assert "own sandbox is off" in done.stderr
+    assert "Remembered" in rig.results[0]
+    assert not (rig.tree / "missions/shop/topic.md").exists()
+
+
+def test_codex_works_at_a_terminal_and_keeps_what_the_user_chose(rig):
+    rig.put(".codex/config.toml", CODEX_CONFIG.replace('sandbox_mode = "workspace-write"', ""))
+    project = rig.project("shop")
+    rig.script(*WORK)
+
+    def tmux(*words):
+        return rig.call(["tmux", "-S", "tmux", *words], cwd=rig.root).stdout
+
+    def press(key, *, until):
+        """Again and again, since Codex drops a key that comes just after a screen has changed."""
+        eventually(
+            lambda: until in tmux("capture-pane", "-p") or tmux("send-keys", key) or time.sleep(0.5), 60
+        )
+
+    command = shlex.join(map(str, rig.isolated("TERM=xterm", SLOTFS, "agent", "codex", "--id", "typed")))
+    tmux("new", "-d", "-x", "120", "-y", "40", "-c", project, f"{command}; sleep 60")
+    try:
+        eventually(lambda: "Trust this folder?" in tmux("capture-pane", "-p"), 60)
+        press("Enter", until="Ask Codex")
+        press("go ", until="go go")
+        press("Enter", until=ANSWER)
+        press("C-d", until="has ended")
+        assert rig.slotfs("diff", "--run", "typed").stdout.count("from ") == 3
+        assert str(project) in eventually(
+            lambda: (file := rig.root / ".codex/slotfs.config.toml").exists() and file.read_text()
+        )
+    finally:
+        tmux("kill-server")
