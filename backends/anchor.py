@@ -7,14 +7,21 @@ import os
 import time
 from collections.abc import Iterator
 
-from backends.interface import failure
+from policy.names import is_within, join
+
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 # With the kernel's own 1.5 s, this keeps a change made in the store within two seconds of showing.
 _CACHE_SECONDS = 0.25
 _CACHE_SIZE = 224
+_CACHED_ANCESTORS = 128
 
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
 
 
 class Anchor:
@@ -27,7 +34,7 @@ class Anchor:
         self._expiry = 0.0
 
     def borrow(self, folder: str) -> int:
-        """A descriptor that lasts until the next call. For the event loop's thread alone."""
+        """A cached descriptor of `folder`, good until the next call. For the event loop's thread alone."""
         now = time.monotonic()
         if now > self._expiry:
             self.forget()
@@ -37,14 +44,27 @@ class Anchor:
             parent, _, name = folder.rpartition("/")
             above = self._cache.get(parent)
             if above is None and parent:
-                above = self._cache[parent] = self._walk(parent)
+                above = self._walk_caching(parent)
             fd = self._cache[folder] = self._walk(folder) if above is None else _step(above, name)
             while len(self._cache) > _CACHE_SIZE:
                 os.close(self._cache.pop(next(iter(self._cache))))
         return fd
 
+    def _walk_caching(self, folder: str) -> int:
+        """Open `folder`, and cache it with those just above, which a climb out of a deep tree wants next."""
+        top, *names = folder.rsplit("/", _CACHED_ANCESTORS)
+        if top not in self._cache:
+            self._cache[top] = self._walk(top)
+        fd = self._cache[top]
+        for name in names:
+            top = f"{top}/{name}"
+            if top not in self._cache:
+                self._cache[top] = _step(fd, name)
+            fd = self._cache[top]
+        return fd
+
     def forget(self, emptied: str | None = None) -> None:
-        """Call when a folder has been moved or removed. One that was `emptied` first has none below it."""
+        """Close the cached descriptors, after a folder has moved; or only that of one that was `emptied`."""
         for folder in list(self._cache) if emptied is None else self._cache.keys() & {emptied}:
             os.close(self._cache.pop(folder))
 
@@ -94,6 +114,59 @@ class Anchor:
                         os.mkdir(name, 0o755, dir_fd=above)
                 fd = _step(above, name)
         return fd
+
+
+class Cursor:
+    """A place below an anchor that moves from folder to folder by the shortest way, following no link.
+
+    So a walk of a deep tree costs a step for each folder, and holds one descriptor.
+    """
+
+    def __init__(self, anchor: Anchor, top: str = "") -> None:
+        self._anchor, self._top = anchor, top
+        self._fd = anchor._walk(top)
+        self._path = ""
+        self._above: list[tuple[int, int]] = []
+        """The identity of each folder on the way down."""
+
+    def enter(self, folder: str, *, create: bool = False) -> int:
+        """A descriptor of `folder`, which lasts until the next call."""
+        while not is_within(folder, self._path):
+            self._climb()
+        for name in filter(None, folder[len(self._path) :].split("/")):
+            if create:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=self._fd)
+            above = _identity(self._fd)
+            self._move(_step(self._fd, name), join(self._path, name))
+            self._above.append(above)
+        return self._fd
+
+    def parent_of(self, path: str, *, create: bool = False) -> tuple[int, str]:
+        """The folder that holds `path`, as `enter` gives it, and the name there."""
+        folder, _, name = path.rpartition("/")
+        return self.enter(folder, create=create), name or "."
+
+    def _climb(self) -> None:
+        with contextlib.suppress(OSError):
+            self._move(os.open("..", _FOLDER, dir_fd=self._fd), self._path.rpartition("/")[0])
+            if _identity(self._fd) == self._above.pop():
+                return
+        # The folder has been moved or locked, so `..` is not the way that we came.
+        self._move(self._anchor._walk(self._top), "")
+        self._above = []
+
+    def _move(self, fd: int, path: str) -> None:
+        os.close(self._fd)
+        self._fd, self._path = fd, path
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _identity(fd: int) -> tuple[int, int]:
+    st = os.fstat(fd)
+    return st.st_dev, st.st_ino
 
 
 def _step(parent: int, name: str) -> int:

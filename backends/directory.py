@@ -1,15 +1,23 @@
 """A slot that is a folder on a local disk."""
 
+import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import trio
 
-from backends.anchor import Anchor, closing, open_file, path_of, readable, rename
-from backends.interface import Metadata, Stat
+from backends.anchor import Anchor, Cursor, closing, open_file, path_of, readable, rename
+from backends.interface import Backend, Metadata, Stat
+from backends.resources import Resources
+from backends.store import folder_of
+from policy.config.readers import Readers, read_text
 from policy.names import join
+from policy.slots import SlotSpec
+from policy.sources import IN_STORE, Locator, Source
 
 # Giving back more blocks than this takes long enough for other callers to notice.
 _MANY_BLOCKS = 2048
@@ -18,18 +26,21 @@ _LARGE_FOLDER = 64 * 1024
 
 
 class LocalFile:
-    """Both `Held` and `File`; an O_PATH descriptor serves the former only."""
+    """Both `PathHandle` and `File`; an O_PATH descriptor serves the former only."""
 
     __slots__ = ("_blocks", "_fd")
+
+    is_pending = has_written = False
+    landed_on = None
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._blocks = 0
 
     async def stat(self) -> Stat:
-        found = os.fstat(self._fd)
-        self._blocks = found.st_blocks
-        return found
+        st = os.fstat(self._fd)
+        self._blocks = st.st_blocks
+        return st
 
     async def change(self, metadata: Metadata) -> None:
         path = path_of(self._fd)
@@ -68,6 +79,11 @@ class LocalFile:
     async def sync(self) -> None:
         await trio.to_thread.run_sync(os.fsync, self._fd)
 
+    async def commit(self) -> None:
+        """Each write was a commit."""
+
+    release = commit
+
     async def unallocated(self, offset: int, size: int) -> int:
         end, holes = offset + size, 0
         while offset < end:
@@ -99,14 +115,49 @@ def _open_widest(opener: Callable[[int], int], access: int) -> LocalFile:
     return LocalFile(opener(access))
 
 
-class DirectoryBackend:
+@dataclass(frozen=True)
+class DirectorySource(Source):
+    """A slot in a folder of the user's."""
+
+    settings: ClassVar[Readers] = {"path": read_text}
+
+    path: str
+
+    @classmethod
+    def from_block(cls, settings: Mapping[str, Any], where: Callable[[str], str]) -> Source:
+        return cls(declared_at=where("path"), **settings) if settings else IN_STORE
+
+    def located(self, locator: Locator) -> Self:
+        return replace(self, path=locator.real(self.path))
+
+    @property
+    def folders(self) -> Sequence[str]:
+        return (self.path,)
+
+
+def open_directory(spec: SlotSpec, source: Source, resources: Resources) -> Backend:
+    if source.folders:
+        return DirectoryBackend(spec, resources.root, source.folders[0].lstrip("/"))
+    return DirectoryBackend(spec, resources.store.anchor, folder_of(spec.address))
+
+
+class DirectoryBackend(Backend):
     """The slot is whatever folder is at `root` now, so one that is replaced is followed."""
 
-    __slots__ = ("_anchor", "_root")
-
-    def __init__(self, anchor: Anchor, root: str) -> None:
+    def __init__(self, spec: SlotSpec, anchor: Anchor, root: str) -> None:
+        super().__init__(spec)
         self._anchor = anchor
         self._root = root
+
+    def prepare(self) -> None:
+        with contextlib.suppress(FileNotFoundError), self._anchor.folder(self._root):
+            return
+        with self._anchor.folder(self._root, create=True) as made:
+            for name, data in self.spec.starters.items():
+                if data is None:
+                    os.mkdir(name, 0o755, dir_fd=made)
+                else:
+                    self._anchor.write_new(self._root, name, data)
 
     def _full(self, path: str) -> str:
         return f"{self._root}/{path}" if path else self._root
@@ -133,22 +184,24 @@ class DirectoryBackend:
     def _walk(self, top: str, descend: Callable[[str], bool] | None, strict: bool) -> list[tuple[str, Stat]]:
         found: list[tuple[str, Stat]] = []
         pending = [top]
-        while pending:
-            try:
-                entries = self._entries(pending.pop())
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except PermissionError:
-                if strict:
-                    raise
-                continue
-            found += entries
-            pending += (p for p, s in entries if stat.S_ISDIR(s.st_mode) and (descend is None or descend(p)))
+        with contextlib.closing(Cursor(self._anchor)) as cursor:
+            while pending:
+                try:
+                    entries = self._entries(cursor, pending.pop())
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+                except PermissionError:
+                    if strict:
+                        raise
+                    continue
+                found += entries
+                folders = (path for path, st in entries if stat.S_ISDIR(st.st_mode))
+                pending += folders if descend is None else filter(descend, folders)
         return found
 
-    def _entries(self, folder: str) -> list[tuple[str, Stat]]:
+    def _entries(self, cursor: Cursor, folder: str) -> list[tuple[str, Stat]]:
         entries: list[tuple[str, Stat]] = []
-        with self._anchor.folder(self._full(folder)) as parent, closing(readable(parent)) as fd:
+        with closing(readable(cursor.enter(self._full(folder)))) as fd:
             for name in os.listdir(fd):
                 try:
                     entries.append((join(folder, name), os.stat(name, dir_fd=fd, follow_symlinks=False)))
@@ -188,15 +241,15 @@ class DirectoryBackend:
             folder, new = self._at(path)
             os.link(old, new, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
 
-    async def remove(self, path: str, *, folder: bool) -> None:
+    async def remove(self, path: str, expected: Stat) -> None:
         parent, name = self._at(path)
-        if folder:
+        if stat.S_ISDIR(expected.st_mode):
             os.rmdir(name, dir_fd=parent)
             self._anchor.forget(self._full(path))
         else:
             os.unlink(name, dir_fd=parent)
 
-    async def rename(self, old: str, new: str, flags: int, *, folders: bool) -> None:
+    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
         borrowed, old_name = self._at(old)
         source = os.dup(borrowed)
         try:

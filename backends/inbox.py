@@ -9,21 +9,31 @@ from pathlib import Path
 
 import trio
 
-from backends.locks import QuickLock
+from backends.ciphers import Ciphers
+from backends.locks import Backlog, QuickLock
 from backends.store import Store
-from backends.veils import Veils
+from policy.addresses import Address
 from policy.callers import Author
-from policy.proposals import MOST_WITHOUT_RUN, Proposal, Submission, Verdict, from_json, too_many
+from policy.history.redacting import Secret
+from policy.learning.proposals import (
+    MOST_WITHOUT_RUN,
+    Proposal,
+    Submission,
+    Verdict,
+    from_json,
+    too_many,
+    without,
+)
 
 _FOLDER = "proposals"
 
 
 class Inbox:
-    def __init__(self, store: Store, veils: Veils) -> None:
+    def __init__(self, store: Store, ciphers: Ciphers, backlog: Backlog) -> None:
         self._store = store
-        self._veils = veils
+        self._ciphers = ciphers
         # `.slot/propose` delivers after its `close` has returned, so readers have to queue behind it.
-        self._lock = QuickLock()
+        self._lock = QuickLock(backlog)
         self._known: dict[str, Submission] | None = None
         self.problems: list[str] = []
 
@@ -35,7 +45,7 @@ class Inbox:
     async def pending(self) -> list[Submission]:
         return [submission for submission in await self.all() if submission.verdict is Verdict.PENDING]
 
-    async def add(self, slot: str, author: Author, proposal: Proposal) -> Submission:
+    async def add(self, slot: Address, author: Author, proposal: Proposal) -> Submission:
         """Returns once it is on the disk."""
         async with self._lock:
             known = await self._loaded()
@@ -56,6 +66,16 @@ class Inbox:
             if submission_id in known:
                 await self._save(known, known[submission_id]._replace(verdict=verdict))
 
+    async def scrub(self, secret: Secret, *, dry_run: bool) -> list[str]:
+        """Replace `secret` in every proposal, decided ones too. Returns their ids."""
+        async with self._lock:
+            known = await self._loaded()
+            clean = {old.id: without(secret, old.proposal) for old in known.values()}
+            holders = [old for old in known.values() if clean[old.id] != old.proposal]
+            for old in () if dry_run else holders:
+                await self._save(known, old._replace(proposal=clean[old.id]))
+            return [old.id for old in holders]
+
     async def prune(self, cutoff: float) -> None:
         async with self._lock:
             known = await self._loaded()
@@ -63,9 +83,11 @@ class Inbox:
             self._drop(known, (old for old in decided if old.time < cutoff))
 
     async def _save(self, known: dict[str, Submission], submission: Submission) -> None:
-        veil, fields = self._veils[submission.slot], submission.proposal._asdict()
+        cipher, fields = self._ciphers[submission.slot], submission.proposal._asdict()
         stored = (
-            base64.b64encode(veil.hide(json.dumps(fields).encode())).decode() if veil.is_sealing else fields
+            base64.b64encode(cipher.encrypt(json.dumps(fields).encode())).decode()
+            if cipher.encrypts
+            else fields
         )
         text = json.dumps(submission._asdict() | {"proposal": stored})
         await trio.to_thread.run_sync(
@@ -104,7 +126,7 @@ class Inbox:
         stored = fields["proposal"]
         is_sealed = isinstance(stored, str)
         proposal = from_json(
-            self._veils[fields["slot"]].show(base64.b64decode(stored)).decode()
+            self._ciphers[fields["slot"]].decrypt(base64.b64decode(stored)).decode()
             if is_sealed
             else json.dumps(stored)
         )
@@ -112,7 +134,7 @@ class Inbox:
             raise ValueError("it proposes nothing")
         return Submission(
             path.stem,
-            str(fields["slot"]),
+            Address(fields["slot"]),
             Author(*fields["author"]),
             float(fields["time"]),
             proposal,

@@ -6,16 +6,17 @@ has its answer at hand returns without yielding, and one that waits for a disk o
 holds up only its own slot.
 """
 
+import errno
 import os
+import stat
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import NamedTuple, Protocol
 
-RENAME_NOREPLACE = 1
-RENAME_EXCHANGE = 2
-
-
-def failure(code: int) -> OSError:
-    return OSError(code, os.strerror(code))
+from backends.anchor import failure
+from policy.callers import NOBODY
+from policy.slots import SlotSpec
 
 
 class Stat(Protocol):
@@ -71,7 +72,7 @@ class Metadata(NamedTuple):
     mtime_ns: int | None = None
 
 
-class Held(Protocol):
+class PathHandle(Protocol):
     """A file of any type. It stays itself when its name is changed or removed."""
 
     async def stat(self) -> Stat: ...
@@ -86,8 +87,8 @@ class Held(Protocol):
     def close(self) -> None: ...
 
 
-class File(Held, Protocol):
-    """An open regular file."""
+class File(PathHandle, Protocol):
+    """An open regular file. The last five members matter only where the backend `commits_at_close`."""
 
     async def read(self, offset: int, size: int) -> bytes: ...
 
@@ -103,12 +104,111 @@ class File(Held, Protocol):
     async def unallocated(self, offset: int, size: int) -> int:
         """How many bytes of this range take no room yet."""
 
+    @property
+    def is_pending(self) -> bool:
+        """Whether the file has changes, by any opener, that are not committed."""
 
-class Backend(Protocol):
+    @property
+    def has_written(self) -> bool:
+        """Whether this opener has written since it last committed."""
+
+    @property
+    def landed_on(self) -> Stat | None:
+        """What the last append followed, if that was an outside change that had not been seen."""
+
+    async def commit(self) -> None:
+        """Commit what this opener has written. Fails with ESTALE if the file has changed outside."""
+
+    async def release(self) -> None:
+        """At a writer's last close. Like `commit`, and also for a bare truncation or a new empty file."""
+
+
+class Health(NamedTuple):
+    warning: str | None = None
+    """For agents, if the slot is unavailable or may be stale."""
+    problem: str | None = None
+    """For the owner, with the remedy. It may name hosts and files."""
+    is_listed: bool = True
+    """Whether a listing would be answered at once."""
+    cache: dict[str, int] | None = None
+    """Its `size` and `limit`, if there is one."""
+
+
+class ChangeFeed(Protocol):
+    """Told of changes that do not pass the mount. It must not wait."""
+
+    def changed(self, paths: list[str]) -> None: ...
+
+    def detached(self, path: str) -> None:
+        """The file that is open at `path` has stopped being the one that is there."""
+
+
+class Backend(ABC):
+    """The defaults are those of a local disk."""
+
+    outsider = NOBODY
+    """Who makes the changes that do not pass the mount."""
+    is_remote = False
+    """If so, a change may take long, and an answer may not come."""
+    commits_at_close = False
+    """Whether what is written is kept back until `File.commit`."""
+
+    def __init__(self, spec: SlotSpec) -> None:
+        self.spec = spec
+
+    def configure(self, spec: SlotSpec) -> None:
+        """For new rules. The source is equal to the old one."""
+        self.spec = spec
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Make or join the place, if that is needed. It may be called again."""
+
+    def watch(self, feed: ChangeFeed) -> None:
+        self.feed = feed
+
+    def health(self) -> Health:
+        return Health()
+
+    async def ready(self) -> None:
+        """Wait, for a few seconds at most, until what is in the slot is known."""
+        return
+
+    def refresh_soon(self) -> None:
+        """Look for outside changes that the feed may have missed."""
+        return
+
+    async def catch_up(self, path: str) -> None:
+        """Let what is open at `path` take in a change that the feed has told of."""
+        return
+
+    def known_type(self, path: str) -> int | None:
+        """Just after the feed has told of `path`: the type of file there, 0 for none, None if unknown."""
+        return None
+
+    def leave(self) -> AbstractContextManager[None]:
+        """Drop all copies, until the next `prepare`. Inside, open files can still be read, to save them."""
+        return nullcontext()
+
+    async def salvage(self, *, dry_run: bool) -> tuple[int, list[str]]:
+        """Delete what is damaged. Returns how many entries had no name, and the files with no content."""
+        return 0, []
+
+    async def peek(self, path: str, offset: int, size: int) -> tuple[Stat, bytes]:
+        """A part of a regular file, for the daemon's own use."""
+        if not stat.S_ISREG((await self.stat(path)).st_mode):
+            raise failure(errno.EINVAL)
+        with closing(await self.open(path, os.O_RDONLY)) as file:
+            st = await file.stat()
+            return st, await file.read(offset, min(size, st.st_size))
+
+    @abstractmethod
     async def stat(self, path: str) -> Stat: ...
 
+    @abstractmethod
     async def names(self, folder: str) -> list[str]: ...
 
+    @abstractmethod
     async def walk(
         self, folder: str, descend: Callable[[str], bool] | None = None, *, strict: bool = False
     ) -> list[tuple[str, Stat]]:
@@ -117,25 +217,36 @@ class Backend(Protocol):
         A folder that cannot be read is passed over, unless `strict`.
         """
 
-    async def hold(self, path: str) -> Held: ...
+    @abstractmethod
+    async def hold(self, path: str) -> PathHandle: ...
 
+    @abstractmethod
     async def open(self, path: str, access: int) -> File:
-        """A file opened for writing can also be read, if its mode allows."""
+        """Open a regular file. One opened for writing can also be read, if its mode allows."""
 
+    @abstractmethod
     async def create(self, path: str, mode: int, *, exclusive: bool) -> File:
         """Fails with EEXIST if the name is taken. `exclusive`: the caller relies on that, as on a lock."""
 
+    @abstractmethod
     async def mkdir(self, path: str, mode: int) -> None: ...
 
+    @abstractmethod
     async def mknod(self, path: str, mode: int) -> None: ...
 
+    @abstractmethod
     async def symlink(self, path: str, target: str) -> None: ...
 
+    @abstractmethod
     async def link(self, existing: str, path: str) -> None: ...
 
-    async def remove(self, path: str, *, folder: bool) -> None: ...
+    @abstractmethod
+    async def remove(self, path: str, expected: Stat) -> None:
+        """`expected` is what history has saved. A backend that can tell fails with ESTALE on another."""
 
-    async def rename(self, old: str, new: str, flags: int, *, folders: bool) -> None:
-        """`flags` are renameat2's. `folders` tells whether either name is a folder."""
+    @abstractmethod
+    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
+        """`flags` are renameat2's, and `expected` is what is at `new`. `folders`: either name is one."""
 
+    @abstractmethod
     async def sync_folder(self, folder: str) -> None: ...

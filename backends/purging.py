@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import secrets
 import stat
 from collections.abc import Callable
 
@@ -15,7 +14,7 @@ _CONDEMNED = ".slotfs-deleting-"
 def condemn(anchor: Anchor, path: str) -> str:
     """Take a folder's name away. Returns where it went, for `purge`."""
     parent, _, name = path.rpartition("/")
-    new_name = _CONDEMNED + secrets.token_hex(8)
+    new_name = _CONDEMNED + os.urandom(8).hex()
     with anchor.folder(parent) as folder:
         rename(folder, name, folder, new_name)
     anchor.forget()
@@ -48,7 +47,7 @@ def _empty(top: int, progress: Callable[[], None]) -> None:
     mount point, which cannot be moved, is never entered."""
     errors: list[OSError] = []
     hoisted: list[str] = []
-    batch, serial = secrets.token_hex(8), itertools.count()
+    batch, serial = os.urandom(8).hex(), itertools.count()
 
     def clear(folder: int) -> None:
         for name in os.listdir(folder):

@@ -6,13 +6,13 @@ scratchpad and remembers expired ones, so that an id is not reused while history
 
 import errno
 
-from backends.interface import failure
+from backends.anchor import failure
 from backends.invocations import Invocations
 from backends.purging import condemn, condemned_in, purge
 from backends.store import Store
 from policy.callers import Run
-from policy.expiry import LARGEST_RECORD, Record, format_record, parse_record
 from policy.names import RECORD_FILE, STATE_FOLDER, name_fault
+from policy.runs.expiry import LARGEST_RECORD, Record, format_record, parse_record
 
 _TOP = "scratchpads"
 _LEDGER = f"{STATE_FOLDER}/runs"

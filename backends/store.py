@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backends.anchor import Anchor, closing
+from policy.addresses import MISSIONS, SHARED, Address
 from policy.errors import SlotfsError, UsageError
 from policy.names import STATE_FOLDER
 
 FORMAT = 1
-MEMORY_FOLDERS = {"shared": "memories/shared", "missions": "memories/mission"}
+MEMORY_FOLDERS = {SHARED: "memories/shared", MISSIONS: "memories/mission"}
 """From the first part of an address to the folder that holds such slots."""
 
 
@@ -72,18 +73,18 @@ class Store:
                 ) from None
             yield
 
-    def stored_memories(self) -> list[str]:
+    def stored_memories(self) -> list[Address]:
         """The addresses that have a folder here, in the config or not."""
         return [
-            f"{top}/{name}"
-            for top, folder in MEMORY_FOLDERS.items()
+            Address.of(area, name)
+            for area, folder in MEMORY_FOLDERS.items()
             for name in self.anchor.subfolders(folder)
         ]
 
 
-def memory_folder(address: str) -> str:
-    top, _, name = address.partition("/")
-    return f"{MEMORY_FOLDERS[top]}/{name}"
+def folder_of(address: Address) -> str:
+    """Where in the store a slot is, unless a `backend` block puts it elsewhere."""
+    return f"{MEMORY_FOLDERS[address.area]}/{address.names[0]}" if address.is_memory else address
 
 
 def refuse_unknown_format(home: str) -> None:
@@ -99,38 +100,36 @@ def refuse_unknown_format(home: str) -> None:
 def refuse_unfit(folder: str) -> None:
     """It has to be ours alone: whoever controls the store decides what every agent is told."""
     real = os.path.realpath(folder)
-    found = os.stat(real)
-    if found.st_uid != os.geteuid():
+    st = os.stat(real)
+    if st.st_uid != os.geteuid():
         raise UsageError(f"{real} belongs to another user. Use a folder of your own as the store (--home).")
     if os.statvfs(real).f_flag & os.ST_RDONLY:
         raise SlotfsError(
             f"{real} is read-only. Make it writable, or mount a copy (--home)."
             " The files under memories/ can be read as they are."
         )
-    if _others_can_write(found):
+    if _others_can_write(st):
         raise UsageError(f"Other users can write to {real}. Run: chmod go-w {real}")
     links = [path for path in (Path(folder), *Path(folder).parents) if path.is_symlink()]
     for path in links and [*links, *(link.parent.resolve() for link in links), *Path(real).parents]:
-        found = path.lstat()
-        open_folder = (
-            stat.S_ISDIR(found.st_mode) and not found.st_mode & stat.S_ISVTX and _others_can_write(found)
-        )
-        if open_folder or found.st_uid not in (0, os.geteuid()):
+        st = path.lstat()
+        open_folder = stat.S_ISDIR(st.st_mode) and not st.st_mode & stat.S_ISVTX and _others_can_write(st)
+        if open_folder or st.st_uid not in (0, os.geteuid()):
             raise UsageError(
                 f"{folder} leads by a symlink through {path}, which another user controls."
                 " Use a folder of your own as the store (--home)."
             )
 
 
-def _others_can_write(found: os.stat_result) -> bool:
-    if found.st_mode & stat.S_IWOTH:
+def _others_can_write(st: os.stat_result) -> bool:
+    if st.st_mode & stat.S_IWOTH:
         return True
-    if not found.st_mode & stat.S_IWGRP:
+    if not st.st_mode & stat.S_IWGRP:
         return False
     # Debian and Ubuntu give each user a group of their own, and a umask that lets it write.
     try:
-        members = grp.getgrgid(found.st_gid).gr_mem
+        members = grp.getgrgid(st.st_gid).gr_mem
     except KeyError:
         members = []
-    users = [user for user in pwd.getpwall() if user.pw_gid == found.st_gid or user.pw_name in members]
-    return found.st_gid != os.getegid() or any(user.pw_uid not in (0, os.geteuid()) for user in users)
+    users = [user for user in pwd.getpwall() if user.pw_gid == st.st_gid or user.pw_name in members]
+    return st.st_gid != os.getegid() or any(user.pw_uid not in (0, os.geteuid()) for user in users)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from policy.addresses import SCRATCHPADS, Address
+
 
 class Run(NamedTuple):
     mission: str
@@ -11,8 +13,8 @@ class Run(NamedTuple):
         return f"{self.mission}/{self.id}"
 
     @property
-    def scratch_address(self) -> str:
-        return f"scratchpads/{self}"
+    def scratch_address(self) -> Address:
+        return Address.of(SCRATCHPADS, *self)
 
 
 class Author(NamedTuple):

@@ -13,11 +13,8 @@ LESSONS_FILE = "lessons.md"
 SKILLS_FOLDER = "skills"
 AGENT_SETTINGS_FOLDERS = (".claude", ".factory")
 PROPOSE_PATH = f"{CONTROL_FOLDER}/propose"
-# Unlisted files of `.slot/`, by which slotfs's own commands learn about a slot from inside a sandbox.
-FACTS_FILE = "facts.json"
-BRIEF_FILE = "brief.json"
-OUTLINE_FILE = "outline.json"
-CORE_REPORT_FILE = "core.json"
+RPC_FILE = "rpc"
+"""In `.slot/`, unlisted: where slotfs's own commands make requests from inside a sandbox."""
 STAGING_PREFIX = ".slotfs-staging-"
 
 MISSION_SLOT = "memory"

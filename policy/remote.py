@@ -2,15 +2,15 @@
 
 import errno
 
+from policy.access.patterns import compiled
 from policy.errors import Refusal
 from policy.names import CORE_FILE, SKILLS_FOLDER
-from policy.patterns import compiled
 from policy.slots import Rules
 from policy.units import MIB
 
 LARGEST_FILE = 16 * MIB
 # With the start of the command that asks, this stays within five seconds.
-PATIENCE_SECONDS = 4.5
+FIRST_ANSWER_SECONDS = 4.5
 INSTALL_REMOTE = (
     "Install slotfs[remote]: in slotfs's source folder, run `uv tool install --force '.[remote]'`"
 )
@@ -23,68 +23,73 @@ def is_fetched_ahead(rules: Rules, path: str) -> bool:
     return path == CORE_FILE or is_skill or compiled(rules.inject).matches(path)
 
 
-class Trouble(Refusal):
+class RemoteError(Refusal):
     """Why a remote memory cannot do its job. `detail` may name hosts, users and files: it is the owner's."""
 
     def __init__(self, code: int, reason: str, remedy: str, detail: str = "", path: str = "") -> None:
         super().__init__(code, path, reason, remedy)
         self.code, self.reason, self.remedy, self.detail = code, reason, remedy, detail
 
-    def at(self, path: str) -> "Trouble":
-        return Trouble(self.code, self.reason, self.remedy, self.detail, path)
+    def at(self, path: str) -> "RemoteError":
+        return RemoteError(self.code, self.reason, self.remedy, self.detail, path)
 
     def for_owner(self) -> str:
         return f"{self.reason}{f' ({self.detail})' if self.detail else ''}. {self.remedy}."
 
 
-def unreachable(detail: str) -> Trouble:
-    return Trouble(
+def unreachable(detail: str) -> RemoteError:
+    return RemoteError(
         errno.EHOSTDOWN, "The database cannot be reached", "Try again later; slotfs keeps trying", detail
     )
 
 
-def no_answer_yet() -> Trouble:
-    return Trouble(errno.ETIMEDOUT, "The database has not answered yet", "Try again shortly")
+def no_answer_yet() -> RemoteError:
+    return RemoteError(errno.ETIMEDOUT, "The database has not answered yet", "Try again shortly")
 
 
-def left() -> Trouble:
-    return Trouble(errno.EHOSTDOWN, "This machine has left the memory", "`slotfs mount` joins again")
+def left() -> RemoteError:
+    return RemoteError(errno.EHOSTDOWN, "This machine has left the memory", "`slotfs mount` joins again")
 
 
-def no_address(detail: str) -> Trouble:
+def no_address(detail: str) -> RemoteError:
     remedy = "The owner has to mend the `backend` block or its variable, then unmount and mount"
-    return Trouble(errno.EHOSTDOWN, "The database's address cannot be used", remedy, detail)
+    return RemoteError(errno.EHOSTDOWN, "The database's address cannot be used", remedy, detail)
 
 
-def no_key(detail: str) -> Trouble:
+def no_key(detail: str) -> RemoteError:
     remedy = "The owner has to put the team's key there, or make a first one with `slotfs keygen`"
-    return Trouble(errno.ENOKEY, "The key file cannot be used", remedy, detail)
+    return RemoteError(errno.ENOKEY, "The key file cannot be used", remedy, detail)
 
 
-def wrong_key() -> Trouble:
+def wrong_key() -> RemoteError:
     remedy = "The owner has to set `key_file` to the key that it was made with"
-    return Trouble(errno.EKEYREJECTED, "The key is not this memory's", remedy)
+    return RemoteError(errno.EKEYREJECTED, "The key is not this memory's", remedy)
 
 
-def newer_schema(found: object) -> Trouble:
-    return Trouble(
+def newer_schema(found: object) -> RemoteError:
+    return RemoteError(
         errno.EPROTO, f"The database's tables have format {found}", "The owner has to upgrade slotfs"
     )
 
 
-def damaged() -> Trouble:
+def damaged() -> RemoteError:
     remedy = "The owner has to restore it from a backup, or keep what is intact with `slotfs salvage`"
-    return Trouble(errno.EIO, "Rows in the database have been tampered with or damaged", remedy)
+    return RemoteError(errno.EIO, "Rows in the database have been tampered with or damaged", remedy)
 
 
-def overtaken(path: str) -> Trouble:
+def overtaken(path: str) -> RemoteError:
     remedy = "Open it anew, read it and redo your edit"
-    return Trouble(errno.ESTALE, "Another machine has changed the file meanwhile", remedy, path=path)
+    return RemoteError(errno.ESTALE, "Another machine has changed the file meanwhile", remedy, path=path)
 
 
-def not_committed(cause: Trouble, address: str, path: str) -> Trouble:
+def being_rewritten(path: str) -> RemoteError:
+    remedy = "Wait until it has closed the file, then read it again and redo your edit"
+    return RemoteError(errno.ESTALE, "Another machine is rewriting the file", remedy, path=path)
+
+
+def not_committed(cause: RemoteError, address: str, path: str) -> RemoteError:
     remedy = f"What you wrote is kept in history as a `stray` version: see `slotfs log {address}/{path}`"
-    return Trouble(cause.code, f"{cause.reason}, so this content was not committed", remedy, path=path)
+    return RemoteError(cause.code, f"{cause.reason}, so this content was not committed", remedy, path=path)
 
 
 def refuse_too_large(path: str, size: int) -> None:
@@ -93,5 +98,5 @@ def refuse_too_large(path: str, size: int) -> None:
         raise Refusal(errno.EFBIG, path, reason, "Split it, or keep it in a local memory")
 
 
-def caution(address: str, trouble: Trouble, *, has_copies: bool) -> str:
-    return f"{address} {'may be stale' if has_copies else 'is unavailable'}. {trouble.reason}."
+def availability_warning(address: str, error: RemoteError, *, has_copies: bool) -> str:
+    return f"{address} {'may be stale' if has_copies else 'is unavailable'}. {error.reason}."

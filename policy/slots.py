@@ -1,12 +1,14 @@
 """A slot as the rules see it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from policy.access.patterns import Protection, compiled
+from policy.addresses import Address
 from policy.names import MEMORY_FILE, SKILLS_FOLDER
-from policy.patterns import Protection, compiled
-from policy.templates import MEMORY_TEMPLATE
+from policy.notes.templates import MEMORY_TEMPLATE
+from policy.sources import IN_STORE, Source
 from policy.units import DAY, GIB, KIB, MIB
 
 
@@ -48,72 +50,20 @@ class Rules:
         return Protection(self.protected, memory=False)
 
 
-@dataclass(frozen=True)
-class DirectorySource:
-    """A `backend` block that keeps a slot in a folder of the user's."""
-
-    path: str
-    declared_at: str = field(compare=False)
-
-
-@dataclass(frozen=True)
-class GitSource:
-    """A `backend` block that keeps a slot in a repository's work tree. The folders are relative to it."""
-
-    repo: str
-    declared_at: str = field(compare=False)
-    dir: str = ".factory/memory"
-    skills: str = ".claude/skills"
-    branch_prefix: str = "factory/learning-"
-
-    @property
-    def path(self) -> str:
-        return f"{self.repo}/{self.dir}"
-
-    @property
-    def skills_path(self) -> str:
-        return f"{self.repo}/{self.skills}"
-
-    def in_repo(self, path: str) -> str:
-        """Where a path of the slot is in the repository."""
-        top, slash, rest = path.partition("/")
-        return self.skills + slash + rest if top == SKILLS_FOLDER else f"{self.dir}/{path}"
-
-
-@dataclass(frozen=True)
-class PostgresSource:
-    """A `backend` block that keeps a slot in a database. Without `url` and `url_env`, libpq decides where."""
-
-    key_file: str
-    declared_at: str = field(compare=False)
-    url: str | None = field(default=None, repr=False)
-    url_env: str | None = None
-    cache_size: int = field(default=64 * MIB, compare=False)
-
-
-FolderSource = DirectorySource | GitSource
-Source = FolderSource | PostgresSource
-
-
 @dataclass(frozen=True, slots=True)
 class SlotSpec:
-    address: str
+    address: Address
     name: str
     kind: SlotKind
     description: str
     rules: Rules
     missions: frozenset[str]
     """Whose runs may reach it."""
-    source: Source | None = None
-    """None: its usual place in the store."""
+    source: Source = IN_STORE
 
     @property
     def is_memory(self) -> bool:
         return self.kind is not SlotKind.SCRATCHPAD
-
-    @property
-    def backend_type(self) -> str:
-        return {GitSource: "git", PostgresSource: "postgres"}.get(type(self.source), "directory")
 
     @property
     def starters(self) -> dict[str, bytes | None]:

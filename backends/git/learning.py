@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from backends.anchor import Anchor, open_file
 from backends.git.repository import Branch, GitError, Repository
+from backends.git.source import GitSource
 from backends.git.starter import is_untracked, withdraw_starter
+from policy.learning.proposals import Submission, addition
 from policy.names import LESSONS_FILE
-from policy.proposals import Submission, addition
-from policy.slots import GitSource
 from policy.text import count
 
 _PUSHED = "refs/slotfs/pushed/"

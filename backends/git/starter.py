@@ -9,9 +9,9 @@ import os
 
 from backends.anchor import Anchor
 from backends.git.repository import GitError, Repository
+from backends.git.source import GitSource
 from policy.names import LESSONS_FILE
-from policy.slots import GitSource
-from policy.templates import LESSONS_TEMPLATE
+from policy.notes.templates import LESSONS_TEMPLATE
 
 _STARTER = LESSONS_TEMPLATE.encode()
 

@@ -3,24 +3,28 @@
 import contextlib
 import os
 
-from backends.anchor import Anchor
+from backends.anchor import Cursor
 from backends.directory import DirectoryBackend
-from backends.git.repository import GitError, Repository
+from backends.git.source import GitSource
+from backends.git.starter import tend_starter
 from backends.interface import Stat
+from backends.resources import Resources
 from policy.names import SKILLS_FOLDER, is_within
-from policy.slots import GitSource
+from policy.slots import SlotSpec
 
 
 class GitBackend(DirectoryBackend):
     """The repository's skills appear as `skills/`, unless the folder has its own."""
 
-    __slots__ = ("_repo", "_skills")
-
-    def __init__(self, anchor: Anchor, source: GitSource) -> None:
-        """`anchor` is `/`, and keeps no descriptors: git replaces folders whenever it likes."""
-        super().__init__(anchor, source.path.lstrip("/"))
+    def __init__(self, spec: SlotSpec, source: GitSource, resources: Resources) -> None:
+        # It keeps no descriptors: git replaces folders whenever it likes.
+        super().__init__(spec, resources.uncached_root, source.path.lstrip("/"))
+        self._source = source
         self._repo = source.repo
         self._skills = source.skills_path.lstrip("/")
+
+    def prepare(self) -> None:
+        tend_starter(self._source)
 
     def _full(self, path: str) -> str:
         if is_within(path, SKILLS_FOLDER) and not os.path.lexists(f"/{self._root}/{SKILLS_FOLDER}"):
@@ -52,8 +56,8 @@ class GitBackend(DirectoryBackend):
         self._keep_folder(self._root)
         return await super().names("") + [name for name, _ in self._skills_entry()]
 
-    def _entries(self, folder: str) -> list[tuple[str, Stat]]:
-        return super()._entries(folder) + ([] if folder else self._skills_entry())
+    def _entries(self, cursor: Cursor, folder: str) -> list[tuple[str, Stat]]:
+        return super()._entries(cursor, folder) + ([] if folder else self._skills_entry())
 
     def _make_way_for(self, path: str) -> None:
         if path == SKILLS_FOLDER:
@@ -63,31 +67,6 @@ class GitBackend(DirectoryBackend):
         self._make_way_for(path)
         await super().mkdir(path, mode)
 
-    async def rename(self, old: str, new: str, flags: int, *, folders: bool) -> None:
+    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
         self._make_way_for(new)
-        await super().rename(old, new, flags, folders=folders)
-
-
-def fault_of(source: GitSource) -> tuple[str, str] | None:
-    """Why the work tree cannot hold the memory, and the remedy. Blocks."""
-    if not os.path.lexists(f"{source.repo}/.git"):
-        return (
-            f"{source.repo} is not the top of a git work tree",
-            "Clone the repository there, or mend the path",
-        )
-    for setting, folder in (("dir", source.path), ("skills", source.skills_path)):
-        if (real := os.path.realpath(folder)) != folder:
-            return (
-                f"{folder} leads through a symlink",
-                f'Name the real folder: {setting} = "{os.path.relpath(real, source.repo)}"',
-            )
-    try:
-        files = Repository(source.repo).git("ls-files", "-t", "--", source.dir, source.skills).split("\n")
-    except GitError as error:
-        return str(error).rstrip("."), "Mend that"
-    if any(file.startswith("S ") for file in files):
-        return (
-            f"the sparse checkout of {source.repo} leaves the memory out",
-            f"Run there: git sparse-checkout add {source.dir} {source.skills}",
-        )
-    return None
+        await super().rename(old, new, flags, expected, folders=folders)

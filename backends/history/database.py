@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import trio
 
-from backends.locks import QuickLock
-from backends.veils import Veils
+from backends.ciphers import Ciphers
+from backends.locks import Backlog, QuickLock
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -59,16 +59,16 @@ class HistoryError(OSError):
 
 
 class Database(sqlite3.Connection):
-    veils: Veils
+    ciphers: Ciphers
 
 
 class History:
     """Work is gathered in one transaction, which is committed shortly afterwards, or at once by whoever is
     about to destroy something. A commit outlives the process; the disk is synced a second later."""
 
-    def __init__(self, path: Path, veils: Veils) -> None:
+    def __init__(self, path: Path, ciphers: Ciphers, backlog: Backlog) -> None:
         self.path = path
-        self._veils = veils
+        self._ciphers = ciphers
         self.epoch = 0
         """Goes up whenever rows may have vanished, to void what callers remember of them."""
         self.committed = 0
@@ -76,7 +76,7 @@ class History:
         self.problem: str | None = None
         self._is_heavy = True
         """Whether the next commit has much to write, or starts the log over, which syncs the disk."""
-        self._lock = QuickLock()
+        self._lock = QuickLock(backlog)
         self._pending = trio.Event()
         self._unsynced = trio.Event()
         self._syncing = trio.Lock()
@@ -158,7 +158,7 @@ class History:
         try:
             if self._connection is None:
                 self._connection = _connect(self.path)
-                self._connection.veils = self._veils
+                self._connection.ciphers = self._ciphers
             return work(self._connection)
         except sqlite3.Error as error:
             self._disconnect()

@@ -1,22 +1,27 @@
 """Reading history."""
 
+import json
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
+from backends.ciphers import Cipher, address_in
 from backends.history.database import Database
-from backends.veils import Veil, address_in
+from policy.addresses import Address, SlotPath
 from policy.callers import Author
-from policy.versions import Action, Gap, Kind, Version
+from policy.history.versions import Action, Gap, Kind, Version, is_staging
+from policy.names import STAGING_PREFIX
 
 _ACTIONS = {action.value: action for action in Action}
 _KINDS = {None: None} | {kind.value: kind for kind in Kind}
 
 
-def _version(row: tuple[Any, ...], slot: str, veil: Veil) -> Version:
+def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
     number, _, path, time, role, mission, run, action, kind, mode, size, content, gap, other = row
     return Version(
         number,
         slot,
-        veil.show_path(path),
+        cipher.decrypt_path(path),
         time,
         Author(role, mission, run),
         _ACTIONS[action],
@@ -25,24 +30,33 @@ def _version(row: tuple[Any, ...], slot: str, veil: Veil) -> Version:
         size,
         content,
         gap and Gap(gap),
-        other and veil.show_path(other),
+        other and cipher.decrypt_path(other),
     )
 
 
 def select(db: Database, condition: str, *values: object) -> list[Version]:
-    """Leaves out what a slot stored under another backend or key than it has now."""
-    rows = (
-        (row, address_in(row[1])) for row in db.execute(f"SELECT * FROM versions WHERE {condition}", values)
-    )
-    return [_version(row, slot, veil) for row, slot in rows if (veil := db.veils[slot]).label == row[1]]
+    return list(_selected(db, condition, *values))
 
 
-def stored_place(db: Database, slot: str, path: str) -> tuple[str, bytes]:
-    veil = db.veils[slot]
-    return veil.label, veil.hide_path(path)
+def _selected(db: Database, condition: str, *values: object) -> Iterator[Version]:
+    """The versions that meet `condition`, but for those stored under another backend or key than now."""
+    for row in db.execute(f"SELECT * FROM versions WHERE {condition}", values):
+        if (cipher := db.ciphers[slot := address_in(row[1])]).label == row[1]:
+            yield _version(row, slot, cipher)
 
 
-def head(db: Database, slot: str, path: str) -> Version | None:
+def stored_under(db: Database, cipher: Cipher) -> list[Version]:
+    """All versions that `cipher` opens, be it their slot's present one or not."""
+    rows = db.execute("SELECT * FROM versions WHERE slot = ?", (cipher.label,))
+    return [_version(row, address_in(cipher.label), cipher) for row in rows]
+
+
+def stored_place(db: Database, slot: Address, path: str) -> tuple[str, bytes]:
+    cipher = db.ciphers[slot]
+    return cipher.label, cipher.encrypt_path(path)
+
+
+def head(db: Database, slot: Address, path: str) -> Version | None:
     """The last known state of a path."""
     condition = "slot = ? AND path = ? AND action != 'stray' ORDER BY id DESC LIMIT 1"
     found = select(db, condition, *stored_place(db, slot, path))
@@ -53,29 +67,49 @@ def by_id(db: Database, number: int) -> Version | None:
     return next(iter(select(db, "id = ?", number)), None)
 
 
-def of_path(db: Database, slot: str, path: str) -> list[Version]:
+def of_path(db: Database, slot: Address, path: str) -> list[Version]:
     return select(db, "slot = ? AND path = ? ORDER BY id", *stored_place(db, slot, path))
 
 
-def _range_below(db: Database, slot: str, folder: str) -> tuple[str, bytes, bytes]:
+def _range_below(db: Database, slot: Address, folder: str) -> tuple[str, bytes, bytes]:
     label, stored = stored_place(db, slot, folder)
-    # "0" follows "/" in byte order. No name is 256 bytes long, unless it is sealed, and then it is ASCII.
+    # "0" follows "/" in byte order. No name is 256 bytes long, unless it is encrypted, and then it is ASCII.
     return (label, stored + b"/", stored + b"0") if folder else (label, b"", b"\xff" * 256)
 
 
 def search(
-    db: Database, slot: str | None, path: str, author: Author | None, limit: int | None
+    db: Database,
+    within: SlotPath | None,
+    author: Author | None = None,
+    limit: int | None = None,
+    wanted: Callable[[Version], bool] | None = None,
 ) -> list[Version]:
-    """The newest `limit` versions at or below `path`, oldest first. None stands for any."""
+    """The newest `limit` versions at or below `within`, oldest first. None stands for any."""
     conditions, values = ["1"], list[object]()
-    if slot is not None:
+    if within is not None:
         conditions.append("slot = ? AND path >= ? AND path < ? AND (path = ? OR path >= ?)")
-        label, start, end = _range_below(db, slot, path)
+        label, start, end = _range_below(db, *within)
         values += [label, start[:-1], end, start[:-1], start]
     if author is not None:
         conditions.append("mission IS ? AND run = ?")
         values += [author.mission, author.run]
-    return select(db, f"{' AND '.join(conditions)} ORDER BY id DESC LIMIT ?", *values, limit or -1)[::-1]
+    newest = _selected(db, f"{' AND '.join(conditions)} ORDER BY id DESC", *values)
+    return list(islice(filter(wanted, newest), limit or None))[::-1]
+
+
+def staged(db: Database) -> list[SlotPath]:
+    """Staging files and folders that are still there, as far as history knows."""
+    # An encrypted name cannot be told in SQL. Only the label of an encrypting cipher has two slashes.
+    latest = """id IN (SELECT max(id) FROM versions
+        WHERE instr(path, ?) OR slot LIKE '%/%/%' GROUP BY slot, path)"""
+    versions = _selected(db, f"kind NOT NULL AND {latest}", STAGING_PREFIX.encode())
+    return [version.place for version in versions if is_staging(version.path)]
+
+
+def bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
+    """For each of their contents that is stored as an append, the content that it follows."""
+    query = "SELECT id, base FROM contents WHERE base NOT NULL AND id IN (SELECT value FROM json_each(?))"
+    return dict(db.execute(query, (json.dumps([version.content for version in versions]),)))
 
 
 def authors_of_run(db: Database, run: str) -> list[Author]:
@@ -85,9 +119,15 @@ def authors_of_run(db: Database, run: str) -> list[Author]:
     ]
 
 
+def undos(db: Database) -> dict[str, int]:
+    return dict(
+        db.execute("SELECT run, min(id) FROM versions WHERE role = 'owner' AND run NOT NULL GROUP BY run")
+    )
+
+
 def trail(db: Database, author: Author) -> list[Version]:
     """All versions of the paths that `author` changed, and of those that they were moved to."""
-    pending = {(version.slot, version.path) for version in search(db, None, "", author, None)}
+    pending = {(version.slot, version.path) for version in search(db, None, author)}
     found: dict[tuple[str, str], list[Version]] = {}
     while pending:
         place = pending.pop()
@@ -98,7 +138,7 @@ def trail(db: Database, author: Author) -> list[Version]:
     return sorted(version for versions in found.values() for version in versions)
 
 
-def names_below(db: Database, slot: str, folder: str) -> set[str]:
+def names_below(db: Database, slot: Address, folder: str) -> set[str]:
     """The entries of `folder` that have, or lead to, a version that can be opened."""
     label, start, end = _range_below(db, slot, folder)
     query = (
@@ -107,10 +147,10 @@ def names_below(db: Database, slot: str, folder: str) -> set[str]:
     entries = {
         start + path[len(start) :].partition(b"/")[0] for (path,) in db.execute(query, (label, start, end))
     }
-    return {db.veils[slot].show_path(path).rpartition("/")[2] for path in entries}
+    return {db.ciphers[slot].decrypt_path(path).rpartition("/")[2] for path in entries}
 
 
-def has_content_within(db: Database, slot: str, path: str) -> bool:
+def has_content_within(db: Database, slot: Address, path: str) -> bool:
     own = select(db, "slot = ? AND path = ? AND content NOT NULL LIMIT 1", *stored_place(db, slot, path))
     below = "slot = ? AND path >= ? AND path < ? AND content NOT NULL LIMIT 1"
     return bool(own or select(db, below, *_range_below(db, slot, path)))
@@ -125,11 +165,15 @@ def content_of_version(db: Database, number: int) -> bytes | None:
     version = by_id(db, number)
     if version is None or version.content is None:
         return None
+    return content(db, version.content, db.ciphers[version.slot])
+
+
+def content(db: Database, number: int, cipher: Cipher) -> bytes:
     # A base is always older than what builds on it.
     pieces = db.execute(
         """WITH RECURSIVE chain(id) AS (
             SELECT ? UNION SELECT base FROM contents JOIN chain USING (id))
         SELECT data FROM contents WHERE id IN chain ORDER BY id""",
-        (version.content,),
+        (number,),
     ).fetchall()
-    return b"".join(db.veils[version.slot].show(data) for (data,) in pieces)
+    return b"".join(cipher.decrypt(data) for (data,) in pieces)

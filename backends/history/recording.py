@@ -2,27 +2,28 @@
 
 from typing import NamedTuple
 
+from backends.ciphers import Cipher
 from backends.history import queries
 from backends.history.database import Database
-from backends.veils import Veil
+from policy.addresses import Address
 from policy.callers import NOBODY, Author
-from policy.versions import (
+from policy.history.versions import (
     APPEND_RUN_SECONDS,
     SAVE_SECONDS,
     Action,
     Gap,
     Kind,
     Version,
+    companions_of,
     is_draft_of,
     is_same_step,
-    is_transient,
     was_placeholder,
 )
 
 _LARGE_CONTENT = 256 * 1024
 
 
-class State(NamedTuple):
+class Capture(NamedTuple):
     """What is at a path."""
 
     kind: Kind
@@ -38,14 +39,14 @@ class State(NamedTuple):
 class Recorder:
     """Changes of one author, at one time, in one slot."""
 
-    def __init__(self, slot: str, author: Author, now: float) -> None:
+    def __init__(self, slot: Address, author: Author, now: float) -> None:
         self._slot = slot
         self._author = author
         self._now = now
 
-    def state(self, db: Database, path: str, action: Action, state: State) -> int:
+    def state(self, db: Database, path: str, action: Action, state: Capture) -> int:
         """Record `state`, unless it is what history has already. Returns its version's id."""
-        content = _stored(db, db.veils[self._slot], state)
+        content = store_content(db, db.ciphers[self._slot], state)
         gap = Gap.TOO_LARGE if content is None and state.kind is not Kind.FOLDER else None
         new = Version(
             0,
@@ -65,7 +66,7 @@ class Recorder:
         head = None if action is Action.STRAY else queries.head(db, self._slot, path)
         if head is not None:
             same = _state_of(head) == _state_of(new)
-            if same and (gap is None or action is Action.FOUND):
+            if same and (gap is None or action is Action.OBSERVED):
                 return head.id
             if head.action is action is Action.APPEND and self._continues(head, APPEND_RUN_SECONDS):
                 _delete(db, head)
@@ -74,18 +75,10 @@ class Recorder:
     def removal(self, db: Database, path: str) -> None:
         head = queries.head(db, self._slot, path)
         if head is not None and was_placeholder(head) and head.author.role == self._author.role:
-            newest = queries.search(db, self._slot, path, None, 1)
+            newest = queries.search(db, head.place, limit=1)
             if newest == [head]:  # Nothing was ever put in it.
                 _delete(db, head)
                 return
-        if head is not None and is_transient(path) and head.author == self._author:
-            # A backup holds what its original's history has, and a probe holds nothing.
-            is_empty = head.action is Action.CREATE and head.size == 0
-            if is_empty or head.action is Action.MOVE_IN:
-                _delete(db, head)
-                head = queries.head(db, self._slot, path)
-                if head is None or head.kind is None:
-                    return
         _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
 
     def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
@@ -107,8 +100,8 @@ class Recorder:
     def arrival(self, db: Database, new: Version, *, replacing: bool) -> int:
         head = None if replacing else queries.head(db, self._slot, new.path)
         if head is not None and head.kind is not None:
-            _insert(db, Version(0, self._slot, new.path, self._now, NOBODY, Action.FOUND, None))
-        elif head is not None and head.other and is_transient(head.other) and self._continues(head):
+            _insert(db, Version(0, self._slot, new.path, self._now, NOBODY, Action.OBSERVED, None))
+        elif head is not None and head.other in companions_of(new.path) and self._continues(head):
             _delete(db, head)  # The editor had moved the old file aside to write this one.
             replacing = True
         return _insert(
@@ -123,17 +116,18 @@ def _state_of(version: Version) -> tuple[object, ...]:
     return version.kind, version.mode, version.size, version.content, version.gap
 
 
-def _stored(db: Database, veil: Veil, state: State) -> int | None:
+def store_content(db: Database, cipher: Cipher, state: Capture) -> int | None:
+    """Returns the id of its content, which is stored unless it is there already."""
     if state.sha256 is None:
         return None
-    digest = veil.hide_digest(state.sha256)
+    digest = cipher.blind_digest(state.sha256)
     known = queries.content_id(db, digest)
     if known is not None:
         return known
-    base = state.base and queries.content_id(db, veil.hide_digest(state.base))
+    base = state.base and queries.content_id(db, cipher.blind_digest(state.base))
     if state.base and base is None:
         raise LookupError("the base of this append is no longer in history")
-    data = veil.hide(state.data)
+    data = cipher.encrypt(state.data)
     insert = "INSERT INTO contents (sha256, base, data) VALUES (?, ?, {})"
     if len(data) < _LARGE_CONTENT:
         return db.execute(insert.format("?"), (digest, base, data)).lastrowid
@@ -157,7 +151,7 @@ def _insert(db: Database, new: Version) -> int:
             new.size,
             new.content,
             new.gap and new.gap.value,
-            new.other and db.veils[new.slot].hide_path(new.other),
+            new.other and db.ciphers[new.slot].encrypt_path(new.other),
         ),
     )
     return inserted.lastrowid or 0

@@ -6,51 +6,98 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import cast
 
 import trio
 
-from backends.interface import RENAME_EXCHANGE, Stat, failure
+from backends.anchor import RENAME_EXCHANGE, failure
+from backends.interface import Backend, Health, Stat
 from backends.remote import changes
 from backends.remote.entries import Entry, folder_of, new_entry
 from backends.remote.files import Inode, OpenFiles, RemoteFile
+from backends.remote.keys import exposure_of
 from backends.remote.replica import Replica
+from backends.remote.source import PostgresSource
+from backends.remote.transaction import salvage
+from backends.resources import Resources
 from policy import remote
+from policy.callers import ELSEWHERE
 from policy.names import is_within, join
+from policy.slots import SlotSpec
 
 _LONGEST_NAME = 255
 _ENTRIES_A_TURN = 2000
 
 
-class RemoteBackend:
+class RemoteBackend(Backend):
     """The caller lets one change finish before it starts the next."""
 
-    def __init__(self, replica: Replica, unnamed: Callable[[str], None]) -> None:
-        self.replica = replica
-        self._cache = replica.cache
-        self._files = OpenFiles(replica, unnamed)
+    outsider = ELSEWHERE
+    is_remote = commits_at_close = True
+
+    def __init__(self, spec: SlotSpec, source: PostgresSource, resources: Resources) -> None:
+        super().__init__(spec)
+        self.replica = Replica(spec, source, resources, lambda paths: self.feed.changed(paths))
+        self._cache = self.replica.cache
+        self._files = OpenFiles(self.replica, lambda path: self.feed.detached(path))
         self._top = new_entry("", stat.S_IFDIR | 0o755)
         """Stands in until the real one is known, so that binding the slot never waits."""
-        self._doomed: Entry | None = None
 
-    def expect(self, seen: Stat) -> None:
-        """Call before a removal or a rename over. If it is not `seen` by then, that fails with ESTALE."""
-        assert isinstance(seen, Entry)
-        self._doomed = seen
+    def configure(self, spec: SlotSpec) -> None:
+        self.spec = self.replica.spec = spec
+        self._cache.limit = cast(PostgresSource, spec.source).cache_size
+
+    def prepare(self) -> None:
+        self.replica.join()
+
+    def health(self) -> Health:
+        address, error, cache = self.spec.address, self.replica.error, self._cache
+        health = Health(is_listed=cache.is_listed, cache={"size": cache.size, "limit": cache.limit})
+        if error is not None:
+            warning = remote.availability_warning(address, error, has_copies=cache.is_listed)
+            return health._replace(warning=warning, problem=f"{address}: {error.for_owner()}")
+        if unreadable := self.replica.unreadable:
+            return health._replace(
+                problem=f"{address}/{unreadable[0]} cannot be read. {remote.damaged().for_owner()}"
+            )
+        return health._replace(problem=exposure_of(self.replica.source.key_file))
+
+    async def ready(self) -> None:
+        await self.replica.ready()
+
+    def refresh_soon(self) -> None:
+        self.replica.refresh_soon()
 
     async def catch_up(self, path: str) -> None:
-        """Let a file that is open here take in what another machine did to it."""
         if path in self._files.by_path:
             self._files.follow(path, await self.replica.copy(path))
 
+    def known_type(self, path: str) -> int:
+        entry = self._cache.entry(path)
+        return stat.S_IFMT(entry.st_mode) if entry else 0
+
+    def leave(self) -> contextlib.AbstractContextManager[None]:
+        self.replica.leave()  # At once, since that ends a change that waits for the server.
+        return self._dropping_open_files()
+
     @contextlib.contextmanager
-    def dropping_open_files(self) -> Iterator[None]:
-        """Inside, what has not been committed can still be read, to save it."""
+    def _dropping_open_files(self) -> Iterator[None]:
         inodes = [inode for inode in self._files.all if stat.S_ISREG(inode.entry.st_mode)]
         for inode in inodes:
             self._files.disown(inode, remote.left().at(inode.entry.path))
         yield
         for inode in inodes:
             inode.data, inode.entry = None, inode.entry.modified(inode.entry.st_size)
+
+    async def salvage(self, *, dry_run: bool) -> tuple[int, list[str]]:
+        return await (await self.replica.session()).mend(partial(salvage, dry_run=dry_run))
+
+    async def peek(self, path: str, offset: int, size: int) -> tuple[Stat, bytes]:
+        """What is committed, whatever is being written meanwhile."""
+        copy = await self.replica.copy(path)
+        if copy is None or not stat.S_ISREG(copy.entry.st_mode):
+            raise failure(errno.EINVAL if copy else errno.ENOENT)
+        return copy.entry, copy.data[offset : offset + size]
 
     def _pending(self, path: str) -> Inode | None:
         inode = self._files.by_path.get(path)
@@ -154,24 +201,25 @@ class RemoteBackend:
     async def link(self, existing: str, path: str) -> None:
         raise failure(errno.EPERM)
 
-    async def _committed_victim(self, path: str) -> Entry | None:
+    async def _committed_victim(self, path: str, expected: Stat | None) -> Entry | None:
         """What the database has to hold at `path`, for it to be destroyed."""
-        seen, self._doomed = self._doomed, None
         await self._require_open_folder(path)
-        if seen is None or seen.path != path:
+        if expected is None:
             return None
-        if stat.S_ISDIR(seen.st_mode) and any(self._pending(join(path, name)) for name in self._names(path)):
+        if stat.S_ISDIR(expected.st_mode) and any(
+            self._pending(join(path, name)) for name in self._names(path)
+        ):
             raise failure(errno.ENOTEMPTY)
-        return inode.base if (inode := self._pending(path)) else seen
+        return inode.base if (inode := self._pending(path)) else cast(Entry, expected)  # As `stat` gave it.
 
-    async def remove(self, path: str, *, folder: bool) -> None:
-        if victim := await self._committed_victim(path):
+    async def remove(self, path: str, expected: Stat) -> None:
+        if victim := await self._committed_victim(path, expected):
             await self.replica.change(path, partial(changes.remove, victim))
         if inode := self._files.by_path.get(path):
             self._files.unlink(inode)
 
-    async def rename(self, old: str, new: str, flags: int, *, folders: bool) -> None:
-        victim = await self._committed_victim(new)
+    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
+        victim = await self._committed_victim(new, expected)
         await self._require_open_folder(old)
         moves = [(old, new), (new, old)] if flags & RENAME_EXCHANGE else [(old, new)]
 

@@ -88,7 +88,10 @@ class Cache:
         return changed
 
     def tidy(self) -> None:
-        """Call when no read is under way. After a listing, an absence is noted only to outrank those."""
+        """Drop the records of absent paths, which a listing implies.
+
+        Call when no read is under way: the records keep an older read from bringing a path back.
+        """
         for path in self._absent if self._listed is not None else ():
             if self.entry(path) is None:
                 self._known.pop(path, None)

@@ -4,7 +4,8 @@ import errno
 import stat
 import time
 
-from backends.interface import RENAME_EXCHANGE, RENAME_NOREPLACE, Metadata, failure
+from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
+from backends.interface import Metadata
 from backends.remote.entries import Copy, Entry, folder_of
 from backends.remote.transaction import Transaction
 from policy import remote
@@ -19,8 +20,9 @@ def _touch_folder(transaction: Transaction, path: str) -> None:
 
 
 def _unchanged(transaction: Transaction, path: str, seen: Entry | None) -> Entry | None:
-    """What is destroyed has to be what the caller has seen, and what history has kept."""
+    """What is at `path`. To be destroyed, it has to be what the caller has seen and history has kept."""
     transaction.fetch(path, folder_of(path))
+    transaction.refuse_leased(path)
     now = transaction.get(path)
     if (now and now.version) != (seen and seen.version):
         raise remote.overtaken(path)
@@ -37,12 +39,22 @@ def create(entry: Entry, transaction: Transaction) -> Entry:
 
 def replace(base: Entry | None, new: Copy, kept: int, transaction: Transaction) -> Entry:
     """Compare and swap. `base` is None for a new file. Its content is the first `kept` bytes of the new."""
-    entry, now = new.entry, _unchanged(transaction, new.entry.path, base)
+    entry, path = new.entry, new.entry.path
+    transaction.fetch(path, folder_of(path))
+    now, appended = transaction.get(path), b""
+    if base and now and now.version[:2] == base.version[:2] and now.pieces > base.pieces:
+        # Appends need no lease. Those that have landed meanwhile go on as if they had come just after this.
+        appended = transaction.tables.content(now, Copy(base, b""))
+        base, kept = now, 0
+    _unchanged(transaction, path, base)
     if now is None or base is None:
         _touch_folder(transaction, entry.path)
     elif entry.st_mode == base.st_mode:
         entry = entry._replace(st_mode=now.st_mode)
-    return transaction.write(entry, new.data, kept)
+    entry = transaction.write(entry, new.data, kept)
+    if appended:
+        transaction.write(entry.modified(entry.st_size + len(appended)), new.data + appended, entry.st_size)
+    return entry
 
 
 def append(have: Copy, is_new: bool, data: bytes, transaction: Transaction) -> tuple[Entry | None, Copy]:
@@ -100,7 +112,9 @@ def rename(old: str, new: str, flags: int, victim: Entry | None, transaction: Tr
     for source, destination in [(old, new), (new, old)] if flags & RENAME_EXCHANGE else [(old, new)]:
         top = transaction.get(source)
         assert top is not None
-        for entry in [top, *(transaction.below(source) if stat.S_ISDIR(top.st_mode) else ())]:
+        entries = [top, *(transaction.below(source) if stat.S_ISDIR(top.st_mode) else ())]
+        transaction.refuse_leased(*(entry.path for entry in entries))
+        for entry in entries:
             moved.append(entry._replace(path=destination + entry.path[len(source) :]))
             transaction.delete(entry.path)
     for entry in moved:

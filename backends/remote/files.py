@@ -2,15 +2,18 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
-from backends.interface import Metadata, failure
+import trio
+
+from backends.anchor import failure
+from backends.interface import Metadata
 from backends.remote import changes
 from backends.remote.entries import Copy, Entry
 from backends.remote.replica import Replica
 from policy import remote
-from policy.remote import Trouble
+from policy.remote import RemoteError
 
 
 class Inode:
@@ -30,9 +33,11 @@ class Inode:
         """How many bytes at the start are still the base's."""
         self.changers: set[RemoteFile] = set()
         """Those who have a part in what is pending."""
+        self.lease: Callable[[], Awaitable[None]] | None = None
+        """While it has one: how to give it back."""
         self.foreign_changes = 0
         self.users = 0
-        self.refusal: Trouble | None = None
+        self.refusal: RemoteError | None = None
         """Fails every further change."""
 
     @property
@@ -74,13 +79,40 @@ class OpenFiles:
         else:
             self.disown(inode, remote.overtaken(path))
 
+    async def lease(self, inode: Inode) -> None:
+        """Before a first change: keep other machines from rewriting the file, and see that none has."""
+        if inode.lease is not None or not inode.entry.st_nlink:
+            return
+        self.check_writable(inode)
+        path, leases = inode.entry.path, self.replica.require_session(inode.entry.path).leases
+        try:
+            await leases.take(path)
+            inode.lease = partial(leases.give_back, path)
+            copy = await self.replica.copy(path, fresh=True)
+            if (copy and copy.entry.version) != (inode.base and inode.base.version):
+                raise remote.overtaken(path)
+        except RemoteError as error:
+            await self._end_lease(inode)
+            raise (self.disown(inode, error) if inode.base is None else error) from None
+
+    async def _end_lease(self, inode: Inode) -> None:
+        give_back, inode.lease = inode.lease, None
+        if give_back is not None:
+            await give_back()
+
+    def end_lease_soon(self, inode: Inode) -> None:
+        give_back, inode.lease = inode.lease, None
+        if give_back is not None:
+            trio.lowlevel.spawn_system_task(give_back)
+
     def unlink(self, inode: Inode) -> None:
+        self.end_lease_soon(inode)
         inode.entry = inode.entry._replace(st_nlink=0)
         if self.by_path.get(inode.entry.path) is inode:
             del self.by_path[inode.entry.path]
 
-    def disown(self, inode: Inode, why: Trouble) -> Trouble:
-        """It keeps its bytes, for its readers and for history."""
+    def disown(self, inode: Inode, why: RemoteError) -> RemoteError:
+        """Detach it from its path, and fail its writes. It keeps its bytes, for readers and history."""
         had_name = self.by_path.get(inode.entry.path) is inode
         self.unlink(inode)
         path, address = inode.entry.path, self.replica.spec.address
@@ -99,7 +131,7 @@ class OpenFiles:
         self.by_path |= inodes
 
     def check_writable(self, inode: Inode) -> None:
-        """A shell hears of a failed write, but not of a failed close."""
+        """Raise now if a commit would fail: a shell hears of a failed write, but not of a failed close."""
         if inode.refusal is not None:
             raise inode.refusal
         if not inode.entry.st_nlink:
@@ -110,9 +142,9 @@ class OpenFiles:
             known = cache.entry(path)
             if inode.is_changed and (known and known.version) != (inode.base and inode.base.version):
                 raise remote.overtaken(path)
-        except Trouble as trouble:
+        except RemoteError as error:
             # Or what is left of this replacement would be committed later.
-            raise (self.disown(inode, trouble) if inode.is_changed else trouble) from None
+            raise (self.disown(inode, error) if inode.is_changed else error) from None
 
     async def commit(self, inode: Inode) -> None:
         if not inode.is_pending:
@@ -122,15 +154,16 @@ class OpenFiles:
         try:
             work = partial(changes.replace, base, Copy(inode.entry, data), kept)
             inode.settle(Copy(await self.replica.change(path, work, len(data)), data))
+            await self._end_lease(inode)
         except OSError as error:
-            refusal = self.disown(inode, error if isinstance(error, Trouble) else remote.overtaken(path))
+            refusal = self.disown(inode, error if isinstance(error, RemoteError) else remote.overtaken(path))
             # Two machines that each make an empty file of one name have no quarrel.
             if inode.is_changed or refusal.errno != errno.ESTALE:
                 raise refusal from None
 
 
 class RemoteFile:
-    """Both `Held` and `File`."""
+    """Both `PathHandle` and `File`."""
 
     def __init__(self, files: OpenFiles, inode: Inode) -> None:
         self._files = files
@@ -165,18 +198,19 @@ class RemoteFile:
             raise inode.refusal or failure(errno.ESTALE)
         return bytes(inode.data[offset : offset + size])
 
-    def _editable(self, start: int, end: int, *, appends: bool = False) -> bytearray:
+    async def _editable(self, start: int, end: int, *, appends: bool = False) -> bytearray:
         inode = self._inode
         remote.refuse_too_large(inode.entry.path, end)
         self._files.check_writable(inode)
         # What this opener has read, and the offsets that it writes at, may be from before.
         if self._foreign_changes != inode.foreign_changes and not appends:
             raise remote.overtaken(inode.entry.path)
+        await self._files.lease(inode)
         inode.changers.add(self)
         return inode.editable(start)
 
     async def write(self, offset: int, data: bytes, *, appends: bool = False) -> int:
-        inode, content = self._inode, self._editable(offset, offset + len(data), appends=appends)
+        inode, content = self._inode, await self._editable(offset, offset + len(data), appends=appends)
         content.extend(bytes(max(offset - len(content), 0)))
         content[offset : offset + len(data)] = data
         inode.entry = inode.entry.modified(len(content))
@@ -202,7 +236,7 @@ class RemoteFile:
         return len(data)
 
     async def truncate(self, size: int) -> None:
-        inode, content = self._inode, self._editable(size, size)
+        inode, content = self._inode, await self._editable(size, size)
         content[size:] = bytes(max(size - len(content), 0))
         inode.entry = inode.entry.modified(size)
         inode.has_writes &= size > 0
@@ -221,13 +255,13 @@ class RemoteFile:
         if entry.version == inode.entry.version:
             inode.entry = inode.base = entry
 
-    async def flush(self) -> None:
-        """At every close of a descriptor, which a shell's redirection does once before it writes."""
+    async def commit(self) -> None:
+        """Commit, if anything has been written: a shell's redirection closes once before it writes."""
         if self.has_written and (self._inode.has_writes or self._inode.refusal):
             await self.sync()
 
     async def sync(self) -> None:
-        """A failure is repeated: the first to hear of it may have been a child that only closed its copy."""
+        """Commit. A failure is repeated: the first to hear may have been a child that closed its copy."""
         inode = self._inode
         if self.has_written and inode.has_writes and inode.refusal is not None:
             raise inode.refusal
@@ -237,7 +271,7 @@ class RemoteFile:
 
     async def release(self) -> None:
         """A bare truncation is committed by the last to go of those who have a part in it."""
-        await (self.flush() if self._inode.changers - {self} else self.sync())
+        await (self.commit() if self._inode.changers - {self} else self.sync())
 
     async def unallocated(self, offset: int, size: int) -> int:
         return max(offset + size - max(offset, self._inode.entry.st_size), 0)
@@ -247,6 +281,7 @@ class RemoteFile:
         inode.users -= 1
         inode.changers.discard(self)
         if not inode.users:
+            self._files.end_lease_soon(inode)
             self._files.all.discard(inode)
             if self._files.by_path.get(inode.entry.path) is inode:
                 del self._files.by_path[inode.entry.path]

@@ -10,7 +10,7 @@ import stat
 from nacl.exceptions import CryptoError
 from nacl.secret import Aead
 
-from backends.veils import Veil, sealed_label
+from backends.ciphers import Cipher, keyed_label
 from policy import remote
 from policy.errors import SlotfsError
 from policy.text import decode
@@ -33,7 +33,7 @@ def write_key(path: str) -> None:
 
 
 def read_key(path: str) -> bytes:
-    """Raises Trouble."""
+    """Raises RemoteError."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             found = _KEY_TEXT.fullmatch(decode(file.read(1024) or b"").strip())
@@ -71,21 +71,21 @@ class Keys:
         return bytes(self._box.encrypt(data, about, nonce))
 
     def unseal(self, sealed: bytes, about: bytes) -> bytes:
-        """Raises Trouble."""
+        """Raises RemoteError."""
         try:
             return self._box.decrypt(sealed, about)
         except (CryptoError, ValueError):
             raise remote.damaged() from None
 
 
-class Sealing(Veil):
+class KeyedCipher(Cipher):
     """For this machine's history of a remote memory, and for proposals to it."""
 
-    is_sealing = True
+    encrypts = True
 
     def __init__(self, address: str, keys: Keys | None) -> None:
         """Without keys it finds nothing, and refuses to store anything."""
-        super().__init__(sealed_label(address, keys.name[:8].hex() if keys else ""))
+        super().__init__(keyed_label(address, keys.name[:8].hex() if keys else ""))
         self._available = keys
 
     @property
@@ -94,26 +94,26 @@ class Sealing(Veil):
             raise remote.no_key("")
         return self._available
 
-    def hide_path(self, path: str) -> bytes:
-        hidden = b""
+    def encrypt_path(self, path: str) -> bytes:
+        encrypted = b""
         for name in os.fsencode(path).split(b"/") if path and self._available else ():
-            sealed = self._keys.seal(name, b"name in " + hidden, repeatable=True)
-            hidden += (b"/" if hidden else b"") + base64.urlsafe_b64encode(sealed)
-        return hidden
+            sealed = self._keys.seal(name, b"name in " + encrypted, repeatable=True)
+            encrypted += (b"/" if encrypted else b"") + base64.urlsafe_b64encode(sealed)
+        return encrypted
 
-    def show_path(self, hidden: bytes) -> str:
-        parts = hidden.split(b"/")
+    def decrypt_path(self, encrypted: bytes) -> str:
+        parts = encrypted.split(b"/")
         names = (
             self._keys.unseal(base64.urlsafe_b64decode(part), b"name in " + b"/".join(parts[:depth]))
             for depth, part in enumerate(parts)
         )
         return os.fsdecode(b"/".join(names))
 
-    def hide_digest(self, sha256: bytes) -> bytes:
+    def blind_digest(self, sha256: bytes) -> bytes:
         return self._keys.digest(b"history", sha256)
 
-    def hide(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         return self._keys.seal(data, b"state")
 
-    def show(self, hidden: bytes) -> bytes:
-        return self._keys.unseal(hidden, b"state")
+    def decrypt(self, encrypted: bytes) -> bytes:
+        return self._keys.unseal(encrypted, b"state")

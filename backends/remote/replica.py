@@ -4,23 +4,22 @@ import contextlib
 import importlib
 import logging
 import math
-import os
 import stat
 from collections.abc import Callable
 from typing import TypeVar
 
 import trio
 
-from backends.patience import Patience
 from backends.remote.cache import Cache
 from backends.remote.entries import Copy, Entry, Snapshot
-from backends.remote.keys import Keys, Sealing, read_key
+from backends.remote.keys import KeyedCipher, Keys, read_key
 from backends.remote.session import Session
+from backends.remote.source import PostgresSource
 from backends.remote.transaction import Transaction
-from backends.veils import Veils
+from backends.resources import Resources
 from policy import remote
-from policy.remote import PATIENCE_SECONDS, Trouble
-from policy.slots import PostgresSource, SlotSpec
+from policy.remote import FIRST_ANSWER_SECONDS, RemoteError
+from policy.slots import SlotSpec
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -28,44 +27,37 @@ _T = TypeVar("_T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
-def url_of(source: PostgresSource) -> str:
-    if source.url_env and not os.environ.get(source.url_env):
-        raise remote.no_address(f"${source.url_env} is not set where slotfs is mounted from")
-    return os.environ[source.url_env] if source.url_env else source.url or ""
-
-
 class Replica:
     def __init__(
-        self, spec: SlotSpec, veils: Veils, patience: Patience, changed: Callable[[list[str]], None]
+        self,
+        spec: SlotSpec,
+        source: PostgresSource,
+        resources: Resources,
+        changed: Callable[[list[str]], None],
     ) -> None:
         """`changed` is told of the paths that another machine has changed. Nothing happens until `join`."""
-        self.spec = spec
+        self.spec, self.source = spec, source
         self.cache = Cache(
             self.source.cache_size, lambda path: remote.is_fetched_ahead(self.spec.rules, path)
         )
-        self._veils = veils
-        self._patience = patience
+        self._ciphers = resources.ciphers
+        self._deadline = resources.connect_deadline
         self._changed = changed
-        self._state: Session | Trouble = remote.no_answer_yet()
+        self._state: Session | RemoteError = remote.no_answer_yet()
         self._joined: trio.CancelScope | None = None
         self._has_tried, self._has_looked = trio.Event(), trio.Event()
         """Set when the first attempt to connect is over, and the first to list."""
-        veils[spec.address] = Sealing(spec.address, None)
+        self._ciphers[spec.address] = KeyedCipher(spec.address, None)
 
     @property
-    def source(self) -> PostgresSource:
-        assert isinstance(self.spec.source, PostgresSource)
-        return self.spec.source
-
-    @property
-    def trouble(self) -> Trouble | None:
+    def error(self) -> RemoteError | None:
         """Why the cache may not be what the database holds."""
         state = self._state
-        if isinstance(state, Trouble):
+        if isinstance(state, RemoteError):
             return state
         if self.cache.is_damaged:
-            return state.link.trouble or remote.damaged()
-        return state.link.trouble or (None if state.is_current else remote.no_answer_yet())
+            return state.pool.error or remote.damaged()
+        return state.pool.error or (None if state.is_current else remote.no_answer_yet())
 
     @property
     def unreadable(self) -> list[str]:
@@ -75,8 +67,8 @@ class Replica:
         if self._joined is None:
             self._joined, self._state = trio.CancelScope(), remote.no_answer_yet()
             self._has_tried, self._has_looked = trio.Event(), trio.Event()
-            self._patience.renew()
-            with contextlib.suppress(Trouble):
+            self._deadline.renew()
+            with contextlib.suppress(RemoteError):
                 self._load_keys()  # Now, since history and the inbox need them with or without a server.
             trio.lowlevel.spawn_system_task(self._keep_connected, self._joined)
 
@@ -91,18 +83,18 @@ class Replica:
         if isinstance(self._state, Session):
             self._state.list_soon()
 
-    def _disconnected(self, trouble: Trouble) -> None:
+    def _disconnected(self, error: RemoteError) -> None:
         if isinstance(self._state, Session):
-            self._state.link.cut(trouble)
-        if isinstance(self._state, Session) or trouble.for_owner() != self._state.for_owner():
-            log.info("%r: %s", self.spec.address, trouble.for_owner())
-        self._state = trouble
+            self._state.pool.cut(error)
+        if isinstance(self._state, Session) or error.for_owner() != self._state.for_owner():
+            log.info("%r: %s", self.spec.address, error.for_owner())
+        self._state = error
         self._has_tried.set()
         self._has_looked.set()
 
     def _load_keys(self) -> Keys:
         keys = Keys(read_key(self.source.key_file), self.spec.address)
-        self._veils[self.spec.address] = Sealing(self.spec.address, keys)
+        self._ciphers[self.spec.address] = KeyedCipher(self.spec.address, keys)
         return keys
 
     async def _keep_connected(self, joined: trio.CancelScope) -> None:
@@ -111,37 +103,37 @@ class Replica:
             while True:
                 try:
                     await trio.lowlevel.checkpoint()
-                    trouble = await self._stay_connected()
-                except Trouble as error:
-                    trouble = error
+                    error = await self._stay_connected()
+                except RemoteError as raised:
+                    error = raised
                 except Exception:
                     log.exception("the connection of %r failed", self.spec.address)
-                    trouble = remote.unreachable("a bug; .slotfs/daemon.log in the store has more")
+                    error = remote.unreachable("a bug; .slotfs/daemon.log in the store has more")
                 await trio.lowlevel.checkpoint()  # After `leave`, this is as far as it goes.
                 was_working = isinstance(self._state, Session) and self._state.is_listed
                 pause = _FIRST_PAUSE if was_working else min(2 * pause, _LONGEST_PAUSE)
-                self._disconnected(trouble)
+                self._disconnected(error)
                 await trio.sleep(pause)
 
-    async def _stay_connected(self) -> Trouble:
-        keys, url, joined = self._load_keys(), url_of(self.source), self._joined
+    async def _stay_connected(self) -> RemoteError:
+        keys, url, joined = self._load_keys(), self.source.connection_url(), self._joined
         # psycopg takes a while to load, and mounting must not.
-        await trio.to_thread.run_sync(importlib.import_module, "backends.remote.link")
-        from backends.remote.link import Link
+        await trio.to_thread.run_sync(importlib.import_module, "backends.remote.pool")
+        from backends.remote.pool import Pool
 
         def connected() -> None:
             if self._joined is joined:
                 self._state = session
                 self._has_tried.set()
 
-        session = Session(Link(url), keys, self.cache, lambda: self.spec, self._changed)
+        session = Session(Pool(url), keys, self.cache, lambda: self.spec, self._changed)
         return await session.serve(connected, self._has_looked.set)
 
     def require_session(self, path: str) -> Session:
-        if isinstance(self._state, Trouble):
+        if isinstance(self._state, RemoteError):
             raise self._state.at(path)
-        if self._state.link.trouble is not None:
-            raise self._state.link.trouble.at(path)
+        if self._state.pool.error is not None:
+            raise self._state.pool.error.at(path)
         return self._state
 
     async def session(self, path: str = "", *, to_write: bool = False) -> Session:
@@ -153,7 +145,7 @@ class Replica:
 
     async def _wait_once(self, event: trio.Event) -> None:
         if not event.is_set():
-            with trio.move_on_at(self._patience.deadline()):
+            with trio.move_on_at(self._deadline.get()):
                 await event.wait()
 
     async def ready(self) -> None:
@@ -163,22 +155,22 @@ class Replica:
     async def require_listing(self, path: str) -> None:
         await self.ready()
         if not self.cache.is_listed:
-            raise (self.trouble or remote.no_answer_yet()).at(path)
+            raise (self.error or remote.no_answer_yet()).at(path)
 
     async def _read(self, path: str, *, patient: bool) -> Snapshot:
-        deadline = math.inf if patient or self._has_tried.is_set() else self._patience.deadline()
+        deadline = math.inf if patient or self._has_tried.is_set() else self._deadline.get()
         session = await self.session(path)
         shared = session.share_read(path)
-        with trio.move_on_at(deadline if patient else min(deadline, shared.started + PATIENCE_SECONDS)):
+        with trio.move_on_at(deadline if patient else min(deadline, shared.started + FIRST_ANSWER_SECONDS)):
             await shared.done.wait()
         if self.require_session(path) is not session:
             raise remote.no_answer_yet().at(path)
-        if isinstance(shared.outcome, Trouble):
+        if isinstance(shared.outcome, RemoteError):
             raise shared.outcome.at(path)
         return shared.outcome
 
     async def entry(self, path: str) -> Entry | None:
-        """None if nothing is at the path. Raises Trouble if that is not known."""
+        """None if nothing is at the path. Raises RemoteError if that is not known."""
         if not self.cache.knows(path):
             await self._read(path, patient=False)
         entry = self.cache.entry(path)
@@ -209,5 +201,5 @@ class Replica:
         """Returns once it is committed. `size` is how much it sends."""
         try:
             return await (await self.session(path, to_write=True)).change(path, work, size)
-        except Trouble as trouble:
-            raise trouble.at(path) from None
+        except RemoteError as error:
+            raise error.at(path) from None

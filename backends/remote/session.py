@@ -13,15 +13,16 @@ from backends.remote import tables
 from backends.remote.cache import Cache
 from backends.remote.entries import Entry, Snapshot
 from backends.remote.keys import Keys
+from backends.remote.leases import Leases
 from backends.remote.tables import Connection, Tables
 from backends.remote.transaction import Transaction, ensure_slot, transact
 from policy import remote
 from policy.names import CORE_FILE
-from policy.remote import Trouble
+from policy.remote import RemoteError
 from policy.slots import SlotSpec
 
 if TYPE_CHECKING:
-    from backends.remote.link import Link
+    from backends.remote.pool import Pool
 
 _T = TypeVar("_T")
 
@@ -37,7 +38,7 @@ class Read:
 
     started: float
     done: trio.Event = field(default_factory=trio.Event)
-    outcome: Snapshot | Trouble = field(default_factory=remote.no_answer_yet)
+    outcome: Snapshot | RemoteError = field(default_factory=remote.no_answer_yet)
 
 
 class Session:
@@ -45,13 +46,14 @@ class Session:
 
     def __init__(
         self,
-        link: "Link",
+        pool: "Pool",
         keys: Keys,
         cache: Cache,
         spec: Callable[[], SlotSpec],
         changed: Callable[[list[str]], None],
     ) -> None:
-        self.link = link
+        self.pool = pool
+        self.leases = Leases(pool, keys)
         self.is_listed = False
         self.unreadable: set[str] = set()
         self._keys = keys
@@ -66,7 +68,7 @@ class Session:
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
 
-    async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> Trouble:
+    async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> RemoteError:
         """Returns what ended it."""
 
         def prepare(db: Connection, answered: Callable[[], None]) -> None:
@@ -76,25 +78,26 @@ class Session:
         def begin() -> None:
             self._number = self._cache.replace_connection()
             connected()
-            self._tasks.start_soon(self._until_trouble, lambda: self._keep_listing(listed))
-            self._tasks.start_soon(self._until_trouble, self._keep_following)
+            self._tasks.start_soon(self._until_error, lambda: self._keep_listing(listed))
+            self._tasks.start_soon(self._until_error, self._keep_following)
+            self._tasks.start_soon(self._until_error, self.leases.keep_alive)
 
         async def listen() -> NoReturn:
-            await self.link.run(prepare, _CONNECT_SECONDS, _CONNECT_SECONDS)
-            await self.link.listen(tables.channel_of(self._keys), self._heard, begin, _CONNECT_SECONDS)
+            await self.pool.run(prepare, _CONNECT_SECONDS, _CONNECT_SECONDS)
+            await self.pool.listen(tables.channel_of(self._keys), self._heard, begin, _CONNECT_SECONDS)
 
         try:
             async with trio.open_nursery() as self._tasks:
-                await self._until_trouble(listen)
+                await self._until_error(listen)
         finally:
-            cause = self.link.cut(remote.left())
+            cause = self.pool.cut(remote.left())
         return cause
 
-    async def _until_trouble(self, task: Callable[[], Awaitable[None]]) -> None:
+    async def _until_error(self, task: Callable[[], Awaitable[None]]) -> None:
         try:
             await task()
-        except Trouble as trouble:
-            self.link.cut(trouble)
+        except RemoteError as error:
+            self.pool.cut(error)
             self._tasks.cancel_scope.cancel()
 
     @property
@@ -138,8 +141,8 @@ class Session:
         async def read(shared: Read) -> None:
             try:
                 shared.outcome = await self.read(path)
-            except Trouble as trouble:
-                shared.outcome = trouble
+            except RemoteError as error:
+                shared.outcome = error
             finally:
                 del self._reads[path]
                 shared.done.set()
@@ -158,8 +161,9 @@ class Session:
         return snapshot
 
     async def change(self, path: str, work: Callable[[Transaction], _T], size: int) -> _T:
+        leased = set(self.leases.held)
         _, result = await self._exchange(
-            lambda slot: transact(slot, self._origin, work), self._seconds_for(path, size), ours=True
+            lambda slot: transact(slot, self._origin, work, leased), self._seconds_for(path, size), ours=True
         )
         if isinstance(result, OSError):
             raise result
@@ -210,11 +214,11 @@ class Session:
             changed = self._cache.keep(self._number, snapshot)
         finally:
             self._under_way -= 1
-        if not self._under_way and self.link.trouble is None:
+        if not self._under_way and self.pool.error is None:
             self._cache.tidy()
         if changed and (not ours or isinstance(result, OSError)):
             self._changed(changed)
         return snapshot, result
 
     async def _run(self, work: Callable[[Tables], _T], seconds: float) -> _T:
-        return await self.link.run(lambda db, answered: work(Tables(db, self._keys, answered)), seconds)
+        return await self.pool.run(lambda db, answered: work(Tables(db, self._keys, answered)), seconds)

@@ -11,7 +11,7 @@ from backends.remote.entries import Copy, Entry, Snapshot
 from backends.remote.keys import Keys
 from policy import remote
 from policy.names import CORE_FILE
-from policy.remote import Trouble
+from policy.remote import RemoteError
 
 if TYPE_CHECKING:
     import psycopg
@@ -53,6 +53,11 @@ def channel_of(keys: Keys) -> str:
     return f"slotfs_{keys.slot[:16].hex()}"
 
 
+def lock_key(keys: Keys, path: str) -> int:
+    """Of the advisory lock that is a path's lease."""
+    return int.from_bytes(keys.digest(b"lease", os.fsencode(path))[:8]) >> 1
+
+
 def write_notice(keys: Keys, origin: str, paths: Iterable[str]) -> str:
     """What other mounts are told of a change. An empty notice makes them look at everything."""
     notice = base64.b64encode(keys.seal(json.dumps([origin, *paths]).encode(), b"notice")).decode()
@@ -63,7 +68,7 @@ def read_notice(keys: Keys, origin: str, notice: bytes) -> list[str] | None:
     """The paths that someone else has changed. None for any."""
     try:
         sender, *paths = json.loads(keys.unseal(base64.b64decode(notice), b"notice"))
-    except (Trouble, ValueError):
+    except (RemoteError, ValueError):
         return None
     return [] if sender == origin else paths
 
@@ -112,7 +117,7 @@ class Tables:
         ((key_name, sequence, tally),) = rows
         try:
             return sequence, Tally(*json.loads(self.keys.unseal(tally, b"tally %d" % sequence)))
-        except Trouble:
+        except RemoteError:
             if key_name != self.keys.name:
                 raise remote.wrong_key() from None
             return sequence, None
@@ -167,7 +172,7 @@ class Tables:
                 if have.entry.version != entry.version if have else wanted(entry):
                     try:
                         contents[path] = self.content(entry, have)
-                    except Trouble:
+                    except RemoteError:
                         unreadable.append(path)
         absent = dict.fromkeys(path for path in paths or () if self.id_of(path) not in rows)
         is_partial = tally is None or len(found) < len(rows)
@@ -182,7 +187,7 @@ class Tables:
         for entry_id, sealed in rows.items():
             try:
                 entry = self.open_entry(entry_id, sealed)
-            except Trouble:
+            except RemoteError:
                 continue
             entries[entry.path] = entry
         return entries

@@ -2,20 +2,22 @@
 
 import secrets
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from backends.remote.entries import Entry, Snapshot, folder_of, new_entry
-from backends.remote.tables import Tables, Tally, channel_of, write_notice
+from backends.remote.tables import Tables, Tally, channel_of, lock_key, write_notice
 from policy import remote
 from policy.names import CORE_FILE
-from policy.remote import Trouble
+from policy.remote import RemoteError
 
 _T = TypeVar("_T")
 
 
 class Transaction:
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, leased: Collection[str] = ()) -> None:
+        """`leased` are the paths whose leases this machine holds."""
+        self._leased = leased
         self.tables = tables
         self._sequence, self._tally = tables.head(lock=True)
         self._found: dict[str, Entry | None] = {}
@@ -52,6 +54,17 @@ class Transaction:
             entries += found
             level = {entry.path for entry in found if stat.S_ISDIR(entry.st_mode)}
         return entries
+
+    def refuse_leased(self, *paths: str) -> None:
+        """Raise if another machine is rewriting one of them. Nor can one begin to, until this has ended."""
+        keys = {lock_key(self.tables.keys, path): path for path in paths if path not in self._leased}
+        # Locks are few, so a large folder has only the held ones tried, and the rest left to their versions.
+        query = """SELECT key FROM unnest(%s::bigint[]) AS key
+            WHERE CASE WHEN %s OR key IN (
+                SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory')
+            THEN NOT pg_try_advisory_xact_lock(key) END"""
+        for (key,) in self.tables.db.execute(query, [list(keys), len(keys) == 1]).fetchall() if keys else ():
+            raise remote.being_rewritten(keys[key])
 
     def put(self, entry: Entry) -> Entry:
         self._written[entry.path] = entry
@@ -114,12 +127,14 @@ def _advance(tables: Tables, sequence: int, tally: Tally, notice: str) -> None:
     )
 
 
-def transact(tables: Tables, origin: str, work: Callable[[Transaction], _T]) -> tuple[Snapshot, _T | OSError]:
+def transact(
+    tables: Tables, origin: str, work: Callable[[Transaction], _T], leased: Collection[str]
+) -> tuple[Snapshot, _T | OSError]:
     """If `work` refuses, nothing changes; what it saw is worth keeping all the same."""
     transaction = None
     try:
         with tables.transaction():
-            transaction = Transaction(tables)
+            transaction = Transaction(tables, leased)
             result = work(transaction)
             return transaction.finish(origin), result
     except OSError as refusal:
@@ -129,7 +144,7 @@ def transact(tables: Tables, origin: str, work: Callable[[Transaction], _T]) -> 
 
 
 def ensure_slot(tables: Tables, starters: Mapping[str, bytes | None]) -> None:
-    """`starters` are a new slot's files, and with None its folders. Raises Trouble for a wrong key."""
+    """`starters` are a new slot's files, and with None its folders. Raises RemoteError for a wrong key."""
     keys = tables.keys
     with tables.transaction():
         query = "INSERT INTO slotfs_slots VALUES (%s, %s, 0, %s) ON CONFLICT DO NOTHING RETURNING 1"
@@ -179,6 +194,6 @@ def salvage(tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
 def _has_content(tables: Tables, entry: Entry) -> bool:
     try:
         tables.content(entry)
-    except Trouble:
+    except RemoteError:
         return False
     return True

@@ -33,7 +33,7 @@ class Handover:
         afterwards: ExitStack,
         *,
         sandboxed: bool,
-        tell: Callable[[str], None],
+        notify: Callable[[str], None],
     ) -> None:
         """`files` is a private folder in RAM, which the run has at the same path."""
         self.afterwards = afterwards
@@ -42,10 +42,10 @@ class Handover:
         self._files = files
         self._variables = {**run.variables(slots_folder), AGENT_VARIABLE: "1"}
         self.sandboxed = sandboxed
-        self.tell = tell
+        self.notify = notify
         self.slots = {
-            name: f"{slots_folder}/{name}" if sandboxed else folder
-            for name, folder in sorted(run.on_host.folders.items())
+            name: f"{slots_folder}/{name}" if sandboxed else f"{run.mountpoint}/{address}"
+            for name, address in sorted(run.slots.items())
         }
         """Their real paths, by name."""
         self.slots_folder = slots_folder

@@ -38,7 +38,7 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
         files["allowWrite"] = [*files.get("allowWrite", ()), *handover.slots.values()]
     if not handover.can_nest and _last([s.get("sandbox", {}) for s in theirs], "enabled"):
         sandbox["enabled"] = False
-        handover.tell("Claude Code's own sandbox is off: it cannot nest for root. slotfs's is on.")
+        handover.notify("Claude Code's own sandbox is off: it cannot nest for root. slotfs's is on.")
     omitted = []
     if MISSION_SLOT in handover.slots:
         settings["autoMemoryDirectory"] = handover.slots[MISSION_SLOT]

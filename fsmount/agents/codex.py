@@ -80,7 +80,7 @@ def _open_slots(handover: Handover, base: Config, profile: Config, arguments: li
     if mode in (_NO_SANDBOX, f":{_NO_SANDBOX}") or "--dangerously-bypass-approvals-and-sandbox" in arguments:
         return [f"--sandbox={given}"] if given else []
     if not handover.can_nest:
-        handover.tell("Codex's own sandbox is off: it cannot nest for root. slotfs's is on.")
+        handover.notify("Codex's own sandbox is off: it cannot nest for root. slotfs's is on.")
         return [f"--sandbox={_NO_SANDBOX}"]
     # Each slot by itself: it makes a `.git` in every writable folder, which the one above cannot hold.
     slots = list(handover.slots.values())

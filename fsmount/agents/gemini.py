@@ -31,7 +31,7 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     theirs, project = _settings(f"{home}/settings.json"), _settings(".gemini/settings.json")
     policies = []
     if "policyPaths" in project and not os.path.samefile(".gemini", home):
-        handover.tell("Gemini CLI will ask before it uses memory, since this project sets `policyPaths`.")
+        handover.notify("Gemini CLI will ask before it uses memory, since this project sets `policyPaths`.")
     else:
         # `--policy` takes the place of the user's own, so those are named again.
         usual = theirs.get("policyPaths") or [f"{home}/policies"]
@@ -64,7 +64,7 @@ def _rules(handover: Handover) -> list[dict[str, object]]:
 
 def _sandbox_variables(handover: Handover, settings: list[Settings], arguments: list[str]) -> dict[str, str]:
     if any(layer.get("security", {}).get("toolSandboxing") for layer in settings):
-        handover.tell(
+        handover.notify(
             "Gemini CLI's tool sandbox asks before its shell writes in a slot. Its other tools need not."
             if handover.can_nest
             else "Gemini CLI's tool sandbox cannot nest for root. Turn `security.toolSandboxing` off."
@@ -76,7 +76,7 @@ def _sandbox_variables(handover: Handover, settings: list[Settings], arguments: 
     )
     if not wants_container:
         return {}
-    handover.tell("Gemini CLI's own sandbox is off: its container cannot nest in a run.")
+    handover.notify("Gemini CLI's own sandbox is off: its container cannot nest in a run.")
     arguments[:] = (word for word in arguments if word not in _SANDBOX_OPTIONS)
     return {"GEMINI_SANDBOX": "false"}
 

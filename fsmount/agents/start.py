@@ -14,7 +14,7 @@ from fsmount.client.runs import StartedRun
 from fsmount.host.places import Places
 from fsmount.sandbox.run import Launch, Program, RunOptions, run_program
 from policy.errors import SlotfsError, UsageError
-from policy.sandbox import SandboxSettings
+from policy.runs.sandbox import SandboxSettings
 
 ADAPTERS = {"claude": claude.ADAPTER, "codex": codex.ADAPTER, "gemini": gemini.ADAPTER}
 # In RAM, since the context may quote a remote memory, which never reaches the disk in clear.
@@ -22,7 +22,7 @@ _RAM = "/dev/shm"
 
 
 def run_agent(
-    places: Places, options: RunOptions, name: str, arguments: Sequence[str], tell: Callable[[str], None]
+    places: Places, options: RunOptions, name: str, arguments: Sequence[str], notify: Callable[[str], None]
 ) -> int:
     """Returns the program's exit status."""
     if name not in ADAPTERS:
@@ -38,19 +38,19 @@ def run_agent(
     daemon = ensure_mounted(places).daemon
     if options.mission is None and (project := init_if_needed(daemon)):
         for line in project.report():
-            tell(line)
+            notify(line)
     with contextlib.ExitStack() as stack:
         files = stack.enter_context(
             tempfile.TemporaryDirectory("", "slotfs-", _RAM, ignore_cleanup_errors=True)
         )
 
         def launch(run: StartedRun, slots_folder: str) -> Launch:
-            handover = Handover(run, slots_folder, files, stack, sandboxed=options.sandbox, tell=tell)
+            handover = Handover(run, slots_folder, files, stack, sandboxed=options.sandbox, notify=notify)
             return adapter.launch(handover, executable, list(arguments))
 
         defaults = SandboxSettings(write=[*adapter.state(), files], tmpdir="private")
         readable = [os.path.dirname(executable), _installation(executable)]
-        return run_program(daemon, places.home, options, Program(name, launch, defaults, readable), tell)
+        return run_program(daemon, places.home, options, Program(name, launch, defaults, readable), notify)
 
 
 def _installation(executable: str) -> str:

@@ -1,6 +1,5 @@
 """Commands for agents. They work alike inside a run and outside one."""
 
-import gc
 import json
 import sys
 from enum import StrEnum
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fsmount.cli.options import AsJson, Config, Home, Memory, Mission, RunId
-from fsmount.cli.output import say, say_json, say_lines, tell
+from fsmount.cli.output import err, out, out_json, out_lines
 from fsmount.host.membership import has_context_already
 from fsmount.host.places import find_places
 from policy.errors import UsageError
@@ -48,7 +47,7 @@ def context(
     """
     from fsmount.client.context import HOOK_BUDGET, context_of
     from fsmount.client.slots import find_slots
-    from policy.context import SMALLEST_BUDGET
+    from policy.context.rendering import SMALLEST_BUDGET
 
     try:
         size = parse_size(budget)
@@ -62,7 +61,7 @@ def context(
     if for_hook and has_context_already():
         print("{}")
         return
-    told = context_of(
+    result = context_of(
         find_slots(lambda: find_places(home, config), mission),
         includes=includes or [],
         budget=min(size, HOOK_BUDGET) if for_hook else size,
@@ -72,13 +71,13 @@ def context(
     if for_hook:
         print(
             json.dumps(
-                {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": told.text}}
+                {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": result.text}}
             )
         )
     elif as_json or form is ContextFormat.json:
-        say_json(told._asdict())
+        out_json(result._asdict())
     else:
-        sys.stdout.buffer.write(told.text.encode())
+        sys.stdout.buffer.write(result.text.encode())
 
 
 def remember(
@@ -93,18 +92,18 @@ def remember(
 
     Example: slotfs remember "The staging database needs the VPN"
     """
-    from fsmount.client import remember as remembering
+    from fsmount.client import rpc
     from fsmount.client.slots import find_memory
-    from policy.remember import LARGEST_TEXT
+    from policy.notes.remember import LARGEST_TEXT
 
     folder = find_memory(lambda: find_places(home, config), mission, slot)
-    done = remembering.remember(folder, _text_of(words, LARGEST_TEXT))
+    done = rpc.remember(folder, _text_of(words, LARGEST_TEXT))
     if as_json:
-        say_json(done.to_json())
+        out_json(done.to_json())
         return
-    say(f"Remembered. {done.slot}/memory.md is {done.file_bytes} bytes.")
-    if done.warning:
-        say(f"Warning: {done.warning}")
+    out(f"Remembered. {done.slot}/memory.md is {done.file_bytes} bytes.")
+    for warning in done.warnings:
+        out(f"Warning: {warning}")
 
 
 def _text_of(words: list[str], limit: int) -> bytes:
@@ -130,19 +129,19 @@ def propose(
 
     Example: slotfs propose "Run the migrations before the tests"
     """
-    from fsmount.client import remember as remembering
+    from fsmount.client import rpc
     from fsmount.client.slots import find_memory
-    from policy.proposals import LARGEST_PROPOSAL
+    from policy.learning.proposals import LARGEST_PROPOSAL
     from policy.text import decode
 
     folder = find_memory(lambda: find_places(home, config), mission, slot)
     text = decode(_text_of(words, LARGEST_PROPOSAL))
     fields = {"skill_name": skill, "skill_edit": text} if skill else {"lesson": text}
-    receipt = remembering.propose(folder, fields | {"summary": summary}).strip()
+    done = rpc.propose(folder, fields | {"summary": summary})
     if as_json:
-        say_json({"proposed": True, "message": receipt})
+        out_json(done.submission.to_json() | {"replaced": [earlier.id for earlier in done.replaced]})
     else:
-        say(receipt)
+        out_lines(str(done))
 
 
 def mcp(mission: Mission = None, run_id: RunId = None, home: Home = None, config: Config = None) -> None:
@@ -154,13 +153,10 @@ def mcp(mission: Mission = None, run_id: RunId = None, home: Home = None, config
 
     slots, notice = join_or_start(home, config, mission, run_id)
     if notice:
-        tell(notice)
+        err(notice)
 
-    gc.disable()  # The SDK's import leaves little garbage, and agents wait for it.
     from fsmount.mcp.server import serve
 
-    gc.freeze()
-    gc.enable()
     serve(slots, notice, with_context=not has_context_already())
 
 
@@ -169,24 +165,26 @@ def core(mission: Mission = None, as_json: AsJson = False, home: Home = None, co
 
     Example: slotfs core --mission analyst
     """
-    from fsmount.client.core import read_core
+    from fsmount.client.rpc import read_core
     from fsmount.client.slots import find_slots
     from policy.text import decode
 
-    found = read_core(find_slots(lambda: find_places(home, config), mission).folder(MISSION_SLOT))
-    text = None if found.content is None else decode(found.content)
+    report = read_core(find_slots(lambda: find_places(home, config), mission).folder(MISSION_SLOT))
+    text = None if report.content is None else decode(report.content)
     if as_json:
-        say_json({"state": found.state, "text": text, "reason": found.reason, "caution": found.caution})
-    elif found.content is None:
-        tell(
-            f"slotfs: core.md cannot be had. {found.reason}"
-            if found.reason
+        out_json(
+            {"state": report.state, "text": text, "reason": report.reason, "caution": report.availability}
+        )
+    elif report.content is None:
+        err(
+            f"slotfs: core.md cannot be had. {report.reason}"
+            if report.reason
             else "slotfs: There is no core.md."
         )
     elif sys.stdout.isatty():
-        say_lines(text or "")
+        out_lines(text or "")
     else:
-        sys.stdout.buffer.write(found.content)
-    if found.caution and not found.reason and not as_json:
-        tell(f"slotfs: {found.caution}")
-    raise typer.Exit({"present": 0, "absent": 3, "unknown": 4}[found.state])
+        sys.stdout.buffer.write(report.content)
+    if report.availability and not report.reason and not as_json:
+        err(f"slotfs: {report.availability}")
+    raise typer.Exit({"present": 0, "absent": 3, "unknown": 4}[report.state])

@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fsmount import protocol
 from fsmount.cli.options import AsJson, Config, Home, Yes
-from fsmount.cli.output import confirm, say, say_json, say_lines, tell
+from fsmount.cli.output import confirm, err, out_json, out_lines
 from fsmount.host.places import find_places
 from policy.errors import UsageError
 from policy.text import count
 
 if TYPE_CHECKING:
-    from fsmount.client.history.archive import Archive
+    from fsmount.client.history.queries import HistoryClient
 
 _PATH_HELP = "A real path, or one that starts with a slot's address."
 Path = Annotated[str, typer.Argument(metavar="PATH", help=_PATH_HELP)]
@@ -22,11 +23,11 @@ VersionOption = Annotated[
 ]
 
 
-def _archive(home: str | None, config: str | None) -> "Archive":
-    from fsmount.client.history.archive import Archive
+def _history(home: str | None, config: str | None) -> "HistoryClient":
+    from fsmount.client.history.queries import HistoryClient
     from fsmount.client.launch import ensure_mounted
 
-    return Archive(ensure_mounted(find_places(home, config)).daemon)
+    return HistoryClient(ensure_mounted(find_places(home, config)).daemon)
 
 
 def log(
@@ -44,17 +45,14 @@ def log(
 
     Example: slotfs log missions/default/memory.md
     """
-    from fsmount.cli.versions import say_versions
-    from policy.versions import is_transient
+    from fsmount.cli.versions import print_versions
 
-    archive = _archive(home, config)
-    place = archive.locate(path) if path else None
-    versions = archive.versions(place, run, limit)
+    history = _history(home, config)
+    place = history.locate(path) if path else None
+    versions = history.daemon.ask(protocol.ListVersions(place, run, limit, tidy=not (everything or run)))
     if place and not versions:
-        archive.refuse_unmounted(place.slot)
-    named = place and place.path
-    shown = [v for v in versions if everything or v.path == named or not is_transient(v.path)]
-    say_versions(shown[::-1], as_json=as_json)
+        history.refuse_unmounted(place.slot)
+    print_versions(versions[::-1], as_json=as_json)
 
 
 def diff(
@@ -79,18 +77,18 @@ def diff(
 
     if run and (version or to):
         raise UsageError("--run shows all of a run's changes. Drop --version and --to, or drop --run.")
-    archive = _archive(home, config)
-    place = archive.locate(path) if path else None
+    history = _history(home, config)
+    place = history.locate(path) if path else None
     if run:
-        diffs = diffs_of_run(archive, run, place)
+        diffs = diffs_of_run(history, run, place)
     elif place:
-        diffs = [diff_of_file(archive, place, version, to)]
+        diffs = [diff_of_file(history, place, version, to)]
     else:
         raise UsageError("Name a PATH, or a run with --run.")
     if as_json:
-        say_json([entry._asdict() for entry in diffs])
+        out_json([entry._asdict() for entry in diffs])
     else:
-        say_lines("".join(entry.diff for entry in diffs))
+        out_lines("".join(entry.diff for entry in diffs))
 
 
 def restore(
@@ -107,16 +105,19 @@ def restore(
 
     Example: slotfs restore missions/default/memory.md --version 12
     """
-    from fsmount.cli.versions import carry_out
-    from fsmount.client.history.archive import version_number
-    from fsmount.client.history.restore import plan_restore
+    from fsmount.cli.versions import print_outcome
+    from fsmount.client.history.applying import carry_out
+    from fsmount.client.history.queries import version_number
+    from policy.history.restoring import plan_restore
 
-    archive = _archive(home, config)
-    plan = plan_restore(archive, archive.locate(path), version_number(version) if version else None)
+    history = _history(home, config)
+    place = history.locate(path)
+    history.refuse_unmounted(place.slot)
+    plan = plan_restore(place, history.versions(place), version_number(version) if version else None, history)
     if final := [str(change.place) for change in plan.changes if change.old and not change.old.is_known]:
-        tell(f"Too large for history, so replacing is final: {', '.join(final)}")
+        err(f"Too large for history, so replacing is final: {', '.join(final)}")
         confirm("Replace?", yes=yes)
-    carry_out(archive, plan, "restore-", as_json=as_json)
+    print_outcome(carry_out(history, plan, "restore-"), history.files.folder_of, as_json=as_json)
 
 
 def undo(
@@ -131,50 +132,52 @@ def undo(
 
     Example: slotfs undo --run k3f9x0a1b2c4
     """
-    from fsmount.cli.versions import carry_out, say_plan
-    from fsmount.client.history.undo import plan_undo
-    from policy.undoing import undo_prefix
+    from fsmount.cli.versions import print_outcome, print_plan
+    from fsmount.client.history.applying import carry_out, plan_undo
+    from policy.history.steps import undo_prefix
 
-    archive = _archive(home, config)
-    plan = plan_undo(archive, run)
+    history = _history(home, config)
+    plan = plan_undo(history, run)
     if dry_run or not as_json:
-        say_plan(plan, as_json=as_json)
+        print_plan(plan, as_json=as_json)
     if dry_run:
         return
     if plan.changes and not yes:
         confirm(f"Make {count(len(plan.changes), 'change')}?", yes=False)
-        plan = plan_undo(archive, run)  # Others may have written while the question stood.
-    carry_out(archive, plan, undo_prefix(run.rpartition("/")[2]), as_json=as_json)
+        plan = plan_undo(history, run, shown=plan)  # Others may have written while the question stood.
+    outcome = carry_out(history, plan, undo_prefix(run.rpartition("/")[2]))
+    print_outcome(outcome, history.files.folder_of, as_json=as_json)
 
 
 def redact(
-    path: Path,
+    path: AnyPath = None,
+    text: Annotated[
+        str | None,
+        typer.Option("--text", metavar="-", help="Replace the text on standard input, everywhere."),
+    ] = None,
     version: VersionOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
     yes: Yes = False,
     as_json: AsJson = False,
     home: Home = None,
     config: Config = None,
 ) -> None:
-    """Remove a version's content, or all of a file's past, from history for good. Who and when stay.
+    """Remove a secret for good: a text wherever slotfs holds it, or the past of a file. Who and when stay.
 
-    Take the text out of the file itself first.
+    Before you name a PATH, take the secret out of the file itself.
 
-    Example: slotfs redact shared/notes/keys.md
+    Example: slotfs redact --text - < token.txt
     """
-    from fsmount.cli.versions import say_versions
-    from fsmount.client.history.redact import plan_redaction
+    from fsmount.cli import redaction
 
-    archive = _archive(home, config)
-    redaction = plan_redaction(archive, archive.locate(path), version)
-    if redaction.versions and not yes:
-        say_versions(redaction.versions[::-1], as_json=False)
-        confirm(f"Remove the content of {count(len(redaction.versions), 'version')} for good?", yes=False)
-    gone = archive.redact(redaction.place, redaction.number, dry_run=False)
-    if as_json:
-        say_json({"redacted": [version.id for version in gone], "still_in": redaction.still_in})
-        return
-    say(f"Redacted {count(len(gone), 'version')}")
-    for file in redaction.still_in:
-        tell(
-            f"Warning: {file} itself still has that content. If it should go, edit the file and redact again."
+    options = redaction.Options(dry_run, yes, as_json)
+    if text is None and path is not None:
+        redaction.redact_path(_history(home, config), path, version, options)
+    elif text == "-" and path is None and version is None:
+        given = redaction.read_secret()
+        redaction.redact_text(_history(home, config), given, options)
+    else:
+        raise UsageError(
+            "Give either a PATH, or `--text -` with the text on standard input:"
+            " other users can read a command line, and your shell keeps it."
         )

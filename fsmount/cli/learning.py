@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fsmount.cli.options import AsJson, Command, Config, Home, NeedlessYes, NoNetwork, Writes
-from fsmount.cli.output import say, say_json, say_lines, tell
+from fsmount.cli.output import err, out, out_json, out_lines
 from fsmount.host.places import find_places
 from policy.errors import SlotfsError, UsageError
 from policy.text import count
@@ -56,9 +56,9 @@ def retro(
     options = RetroOptions(run, outcome, slot, seconds, writes or [], not no_network)
     submission = run_retro(find_places(home, config), options, command)
     if as_json:
-        say_json({"proposal": submission and submission.to_json()})
+        out_json({"proposal": submission and submission.to_json()})
     else:
-        say(
+        out(
             f"Proposed {submission}. Review it with `slotfs inbox`." if submission else "Nothing was proposed"
         )
 
@@ -73,18 +73,18 @@ def inbox(as_json: AsJson = False, home: Home = None, config: Config = None) -> 
     branches = review.open_branches()
     if as_json:
         proposals = [submission.to_json() | {"diff": diff} for submission, diff in diffs.items()]
-        say_json({"proposals": proposals, "branches": branches})
+        out_json({"proposals": proposals, "branches": branches})
         return
     for submission, diff in diffs.items():
-        say(str(submission))
+        out(str(submission))
         if submission.proposal.summary:
-            say(f"Summary: {submission.proposal.summary}")
-        say_lines(f"{diff}\n")
-    say("Decide with `slotfs accept ID` or `slotfs reject ID`." if diffs else "No proposals are waiting")
+            out(f"Summary: {submission.proposal.summary}")
+        out_lines(f"{diff}\n")
+    out("Decide with `slotfs accept ID` or `slotfs reject ID`." if diffs else "No proposals are waiting")
     if any(map(review.is_for_git, diffs)):
-        say("`slotfs learn` puts those for a git memory on a branch, for review in the repository.")
+        out("`slotfs learn` puts those for a git memory on a branch, for review in the repository.")
     for branch in branches:
-        say(f"Open learning branch: {branch['branch']} in {branch['repo']}")
+        out(f"Open learning branch: {branch['branch']} in {branch['repo']}")
 
 
 def accept(given: ProposalId, as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
@@ -92,26 +92,26 @@ def accept(given: ProposalId, as_json: AsJson = False, home: Home = None, config
 
     Example: slotfs accept 5d41402abc4b
     """
-    from fsmount.client.slots import warnings_in
-    from policy.proposals import Verdict
+    from fsmount.client.rpc import warnings_in
+    from policy.learning.proposals import Verdict
 
     review = _review(home, config)
     submission = review.accept(given)
     place, is_new = review.place(submission), submission.verdict in (Verdict.PENDING, Verdict.REJECTED)
     if as_json:
-        say_json(
+        out_json(
             submission.to_json() | {"path": str(place)} | ({"state": Verdict.ACCEPTED} if is_new else {})
         )
     else:
-        say(
+        out(
             f"Accepted {submission.id} into {place}"
             if is_new
             else f"{submission.id} is {submission.verdict} already"
         )
     if is_new and review.is_for_git(submission):
-        tell("That is a change in the repository's work tree. Commit it.")
-    for warning in warnings_in(place.folder):
-        tell(f"Warning: {warning}")
+        err("That is a change in the repository's work tree. Commit it.")
+    for warning in warnings_in(review.folder_of(place.slot)):
+        err(f"Warning: {warning}")
 
 
 def reject(
@@ -127,9 +127,9 @@ def reject(
     """
     submission = _review(home, config).reject(given)
     if as_json:
-        say_json(submission.to_json() | {"state": "rejected"})
+        out_json(submission.to_json() | {"state": "rejected"})
     else:
-        say(f"Rejected {submission.id}")
+        out(f"Rejected {submission.id}")
 
 
 def learn(
@@ -146,23 +146,23 @@ def learn(
     learned = [result for result in results if not isinstance(result, SlotfsError)]
     errors = [str(result) for result in results if isinstance(result, SlotfsError)]
     if as_json:
-        say_json({"dry_run": dry_run, "branches": [one._asdict() for one in learned], "errors": errors})
+        out_json({"dry_run": dry_run, "branches": [one._asdict() for one in learned], "errors": errors})
     elif not results:
-        say("No proposals are waiting for a git memory")
+        out("No proposals are waiting for a git memory")
     for one in () if as_json else learned:
-        _say_learned(one, dry_run)
+        _print_learned(one, dry_run)
     if errors:
         raise SlotfsError(" ".join(errors))
 
 
-def _say_learned(learned: "Learned", dry_run: bool) -> None:
-    say_lines(learned.diff)
+def _print_learned(learned: "Learned", dry_run: bool) -> None:
+    out_lines(learned.diff)
     what = f"{count(len(learned.proposals), 'proposal')} on {learned.branch} in {learned.repo}"
     if dry_run:
-        say(f"Would put {what}")
+        out(f"Would put {what}")
         return
-    say(f"Put {what}" + (f", and pushed it to {learned.remote}" if learned.remote else ""))
-    for remark in learned.remarks:
-        say(remark)
+    out(f"Put {what}" + (f", and pushed it to {learned.remote}" if learned.remote else ""))
+    for notice in learned.remarks:
+        out(notice)
     if learned.branch != learned.base:
-        say(f"Review and merge: {learned.pull_request or learned.branch}, into {learned.base}")
+        out(f"Review and merge: {learned.pull_request or learned.branch}, into {learned.base}")

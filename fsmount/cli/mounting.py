@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from fsmount import protocol
 from fsmount.cli.options import AsJson, Config, Home, NeedlessYes, Yes
-from fsmount.cli.output import say, say_json, tell
+from fsmount.cli.output import err, out, out_json
 from fsmount.host.places import Places, find_places
 from policy.errors import SlotfsError, UsageError
 
@@ -42,9 +43,9 @@ def mount(
         )
     if allow_other and not daemon.allow_other:
         raise SlotfsError("This store is already mounted without --allow-other. Run `slotfs unmount` first.")
-    if error := daemon.ask("admit_config"):
-        tell(f"The last good config is serving. {error}")
-    say(f"Already mounted at {daemon.mountpoint}")
+    if error := daemon.ask(protocol.AdmitConfig()):
+        err(f"The last good config is serving. {error}")
+    out(f"Already mounted at {daemon.mountpoint}")
 
 
 def _serve_here(places: Places, allow_other: bool) -> None:
@@ -62,8 +63,8 @@ def _serve_here(places: Places, allow_other: bool) -> None:
 
 def _announce(mountpoint: str, starter: str | None) -> None:
     if starter:
-        say(f"Wrote a starter config to {starter}")
-    say(f"Mounted at {mountpoint}")
+        out(f"Wrote a starter config to {starter}")
+    out(f"Mounted at {mountpoint}")
     print(end="", flush=True)
 
 
@@ -79,13 +80,13 @@ def unmount(yes: Yes = False, home: Home = None, config: Config = None) -> None:
     places = find_places(home, config)
     if daemon := connect(places.home):
         stop(daemon, force=yes)
-        say(f"Unmounted {daemon.mountpoint}")
+        out(f"Unmounted {daemon.mountpoint}")
     elif clear_crash(places.home):
-        say("Cleared the mount that a crash had left")
+        out("Cleared the mount that a crash had left")
     elif other := other_store_at(places.mountpoint_or_default, places.home):
         raise SlotfsError(other)
     else:
-        say("Not mounted")
+        out("Not mounted")
 
 
 def status(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
@@ -93,12 +94,14 @@ def status(as_json: AsJson = False, home: Home = None, config: Config = None) ->
 
     Example: slotfs status --json
     """
-    from fsmount.cli.status import say_status, status_when_stopped
+    from fsmount.cli.status import print_status, status_when_stopped
     from fsmount.client.connection import connect
 
     places = find_places(home, config)
     daemon = connect(places.home)
-    (say_json if as_json else say_status)(daemon.ask("status") if daemon else status_when_stopped(places))
+    (out_json if as_json else print_status)(
+        daemon.ask(protocol.Status()) if daemon else status_when_stopped(places)
+    )
 
 
 def check(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
@@ -114,10 +117,10 @@ def check(as_json: AsJson = False, home: Home = None, config: Config = None) -> 
     findings = setup + check_host()
     failed = [finding for finding in findings if finding.problem and finding.needed]
     if as_json:
-        say_json({"ok": not failed, "checks": [finding._asdict() for finding in findings]})
+        out_json({"ok": not failed, "checks": [finding._asdict() for finding in findings]})
     for finding in () if as_json else findings:
         verdict = "ok" if not finding.problem else "FAIL" if finding.needed else "note"
-        say(f"{verdict:4}  {finding.subject}" + (f": {finding.problem}" if finding.problem else ""))
+        out(f"{verdict:4}  {finding.subject}" + (f": {finding.problem}" if finding.problem else ""))
     if failed:
         raise typer.Exit(UsageError.exit_code if failed[0] in setup else SlotfsError.exit_code)
 
@@ -138,20 +141,20 @@ def sweep(
 
     places = find_places(home, config)
     if (daemon := connect(places.home)) and (onlooker := connect(places.home)):
-        with sweeping(lambda: onlooker.ask("swept")):
-            report = daemon.ask("sweep", dry_run=dry_run)
+        with sweeping(lambda: onlooker.ask(protocol.CountSwept())):
+            report = daemon.ask(protocol.Sweep(dry_run))
     else:
         from fsmount.daemon.sweep import sweep_unmounted
 
         report = sweep_unmounted(places, sweeping, dry_run=dry_run)
     verb = "Would delete" if dry_run else "Deleted"
-    lines = [f"{verb} scratchpads/{run}" for run in report["deleted"]]
-    lines += [f"{verb} the unused package caches of mission {name}" for name in report["caches"]]
-    lines += [f"Spared scratchpads/{run}: in use ({use})" for run, use in report["spared"].items()]
-    lines += [f"Left scratchpads/{run}: it has no readable record" for run in report["without_record"]]
+    lines = [f"{verb} scratchpads/{run}" for run in report.deleted]
+    lines += [f"{verb} the unused package caches of mission {name}" for name in report.caches]
+    lines += [f"Spared scratchpads/{run}: in use ({use})" for run, use in report.spared.items()]
+    lines += [f"Left scratchpads/{run}: it has no readable record" for run in report.without_record]
     if as_json:
-        say_json(report)
+        out_json(report)
     for line in () if as_json else lines or ["Nothing has expired"]:
-        say(line)
-    if report["errors"]:
-        raise SlotfsError(" ".join(report["errors"]))
+        out(line)
+    if report.errors:
+        raise SlotfsError(" ".join(report.errors))

@@ -1,5 +1,6 @@
 """All that commands print or ask. Names and notes pass here, so none of them can drive a terminal."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -8,24 +9,26 @@ from policy.errors import SlotfsError
 from policy.text import printable, printable_lines
 
 
-def say(line: str = "") -> None:
+def out(line: str = "") -> None:
     print(printable(line))
 
 
-def say_lines(text: str) -> None:
+def out_lines(text: str) -> None:
     print(printable_lines(text), end="")
 
 
-def tell(line: str) -> None:
-    """For remarks that are no part of the result."""
+def err(line: str) -> None:
+    """For notices, which are no part of the result."""
     print(printable(line), file=sys.stderr)
 
 
-def say_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+def out_json(value: object) -> None:
+    from fsmount.protocol import to_json
+
+    print(json.dumps(to_json(value), indent=2))
 
 
-def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def out_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """No cell is ever cut or folded, so that a path can be copied and a row can be grepped."""
     from rich.cells import cell_len
 
@@ -36,13 +39,19 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print("  ".join(cells).rstrip())
 
 
-def confirm(question: str, *, yes: bool) -> None:
+def confirm(question: str, *, yes: bool, input_is_taken: bool = False) -> None:
+    """Raise unless the user agrees. With `input_is_taken`, the answer comes from the terminal itself."""
     if yes:
         return
-    if not sys.stdin.isatty():
-        raise SlotfsError(
-            "Nothing was changed, since there is no terminal to ask on. To go ahead, add --yes."
-        )
-    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise SlotfsError("Nothing was changed.")
+    with contextlib.ExitStack() as stack:
+        answers = sys.stdin
+        if input_is_taken:
+            with contextlib.suppress(OSError):
+                answers = stack.enter_context(open("/dev/tty"))
+        if not answers.isatty():
+            raise SlotfsError(
+                "Nothing was changed, since there is no terminal to ask on. To go ahead, add --yes."
+            )
+        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+        if answers.readline().strip().lower() not in ("y", "yes"):
+            raise SlotfsError("Nothing was changed.")

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from fsmount import protocol
 from fsmount.cli.options import AsJson, Config, Home, NeedlessYes, Yes
-from fsmount.cli.output import confirm, say, say_json
+from fsmount.cli.output import confirm, out, out_json
 from fsmount.host.places import find_places
 from policy.errors import SlotfsError
 from policy.text import count
@@ -28,7 +29,7 @@ def keygen(file: Annotated[str, typer.Argument(metavar="FILE", help="Where to wr
     except ModuleNotFoundError:
         raise SlotfsError(f"Remote memory needs the extra `remote`. {INSTALL_REMOTE}.") from None
     write_key(os.path.abspath(os.path.expanduser(file)))
-    say(f"Wrote {file}. Copy it to each machine, and keep a spare: nothing else opens the memory.")
+    out(f"Wrote {file}. Copy it to each machine, and keep a spare: nothing else opens the memory.")
 
 
 def leave(
@@ -45,9 +46,9 @@ def leave(
 
     daemon = connect(find_places(home, config).home)
     if daemon is None:
-        say("Not mounted, so this machine has no copies")
+        out("Not mounted, so this machine has no copies")
     else:
-        say(f"Left {daemon.ask('leave', slot=slot)}. `slotfs mount` or an edit of the config joins again.")
+        out(f"Left {daemon.ask(protocol.Leave(slot))}. `slotfs mount` or an edit of the config joins again.")
 
 
 def salvage(
@@ -61,15 +62,15 @@ def salvage(
 
     daemon = ensure_mounted(find_places(home, config)).daemon
     if not yes:
-        lost = daemon.ask("salvage", slot=slot, dry_run=True)
-        confirm(f"Delete {_losses(lost['nameless'], lost['unreadable'])}, and trust the rest?", yes=False)
-    lost = daemon.ask("salvage", slot=slot, dry_run=False)
+        lost = daemon.ask(protocol.Salvage(slot, dry_run=True))
+        confirm(f"Delete {_losses(lost.nameless, lost.unreadable)}, and trust the rest?", yes=False)
+    lost = daemon.ask(protocol.Salvage(slot, dry_run=False))
     if as_json:
-        say_json(lost)
+        out_json(lost)
     else:
-        say(
-            f"Deleted {_losses(lost['nameless'], lost['unreadable'])}. History may have them:"
-            f" slotfs log {lost['slot']}"
+        out(
+            f"Deleted {_losses(lost.nameless, lost.unreadable)}. History may have them:"
+            f" slotfs log {lost.slot}"
         )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fsmount import protocol
 from fsmount.cli.options import (
     AsJson,
     Command,
@@ -19,9 +20,9 @@ from fsmount.cli.options import (
     RunId,
     Writes,
 )
-from fsmount.cli.output import say, say_json, tell
+from fsmount.cli.output import err, out, out_json
 from fsmount.host.places import find_places
-from policy.sandbox import SandboxSettings
+from policy.runs.sandbox import SandboxSettings
 
 
 def agent(
@@ -49,7 +50,7 @@ def agent(
 
     settings = _settings(writes, hidden, devices, no_network, direct_scratch)
     options = RunOptions(mission, run_id, settings, not no_sandbox)
-    raise typer.Exit(run_agent(find_places(home, config), options, program, arguments or [], _remark))
+    raise typer.Exit(run_agent(find_places(home, config), options, program, arguments or [], _notify))
 
 
 def run(
@@ -76,7 +77,7 @@ def run(
     options, places = RunOptions(mission, run_id, settings, not no_sandbox), find_places(home, config)
     options.refuse_unfit()
     program = Program(command[0], lambda run, slots: Launch(command))
-    raise typer.Exit(run_program(ensure_mounted(places).daemon, places.home, options, program, _remark))
+    raise typer.Exit(run_program(ensure_mounted(places).daemon, places.home, options, program, _notify))
 
 
 def _settings(
@@ -91,8 +92,8 @@ def _settings(
     )
 
 
-def _remark(line: str) -> None:
-    tell(f"slotfs: {line}")
+def _notify(line: str) -> None:
+    err(f"slotfs: {line}")
 
 
 def init(
@@ -110,10 +111,10 @@ def init(
 
     project = init_project(ensure_mounted(find_places(home, config)).daemon, name)
     if as_json:
-        say_json(project._asdict())
+        out_json(project._asdict())
         return
     for line in project.report():
-        say(line)
+        out(line)
 
 
 def runs(
@@ -126,14 +127,14 @@ def runs(
 
     Example: slotfs runs k3f9x0a1b2c4
     """
-    from fsmount.cli.run_reports import describe_run, say_run, say_runs
+    from fsmount.cli.run_reports import print_run, print_runs
     from fsmount.client.launch import ensure_mounted
 
     daemon = ensure_mounted(find_places(home, config)).daemon
     if name is None:
-        (say_json if as_json else say_runs)(daemon.ask("runs", name=None))
+        (out_json if as_json else print_runs)(daemon.ask(protocol.ListRuns(None)))
     else:
-        (say_json if as_json else say_run)(describe_run(daemon, name))
+        print_run(daemon, name, as_json=as_json)
 
 
 class BindFormat(StrEnum):
@@ -165,8 +166,8 @@ def binds(
     started = start_run(daemon, choose_mission(daemon, mission, run_id), run_id, None)
     render = {"json": forms.as_json, "bwrap": forms.for_bwrap, "docker": forms.for_docker}
     print(render["json" if as_json else form](started))
-    for caution in forms.cautions(started, form, allow_other=daemon.allow_other):
-        tell(f"slotfs: {caution}")
+    for notice in forms.notices(started, form, allow_other=daemon.allow_other):
+        err(f"slotfs: {notice}")
 
 
 def promote(
@@ -186,17 +187,17 @@ def promote(
     Example: slotfs promote /slots/scratchpad/report.md /slots/memory/
     """
     from fsmount.cli.progress import promoting
-    from fsmount.client import promote as promotion
     from fsmount.client.paths import locate
-    from fsmount.client.slots import warnings_in
+    from fsmount.client.promote import Promotion
+    from fsmount.client.rpc import warnings_in
 
-    origin, target = locate(lambda: find_places(home, config), source, destination)
+    (origin, target), folder_of = locate(lambda: find_places(home, config), source, destination)
     with promoting() as progress:
-        copy = promotion.promote(origin, target, overwrite=overwrite, progress=progress)
-    warnings = [str(warning) for warning in warnings_in(copy.folder)]
+        copy = Promotion(folder_of, progress).promote(origin, target, overwrite=overwrite)
+    warnings = [str(warning) for warning in warnings_in(folder_of(copy.slot))]
     if as_json:
-        say_json({"source": str(origin), "destination": str(copy), "warnings": warnings})
+        out_json({"source": str(origin), "destination": str(copy), "warnings": warnings})
         return
-    say(f"Promoted {origin} to {copy}")
+    out(f"Promoted {origin} to {copy}")
     for warning in warnings:
-        tell(f"Warning: {warning}")
+        err(f"Warning: {warning}")

@@ -1,32 +1,32 @@
-"""Printing versions and plans, and carrying a plan out."""
+"""Printing versions and plans."""
 
 from collections.abc import Sequence
 
-from fsmount.cli.output import say, say_json, say_lines, say_table, tell
-from fsmount.client.history.archive import Archive
+from fsmount.cli.output import err, out, out_json, out_lines, out_table
+from fsmount.client.history.applying import Outcome
 from fsmount.client.history.diffs import render_diff
-from fsmount.client.history.states import Change, apply
-from fsmount.client.history.undo import Plan
-from fsmount.client.slots import warnings_in
+from fsmount.client.paths import FolderOf
+from fsmount.client.rpc import warnings_in
 from policy.errors import SlotfsError
+from policy.history.plans import Change, Plan
+from policy.history.versions import Action, Kind, Version
 from policy.text import count
 from policy.units import show_size, show_time
-from policy.versions import Action, Kind, Version
 
 
-def say_versions(versions: Sequence[Version], *, as_json: bool) -> None:
+def print_versions(versions: Sequence[Version], *, as_json: bool) -> None:
     if as_json:
-        say_json([_version_json(version) for version in versions])
+        out_json([_version_json(version) for version in versions])
     elif versions:
-        say_table(
+        out_table(
             ("VERSION", "TIME", "BY", "ACTION", "SIZE", "PATH"),
             [
-                (v.id, show_time(v.time), v.author, v.action, _size(v), v.address + _other_end(v))
+                (v.id, show_time(v.time), v.author, v.action, _size(v), f"{v.place}{_other_end(v)}")
                 for v in versions
             ],
         )
     else:
-        say("No versions")
+        out("No versions")
 
 
 def _size(version: Version) -> str:
@@ -56,13 +56,13 @@ def _version_json(version: Version) -> dict[str, object]:
     }
 
 
-def say_plan(plan: Plan, *, as_json: bool) -> None:
+def print_plan(plan: Plan, *, as_json: bool) -> None:
     if as_json:
-        say_json(_plan_json(plan, None))
+        out_json(_plan_json(plan, None))
         return
-    say_lines("".join(map(render_diff, plan.changes)))
+    out_lines("".join(map(render_diff, plan.changes)))
     for place, reason in plan.refused.items():
-        say(f"{place} cannot be taken back: {reason}")
+        out(f"{place} cannot be taken back: {reason}")
 
 
 def _plan_json(plan: Plan, run: str | None) -> dict[str, object]:
@@ -72,7 +72,7 @@ def _plan_json(plan: Plan, run: str | None) -> dict[str, object]:
             {"path": str(c.place), "action": _verb(c).lower(), "diff": render_diff(c)} for c in plan.changes
         ],
         "refused": {str(place): reason for place, reason in plan.refused.items()},
-        "remarks": {str(place): remark for place, remark in plan.remarks.items()},
+        "remarks": {str(place): notice for place, notice in plan.notices.items()},
     }
 
 
@@ -80,29 +80,22 @@ def _verb(change: Change) -> str:
     return "Restored" if change.new else "Removed"
 
 
-def carry_out(archive: Archive, plan: Plan, id_prefix: str, *, as_json: bool) -> None:
-    """Does all that it can, and then fails if anything was left."""
-    run = archive.act_as(id_prefix) if plan.changes else None
-    done = plan._replace(changes=[], refused=dict(plan.refused))
-    for change in plan.changes:
-        try:
-            apply(change, archive.largest_file[change.place.slot])
-            done.changes.append(change)
-        except SlotfsError as reason:
-            done.refused[change.place] = str(reason)
+def print_outcome(outcome: Outcome, folder_of: FolderOf, *, as_json: bool) -> None:
+    """Raises SlotfsError afterwards if anything was left."""
+    run, done = outcome
     if as_json:
-        say_json(_plan_json(done, run))
+        out_json(_plan_json(done, run))
     else:
         for change in done.changes:
-            say(f"{_verb(change)} {change.place}")
-        for place, remark in done.remarks.items():
-            say(f"{place}: {remark}")
-        say(f"To take this back: slotfs undo --run {run}" if done.changes else "Nothing needed changing")
-    for folder in sorted({change.place.folder for change in done.changes}):
+            out(f"{_verb(change)} {change.place}")
+        for place, notice in done.notices.items():
+            out(f"{place}: {notice}")
+        out(f"To take this back: slotfs undo --run {run}" if done.changes else "Nothing needed changing")
+    for folder in sorted({folder_of(change.place.slot) for change in done.changes}):
         for warning in warnings_in(folder):
-            tell(f"Warning: {warning}")
+            err(f"Warning: {warning}")
     for place, why in done.refused.items():
-        tell(f"Left {place} as it is: {why}")
+        err(f"Left {place} as it is: {why}")
     if done.refused:
         raise SlotfsError(
             f"{count(len(done.refused), 'path')} left unchanged."

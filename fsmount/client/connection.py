@@ -1,12 +1,12 @@
 """Talking to the daemon."""
 
-import json
 import socket
-from typing import Any
 
+from fsmount import protocol
 from fsmount.host.membership import current_run
 from fsmount.host.places import socket_address
-from policy.errors import SlotfsError, UsageError
+from fsmount.protocol import R
+from policy.errors import SlotfsError
 from policy.names import SLOT_COMMANDS
 
 
@@ -21,30 +21,26 @@ class Daemon:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._replies = connection.makefile("rb")
-        about = self.ask("hello")
-        self.pid: int = about["pid"]
-        self.home: str = about["home"]
-        self.mountpoint: str = about["mountpoint"]
-        self.config: str = about["config"]
-        self.allow_other: bool = about["allow_other"]
+        about = self.ask(protocol.Hello())
+        self.pid, self.home, self.mountpoint = about.pid, about.home, about.mountpoint
+        self.config, self.allow_other, self._protocol = about.config, about.allow_other, about.protocol
 
-    def ask(self, request: str, **arguments: object) -> Any:
+    def ask(self, request: protocol.Request[R]) -> R:
+        if not request.is_stable and self._protocol != protocol.VERSION:
+            age = "an older" if self._protocol < protocol.VERSION else "a newer"
+            raise SlotfsError(f"The daemon, process {self.pid}, is of {age} slotfs. {protocol.UPGRADE}.")
         try:
-            self._connection.sendall(json.dumps([request, arguments]).encode() + b"\n")
-            reply = json.loads(self._replies.readline())
-        except (OSError, ValueError):
+            self._connection.sendall(protocol.encode_request(request))
+            line = self._replies.readline()
+        except OSError:
             raise DaemonGone from None
-        raise_reported_error(reply)
-        return reply["result"]
+        if not line.endswith(b"\n"):
+            raise DaemonGone
+        return protocol.decode_reply(request, line)
 
     def close(self) -> None:
         self._replies.close()
         self._connection.close()
-
-
-def raise_reported_error(reply: dict[str, Any]) -> None:
-    if "error" in reply:
-        raise (UsageError if reply["exit_code"] == UsageError.exit_code else SlotfsError)(reply["error"])
 
 
 def connect(home: str) -> Daemon | None:
@@ -63,7 +59,7 @@ def connect(home: str) -> Daemon | None:
 
 
 def refuse_in_run() -> None:
-    """Only for a clear message: the daemon refuses agents itself, and a sandbox hides its socket."""
+    """Raise if this process is in a run. It is only for a clear message: the daemon refuses agents itself."""
     if current_run():
         raise SlotfsError(
             "Only the owner may use this command, and not inside a run."

@@ -6,15 +6,15 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from fsmount.client.slots import Slots
-from policy.briefing import Note
-from policy.context import BUDGET, render_context
+from policy.context.briefing import Note
+from policy.context.rendering import BUDGET, render_context
 from policy.errors import UsageError
 
 # Claude Code shows only a preview of more than 10,000 characters, and no character is less than a byte.
 HOOK_BUDGET = 10_000
 
 
-class Told(NamedTuple):
+class ContextResult(NamedTuple):
     mission: str
     text: str
     slots: list[dict[str, object]]
@@ -31,7 +31,7 @@ def context_of(
     paths_only: bool = False,
     with_mountpoint: bool = False,
     omit: Collection[str] = (),
-) -> Told:
+) -> ContextResult:
     """`omit` has notes that reach the prompt by another way, as `SLOT/PATH`."""
     included = [_included(path, budget) for path in includes]
     briefs = sorted(
@@ -46,7 +46,7 @@ def context_of(
         paths_only=paths_only,
         mountpoint=slots.mountpoint if with_mountpoint else None,
     )
-    return Told(
+    return ContextResult(
         slots.mission,
         text,
         [
@@ -54,7 +54,7 @@ def context_of(
             for brief in briefs
         ],
         [{"slot": brief.name, **skill._asdict()} for brief in briefs for skill in brief.skills],
-        [notice for brief in briefs for notice in brief.notices],
+        [line for brief in briefs for line in brief.warning_lines],
         left_out,
     )
 
@@ -63,15 +63,15 @@ def _included(path: str, budget: int) -> Note:
     """Only the two ends of a large file are read."""
     try:
         with open(path, "rb") as file:
-            found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or found.st_size <= 2 * budget:
+            st = os.fstat(file.fileno())
+            if not stat.S_ISREG(st.st_mode) or st.st_size <= 2 * budget:
                 start = file.read(2 * budget)
                 return Note(path, len(start), start)
             return Note(
                 path,
-                found.st_size,
+                st.st_size,
                 file.read(budget),
-                os.pread(file.fileno(), budget, found.st_size - budget),
+                os.pread(file.fileno(), budget, st.st_size - budget),
             )
     except OSError as error:
         raise UsageError(f"Cannot include {path}: {error.strerror}. Name a readable file.") from None

@@ -7,9 +7,10 @@ import select
 import sys
 from typing import NamedTuple
 
-from fsmount.client.connection import Daemon, connect, raise_reported_error
+from fsmount.client.connection import Daemon, connect
 from fsmount.host.mounts import trees_of
 from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
+from fsmount.protocol import Unmount, raise_reported_error
 from policy.errors import SlotfsError, UsageError
 from policy.names import STATE_FOLDER
 
@@ -102,7 +103,7 @@ def _spawn(places: Places, allow_other: bool, by_owner: bool) -> str | None:
 def stop(daemon: Daemon, *, force: bool) -> None:
     process = os.pidfd_open(daemon.pid)
     try:
-        daemon.ask("unmount", force=force)
+        daemon.ask(Unmount(force))
         if not select.select([process], [], [], _STOP_SECONDS)[0]:
             raise SlotfsError(f"The daemon, process {daemon.pid}, has not stopped. Wait, or kill it.")
     finally:

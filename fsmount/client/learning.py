@@ -2,23 +2,28 @@
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from backends.anchor import open_file
 from backends.git import pull_requests
 from backends.git.learning import LearningBranch, open_branches
 from backends.git.repository import GitError
+from backends.git.source import GitSource
 from backends.store import Store
+from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.files import SlotFiles
 from fsmount.client.history.diffs import render_diff
-from fsmount.client.history.states import Change, State
-from fsmount.client.paths import Place
-from fsmount.client.slots import explain
+from fsmount.client.paths import in_mount
+from fsmount.client.rpc import Attempt, resolve_to_write
+from policy.addresses import Address, SlotPath
 from policy.errors import SlotfsError, UsageError
-from policy.proposals import Submission, Verdict, addition, submission_from
-from policy.slots import GitSource
-from policy.versions import Kind
+from policy.history.plans import Change, State
+from policy.history.versions import Kind
+from policy.learning.proposals import Submission, Verdict, addition
 
 
 class Learned(NamedTuple):
@@ -36,11 +41,14 @@ class Learned(NamedTuple):
 class Review:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
-        self._memories = daemon.ask("memories")
-        self._git = {address: GitSource(**fields) for address, fields in daemon.ask("git_sources").items()}
+        self._memories = daemon.ask(protocol.ListMemories())
+        self._git = {
+            address: GitSource(**memory.git) for address, memory in self._memories.items() if memory.git
+        }
+        self.folder_of = in_mount(daemon)
 
     def submissions(self) -> list[Submission]:
-        return [submission_from(fields) for fields in self._daemon.ask("proposals")]
+        return self._daemon.ask(protocol.ListProposals())
 
     def pending(self) -> list[Submission]:
         return [submission for submission in self.submissions() if submission.verdict is Verdict.PENDING]
@@ -48,15 +56,14 @@ class Review:
     def is_for_git(self, submission: Submission) -> bool:
         return submission.slot in self._git
 
-    def place(self, submission: Submission) -> Place:
-        slot = submission.slot
-        return Place(slot, f"{self._daemon.mountpoint}/{slot}", submission.proposal.path)
+    def place(self, submission: Submission) -> SlotPath:
+        return SlotPath(submission.slot, submission.proposal.path)
 
     def diff(self, submission: Submission) -> str:
         """What accepting it would change."""
         place, old = self.place(submission), None
-        with contextlib.suppress(OSError):
-            old = _content(place)
+        with contextlib.suppress(OSError), open(f"{self.folder_of(place.slot)}/{place.path}", "rb") as file:
+            old = file.read()
         return _diff(place, old, (old or b"") + addition(submission, old))
 
     def open_branches(self) -> list[dict[str, str]]:
@@ -75,9 +82,26 @@ class Review:
                     raise SlotfsError(
                         f"{submission.slot} is no longer in the config. Put it back, or reject this."
                     )
-                _append(self.place(submission), submission)
+                self._append(submission)
                 self._decide(submission, Verdict.ACCEPTED)
             return submission
+
+    def _append(self, submission: Submission) -> None:
+        place, folder = self.place(submission), self.folder_of(submission.slot)
+        attempt = Attempt(folder)
+        try:
+            real = place._replace(path=resolve_to_write(folder, place.path, follow_last=True))
+            with contextlib.closing(SlotFiles(self.folder_of)) as files:
+                present = files.read(real, sys.maxsize)
+                if added := addition(submission, present and present.data):
+                    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+                    with open(open_file(*files.parent_of(real, create=True), flags, 0o666), "wb") as file:
+                        file.write(added)
+                        file.flush()
+                        os.fsync(file)
+        except (OSError, SlotfsError) as error:
+            reason = attempt.explain(error) if isinstance(error, OSError) else error
+            raise SlotfsError(f"Cannot add to {place}, so the proposal still waits. {reason}") from None
 
     def reject(self, given: str) -> Submission:
         with self._alone():
@@ -110,7 +134,7 @@ class Review:
     def _learn(self, branch: LearningBranch, submissions: list[Submission], dry_run: bool) -> Learned:
         repo = branch.repository.folder
         tip, edits = branch.commit(submissions, dry_run=dry_run)
-        diff = "".join(_diff(Place(repo, repo, edit.path), edit.old, edit.new) for edit in edits)
+        diff = "".join(_diff(SlotPath(Address(repo), edit.path), edit.old, edit.new) for edit in edits)
         learned = Learned(
             repo, branch.name, branch.base.name, [submission.id for submission in submissions], diff
         )
@@ -133,7 +157,7 @@ class Review:
         return Store(self._daemon.home).lock("review", wait=True)
 
     def _decide(self, submission: Submission, verdict: Verdict) -> None:
-        self._daemon.ask("decide", submission_id=submission.id, verdict=verdict)
+        self._daemon.ask(protocol.Decide(submission.id, verdict))
 
     def _find(self, given: str) -> Submission:
         known = self.submissions()
@@ -148,29 +172,7 @@ class Review:
         )
 
 
-def _content(place: Place) -> bytes | None:
-    try:
-        with open(place.real, "rb") as file:
-            return file.read()
-    except FileNotFoundError:
-        return None
-
-
-def _append(place: Place, submission: Submission) -> None:
-    try:
-        if added := addition(submission, _content(place)):
-            os.makedirs(os.path.dirname(place.real), exist_ok=True)
-            with open(place.real, "ab") as file:
-                file.write(added)
-                file.flush()
-                os.fsync(file)
-    except OSError as error:
-        raise SlotfsError(
-            f"Cannot add to {place}, so the proposal still waits. {explain(error, place.folder)}"
-        ) from None
-
-
-def _diff(place: Place, old: bytes | None, new: bytes) -> str:
+def _diff(place: SlotPath, old: bytes | None, new: bytes) -> str:
     return render_diff(
         Change(place, None if old is None else State(Kind.FILE, 0, old), State(Kind.FILE, 0, new))
     )

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from backends.anchor import open_file
 from backends.store import Store
+from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.slots import folders_around
 from fsmount.host.worktrees import WorkTree, find_work_tree
-from policy.names import MEMORY_FILE, MISSION_SLOT
-from policy.patterns import Protection
+from policy.access.patterns import Protection
+from policy.addresses import MISSIONS, Address
+from policy.names import MEMORY_FILE, is_within
 from policy.text import count
 
 
@@ -33,6 +35,8 @@ class Project(NamedTuple):
             yield f"{self.folder} has the mission {self.mission} already, in {self.config_file}"
             return
         yield f"Gave {self.folder} the mission {self.mission}, in {self.config_file}"
+        if is_within(os.path.realpath(os.path.expanduser("~")), self.folder):
+            yield "Every project in your home folder now shares that memory, until you run `init` in it."
         if self.imported:
             files = count(len(self.imported), "file")
             yield f"Copied {files} of Claude Code's memory from {self.imported_from}"
@@ -51,16 +55,16 @@ def init_project(daemon: Daemon, name: str | None) -> Project:
     folder = tree.main_top if tree else os.getcwd()
     # Held through the import, so that an agent that starts meanwhile gets all of it.
     with Store(daemon.home).lock("init", wait=True):
-        mission, file, is_new = daemon.ask("init", folder=folder, name=name)
-        project = Project(mission, folder, file, is_new, [], {}, None)
-        memory = is_new and daemon.ask("slots", mission=mission).get(MISSION_SLOT)
-        source = memory and _claude_memory(folder)
+        made = daemon.ask(protocol.InitProject(folder, name))
+        project = Project(made.mission, folder, made.file, made.is_new, [], {}, None)
+        memory = Address.of(MISSIONS, made.mission)
+        source = made.is_new and memory in daemon.ask(protocol.ListMemories()) and _claude_memory(folder)
         return _import(project, source, f"{daemon.mountpoint}/{memory}") if source else project
 
 
 def init_if_needed(daemon: Daemon) -> Project | None:
     """In a git work tree that has no project."""
-    if current_work_tree() is None or daemon.ask("project", folders=folders_around()):
+    if current_work_tree() is None or daemon.ask(protocol.FindProject(folders_around())):
         return None
     return init_project(daemon, None)
 

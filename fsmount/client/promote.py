@@ -3,113 +3,113 @@
 import contextlib
 import errno
 import os
-import secrets
-import shutil
+import posixpath
 import stat
 from collections.abc import Callable
 
-from backends.anchor import Anchor, closing, open_file, readable, rename
-from backends.interface import RENAME_EXCHANGE, RENAME_NOREPLACE
-from fsmount.client.paths import Place
-from fsmount.client.slots import explain
+from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, closing, open_file, readable, rename
+from fsmount.client.files import SlotFiles, staging_name
+from fsmount.client.paths import FolderOf
+from fsmount.client.rpc import Attempt, resolve_to_write
+from policy.access.links import stays_inside
+from policy.addresses import SlotPath
 from policy.errors import SlotfsError, UsageError
-from policy.links import stays_inside
-from policy.names import RECORD_FILE, STAGING_PREFIX, WARNINGS_FILE, is_within, join
+from policy.names import RECORD_FILE, WARNINGS_FILE, is_within, join
 from policy.units import MIB
 
 
-def staging_name() -> str:
-    return STAGING_PREFIX + secrets.token_hex(6)
+class Promotion:
+    """The copy is built under a hidden name, and then renamed."""
 
+    def __init__(self, folder_of: FolderOf, progress: Callable[[int], None]) -> None:
+        # Each end has its own place, also within one slot.
+        self._from, self._to = SlotFiles(folder_of), SlotFiles(folder_of)
+        self._progress = progress
 
-def promote(source: Place, destination: Place, *, overwrite: bool, progress: Callable[[int], None]) -> Place:
-    """A copy is built under a hidden name and then renamed. Returns where it is.
+    def promote(self, source: SlotPath, destination: SlotPath, *, overwrite: bool) -> SlotPath:
+        """Returns where the copy is. Like `cp`, it goes inside a `destination` that is a folder."""
+        if not destination.slot.is_memory:
+            raise UsageError(f"{destination} is in a scratchpad, which expires. Promote into a memory.")
+        attempt = Attempt(self._to.folder_of(destination.slot), self._from.folder_of(source.slot))
+        try:
+            if self._from.stat(source) is None:
+                raise SlotfsError(f"There is no {source}. Check the path.")
+            destination = self._final_name(source, destination)
+            if source.slot == destination.slot and is_within(destination.path, source.path):
+                raise UsageError(f"{source} cannot be promoted into itself. Choose another destination.")
+            if self._to.stat(destination) and not overwrite:
+                raise SlotfsError(
+                    f"{destination} exists. Choose another name, or replace it with --overwrite."
+                )
+            self._stage_and_publish(source, destination, overwrite)
+        except OSError as error:
+            raise SlotfsError(f"Nothing was promoted. {attempt.explain(error)}") from None
+        return destination
 
-    Like `cp`, it goes inside a `destination` that is a folder.
-    """
-    if destination.slot.startswith("scratchpads/"):
-        raise UsageError(f"{destination} is in a scratchpad, which expires. Promote into a memory.")
-    if not os.path.lexists(source.real):
-        raise SlotfsError(f"There is no {source}. Check the path.")
-    if os.path.isdir(destination.real):
-        destination = destination._replace(path=join(destination.path, os.path.basename(str(source))))
-    if source.slot == destination.slot and is_within(destination.path, source.path):
-        raise UsageError(f"{source} cannot be promoted into itself. Choose another destination.")
-    if os.path.lexists(destination.real) and not overwrite:
-        raise SlotfsError(f"{destination} exists. Choose another name, or replace it with --overwrite.")
+    def _final_name(self, source: SlotPath, given: SlotPath) -> SlotPath:
+        """Links on the way are followed, as far as the daemon allows. A link to a file is a name like any."""
+        folder, path = self._to.folder_of(given.slot), given.path
+        if os.path.isdir(f"{folder}/{path}"):
+            path = join(path, posixpath.basename(str(source)))
+        return given._replace(path=resolve_to_write(folder, path, follow_last=False))
 
-    # Missing parents are part of what is staged, so that a failure leaves none of them behind.
-    top = destination.real
-    while not os.path.lexists(os.path.dirname(top)):
-        top = os.path.dirname(top)
-    staging = os.path.join(os.path.dirname(top), staging_name())
-    try:
-        copy = staging + destination.real[len(top) :]
-        os.makedirs(os.path.dirname(copy), exist_ok=True)
-        _copy(source, copy, progress)
-        _publish(staging, top, overwrite)
-    except OSError as error:
-        raise SlotfsError(
-            f"Nothing was promoted. {explain(error, destination.folder, source.folder)}"
-        ) from None
-    finally:
-        _discard(staging)
-    return destination
+    def _stage_and_publish(self, source: SlotPath, destination: SlotPath, overwrite: bool) -> None:
+        # Missing parents are part of what is staged, so that a failure leaves none of them behind.
+        top = destination
+        while self._to.stat(parent := top._replace(path=posixpath.dirname(top.path))) is None:
+            top = parent
+        staging = parent / staging_name()
+        copy = staging._replace(path=staging.path + destination.path[len(top.path) :])
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._discard, staging)
+            if copy != staging:
+                cleanup.enter_context(
+                    closing(readable(self._to.cursor(top.slot).enter(staging.path, create=True)))
+                )
+            for place, st in self._from.walk(source):
+                inner = place.path[len(source.path) :].lstrip("/")
+                if place.path not in (RECORD_FILE, WARNINGS_FILE):
+                    with contextlib.ExitStack() as opened:
+                        self._copy(
+                            place, st, inner, copy / inner if inner else copy, opened if inner else cleanup
+                        )
+            self._publish(staging, top, overwrite)
 
+    def _copy(
+        self, source: SlotPath, st: os.stat_result, inner: str, target: SlotPath, opened: contextlib.ExitStack
+    ) -> None:
+        """What it makes stays open until `opened` closes."""
+        (old_parent, old), (parent, name) = (
+            self._from.parent_of(source),
+            self._to.parent_of(target, create=not inner),
+        )
+        if stat.S_ISDIR(st.st_mode):
+            os.mkdir(name, stat.S_IMODE(st.st_mode) | stat.S_IRWXU, dir_fd=parent)
+            opened.callback(os.close, open_file(parent, name, os.O_RDONLY))
+        elif stat.S_ISREG(st.st_mode):
+            with open(open_file(old_parent, old, os.O_RDONLY), "rb") as original:
+                opened.callback(
+                    os.close, fd := open_file(parent, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                )
+                with open(fd, "wb", closefd=False) as copy:
+                    while chunk := original.read(MIB):
+                        self._progress(copy.write(chunk))
+            os.chmod(fd, st.st_mode & 0o777)
+            os.utime(fd, ns=(st.st_atime_ns, st.st_mtime_ns))
+            os.fsync(fd)
+        elif stat.S_ISLNK(st.st_mode) and inner and (link := _inner_link(old_parent, old, inner)):
+            os.symlink(link, name, dir_fd=parent)
+        else:
+            what = (
+                "a symlink that leads out of what is promoted"
+                if stat.S_ISLNK(st.st_mode)
+                else "a special file"
+            )
+            raise SlotfsError(f"Nothing was promoted: {source} is {what}. Remove it, or put a copy there.")
 
-def _copy(source: Place, copy: str, progress: Callable[[int], None]) -> None:
-    """By descriptors, so that no link is followed even in a scratchpad that is bound past the VFS."""
-    with contextlib.closing(Anchor(source.folder)) as anchor:
-        pending = [source.path]
-        while pending:
-            path = pending.pop()
-            inner = path[len(source.path) :].lstrip("/")
-            target = os.path.join(copy, inner) if inner else copy
-            folder, _, name = path.rpartition("/")
-            with anchor.folder(folder) as parent:
-                found = os.stat(name or ".", dir_fd=parent, follow_symlinks=False)
-                if stat.S_ISDIR(found.st_mode):
-                    os.mkdir(target, stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
-                    below = (join(path, child) for child in anchor.names(path))
-                    pending += (child for child in below if child not in (RECORD_FILE, WARNINGS_FILE))
-                elif stat.S_ISREG(found.st_mode):
-                    _copy_file(parent, name, found, target, progress)
-                elif stat.S_ISLNK(found.st_mode) and inner and (link := _inner_link(parent, name, inner)):
-                    os.symlink(link, target)
-                else:
-                    what = (
-                        "a symlink that leads out of what is promoted"
-                        if stat.S_ISLNK(found.st_mode)
-                        else "a special file"
-                    )
-                    raise SlotfsError(
-                        f"Nothing was promoted: {source.slot}/{path} is {what}."
-                        " Remove it, or put a copy there."
-                    )
-
-
-def _inner_link(parent: int, name: str, path: str) -> str | None:
-    with contextlib.suppress(PermissionError):
-        link = os.readlink(name, dir_fd=parent)
-        return link if stays_inside(path, link) else None
-    return None
-
-
-def _copy_file(
-    parent: int, name: str, found: os.stat_result, target: str, progress: Callable[[int], None]
-) -> None:
-    with open(open_file(parent, name, os.O_RDONLY), "rb") as original, open(target, "xb") as copy:
-        while chunk := original.read(MIB):
-            progress(copy.write(chunk))
-        copy.flush()
-        os.chmod(copy.fileno(), found.st_mode & 0o777)
-        os.utime(copy.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
-        os.fsync(copy.fileno())
-
-
-def _publish(staging: str, final: str, overwrite: bool) -> None:
-    with closing(os.open(os.path.dirname(final), os.O_PATH)) as folder:
-        names = (folder, os.path.basename(staging), folder, os.path.basename(final))
+    def _publish(self, staging: SlotPath, final: SlotPath, overwrite: bool) -> None:
+        folder, name = self._to.parent_of(staging)
+        names = (folder, name, folder, posixpath.basename(final.path))
         try:
             rename(*names, 0 if overwrite else RENAME_NOREPLACE)
         except OSError as error:
@@ -119,8 +119,13 @@ def _publish(staging: str, final: str, overwrite: bool) -> None:
         with closing(readable(folder)) as listing:
             os.fsync(listing)
 
+    def _discard(self, staging: SlotPath) -> None:
+        with contextlib.suppress(OSError):  # What is left, the daemon removes.
+            self._to.remove_tree(staging)
 
-def _discard(staging: str) -> None:
-    shutil.rmtree(staging, ignore_errors=True)
-    with contextlib.suppress(OSError):
-        os.unlink(staging)
+
+def _inner_link(parent: int, name: str, path: str) -> str | None:
+    with contextlib.suppress(PermissionError):
+        link = os.readlink(name, dir_fd=parent)
+        return link if stays_inside(path, link) else None
+    return None

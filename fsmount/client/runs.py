@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.slots import Slots, folders_around
+from policy.addresses import Address
 from policy.names import CONTEXT_FILE, SCRATCH_SLOT
 
 
@@ -14,15 +16,12 @@ class Bind(NamedTuple):
     read_only: bool = False
 
 
-class StartedRun(NamedTuple):
-    mission: str
-    id: str
-    expires: str | None
-    slots: dict[str, str]
-    """Addresses, by name."""
-    links: str
-    """Where its slots are linked when it has no sandbox."""
-    mountpoint: str
+class StartedRun:
+    def __init__(self, info: protocol.RunInfo, mountpoint: str) -> None:
+        self.mission, self.id, self.expires, self.links = info.mission, info.id, info.expires, info.links
+        self.mountpoint = mountpoint
+        self.slots: dict[str, Address] = {address.slot_name: address for address in info.slots}
+        """By name."""
 
     @property
     def has_scratchpad(self) -> bool:
@@ -30,7 +29,7 @@ class StartedRun(NamedTuple):
 
     @property
     def on_host(self) -> Slots:
-        return Slots(self.mission, {name: f"{self.mountpoint}/{at}" for name, at in self.slots.items()})
+        return Slots.in_mount(self.mission, self.mountpoint, self.slots.values())
 
     def binds(self) -> list[Bind]:
         """All that belongs in $SLOTFS_SLOTS."""
@@ -47,12 +46,5 @@ def start_run(
     daemon: Daemon, mission: str, name: str | None, program: str | None, writable: Sequence[str] = ()
 ) -> StartedRun:
     """With a `program`, this process and its descendants are the run until it exits."""
-    reply = daemon.ask(
-        "start_run",
-        mission=mission,
-        name=name,
-        program=program,
-        folder=next(iter(folders_around()), None),
-        writable=list(writable),
-    )
-    return StartedRun(**reply, mountpoint=daemon.mountpoint)
+    request = protocol.StartRun(mission, name, program, next(iter(folders_around()), None), list(writable))
+    return StartedRun(daemon.ask(request), daemon.mountpoint)

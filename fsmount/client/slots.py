@@ -1,66 +1,51 @@
 """A mission's slots as folders, found alike inside a run and outside one."""
 
-import json
 import os
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
+from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.rpc import ask_slot
 from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import Places
-from policy.briefing import SCRATCH_BRIEF, Brief, missing_brief
-from policy.errors import SlotfsError, UsageError
-from policy.names import (
-    BRIEF_FILE,
-    CONTEXT_FILE,
-    CONTROL_FOLDER,
-    FACTS_FILE,
-    MISSION_SLOT,
-    OUTLINE_FILE,
-    SCRATCH_SLOT,
-)
-from policy.oversize import Oversize
-
-# A refusal older than this is not about the call that has just failed.
-_FRESH_SECONDS = 5
+from policy.addresses import Address, resolve_slot
+from policy.context.briefing import SCRATCH_BRIEF, Brief, missing_brief
+from policy.errors import SlotfsError
+from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT
 
 
 class Slots(NamedTuple):
     mission: str
-    folders: dict[str, str]
-    """By name. Outside a run the scratchpad's is empty."""
+    folders: dict[Address, str]
     mountpoint: str | None = None
     """None inside a run."""
+    lacks_scratchpad: bool = False
+    """Whether the mission has scratchpads, but this process has none, being in no run."""
 
-    def folder(self, name: str) -> str:
-        """`name` may also be an address."""
-        if self.folders.get(name):
-            return self.folders[name]
-        if name in (f"missions/{self.mission}", *(f"shared/{known}" for known in self.folders)):
-            return self.folder("memory" if name.startswith("missions/") else name.partition("/")[2])
-        known = ", ".join(sorted(name for name, folder in self.folders.items() if folder)) or "none"
-        raise UsageError(f"Mission {self.mission} has no slot `{name}`. Its slots are: {known}.")
+    @classmethod
+    def in_mount(cls, mission: str, mountpoint: str, addresses: Iterable[Address]) -> "Slots":
+        return cls(mission, {address: f"{mountpoint}/{address}" for address in addresses})
+
+    def folder(self, given: str) -> str:
+        """`given` is a name or an address."""
+        return self.folders[resolve_slot(given, self.folders, self.mission)]
 
     def briefs(self, *, as_read: bool = True) -> list[Brief]:
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
         from concurrent.futures import ThreadPoolExecutor
 
-        file = BRIEF_FILE if as_read else OUTLINE_FILE
         with ThreadPoolExecutor() as pool:  # At once, so that waits for servers do not add up.
-            return list(pool.map(lambda name: self._brief(name, file), self.folders))
+            briefs = list(pool.map(lambda address: self._brief(address, as_read), self.folders))
+        return briefs + ([SCRATCH_BRIEF] if self.lacks_scratchpad else [])
 
-    def _brief(self, name: str, file: str) -> Brief:
-        if name == SCRATCH_SLOT:
+    def _brief(self, address: Address, as_read: bool) -> Brief:
+        if not address.is_memory:
             return SCRATCH_BRIEF
         try:
-            return Brief.from_json(control_json(self.folders[name], file))
+            return ask_slot(self.folders[address], protocol.GetBrief(as_read))
         except FileNotFoundError:
-            return missing_brief(name, self.address(name))
-
-    def address(self, name: str) -> str:
-        """Of a memory."""
-        return f"missions/{self.mission}" if name == MISSION_SLOT else f"shared/{name}"
+            return missing_brief(address.slot_name, address)
 
 
 def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:
@@ -71,14 +56,14 @@ def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:
 
     daemon = ensure_mounted(places()).daemon
     mission = choose_mission(daemon, mission)
-    addresses = daemon.ask("slots", mission=mission)
-    folders = {name: address and f"{daemon.mountpoint}/{address}" for name, address in addresses.items()}
-    return Slots(mission, folders, daemon.mountpoint)
+    listed = daemon.ask(protocol.ListSlots(mission))
+    slots = Slots.in_mount(mission, daemon.mountpoint, listed.memories)
+    return slots._replace(mountpoint=daemon.mountpoint, lacks_scratchpad=listed.has_scratchpad)
 
 
 def choose_mission(daemon: Daemon, named: str | None, run: str | None = None) -> str:
     """The one that is `named`, else that of the `run` to be resumed, else the project's, else the default."""
-    return str(daemon.ask("choose_mission", mission=named, name=run, folders=folders_around()))
+    return daemon.ask(protocol.ChooseMission(named, run, folders_around()))
 
 
 def folders_around() -> list[str]:
@@ -93,16 +78,12 @@ def folders_around() -> list[str]:
 
 def find_memory(places: Callable[[], Places], mission: str | None, name: str) -> str:
     """A slot's folder. The owner may name any shared memory or address, whatever the mission."""
-    if not current_run() and name not in (MISSION_SLOT, SCRATCH_SLOT):
-        from fsmount.client.launch import ensure_mounted
+    if current_run() or name in (MISSION_SLOT, SCRATCH_SLOT):
+        return find_slots(places, mission).folder(name)
+    from fsmount.client.launch import ensure_mounted
 
-        daemon = ensure_mounted(places()).daemon
-        memories = daemon.ask("memories")
-        for address in (name.rstrip("/"), f"shared/{name}"):
-            if address in memories:
-                return f"{daemon.mountpoint}/{address}"
-        raise UsageError(f"There is no memory `{name}`. There are: {', '.join(memories) or 'none'}.")
-    return find_slots(places, mission).folder(name)
+    daemon = ensure_mounted(places()).daemon
+    return f"{daemon.mountpoint}/{resolve_slot(name, daemon.ask(protocol.ListMemories()), None, 'memory')}"
 
 
 def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
@@ -110,35 +91,9 @@ def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
     if mission not in (None, own):
         raise SlotfsError(f"This run belongs to mission {own}, and cannot reach {mission}. Drop --mission.")
     try:
-        return Slots(own, {name: f"{top}/{name}" for name in sorted(os.listdir(top)) if name != CONTEXT_FILE})
+        names = sorted(set(os.listdir(top)) - {CONTEXT_FILE})
     except OSError as error:
         raise SlotfsError(
             f"Cannot list $SLOTFS_SLOTS, {top}: {error.strerror}. Outside a run, unset it."
         ) from None
-
-
-def control_json(folder: str, name: str) -> dict[str, Any]:
-    with open(f"{folder}/{CONTROL_FOLDER}/{name}", "rb", buffering=0) as file:
-        fields: dict[str, Any] = json.loads(file.read())
-    return fields
-
-
-def facts_of(folder: str) -> dict[str, Any]:
-    """Empty for a scratchpad that is bound directly, past the daemon."""
-    try:
-        return control_json(folder, FACTS_FILE)
-    except (OSError, ValueError):
-        return {}
-
-
-def warnings_in(folder: str) -> list[Oversize]:
-    return [Oversize(*warning) for warning in facts_of(folder).get("warnings", ())]
-
-
-def explain(error: OSError, *folders: str) -> str:
-    """Why this thread has just been refused in one of these slots, else its errno's text."""
-    for folder in folders:
-        refusal = facts_of(folder).get("refusal")
-        if refusal and refusal["errno"] == error.errno and time.time() - refusal["time"] < _FRESH_SECONDS:
-            return str(refusal["message"])
-    return f"{error.strerror}."
+    return Slots(own, {Address.of_slot(name, own, member.run): f"{top}/{name}" for name in names})

@@ -1,6 +1,5 @@
 """Finding and reading the config."""
 
-import importlib.util
 import itertools
 import os
 import stat
@@ -10,16 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from backends.git.worktree import fault_of
+from backends.kinds import SOURCES
 from fsmount.host.paths import passes_through
 from fsmount.host.places import Places, overlap
+from policy.addresses import Address
 from policy.config.build import build_config, declared_folders
 from policy.config.model import Config, projects_by_folder
+from policy.config.starter import STARTER_CONFIG
 from policy.errors import ConfigError
 from policy.names import is_within
-from policy.remote import INSTALL_REMOTE
-from policy.slots import DirectorySource, FolderSource, GitSource, PostgresSource, SlotSpec
-from policy.templates import STARTER_CONFIG
+from policy.slots import SlotSpec
+from policy.sources import Source
 from policy.units import MIB
 
 _LARGEST_FILE = MIB
@@ -102,7 +102,10 @@ class ConfigFiles:
             if not any(is_within(os.path.realpath(file), folder) for folder in self._slot_folders):
                 texts[file] = self._read_config(file)
                 if self.is_folder and "backend" in texts[file]:
-                    folders = {self._resolve(file, path) for path in declared_folders(file, texts[file])}
+                    folders = {
+                        _real(_beside(file, path), self._mountpoint)
+                        for path in declared_folders(file, texts[file], SOURCES)
+                    }
                     self._slot_folders |= {
                         folder for folder in folders if not is_within(self._real_folder, folder)
                     }
@@ -112,14 +115,14 @@ class ConfigFiles:
             )
         files = sorted(texts, key=lambda path: path.split("/"))
         self.texts = []
-        config = build_config({file: texts[file] for file in files}, self._load)
+        config = build_config({file: texts[file] for file in files}, self._load, SOURCES)
         return Loaded(self._with_real_folders(config, files), files)
 
     def stat(self, file: str) -> os.stat_result:
         """Raises ValueError for a file in the mount, where the daemon would wait on itself."""
-        found = os.lstat(file)
-        if not stat.S_ISLNK(found.st_mode):
-            return found
+        st = os.lstat(file)
+        if not stat.S_ISLNK(st.st_mode):
+            return st
         if passes_through(file, [self._mountpoint]):
             raise ValueError("it lies in the mount")
         return os.stat(file)
@@ -136,10 +139,10 @@ class ConfigFiles:
     def _read(self, file: str) -> str:
         """Raises ValueError with the cause."""
         try:
-            found = self.stat(file)
-            if not stat.S_ISREG(found.st_mode):
+            st = self.stat(file)
+            if not stat.S_ISREG(st.st_mode):
                 raise ValueError("it is not a regular file")
-            if found.st_size > _LARGEST_FILE:
+            if st.st_size > _LARGEST_FILE:
                 raise ValueError("it is larger than 1 MiB")
             return Path(file).read_text("utf-8-sig")
         except OSError as error:
@@ -162,65 +165,54 @@ class ConfigFiles:
         self.texts.append(os.path.normpath(path))
         return self._read(path)
 
-    def _resolve(self, declaring_file: str, path: str) -> str:
-        path = os.path.join(os.path.dirname(declaring_file), os.path.expanduser(path))
-        return self._mountpoint if passes_through(path, [self._mountpoint]) else os.path.realpath(path)
-
     def _with_real_folders(self, config: Config, files: Collection[str]) -> Config:
         taken = {self._home: "the store", self._mountpoint: "the mount point"}
-        memories: dict[str, SlotSpec] = {}
+        memories: dict[Address, SlotSpec] = {}
         for address, spec in config.memories.items():
-            if isinstance(spec.source, FolderSource):
-                source = self._placed(spec.source)
-                # Several memories of one repository may share its skills.
-                skills = [source.skills_path] if isinstance(source, GitSource) else []
-                for folder in (source.path, *skills):
-                    _refuse_clash(source, folder, taken, files)
-                taken[source.path] = f"the folder of {address}"
-                spec = replace(spec, source=source)
-            memories[address] = spec
-        for address, spec in memories.items():
-            if isinstance(spec.source, PostgresSource):
-                memories[address] = replace(spec, source=self._with_real_key(spec.source, taken))
+            source = spec.source.located(_Locator(spec.source, self._mountpoint))
+            for folder in source.folders:
+                _refuse_clash(source, folder, taken, files)
+            taken |= dict.fromkeys(source.folders[:1], f"the folder of {address}")
+            memories[address] = replace(spec, source=source)
+        del taken[self._home]
+        taken |= {f"{self._home}/{top}": "a slot" for top in ("memories", "scratchpads")}
+        for source in (spec.source for spec in memories.values()):
+            for key, (folder, name) in itertools.product(source.key_files, taken.items()):
+                if is_within(_real(key, self._mountpoint), folder):
+                    remedy = "Keep it where agents cannot read it"
+                    raise ConfigError(source.declared_at, f"the key lies in {name}", remedy)
         projects = projects_by_folder(
-            (self._resolve(self.root, folder), project) for folder, project in config.projects.items()
+            (_real(_beside(self.root, folder), self._mountpoint), project)
+            for folder, project in config.projects.items()
         )
         return replace(config, memories=memories, projects=projects)
 
-    def _with_real_key(self, source: PostgresSource, taken: Mapping[str, str]) -> PostgresSource:
-        if not all(map(importlib.util.find_spec, ("psycopg", "nacl"))):
-            raise ConfigError(
-                source.declared_at,
-                "a postgres backend needs the extra `remote`, which is not installed",
-                INSTALL_REMOTE,
-            )
-        file = source.declared_at.rpartition(":")[0]
-        slots = {f"{self._home}/{top}": "a slot" for top in ("memories", "scratchpads")}
-        for folder, name in {**taken, **slots}.items():
-            if folder != self._home and is_within(self._resolve(file, source.key_file), folder):
-                raise ConfigError(
-                    source.declared_at, f"the key lies in {name}", "Keep it where agents cannot read it"
-                )
-        # As it is spelt, so that a sandbox can guard the links on the way too.
-        return replace(
-            source, key_file=os.path.join(os.path.dirname(file), os.path.expanduser(source.key_file))
-        )
 
-    def _placed(self, source: FolderSource) -> FolderSource:
-        file = source.declared_at.rpartition(":")[0]
-        if isinstance(source, DirectorySource):
-            return replace(source, path=self._resolve(file, source.path))
-        source = replace(source, repo=self._resolve(file, source.repo))
-        if source.repo == self._mountpoint:
-            raise ConfigError(source.declared_at, "the repository lies in the mount", "Clone it elsewhere")
-        if fault := fault_of(source):
-            raise ConfigError(source.declared_at, *fault)
-        return source
+def _beside(declaring_file: str, path: str) -> str:
+    return os.path.join(os.path.dirname(declaring_file), os.path.expanduser(path))
 
 
-def _refuse_clash(
-    source: FolderSource, folder: str, taken: Mapping[str, str], files: Collection[str]
-) -> None:
+def _real(path: str, mountpoint: str) -> str:
+    """It stops at the mount, where the daemon would wait on itself."""
+    return mountpoint if passes_through(path, [mountpoint]) else os.path.realpath(path)
+
+
+class _Locator(NamedTuple):
+    source: Source
+    mountpoint: str
+
+    def spelt(self, path: str) -> str:
+        return _beside(self.source.declared_at.rpartition(":")[0], path)
+
+    def real(self, path: str) -> str:
+        real = _real(self.spelt(path), self.mountpoint)
+        if real == self.mountpoint:
+            cause = f"{path} lies in the mount, so it overlaps the mount point"
+            raise ConfigError(self.source.declared_at, cause, "Choose a folder apart")
+        return real
+
+
+def _refuse_clash(source: Source, folder: str, taken: Mapping[str, str], files: Collection[str]) -> None:
     clashes = [name for other, name in taken.items() if overlap(folder, other)]
     clashes += ["the config" for file in files if is_within(os.path.realpath(file), folder)]
     if clashes:

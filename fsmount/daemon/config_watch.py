@@ -65,10 +65,15 @@ class ConfigWatch:
         self.files = files
         self.admission = admission
         self.error: str | None = None
+        self.listeners: list[Callable[[Config], Awaitable[None]]] = []
         self._lock = trio.Lock()
         self._scan_seconds = 0.0
         self._seen = self._signature()
         self.loaded: Loaded = files.load(admission.admits)
+
+    @property
+    def current(self) -> Config:
+        return self.loaded.config
 
     def waiting(self) -> list[str]:
         return [file for file in self.files.find() if not self.admission.admits(file)]
@@ -78,8 +83,8 @@ class ConfigWatch:
         signature: list[object] = []
         for file in [*filter(self.admission.admits, self.files.find()), *self.files.texts]:
             try:
-                found = self.files.stat(file)
-                signature.append((file, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+                st = self.files.stat(file)
+                signature.append((file, st.st_ino, st.st_size, st.st_mtime_ns, st.st_ctime_ns))
             except (OSError, ValueError):
                 signature.append(file)
         self._scan_seconds = time.thread_time() - started
@@ -91,8 +96,12 @@ class ConfigWatch:
             return self._signature()
         return await trio.to_thread.run_sync(self._signature)
 
-    async def refresh(self, apply: Callable[[Config], Awaitable[None]]) -> None:
-        """A broken config leaves the last good one serving."""
+    async def refresh(self) -> Config:
+        """Take in an edit, and return the config. A broken one leaves the last good one serving."""
+        await self._reload()
+        return self.current
+
+    async def _reload(self) -> None:
         async with self._lock:
             signature = await self._scan()
             if signature == self._seen:
@@ -108,4 +117,5 @@ class ConfigWatch:
                 self.error = str(error)
                 return
             self.loaded, self.error = loaded, None
-            await apply(loaded.config)
+            for listener in self.listeners:
+                await listener(loaded.config)

@@ -10,8 +10,6 @@ from fsmount.host.checks import Finding
 from fsmount.host.places import Places, refuse_overlap
 from policy.config.model import Config
 from policy.errors import SlotfsError
-from policy.remote import Trouble
-from policy.slots import PostgresSource
 
 
 def check_setup(places: Places) -> list[Finding]:
@@ -24,24 +22,15 @@ def check_setup(places: Places) -> list[Finding]:
     subject = f"config {files.root}"
     missing = Finding(subject, "There is none yet. `slotfs mount` writes a starter", needed=False)
     return [
-        _tried(subject, lambda: _check_remotes(files.load().config)) if files.find() else missing,
+        _tried(subject, lambda: _check_sources(files.load().config)) if files.find() else missing,
         _tried(f"store {places.home}", store),
         _tried(f"mount point {places.mountpoint_or_default}", lambda: refuse_overlap(places)),
     ]
 
 
-def _check_remotes(config: Config) -> None:
-    """All but the server, which may be down without anything being wrong here."""
+def _check_sources(config: Config) -> None:
     for spec in config.memories.values():
-        if isinstance(spec.source, PostgresSource):
-            from backends.remote.keys import read_key
-            from backends.remote.replica import url_of
-
-            try:
-                read_key(spec.source.key_file)
-                url_of(spec.source)
-            except Trouble as trouble:
-                raise SlotfsError(f"{spec.source.declared_at}: {trouble.for_owner()}") from None
+        spec.source.check()
 
 
 def check_host() -> list[Finding]:

@@ -16,9 +16,9 @@ import trio
 
 from backends.store import Store
 from fsmount.daemon import control
+from fsmount.daemon.assembly import Assembly
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.daemon.config_watch import Admission, ConfigWatch
-from fsmount.daemon.service import Service
 from fsmount.host import mountpoints
 from fsmount.host.checks import refuse_unfit_host
 from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
@@ -54,10 +54,10 @@ def run_daemon(places: Places, announce: Announce, *, allow_other: bool, by_owne
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-        service = Service(store, config, mountpoint, allow_other)
-        stack.callback(service.history.close)
-        listener = stack.enter_context(control.listening(service))
-        stack.enter_context(service.session.mounted(mountpoint, allow_other=allow_other))
+        daemon = Assembly(store, config, mountpoint, allow_other)
+        stack.callback(daemon.history.close)
+        listener = stack.enter_context(control.listening(store))
+        stack.enter_context(daemon.session.mounted(mountpoint, allow_other=allow_other))
         with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
             store.save(LAST_MOUNT, json.dumps([files.root, mountpoint, allow_other]))
         log.info("serving %r at %r", store.home, mountpoint)
@@ -66,33 +66,35 @@ def run_daemon(places: Places, announce: Announce, *, allow_other: bool, by_owne
         gc.set_threshold(20_000, 50, 100)
         gc.enable()
         sys.setswitchinterval(_THREAD_TURN_SECONDS)
-        trio.run(_serve, service, listener, lambda: announce(starter))
+        trio.run(_serve, daemon, listener, lambda: announce(starter))
         (store.state / LAST_MOUNT).unlink(missing_ok=True)
     log.info("unmounted")
 
 
-async def _serve(service: Service, listener: socket.socket, announce: Callable[[], None]) -> None:
+async def _serve(daemon: Assembly, listener: socket.socket, announce: Callable[[], None]) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
 
         async def stop_on_signal() -> None:
             await anext(signals)
-            service.stopping.set()
+            daemon.stopping.set()
 
         async def answer_the_kernel() -> None:
-            await service.session.serve()
-            service.stopping.set()
+            await daemon.session.serve()
+            daemon.stopping.set()
 
         async with trio.open_nursery() as filesystem:
             filesystem.start_soon(answer_the_kernel)
             # These end first: one may be waiting on the kernel, which may be waiting for an answer.
             async with trio.open_nursery() as background:
-                service.start(background)
-                service.spawn(control.serve, service, listener)
+                daemon.start(background)
+                daemon.background.spawn(
+                    control.serve, listener, daemon.router, daemon.identifier, daemon.stopping
+                )
                 background.start_soon(stop_on_signal)
                 announce()
-                await service.stopping.wait()
+                await daemon.stopping.wait()
                 background.cancel_scope.cancel()
-            service.session.stop()
+            daemon.session.stop()
 
 
 def _start_log(store: Store) -> None:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import trio
 
 from backends.anchor import closing
+from backends.history import queries
+from backends.history.database import History
 from backends.scratchpads import Scratchpads
 from backends.store import Store
 from fsmount.daemon.config_watch import ConfigWatch
@@ -18,9 +20,10 @@ from fsmount.host import clock
 from fsmount.host.callers import Identifier
 from fsmount.host.processes import birth_of
 from policy.callers import Author, Run
-from policy.expiry import Record
+from policy.errors import SlotfsError
 from policy.names import DEFAULT_MISSION
-from policy.runs import ID_ALPHABET, ID_LENGTH, choose_run, id_is_free, refuse_expired, split_run_name
+from policy.runs.expiry import Record
+from policy.runs.ids import ID_ALPHABET, ID_LENGTH, choose_run, id_is_free, refuse_expired, split_run_name
 
 
 class Holder(NamedTuple):
@@ -35,29 +38,54 @@ def new_id() -> str:
     return "".join(secrets.choice(ID_ALPHABET) for _ in range(ID_LENGTH))
 
 
+def links_folder(store: Store, run: str) -> str:
+    """Where `run --no-sandbox` keeps the links of `<mission>/<id>`. Always the same, so saved paths last."""
+    return f"{store.state}/slots/{run}"
+
+
 class Runs:
     def __init__(
         self,
         store: Store,
         scratchpads: Scratchpads,
+        history: History,
         config: ConfigWatch,
         identifier: Identifier,
         spawn: Callable[..., None],
-        ended: Callable[[Run], None],
     ) -> None:
         self._store = store
         self._scratchpads = scratchpads
         self._config = config
         self._identifier = identifier
         self._spawn = spawn
-        self._ended = ended
+        self._history = history
+        self.when_ended: Callable[[Run], None] = lambda run: None
         self._holders: dict[int, Holder] = {}
-        self.last_ended: dict[Run, float] = {}
+        self._last_ended: dict[Run, float] = {}
 
     def named(self, mission: str | None, name: str, default_mission: str = DEFAULT_MISSION) -> Run:
         """The known run of this name, or the one that it would start."""
         mission, run_id = split_run_name(name, mission)
         return choose_run(self._known(run_id), mission) or Run(mission or default_mission, run_id)
+
+    async def author_of(self, name: str) -> Author:
+        """`name` is `RUN` or `MISSION/RUN`, of an agent's run or of an undo or restore."""
+        mission, run_id = split_run_name(name)
+        authors = await self._history.run(lambda db: queries.authors_of_run(db, run_id), slow=True)
+        known = {*self._scratchpads.with_id(run_id), *filter(None, (author.as_run for author in authors))}
+        if run := choose_run(sorted(known), mission):
+            return Author("agent", *run)
+        if not authors:
+            raise SlotfsError(f"There is no run `{name}`. `slotfs runs` and `slotfs log` show their ids.")
+        return authors[0]
+
+    def take_ended(self, seconds: float) -> set[Run]:
+        """The runs that ended more than `seconds` ago. Each is given once."""
+        long_ago = time.monotonic() - seconds
+        over = {run for run, ended in self._last_ended.items() if ended < long_ago} - self.live
+        for run in over:
+            del self._last_ended[run]
+        return over
 
     def _known(self, run_id: str) -> list[Run]:
         now = clock.now().earliest
@@ -65,7 +93,7 @@ class Runs:
 
     def start(self, mission: str, name: str | None) -> tuple[Run, Record | None]:
         """Start a run, or resume the one of this name. Its record is None if that is damaged."""
-        config, now = self._config.loaded.config, clock.now().earliest
+        config, now = self._config.current, clock.now().earliest
         run = self.named(mission, new_id() if name is None else name)
         known = run in self._known(run.id)
         has_scratchpad = config.mission(run.mission).has_scratchpad
@@ -84,7 +112,7 @@ class Runs:
 
     def _is_forgotten(self, run: Run, now: float) -> bool:
         record = None if self._scratchpads.exists(run) else self._scratchpads.ledger_record(run)
-        return record is not None and id_is_free(record, self._config.loaded.config.longest_history, now)
+        return record is not None and id_is_free(record, self._config.current.longest_history, now)
 
     @property
     def live(self) -> set[Run]:
@@ -125,8 +153,8 @@ class Runs:
                     invocations = self._scratchpads.invocations
                     ending = invocations.get(run)._replace(ended=clock.now().latest, exit_status=exit_status)
                     invocations.save(run, ending)
-                self.last_ended[run] = time.monotonic()
-                self._ended(run)
+                self._last_ended[run] = time.monotonic()
+                self.when_ended(run)
             self._update()
             (self._store.state / f"live/{pid}.json").unlink(missing_ok=True)
 

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager
-from typing import TypedDict
 
 import trio
 
@@ -15,23 +14,13 @@ from fsmount.daemon.runs import surviving_holders
 from fsmount.host import clock
 from fsmount.host.places import Places
 from fsmount.host.processes import scratchpads_in_use
+from fsmount.protocol import SweepReport
 from policy.callers import Run
-from policy.expiry import Record
-from policy.runs import id_is_free
-from policy.sandbox import CACHE_KEEP
+from policy.runs.expiry import Record
+from policy.runs.ids import id_is_free
+from policy.runs.sandbox import CACHE_KEEP
 
 log = logging.getLogger(__name__)
-
-
-class Report(TypedDict):
-    dry_run: bool
-    deleted: list[str]
-    spared: dict[str, str]
-    """With the kind of use."""
-    without_record: list[str]
-    caches: list[str]
-    """The missions whose package caches were deleted."""
-    errors: list[str]
 
 
 async def _nothing(run: Run) -> None:
@@ -57,17 +46,17 @@ class Sweeper:
         self._vanished = vanished
         self._lock = trio.Lock()
 
-    async def sweep(self, *, dry_run: bool = False) -> Report:
-        report = Report(dry_run=dry_run, deleted=[], spared={}, without_record=[], caches=[], errors=[])
+    async def sweep(self, *, dry_run: bool = False) -> SweepReport:
+        report = SweepReport(dry_run)
         async with self._lock:
             expired = await trio.to_thread.run_sync(self._expired, report)
             uses = await trio.to_thread.run_sync(scratchpads_in_use, *self._places) if expired else {}
             for run, record in expired.items():
                 # Nothing yields between this last look and the rename that takes the folder away.
                 if use := self._own_use(run) or uses.get(run):
-                    report["spared"][str(run)] = use
+                    report.spared[str(run)] = use
                 elif dry_run:
-                    report["deleted"].append(str(run))
+                    report.deleted.append(str(run))
                 else:
                     await self._condemn(run, record, report)
             self._condemn_caches(report)
@@ -78,18 +67,18 @@ class Sweeper:
     def _own_use(self, run: Run) -> str | None:
         return "live run" if run in self._live() else "open file" if self._is_open(run) else None
 
-    def _condemn_caches(self, report: Report) -> None:
+    def _condemn_caches(self, report: SweepReport) -> None:
         busy = {run.mission for run in self._live()}
         try:
             for mission in self._caches.unused_since(clock.now().earliest - CACHE_KEEP):
                 if mission not in busy:
-                    if not report["dry_run"]:
+                    if not report.dry_run:
                         self._caches.condemn(mission)
-                    report["caches"].append(mission)
+                    report.caches.append(mission)
         except OSError as error:
             _note_error(report, "the package caches", error)
 
-    def _expired(self, report: Report) -> dict[Run, Record]:
+    def _expired(self, report: SweepReport) -> dict[Run, Record]:
         now, expired = clock.now().earliest, {}
         for mission in self._scratchpads.missions():
             try:
@@ -100,15 +89,15 @@ class Sweeper:
             for run in runs:
                 record = self._scratchpads.record(run)
                 if record is None:
-                    report["without_record"].append(str(run))
+                    report.without_record.append(str(run))
                 elif record.has_expired(now):
                     expired[run] = record
         return expired
 
-    async def _condemn(self, run: Run, record: Record, report: Report) -> None:
+    async def _condemn(self, run: Run, record: Record, report: SweepReport) -> None:
         try:
             self._scratchpads.condemn(run)
-            report["deleted"].append(str(run))
+            report.deleted.append(str(run))
             log.info("deleted the expired scratchpad %r", str(run))
             await self._vanished(run)
             # Second, since it needs room on the disk, and deleting must work when there is none.
@@ -117,7 +106,7 @@ class Sweeper:
             _note_error(report, run.scratch_address, error)
         await trio.lowlevel.checkpoint()
 
-    async def _purge(self, report: Report) -> None:
+    async def _purge(self, report: SweepReport) -> None:
         for folder in await trio.to_thread.run_sync(self._scratchpads.condemned) + self._caches.condemned():
             try:
                 # A daemon that is told to stop does not wait: the next sweep finishes the job.
@@ -142,7 +131,7 @@ class Sweeper:
 
 def sweep_unmounted(
     places: Places, showing: Callable[[Callable[[], int]], AbstractContextManager[None]], *, dry_run: bool
-) -> Report:
+) -> SweepReport:
     """`showing` is given a way to count the files that have been deleted."""
     store = Store(places.home)
     with store.lock("start", wait=True), store.without_daemon():
@@ -153,8 +142,8 @@ def sweep_unmounted(
             return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
 
 
-def _note_error(report: Report, folder: str, error: OSError) -> None:
-    report["errors"].append(
+def _note_error(report: SweepReport, folder: str, error: OSError) -> None:
+    report.errors.append(
         f"Could not sweep {folder}: {error.strerror}. Mend that; the next sweep tries again."
     )
-    log.warning("%r", report["errors"][-1])
+    log.warning("%r", report.errors[-1])

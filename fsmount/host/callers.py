@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
+from fsmount.host.locks import locks_on
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.processes import scratchpad_at
 from policy.callers import OWNER, Author, Caller, Run, agent
@@ -70,6 +71,12 @@ class Identifier:
         until = None if settled else time.monotonic() + _DOUBT_SECONDS
         self._known[thread] = _Known(proc, namespace, uid, caller, until)
         return caller
+
+    def locked_by(self, run: Run) -> set[int]:
+        """The inodes of the mount on which a process of `run` holds a lock, or may."""
+        devices = {mount.device for mount in read_mounts() if mount.source == self._source}
+        locks = (lock for device in devices for lock in locks_on(device))
+        return {inode for pid, inode in locks if pid <= 0 or self.identify(pid, os.getuid()).run == run}
 
     def _work_out(self, thread: int, uid: int, namespace: str | None) -> Caller:
         at_home = namespace == self._namespace if namespace else self._shares_our_mounts(thread)

@@ -2,7 +2,7 @@
 
 import time
 
-from policy.clock import Reading
+from policy.runs.clock import Reading
 
 # The time since boot goes on through a suspend, and nobody can set it.
 _BOOTED = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

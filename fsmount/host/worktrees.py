@@ -26,7 +26,10 @@ class WorkTree(NamedTuple):
         """For a linked work tree, the top of the main one, or the bare repository."""
         if self.common_dir is None or self.common_dir == self.git_dir:
             return self.top
-        return self.common_dir.removesuffix("/.git")
+        beside = os.path.dirname(self.common_dir)
+        if self.common_dir in (f"{beside}/.git", named_git_dir(beside)):
+            return beside
+        return _resolved(self.common_dir, _configured_work_tree(self.common_dir))
 
 
 def ancestors(folder: str) -> Iterator[str]:
@@ -55,14 +58,19 @@ def is_git_dir(path: str) -> bool:
     return os.path.isfile(f"{path}/HEAD") and os.path.isdir(f"{path}/objects")
 
 
+def named_git_dir(top: str) -> str | None:
+    """What a `.git` file in `top` claims."""
+    pointer = _pointer_in(os.path.join(top, ".git"))
+    return _resolved(top, pointer.removeprefix("gitdir: ")) if pointer.startswith("gitdir: ") else None
+
+
 def _work_tree_at(top: str) -> WorkTree | None:
     dot_git = os.path.join(top, ".git")
     if is_git_dir(dot_git):
         return WorkTree(top) if os.path.islink(dot_git) else WorkTree(top, dot_git, dot_git)
-    pointer = _pointer_in(dot_git)
-    if not pointer.startswith("gitdir: "):
+    git_dir = named_git_dir(top)
+    if git_dir is None:
         return None
-    git_dir = _resolved(top, pointer.removeprefix("gitdir: "))
     common_dir, is_linked, _ = git_dir.rpartition("/worktrees/")
     if is_linked and is_git_dir(common_dir) and (back := _pointer_in(f"{git_dir}/gitdir")):
         return WorkTree(top, git_dir, common_dir) if _resolved(git_dir, back) == dot_git else WorkTree(top)

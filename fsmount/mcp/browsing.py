@@ -10,6 +10,7 @@ from pydantic import Field
 
 from fsmount.client.slots import Slots
 from fsmount.mcp.tool import SlotName, Tool, path_in_slot
+from fsmount.protocol import O_SEARCHING
 from policy.errors import UsageError
 from policy.names import join
 from policy.text import clip, printable
@@ -135,7 +136,10 @@ def _lines(path: str) -> Iterator[tuple[int, bytes]]:
     """None of a file that is not text, or cannot be read."""
     if not os.path.isfile(path):
         return
-    with contextlib.suppress(FileNotFoundError, PermissionError), open(path, "rb") as file:
+    with (
+        contextlib.suppress(FileNotFoundError, PermissionError),
+        open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as file,
+    ):
         if b"\0" in file.peek(_BINARY_PROBE):
             return
         number = 1

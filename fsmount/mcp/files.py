@@ -1,13 +1,15 @@
 """Squadron's tools that read, write and delete one file."""
 
 import codecs
+import contextlib
 import os
 import stat
 from typing import Annotated
 
 from pydantic import Field
 
-from fsmount.client.slots import Slots, warnings_in
+from fsmount.client.rpc import warnings_in
+from fsmount.client.slots import Slots
 from fsmount.mcp.tool import SlotName, Tool, path_in_slot
 from policy.errors import SlotfsError, UsageError
 from policy.text import count, printable
@@ -63,7 +65,7 @@ class FileCreate(Tool):
         else:
             flags = os.O_CREAT | (os.O_TRUNC if self.overwrite else os.O_EXCL)
             if not os.path.lexists(os.path.dirname(path)):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
+                _make_folders(os.path.dirname(path))
         try:
             with open(os.open(path, os.O_WRONLY | flags, 0o666), "wb") as file:
                 file.write(data)
@@ -105,3 +107,14 @@ def _file(slots: Slots, slot: str, given: str, *, follow: bool = True) -> str:
     if follow and not stat.S_ISREG(mode):
         raise UsageError(f"`{given}` is a pipe or a socket. Name a regular file.")
     return path
+
+
+def _make_folders(path: str) -> None:
+    """`os.makedirs` without its recursion, which a deep path overflows. Links on the way are followed."""
+    missing = []
+    while not os.path.lexists(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for folder in reversed(missing):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder)

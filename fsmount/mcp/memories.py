@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fsmount.client.remember import propose, remember
+from fsmount.client.rpc import propose, remember
 from fsmount.client.slots import Slots
 from fsmount.mcp.files import read_text
 from fsmount.mcp.tool import Tool
@@ -40,7 +40,7 @@ class Propose(Tool):
     slot: Memory = MISSION_SLOT
 
     def call(self, slots: Slots) -> str:
-        return propose(slots.folder(self.slot), self.model_dump(exclude={"slot"}))
+        return str(propose(slots.folder(self.slot), self.model_dump(exclude={"slot"})))
 
 
 class UseSkill(Tool):

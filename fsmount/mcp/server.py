@@ -12,13 +12,13 @@ from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
 from fsmount.client.context import context_of
-from fsmount.client.slots import Slots, explain
+from fsmount.client.rpc import Attempt
+from fsmount.client.slots import Slots
 from fsmount.mcp.browsing import FileGrep, FileList, FileSearch
 from fsmount.mcp.files import FileCreate, FileDelete, FileRead
 from fsmount.mcp.memories import Propose, Remember, UseSkill
 from fsmount.mcp.tool import Tool
 from policy.errors import SlotfsError, UsageError
-from policy.names import SCRATCH_SLOT
 from policy.text import printable
 
 _FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileDelete, FileSearch, FileGrep]
@@ -29,7 +29,7 @@ _TOOL_ADVICE = "This server's tools reach the slots. They take a slot's name, an
 def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
     """`notice` is for the user, who seldom sees a server's standard error."""
     offered = (_FILE_TOOLS if slots.folders else []) + (
-        _MEMORY_TOOLS if set(slots.folders) - {SCRATCH_SLOT} else []
+        _MEMORY_TOOLS if any(address.is_memory for address in slots.folders) else []
     )
     tools = {tool.tool_name: tool for tool in offered}
 
@@ -99,9 +99,10 @@ def _parsed(tools: dict[str, type[Tool]], name: str, arguments: dict[str, Any]) 
 
 
 def _call(tool: Tool, slots: Slots) -> str:
+    attempt = Attempt(*slots.folders.values())
     try:
         return tool.call(slots)
     except OSError as error:
         # In this thread, because a refusal's reason is kept for the thread that met it.
         subject = getattr(tool, "path", "") or getattr(tool, "slot", "")
-        raise SlotfsError(f"{subject}: {explain(error, *slots.folders.values())}") from None
+        raise SlotfsError(f"{subject}: {attempt.explain(error)}") from None

@@ -41,7 +41,7 @@ def _docker_mount(bind: Bind) -> str:
     return record.getvalue().removesuffix("\r\n")
 
 
-def cautions(run: StartedRun, form: str, *, allow_other: bool) -> list[str]:
+def notices(run: StartedRun, form: str, *, allow_other: bool) -> list[str]:
     notes = []
     if form == "docker" and not allow_other:
         notes.append(

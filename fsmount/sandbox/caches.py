@@ -1,8 +1,10 @@
 """Pointing package managers at the mission's own caches, since the host's are read-only in a run."""
 
 import contextlib
+import glob
 import os
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 from backends.anchor import Anchor
 
@@ -31,6 +33,7 @@ _DOWNLOADS = (
 
 def redirected_caches(environment: Mapping[str, str], is_given: Callable[[str], bool]) -> dict[str, str]:
     """The host's folder for each variable that is to be replaced: not where that `is_given` to the run."""
+    environment = _go_settings(environment) | dict(environment)
     places = {
         "cache": environment.get("XDG_CACHE_HOME") or "~/.cache",
         "gopath": environment.get("GOPATH", "").partition(":")[0] or "~/go",
@@ -43,6 +46,14 @@ def redirected_caches(environment: Mapping[str, str], is_given: Callable[[str], 
     return {name: folder for name, folder in real.items() if not is_given(folder)}
 
 
+def _go_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """What `go env -w` has saved."""
+    file = environment.get("GOENV") or f"{environment.get('XDG_CONFIG_HOME') or '~/.config'}/go/env"
+    with contextlib.suppress(OSError), open(os.path.expanduser(file), errors="surrogateescape") as lines:
+        return {name: value for name, _, value in (line.strip().partition("=") for line in lines)}
+    return {}
+
+
 def with_caches(environment: Mapping[str, str], redirected: Mapping[str, str]) -> dict[str, str]:
     replaced = {name.upper() for name in redirected}  # npm reads its variables in either case.
     variables = {name: f"{SANDBOX_CACHE}/{_CACHES[name][0]}" for name in redirected}
@@ -53,18 +64,36 @@ def with_caches(environment: Mapping[str, str], redirected: Mapping[str, str]) -
     return copying | {name: value for name, value in environment.items() if name not in replaced} | variables
 
 
-def link_host_files(cache: str, redirected: Mapping[str, str], *, downloads: bool) -> None:
-    """Keep within the tools' reach what they could read on the host: cargo's settings, and `downloads`.
+def link_host_files(cache: str, redirected: Mapping[str, str], *, is_new: bool, offline: bool) -> None:
+    """Keep within the tools' reach what they could read on the host: cargo's settings, and downloads.
 
+    With a network they fetch what they lack, so only an `offline` run waits for all of it to be linked.
     Earlier runs have written in `cache`, so no link in it is followed.
     """
     with contextlib.closing(Anchor(cache)) as anchor:
-        if "CARGO_HOME" in redirected:
-            _link(anchor, "cargo", redirected["CARGO_HOME"], list(_CARGO_SETTINGS))
-        for name, inner in _DOWNLOADS if downloads else ():
+        if cargo := redirected.get("CARGO_HOME"):
+            _link(anchor, "cargo", cargo, list(_CARGO_SETTINGS))
+            _link(anchor, "cargo/bin", f"{cargo}/bin", glob.glob("cargo-*", root_dir=f"{cargo}/bin"))
+        for name, inner in _DOWNLOADS if is_new or offline else ():
             if name in redirected:
                 for folder, files in _files_below(f"{redirected[name]}/{inner}"):
                     _link(anchor, _CACHES[name][0] + folder[len(redirected[name]) :], folder, files)
+        if offline and (npm := redirected.get("npm_config_cache")):
+            with contextlib.suppress(OSError):
+                _link_npm(anchor, npm)
+
+
+def _link_npm(anchor: Anchor, host: str) -> None:
+    """Link npm's contents and copy its index, which it appends to. It is large, so only after a change."""
+    stamp = f"host-{os.stat(f'{host}/_cacache/tmp').st_mtime_ns}"
+    if stamp not in anchor.subfolders("npm/linked"):
+        for folder, files in _files_below(f"{host}/_cacache/content-v2"):
+            _link(anchor, "npm" + folder[len(host) :], folder, files)
+        for folder, files in _files_below(f"{host}/_cacache/index-v5"):
+            for name in files:
+                anchor.write_new("npm" + folder[len(host) :], name, Path(folder, name).read_bytes())
+        with anchor.folder(f"npm/linked/{stamp}", create=True):
+            pass
 
 
 def _files_below(top: str) -> Iterator[tuple[str, list[str]]]:

@@ -2,28 +2,29 @@
 
 import contextlib
 import os
+import re
 import shutil
 import stat
 import sys
 from collections.abc import Mapping, Sequence
 
 from fsmount.host.mounts import read_mounts, source_name
-from fsmount.host.surroundings import Surroundings
 from fsmount.host.worktrees import find_work_tree
+from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.repository import OpenedRepository
 from fsmount.sandbox.ssh import ssh_includes
 from fsmount.sandbox.supervise import Exchange
-from fsmount.sandbox.view import Secrets, View
+from fsmount.sandbox.view import View
 from policy.errors import UsageError
 from policy.names import is_within
-from policy.sandbox import SandboxSettings
+from policy.runs.sandbox import SandboxSettings
 
 
 class Sandbox:
     def __init__(
         self,
-        around: Surroundings,
+        hidden_paths: HiddenPaths,
         settings: SandboxSettings,
         home_as_named: str,
         *,
@@ -34,25 +35,17 @@ class Sandbox:
         self.workdir, self.writes = existing_path("."), [existing_path(path) for path in settings.write]
         self._network = settings.has_network
         self.view = view = View(self.workdir, self.writes, writes_in_workdir=writes_in_workdir)
-        mounts = [mount.point for mount in read_mounts() if mount.source == source_name(around.home)]
-        secrets = Secrets(
-            [around.home, *mounts, *around.folders],
-            around.config,
-            around.config_files,
-            around.config_texts,
-            around.credentials,
-            [home_as_named, around.config],
-        )
+        mounts = [mount.point for mount in read_mounts() if mount.source == source_name(hidden_paths.home)]
         hidden = [absolute_path(path) for path in settings.hide]
         tree = find_work_tree(self.workdir) if writes_in_workdir else None
-        self.repository = tree and OpenedRepository(view, tree, [*secrets.folders, *hidden])
+        self.repository = tree and OpenedRepository(
+            view, tree, [hidden_paths.home, *mounts, *hidden_paths.secrets.folders, *hidden]
+        )
         view.hide_paths(hidden)
         view.keep_readable(
             [*_installation(), "/etc/resolv.conf", *(path for path in readable if not view.shows(path))]
         )
-        for repo, folders in around.repositories:
-            view.guard_repository(repo, folders)
-        view.hide(secrets)
+        view.hide(hidden_paths, mounts, home_as_named)
         view.hide_sockets(_listening_sockets())
         view.add_devices(map(_device, settings.devices))
 
@@ -91,7 +84,10 @@ def existing_path(path: str) -> str:
     try:
         return os.path.realpath(os.path.expanduser(path), strict=True)
     except OSError as error:
-        raise UsageError(f"A run cannot write in {path}: {error.strerror}. Make the folder first.") from None
+        raise UsageError(
+            f"A run cannot write in {path}: {error.strerror}."
+            " Make the folder first, or take it out of --write or the config's `sandbox` block."
+        ) from None
 
 
 def _device(given: str) -> str:
@@ -103,10 +99,12 @@ def _device(given: str) -> str:
     return path
 
 
-def inherited_environment(around: Surroundings) -> dict[str, str]:
+def inherited_environment(hidden_paths: HiddenPaths) -> dict[str, str]:
     """Ours, without slotfs's own variables and secrets, and with `slotfs` on its PATH."""
-    inherited = around.credentials.taken_from(os.environ)
-    environment = {name: value for name, value in inherited.items() if not name.startswith("SLOTFS_")}
+    secrets = hidden_paths.secrets
+    values = {os.environ[name] for name in secrets.variables if os.environ.get(name)}
+    names = re.compile("|".join(["SLOTFS_.*", *secrets.variable_patterns]), re.S)
+    environment = {k: v for k, v in os.environ.items() if v not in values and not names.fullmatch(k)}
     # The user's `slotfs` may be a link in a folder that is out of sight.
     launcher, path = os.path.dirname(os.path.realpath(sys.argv[0])), environment.get("PATH", os.defpath)
     if shutil.which("slotfs", path=launcher) and launcher not in path.split(":"):

@@ -4,13 +4,12 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
-from fsmount.host.worktrees import WorkTree
+from fsmount.host.worktrees import WorkTree, named_git_dir
 from fsmount.sandbox.view import View
 from policy.names import is_within
 
 # These make git run a program, or say where to find one that does.
 _STEERING = ("hooks", "config", "config.worktree", "commondir", "gitdir")
-_OPTIONAL = ("/config.worktree", "/commondir")
 
 
 class OpenedRepository:
@@ -18,9 +17,13 @@ class OpenedRepository:
 
     def __init__(self, view: View, tree: WorkTree, hidden: Sequence[str]) -> None:
         self.notices: list[str] = []
-        self._absent: list[str] = []
+        self._repositories: list[str] = []
         if tree.git_dir is None or tree.common_dir is None:
-            self._decline(f"the repository does not point back to {tree.top}/.git")
+            if not view.can_write(named_git_dir(tree.top) or os.path.realpath(f"{tree.top}/.git")):
+                self._decline(
+                    f"the repository does not point back to {tree.top}/.git."
+                    " If it has been moved, run `git worktree repair`"
+                )
             return
         if view.can_write(tree.common_dir):
             return
@@ -41,20 +44,26 @@ class OpenedRepository:
     def _open(self, view: View, top: str, common_dir: str, git_dirs: list[str], steering: list[str]) -> None:
         if not view.shows(top):
             view.keep_readable([top])  # Or git would take the files outside the working folder for deleted.
+        self._repositories = [folder for folder in git_dirs if os.path.exists(f"{folder}/config")]
+        self.notices += self.remove_planted()  # By a run that was killed.
+        # What is missing, the run could add. Git takes no notice of an empty one.
+        for folder in self._repositories:
+            os.makedirs(f"{folder}/hooks", exist_ok=True)
         for folder in git_dirs:
-            if os.path.exists(f"{folder}/config"):
-                os.makedirs(f"{folder}/hooks", exist_ok=True)  # Or the run could.
+            os.close(os.open(f"{folder}/config.worktree", os.O_RDONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
         view.open(common_dir)
         view.keep_readable([*steering, *([f"{top}/.git"] if os.path.isfile(f"{top}/.git") else [])])
-        self._absent = [path for path in steering if path.endswith(_OPTIONAL) and not os.path.lexists(path)]
 
     def remove_planted(self) -> list[str]:
-        """After the run. A mount cannot keep a file absent, so these are looked for now. Returns notices."""
+        """Remove each `commondir` from a repository's own folder, where git never puts one. Returns notices.
+
+        It would point git at other hooks and another config, and a mount cannot keep a file absent.
+        """
         removed = []
-        for path in self._absent:
+        for path in (f"{folder}/commondir" for folder in self._repositories):
             with contextlib.suppress(OSError):
                 os.unlink(path)
-                removed.append(f"Removed {path}, which appeared during the run and would have steered git.")
+                removed.append(f"Removed {path}, which a run left and which would have steered git.")
         return removed
 
 

@@ -7,24 +7,25 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from backends.anchor import closing
-from fsmount.client.history.archive import Archive
+from fsmount import protocol
 from fsmount.client.history.diffs import diffs_of_run
+from fsmount.client.history.queries import HistoryClient
 from fsmount.client.launch import ensure_mounted
 from fsmount.client.runs import StartedRun
 from fsmount.client.slots import Slots
 from fsmount.host.places import Places
-from fsmount.host.surroundings import Surroundings
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.plan import Sandbox, inherited_environment
 from fsmount.sandbox.run import RunOptions
 from fsmount.sandbox.supervise import Exchange
+from policy.addresses import Address, resolve_slot
 from policy.callers import Run
+from policy.context.excerpts import excerpt
 from policy.errors import SlotfsError, UsageError
-from policy.excerpts import excerpt
-from policy.names import LESSONS_FILE, MISSION_SLOT, SANDBOX_SLOTS, SCRATCH_SLOT
-from policy.proposals import LARGEST_PROPOSAL, Submission, submission_from
-from policy.retro import read_answer, render_prompt
-from policy.sandbox import SandboxSettings
+from policy.learning.proposals import LARGEST_PROPOSAL, Submission
+from policy.learning.retro import read_answer, render_prompt
+from policy.names import LESSONS_FILE, MISSION_SLOT, SANDBOX_SLOTS
+from policy.runs.sandbox import SandboxSettings
 from policy.text import decode
 
 
@@ -41,23 +42,21 @@ def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> 
     asked = SandboxSettings(options.writes, network=None if options.network else False)
     RunOptions(None, None, asked, sandbox=True).refuse_unfit()
     daemon = ensure_mounted(places).daemon
-    around = Surroundings.from_json(daemon.ask("surroundings"))
-    run = StartedRun(
-        **daemon.ask("start_retro", name=options.run), expires=None, links="", mountpoint=daemon.mountpoint
+    run = StartedRun(daemon.ask(protocol.StartRetro(options.run)), daemon.mountpoint)
+    info = daemon.ask(protocol.DescribeSandbox(run.mission))
+    sandbox = Sandbox(
+        info.hidden, info.settings._replace(write=()).refined(asked), places.home, writes_in_workdir=False
     )
-    configured = SandboxSettings(*daemon.ask("sandbox_settings", mission=run.mission))
-    settings = configured._replace(write=()).refined(asked)
-    sandbox = Sandbox(around, settings, places.home, writes_in_workdir=False)
     address = _destination(run, options.slot)
     prompt = render_prompt(
         Run(run.mission, run.id),
         options.outcome,
-        [entry.diff for entry in diffs_of_run(Archive(daemon), f"{run.mission}/{run.id}")],
-        _lessons(Slots(run.mission, {MISSION_SLOT: f"{run.mountpoint}/{address}"})),
+        [entry.diff for entry in diffs_of_run(HistoryClient(daemon), f"{run.mission}/{run.id}")],
+        _lessons(Slots.in_mount(run.mission, run.mountpoint, [address])),
         has_scratchpad=run.has_scratchpad,
     )
     binds = bubblewrap.bind_arguments([bind._replace(read_only=True) for bind in run.binds()])
-    environment = inherited_environment(around) | run.variables(SANDBOX_SLOTS)
+    environment = inherited_environment(info.hidden) | run.variables(SANDBOX_SLOTS)
     environment.pop("TMPDIR", None)
     with _asking(prompt, options.seconds) as (exchange, output):
         status = sandbox.run(binds, command, environment, exchange)
@@ -67,21 +66,22 @@ def run_retro(places: Places, options: RetroOptions, command: Sequence[str]) -> 
         )
     if read_answer(bytes(output)) is None:
         return None
-    return submission_from(
-        daemon.ask("propose", run=f"{run.mission}/{run.id}", slot=address, output=decode(bytes(output)))
-    )
+    return daemon.ask(protocol.ProposeForRun(f"{run.mission}/{run.id}", address, bytes(output)))
 
 
-def _destination(run: StartedRun, named: str | None) -> str:
-    """The address of the memory that gets the proposal."""
-    memories = {name: address for name, address in run.slots.items() if name != SCRATCH_SLOT}
-    if named is None:
-        named = next(iter(memories)) if len(memories) == 1 else MISSION_SLOT
-    for name, address in memories.items():
-        if named.rstrip("/") in (name, address):
-            return address
-    known = ", ".join(sorted(memories)) or "none"
-    raise UsageError(f"Mission {run.mission} has no memory `{named}`. Name one with --slot; it has: {known}.")
+def _destination(run: StartedRun, named: str | None) -> Address:
+    """The memory that gets the proposal."""
+    memories = [address for address in run.slots.values() if address.is_memory]
+    if named is None and len(memories) == 1:
+        return memories[0]
+    try:
+        return resolve_slot(named or MISSION_SLOT, memories, run.mission)
+    except UsageError:
+        known = ", ".join(sorted(address.slot_name for address in memories)) or "none"
+        raise UsageError(
+            f"Mission {run.mission} has no memory `{named or MISSION_SLOT}`."
+            f" Name one with --slot; it has: {known}."
+        ) from None
 
 
 def _lessons(slots: Slots) -> str:

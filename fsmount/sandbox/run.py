@@ -8,16 +8,17 @@ from typing import NamedTuple
 from backends.anchor import closing
 from backends.caches import Caches
 from backends.store import Store
+from fsmount import protocol
 from fsmount.client.connection import Daemon, DaemonGone
 from fsmount.client.runs import StartedRun, start_run
 from fsmount.client.slots import choose_mission
-from fsmount.host.surroundings import Surroundings
+from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap, caches
 from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
 from fsmount.sandbox.supervise import supervise
 from policy.errors import UsageError
 from policy.names import SANDBOX_SLOTS, is_within
-from policy.sandbox import SandboxSettings
+from policy.runs.sandbox import SandboxSettings
 
 
 class RunOptions(NamedTuple):
@@ -55,39 +56,41 @@ class Program(NamedTuple):
 
 
 def run_program(
-    daemon: Daemon, home_as_named: str, options: RunOptions, program: Program, tell: Callable[[str], None]
+    daemon: Daemon, home_as_named: str, options: RunOptions, program: Program, notify: Callable[[str], None]
 ) -> int:
     """Returns its exit status."""
     mission = choose_mission(daemon, options.mission, options.name)
-    configured = SandboxSettings(*daemon.ask("sandbox_settings", mission=mission))
+    info = daemon.ask(protocol.DescribeSandbox(mission))
+    configured, hidden_paths = info.settings, info.hidden
     settings = program.defaults.refined(configured).refined(options.settings)
-    around = Surroundings.from_json(daemon.ask("surroundings"))
+    if info.config_error:
+        notify(f"The run has the last good config's settings, not your edit's. {info.config_error}")
     if options.sandbox:
-        sandbox = Sandbox(around, settings, home_as_named, readable=program.readable)
-        for path in options.settings.hide:
+        sandbox = Sandbox(hidden_paths, settings, home_as_named, readable=program.readable)
+        for path in settings.hide:
             if not os.path.exists(absolute_path(path)):
-                tell(f"There is no {path} to hide.")
+                notify(f"There is no {path} to hide.")
         run = start_run(daemon, mission, options.name, program.name, [sandbox.workdir, *sandbox.writes])
-        status = _run_in_sandbox(sandbox, around, settings, run, program, tell)
+        status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
     else:
         if configured.hide or not configured.has_network:
-            tell("Without the sandbox, the config's `hide` and `network` do not apply.")
+            notify("Without the sandbox, the config's `hide` and `network` do not apply.")
         run = start_run(daemon, mission, options.name, program.name)
-        status = _run_on_host(around, settings, run, program, tell)
+        status = _run_on_host(hidden_paths, settings, run, program, notify)
     for line in _closing_words(daemon, run, status):
-        tell(line)
+        notify(line)
     return status
 
 
 def _run_in_sandbox(
     sandbox: Sandbox,
-    around: Surroundings,
+    hidden_paths: HiddenPaths,
     settings: SandboxSettings,
     run: StartedRun,
     program: Program,
-    tell: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> int:
-    environment = inherited_environment(around) | run.variables(SANDBOX_SLOTS)
+    environment = inherited_environment(hidden_paths) | run.variables(SANDBOX_SLOTS)
     if settings.tmpdir == "private":
         environment["TMPDIR"] = "/tmp"
     elif not run.has_scratchpad:
@@ -96,12 +99,12 @@ def _run_in_sandbox(
     in_home = is_within(os.path.realpath(os.path.expanduser("~")), sandbox.workdir)
     given = [*sandbox.writes, *([] if in_home else [sandbox.workdir])]
     redirected = caches.redirected_caches(environment, lambda path: any(is_within(path, g) for g in given))
-    stored_caches = Caches(Store(around.home))
+    stored_caches = Caches(Store(hidden_paths.home))
     cache, is_new = stored_caches.use(run.mission)
-    caches.link_host_files(cache, redirected, downloads=is_new or not settings.has_network)
-    binds = bubblewrap.slot_arguments(run, around.home if settings.direct_scratch else None)
+    caches.link_host_files(cache, redirected, is_new=is_new, offline=not settings.has_network)
+    binds = bubblewrap.slot_arguments(run, hidden_paths.home if settings.direct_scratch else None)
     for notice in sandbox.repository.notices if sandbox.repository else ():
-        tell(notice)
+        notify(notice)
     command, variables = program.launch(run, SANDBOX_SLOTS)
     try:
         return sandbox.run(
@@ -112,15 +115,15 @@ def _run_in_sandbox(
     finally:
         stored_caches.touch(run.mission)
         for notice in sandbox.repository.remove_planted() if sandbox.repository else ():
-            tell(notice)
+            notify(notice)
 
 
 def _run_on_host(
-    around: Surroundings,
+    hidden_paths: HiddenPaths,
     settings: SandboxSettings,
     run: StartedRun,
     program: Program,
-    tell: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> int:
     own = run.variables(run.links)
     if settings.tmpdir == "private":
@@ -130,9 +133,9 @@ def _run_on_host(
     # By this descriptor, a `slotfs` that has lost its environment finds the run.
     with closing(os.open(run.links, os.O_PATH)):
         try:
-            return supervise(command, inherited_environment(around) | own | dict(variables))
+            return supervise(command, inherited_environment(hidden_paths) | own | dict(variables))
         except OSError as error:
-            tell(f"Cannot run {command[0]}: {error.strerror}.")
+            notify(f"Cannot run {command[0]}: {error.strerror}.")
             return 127 if isinstance(error, FileNotFoundError) else 126
 
 
@@ -154,7 +157,7 @@ def _closing_words(daemon: Daemon, run: StartedRun, status: int) -> list[str]:
             f" Its scratchpad expires at {run.expires}." if run.expires else " Its scratchpad never expires."
         )
     try:
-        warnings = daemon.ask("end_run", addresses=list(run.slots.values()), exit_status=status)
+        warnings = daemon.ask(protocol.EndRun(list(run.slots.values()), status))
     except DaemonGone:
         return [ended, f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."]
-    return [ended, *(f"Warning: {warning['message']}" for warning in warnings)]
+    return [ended, *(f"Warning: {warning}" for warning in warnings)]

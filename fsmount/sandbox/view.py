@@ -4,11 +4,10 @@ import itertools
 import os
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
 
-from fsmount.host.credentials import Credentials
 from fsmount.host.paths import steps
 from fsmount.host.places import overlap
+from fsmount.protocol import HiddenPaths
 from policy.errors import UsageError
 from policy.names import AGENT_SETTINGS_FOLDERS, SANDBOX_SLOTS, is_within
 
@@ -26,17 +25,6 @@ class Layer(Enum):
     MASKED = auto()
     """A file that cannot be opened."""
     LINK = auto()
-
-
-class Secrets(NamedTuple):
-    folders: Sequence[str]
-    """Real paths of the store, the mount and the backends' sources."""
-    config: str
-    config_files: Sequence[str]
-    config_texts: Sequence[str]
-    credentials: Credentials
-    spellings: Sequence[str]
-    """The paths by which the user names these places, links and all."""
 
 
 class View:
@@ -86,13 +74,13 @@ class View:
                 self._guard(path, Layer.READ_ONLY)
 
     def hide_sockets(self, paths: Iterable[str]) -> None:
-        """A read-only mount does not stop a connection. `--write` is how a user lets one through."""
+        """Mask them, since a read-only mount does not stop a connection. `--write` lets one through."""
         for path in paths:
             if self.shows(path) and not any(is_within(path, allowed) for allowed in self._writes):
                 self._layers[path] = Layer.MASKED
 
-    def guard_repository(self, repo: str, memory_folders: Sequence[str]) -> None:
-        """A run that works in the repository may read what shapes later runs, so that git misses nothing."""
+    def _guard_repository(self, repo: str, memory_folders: Sequence[str]) -> None:
+        """Hide a repository's memory. A run that works there gets it read-only, or git would miss it."""
         if not any(overlap(repo, path) for path in self._given):
             self._hide_folders(memory_folders)
             return
@@ -117,11 +105,14 @@ class View:
             if self.shows(folder) and os.path.isdir(folder):
                 self._guard(folder, Layer.EMPTY)
 
-    def hide(self, secrets: Secrets) -> None:
-        self._hide_folders(secrets.folders)
-        self.hide_paths(secrets.credentials.paths)
-        self._hide_config(secrets)
-        for spelling in (*secrets.spellings, *secrets.config_files):
+    def hide(self, hidden: HiddenPaths, mounts: Sequence[str], home_as_named: str) -> None:
+        """Hide all that is slotfs's own. `mounts` are where the store's tree, or a part of it, is mounted."""
+        for repo, folders in hidden.secrets.repositories:
+            self._guard_repository(repo, folders)
+        self._hide_folders([hidden.home, *mounts, *hidden.secrets.folders])
+        self.hide_paths(hidden.secrets.files)
+        self._hide_config(hidden)
+        for spelling in (home_as_named, hidden.config, *hidden.config_files):
             self._guard_spelling(spelling)
 
     def hide_paths(self, paths: Iterable[str]) -> None:
@@ -136,23 +127,19 @@ class View:
                 self._guard(path, Layer.EMPTY if os.path.isdir(path) else Layer.MASKED)
             self._guard_spelling(spelling)
 
-    def _hide_config(self, secrets: Secrets) -> None:
-        root = os.path.realpath(secrets.config)
-        files = [os.path.realpath(file) for file in secrets.config_files if os.path.exists(file)]
+    def _hide_config(self, hidden: HiddenPaths) -> None:
+        root = os.path.realpath(hidden.config)
+        files = [os.path.realpath(file) for file in hidden.config_files if os.path.exists(file)]
         if os.path.isdir(root) and root not in self._given and self.shows(root):
             if self._belongs_to_project(root):
                 self._guard(root, Layer.READ_ONLY)
             else:
-                self._show_all_but(
-                    root, [root + file[len(secrets.config) :] for file in secrets.config_files]
-                )
+                self._show_all_but(root, [root + file[len(hidden.config) :] for file in hidden.config_files])
         for file in filter(self.shows, files):
             in_project = root == self._workdir or os.path.dirname(file) == self._workdir
             readable = is_within(file, self._workdir) and (in_project or self._belongs_to_project(file))
-            self._guard(
-                file, Layer.READ_ONLY if readable and not secrets.credentials.in_config else Layer.MASKED
-            )
-        self.keep_readable(text for text in secrets.config_texts if self.shows(os.path.realpath(text)))
+            self._guard(file, Layer.READ_ONLY if readable and not hidden.secrets.in_config else Layer.MASKED)
+        self.keep_readable(text for text in hidden.config_texts if self.shows(os.path.realpath(text)))
 
     def _belongs_to_project(self, path: str) -> bool:
         """Whether git, run in the working folder, would miss it."""

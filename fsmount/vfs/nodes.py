@@ -3,13 +3,11 @@
 import errno
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from backends.interface import Stat, failure
+from backends.anchor import failure
+from backends.interface import Stat
+from fsmount.vfs.slots.slot import Slot
 from policy.callers import Caller
-
-if TYPE_CHECKING:
-    from fsmount.vfs.slots.slot import Slot
 
 ROOT_NUMBER = 1
 # Our own, never reused: the store's numbers collide across disks and come back after a delete.
@@ -24,7 +22,7 @@ class Node:
     timeout = 1.5
     """Seconds for which the kernel may trust its name and attributes."""
 
-    def __init__(self, slot: "Slot | None", path: str) -> None:
+    def __init__(self, slot: Slot | None, path: str) -> None:
         self.number = next(_numbers)
         self.slot = slot
         self.path = path
@@ -43,6 +41,13 @@ class Node:
 
     async def names(self) -> Sequence[str]:
         raise failure(errno.ENOTDIR)
+
+    def descendant(self, path: str) -> "Node | None":
+        """The node at `path` below this one, if the kernel knows it."""
+        node: Node | None = self
+        for name in path.split("/") if path else ():
+            node = node and node.children.get(name)
+        return node
 
     def caches_misses(self) -> bool:
         """Whether the kernel may remember that this folder lacks a name."""
@@ -119,3 +124,12 @@ class Inodes:
         if node.lookups <= 0 and number != ROOT_NUMBER:
             del self.by_number[number]
             node.prune()
+
+
+def encode(name: str) -> bytes:
+    """As the kernel has it, whatever the locale."""
+    return name.encode("utf-8", "surrogateescape")
+
+
+def decode(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")

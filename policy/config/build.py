@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
+from policy.addresses import MISSIONS, SHARED, Address
 from policy.config import squadron
 from policy.config.model import Config, Mission, Project, projects_by_folder
 from policy.config.settings import read_backend, read_policy, read_project, read_sandbox, suggest
@@ -11,14 +12,18 @@ from policy.config.syntax import Block, parse
 from policy.config.values import Evaluator, Loader
 from policy.errors import ConfigError
 from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT, name_fault
-from policy.sandbox import SandboxSettings
-from policy.slots import FolderSource, Rules, SlotKind, SlotSpec
+from policy.runs.sandbox import SandboxSettings
+from policy.slots import Rules, SlotKind, SlotSpec
+from policy.sources import IN_STORE, Source
 
 _OUR_BLOCKS = ("policy", "backend", "project", "sandbox")
 
 
-def build_config(files: Mapping[str, str], load: Loader) -> Config:
-    """`files` maps each file's name to its text. Raises ConfigError for the first fault."""
+def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, type[Source]]) -> Config:
+    """`files` maps each file's name to its text, and `kinds` each backend type to its source.
+
+    Raises ConfigError for the first fault.
+    """
     blocks = [block for file, text in files.items() for block in parse(file, text).blocks()]
     for block in blocks:
         _refuse_stray(block)
@@ -39,23 +44,28 @@ def build_config(files: Mapping[str, str], load: Loader) -> Config:
 
     defaults = refined(Rules(), "")
 
-    def memory(address: str, name: str, kind: SlotKind, description: str, users: list[str]) -> SlotSpec:
-        source = read_backend(backends[address], values) if address in backends else None
+    def memory(address: Address, kind: SlotKind, description: str, users: list[str]) -> SlotSpec:
+        source = read_backend(backends[address], values, kinds) if address in backends else IN_STORE
         return SlotSpec(
-            address, name, kind, description, refined(defaults, address), frozenset(users), source
+            address,
+            address.slot_name,
+            kind,
+            description,
+            refined(defaults, address),
+            frozenset(users),
+            source,
         )
 
     specs = [
         memory(
-            f"shared/{name}",
-            name,
+            Address.of(SHARED, name),
             SlotKind.SHARED,
             squadron.read_description(block, values),
             [user for user, mission in missions.items() if name in mission.shared],
         )
         for name, block in shared.items()
     ] + [
-        memory(f"missions/{name}", MISSION_SLOT, SlotKind.MISSION, mission.memory_description, [name])
+        memory(Address.of(MISSIONS, name), SlotKind.MISSION, mission.memory_description, [name])
         for name, mission in missions.items()
         if mission.memory_description
     ]
@@ -114,16 +124,16 @@ def _mission_named(block: Block, missions: Collection[str]) -> str:
     return name
 
 
-def declared_folders(file: str, text: str) -> list[str]:
-    """The `path` of each backend in one file, as far as that file alone tells."""
+def declared_folders(file: str, text: str, kinds: Mapping[str, type[Source]]) -> list[str]:
+    """The folder of each backend in one file, as far as that file alone tells."""
 
     def no_loading(file: str, name: str) -> str:
         raise ValueError(name)
 
     try:
         blocks = [block for block in parse(file, text).blocks() if block.type == "backend"]
-        sources = (read_backend(block, Evaluator({}, no_loading)) for block in blocks)
-        return [source.path for source in sources if isinstance(source, FolderSource)]
+        sources = (read_backend(block, Evaluator({}, no_loading), kinds) for block in blocks)
+        return [folder for source in sources for folder in source.folders[:1]]
     except ConfigError:
         return []
 

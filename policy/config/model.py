@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from policy.briefing import SCRATCH_BRIEF
+from policy.addresses import Address
 from policy.callers import Run
+from policy.context.briefing import SCRATCH_BRIEF
 from policy.errors import ConfigError, UsageError
 from policy.names import SCRATCH_SLOT
-from policy.sandbox import SandboxSettings
+from policy.runs.sandbox import SandboxSettings
 from policy.slots import Rules, SlotKind, SlotSpec
 
 
 @dataclass(frozen=True)
 class Mission:
     name: str
-    memories: tuple[str, ...]
+    memories: tuple[Address, ...]
     """Addresses: the shared memories it lists, and its own."""
     has_scratchpad: bool
     sandbox: SandboxSettings
@@ -28,8 +29,7 @@ class Project:
 
 @dataclass(frozen=True)
 class Config:
-    memories: Mapping[str, SlotSpec]
-    """By address."""
+    memories: Mapping[Address, SlotSpec]
     missions: Mapping[str, Mission]
     defaults: Rules
     scratch_rules: Mapping[str, Rules]

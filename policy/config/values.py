@@ -3,14 +3,13 @@
 import re
 import textwrap
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 from hcl2.utils import process_escape_sequences
 
+from policy.config.readers import Value
 from policy.config.syntax import Attribute, Syntax, subtrees, word
 from policy.errors import ConfigError
 
-Value: TypeAlias = "str | bool | float | list[Value] | None"
 Loader = Callable[[str, str], str]
 """From the declaring file and the argument of `load` to the text. Raises ValueError with the cause."""
 

@@ -66,7 +66,7 @@ def test_slots_that_cannot_remember(site):
 def test_eight_writers_give_eight_hundred_whole_bullets(site):
     shell = "for n in {1..100}; do echo $0 says $n > .slot/remember; done"
     client = (
-        "import sys; from fsmount.client.remember import remember\n"
+        "import sys; from fsmount.client.rpc import remember\n"
         "for n in range(1, 101): remember('.', f'{sys.argv[1]} says {n}'.encode())"
     )
     commands = [["bash", "-c", shell], [sys.executable, "-c", client]]

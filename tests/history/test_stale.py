@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tests.support.mcp_client import connected
 from tests.support.site import SLOTFS, append
 
 REPLACEMENTS = [
@@ -144,3 +145,39 @@ def test_eight_runs_rewriting_one_file_lose_no_line(site, way):
     assert [run.wait(80) for run in runs] == [0] * 8
     wanted = [f"r{run} {number}" for run in range(8) for number in range(25)]
     assert sorted((site.notes / "a.md").read_text().splitlines()) == sorted(wanted)
+
+
+def test_a_stale_rewrite_in_place_changes_nothing(site, reader):
+    reader.py("file = open(notes / 'a.md', 'r+b', 0); file.read()")
+    append(site.notes / "a.md", "theirs\n")
+    assert reader.errno("file.seek(0); file.write(b'one\\nmine\\n')") == "ESTALE"
+    assert reader.errno("open(notes / 'a.md', 'r+b', 0).write(b'unread')") == "ESTALE"
+    assert (site.notes / "a.md").read_text() == "one\ntheirs\n"
+    reader.py("file = open(notes / 'a.md', 'r+b', 0); file.read(); file.seek(0); file.write(b'ONE')")
+
+
+def test_our_own_search_is_no_reading(site):
+    (site.notes / "a.md").write_text("one\n")
+    with connected(site, "mcp") as client:
+        client.ok("file_read", slot="notes", path="a.md")
+        append(site.notes / "a.md", "theirs\n")
+        assert "theirs" in client.ok("file_grep", slot="notes", pattern="theirs")
+        assert "after you read it" in client.error(
+            "file_create", slot="notes", path="a.md", content="", overwrite=True
+        )
+
+
+@pytest.mark.parametrize("journal", ["delete", "persist", "truncate", "wal"])
+def test_runs_share_a_sqlite_database(site, journal):
+    runs = [site.agent(name) for name in "ab"]
+    for run in runs:
+        run.py("import sqlite3; db = sqlite3.connect(notes / 'a.db', isolation_level=None)")
+        run.py(f"db.executescript('PRAGMA journal_mode = {journal}; CREATE TABLE IF NOT EXISTS t (x)')")
+    for run in runs * 3:
+        run.py(
+            "db.executescript('INSERT INTO t VALUES (zeroblob(9000)); VACUUM; PRAGMA wal_checkpoint(FULL)')"
+        )
+    assert [run.py("db.execute('SELECT count(*) FROM t').fetchone()") for run in runs] == [[6], [6]]
+    for run in runs:
+        run.py("db.close()")
+    assert "ESTALE" not in (site.notes / ".slot/status").read_text()

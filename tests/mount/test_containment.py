@@ -7,8 +7,7 @@ import threading
 
 import pytest
 
-from backends.anchor import closing, rename
-from backends.interface import RENAME_EXCHANGE
+from backends.anchor import RENAME_EXCHANGE, closing, rename
 from tests.support.site import eventually, refused
 
 

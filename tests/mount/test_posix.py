@@ -8,8 +8,7 @@ import sys
 
 import pytest
 
-from backends.anchor import closing, rename
-from backends.interface import RENAME_EXCHANGE, RENAME_NOREPLACE
+from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, closing, rename
 from tests.support.site import append, refused
 
 

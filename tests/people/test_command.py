@@ -4,10 +4,8 @@ import sys
 
 import pytest
 
-from fsmount.cli.main import _GROUPS
+from fsmount.cli.app import COMMANDS
 from tests.support.site import CHECKOUT, SLOTFS
-
-COMMANDS = [command.__name__ for group in _GROUPS.values() for command in group]
 
 
 def on_terminal(site, *arguments):

@@ -2,17 +2,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backends.kinds import SOURCES
 from policy.callers import Run
 from policy.config.build import build_config
+from policy.config.starter import STARTER_CONFIG
 from policy.errors import ConfigError
 from policy.slots import Rules
-from policy.templates import STARTER_CONFIG
 
 A = 'memory "a" { description = "x" }\n'
 
 
 def build(text, **others):
-    return build_config({"main.hcl": text, **others}, lambda file, name: f"text of {name}")
+    return build_config({"main.hcl": text, **others}, lambda file, name: f"text of {name}", SOURCES)
 
 
 @pytest.mark.parametrize(

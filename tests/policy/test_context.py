@@ -1,11 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from policy.briefing import Brief, Note, Skill
-from policy.context import SMALLEST_BUDGET, render_context
-from policy.excerpts import excerpt
-from policy.oversize import Oversize
-from policy.templates import MEMORY_TEMPLATE
+from policy.context.briefing import Brief, Note, Skill
+from policy.context.excerpts import excerpt
+from policy.context.rendering import SMALLEST_BUDGET, render_context
+from policy.notes.templates import MEMORY_TEMPLATE
+from policy.notes.warnings import oversize
 
 
 def note(path, text):
@@ -74,8 +74,8 @@ briefs = st.builds(
     notes=notes,
     unread=st.lists(prose, max_size=3).map(tuple),
     skills=st.lists(st.builds(Skill, prose, st.just("Does it"), prose), max_size=40).map(tuple),
-    caution=st.none() | prose,
-    warnings=st.lists(st.builds(Oversize, prose, prose, st.just(9), st.just(8)), max_size=9).map(tuple),
+    availability=st.none() | prose,
+    warnings=st.lists(st.builds(oversize, prose, prose, st.just(9), st.just(8)), max_size=9).map(tuple),
 )
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from policy.callers import Author, Run
 from policy.errors import Refusal, SlotfsError
-from policy.proposals import Proposal, Submission, addition, parse_proposal
-from policy.retro import read_answer, render_prompt
+from policy.learning.proposals import Proposal, Submission, addition, parse_proposal
+from policy.learning.retro import read_answer, render_prompt
 
 VALUES = (
     st.text()

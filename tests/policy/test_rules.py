@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from policy.access.links import stays_inside
+from policy.access.patterns import Protection
 from policy.callers import Run
-from policy.expiry import Record, format_record, parse_record
-from policy.links import stays_inside
-from policy.patterns import Protection
+from policy.runs.expiry import Record, format_record, parse_record
 from policy.text import printable
 from policy.units import DAY
 

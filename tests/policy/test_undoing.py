@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsmount.client.history.merging import merge
-from policy.undoing import CannotUndo, take_back
+from policy.history.merging import CannotUndo, take_back
 
 
 def undone(before, after, now, path="a.md"):

@@ -1,13 +1,14 @@
 import contextlib
 import mmap
 import os
+import signal
 import sys
 
 import pytest
 
 from tests.support.history import contents
 from tests.support.postgres import Postgres
-from tests.support.site import append, eventually, refused
+from tests.support.site import SLOTFS, append, eventually, refused
 from tests.support.team import Team, joined, text
 
 APPENDING = (
@@ -93,11 +94,21 @@ def test_only_a_close_or_an_fsync_publishes(a, b):
     assert committed(b, "memory.md").endswith(") fact\n")
 
 
-def test_content_that_loses_a_race_is_kept_and_named(a, b):
+def take_over(team, site, name, content):
+    """Rewrite a file in spite of its lease, as a machine does that still has release 0.1."""
+    team.sql("""
+        ALTER FUNCTION pg_try_advisory_lock(bigint) RENAME TO real_lock;
+        ALTER FUNCTION pg_try_advisory_xact_lock(bigint) RENAME TO real_xact_lock;
+        CREATE FUNCTION pg_try_advisory_lock(bigint) RETURNS boolean AS 'SELECT true' LANGUAGE sql;
+        CREATE FUNCTION pg_try_advisory_xact_lock(bigint) RETURNS boolean AS 'SELECT true' LANGUAGE sql""")
+    (site.notes / name).write_text(content)
+
+
+def test_content_that_loses_a_race_is_kept_and_named(team, a, b):
     (a.notes / "f").write_text("start")
     fd = os.open(a.notes / "f", os.O_WRONLY | os.O_TRUNC)
     os.write(fd, b"loser")
-    (b.notes / "f").write_text("winner")
+    take_over(team, b, "f", "winner")
     with refused("ESTALE"):
         os.close(fd)
     assert (committed(a, "f"), committed(b, "f")) == ("winner", "winner")
@@ -207,11 +218,11 @@ def test_long_appends_are_neither_torn_nor_overwritten(a, b, mode):
     )
 
 
-def test_a_failed_commit_is_reported_to_every_closer(a, b):
+def test_a_failed_commit_is_reported_to_every_closer(team, a, b):
     (a.notes / "f").write_text("start")
     fd = os.open(a.notes / "f", os.O_WRONLY | os.O_TRUNC)
     os.write(fd, b"loser")
-    (b.notes / "f").write_text("winner")
+    take_over(team, b, "f", "winner")
     for attempt in (lambda: os.close(os.dup(fd)), lambda: os.fsync(fd), lambda: os.close(fd)):
         with refused("ESTALE"):
             attempt()
@@ -251,3 +262,48 @@ def test_many_removals_elsewhere_while_a_folder_is_busy_hang_nothing(a, b):
     assert a.status()["mounted"]
     a.relay.release()
     assert (removal.wait(30), os.listdir(a.notes)) == (0, [])
+
+
+COUNTING = """for step in {1..25}; do
+    until count=$(cat /slots/notes/count) && echo $((count + 1)) 2>/dev/null >/slots/notes/count; do :; done
+done 2>/dev/null"""
+
+
+def test_a_shells_read_modify_write_on_two_machines_loses_nothing(a, b):
+    (a.notes / "count").write_text("0\n")
+    eventually(lambda: text(b.notes / "count"))
+    shells = [site.spawn(SLOTFS, "run", "--", "bash", "-c", COUNTING) for site in (a, b)]
+    assert [shell.wait(80) for shell in shells] == [0, 0]
+    eventually(lambda: text(a.notes / "count") == text(b.notes / "count"))
+    assert text(a.notes / "count") == "50\n"
+
+
+def test_a_rewrite_keeps_other_rewriters_out_and_lets_appends_land(a, b):
+    (a.notes / "n").write_text("old\n")
+    eventually(lambda: text(b.notes / "n"))
+    with open(a.notes / "n", "wb", 0) as file:
+        file.write(b"new\n")
+        for change in (
+            lambda path: path.write_text("other"),
+            os.unlink,
+            lambda path: path.rename(b.notes / "m"),
+        ):
+            with refused("ESTALE"):
+                change(b.notes / "n")
+        assert "Another machine is rewriting" in (b.notes / ".slot/status").read_text()
+        append(b.notes / "n", "appended\n")
+    eventually(lambda: text(a.notes / "n") == text(b.notes / "n") == "new\nappended\n")
+
+
+def test_a_machine_that_freezes_in_mid_write_blocks_the_file_for_seconds(a, b):
+    (a.notes / "n").write_text("old")
+    eventually(lambda: text(b.notes / "n"))
+    writer = a.agent("writer")
+    writer.py("file = open(notes / 'n', 'wb', 0); file.write(b'half')")
+    os.kill(daemon := a.pid(), signal.SIGSTOP)
+    try:
+        eventually(lambda: b.sh("echo other >~/mnt/shared/notes/n", status=None).returncode == 0, 20)
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert writer.errno("os.fsync(file)") in ("ESTALE", "EHOSTDOWN")
+    assert text(b.notes / "n") == "other\n"

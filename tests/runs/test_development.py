@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from backends.kinds import SOURCES
 from policy.config.build import build_config
 from policy.errors import ConfigError
 from tests.support.site import CHECKOUT, CONFIG, SLOTFS, Site
@@ -45,7 +46,12 @@ def test_commits_work_and_what_steers_git_stays_read_only(request, where):
     for folder in ("app/src", "side", "side/src", "app/vendor/lib"):
         assert site.run(f"{COMMIT}; {guarded}", cwd=site.root / folder).stdout == ""
         assert site.sh("git log -1 --format=%s", cwd=site.root / folder).stdout == "change\n"
-    for path in ("modules/vendor/lib/config", "worktrees/side/commondir", "worktrees/side/gitdir"):
+    for path in (
+        "modules/vendor/lib/config",
+        "worktrees/side/commondir",
+        "worktrees/side/gitdir",
+        "config.worktree",
+    ):
         site.run(f"echo x >>~/app/.git/{path}", cwd=site.root / "side", status=1)
     site.run("echo x >.git", cwd=site.root / "side", status=1)
     site.run("echo x >../top", cwd=site.root / "app/src", status=1)
@@ -111,10 +117,20 @@ def test_go_and_cargo_still_have_what_the_host_has(home):
         archive.writestr("example.com/fern@v1.0.0/go.mod", "module example.com/fern\n")
         archive.writestr("example.com/fern@v1.0.0/fern.go", "package fern\n")
     home.run("true")
-    home.sh("""go mod init app; echo 'package app; import _ "example.com/fern"' >a.go
+    home.sh("""go env -w GOMODCACHE=$HOME/modules; go mod init app
+        echo 'package app; import _ "example.com/fern"' >a.go
         GOFLAGS=-modcacherw GOSUMDB=off GOPROXY=file://$HOME/proxy go get example.com/fern@v1.0.0
-        mkdir ~/.cargo; printf '[alias]\nmine = "version"\n' >~/.cargo/config.toml""")
-    assert home.run("GOPROXY=off go build; cargo mine", "--no-network").stdout.startswith("cargo ")
+        mkdir -p ~/.cargo/bin; ln -s /bin/true ~/.cargo/bin/cargo-own
+        printf '[alias]\nmine = "version"\n' >~/.cargo/config.toml""")
+    assert home.run("GOPROXY=off go build; cargo own; cargo mine", "--no-network").stdout.startswith("cargo ")
+
+
+def test_npm_without_a_network_has_the_hosts_downloads(home):
+    home.sh("""mkdir package; echo '{"name":"fern","version":"1.0.0"}' >package/package.json
+        tar czf fern.tgz package; echo {} >package.json; npm install --offline --no-audit ./fern.tgz
+        sed -i 's,file:fern.tgz,https://example.invalid/fern.tgz,' package*.json
+        rm -r fern.tgz node_modules""")
+    assert home.run("npm ci --offline --no-audit >&2; ls node_modules", "--no-network").stdout == "fern\n"
 
 
 def test_caches_are_the_missions_own_last_and_are_swept_when_unused(site):
@@ -198,4 +214,4 @@ def test_sandbox_settings_last_and_add_up(home):
 )
 def test_a_mistake_in_these_blocks_is_named(text, cause):
     with pytest.raises(ConfigError, match=re.escape(cause)):
-        build_config({"/c/x.hcl": CONFIG + text}, None)
+        build_config({"/c/x.hcl": CONFIG + text}, None, SOURCES)

@@ -1,7 +1,8 @@
 import pytest
 
+from backends.kinds import SOURCES
 from policy.config.build import build_config
-from policy.projects import mission_block, mission_name, project_block
+from policy.config.projects import mission_block, mission_name, project_block
 from tests.support.site import SLOTFS
 
 
@@ -35,6 +36,17 @@ def test_init_gives_a_work_tree_its_own_mission_once(site):
     assert site.json("context", "--mission", "reader", cwd=shop)["mission"] == "reader"
     site.run("true", "--id", "older")
     assert site.run("echo $SLOTFS_MISSION", "--id", "older", cwd=shop).stdout == "default\n"
+
+
+def test_a_linked_work_tree_of_a_submodule_or_a_bare_clone_has_that_project(site):
+    repository(site, "lib")
+    site.sh("""cd; git init -q app; git -C app -c protocol.file.allow=always submodule -q add ../lib
+        git -C app/lib worktree add -q ~/of-submodule
+        git clone -q --bare lib layout/.bare; echo 'gitdir: ./.bare' >layout/.git
+        git -C layout worktree add -q ~/of-bare""")
+    assert site.json("init", cwd=site.root / "of-submodule")["folder"] == str(site.root / "app/lib")
+    assert site.json("init", cwd=site.root / "of-bare")["mission"] == "layout"
+    assert "cannot commit" not in site.run("true", cwd=site.root / "layout").stderr
 
 
 def test_projects_of_one_name_do_not_share_a_memory(site):
@@ -92,7 +104,7 @@ def test_any_folder_survives_the_config(folder):
         + mission_block(name, folder, ["a b"])
         + project_block(name, folder)
     )
-    config = build_config({"/c/x.hcl": text}, None)
+    config = build_config({"/c/x.hcl": text}, None, SOURCES)
     assert config.project_in([folder]) == name
     assert config.mission(name).memories == (f"missions/{name}", "shared/a b")
 

@@ -1,7 +1,9 @@
 """A store, a config and a mount point in one temporary home folder, driven by the real command."""
 
+import atexit
 import contextlib
 import errno
+import functools
 import json
 import os
 import re
@@ -20,6 +22,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from fsmount import protocol
 from fsmount.client.connection import connect
 from fsmount.host.mounts import read_mounts
 from fsmount.host.places import socket_address
@@ -37,6 +40,14 @@ mission "default" {
 mission "reader" { memories = [memories.notes] }
 mission "empty" {}
 """
+
+
+@functools.cache
+def _forker():
+    command = [sys.executable, "-P", "-X", "utf8", Path(__file__).with_name("forker.py")]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(process.communicate)
+    return process
 
 
 class Site:
@@ -94,7 +105,14 @@ class Site:
     def mount(self, *options):
         if not self.config.exists():
             self.configure()
-        self.slotfs("mount", *options)
+        if options or self.pid():
+            self.slotfs("mount", *options)
+            return self
+        places = [self.env[f"SLOTFS_{name}"] for name in ("HOME", "CONFIG", "MOUNT")]
+        print(json.dumps([self.env, [places, False, True]]), file=_forker().stdin, flush=True)
+        report = _forker().stdout.readline()
+        assert '"starter"' in report, report
+        os.statvfs(places[2])
         return self
 
     def call(self, command, status=0, **options):
@@ -117,7 +135,7 @@ class Site:
     def status(self):
         """What `status --json` prints, without the cost of a process."""
         with contextlib.closing(connect(str(self.store))) as daemon:
-            return daemon.ask("status")
+            return protocol.to_json(daemon.ask(protocol.Status()))
 
     def sh(self, script, **options):
         return self.call(["bash", "-euo", "pipefail", "-c", script], **options)

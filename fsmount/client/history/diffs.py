@@ -1,18 +1,20 @@
 """Showing a change as a unified diff."""
 
-import difflib
 import re
 from typing import NamedTuple
 
-from fsmount.client.history.archive import Archive, pick, version_number
-from fsmount.client.history.restore import previous
-from fsmount.client.history.states import Change, State, read_state
-from fsmount.client.paths import Place
+import patiencediff
+
+from fsmount.client.history.queries import HistoryClient, version_number
+from policy.addresses import SlotPath
 from policy.errors import UsageError
+from policy.history.plans import Change, State
+from policy.history.restoring import pick, previous
+from policy.history.steps import Step
+from policy.history.undoing import states_around
+from policy.history.versions import Kind, Version
 from policy.names import is_within
 from policy.text import printable
-from policy.undoing import Step, steps_of
-from policy.versions import Kind, Version, is_transient
 
 
 class Diff(NamedTuple):
@@ -23,33 +25,33 @@ class Diff(NamedTuple):
     diff: str
 
 
-def diff_of_file(archive: Archive, place: Place, old: str | None, new: str | None) -> Diff:
-    archive.refuse_unmounted(place.slot)
-    versions = archive.versions(place)
+def diff_of_file(history: HistoryClient, place: SlotPath, old: str | None, new: str | None) -> Diff:
+    history.refuse_unmounted(place.slot)
+    versions = history.versions(place)
     newer = pick(versions, place, version_number(new)) if new else None
-    state = archive.state(newer) if newer else read_state(place, archive.largest_file[place.slot])
+    state = history.state(newer) if newer else history.present(place)
     if state and state.kind is Kind.FOLDER:
         raise UsageError(f"{place} is a folder. Name a file; `slotfs log {place}` shows which have changed.")
     if state is None and not versions:
         raise UsageError(f"There is no {place}, now or in history. Check the path.")
-    earlier = [version for version in versions if newer is None or version.id < newer.id]
-    older = pick(versions, place, version_number(old)) if old else previous(archive, place, earlier, state)
-    return _between(Change(place, archive.state(older), state), older, newer)
+    earlier = [
+        version for version in versions if version.place == place and (not newer or version.id < newer.id)
+    ]
+    older = pick(versions, place, version_number(old)) if old else previous(earlier, state, history)
+    return _between(Change(place, history.state(older), state), older, newer)
 
 
-def steps_of_run(archive: Archive, run: str) -> list[Step]:
-    steps = steps_of(*archive.trail(run))
-    return [step for step in steps if step.effect and not is_transient(step.after.path)]
+def steps_of_run(history: HistoryClient, run: str) -> list[Step]:
+    """Those that had an effect."""
+    return [step for step in history.trail(run).steps() if step.effect]
 
 
-def diffs_of_run(archive: Archive, run: str, within: Place | None = None) -> list[Diff]:
-    diffs = []
-    for step in steps_of_run(archive, run):
-        place = archive.place(step.after.slot, step.after.path)
-        if within is None or is_within(str(place), str(within)):
-            change = Change(place, archive.state(step.before), archive.state(step.after))
-            diffs.append(_between(change, step.before, step.after))
-    return diffs
+def diffs_of_run(history: HistoryClient, run: str, within: SlotPath | None = None) -> list[Diff]:
+    return [
+        _between(Change(step.after.place, *states_around(step, history)), step.before, step.after)
+        for step in steps_of_run(history, run)
+        if within is None or is_within(str(step.after.place), str(within))
+    ]
 
 
 def _between(change: Change, old: Version | None, new: Version | None) -> Diff:
@@ -73,7 +75,8 @@ def render_diff(change: Change, old_label: str = "", new_label: str = "") -> str
             return heading + "(history does not have this content)\n"
         if b"\0" in state.data:
             return heading + "(not text)\n"
-    hunks = list(difflib.unified_diff(_lines(old), _lines(new)))[2:]
+    matcher = patiencediff.PatienceSequenceMatcher  # difflib's takes the square of the number of changes.
+    hunks = list(patiencediff.unified_diff(_lines(old), _lines(new), sequencematcher=matcher))[2:]
     return heading + "".join(
         line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in hunks
     )

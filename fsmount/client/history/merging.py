@@ -7,7 +7,7 @@ import secrets
 import subprocess
 
 from backends.anchor import closing, path_of
-from policy.undoing import CannotUndo, Clash
+from policy.history.merging import CannotUndo, Clash
 
 
 def merge(before: bytes, after: bytes, now: bytes) -> list[bytes | Clash]:

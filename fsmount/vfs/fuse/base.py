@@ -10,15 +10,15 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import pyfuse3
-from pyfuse3 import EntryAttributes, FUSEError, RequestContext
+from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from backends.interface import Stat
 from fsmount.host.callers import Identifier
-from fsmount.vfs.generated.base import Generated
 from fsmount.vfs.nodes import Handle, Inodes, Node
-from fsmount.vfs.slots.stored import Stored, stamp_of
+from fsmount.vfs.slots.file_nodes import FileNode
 from fsmount.vfs.slots.symlinks import Symlinks
-from fsmount.vfs.tree import Tree
+from fsmount.vfs.synthetic.base import Synthetic
+from fsmount.vfs.synthetic.tree import Tree
 from policy.callers import Caller
 from policy.errors import Refusal
 
@@ -40,12 +40,12 @@ class Handlers(pyfuse3.Operations):
         self.uid = os.getuid()
         self._handle_numbers = itertools.count(1)
 
-    def stored(self, number: int) -> Stored:
-        """For a request that would change the node, or something in it."""
+    def stored(self, number: int) -> FileNode:
+        """The node for a request that would change it, or something in it. A synthetic one refuses."""
         node = self.nodes[number]
-        if isinstance(node, Stored):
+        if isinstance(node, FileNode):
             return node
-        assert isinstance(node, Generated)
+        assert isinstance(node, Synthetic)
         raise node.refusal()
 
     def register(self, handle: Handle) -> int:
@@ -53,10 +53,13 @@ class Handlers(pyfuse3.Operations):
         self.handles[number] = handle
         return number
 
-    def entry(self, node: Node, found: Stat) -> EntryAttributes:
-        """For a reply that makes the kernel count a lookup."""
+    def file_info(self, handle: Handle) -> FileInfo:
+        return FileInfo(self.register(handle), handle.direct, handle.keeps_cache)
+
+    def entry(self, node: Node, st: Stat) -> EntryAttributes:
+        """The attributes for a reply that makes the kernel count a lookup, which is counted here too."""
         self.inodes.count_lookup(node)
-        return attributes(node, found)
+        return attributes(node, st)
 
     def note_refusal(self, operation: str, refusal: Refusal, arguments: tuple[Any, ...]) -> None:
         subject, last = arguments[0], arguments[-1]
@@ -72,21 +75,21 @@ class Handlers(pyfuse3.Operations):
         refusals.add(time.time(), caller, operation, refusal)
 
 
-def attributes(node: Node, found: Stat) -> EntryAttributes:
+def attributes(node: Node, st: Stat) -> EntryAttributes:
     entry = EntryAttributes()
     entry.st_ino = node.number
     entry.entry_timeout = entry.attr_timeout = node.timeout
-    entry.st_mode = found.st_mode
-    entry.st_nlink = found.st_nlink
-    entry.st_uid = found.st_uid
-    entry.st_gid = found.st_gid
-    entry.st_size = found.st_size
-    entry.st_blocks = found.st_blocks
-    entry.st_atime_ns = found.st_atime_ns
-    entry.st_mtime_ns = found.st_mtime_ns
-    entry.st_ctime_ns = found.st_ctime_ns
-    if isinstance(node, Stored):
-        node.told = stamp_of(found)
+    entry.st_mode = st.st_mode
+    entry.st_nlink = st.st_nlink
+    entry.st_uid = st.st_uid
+    entry.st_gid = st.st_gid
+    entry.st_size = st.st_size
+    entry.st_blocks = st.st_blocks
+    entry.st_atime_ns = st.st_atime_ns
+    entry.st_mtime_ns = st.st_mtime_ns
+    entry.st_ctime_ns = st.st_ctime_ns
+    if isinstance(node, FileNode):
+        node.root.cache.attributes_sent(node, st)
     return entry
 
 
@@ -98,7 +101,7 @@ _R = TypeVar("_R")
 def handler(
     method: Callable[Concatenate[_H, _P], Awaitable[_R]],
 ) -> Callable[Concatenate[_H, _P], Coroutine[Any, Any, _R]]:
-    """Any exception but FUSEError would end the mount for everyone."""
+    """Turn whatever a handler raises into an errno: anything but FUSEError would end the mount."""
 
     @functools.wraps(method)
     async def guarded(self: _H, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:

@@ -7,17 +7,13 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, Setatt
 
 from backends.interface import Metadata
 from fsmount.vfs.fuse.base import Handlers, attributes, handler
-from fsmount.vfs.generated.base import Text
-from fsmount.vfs.generated.intake import Intake
-from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots import files
+from fsmount.vfs.synthetic.base import Text
+from fsmount.vfs.synthetic.intake import Intake
 from policy.errors import Refusal
 
 
 class ContentHandlers(Handlers):
-    def file_info(self, handle: Handle) -> FileInfo:
-        return FileInfo(self.register(handle), handle.direct, handle.keeps_cache)
-
     @handler
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         node, caller = self.nodes[inode], self.identify(ctx.pid, ctx.uid)
@@ -34,7 +30,7 @@ class ContentHandlers(Handlers):
         return await self.handles[fh].write(off, buf)
 
     async def flush(self, fh: int) -> None:
-        if not self.tree.remotes.wants_closes():
+        if not self.tree.slots.wants_closes():
             raise FUSEError(errno.ENOSYS)  # The kernel stops asking, which saves a request on every close.
         await self._close(fh)
 
@@ -75,11 +71,11 @@ class ContentHandlers(Handlers):
             attr.st_atime_ns if fields.update_atime else None,
             attr.st_mtime_ns if fields.update_mtime else None,
         )
-        found = await files.set_attributes(
+        st = await files.set_attributes(
             self.identify(ctx.pid, ctx.uid),
             self.stored(inode),
             handle if isinstance(handle, files.FileHandle) else None,
             attr.st_size if fields.update_size else None,
             metadata,
         )
-        return attributes(node, found)
+        return attributes(node, st)

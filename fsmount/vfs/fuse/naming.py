@@ -6,35 +6,32 @@ import stat
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext
 
 from backends.interface import Metadata, Stat
-from fsmount.vfs.fuse.base import handler
-from fsmount.vfs.fuse.contents import ContentHandlers
-from fsmount.vfs.generated.controls import WarningsPage
-from fsmount.vfs.kernel import decode
-from fsmount.vfs.slots import entries
-from fsmount.vfs.slots.stored import Stored
-from fsmount.vfs.tree import ScratchFolder
-from policy.access import Act, permitted_mode
+from fsmount.vfs.fuse.base import Handlers, handler
+from fsmount.vfs.nodes import decode
+from fsmount.vfs.slots import entries, files
+from fsmount.vfs.slots.file_nodes import FileNode
+from fsmount.vfs.synthetic.controls import WarningsPage
+from fsmount.vfs.synthetic.tree import ScratchFolder
+from policy.access.decision import permitted_mode
 
 
-class NamingHandlers(ContentHandlers):
-    async def _new_entry(self, ctx: RequestContext, node: Stored, found: Stat) -> EntryAttributes:
+class NamingHandlers(Handlers):
+    async def _new_entry(self, ctx: RequestContext, node: FileNode, st: Stat) -> EntryAttributes:
         if ctx.uid != self.uid and self.uid == 0:
             # Under --allow-other, what a user makes is theirs, where the daemon is able to give it away.
             held, _ = await node.hold()
             with contextlib.closing(held), contextlib.suppress(PermissionError):
                 await held.change(Metadata(uid=ctx.uid, gid=ctx.gid))
-                found = await held.stat()
-        return self.entry(node, found)
+                st = await held.stat()
+        return self.entry(node, st)
 
     @handler
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         caller = self.identify(ctx.pid, ctx.uid)
-        handle, found = await entries.create_file(
-            caller, self.stored(parent_inode), decode(name), mode, flags
-        )
-        return self.file_info(handle), await self._new_entry(ctx, handle.node, found)
+        handle, st = await files.create_file(caller, self.stored(parent_inode), decode(name), mode, flags)
+        return self.file_info(handle), await self._new_entry(ctx, handle.node, st)
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
@@ -85,9 +82,7 @@ class NamingHandlers(ContentHandlers):
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(parent_inode)
         page = folder.children.get(decode(name))
         if isinstance(page, WarningsPage):
-            page.slot.check(caller, Act.REMOVE, page.path)
-            page.slot.sizes.dismiss()
-            page.dispose()
+            await page.dismiss(caller)
         else:
             await entries.remove(caller, folder, decode(name), is_folder=False)
 

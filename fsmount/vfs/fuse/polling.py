@@ -13,8 +13,7 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
-from backends.locks import QuickLock
-from fsmount.vfs import chores
+from backends.locks import Backlog
 from fsmount.vfs.fuse.handshake import Handshake
 
 # A program that makes one call after another is back within this time.
@@ -26,7 +25,8 @@ _TURN_SECONDS = 0.002
 class Reader:
     """The right to read the next request, and the waiting for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog = backlog
         self._is_taken = False
         self._others = trio.lowlevel.ParkingLot()
         self._has_standby = False
@@ -62,7 +62,7 @@ class Reader:
         if fd != self._fd:
             self._fd = fd
             self._poller.register(fd, select.POLLIN)
-        while QuickLock.handovers:
+        while self._backlog.handovers:
             await trio.lowlevel.checkpoint()
         poll, now = self._poller.poll, monotonic()
         # pyfuse3 starts a task whenever none is waiting, and only a turn lets that one come and wait.
@@ -73,8 +73,8 @@ class Reader:
         give_up = now + _POLL_SECONDS
         # Always the last thing done: a request can be withdrawn, and pyfuse3's read would then block.
         while not poll(0):
-            if chores.pending:
-                chores.do_one()
+            if self._backlog.deferred:
+                self._backlog.do_one()
                 give_up = monotonic() + _POLL_SECONDS
             elif monotonic() > give_up:
                 await self._sleep(fd)
@@ -86,8 +86,8 @@ class Reader:
         await trio.lowlevel.wait_readable(fd)
 
 
-def install() -> Reader:
-    reader = Reader()
+def install(backlog: Backlog) -> Reader:
+    reader = Reader(backlog)
     lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": reader.wait_readable})
     vars(pyfuse3)["trio"] = SimpleNamespace(**vars(trio) | {"Lock": lambda: reader, "lowlevel": lowlevel})
     return reader

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext, StatvfsData
 
-from backends.interface import failure
+from backends.anchor import failure
 from fsmount.vfs.fuse.base import Handlers, attributes, handler
-from fsmount.vfs.generated.base import Link
-from fsmount.vfs.kernel import decode, encode
-from fsmount.vfs.nodes import Handle, Node
-from fsmount.vfs.slots.stored import Stored
-from policy.access import Act
+from fsmount.vfs.nodes import Handle, Node, decode, encode
+from fsmount.vfs.slots.file_nodes import FileNode
+from fsmount.vfs.synthetic.base import Symlink
+from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 
@@ -43,7 +42,7 @@ class Listing(Handle):
         self.names: Sequence[str] = ()
 
     async def sync(self) -> None:
-        if isinstance(self.node, Stored) and self.node.present:
+        if isinstance(self.node, FileNode) and self.node.present:
             await self.node.slot.backend.sync_folder(self.node.path)
 
 
@@ -54,7 +53,7 @@ class ReadingHandlers(Handlers):
         try:
             return self.entry(*await parent.find(decode(name)))
         except FileNotFoundError:
-            if (gone := parent.children.get(decode(name))) and isinstance(parent, Stored):
+            if (gone := parent.children.get(decode(name))) and isinstance(parent, FileNode):
                 gone.drop_name(parent, decode(name))
             if parent.caches_misses():
                 return _MISS
@@ -80,21 +79,21 @@ class ReadingHandlers(Handlers):
     @handler
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
         node = self.nodes[inode]
-        found = await node.stat()
-        if mode & os.W_OK and isinstance(node, Stored):
+        st = await node.stat()
+        if mode & os.W_OK and isinstance(node, FileNode):
             try:
                 node.slot.check(self.identify(ctx.pid, ctx.uid), Act.CHANGE, node.path, node.type)
             except Refusal as refusal:
                 raise failure(refusal.errno or errno.EACCES) from None  # Only a question: not for the status.
-        if self.uid == 0 and isinstance(node, Stored):
-            return not mode & os.X_OK or node.is_folder or bool(found.st_mode & 0o111)
-        shift = 6 if found.st_uid == self.uid else 3 if found.st_gid in (os.getgid(), *os.getgroups()) else 0
-        return not mode & ~(stat.S_IMODE(found.st_mode) >> shift)
+        if self.uid == 0 and isinstance(node, FileNode):
+            return not mode & os.X_OK or node.is_folder or bool(st.st_mode & 0o111)
+        shift = 6 if st.st_uid == self.uid else 3 if st.st_gid in (os.getgid(), *os.getgroups()) else 0
+        return not mode & ~(stat.S_IMODE(st.st_mode) >> shift)
 
     @handler
     async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
         node = self.nodes[inode]
-        if isinstance(node, Link):
+        if isinstance(node, Symlink):
             return encode(node.target)
         return encode(await self.symlinks.read(self.identify(ctx.pid, ctx.uid), self.stored(inode)))
 
@@ -120,10 +119,10 @@ class ReadingHandlers(Handlers):
                     return
                 continue
             try:
-                node, found = await folder.find(name)
+                node, st = await folder.find(name)
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            if not pyfuse3.readdir_reply(token, encode(name), attributes(node, found), position + 1):
+            if not pyfuse3.readdir_reply(token, encode(name), attributes(node, st), position + 1):
                 node.prune()
                 return
             self.inodes.count_lookup(node)

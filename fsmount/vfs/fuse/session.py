@@ -5,33 +5,38 @@ from collections.abc import Iterator
 
 import pyfuse3
 
+from backends.locks import Backlog
 from fsmount.host.callers import Identifier
 from fsmount.host.mounts import source_name
 from fsmount.vfs.fuse import polling
+from fsmount.vfs.fuse.contents import ContentHandlers
 from fsmount.vfs.fuse.naming import NamingHandlers
 from fsmount.vfs.fuse.reading import ReadingHandlers
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots import files
 from fsmount.vfs.slots.symlinks import Symlinks
-from fsmount.vfs.tree import Tree
+from fsmount.vfs.synthetic.tree import Tree
+from policy.callers import Run
 from policy.errors import SlotfsError
 
 # A waiting request holds a task, and those of one slow slot must not leave the others without any.
 _MOST_TASKS = 4096
 
 
-class _Operations(ReadingHandlers, NamingHandlers):
+class _Operations(ReadingHandlers, NamingHandlers, ContentHandlers):
     reader: polling.Reader
 
     def init(self) -> None:
         self.reader.amend_handshake()
 
 
-class Session:
-    def __init__(self, tree: Tree, identifier: Identifier, symlinks: Symlinks, home: str) -> None:
+class FuseSession:
+    def __init__(
+        self, tree: Tree, identifier: Identifier, symlinks: Symlinks, home: str, backlog: Backlog
+    ) -> None:
         self._operations = _Operations(tree, identifier, symlinks, home)
         self._home = home
-        self._operations.reader = polling.install()
+        self._operations.reader = polling.install(backlog)
 
     @contextlib.contextmanager
     def mounted(self, mountpoint: str, *, allow_other: bool) -> Iterator[None]:
@@ -56,10 +61,10 @@ class Session:
             with contextlib.suppress(pyfuse3.FUSEError):
                 await self._operations.release(number)
 
-    async def refresh_open_files(self) -> None:
+    async def revalidate_open_files(self) -> None:
         """Drop the cached pages of open files that have changed behind the kernel's back."""
         for node in {handle.node for handle in self.handles if isinstance(handle, files.FileHandle)}:
-            await files.refresh(node)
+            await files.revalidate(node)
 
     def stop(self) -> None:
         self._operations.reader.is_stopped = True
@@ -68,6 +73,11 @@ class Session:
     @property
     def handles(self) -> list[Handle]:
         return list(self._operations.handles.values())
+
+    def has_open(self, run: Run) -> bool:
+        """Whether anything in the run's scratchpad is open."""
+        root = self._operations.tree.known_scratchpad(run)
+        return root is not None and any(handle.node.slot is root.slot for handle in self.handles)
 
     @property
     def inode_count(self) -> int:

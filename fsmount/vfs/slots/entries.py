@@ -1,67 +1,33 @@
 """Adding, removing and renaming the entries of a stored folder."""
 
 import errno
-import os
 import stat
 from collections.abc import Awaitable, Callable
 
-from backends.interface import RENAME_EXCHANGE, RENAME_NOREPLACE, Backend, Held, Stat, failure
-from fsmount.vfs.slots.files import FileHandle, open_locked
-from fsmount.vfs.slots.slot import Move
-from fsmount.vfs.slots.stored import Stored, stamp_of
-from policy.access import Act, decide_move, permitted_mode, reserved_name
+from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
+from backends.interface import Backend, PathHandle, Stat
+from fsmount.vfs.slots.changes import Create, Created, Move, Moved, Remove, Removed
+from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
+from policy.access.decision import Act, decide_move, reserved_name
 from policy.callers import Caller
 
 
-async def create_file(
-    caller: Caller, folder: Stored, name: str, mode: int, flags: int
-) -> tuple[FileHandle, Stat]:
-    async with folder.slot.lock:
-        return await create_locked(caller, folder, name, mode, flags)
-
-
-async def create_locked(
-    caller: Caller, folder: Stored, name: str, mode: int, flags: int
-) -> tuple[FileHandle, Stat]:
-    slot, path = folder.slot, folder.child_path(name)
-    slot.check(caller, Act.CREATE, path)
-    await slot.before_create(caller, path, stat.S_IFREG)
-    try:
-        file = await slot.backend.create(
-            path, permitted_mode(caller, mode), exclusive=bool(flags & os.O_EXCL)
-        )
-    except FileExistsError:
-        # The kernel had remembered a miss, and the file has since been put in the store.
-        if flags & os.O_EXCL:
-            raise
-        node, _ = await existing(folder, name)
-        if node.type != stat.S_IFREG:
-            raise failure(errno.ESTALE) from None
-        return await open_locked(caller, node, flags), await node.stat()
-    found = await file.stat()
-    node = folder.place(name, found)
-    node.cached = stamp_of(found)
-    handle = FileHandle(node, caller, file, flags | os.O_TRUNC)
-    await slot.created(caller, node, found, handle)
-    return handle, found
-
-
 async def make(
-    caller: Caller, folder: Stored, name: str, mode: int, maker: Callable[[Backend, str], Awaitable[None]]
-) -> tuple[Stored, Stat]:
+    caller: Caller, folder: FileNode, name: str, mode: int, maker: Callable[[Backend, str], Awaitable[None]]
+) -> tuple[FileNode, Stat]:
     """Add a folder, symlink or special file, of the type in `mode`."""
     slot = folder.slot
     async with slot.lock:
         path = folder.child_path(name)
         slot.check(caller, Act.CREATE, path, mode)
-        await slot.before_create(caller, path, mode)
+        await slot.emit(Create(caller, path, mode))
         await maker(slot.backend, path)
-        node, found = await existing(folder, name)
-        await slot.created(caller, node, found, None)
-        return node, found
+        node, st = await existing(folder, name)
+        await slot.emit(Created(caller, node, st, None))
+        return node, st
 
 
-async def hard_link(caller: Caller, node: Stored, folder: Stored, name: str) -> tuple[Stored, Stat]:
+async def hard_link(caller: Caller, node: FileNode, folder: FileNode, name: str) -> tuple[FileNode, Stat]:
     slot = folder.slot
     async with slot.lock:
         path = folder.child_path(name)
@@ -70,24 +36,26 @@ async def hard_link(caller: Caller, node: Stored, folder: Stored, name: str) -> 
         slot.check(caller, Act.CHANGE, node.path, node.type)
         await slot.backend.link(node.located(), path)
         if node.type == stat.S_IFREG:
-            slot.hard_links[node.identity] = node
+            folder.root.hard_links[node.identity] = node
         return await existing(folder, name)
 
 
-async def remove(caller: Caller, folder: Stored, name: str, *, is_folder: bool) -> None:
+async def remove(caller: Caller, folder: FileNode, name: str, *, is_folder: bool) -> None:
     slot = folder.slot
     async with slot.lock:
         path = folder.child_path(name)
-        node, found = await existing(folder, name)
+        node, st = await existing(folder, name)
         slot.check(caller, Act.REMOVE, path, node.type)
-        await slot.before_remove(caller, node, found)
-        held = await _hold_through(slot.backend, path, lambda: slot.backend.remove(path, folder=is_folder))
+        if node.is_folder != is_folder:  # The store has changed since the kernel looked.
+            raise failure(errno.EISDIR if node.is_folder else errno.ENOTDIR)
+        await slot.emit(Remove(caller, node, st))
+        held = await _hold_through(slot.backend, path, lambda: slot.backend.remove(path, st))
         node.drop_name(folder, name)
-        await _bury(caller, node, held, replaced=False)
+        await _after_unlink(caller, node, held, replaced=False)
 
 
 async def rename(
-    caller: Caller, folder: Stored, name: str, new_folder: Stored, new_name: str, flags: int
+    caller: Caller, folder: FileNode, name: str, new_folder: FileNode, new_name: str, flags: int
 ) -> None:
     slot = folder.slot
     if flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE):
@@ -98,12 +66,13 @@ async def rename(
         moves = [await _checked_move(caller, folder, name, new)]
         if flags & RENAME_EXCHANGE:
             moves.append(await _checked_move(caller, new_folder, new_name, old))
-        victim = None if flags else await _checked_victim(caller, new_folder, new_name)
+        victim, expected = (None, None) if flags else await _checked_victim(caller, new_folder, new_name)
         for move in moves:
-            await slot.before_move(caller, move)
+            await slot.emit(move)
 
         def renaming() -> Awaitable[None]:
-            return slot.backend.rename(old, new, flags, folders=any(move.node.is_folder for move in moves))
+            folders = any(move.node.is_folder for move in moves)
+            return slot.backend.rename(old, new, flags, expected, folders=folders)
 
         held = await _hold_through(slot.backend, new, renaming) if victim else None
         if held is None:
@@ -114,39 +83,50 @@ async def rename(
         for move, place in zip(moves, [(new_folder, new_name), (folder, name)], strict=False):
             move.node.add_name(*place)
         if victim and held:
-            await _bury(caller, victim, held, replaced=True)
-        await slot.moved(caller, moves, replacing=victim is not None)
+            await _after_unlink(caller, victim, held, replaced=True)
+        await slot.emit(Moved(caller, moves, replacing=victim is not None))
 
 
-async def _checked_move(caller: Caller, folder: Stored, name: str, new: str) -> Move:
+async def _checked_move(caller: Caller, folder: FileNode, name: str, new: str) -> Move:
     slot, old = folder.slot, folder.child_path(name)
-    node, found = await existing(folder, name)
+    node, st = await existing(folder, name)
     looks_inside = node.is_folder and (slot.spec.is_memory or slot.spec.rules.protected)
-    move = Move(node, found, old, new, await slot.backend.walk(old, strict=True) if looks_inside else ())
+    move = Move(caller, node, st, old, new, await slot.backend.walk(old, strict=True) if looks_inside else ())
     for old_path, new_path, entry in move.each():
         slot.check(caller, Act.REMOVE, old_path, entry.st_mode)
         slot.check(caller, Act.CREATE, new_path, entry.st_mode)
     return move
 
 
-async def _checked_victim(caller: Caller, folder: Stored, name: str) -> Stored | None:
+async def _checked_victim(caller: Caller, folder: FileNode, name: str) -> tuple[FileNode | None, Stat | None]:
     try:
-        node, found = await existing(folder, name)
+        node, st = await existing(folder, name)
     except FileNotFoundError:
-        return None
+        return None, None
     folder.slot.check(caller, Act.REMOVE, folder.child_path(name), node.type)
-    await folder.slot.before_remove(caller, node, found)
-    return node
+    await folder.slot.emit(Remove(caller, node, st))
+    return node, st
 
 
-async def existing(folder: Stored, name: str) -> tuple[Stored, Stat]:
-    if not folder.path and not isinstance(folder.children.get(name, folder), Stored):
+async def existing(folder: FileNode, name: str) -> tuple[FileNode, Stat]:
+    if not folder.path and not isinstance(folder.children.get(name, folder), FileNode):
         raise reserved_name(name)
-    found = await folder.slot.backend.stat(folder.child_path(name))
-    return folder.place(name, found), found
+    st = await folder.slot.backend.stat(folder.child_path(name))
+    return folder.place(name, st), st
 
 
-async def _hold_through(backend: Backend, path: str, removal: Callable[[], Awaitable[None]]) -> Held:
+async def folder_at(root: SlotRoot, path: str) -> FileNode:
+    """The node of a folder that the kernel need not know. No link is followed."""
+    folder: FileNode = root
+    for name in path.split("/") if path else ():
+        known = folder.children.get(name)
+        folder = (
+            known if isinstance(known, FileNode) and known.is_folder else (await existing(folder, name))[0]
+        )
+    return folder
+
+
+async def _hold_through(backend: Backend, path: str, removal: Callable[[], Awaitable[None]]) -> PathHandle:
     held = await backend.hold(path)
     try:
         await removal()
@@ -156,13 +136,13 @@ async def _hold_through(backend: Backend, path: str, removal: Callable[[], Await
     return held
 
 
-async def _bury(caller: Caller, node: Stored, held: Held, *, replaced: bool) -> None:
-    """`node` has just lost a name."""
+async def _after_unlink(caller: Caller, node: FileNode, held: PathHandle, *, replaced: bool) -> None:
+    """Tell the observers that `node` has lost a name, and keep `held` if that was its last."""
     try:
-        await node.slot.removed(caller, node, held, await held.stat(), replaced=replaced)
+        await node.slot.emit(Removed(caller, node, held, await held.stat(), replaced))
     finally:
         if node.present:
             held.close()
         else:
-            node.remains, node.removed_by = held, caller.author
+            node.unlinked_fd, node.removed_by = held, caller.author
             node.prune()

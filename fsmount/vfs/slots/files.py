@@ -1,201 +1,306 @@
-"""Opening a stored file, and changing its content or metadata."""
+"""Opening and creating a stored file, and changing its content or metadata."""
 
+import contextlib
 import errno
 import os
 import stat
+from collections.abc import Callable
 
+from backends.anchor import failure
 from backends.interface import File, Metadata, Stat
-from fsmount.vfs import kernel
-from fsmount.vfs.slots.stored import OpenFile, Stored, stamp_of
-from policy.access import Act, permitted_mode
+from fsmount.vfs.slots import changes
+from fsmount.vfs.slots.entries import existing, folder_at
+from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot, identity_of
+from policy.access.decision import Act, permitted_mode
 from policy.callers import Caller
 from policy.errors import Refusal
 
-_SMALL_FILE = 32 * 1024
-_NO_READ_AHEAD = os.O_ACCMODE | os.O_TRUNC | os.O_DIRECT
+_WRITES = os.O_ACCMODE | os.O_TRUNC
 
 
 class FileHandle(OpenFile):
-    __slots__ = ("_flags", "_path", "_spec", "direct", "keeps_cache", "writable")
+    """Its public methods take the slot's lock where they need it. The others expect it to be held."""
 
-    def __init__(self, node: Stored, caller: Caller, file: File, flags: int) -> None:
-        super().__init__(node, caller, file)
-        self._flags = flags
+    __slots__ = ("_path", "_spec", "direct", "keeps_cache", "writable")
+
+    def __init__(self, node: FileNode, caller: Caller, file: File, flags: int) -> None:
+        super().__init__(node, caller, file, flags)
         self._path, self._spec = node.path, node.slot.spec
-        self.writable = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
+        self.writable = bool(flags & _WRITES)
         self.keeps_cache = False
         # The page cache cuts a write at page ends, and another machine's append could land in between.
         self.direct = bool(flags & os.O_APPEND) and node.slot.commits_at_close
 
     async def read(self, offset: int, size: int) -> bytes:
+        if self.reports_read:
+            self.reports_read = False
+            await self.node.slot.emit(changes.Read(self))
         return await self.file.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> int:
         written = 0
         try:
             async with self.node.slot.lock:
-                written = await self.write_locked(offset, data)
+                written = await self._write(offset, data)
             return written
         finally:
             if written < len(data):
                 # The kernel put these bytes in its cache before it asked, and would serve them to readers.
-                self.node.cached = None
-                kernel.forget_pages_soon(self.node)
+                self.node.root.cache.distrust_pages(self.node, at_once=True)
 
-    async def write_locked(self, offset: int, data: bytes) -> int:
-        node, flags = self.node, self._flags
-        self._check_again()
+    async def _write(self, offset: int, data: bytes) -> int:
+        node, flags = self.node, self.flags
         # The kernel's idea of the end may be old, so an append ignores it. But pages of a mapping
         # come back through any read-write handle, and those lie inside the file.
-        appends = self.direct or (
+        appends = self.direct or bool(
             flags & os.O_APPEND and not (flags & os.O_RDWR and offset + len(data) <= node.size)
         )
-        await node.slot.before_write(self, None if appends else offset, len(data))
+        await self._ask(changes.Write(self, None if appends else offset, len(data)))
         old_size = node.size
         written = await (self.file.append(data) if appends else self.file.write(offset, data))
-        await node.slot.after_write(self, appended=bool(appends))
-        found = await self.file.stat()
-        _changed(node, found, found.st_size == max(old_size, offset + written))
+        if node.slot.commits_at_close:
+            await self._after_buffered_write(appended=appends)
+        st = node.note(await self.file.stat())
+        node.root.cache.changed(node, st, kernel_agrees=st.st_size == max(old_size, offset + written))
+        await node.slot.emit(changes.Modified(node, st, self.caller.author, appends))
+        if appends and node.slot.commits_at_close:
+            await self._if_committed()
         return written
 
-    async def truncate(self, size: int) -> Stat:
-        """The caller holds the slot's lock."""
-        self._check_again()
-        try:
-            await self.node.slot.before_truncate(self)
-        except Refusal as refusal:
-            # vim ignores a failed ftruncate, and would write its old copy over the file all the same.
-            if refusal.errno == errno.ESTALE and not self._flags & os.O_APPEND:
-                self.refusal = refusal
-            raise
-        await self.file.truncate(size)
-        found = await self.file.stat()
-        _changed(self.node, found, True)
-        return found
+    async def _after_buffered_write(self, *, appended: bool) -> None:
+        node, file = self.node, self.file
+        if not node.slot.hears_closes:
+            await file.commit()
+        if not appended:
+            return
+        node.root.cache.distrust_pages(node, at_once=len(node.handles) > 1)  # It has passed them by.
+        if not file.is_pending:
+            st = await file.stat()
+            node.identity = identity_of(st)  # Another machine may have been first to create it.
+            if file.landed_on is not None:
+                await node.slot.emit(changes.AppendedToUnseen(self, file.landed_on, st))
 
-    def _check_again(self) -> None:
+    async def _if_committed(self) -> None:
+        """History takes it now, before another machine's change can pass for part of it."""
+        if not self.file.is_pending:
+            await self.node.slot.emit(changes.Committed(self))
+
+    async def _truncate(self, size: int) -> None:
+        node = self.node
+        await self._ask(changes.Truncate(self, await self.file.stat()))
+        await self.file.truncate(size)
+        st = node.note(await self.file.stat())
+        node.root.cache.changed(node, st, kernel_agrees=True)
+        await node.slot.emit(changes.Modified(node, st, self.caller.author))
+
+    async def _ask(self, change: changes.Write | changes.Truncate) -> None:
         if self.refusal is not None:
             raise self.refusal
         node = self.node
         if node.path is not self._path or node.slot.spec is not self._spec:
             node.slot.check(self.caller, Act.CHANGE, node.path)
             self._path, self._spec = node.path, node.slot.spec
+        try:
+            await node.slot.emit(change)
+        except Refusal as refusal:
+            # vim ignores a failed ftruncate, and would write its old copy over the file all the same.
+            if refusal.errno == errno.ESTALE and not self.flags & os.O_APPEND:
+                self.refusal = refusal
+            raise
 
     async def flush(self) -> None:
-        if self.writable:
-            await self.node.slot.flush(self)
+        if self.writable and self.file.has_written:
+            async with self.node.slot.lock:
+                await self.file.commit()
+                await self._if_committed()
 
     async def sync(self) -> None:
-        await self.node.slot.sync(self)
+        if not self.node.slot.commits_at_close:
+            await self.file.sync()  # Without the lock: it may take long, and changes nothing.
+        elif self.file.has_written or self.file.is_pending:
+            async with self.node.slot.lock:
+                await self.file.sync()
+                await self._if_committed()
 
     async def close(self) -> None:
-        node = self.node
-        if self.writable or not node.present:
-            async with node.slot.lock:
-                await self.close_locked()
+        if self.writable or not self.node.present:
+            async with self.node.slot.lock:
+                await self._close()
         else:
             await super().close()
             self.file.close()
 
-    async def close_locked(self) -> None:
+    async def _close(self) -> None:
+        slot = self.node.slot
         try:
-            await self.node.slot.closing(self)
+            if self.writable and slot.commits_at_close:
+                await self.file.release()
         finally:
-            await super().close()
-            self.file.close()
+            try:
+                await slot.emit(changes.Committed(self))
+                await slot.emit(changes.Closed(self))
+            finally:
+                await super().close()
+                self.file.close()
 
 
-def _changed(node: Stored, found: Stat, kernel_agrees: bool) -> None:
-    node.note(found)
-    node.told = node.cached = stamp_of(found) if kernel_agrees and node.cached is not None else None
-    node.slot.changed(node, found)
+async def open_file(caller: Caller, node: FileNode, flags: int) -> FileHandle:
+    async with node.slot.lock if flags & _WRITES else node.slot.between_changes():
+        return await _open(caller, node, flags)
 
 
-async def open_file(caller: Caller, node: Stored, flags: int) -> FileHandle:
-    async with node.slot.lock if flags & (os.O_ACCMODE | os.O_TRUNC) else node.slot.between_changes():
-        return await open_locked(caller, node, flags)
-
-
-async def open_locked(caller: Caller, node: Stored, flags: int) -> FileHandle:
-    slot, access = node.slot, flags & os.O_ACCMODE
-    truncates = flags & os.O_TRUNC
+async def _open(caller: Caller, node: FileNode, flags: int) -> FileHandle:
+    slot, access, truncates = node.slot, flags & os.O_ACCMODE, flags & os.O_TRUNC
     slot.check(caller, Act.CHANGE if access or truncates else Act.READ, node.path)
-    file, found = await node.open(os.O_RDWR if truncates and not access else access)
+    file, st = await node.open(os.O_RDWR if truncates and not access else access)
     handle = FileHandle(node, caller, file, flags)
-
-    # This is how a change made directly in the store shows at the next open.
-    stamp = stamp_of(found)
-    handle.keeps_cache = stamp == node.cached
-    if stamp != node.told:
-        kernel.forget_attributes(node)
-    elif not flags & _NO_READ_AHEAD and 0 < found.st_size <= _SMALL_FILE and node.filled != stamp:
-        handle.keeps_cache |= await _hand_over(handle, stamp)
-    node.told = node.cached = stamp
-
-    if truncates:
-        try:
-            await handle.truncate(0)
-        except BaseException:
-            node.cached = None
-            await handle.close_locked()
-            raise
-    elif access != os.O_WRONLY:
-        slot.opened_to_read(handle, found)
+    try:
+        if access != os.O_WRONLY and not truncates:
+            await slot.emit(changes.Opened(handle, st))
+        handle.keeps_cache = await node.root.cache.opened(
+            node, file, st, flags, see_reads=handle.reports_read
+        )
+        if truncates:
+            await handle._truncate(0)
+    except BaseException:
+        node.root.cache.distrust_pages(node)
+        await handle._close()
+        raise
     return handle
 
 
-async def _hand_over(handle: FileHandle, stamp: int) -> bool:
-    """Give the kernel a small file as it is opened, which spares a read and the next `stat` a request."""
-    node = handle.node
-    if len(node.handles) > 1:
-        return False
-    content = await handle.file.read(0, node.size)
-    node.filled = stamp
-    return len(content) == node.size and kernel.fill_pages(node, content)
+async def create_file(
+    caller: Caller, folder: FileNode, name: str, mode: int, flags: int
+) -> tuple[FileHandle, Stat]:
+    async with folder.slot.lock:
+        return await _create(caller, folder, name, mode, flags)
 
 
-async def refresh(node: Stored) -> None:
+async def _create(
+    caller: Caller, folder: FileNode, name: str, mode: int, flags: int
+) -> tuple[FileHandle, Stat]:
+    slot, path = folder.slot, folder.child_path(name)
+    slot.check(caller, Act.CREATE, path)
+    await slot.emit(changes.Create(caller, path, stat.S_IFREG))
+    try:
+        file = await slot.backend.create(
+            path, permitted_mode(caller, mode), exclusive=bool(flags & os.O_EXCL)
+        )
+    except FileExistsError:
+        # The kernel had remembered a miss, and the file has since been put in the store.
+        if flags & os.O_EXCL:
+            raise
+        node, _ = await existing(folder, name)
+        if node.type != stat.S_IFREG:
+            raise failure(errno.ESTALE) from None
+        return await _open(caller, node, flags), await node.stat()
+    st = await file.stat()
+    node = folder.place(name, st)
+    folder.root.cache.created(node, st)
+    handle = FileHandle(node, caller, file, flags | os.O_TRUNC)
+    await slot.emit(changes.Created(caller, node, st, handle))
+    return handle, st
+
+
+async def append(caller: Caller, root: SlotRoot, path: str, text_after: Callable[[bytes], bytes]) -> None:
+    """Append for the daemon itself, whole or not at all, making the file if need be. Waits for the disk.
+
+    `text_after` is given the file's last byte, or nothing. No link on the way to `path` is followed.
+    """
+    slot = root.slot
+    async with slot.lock:
+        handle, is_new = await _open_to_append(caller, root, path)
+        node, size = handle.node, handle.node.size
+        try:
+            text = text_after(await handle.file.read(size - 1, 1) if size else b"")
+            if await handle._write(size, text) < len(text):
+                await handle.file.truncate(size)
+                raise failure(errno.ENOSPC)
+            file = await handle.file.reopen(os.O_RDONLY)
+        finally:
+            # This write has not passed through the kernel's caches.
+            root.cache.distrust_pages(node)
+            root.cache.invalidate_attributes(node)
+            await handle._close()
+    with contextlib.closing(file):
+        if not slot.commits_at_close:
+            await file.sync()
+    if is_new:
+        await slot.backend.sync_folder(path.rpartition("/")[0])
+
+
+async def _open_to_append(caller: Caller, root: SlotRoot, path: str) -> tuple[FileHandle, bool]:
+    parent, _, name = path.rpartition("/")
+    folder = await folder_at(root, parent)
+    flags = os.O_WRONLY | os.O_APPEND
+    try:
+        node, _ = await existing(folder, name)
+    except FileNotFoundError:
+        return (await _create(caller, folder, name, 0o644, flags))[0], True
+    if node.type != stat.S_IFREG:
+        raise failure(errno.EISDIR if node.is_folder else errno.EINVAL)
+    return await _open(caller, node, flags), False
+
+
+async def rewrite(caller: Caller, root: SlotRoot, path: str, edit: Callable[[bytes], bytes]) -> None:
+    """Edit a file for the daemon itself: in place, and in one step among other writers. Not for handlers."""
+    parent, _, name = path.rpartition("/")
+    async with root.slot.lock:
+        node, _ = await existing(await folder_at(root, parent), name)
+        handle = await _open(caller, node, os.O_RDWR)
+        try:
+            text, written = edit(await handle.file.read(0, node.size)), 0
+            while written < len(text):
+                written += await handle._write(written, text[written:])
+            await handle._truncate(len(text))
+            await handle.file.sync()
+        finally:
+            await handle._close()
+    await root.cache.invalidate_pages(node)
+
+
+async def revalidate(node: FileNode) -> None:
     if not node.slot.lock.is_held and (held := node.held()):
-        stamp = stamp_of(await held.stat())
-        if stamp != node.cached:
-            node.cached = stamp
-            kernel.forget_pages_soon(node)
+        node.root.cache.revalidate(node, await held.stat())
 
 
 async def set_attributes(
-    caller: Caller, node: Stored, handle: FileHandle | None, size: int | None, metadata: Metadata
+    caller: Caller, node: FileNode, handle: FileHandle | None, size: int | None, metadata: Metadata
 ) -> Stat:
     async with node.slot.lock:
         node.slot.check(caller, Act.CHANGE, node.path, node.type)
         if size is not None and handle is not None:
-            await handle.truncate(size)
+            await handle._truncate(size)
         elif size is not None:
-            handle = await open_locked(caller, node, os.O_WRONLY)
+            handle = await _open(caller, node, os.O_WRONLY)
             try:
-                node.cached = None
-                await handle.truncate(size)
+                node.root.cache.distrust_pages(node)
+                await handle._truncate(size)
             finally:
-                await handle.close_locked()
+                await handle._close()
         if metadata != Metadata():
             return await _change_metadata(caller, node, metadata)
         return await node.stat()
 
 
-async def _change_metadata(caller: Caller, node: Stored, metadata: Metadata) -> Stat:
-    borrowed = node.held()
+async def _change_metadata(caller: Caller, node: FileNode, metadata: Metadata) -> Stat:
+    slot, cache, borrowed = node.slot, node.root.cache, node.held()
     held, before = (borrowed, await borrowed.stat()) if borrowed else await node.hold()
     try:
         if metadata.mode is not None:
             metadata = metadata._replace(mode=permitted_mode(caller, node.type | stat.S_IMODE(metadata.mode)))
         chmod = metadata.mode not in (None, stat.S_IMODE(before.st_mode))
+        if chmod or metadata.uid not in (None, before.st_uid) or metadata.gid not in (None, before.st_gid):
+            slot.check(caller, Act.SET_ACCESS, node.path, node.type | (metadata.mode or 0))
         if chmod:
-            await node.slot.before_chmod(caller, node, before)
+            await slot.emit(changes.SetMode(caller, node, before))
         await held.change(metadata)
-        found = await held.stat()
-        _changed(node, found, stamp_of(before) == node.cached)
+        st = node.note(await held.stat())
+        cache.changed(node, st, kernel_agrees=cache.has_pages_of(node, before))
+        await slot.emit(changes.Modified(node, st))
         if chmod:
-            await node.slot.mode_changed(caller, node, found)
-        return found
+            await slot.emit(changes.ModeSet(caller, node, st))
+        return st
     finally:
         if borrowed is None:
             held.close()

@@ -1,52 +1,48 @@
-"""A slot while it is mounted, and the points at which each kind of slot takes part in a change."""
+"""A slot while it is mounted: its rules, its backend, and the observers of its changes."""
 
 import errno
 import stat
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, TypeVar
 
-from backends.interface import Backend, Held, Stat, failure
-from backends.locks import QuickLock
-from fsmount.vfs.nodes import Node
-from fsmount.vfs.slots.stored import OpenFile, Stored
-from policy.access import Act, decide, is_reserved
+from backends.anchor import failure
+from backends.interface import Backend
+from backends.locks import Backlog, QuickLock
+from policy.access.decision import Act, decide
+from policy.access.refusals import RefusalLog
 from policy.callers import Caller
-from policy.refusals import RefusalLog
+from policy.notes.warnings import NoteWarning
 from policy.slots import SlotSpec
 
-Specials = Mapping[str, Callable[["Slot"], Node]]
-"""Makes the generated entries of a slot's top folder, by name."""
+_C = TypeVar("_C")
+_O = TypeVar("_O", bound="Observer")
 
 
-class Move(NamedTuple):
-    node: Stored
-    found: Stat
-    old: str
-    new: str
-    below: Sequence[tuple[str, Stat]]
-    """A folder's contents at their old paths, in a slot whose rules need them."""
+class Observer:
+    """A rule that needs state. It names the changes that it wants with `Slot.on`, as it is made."""
 
-    def each(self) -> list[tuple[str, str, Stat]]:
-        """Old path, new path and attributes of all that moves."""
-        entries = [(self.old, self.found), *self.below]
-        return [(path, self.new + path[len(self.old) :], found) for path, found in entries]
+    async def warnings(self) -> list[NoteWarning]:
+        return []
 
 
 class Slot:
-    """Every change holds `lock`, from its check to its last hook. A `before_` hook may refuse it."""
+    """Every change holds `lock`, from its check until the last observer has heard of it."""
 
-    commits_at_close = False
-
-    def __init__(self, spec: SlotSpec, backend: Backend, specials: Specials) -> None:
+    def __init__(
+        self, spec: SlotSpec, backend: Backend, backlog: Backlog, *, hears_closes: bool = True
+    ) -> None:
         self.spec = spec
         self.source: Backend | None = backend
         """None once the slot has left the tree. Open files go on working."""
-        self.lock = QuickLock()
+        self.is_remote, self.commits_at_close = backend.is_remote, backend.commits_at_close
+        self.hears_closes = hears_closes
+        """If the kernel reports no closes, a backend that would commit then has to at every write."""
+        self.backlog = backlog
+        self.lock = QuickLock(backlog)
         self.refusals = RefusalLog()
-        self.hard_links: dict[int, Stored] = {}
-        self._specials = specials
-        self.root = Stored(self, stat.S_IFDIR, 0)
+        self.observers: list[Observer] = []
+        self._hooks: dict[type, list[Callable[[Any], Awaitable[None]]]] = {}
 
     @property
     def backend(self) -> Backend:
@@ -55,83 +51,59 @@ class Slot:
         return self.source
 
     def between_changes(self) -> AbstractAsyncContextManager[object]:
-        """For the start of a read, so that it sees no change half done."""
-        return self.lock
+        """Hold this at the start of a read, so that it sees no change half done.
+
+        A remote slot's reads are of whole copies, and must not wait for a write to a slow server.
+        """
+        return nullcontext() if self.is_remote else self.lock
 
     def check(self, caller: Caller, act: Act, path: str, mode: int = stat.S_IFREG) -> None:
         decide(caller, self.spec, act, path, mode)
 
-    def known(self, path: str) -> Stored | None:
-        node: Node | None = self.root
-        for name in path.split("/"):
-            node = node and node.children.get(name)
-        return node if isinstance(node, Stored) else None
+    def on(self, kind: type[_C], hook: Callable[[_C], Awaitable[None]]) -> None:
+        self._hooks.setdefault(kind, []).append(hook)
 
-    async def find_special(self, name: str) -> tuple[Node, Stat] | None:
-        """For a name in the top folder. None leaves it to the backend."""
-        if not is_reserved(self.spec, name):
-            return None
-        if name not in self._specials:
-            raise failure(errno.ENOENT)
-        node = self.root.children.get(name)
-        if isinstance(node, Stored):
-            node.drop_name(self.root, name)
-            node = None
-        if node is None:
-            node = self._specials[name](self)
-            node.add_name(self.root, name)
-        return node, await node.stat()
+    async def emit(self, change: object) -> None:
+        """Tell the observers, in their order. One of them may raise a Refusal."""
+        for hook in self._hooks.get(type(change), ()):
+            await hook(change)
 
-    def caches_misses_in(self, folder: str) -> bool:
-        return True
+    def observer(self, kind: type[_O]) -> _O:
+        return next(observer for observer in self.observers if isinstance(observer, kind))
 
-    async def top_names(self, stored: list[str]) -> list[str]:
-        return [name for name in stored if not is_reserved(self.spec, name)]
+    async def warnings(self) -> list[NoteWarning]:
+        # `.slot/remember` writes at release, which may be waiting here though its `close` has returned.
+        async with self.between_changes():
+            pass
+        found = [warning for observer in self.observers for warning in await observer.warnings()]
+        return sorted(found, key=lambda warning: warning.path)
 
-    async def before_create(self, caller: Caller, path: str, mode: int) -> None:
-        pass
+    async def warning_lines(self) -> list[str]:
+        """All that agents are warned of: the backend's state, and then the notes."""
+        return [
+            str(warning) for warning in (self.backend.health().warning, *await self.warnings()) if warning
+        ]
 
-    async def created(self, caller: Caller, node: Stored, found: Stat, handle: OpenFile | None) -> None:
-        pass
+    async def problem(self) -> str | None:
+        """What the owner has to know, with the remedy."""
+        problem = self.backend.health().problem or await self.missing()
+        if problem is None and self.commits_at_close and not self.hears_closes:
+            return (
+                f"{self.spec.address} was added after mounting, so other machines may see a file half"
+                " written. Unmount and mount again."
+            )
+        return problem
 
-    def opened_to_read(self, handle: OpenFile, found: Stat) -> None:
-        pass
-
-    async def before_write(self, handle: OpenFile, offset: int | None, size: int) -> None:
-        """`offset` is None for an append."""
-
-    async def after_write(self, handle: OpenFile, *, appended: bool) -> None:
-        pass
-
-    async def flush(self, handle: OpenFile) -> None:
-        """Only for a writable handle. Like `sync`, it is called without the lock."""
-
-    async def sync(self, handle: OpenFile) -> None:
-        await handle.file.sync()
-
-    async def before_truncate(self, handle: OpenFile) -> None:
-        pass
-
-    def changed(self, node: Stored, found: Stat) -> None:
-        """After a write, a truncation or a change of metadata."""
-
-    async def before_chmod(self, caller: Caller, node: Stored, found: Stat) -> None:
-        pass
-
-    async def mode_changed(self, caller: Caller, node: Stored, found: Stat) -> None:
-        pass
-
-    async def closing(self, handle: OpenFile) -> None:
-        """Only for a writable handle, or one to a removed file."""
-
-    async def before_remove(self, caller: Caller, node: Stored, found: Stat) -> None:
-        """Also for the file that a rename replaces."""
-
-    async def removed(self, caller: Caller, node: Stored, held: Held, found: Stat, *, replaced: bool) -> None:
-        pass
-
-    async def before_move(self, caller: Caller, move: Move) -> None:
-        pass
-
-    async def moved(self, caller: Caller, moves: Sequence[Move], *, replacing: bool) -> None:
-        """One move, or the two of an exchange."""
+    async def missing(self) -> str | None:
+        """Why it has no top folder, with the remedy."""
+        try:
+            if stat.S_ISDIR((await self.backend.stat("")).st_mode):
+                return None
+            cause = "is not a real folder. To keep a memory elsewhere, use a `backend` block"
+        except FileNotFoundError:
+            cause = (
+                "is gone. Put it back; or run `slotfs mount` to make it anew, and `slotfs restore` its files"
+            )
+        except OSError as error:
+            cause = f"cannot be opened: {error.strerror}"
+        return f"The folder of {self.spec.address} {cause}."

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from backends.interface import Stat, failure
+from backends.anchor import failure
+from backends.interface import Stat
 from fsmount.host.paths import is_public_program
 from fsmount.vfs.slots import entries
+from fsmount.vfs.slots.file_nodes import FileNode
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.slots.stored import Stored
-from policy.access import Act
+from policy.access.decision import Act
+from policy.access.links import decide_following, decide_leaving_link, stays_inside
 from policy.callers import Caller
-from policy.links import decide_leaving_link, stays_inside
 from policy.names import SANDBOX_SLOTS, SCRATCH_SLOT, join
 
 _MOST_LINKS = 40
@@ -28,15 +29,17 @@ class Symlinks:
         self._ours = (mountpoint, home)
         self._unsandboxed_slots = unsandboxed_slots
 
-    async def make(self, caller: Caller, folder: Stored, name: str, target: str) -> tuple[Stored, Stat]:
+    async def make(self, caller: Caller, folder: FileNode, name: str, target: str) -> tuple[FileNode, Stat]:
         await self._check(caller, folder.slot, folder.child_path(name), target, making=True)
         return await entries.make(
             caller, folder, name, stat.S_IFLNK, lambda backend, path: backend.symlink(path, target)
         )
 
-    async def read(self, caller: Caller, node: Stored) -> str:
+    async def read(self, caller: Caller, node: FileNode) -> str:
         node.slot.check(caller, Act.READ, node.path, node.type)
-        target = await (node.remains.readlink() if node.remains else read_target(node.slot, node.located()))
+        target = await (
+            node.unlinked_fd.readlink() if node.unlinked_fd else read_target(node.slot, node.located())
+        )
         await self._check(caller, node.slot, node.path, target, making=False)
         return target
 
@@ -60,7 +63,7 @@ class Symlinks:
         return (
             f"{self._mountpoint}/{address}",
             f"{SANDBOX_SLOTS}/{SCRATCH_SLOT}",
-            f"{self._unsandboxed_slots(address.partition('/')[2])}/{SCRATCH_SLOT}",
+            f"{self._unsandboxed_slots('/'.join(address.names))}/{SCRATCH_SLOT}",
         )
 
 
@@ -72,23 +75,27 @@ async def read_target(slot: Slot, path: str) -> str:
         held.close()
 
 
-async def resolve(slot: Slot, path: str) -> str:
-    """Where `path` leads, for the daemon's own reads and writes. It need not exist. EACCES if it leaves."""
-    pending, current, links = path.split("/")[::-1], "", 0
+async def resolve(slot: Slot, path: str, *, to_write: bool = False, follow_last: bool = True) -> str:
+    """Where `path` leads, for slotfs's own reads and writes. It need not exist. EACCES if it leaves."""
+    pending, current = path.split("/")[::-1], ""
+    links: list[str] = []
     while pending:
         name = pending.pop()
         step = posixpath.dirname(current) if name == ".." else join(current, name)
         try:
             is_link = stat.S_ISLNK((await slot.backend.stat(step)).st_mode)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             is_link = False
-        if not is_link:
+        if not is_link or not (pending or follow_last):
             current = step
             continue
         target = await read_target(slot, step)
         if not stays_inside(step, target):
             raise failure(errno.EACCES)
-        if (links := links + 1) > _MOST_LINKS:
+        links.append(step)
+        if len(links) > _MOST_LINKS:
             raise failure(errno.ELOOP)
         pending += [part for part in target.split("/") if part not in ("", ".")][::-1]
+    if to_write:
+        decide_following(slot.spec, links, current)
     return current

@@ -1,0 +1,81 @@
+"""Letting one machine at a time rewrite a file.
+
+A rewrite is committed at `close`, whose error a shell ignores. So the loser has to fail earlier: a writer
+takes the file's lease before its first change. A lease is an advisory lock of the server's, on a connection
+of its own. It ends with that connection, which the server cuts once it has been silent for a few seconds.
+"""
+
+import contextlib
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import trio
+
+from backends.remote.keys import Keys
+from backends.remote.tables import lock_key
+from policy import remote
+from policy.remote import RemoteError
+
+if TYPE_CHECKING:
+    from backends.remote.pool import Pool
+
+_WAIT_SECONDS = 1.0
+_RETRY_SECONDS = 0.01
+_BEAT_SECONDS = 1.0
+_ANSWER_SECONDS = 5.0
+# Only in a transaction does every version of the server time a connection out.
+_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '4s';"
+
+
+class Leases:
+    def __init__(self, pool: "Pool", keys: Keys) -> None:
+        self._pool = pool
+        self._keys = keys
+        self._turn = trio.Lock()
+        self._has_any = trio.Event()
+        self.held = Counter[str]()
+        """By path."""
+
+    async def take(self, path: str) -> None:
+        """Waits a moment for another machine's. Raises RemoteError."""
+        give_up = trio.current_time() + _WAIT_SECONDS
+        while not await self._try(path):
+            if trio.current_time() > give_up:
+                raise remote.being_rewritten(path)
+            await trio.sleep(_RETRY_SECONDS)
+
+    async def _try(self, path: str) -> bool:
+        async with self._turn:
+            locking = f"SELECT pg_try_advisory_lock({lock_key(self._keys, path)})"
+            if is_taken := await self._ask(locking if self.held else _BEGIN + locking):
+                self.held[path] += 1
+                self._has_any.set()
+            elif not self.held:
+                await self._ask("COMMIT; SELECT true")
+            return is_taken
+
+    async def give_back(self, path: str) -> None:
+        async with self._turn:
+            ending = "COMMIT;" if self.held.total() == 1 else ""
+            with contextlib.suppress(RemoteError):  # Then it has ended with the connection.
+                await self._ask(f"{ending} SELECT pg_advisory_unlock({lock_key(self._keys, path)})")
+            self.held -= Counter([path])
+
+    async def keep_alive(self) -> None:
+        while True:
+            await self._has_any.wait()
+            await trio.sleep(_BEAT_SECONDS)
+            async with self._turn:
+                if self.held:
+                    await self._ask("SELECT true")
+                else:
+                    self._has_any = trio.Event()
+
+    async def _ask(self, statements: str) -> bool:
+        """What the last of them selects."""
+        row = await self._pool.run(
+            lambda db, answered: db.execute(statements.encode()).set_result(-1).fetchone(),
+            _ANSWER_SECONDS,
+            pinned=True,
+        )
+        return bool(row and row[0])

@@ -1,0 +1,20 @@
+"""What the backends of one daemon share."""
+
+from backends.anchor import Anchor
+from backends.ciphers import Ciphers
+from backends.remote.deadline import ConnectDeadline
+from backends.store import Store
+
+
+class Resources:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.root = Anchor("/")
+        self.uncached_root = Anchor("/", cache_seconds=0)
+        self.ciphers = Ciphers()
+        self.connect_deadline = ConnectDeadline()
+
+    def close_cached(self) -> None:
+        """Close cached descriptors, which would keep a removable disk busy."""
+        self.root.forget()
+        self.uncached_root.forget()

@@ -1,0 +1,86 @@
+"""Asking the daemon about one slot, by way of the slot itself. It works inside a run and outside one."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Mapping
+
+from fsmount import protocol
+from fsmount.protocol import Audience, R
+from policy.errors import SlotfsError
+from policy.names import CONTROL_FOLDER, RPC_FILE
+from policy.notes.remember import LARGEST_TEXT
+from policy.notes.warnings import NoteWarning
+
+
+def ask_slot(folder: str, request: protocol.Request[R]) -> R:
+    """Raises SlotfsError with the daemon's reason, or OSError if the slot cannot be reached."""
+    controls = f"{folder}/{CONTROL_FOLDER}"
+    try:
+        if request.audience is Audience.READER:
+            with open(f"{controls}/{protocol.name_for(request)}", "rb", buffering=0) as file:
+                return protocol.decode_reply(request, file.read())
+        with open(f"{controls}/{RPC_FILE}", "r+b", buffering=0) as file:
+            line = protocol.encode_request(request)
+            while line:
+                line = line[file.write(line) :]
+            file.seek(0)
+            return protocol.decode_reply(request, file.read())
+    except FileNotFoundError:
+        if not os.path.exists(f"{controls}/status") or os.path.exists(f"{controls}/{RPC_FILE}"):
+            raise
+        raise SlotfsError(
+            f"The daemon is of an older slotfs. The owner has to mend that: {protocol.UPGRADE}."
+            f" Until then, write to {controls}/remember or {controls}/propose."
+        ) from None
+
+
+def _hand_in(folder: str, request: protocol.Request[R]) -> R:
+    attempt = Attempt(folder)
+    try:
+        return ask_slot(folder, request)
+    except OSError as error:
+        raise SlotfsError(attempt.explain(error)) from None
+
+
+def remember(folder: str, text: bytes) -> protocol.Remembered:
+    return _hand_in(folder, protocol.Remember(text[: LARGEST_TEXT + 1]))  # That much is refused already.
+
+
+def propose(folder: str, fields: Mapping[str, str | None]) -> protocol.Proposed:
+    text = json.dumps({name: value for name, value in fields.items() if value}, ensure_ascii=False)
+    return _hand_in(folder, protocol.Propose(text.encode(errors="replace")[: LARGEST_TEXT + 1]))
+
+
+def resolve_to_write(folder: str, path: str, *, follow_last: bool) -> str:
+    return _hand_in(folder, protocol.Resolve(path, follow_last))
+
+
+def warnings_in(folder: str) -> list[NoteWarning]:
+    """None for a scratchpad that is bound directly, past the daemon."""
+    with contextlib.suppress(OSError, SlotfsError):
+        return ask_slot(folder, protocol.GetWarnings())
+    return []
+
+
+def read_core(folder: str) -> protocol.Core:
+    try:
+        return ask_slot(folder, protocol.GetCore())
+    except OSError as error:
+        return protocol.Core(None, f"The memory cannot be opened: {error.strerror}. See `slotfs status`.")
+
+
+class Attempt:
+    """File calls that this thread is about to make in these slots. The kernel passes on only an errno."""
+
+    def __init__(self, *folders: str) -> None:
+        self._folders, self._since = folders, time.time()
+
+    def explain(self, error: OSError) -> str:
+        """Why a slot refused, else the errno's own text."""
+        for folder in self._folders:
+            with contextlib.suppress(OSError, SlotfsError):
+                if reason := ask_slot(folder, protocol.Explain(error.errno or 0, self._since)):
+                    return reason
+        return f"{error.strerror}."

@@ -1,0 +1,90 @@
+"""Putting a daemon's parts together. Each is given what it needs here, and looks nothing up later."""
+
+import os
+from functools import partial
+
+import trio
+
+from backends.caches import Caches
+from backends.history.database import History
+from backends.inbox import Inbox
+from backends.locks import Backlog
+from backends.resources import Resources
+from backends.scratchpads import Scratchpads
+from backends.store import Store
+from fsmount.daemon.background import Background, Timer
+from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.daemon.requests.history import HistoryRequests
+from fsmount.daemon.requests.learning import LearningRequests
+from fsmount.daemon.requests.mount import MountRequests
+from fsmount.daemon.requests.projects import ProjectRequests
+from fsmount.daemon.requests.redaction import RedactionRequests
+from fsmount.daemon.requests.runs import RunRequests
+from fsmount.daemon.requests.status import StatusRequests
+from fsmount.daemon.retention import Retention
+from fsmount.daemon.runs import Runs, links_folder
+from fsmount.daemon.sweep import Sweeper
+from fsmount.host.callers import Identifier
+from fsmount.protocol import VERSION, Greeting
+from fsmount.routing import Router
+from fsmount.vfs.cache import KernelCache
+from fsmount.vfs.fuse.notifications import Notifications
+from fsmount.vfs.fuse.session import FuseSession
+from fsmount.vfs.observers.registration import observers_for
+from fsmount.vfs.registry import SlotRegistry
+from fsmount.vfs.slots.symlinks import Symlinks
+from fsmount.vfs.synthetic.controls import ControlEntries, Records
+from fsmount.vfs.synthetic.tree import Tree
+
+_TICK_SECONDS = 1.0
+
+
+class Assembly:
+    def __init__(self, store: Store, config: ConfigWatch, mountpoint: str, allow_other: bool) -> None:
+        self.stopping, self.background, self.identifier = trio.Event(), Background(), Identifier(store.home)
+        backlog, resources, scratchpads = Backlog(), Resources(store), Scratchpads(store)
+        self.history = history = History(store.state / "history.db", resources.ciphers, backlog)
+        inbox = Inbox(store, resources.ciphers, backlog)
+        self._slots = slots = SlotRegistry(
+            config.current,
+            resources,
+            KernelCache(Notifications()),
+            backlog,
+            partial(observers_for, history=history, held_locks=self.identifier.locked_by),
+            partial(ControlEntries, Records(history, inbox, scratchpads)),
+        )
+        self._runs = runs = Runs(store, scratchpads, history, config, self.identifier, self.background.spawn)
+        runs.when_ended = lambda run: slots.refresh_soon(run.mission)
+        tree = Tree(slots, scratchpads, inbox, runs)
+        symlinks = Symlinks(mountpoint, store.home, partial(links_folder, store))
+        self.session = session = FuseSession(tree, self.identifier, symlinks, store.home, backlog)
+        places = (store.home, mountpoint)
+        sweeper = Sweeper(scratchpads, Caches(store), places, lambda: runs.live, session.has_open, tree.drop)
+        retention = Retention(sweeper, slots, runs, history, inbox)
+
+        async def close_cached() -> None:
+            resources.close_cached()
+
+        ticks = (close_cached, config.refresh, session.revalidate_open_files, retention.clear_staging)
+        sweeps = Timer(lambda: config.current.defaults.sweep_every, retention.sweep)
+        self._timers = [Timer(lambda: _TICK_SECONDS, *ticks), sweeps]
+        config.listeners += [tree.reconfigure, sweeps.reconsider]
+
+        about = Greeting(os.getpid(), store.home, mountpoint, config.files.root, allow_other, VERSION)
+        self.router = router = Router[int]()
+        MountRequests(router, about, config, slots, runs, session, retention, scratchpads, self.stopping)
+        StatusRequests(
+            router, about, store, config, tree, runs, session, Records(history, inbox, scratchpads)
+        )
+        ProjectRequests(router, store, config, runs)
+        RunRequests(router, store, config, slots, runs, scratchpads)
+        HistoryRequests(router, history, runs)
+        RedactionRequests(router, config, slots, history, inbox)
+        LearningRequests(router, inbox, runs)
+
+    def start(self, nursery: trio.Nursery) -> None:
+        self.background.nursery = nursery
+        self._slots.prepare()
+        self._runs.adopt_survivors()
+        for task in (*(timer.run for timer in self._timers), self.history.keep_committing):
+            self.background.spawn(task)

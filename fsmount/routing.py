@@ -1,0 +1,67 @@
+"""The daemon's side of the protocol: from a request's line to its reply's."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+from fsmount.protocol import UPGRADE, Audience, Request, from_json, to_line
+from policy.errors import Refusal, SlotfsError, UsageError
+from policy.remote import RemoteError
+
+log = logging.getLogger(__name__)
+
+_C = TypeVar("_C")
+_R = TypeVar("_R")
+_REFUSALS = {
+    Audience.OWNER: "Only the owner may do this. A process is not the owner if it belongs to a run, to"
+    " another user or to another mount namespace, as Flatpak and Snap programs do."
+    " Use a terminal on the host.",
+    Audience.WRITER: "This request changes the slot. Write it to .slot/rpc.",
+}
+
+
+class Router(Generic[_C]):
+    """`_C` is what a handler is told of who asks."""
+
+    def __init__(self) -> None:
+        self._routes: dict[str, tuple[type[Request[Any]], Callable[[_C, Any], Awaitable[object]]]] = {}
+
+    def add(self, kind: type[Request[_R]], handler: Callable[[_C, Any], Awaitable[_R]]) -> None:
+        self._routes[kind.wire_name()] = kind, handler
+
+    async def answer(self, asker: _C, line: bytes, role: Audience) -> bytes:
+        """Never raises. `role` is the most that the asker has shown itself to be."""
+        try:
+            request, handler = self._parse(line)
+            if role.value > request.audience.value:
+                raise SlotfsError(_REFUSALS[request.audience])
+            return to_line({"result": await handler(asker, request)})
+        except SlotfsError as error:
+            return to_line({"error": str(error), "exit_code": error.exit_code})
+        except OSError as error:
+            return to_line({"error": _explained(error, role), "exit_code": 1})
+        except Exception:
+            log.exception("a request failed")
+            message = "The daemon met a bug. Its log, .slotfs/daemon.log in the store, has more."
+            return to_line({"error": message, "exit_code": 1})
+
+    def _parse(self, line: bytes) -> tuple[Request[Any], Callable[[_C, Any], Awaitable[object]]]:
+        try:
+            name, fields = json.loads(line)
+            kind, handler = self._routes[name]
+            return from_json(fields, kind), handler
+        except (ValueError, TypeError, LookupError, RecursionError):
+            raise UsageError(
+                f"The daemon does not know this request. Has slotfs been upgraded meanwhile? {UPGRADE}."
+            ) from None
+
+
+def _explained(error: OSError, role: Audience) -> str:
+    if isinstance(error, RemoteError) and role is Audience.OWNER:
+        return error.for_owner()
+    if isinstance(error, Refusal):
+        return str(error.strerror)
+    if role is not Audience.OWNER:
+        return f"{error.strerror}."  # As a file call in the slot would have it.
+    return f"The daemon cannot use the store: {error.strerror}. Mend that and try again."

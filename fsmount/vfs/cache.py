@@ -1,0 +1,120 @@
+"""The one owner of what the kernel has cached: which attributes and pages, and when to drop them."""
+
+import os
+from typing import Protocol
+
+import trio
+
+from backends.interface import File, Stat
+from fsmount.vfs.nodes import Node
+from fsmount.vfs.slots.slot import Slot
+
+_SMALL_FILE = 32 * 1024
+_NO_PREFILL = os.O_ACCMODE | os.O_TRUNC | os.O_DIRECT
+
+
+def stamp_of(st: Stat) -> int:
+    """Changes whenever the file's content may have."""
+    return hash((st.st_ino, st.st_size, st.st_mtime_ns, st.st_ctime_ns))
+
+
+class Kernel(Protocol):
+    """FUSE's notifications, by inode number."""
+
+    def invalidate_attributes(self, number: int) -> None:
+        """Safe in a handler: unlike dropping pages or names, it takes no lock that a request holds."""
+
+    def store(self, number: int, content: bytes) -> bool:
+        """Fill the pages. Only while nobody has the file open: it waits for a read or write under way."""
+
+    async def invalidate_pages(self, number: int) -> None:
+        """Never from a handler: it waits for reads and writes under way."""
+
+    async def invalidate_entry(self, parent: int, name: str, *, abandon: bool) -> None:
+        """Never from a handler: it waits for requests in `parent`. `abandon`: it may outlive the session."""
+
+
+class CachedNode(Node):
+    """A node whose attributes and pages the kernel may keep. Only `KernelCache` touches the stamps."""
+
+    __slots__ = ("attr_stamp", "page_stamp", "prefill_stamp")
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot, "")
+        self.attr_stamp: int | None = None
+        """Of the attributes that the kernel has."""
+        self.page_stamp: int | None = None
+        """Of its pages. None if they cannot be trusted."""
+        self.prefill_stamp: int | None = None
+        """Of the content that we last gave it unasked."""
+
+
+class KernelCache:
+    """The methods that are not async are safe in a handler, and so is `opened`."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+
+    def attributes_sent(self, node: CachedNode, st: Stat) -> None:
+        node.attr_stamp = stamp_of(st)
+
+    def created(self, node: CachedNode, st: Stat) -> None:
+        node.page_stamp = stamp_of(st)
+
+    async def opened(self, node: CachedNode, file: File, st: Stat, flags: int, *, see_reads: bool) -> bool:
+        """Returns whether the kernel may keep its pages. So a change in the store shows at the next open.
+
+        With `see_reads` it may not, so that the first read comes to us.
+        """
+        stamp = stamp_of(st)
+        keeps = stamp == node.page_stamp and not see_reads
+        if stamp != node.attr_stamp:
+            self.invalidate_attributes(node)
+        elif (
+            not (flags & _NO_PREFILL or see_reads)
+            and 0 < st.st_size <= _SMALL_FILE
+            and node.prefill_stamp != stamp
+            and len(node.handles) == 1
+        ):
+            # This spares the read, and the next `stat`, a request.
+            content = await file.read(0, st.st_size)
+            node.prefill_stamp = stamp
+            keeps |= len(content) == st.st_size and self._kernel.store(node.number, content)
+        node.attr_stamp = node.page_stamp = stamp
+        return keeps
+
+    def changed(self, node: CachedNode, st: Stat, *, kernel_agrees: bool) -> None:
+        """After a change that the kernel asked for, and so has made in its own copy too."""
+        is_current = kernel_agrees and node.page_stamp is not None
+        node.attr_stamp = node.page_stamp = stamp_of(st) if is_current else None
+
+    def has_pages_of(self, node: CachedNode, st: Stat) -> bool:
+        return node.page_stamp == stamp_of(st)
+
+    def distrust_pages(self, node: CachedNode, *, at_once: bool = False) -> None:
+        """They go at the next open; or `at_once`, for those who have the file open."""
+        node.page_stamp = None
+        if at_once:
+            trio.lowlevel.spawn_system_task(self._invalidate_pages, node)
+
+    def revalidate(self, node: CachedNode, st: Stat) -> None:
+        """Drop the pages of an open file if it has changed behind the kernel's back."""
+        if not self.has_pages_of(node, st):
+            self.distrust_pages(node, at_once=True)
+            node.page_stamp = stamp_of(st)
+
+    def invalidate_attributes(self, node: Node) -> None:
+        if node.lookups:
+            self._kernel.invalidate_attributes(node.number)
+
+    async def invalidate_pages(self, node: CachedNode) -> None:
+        node.page_stamp = node.prefill_stamp = None
+        await self._invalidate_pages(node)
+
+    async def _invalidate_pages(self, node: Node) -> None:
+        if node.lookups:
+            await self._kernel.invalidate_pages(node.number)
+
+    async def invalidate_entry(self, parent: Node, name: str, *, abandon: bool = False) -> None:
+        if parent.lookups:
+            await self._kernel.invalidate_entry(parent.number, name, abandon=abandon)

@@ -1,0 +1,36 @@
+"""The kernel's side of `cache.Kernel`."""
+
+import contextlib
+from collections.abc import Callable
+
+import pyfuse3
+import trio
+
+from fsmount.vfs.nodes import encode
+
+
+class Notifications:
+    def invalidate_attributes(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            pyfuse3.invalidate_inode(number, attr_only=True)
+
+    def store(self, number: int, content: bytes) -> bool:
+        try:
+            pyfuse3.notify_store(number, 0, content)
+        except OSError:
+            return False
+        return True
+
+    async def invalidate_pages(self, number: int) -> None:
+        await _in_own_thread(pyfuse3.invalidate_inode, number, abandon=True)
+
+    async def invalidate_entry(self, parent: int, name: str, *, abandon: bool) -> None:
+        await _in_own_thread(pyfuse3.invalidate_entry, parent, encode(name), abandon=abandon)
+
+
+async def _in_own_thread(call: Callable[..., None], *arguments: object, abandon: bool) -> None:
+    """Not one from the common pool: it may wait for a request that needs one of those."""
+    with contextlib.suppress(OSError):
+        await trio.to_thread.run_sync(
+            call, *arguments, abandon_on_cancel=abandon, limiter=trio.CapacityLimiter(1)
+        )

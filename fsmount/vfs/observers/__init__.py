@@ -1,0 +1,1 @@
+"""The rules that need state, each as an observer of a slot's changes."""

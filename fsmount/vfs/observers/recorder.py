@@ -1,0 +1,329 @@
+"""Feeding history from a memory's changes.
+
+Two duties. Before anything is destroyed, `_preserve` makes sure that history has it, or fails the
+operation. After a change, its author and result are recorded; that cannot fail the change, and if it is
+lost, the next `_preserve` still finds the content in the file.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from typing import TYPE_CHECKING, NamedTuple
+
+import trio
+
+from backends.history.database import Database, History, HistoryError
+from backends.history.recording import Capture, Recorder
+from backends.interface import File, Stat
+from fsmount.host import clock
+from fsmount.vfs.cache import stamp_of
+from fsmount.vfs.nodes import encode
+from fsmount.vfs.slots import changes
+from fsmount.vfs.slots.changes import Move
+from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
+from fsmount.vfs.slots.slot import Observer
+from fsmount.vfs.slots.symlinks import read_target
+from policy.callers import Author
+from policy.errors import Refusal
+from policy.history.versions import Action, Kind, is_versioned
+
+if TYPE_CHECKING:
+    from hashlib import _Hash
+
+_SLOW_BYTES = 128 * 1024
+_SLOW_MOVES = 16
+_REMEMBERED_PATHS = 4096
+
+
+class _Saved(NamedTuple):
+    """History's last version of a path is the file as it was at `stamp`."""
+
+    stamp: int
+    size: int
+    hasher: "_Hash | None"
+    """Lets an append be recorded without reading the file again."""
+    epoch: int
+    version: int
+    appender: Author | None
+
+
+class _Draft:
+    """An author's changes to an open file that are not yet a version."""
+
+    __slots__ = ("action", "base", "handle", "stamp")
+
+    def __init__(self, handle: OpenFile, action: Action, st: Stat, base: _Saved | None = None) -> None:
+        self.handle = handle
+        self.action = action
+        self.stamp = stamp_of(st)
+        self.base = base
+
+
+class VersionRecorder(Observer):
+    def __init__(self, root: SlotRoot, history: History) -> None:
+        self._root = root
+        self._slot = slot = root.slot
+        self._outsider = slot.backend.outsider
+        self._history = history
+        self._drafts: dict[FileNode, _Draft] = {}
+        self._saved: dict[str, _Saved] = {}
+        slot.on(changes.Created, self._created)
+        slot.on(changes.Write, self._write)
+        slot.on(changes.Truncate, self._truncate)
+        slot.on(changes.Modified, self._modified)
+        slot.on(changes.AppendedToUnseen, self._appended_to_unseen)
+        slot.on(changes.SetMode, self._set_mode)
+        slot.on(changes.ModeSet, self._mode_set)
+        slot.on(changes.Committed, self._committed)
+        slot.on(changes.Remove, self._remove)
+        slot.on(changes.Removed, self._removed)
+        slot.on(changes.Move, self._move)
+        slot.on(changes.Moved, self._moved)
+
+    async def _created(self, change: changes.Created) -> None:
+        author, node, st, handle = change.caller.author, change.node, change.st, change.handle
+        if handle is not None:
+            self._drafts[node] = _Draft(handle, Action.CREATE, st)
+        else:
+            with contextlib.suppress(OSError):
+                await self._record(author, Action.CREATE, node.path, st)
+
+    async def _write(self, change: changes.Write) -> None:
+        handle, st = change.handle, await change.stat()
+        node, draft, appends = handle.node, self._drafts.get(handle.node), change.only_appends(st)
+        if draft is not None and draft.handle.caller.author == handle.caller.author:
+            if draft.stamp != stamp_of(st):
+                draft.base = None
+            if appends or draft.action is not Action.APPEND:
+                return
+        if not appends:
+            await self._preserve(node.path, st, node, handle.file)
+            self._drafts[node] = _Draft(handle, Action.WRITE, st)
+            return
+        base = None
+        with contextlib.suppress(OSError):  # An append destroys nothing, so it goes ahead without history.
+            base = await self._catch_up(node.path, st, node, handle.file)
+            if base is not None and base.appender != handle.caller.author:
+                await self._commit(base)
+        self._drafts[node] = _Draft(handle, Action.APPEND, st, base)
+
+    async def _truncate(self, change: changes.Truncate) -> None:
+        handle, st = change.handle, change.st
+        draft = self._drafts.get(handle.node)
+        if draft is None or draft.handle is not handle or draft.action is Action.APPEND:
+            await self._preserve(handle.node.path, st, handle.node, handle.file)
+            self._drafts[handle.node] = _Draft(handle, Action.WRITE, st)
+
+    async def _modified(self, change: changes.Modified) -> None:
+        if draft := self._drafts.get(change.node):
+            draft.stamp = stamp_of(change.st)
+
+    async def _appended_to_unseen(self, change: changes.AppendedToUnseen) -> None:
+        """Record the outside change by itself, so that it does not count as the appender's."""
+        handle, node = change.handle, change.handle.node
+        self._drafts.pop(node, None)
+        with contextlib.suppress(OSError):
+            base = await self._record(self._outsider, Action.OBSERVED, node.path, change.under, handle.file)
+            self._drafts[node] = _Draft(handle, Action.APPEND, change.st, base)
+
+    async def _set_mode(self, change: changes.SetMode) -> None:
+        if change.node not in self._drafts:
+            with contextlib.suppress(OSError):
+                await self._catch_up(change.node.path, change.st, change.node)
+
+    async def _mode_set(self, change: changes.ModeSet) -> None:
+        if change.node not in self._drafts and change.node.present:
+            with contextlib.suppress(OSError):
+                await self._record(change.caller.author, Action.CHMOD, change.node.path, change.st)
+
+    async def _committed(self, change: changes.Committed) -> None:
+        draft = self._drafts.get(change.handle.node)
+        if draft is not None and draft.handle.caller.author == change.handle.caller.author:
+            with contextlib.suppress(OSError):
+                await self._finish(change.handle.node)
+
+    async def _remove(self, change: changes.Remove) -> None:
+        await self._preserve(change.node.path, change.st, change.node)
+
+    async def _preserve(self, path: str, st: Stat, node: FileNode | None, file: File | None = None) -> None:
+        """Make sure that history has what is at `path`, past a crash too. Raises a Refusal if it cannot."""
+        try:
+            while saved := await self._catch_up(path, st, node, file):
+                await self._commit(saved)
+                if saved.epoch == self._history.epoch:
+                    return
+        except HistoryError as error:
+            reason = "The old content could not be saved, so nothing was changed"
+            raise Refusal(error.errno or errno.EIO, path, reason, str(error.strerror)) from None
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EBADF):
+                raise
+            reason = "History cannot read the old content to save it, so nothing was changed"
+            raise Refusal(errno.EACCES, path, reason, "Make the file readable first: chmod u+r") from None
+
+    async def _removed(self, change: changes.Removed) -> None:
+        author, path = change.caller.author, change.node.path
+        if not change.replaced and is_versioned(path):
+            self._saved.pop(path, None)
+            with contextlib.suppress(HistoryError):
+                await self._history.run(lambda db: self._recorder(author).removal(db, path))
+
+    async def _move(self, move: Move) -> None:
+        # The arrival is recorded as a copy of the last version under the old name, so that must be current.
+        for index, (old, new, st) in enumerate(move.each(), 1):
+            node = self._root.known(old)
+            if is_versioned(new):
+                with contextlib.suppress(OSError):
+                    await self._catch_up(old, st, node)
+            else:
+                await self._preserve(old, st, node)
+            if index % _SLOW_MOVES == 0:
+                await trio.lowlevel.checkpoint()
+
+    async def _moved(self, change: changes.Moved) -> None:
+        author, moves, replacing = change.caller.author, change.moves, change.replacing
+        steps = [step for move in moves for step in move.each()]
+        carried = self._saved.get(moves[0].old)
+        for old, new, _ in steps:
+            self._saved.pop(old, None)
+            self._saved.pop(new, None)
+        recorder = self._recorder(author)
+
+        def record(db: Database) -> dict[str, int]:
+            replaced = moves[0].new if replacing else None
+            departed = [
+                recorder.departure(db, old, new, replacing=new == replaced)
+                for old, new, _ in steps
+                if is_versioned(old)
+            ]
+            return {
+                version.path: recorder.arrival(db, version, replacing=version.path == replaced)
+                for version in departed
+                if version is not None and is_versioned(version.path)
+            }
+
+        with contextlib.suppress(OSError):
+            if any(is_versioned(old) for old, _, _ in steps):
+                arrived = await self._history.run(record, slow=len(steps) > _SLOW_MOVES)
+                if carried and carried.stamp == stamp_of(moves[0].st) and moves[0].new in arrived:
+                    await self._carry(
+                        carried._replace(version=arrived[moves[0].new], appender=None), moves[0]
+                    )
+            for old, new, st in steps:
+                if not is_versioned(old):
+                    await self._record(author, Action.WRITE if replacing else Action.CREATE, new, st)
+
+    async def _carry(self, saved: _Saved, move: Move) -> None:
+        """Keep what is known of a renamed file, whose stamp has changed but not its content."""
+        st = await self._slot.backend.stat(move.new)
+        if all(getattr(st, same) == getattr(move.st, same) for same in ("st_ino", "st_size", "st_mtime_ns")):
+            self._saved[move.new] = saved._replace(stamp=stamp_of(st))
+
+    async def _catch_up(
+        self, path: str, st: Stat, node: FileNode | None, file: File | None = None
+    ) -> _Saved | None:
+        """Bring history level with the file. None if it keeps no versions of it."""
+        if node in self._drafts and node is not None:
+            return await self._finish(node)
+        if node is not None and not node.present:
+            return None
+        saved = self._saved.get(path)
+        if saved is not None and saved.stamp == stamp_of(st) and saved.epoch == self._history.epoch:
+            return saved
+        return await self._record(self._outsider, Action.OBSERVED, path, st, file)
+
+    async def _finish(self, node: FileNode) -> _Saved | None:
+        draft = self._drafts.pop(node)
+        author, file = draft.handle.caller.author, draft.handle.file
+        st = await file.stat()
+        action = draft.action if node.present else Action.STRAY
+        base = draft.base if draft.stamp == stamp_of(st) else None
+        return await self._record(author, action, node.path, st, file, base)
+
+    async def _commit(self, saved: _Saved) -> None:
+        if saved.version > self._history.committed:
+            await self._history.commit()
+
+    async def _record(
+        self,
+        author: Author,
+        action: Action,
+        path: str,
+        st: Stat,
+        file: File | None = None,
+        base: _Saved | None = None,
+    ) -> _Saved | None:
+        if not is_versioned(path):
+            return None
+        state, hasher = await self._capture(path, st, file, base)
+        if state is None:
+            return None
+        history, last = self._history, self._saved.get(path)
+        if action is Action.OBSERVED and last is not None and last.epoch == history.epoch:
+            state = await _as_append_to(last, state)
+
+        def record(db: Database) -> _Saved:
+            version = self._recorder(author).state(db, path, action, state)
+            appender = author if action is Action.APPEND else None
+            return _Saved(stamp_of(st), state.size, hasher, history.epoch, version, appender)
+
+        try:
+            saved = await history.run(record, slow=len(state.data) > _SLOW_BYTES)
+        except LookupError:  # What it was appended to has just been pruned or redacted.
+            self._saved.pop(path, None)
+            return await self._record(author, action, path, st, file)
+        if action is not Action.STRAY:
+            if len(self._saved) >= _REMEMBERED_PATHS:
+                del self._saved[next(iter(self._saved))]
+            self._saved[path] = saved
+        return saved
+
+    async def _capture(
+        self, path: str, st: Stat, file: File | None, base: _Saved | None
+    ) -> "tuple[Capture | None, _Hash | None]":
+        mode = stat.S_IMODE(st.st_mode)
+        if stat.S_ISDIR(st.st_mode):
+            return Capture(Kind.FOLDER, mode), None
+        if stat.S_ISLNK(st.st_mode):
+            target = encode(await read_target(self._slot, path))
+            return Capture(Kind.LINK, mode, len(target), hashlib.sha256(target).digest(), target), None
+        if not stat.S_ISREG(st.st_mode):
+            return None, None
+        if st.st_size > self._slot.spec.rules.history_max_file:
+            return Capture(Kind.FILE, mode, st.st_size), None
+
+        start, hasher, base_digest = 0, hashlib.sha256(), None
+        if base is not None and base.hasher is not None and 0 < base.size <= st.st_size:
+            start, hasher, base_digest = base.size, base.hasher.copy(), base.hasher.digest()
+        data = await self._read(path, file, start, st.st_size - start)
+        if len(data) > _SLOW_BYTES:
+            await trio.to_thread.run_sync(hasher.update, data)
+        else:
+            hasher.update(data)
+        return Capture(Kind.FILE, mode, start + len(data), hasher.digest(), data, base_digest), hasher
+
+    async def _read(self, path: str, file: File | None, offset: int, size: int) -> bytes:
+        if file is not None:
+            return await file.read(offset, size)
+        with contextlib.closing(await self._slot.backend.open(path, os.O_RDONLY)) as opened:
+            return await opened.read(offset, size)
+
+    def _recorder(self, author: Author) -> Recorder:
+        return Recorder(self._slot.spec.address, author, clock.now().latest)
+
+
+async def _as_append_to(last: _Saved, state: Capture) -> Capture:
+    """`state` as an append to `last`, if it is one: a growing log must not be stored whole each time."""
+    if last.hasher is None or state.kind is not Kind.FILE or not 0 < last.size < len(state.data):
+        return state
+    start = memoryview(state.data)[: last.size]
+    digest = (
+        await trio.to_thread.run_sync(hashlib.sha256, start)
+        if last.size > _SLOW_BYTES
+        else hashlib.sha256(start)
+    )
+    if digest.digest() != last.hasher.digest():
+        return state
+    return state._replace(data=state.data[last.size :], base=digest.digest())

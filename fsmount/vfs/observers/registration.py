@@ -1,0 +1,22 @@
+"""Which observers a slot has, and in what order they hear of a change."""
+
+from backends.history.database import History
+from fsmount.vfs.observers.quota import Quota
+from fsmount.vfs.observers.recorder import VersionRecorder
+from fsmount.vfs.observers.sizes import SizeWarnings
+from fsmount.vfs.observers.staging import StagingJanitor
+from fsmount.vfs.observers.stale_guard import HeldLocks, StaleGuard
+from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.slots.slot import Observer
+
+
+def observers_for(root: SlotRoot, history: History, held_locks: HeldLocks) -> list[Observer]:
+    """Those that only refuse come first, so that nothing is saved for a change that does not happen."""
+    if not root.slot.spec.is_memory:
+        return [Quota(root)]
+    return [
+        StaleGuard(root, held_locks),
+        VersionRecorder(root, history),
+        SizeWarnings(root),
+        StagingJanitor(root),
+    ]

@@ -1,0 +1,67 @@
+"""The warning about a note that is over its limit."""
+
+import stat
+import time
+
+from backends.locks import QuickLock
+from fsmount.vfs.slots.changes import ChangedOutside, Created, Modified, Moved, Removed
+from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.slots.slot import Observer, Slot
+from policy.notes.warnings import NoteWarning, oversize
+
+_TRUSTED_SECONDS = 1.0
+
+
+class SizeWarnings(Observer):
+    """Looks at the backend when asked, so the route by which a file grew does not matter."""
+
+    def __init__(self, root: SlotRoot) -> None:
+        self._slot = slot = root.slot
+        self._lock = QuickLock(slot.backlog)
+        self._standing: list[NoteWarning] = []
+        self._is_outdated = True
+        self._seen_spec, self._seen_at = slot.spec, 0.0
+        slot.on(Created, self._resized)
+        slot.on(Modified, self._resized)
+        slot.on(Removed, self._removed)
+        slot.on(Moved, self._moved)
+        slot.on(ChangedOutside, self._changed_outside)
+
+    def _touch(self, size: int) -> None:
+        if self._standing or size > self._slot.spec.rules.warn_at or self._lock.is_held:
+            self._is_outdated = True
+
+    async def _resized(self, change: Created | Modified) -> None:
+        self._touch(change.st.st_size)
+
+    async def _removed(self, change: Removed) -> None:
+        self._touch(0)
+
+    async def _moved(self, change: Moved) -> None:
+        self._touch(max(st.st_size for move in change.moves for _, _, st in move.each()))
+
+    async def _changed_outside(self, change: ChangedOutside) -> None:
+        self._is_outdated = True
+
+    async def warnings(self) -> list[NoteWarning]:
+        async with self._lock:
+            spec, now = self._slot.spec, time.monotonic()
+            if self._is_outdated or spec is not self._seen_spec or now > self._seen_at + _TRUSTED_SECONDS:
+                self._is_outdated, self._seen_at = False, 0.0
+                self._standing = [
+                    oversize(spec.address, path, st.st_size, spec.rules.warn_at, st.st_mtime_ns)
+                    for path, st in await self._slot.backend.walk("", spec.rules.watches_sizes_below)
+                    if spec.rules.is_oversize(path, st.st_size) and stat.S_ISREG(st.st_mode)
+                ]
+                self._seen_spec, self._seen_at = spec, now
+            return self._standing
+
+
+async def note_sizes(slot: Slot) -> list[tuple[str, int]]:
+    """The files that have a size limit, largest first."""
+    rules = slot.spec.rules
+    entries = await slot.backend.walk("", rules.watches_sizes_below)
+    sizes = [
+        (path, st.st_size) for path, st in entries if stat.S_ISREG(st.st_mode) and rules.watches_size_of(path)
+    ]
+    return sorted(sizes, key=lambda entry: (-entry[1], entry[0]))

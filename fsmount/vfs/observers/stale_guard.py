@@ -1,0 +1,169 @@
+"""The guard against lost updates: a run cannot destroy a change that it has not seen."""
+
+import os
+import stat
+from collections.abc import Callable, Collection
+from weakref import WeakKeyDictionary, WeakSet
+
+from backends.interface import Stat
+from fsmount.protocol import O_SEARCHING
+from fsmount.vfs.slots import changes
+from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
+from fsmount.vfs.slots.slot import Observer
+from policy.access.staleness import Readers, Stamp, Writer
+from policy.callers import Author, Caller, Run
+from policy.errors import Refusal
+
+HeldLocks = Callable[[Run], Collection[int]]
+"""The numbers of the nodes on which a run's processes hold a lock. It may take milliseconds."""
+
+
+def _stamp(st: Stat) -> Stamp:
+    return st.st_size, st.st_mtime_ns
+
+
+class StaleGuard(Observer):
+    def __init__(self, root: SlotRoot, held_locks: HeldLocks) -> None:
+        self._root, slot = root, root.slot
+        self._held_locks = held_locks
+        self.readers = Readers(slot.backend.outsider)
+        self._writers: dict[FileNode, dict[Author, bool]] = {}
+        """Who has changed an open file since last closing it, and whether only by appending."""
+        self._missed_until_opened: WeakKeyDictionary[OpenFile, Author] = WeakKeyDictionary()
+        self._use_locks: WeakSet[OpenFile] = WeakSet()
+        slot.on(changes.Opened, self._opened)
+        slot.on(changes.Read, self._read)
+        slot.on(changes.Quoted, self._quoted)
+        slot.on(changes.Create, self._create)
+        slot.on(changes.Created, self._created)
+        slot.on(changes.Write, self._write)
+        slot.on(changes.Truncate, self._truncate)
+        slot.on(changes.Modified, self._modified)
+        slot.on(changes.AppendedToUnseen, self._appended_to_unseen)
+        slot.on(changes.Committed, self._committed)
+        slot.on(changes.Remove, self._replace)
+        slot.on(changes.Move, self._replace)
+        slot.on(changes.Removed, self._removed)
+        slot.on(changes.Moved, self._moved)
+
+    def _other_writer(self, node: FileNode | None, run: Run | None) -> Writer | None:
+        if node is None or node not in self._writers:
+            return None
+        others = (Writer(*entry) for entry in self._writers[node].items() if entry[0].as_run != run)
+        return min(others, key=lambda writer: writer.only_appends, default=None)
+
+    async def _opened(self, change: changes.Opened) -> None:
+        handle, node, run = change.handle, change.handle.node, change.handle.caller.reads_for
+        if run is None or (handle.flags & O_SEARCHING and not handle.writable):
+            return
+        if not node.present:
+            if node.removed_by:
+                self.readers.miss(run, node.path, node.removed_by)
+            return
+        # Reads that the page cache answers never reach us, so an open counts as a first read. It counts
+        # as reading again only once a read arrives, which for an empty file it never does.
+        writer, is_empty = self._other_writer(node, run), not change.st.st_size
+        if missed := self.readers.read(run, node.path, _stamp(change.st), writer, first=not is_empty):
+            self._missed_until_opened[handle] = missed
+            handle.reports_read = not is_empty
+
+    async def _read(self, change: changes.Read) -> None:
+        node, run = change.handle.node, change.handle.caller.reads_for
+        if run is not None and node.present:
+            stamp = _stamp(await change.handle.file.stat())
+            self.readers.read(run, node.path, stamp, self._other_writer(node, run))
+
+    async def _quoted(self, change: changes.Quoted) -> None:
+        if run := change.reader.reads_for:
+            writer = self._other_writer(self._root.known(change.path), run)
+            self.readers.read(run, change.path, _stamp(change.st), writer, first=change.in_context)
+
+    async def _create(self, change: changes.Create) -> None:
+        # Before it saves, an editor may copy the file to `name~`. Nobody saw what that read returned.
+        caller, path = change.caller, change.path
+        if not (path.endswith("~") and caller.run and (original := self._root.known(path[:-1]))):
+            return
+        for handle, missed in self._missed_until_opened.items():
+            if handle.caller == caller and handle in original.handles:
+                self.readers.miss(caller.run, path[:-1], missed)
+                handle.reports_read = False
+
+    async def _created(self, change: changes.Created) -> None:
+        self.readers.created(change.caller, change.node.path)
+        self.readers.restamp(change.node.path, _stamp(change.st))
+        if change.handle is not None:
+            self._writers[change.node] = {change.caller.author: bool(change.handle.flags & os.O_APPEND)}
+
+    async def _write(self, change: changes.Write) -> None:
+        handle, node, st = change.handle, change.handle.node, await change.stat()
+        if node.present:
+            self.readers.observe(node.path, _stamp(st))
+            if handle.caller.run and not change.only_appends(st):
+                writer = self._other_writer(node, handle.caller.run)
+                self._decide(handle.caller, node, None if writer and writer.only_appends else writer, handle)
+
+    async def _truncate(self, change: changes.Truncate) -> None:
+        handle, node = change.handle, change.handle.node
+        if node.present:
+            self.readers.observe(node.path, _stamp(change.st))
+        in_place = handle if handle.flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR else None
+        self._decide(handle.caller, node, self._other_writer(node, handle.caller.run), in_place)
+
+    async def _replace(self, change: changes.Remove | changes.Move) -> None:
+        self.readers.observe(change.node.path, _stamp(change.st))
+        self._decide(change.caller, change.node, self._other_writer(change.node, change.caller.run), None)
+
+    def _decide(
+        self, caller: Caller, node: FileNode, writer: Writer | None, in_place: OpenFile | None
+    ) -> None:
+        try:
+            self.readers.decide_replace(caller, node.path, writer)
+        except Refusal:
+            if in_place not in self._use_locks and not self._locks_for(caller, node, in_place is not None):
+                raise
+            if in_place is not None:
+                self._use_locks.add(in_place)
+
+    def _locks_for(self, caller: Caller, node: FileNode, is_in_place: bool) -> bool:
+        """Whether the run holds a lock under which it may have read `node` again, unseen by us.
+
+        A database changes its files in place, with a lock on one of them; and it deletes its side files,
+        which are named after the one that it locks.
+        """
+        beside = node.parent.children.values() if node.parent else ()
+        candidates = [
+            other.number
+            for other in beside
+            if other.handles and (is_in_place or node.name.startswith(f"{other.name}-"))
+        ]
+        return bool(
+            candidates and caller.run and not set(candidates).isdisjoint(self._held_locks(caller.run))
+        )
+
+    async def _modified(self, change: changes.Modified) -> None:
+        node, author = change.node, change.writer
+        if author is not None:
+            writers = self._writers.setdefault(node, {})
+            writers[author] = change.appended and writers.get(author, True)
+        if node.present:
+            self.readers.restamp(node.path, _stamp(change.st))
+            if author is not None:
+                self.readers.changed(node.path, author)
+
+    async def _appended_to_unseen(self, change: changes.AppendedToUnseen) -> None:
+        self.readers.observe(change.handle.node.path, _stamp(change.under))
+
+    async def _committed(self, change: changes.Committed) -> None:
+        node = change.handle.node
+        if (writers := self._writers.get(node)) is not None:
+            writers.pop(change.handle.caller.author, None)
+            if not writers:
+                del self._writers[node]
+
+    async def _removed(self, change: changes.Removed) -> None:
+        self.readers.changed(change.node.path, change.caller.author)
+
+    async def _moved(self, change: changes.Moved) -> None:
+        for old, new, st in (step for move in change.moves for step in move.each()):
+            if stat.S_ISREG(st.st_mode):
+                self.readers.moved(change.caller, old, new, _stamp(st))

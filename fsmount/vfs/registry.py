@@ -1,0 +1,128 @@
+"""Which slots are mounted, in step with the config."""
+
+import logging
+from collections.abc import Callable, Collection
+
+from backends.ciphers import Cipher
+from backends.kinds import open_backend
+from backends.locks import Backlog
+from backends.resources import Resources
+from fsmount.vfs.cache import KernelCache
+from fsmount.vfs.slots import outside
+from fsmount.vfs.slots.file_nodes import SlotRoot, TopEntries
+from fsmount.vfs.slots.slot import Observer, Slot
+from policy.addresses import Address
+from policy.callers import Run
+from policy.config.model import Config
+from policy.notes.warnings import NoteWarning
+from policy.slots import SlotSpec
+
+log = logging.getLogger(__name__)
+
+
+class SlotRegistry:
+    def __init__(
+        self,
+        config: Config,
+        resources: Resources,
+        cache: KernelCache,
+        backlog: Backlog,
+        observers: Callable[[SlotRoot], list[Observer]],
+        top_entries: Callable[[], TopEntries],
+    ) -> None:
+        self.config = config
+        self.cache = cache
+        self._resources = resources
+        self._backlog = backlog
+        self._observers = observers
+        self._top_entries = top_entries
+        self._hears_closes = True
+        # A memory that leaves the config stays here, so that a sandbox's bind works again if it comes back.
+        self._memories: dict[Address, SlotRoot] = {}
+        for spec in config.memories.values():
+            self._adopt(spec)
+
+    @property
+    def memories(self) -> list[Slot]:
+        return [self._memories[address].slot for address in self.config.memories]
+
+    def root_of(self, address: Address) -> SlotRoot:
+        """Of a memory in the config."""
+        return self._memories[address]
+
+    def new_scratchpad(self, run: Run) -> SlotRoot:
+        """It is not kept here: a scratchpad has a slot only while the kernel knows its folder."""
+        return self._mount(self.config.scratchpad(run))
+
+    def _mount(self, spec: SlotSpec) -> SlotRoot:
+        backend = open_backend(spec, self._resources)
+        slot = Slot(spec, backend, self._backlog, hears_closes=self._hears_closes)
+        root = SlotRoot(slot, self.cache, self._top_entries())
+        slot.observers = self._observers(root)
+        backend.watch(outside.Follower(root))
+        return root
+
+    def prepare(self) -> None:
+        """Make the memories' missing folders, and join the remote ones.
+
+        Only at the start, on a new config, and when the owner asks: a folder that is missing may be on a
+        disk that is about to come back.
+        """
+        for slot in self.memories:
+            try:
+                slot.backend.prepare()
+            except OSError as error:
+                log.error("cannot make the folder of %r: %s", slot.spec.address, error.strerror)
+
+    async def reconfigure(
+        self, config: Config, scratchpads: Callable[[], dict[Run, SlotRoot]]
+    ) -> list[Address]:
+        """Returns the memories that have a new top folder. `scratchpads` gives those that have a slot."""
+        for address, root in list(self._memories.items()):
+            slot, spec = root.slot, config.memories.get(address)
+            if slot.is_remote and slot.source and (spec is None or spec.source != slot.spec.source):
+                await outside.leave(root)  # Its history stays encrypted until the address is a local one.
+                slot.source = None
+        before, self.config = dict(self._memories), config
+        for address in before.keys() - config.memories.keys():
+            before[address].slot.source = None
+        for spec in config.memories.values():
+            self._adopt(spec)
+        for run, root in scratchpads().items():
+            root.slot.source = None
+            if config.has_scratchpads(run.mission):
+                root.slot.spec = config.scratchpad(run)
+                root.slot.source = open_backend(root.slot.spec, self._resources)
+        self.prepare()
+        return [address for address, root in before.items() if self._memories[address] is not root]
+
+    def _adopt(self, spec: SlotSpec) -> None:
+        old = self._memories.get(spec.address)
+        if old is not None and old.slot.source is not None and old.slot.spec.source == spec.source:
+            old.slot.spec = spec
+            old.slot.backend.configure(spec)
+            return
+        self._resources.ciphers[spec.address] = Cipher(spec.address)  # A backend may set its own.
+        new = self._mount(spec)
+        if old is not None and not old.slot.is_remote and not new.slot.is_remote:
+            old.slot.spec, old.slot.source = spec, new.slot.backend
+            old.slot.backend.watch(outside.Follower(old))
+            return
+        if old is not None:
+            old.slot.source = None
+            old.dispose()
+        self._memories[spec.address] = new
+
+    def wants_closes(self) -> bool:
+        """Whether the kernel is to report closes. Once it has been told no, it never does again."""
+        self._hears_closes &= any(slot.commits_at_close for slot in self.memories)
+        return self._hears_closes
+
+    def refresh_soon(self, mission: str) -> None:
+        for slot in self.memories:
+            if mission in slot.spec.missions:
+                slot.backend.refresh_soon()
+
+    async def warnings(self, addresses: Collection[Address] | None = None) -> list[NoteWarning]:
+        slots = [slot for slot in self.memories if addresses is None or slot.spec.address in addresses]
+        return [warning for slot in slots if slot.source for warning in await slot.warnings()]

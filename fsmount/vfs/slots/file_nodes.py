@@ -1,0 +1,246 @@
+"""The nodes of the files, folders and links that a backend holds."""
+
+import errno
+import stat
+from collections.abc import Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from backends.anchor import failure
+from backends.interface import File, PathHandle, Stat
+from fsmount.vfs.cache import CachedNode, KernelCache
+from fsmount.vfs.nodes import Handle, Node
+from fsmount.vfs.slots.slot import Slot
+from policy.callers import Author, Caller
+from policy.errors import Refusal
+from policy.names import join
+
+_H = TypeVar("_H", bound=PathHandle)
+
+
+def identity_of(st: Stat) -> int:
+    return st.st_dev << 64 | st.st_ino
+
+
+class FileNode(CachedNode):
+    __slots__ = ("aliases", "identity", "present", "removed_by", "root", "size", "type", "unlinked_fd")
+
+    slot: Slot
+
+    def __init__(self, slot: Slot, root: "SlotRoot", kind: int, identity: int) -> None:
+        super().__init__(slot)
+        self.root = root
+        self.type = kind
+        self.identity = identity
+        self.present = True
+        """Whether `path` still leads here."""
+        self.unlinked_fd: PathHandle | None = None
+        """Keeps a removed file for requests already under way, until the kernel forgets it."""
+        self.removed_by: Author | None = None
+        self.aliases: tuple[tuple[Node, str], ...] = ()
+        """Further names, from hard links."""
+        self.size = 0
+
+    @property
+    def is_folder(self) -> bool:
+        return self.type == stat.S_IFDIR
+
+    def child_path(self, name: str) -> str:
+        if not self.present:
+            raise failure(errno.ENOENT)
+        return f"{self.path}/{name}" if self.path else name
+
+    def held(self) -> PathHandle | None:
+        """A way to the file that needs no name, if there is one."""
+        for handle in self.handles:
+            if isinstance(handle, OpenFile):
+                return handle.file
+        return self.unlinked_fd
+
+    async def stat(self) -> Stat:
+        held = self.held() if self.handles or self.unlinked_fd else None
+        if held is not None:
+            return self.note(await held.stat())
+        return self.verified(await self.slot.backend.stat(self.located()))
+
+    async def hold(self) -> tuple[PathHandle, Stat]:
+        """The caller closes it."""
+        return await self._checked(await self.slot.backend.hold(self.located()))
+
+    async def open(self, access: int) -> tuple[File, Stat]:
+        if self.unlinked_fd is not None:
+            return await self._checked(await self.unlinked_fd.reopen(access))
+        return await self._checked(await self.slot.backend.open(self.located(), access))
+
+    async def _checked(self, held: _H) -> tuple[_H, Stat]:
+        try:
+            return held, self.verified(await held.stat())
+        except BaseException:
+            held.close()
+            raise
+
+    def located(self) -> str:
+        if not self.present:
+            # On ESTALE the kernel looks the name up afresh and tries once more.
+            raise failure(errno.ENOENT if self.is_folder else errno.ESTALE)
+        return self.path
+
+    def verified(self, st: Stat) -> Stat:
+        """Return `st`, which is what is at this node's path now, unless that is another file."""
+        if not self.adopts(st):
+            if self is self.root:
+                raise failure(errno.ENOENT)
+            if self.parent is not None:
+                self.drop_name(self.parent, self.name)
+            raise failure(errno.ESTALE)
+        return self.note(st)
+
+    def adopts(self, st: Stat) -> bool:
+        """Whether this node stands for `st`. One that nobody has open follows its name to a new file."""
+        if stat.S_IFMT(st.st_mode) != self.type:
+            return False
+        identity = identity_of(st)
+        if identity != self.identity:
+            if not self.is_folder and (self.handles or self.identity in self.root.hard_links):
+                return False
+            self.identity = identity
+        return True
+
+    def note(self, st: Stat) -> Stat:
+        self.size = st.st_size
+        return st
+
+    async def find(self, name: str) -> tuple[Node, Stat]:
+        st = await self.slot.backend.stat(self.child_path(name))
+        return self.place(name, st), st
+
+    def place(self, name: str, st: Stat) -> "FileNode":
+        """The child of this name, given what the backend has there."""
+        known = self.children.get(name)
+        if isinstance(known, FileNode) and known.adopts(st):
+            node = known
+        else:
+            if known is not None:
+                known.drop_name(self, name)
+            identity = identity_of(st)
+            linked = self.root.hard_links.get(identity)
+            node = (
+                linked
+                if linked and linked.adopts(st)
+                else FileNode(self.slot, self.root, stat.S_IFMT(st.st_mode), identity)
+            )
+            node.add_name(self, name)
+        # Never a symlink, whose depth decides where it leads; nor in memory, whose rules go by one path.
+        if st.st_nlink > 1 and node.type == stat.S_IFREG and not self.slot.spec.is_memory:
+            self.root.hard_links[node.identity] = node
+        node.size = st.st_size
+        return node
+
+    async def names(self) -> Sequence[str]:
+        return await self.slot.backend.names(self.path) if self.present else []
+
+    def caches_misses(self) -> bool:
+        return not self.slot.is_remote
+
+    def add_name(self, parent: Node, name: str) -> None:
+        if self is self.root:
+            super().add_name(parent, name)
+        elif self.parent is not None:
+            parent.children[name] = self
+            self.aliases += ((parent, name),)
+        else:
+            super().add_name(parent, name)
+            self._close_unlinked()
+            for node in self.family():
+                node.present = True
+                node.path = join(node.parent.path if node.parent else "", node.name)
+
+    def drop_name(self, parent: Node, name: str) -> None:
+        del parent.children[name]
+        if (parent, name) in self.aliases:
+            self.aliases = tuple(alias for alias in self.aliases if alias != (parent, name))
+        elif self.aliases:
+            (self.parent, self.name), self.aliases = self.aliases[0], self.aliases[1:]
+            self.path = join(self.parent.path, self.name)
+        else:
+            self.parent = None
+            if self is not self.root:
+                for node in self.family():
+                    node.present = False
+
+    def family(self) -> Iterator["FileNode"]:
+        """This node and the known ones below it, parents first."""
+        pending = [self]
+        while pending:
+            yield (node := pending.pop())
+            if node.children:
+                pending += (c for c in node.children.values() if isinstance(c, FileNode) and c.parent is node)
+
+    def dispose(self) -> None:
+        while self.aliases:
+            parent, name = self.aliases[-1]
+            self.drop_name(parent, name)
+            parent.prune()
+        super().dispose()
+        self._close_unlinked()
+        if self.root.hard_links.get(self.identity) is self:
+            del self.root.hard_links[self.identity]
+
+    def _close_unlinked(self) -> None:
+        if self.unlinked_fd is not None:
+            self.slot.backlog.defer(
+                self.unlinked_fd.close
+            )  # The last close is what deletes a file from the disk.
+            self.unlinked_fd = None
+
+
+class TopEntries(Protocol):
+    """The synthetic entries of a slot's top folder."""
+
+    async def find(self, root: "SlotRoot", name: str) -> Node | None:
+        """None leaves the name to the backend."""
+
+    async def listed(self, root: "SlotRoot", stored: Sequence[str]) -> Sequence[str]: ...
+
+
+class SlotRoot(FileNode):
+    """A slot's top folder, which has what the slot's nodes share."""
+
+    __slots__ = ("cache", "hard_links", "top_entries")
+
+    def __init__(self, slot: Slot, cache: KernelCache, top_entries: TopEntries) -> None:
+        super().__init__(slot, self, stat.S_IFDIR, 0)
+        self.cache = cache
+        self.top_entries = top_entries
+        self.hard_links: dict[int, FileNode] = {}
+        """By identity."""
+
+    def known(self, path: str) -> FileNode | None:
+        node = self.descendant(path)
+        return node if isinstance(node, FileNode) else None
+
+    async def find(self, name: str) -> tuple[Node, Stat]:
+        if node := await self.top_entries.find(self, name):
+            return node, await node.stat()
+        return await super().find(name)
+
+    async def names(self) -> Sequence[str]:
+        return await self.top_entries.listed(self, await super().names())
+
+    def caches_misses(self) -> bool:
+        return not self.slot.spec.is_memory  # There, slotfs itself makes names appear.
+
+
+class OpenFile(Handle):
+    __slots__ = ("__weakref__", "file", "flags", "refusal", "reports_read")
+
+    node: FileNode
+    direct = False
+
+    def __init__(self, node: FileNode, caller: Caller, file: File, flags: int) -> None:
+        super().__init__(node, caller)
+        self.file = file
+        self.flags = flags
+        self.refusal: Refusal | None = None
+        """Fails every further write."""
+        self.reports_read = False
+        """An observer sets this at `Opened`, to hear of the first read."""

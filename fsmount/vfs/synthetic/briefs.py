@@ -1,0 +1,136 @@
+"""Gathering what the context says of a slot."""
+
+import contextlib
+import errno
+import math
+import stat
+
+import trio
+
+from fsmount.protocol import Core
+from fsmount.vfs.registry import SlotRegistry
+from fsmount.vfs.slots.changes import Quoted
+from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.slots.symlinks import resolve
+from policy import remote
+from policy.access.decision import decide_context
+from policy.access.patterns import compiled
+from policy.addresses import Address
+from policy.callers import Caller
+from policy.context.briefing import SCRATCH_BRIEF, Brief, Note, Skill, missing_brief
+from policy.context.rendering import render_context
+from policy.context.skills import FRONT_BYTES, describe_skill, skill_at
+from policy.names import CORE_FILE, SKILLS_FOLDER
+from policy.units import MIB
+
+_MOST_NOTES = 256
+_MOST_SKILLS = 1000
+_LONGEST_END = MIB
+_LARGEST_CORE = 16 * MIB
+
+
+async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -> bytes:
+    """Without a `reader`, only its size is wanted."""
+    if mission not in slots.config.missions:
+        raise FileNotFoundError(errno.ENOENT, mission)
+    if reader is not None:
+        decide_context(reader, mission)
+    plan = slots.config.mission(mission)
+    briefs = [SCRATCH_BRIEF] if plan.has_scratchpad else []
+
+    async def gather(address: Address) -> None:
+        briefs.append(await brief_of(slots.root_of(address).slot, reader, wait=reader is not None))
+
+    async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
+        for address in plan.memories:
+            nursery.start_soon(gather, address)
+    return render_context(mission, briefs).text.encode()
+
+
+def _limited_wait(slot: Slot) -> trio.CancelScope:
+    """An agent's start waits only so long for a server."""
+    return trio.move_on_after(remote.FIRST_ANSWER_SECONDS if slot.is_remote else math.inf)
+
+
+async def brief_of(slot: Slot, reader: Caller | None, *, wait: bool) -> Brief:
+    """The notes in it count as read by `reader`'s run. Without `wait`, it has what is known already."""
+    spec = slot.spec
+    if await slot.missing():
+        return missing_brief(spec.name, spec.address)
+    brief = Brief(
+        spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
+    )
+    with _limited_wait(slot):
+        if wait:
+            await slot.backend.ready()
+        brief = brief._replace(warnings=tuple(await slot.warnings()))
+        notes, unread = await _notes(slot, reader)
+        brief = brief._replace(notes=notes, unread=unread)
+        return brief._replace(skills=await _skills(slot), availability=slot.backend.health().warning)
+    silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
+    return brief._replace(availability=slot.backend.health().warning or silent)
+
+
+async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:
+    inject = compiled(slot.spec.rules.inject)
+    entries = await slot.backend.walk("", inject.may_match_below)
+    paths = sorted(
+        path for path, entry in entries if not stat.S_ISDIR(entry.st_mode) and inject.matches(path)
+    )
+    notes, unread = [], paths[_MOST_NOTES:]
+    for path in paths[:_MOST_NOTES]:
+        try:
+            notes.append(await _note(slot, path, reader))
+        except OSError:
+            unread.append(path)
+    return tuple(notes), tuple(unread)
+
+
+async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
+    # Twice the limit leaves room for a template that is taken off the start.
+    reach = min(slot.spec.rules.warn_at, _LONGEST_END) * 2 + 1024
+    async with slot.between_changes():
+        real = await resolve(slot, path)
+        st, start = await slot.backend.peek(real, 0, 2 * reach)
+        if reader is not None:
+            await slot.emit(Quoted(reader, real, st, in_context=True))
+        if st.st_size <= 2 * reach:
+            return Note(path, len(start), start)
+        return Note(
+            path, st.st_size, start[:reach], (await slot.backend.peek(real, st.st_size - reach, reach))[1]
+        )
+
+
+async def _skills(slot: Slot) -> tuple[Skill, ...]:
+    try:
+        entries = (
+            await slot.backend.names(await resolve(slot, SKILLS_FOLDER))
+            if slot.backend.health().is_listed
+            else []
+        )
+    except OSError:
+        return ()
+    skills = []
+    for name, path in sorted(filter(None, map(skill_at, entries)))[:_MOST_SKILLS]:
+        await trio.lowlevel.checkpoint()
+        with contextlib.suppress(OSError):
+            _, start = await slot.backend.peek(await resolve(slot, path), 0, FRONT_BYTES)
+            skills.append(Skill(name, describe_skill(start), path))
+    return tuple(skills)
+
+
+async def core_of(slot: Slot, reader: Caller) -> Core:
+    content, reason = None, remote.no_answer_yet().strerror
+    try:
+        with _limited_wait(slot):
+            async with slot.between_changes():
+                real = await resolve(slot, CORE_FILE)
+                st, data = await slot.backend.peek(real, 0, _LARGEST_CORE + 1)
+                await slot.emit(Quoted(reader, real, st, in_context=False))
+            is_whole = len(data) <= _LARGEST_CORE
+            content, reason = (data, None) if is_whole else (None, "It is more than 16 MiB. Prune it.")
+    except FileNotFoundError:
+        reason = None
+    except OSError as error:
+        reason = f"{str(error.strerror).rstrip('.')}."
+    return Core(content, reason, slot.backend.health().warning)

@@ -1,0 +1,116 @@
+"""`.slot/rpc`: the protocol's requests about one slot, for callers who cannot reach the socket."""
+
+import errno
+import os
+import stat
+import time
+from typing import NamedTuple
+
+from backends.anchor import failure
+from backends.inbox import Inbox
+from fsmount import protocol
+from fsmount.protocol import Audience
+from fsmount.routing import Router
+from fsmount.vfs.nodes import Handle
+from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.slots.symlinks import resolve
+from fsmount.vfs.synthetic import briefs
+from fsmount.vfs.synthetic.base import Text, TextHandle
+from fsmount.vfs.synthetic.propose import propose
+from fsmount.vfs.synthetic.remember import memory_report, remember
+from policy.callers import Caller
+from policy.context.briefing import Brief
+from policy.notes.warnings import NoteWarning
+from policy.units import KIB
+
+# Room for the longest text that `remember` takes, in base64.
+_LARGEST_REQUEST = 128 * KIB
+
+
+class Asking(NamedTuple):
+    root: SlotRoot
+    inbox: Inbox
+    caller: Caller
+
+
+async def _brief(asking: Asking, request: protocol.GetBrief) -> Brief:
+    return await briefs.brief_of(asking.root.slot, asking.caller if request.as_read else None, wait=True)
+
+
+async def _core(asking: Asking, request: protocol.GetCore) -> protocol.Core:
+    return await briefs.core_of(asking.root.slot, asking.caller)
+
+
+async def _warnings(asking: Asking, request: protocol.GetWarnings) -> list[NoteWarning]:
+    return await asking.root.slot.warnings()
+
+
+async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
+    refused = asking.root.slot.refusals.met_by(asking.caller.thread, request.errno, request.since)
+    return refused and refused.message
+
+
+async def _remember(asking: Asking, request: protocol.Remember) -> protocol.Remembered:
+    with asking.root.slot.refusals.noting(time.time, asking.caller, "remember"):
+        await remember(asking.root, asking.caller, request.text)
+    return await memory_report(asking.root)
+
+
+async def _propose(asking: Asking, request: protocol.Propose) -> protocol.Proposed:
+    with asking.root.slot.refusals.noting(time.time, asking.caller, "propose"):
+        return protocol.Proposed(*await propose(asking.root.slot, asking.inbox, asking.caller, request.text))
+
+
+async def _resolve(asking: Asking, request: protocol.Resolve) -> str:
+    return await resolve(asking.root.slot, request.path, to_write=True, follow_last=request.follow_last)
+
+
+_ROUTER = Router[Asking]()
+_ROUTER.add(protocol.GetBrief, _brief)
+_ROUTER.add(protocol.GetCore, _core)
+_ROUTER.add(protocol.GetWarnings, _warnings)
+_ROUTER.add(protocol.Explain, _explain)
+_ROUTER.add(protocol.Remember, _remember)
+_ROUTER.add(protocol.Propose, _propose)
+_ROUTER.add(protocol.Resolve, _resolve)
+
+
+class RpcFile(Text):
+    """A caller writes one request, and then reads the reply.
+
+    A read-only bind allows no writing. So a request that changes nothing can stand in the name instead.
+    """
+
+    mode = stat.S_IFREG | 0o644
+
+    def __init__(self, root: SlotRoot, inbox: Inbox, in_name: bytes | None) -> None:
+        super().__init__(self._nothing, root.slot)
+        self._root, self._inbox, self._in_name = root, inbox, in_name
+
+    async def _nothing(self, caller: Caller | None) -> bytes:
+        return b""
+
+    async def open(self, caller: Caller, flags: int) -> Handle:
+        self.check_read(caller)
+        asking = Asking(self._root, self._inbox, caller)
+        if self._in_name is not None:
+            return TextHandle(self, caller, await _ROUTER.answer(asking, self._in_name, Audience.READER))
+        return _Exchange(self, asking) if flags & os.O_ACCMODE else TextHandle(self, caller, b"")
+
+
+class _Exchange(Handle):
+    def __init__(self, node: RpcFile, asking: Asking) -> None:
+        super().__init__(node, asking.caller)
+        self._asking = asking
+        self._request, self._reply = b"", b""
+
+    async def write(self, offset: int, data: bytes) -> int:
+        if self._reply or len(self._request) + len(data) > _LARGEST_REQUEST:
+            raise failure(errno.EFBIG)
+        self._request += data
+        if self._request.endswith(b"\n"):
+            self._reply = await _ROUTER.answer(self._asking, self._request, Audience.WRITER)
+        return len(data)
+
+    async def read(self, offset: int, size: int) -> bytes:
+        return self._reply[offset : offset + size]

@@ -1,0 +1,171 @@
+"""The one decision: may this caller do this to this path of this slot?"""
+
+import errno
+import re
+import stat
+from enum import Enum, auto
+
+from policy.callers import Caller
+from policy.errors import Refusal
+from policy.names import CONTROL_FOLDER, PROPOSE_PATH, RECORD_FILE, WARNINGS_FILE
+from policy.slots import SlotSpec
+
+
+class Act(Enum):
+    READ = auto()
+    CHANGE = auto()
+    """Content or times."""
+    SET_ACCESS = auto()
+    """Another mode, owner or group. The decision is given the new mode."""
+    CREATE = auto()
+    """A new name, by any route: also the destination of a rename."""
+    HARD_LINK = auto()
+    """A further name for an existing file."""
+    REMOVE = auto()
+    """Also the source of a rename."""
+    PROPOSE = auto()
+    """Changes nothing in the slot, so it is open to whoever may read it."""
+
+
+def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat.S_IFREG) -> None:
+    """Raise a Refusal, or return. `mode` gives the type of the file at `path`."""
+    if caller.run is not None and not reaches(caller, slot):
+        raise Refusal(
+            errno.EACCES,
+            path,
+            f"{slot.address} is not one of the slots of run {caller.run.id}",
+            "Use the slots in $SLOTFS_SLOTS; a mission lists its shared ones under `memories`",
+        )
+    if act is Act.READ:
+        return
+    if caller.is_retro:
+        raise Refusal(errno.EROFS, path, "A retro only reads", "Print the proposal instead")
+    if act is Act.PROPOSE:
+        return
+    if not caller.is_owner:
+        _decide_agents_change(caller, slot, path, mode)
+        if act is Act.SET_ACCESS and not path and (slot.is_memory or ~mode & stat.S_IRWXU):
+            reason = "Only the owner sets who may enter a slot"
+            raise Refusal(errno.EPERM, path, reason, "Change what is inside it" + _why_not_owner(caller))
+    if act is Act.CREATE or act is Act.HARD_LINK:
+        _decide_new_name(slot, act, path, mode)
+
+
+def reaches(caller: Caller, slot: SlotSpec) -> bool:
+    run = caller.run
+    if run is None:
+        return True
+    return run.mission in slot.missions if slot.is_memory else slot.address == run.scratch_address
+
+
+def _decide_agents_change(caller: Caller, slot: SlotSpec, path: str, mode: int) -> None:
+    if slot.rules.read_only:
+        raise Refusal(
+            errno.EROFS,
+            path,
+            f"{slot.address} is read-only for agents",
+            "Ask the owner to make the change" + _why_not_owner(caller),
+        )
+    if slot.protects(path, stat.S_ISDIR(mode)):
+        proposing = (
+            f", or suggest it: `slotfs propose`, the tool `propose`, or {PROPOSE_PATH}"
+            if slot.is_memory
+            else ""
+        )
+        raise Refusal(
+            errno.EACCES,
+            path,
+            "This path is protected from agents",
+            f"Ask the owner to make the change{proposing}" + _why_not_owner(caller),
+        )
+
+
+def _why_not_owner(caller: Caller) -> str:
+    if caller.run is not None:
+        return ""
+    return (
+        ". You count as an agent because you are another user or in another mount namespace,"
+        " as Flatpak and Snap programs are; the owner can use an editor that runs on the host"
+    )
+
+
+def _decide_new_name(slot: SlotSpec, act: Act, path: str, mode: int) -> None:
+    if is_reserved(slot, path):
+        raise reserved_name(path)
+    # A file manager makes one at the top of a mount, which in a sandbox each slot is.
+    if path.startswith(".Trash") and re.fullmatch(r"\.Trash(-[0-9]+)?", path):
+        raise Refusal(
+            errno.EPERM, path, "A slot has no trash", "Delete instead; in a memory, history can undo that"
+        )
+    if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+        raise Refusal(errno.EPERM, path, "A slot cannot hold a device", "Use the one in /dev")
+    if not slot.is_memory:
+        return
+    if act is Act.HARD_LINK:
+        raise Refusal(errno.EPERM, path, "Memory holds no hard links", "Copy the file, or use a symlink")
+    if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+        raise Refusal(errno.EPERM, path, "Memory holds no FIFOs or sockets", "Make it in a scratchpad")
+
+
+def is_reserved(slot: SlotSpec, path: str) -> bool:
+    return path == CONTROL_FOLDER or path == (WARNINGS_FILE if slot.is_memory else RECORD_FILE)
+
+
+def reserved_name(path: str) -> Refusal:
+    return Refusal(errno.EPERM, path, "This name belongs to slotfs", "Choose another name")
+
+
+def synthetic(path: str) -> Refusal:
+    """For a change to anything that slotfs makes up: the levels above the slots, and `.slot/`."""
+    return Refusal(
+        errno.EROFS,
+        path,
+        "This part of the tree is generated and read-only",
+        "Write inside a slot; slots are added and removed in the config",
+    )
+
+
+def decide_move(source: str, destination: str, path: str) -> None:
+    """For a rename or a hard link, given the two slots' addresses."""
+    if source != destination:
+        # Of all errors only this one makes `mv` copy, and so meet the destination's rules.
+        raise Refusal(
+            errno.EXDEV, path, "A rename or hard link cannot leave its slot", "Copy it; `mv` does so itself"
+        )
+
+
+def decide_scratchpad_change(caller: Caller, path: str) -> None:
+    """For `mkdir` and `rmdir` in `scratchpads/<mission>/`."""
+    if not caller.is_owner:
+        raise Refusal(
+            errno.EROFS,
+            path,
+            "Only the owner starts and ends scratchpads",
+            "Use your own run's scratchpad" + _why_not_owner(caller),
+        )
+
+
+def decide_context(caller: Caller, mission: str) -> None:
+    if caller.run is not None and caller.run.mission != mission:
+        raise Refusal(
+            errno.EACCES,
+            f"context/{mission}.md",
+            "This is another mission's context",
+            "Read your own CONTEXT.md",
+        )
+
+
+def permitted_mode(caller: Caller, mode: int) -> int:
+    """The permission bits to store. The mount is nosuid, but the store behind it may not be."""
+    if caller.is_owner or stat.S_ISDIR(mode):
+        return stat.S_IMODE(mode)
+    return stat.S_IMODE(mode) & ~(stat.S_ISUID | stat.S_ISGID)
+
+
+def over_quota(path: str, quota: str) -> Refusal:
+    return Refusal(
+        errno.EDQUOT,
+        path,
+        f"The scratchpad is at its quota of {quota}",
+        "Delete files, or ask the owner to raise `scratch_quota`",
+    )

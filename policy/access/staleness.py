@@ -1,0 +1,120 @@
+"""The guard against lost updates: who has read a file, and who has changed it since."""
+
+import errno
+from collections.abc import Callable
+from typing import NamedTuple
+
+from policy.callers import NOBODY, Author, Caller, Run
+from policy.errors import Refusal
+
+Stamp = tuple[int, int]
+"""Size and time of change, which give away an edit made directly in the store."""
+
+
+class Writer(NamedTuple):
+    """Someone else who has changed a file, and has not closed it yet."""
+
+    author: Author
+    only_appends: bool
+
+
+class _File:
+    __slots__ = ("missed", "stamp")
+
+    def __init__(self, stamp: Stamp) -> None:
+        self.stamp = stamp
+        self.missed: dict[Run, Author | None] = {}
+        """For each run that read the file, whose change it has not seen."""
+
+    def changed_by(self, author: Author) -> None:
+        for run in self.missed:
+            if author.as_run != run:
+                self.missed[run] = author
+
+
+class Readers:
+    """For one slot."""
+
+    def __init__(self, outsider: Author = NOBODY) -> None:
+        """`outsider` is who makes the changes that do not pass the mount."""
+        self._outsider = outsider
+        self._files: dict[str, _File] = {}
+
+    def observe(self, path: str, stamp: Stamp) -> None:
+        """Call with the file's stamp before each use, to notice a change that did not pass the mount."""
+        file = self._files.get(path)
+        if file is not None and file.stamp != stamp:
+            file.changed_by(self._outsider)
+            file.stamp = stamp
+
+    def restamp(self, path: str, stamp: Stamp) -> None:
+        """Call after each change through the mount."""
+        if file := self._files.get(path):
+            file.stamp = stamp
+
+    def read(
+        self, run: Run, path: str, stamp: Stamp, writer: Writer | None, *, first: bool = False
+    ) -> Author | None:
+        """Note that `run` has read the file. Returns whose change it had missed until now.
+
+        `first` leaves an earlier read as it stands. With a `writer` at work, what is read may be half done.
+        """
+        self.observe(path, stamp)
+        file = self._files.get(path) or self._files.setdefault(path, _File(stamp))
+        missed = file.missed.get(run)
+        if not (first and run in file.missed):
+            file.missed[run] = None if writer is None or writer.only_appends else writer.author
+        return missed
+
+    def miss(self, run: Run, path: str, author: Author) -> None:
+        """What `run` has of `path` is from before a change by `author`."""
+        if author.as_run != run:
+            self._files.setdefault(path, _File((-1, -1))).missed[run] = author
+
+    def changed(self, path: str, author: Author) -> None:
+        if file := self._files.get(path):
+            file.changed_by(author)
+
+    def created(self, caller: Caller, path: str) -> None:
+        """Nothing was there to lose, so the creator is up to date."""
+        self.changed(path, caller.author)
+        if (file := self._files.get(path)) and caller.run in file.missed:
+            file.missed[caller.run] = None
+
+    def moved(self, caller: Caller, old: str, new: str, stamp: Stamp) -> None:
+        had_read = old in self._files and caller.run in self._files[old].missed
+        missed = self._files[old].missed[caller.run] if had_read and caller.run else None
+        self.changed(old, caller.author)
+        self.created(caller, new)
+        self.restamp(new, stamp)
+        if had_read and caller.run:
+            self.read(caller.run, new, stamp, missed and Writer(missed, only_appends=False))
+
+    def decide_replace(self, caller: Caller, path: str, writer: Writer | None) -> None:
+        """Raise ESTALE if replacing or removing `path` would drop a change that the caller has not seen."""
+        file, run = self._files.get(path), caller.run
+        if file is None or run is None or run not in file.missed:
+            return
+        if writer is not None:
+            reason = (
+                f"The file is open for appending by {writer.author}"
+                if writer.only_appends
+                else f"The file is being changed by {writer.author}"
+            )
+            raise Refusal(errno.ESTALE, path, reason, _WAIT)
+        if missed := file.missed[run]:
+            by = "directly in the store" if missed == NOBODY else f"by {missed}"
+            raise Refusal(errno.ESTALE, path, f"The file was changed {by} after you read it", _REMEDY)
+
+    def keep_only(self, wanted: Callable[[Run], bool]) -> None:
+        for path, file in list(self._files.items()):
+            file.missed = {run: missed for run, missed in file.missed.items() if wanted(run)}
+            if not file.missed:
+                del self._files[path]
+
+
+_REMEDY = "Read it again, redo your edit on the new text and retry; or append, which is never refused"
+_WAIT = (
+    "A retry cannot help until that has closed it. Wait and then read it again;"
+    " or append, which is never refused"
+)

@@ -1,0 +1,77 @@
+"""Naming a project's mission, and the config that declares it."""
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+
+from policy.addresses import SHARED
+from policy.config.model import Config
+from policy.errors import SlotfsError, UsageError
+from policy.names import DEFAULT_MISSION, name_fault
+from policy.text import clip
+
+
+def mission_name(folder: str, is_taken: Callable[[str], bool]) -> str:
+    """The folder's own name if that is free, else with a digest of its path."""
+    name = clip("-".join(re.findall(r"\w+", posixpath.basename(folder))), 60) or "project"
+    digest = hashlib.sha256(folder.encode()).hexdigest()
+    choices = (name, *(f"{name}-{digest[:length]}" for length in range(6, len(digest))))
+    return next(choice for choice in choices if not is_taken(choice))
+
+
+def refuse_unfit_project(folder: str, name: str | None) -> None:
+    if not folder.startswith("/"):
+        raise UsageError(f"A project's folder cannot be `{folder[:60]}`. Give an absolute path.")
+    if re.search("[\ud800-\udfff]", folder):
+        raise UsageError(f"The path {folder} is not UTF-8, so no config can name it. Rename the folder.")
+    if name is not None and (fault := name_fault(name)):
+        raise UsageError(f"The name `{name[:60]}` {fault}. Choose one of letters, digits, `-` and `_`.")
+
+
+def declaration(config: Config, folder: str, name: str) -> str:
+    """The text of the config file that gives `folder` the mission `name`."""
+    for other, project in config.projects.items():
+        if project.mission == name:
+            raise SlotfsError(
+                f"`{name}` is the mission of the project in {other}. Choose another name. If this is that"
+                f" project, or is to share its memory, add the folder at {project.declared_at}."
+            )
+    if name in config.missions:
+        return project_block(name, folder)
+    default = config.missions[DEFAULT_MISSION].memories if DEFAULT_MISSION in config.missions else ()
+    shared = [address.slot_name for address in default if address.area == SHARED]
+    return mission_block(name, folder, shared) + project_block(name, folder)
+
+
+def mission_block(name: str, folder: str, shared: Iterable[str]) -> str:
+    memories = ", ".join(
+        f"memories.{memory}" if re.fullmatch("[a-zA-Z_][a-zA-Z0-9_-]*", memory) else _string(memory)
+        for memory in shared
+    )
+    return f"""\
+mission {_string(name)} {{
+  memories   = [{memories}]
+  scratchpad = true
+
+  memory {{
+    description = {_string(f"What has been learned in the project {posixpath.basename(folder) or folder}")}
+  }}
+}}
+
+"""
+
+
+def project_block(name: str, folder: str) -> str:
+    return f"""\
+# In these folders, their subfolders and their linked work trees, --mission defaults to this mission.
+project {_string(name)} {{
+  folders = [{_string(folder)}]
+}}
+"""
+
+
+def _string(text: str) -> str:
+    """As an HCL literal, in which nothing starts a template."""
+    special = r'["\\\x00-\x1f\x7f-\x9f]|[$%](?=[$%]*\{)'
+    return '"' + re.sub(special, lambda match: f"\\u{ord(match[0]):04x}", text) + '"'

@@ -1,0 +1,1 @@
+"""What agents and people are told of the slots."""

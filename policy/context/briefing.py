@@ -1,0 +1,71 @@
+"""What a context is made from. The daemon gathers it, and a command renders it with options of its own."""
+
+from typing import NamedTuple
+
+from policy.names import MISSION_SLOT, SCRATCH_SLOT
+from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
+from policy.notes.warnings import NoteWarning
+from policy.text import printable
+
+
+class Note(NamedTuple):
+    """A file, or the two ends of one that is too long to be given whole."""
+
+    path: str
+    size: int
+    start: bytes
+    end: bytes = b""
+    """Empty if `start` is all of it."""
+
+    def without_boilerplate(self) -> "Note":
+        start = self.start.removeprefix(b"\xef\xbb\xbf")
+        for template in (MEMORY_TEMPLATE.encode(), LESSONS_TEMPLATE.encode()):
+            if not self.end and start.split() == template.split():
+                start = b""
+            start = start.removeprefix(template).removeprefix(template.replace(b"\n", b"\r\n"))
+        return self._replace(size=self.size - len(self.start) + len(start), start=start)
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.start + self.end).decode(errors="replace").strip()
+
+
+class Skill(NamedTuple):
+    name: str
+    description: str
+    path: str
+
+
+class Brief(NamedTuple):
+    """One slot."""
+
+    name: str
+    address: str
+    kind: str
+    description: str
+    read_only: bool
+    warn_at: int
+    notes: tuple[Note, ...] = ()
+    unread: tuple[str, ...] = ()
+    """Files that `inject` matches, beyond what could be read."""
+    skills: tuple[Skill, ...] = ()
+    warnings: tuple[NoteWarning, ...] = ()
+    availability: str | None = None
+    """A warning, if the memory is unavailable or may be stale."""
+
+    @property
+    def warning_lines(self) -> list[str]:
+        return [printable(str(warning)) for warning in (self.availability, *self.warnings) if warning]
+
+
+def missing_brief(name: str, address: str) -> Brief:
+    kind = "mission" if name == MISSION_SLOT else "shared"
+    return Brief(
+        name, address, kind, "", False, 0, availability=f"{address} is unavailable. Its folder is gone."
+    )
+
+
+SCRATCH_BRIEF = Brief(
+    SCRATCH_SLOT, "", "scratchpad", "One run's working files, deleted when the run expires", False, 0
+)
+"""The same for every run, so that the context is too."""

@@ -1,0 +1,1 @@
+"""Versions, and the ways back to them."""

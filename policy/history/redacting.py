@@ -1,0 +1,56 @@
+"""What `redact` looks for, and what it puts there."""
+
+import re
+
+from policy.errors import UsageError
+from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
+from policy.text import decode, unwrapped
+
+MARKER = b"[REDACTED]"
+LARGEST_TEXT = 64 * 1024
+_SHORTEST_TEXT = 4
+
+
+def lines_in(data: bytes) -> set[bytes]:
+    return {line.strip() for line in data.splitlines()} - {b""}
+
+
+BOILERPLATE = lines_in((MEMORY_TEMPLATE + LESSONS_TEMPLATE).encode())
+"""Lines that slotfs wrote. Many files share them, and none is a secret."""
+
+
+class Secret:
+    """A text in each form in which it may have been stored: with either line end, or on one line."""
+
+    def __init__(self, given: bytes) -> None:
+        """Raises UsageError for a text that cannot be meant."""
+        text = given.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").strip()
+        if len(given) > LARGEST_TEXT:
+            raise UsageError("That text is more than 64 KiB. Redact it in parts, or redact its file.")
+        if len(text) < _SHORTEST_TEXT or text in MARKER:
+            raise UsageError(
+                "That text is blank, under 4 bytes, or part of the marker."
+                " Give the whole secret on standard input."
+            )
+        forms = {text, text.replace(b"\n", b"\r\n"), unwrapped(decode(text)).encode() or text}
+        self.longest = max(map(len, forms))
+        self.longest_line = max(text.splitlines(), key=len).strip()
+        self.pattern = re.compile(b"|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
+
+    def is_in(self, data: bytes) -> bool:
+        return self.pattern.search(data) is not None
+
+    def removed_from(self, data: bytes) -> bytes:
+        return self.pattern.sub(MARKER, data)
+
+    def removed_from_name(self, path: str) -> str:
+        return self.removed_from(path.encode(errors="surrogateescape")).decode(errors="surrogateescape")
+
+    def spans(self, before: bytes, after: bytes) -> bool:
+        """Whether it starts in `before` and ends in `after`."""
+        tail = before[-self.longest :]
+        window = tail + after[: self.longest]
+        match = self.pattern.search(window)
+        while match and match.end() <= len(tail):
+            match = self.pattern.search(window, match.start() + 1)
+        return match is not None and match.start() < len(tail)

@@ -1,0 +1,132 @@
+"""What a version is, and which changes count as one."""
+
+import posixpath
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+from policy.addresses import Address, SlotPath
+from policy.callers import NOBODY, Author
+from policy.names import STAGING_PREFIX
+from policy.text import clip
+from policy.units import show_time
+
+
+class Action(StrEnum):
+    OBSERVED = "found"
+    """Not a change through the mount: this is how the path was met in the store."""
+    CREATE = "create"
+    WRITE = "write"
+    APPEND = "append"
+    CHMOD = "chmod"
+    DELETE = "delete"
+    MOVE_OUT = "move-out"
+    MOVE_IN = "move-in"
+    STRAY = "stray"
+    """Written to a file that had lost its name. It can be restored, but was never at the path."""
+
+
+class Kind(StrEnum):
+    FILE = "file"
+    FOLDER = "folder"
+    LINK = "link"
+
+
+class Gap(StrEnum):
+    """Why a version has no content."""
+
+    TOO_LARGE = "too large"
+    REDACTED = "redacted"
+
+
+class Version(NamedTuple):
+    """A path's state after a change."""
+
+    id: int
+    slot: Address
+    path: str
+    time: float
+    author: Author
+    action: Action
+    kind: Kind | None
+    """None: nothing is at the path."""
+    mode: int = 0
+    size: int = 0
+    content: int | None = None
+    """Equal for equal contents."""
+    gap: Gap | None = None
+    other: str | None = None
+    """The other end of a move."""
+
+    @property
+    def place(self) -> SlotPath:
+        return SlotPath(self.slot, self.path)
+
+
+# How long after a step an author's next one still belongs to the same save, or the same run of appends.
+SAVE_SECONDS = 10.0
+APPEND_RUN_SECONDS = 600.0
+
+# Backup, swap and probe files of vim, Emacs, GTK and sed, and our own staging folders.
+_TRANSIENT = re.compile(
+    rf"(^|/)(\.[^/]+\.sw[a-px]|[^/]+~|\.?#[^/]+|4913|\.goutputstream-[^/]+|{re.escape(STAGING_PREFIX)}.*)\Z",
+    re.S,
+)
+_STAGING = re.compile(f"{re.escape(STAGING_PREFIX)}[0-9a-f]{{12}}")
+# Agent programs make these as mount points for their own sandboxes, and remove them after each command.
+_PLACEHOLDERS = (".agents", ".aws", ".codex")
+_TEMPORARY = re.compile(r"\A\.|\Atmp|[._-](te?mp|new|part)\b", re.I)
+
+
+def is_versioned(path: str) -> bool:
+    return bool(path) and not (".git" in path and ".git" in path.split("/"))
+
+
+def is_staging(path: str) -> bool:
+    """Whether `promote`, `restore` or `undo` made it, to rename it into place."""
+    return STAGING_PREFIX in path and _STAGING.fullmatch(path.rpartition("/")[2]) is not None
+
+
+def is_transient(path: str) -> bool:
+    """Whether it looks like an editor's side file. That may tidy a listing, and must decide nothing else."""
+    return _TRANSIENT.search(path) is not None
+
+
+def was_placeholder(created: Version) -> bool:
+    """For the last version of a path that is being removed."""
+    is_empty = created.action is Action.CREATE and created.size == 0
+    return is_empty and created.author.role == "agent" and created.path in _PLACEHOLDERS
+
+
+def is_draft_of(old: str, new: str, *, replacing: bool) -> bool:
+    """Whether a fresh file that moves from `old` to `new` was written only to be put there."""
+    name = posixpath.basename(old)
+    if new in companions_of(old):
+        return False
+    is_temporary = name != posixpath.basename(new) and _TEMPORARY.search(name) is not None
+    return replacing or is_temporary or STAGING_PREFIX in old
+
+
+def companions_of(path: str) -> list[str]:
+    """Where an editor keeps swap and backup copies of `path`."""
+    folder, name = posixpath.split(path)
+    swaps = [f".{name.removeprefix('.')}.sw{letter}" for letter in "ponmlk"]
+    return [posixpath.join(folder, other) for other in (f"{name}~", f"#{name}#", *swaps)]
+
+
+def is_same_step(earlier: Version, author: Author, now: float, seconds: float) -> bool:
+    takes_long = STAGING_PREFIX in earlier.path
+    return earlier.author == author and (0 <= now - earlier.time <= seconds or takes_long)
+
+
+def version_name(version: Version) -> str:
+    """Sorts by time, and keeps the extension so that it opens in the right program."""
+    extension = posixpath.splitext(version.path)[1]
+    who = version.author.run or ("found" if version.author == NOBODY else version.author.role)
+    when = show_time(version.time).replace(":", ".")
+    return f"{when}_v{version.id}_{clip(who, 100)}{extension if len(extension) <= 16 else ''}"
+
+
+def version_in_name(name: str) -> int | None:
+    match = re.match(r"[0-9T.-]{19}Z_v([0-9]{1,18})_", name)
+    return int(match[1]) if match else None

@@ -1,0 +1,178 @@
+"""What an agent may propose, and what it becomes once a person lets it in."""
+
+import errno
+import json
+import re
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from policy.addresses import Address
+from policy.callers import Author
+from policy.errors import Refusal
+from policy.history.redacting import Secret
+from policy.names import LESSONS_FILE, PROPOSE_PATH, SKILLS_FOLDER
+from policy.notes.templates import LESSONS_TEMPLATE
+from policy.text import decode, printable, printable_lines, unwrapped
+from policy.units import show_time
+
+LARGEST_PROPOSAL = 16 * 1024
+EDITS_FILE = "PROPOSED_EDITS.md"
+# Runs have one each. This bounds the callers that belong to none.
+MOST_WITHOUT_RUN = 200
+
+_SKILL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_FENCED = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.S)
+_SHAPE = 'Write {"lesson": "..."}, or {"skill_name": "...", "skill_edit": "..."}; either may have a "summary"'
+
+
+class Proposal(NamedTuple):
+    """A lesson, or an edit of one skill."""
+
+    lesson: str | None = None
+    skill_name: str | None = None
+    skill_edit: str | None = None
+    summary: str | None = None
+
+    @property
+    def path(self) -> str:
+        """The file of the slot that it is added to."""
+        return LESSONS_FILE if self.lesson else f"{SKILLS_FOLDER}/{self.skill_name}/{EDITS_FILE}"
+
+    @property
+    def kind(self) -> str:
+        return "lesson" if self.lesson else f"edit of skill {self.skill_name}"
+
+
+class Verdict(StrEnum):
+    PENDING = "pending"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    LEARNED = "learned"
+    """Committed on a learning branch."""
+
+
+class Submission(NamedTuple):
+    id: str
+    """New for each text, so that nothing can be swapped in between a review and an `accept`."""
+    slot: Address
+    author: Author
+    time: float
+    proposal: Proposal
+    verdict: Verdict = Verdict.PENDING
+
+    def __str__(self) -> str:
+        """Without the text, which nobody has reviewed yet."""
+        return printable(f"{self.id}: {self.proposal.kind} for {self.slot}, from {self.author}")
+
+    def to_json(self) -> dict[str, object]:
+        author = self.author
+        origin = {"author": author.role, "mission": author.mission, "run": author.run}
+        about = {"id": self.id, "slot": self.slot, "time": show_time(self.time), "state": self.verdict}
+        return {**about, **origin, **self.proposal._asdict()}
+
+    def replaces(self, earlier: "Submission") -> bool:
+        is_same_run = self.author.as_run is not None and self.author.as_run == earlier.author.as_run
+        return is_same_run and earlier.verdict is Verdict.PENDING and earlier.id != self.id
+
+
+def without(secret: Secret, proposal: Proposal) -> Proposal:
+    clean = Proposal(
+        *(text and secret.removed_from(text.encode()).decode(errors="replace") for text in proposal)
+    )
+    # A skill's name holds no brackets.
+    return clean._replace(skill_name=clean.skill_name and re.sub(r"[^\w-]", "", clean.skill_name)[:64])
+
+
+def refuse_too_long(size: int) -> None:
+    if size > LARGEST_PROPOSAL:
+        raise Refusal(errno.EFBIG, PROPOSE_PATH, "A proposal cannot be more than 16 KiB", "Shorten it")
+
+
+def _malformed(reason: str, remedy: str = _SHAPE) -> Refusal:
+    return Refusal(errno.EINVAL, PROPOSE_PATH, reason, remedy)
+
+
+def unfenced(data: bytes) -> str:
+    """Models like to put JSON in a code fence."""
+    text = decode(data).strip()
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+
+
+def parse_proposal(data: bytes) -> Proposal:
+    """Text that starts with a brace is JSON, and any other is a lesson. Raises a Refusal."""
+    refuse_too_long(len(data))
+    text = unfenced(data)
+    proposal = from_json(text) if text.startswith("{") else _from_fields({"lesson": text})
+    if proposal is None:
+        raise _malformed("The text was blank, so nothing was proposed", "Write a lesson")
+    return proposal
+
+
+def refuse_early(start: bytes) -> None:
+    """For the first part of a proposal: raises a Refusal if it is whole JSON already, and wrong."""
+    try:
+        fields = json.loads(decode(start))
+    except (ValueError, RecursionError):
+        return
+    if isinstance(fields, dict):
+        _from_fields(fields)
+
+
+def from_json(text: str) -> Proposal | None:
+    """None if it proposes nothing. Raises a Refusal."""
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise _malformed("That is not one JSON object")
+    return _from_fields(fields)
+
+
+def _from_fields(fields: dict[str, object]) -> Proposal | None:
+    texts = {}
+    for name, value in fields.items():
+        if name not in Proposal._fields:
+            raise _malformed(f"A proposal has no field `{printable(name[:40])}`")
+        if not isinstance(value, str | None):
+            raise _malformed(f"`{name}` is not text")
+        if value and value.strip():
+            texts[name] = printable_lines(value.strip()) if name == "skill_edit" else unwrapped(value)
+    found = Proposal(**texts)
+    if found.lesson and (found.skill_name or found.skill_edit):
+        raise _malformed("A proposal is one lesson or one skill edit, not both")
+    if bool(found.skill_name) != bool(found.skill_edit):
+        raise _malformed("A skill edit needs both `skill_name` and `skill_edit`")
+    if found.skill_name and not _SKILL_NAME.fullmatch(found.skill_name):
+        raise _malformed(
+            f"`{found.skill_name[:70]}` cannot name a skill",
+            "Use up to 64 ASCII letters, digits, `-` and `_`, and start with a letter or digit",
+        )
+    return found if found.lesson or found.skill_name else None
+
+
+def addition(submission: Submission, present: bytes | None) -> bytes:
+    """What to append to the proposal's file, which holds `present` or is absent. Nothing if it has it."""
+    proposal = submission.proposal
+    entry = f"{proposal.lesson or proposal.summary or 'An edit'} ({printable(str(submission.author))})\n"
+    if proposal.skill_edit:
+        # Indented, so that it stays inside its bullet.
+        entry += "\n" + "".join(f"  {line}".rstrip() + "\n" for line in proposal.skill_edit.split("\n"))
+    if f") {entry}" in decode(present or b"").replace("\r\n", "\n") + "\n":
+        return b""
+    if present is None:
+        lead = LESSONS_TEMPLATE if proposal.lesson else f"# Proposed edits of {proposal.skill_name}\n\n"
+    else:
+        lead = "\n" if present and not present.endswith(b"\n") else ""
+    text = f"{lead}- ({datetime.fromtimestamp(submission.time, UTC):%Y-%m-%d}) {entry}"
+    return text.replace("\n", "\r\n" if b"\r\n" in (present or b"") else "\n").encode()
+
+
+def not_in_scratchpads() -> Refusal:
+    return Refusal(errno.EPERM, PROPOSE_PATH, "A scratchpad has no lessons", "Propose to a memory slot")
+
+
+def too_many() -> Refusal:
+    reason = f"{MOST_WITHOUT_RUN} proposals from outside any run are waiting already"
+    return Refusal(errno.EDQUOT, PROPOSE_PATH, reason, "Ask the owner to go through `slotfs inbox`")

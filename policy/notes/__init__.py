@@ -1,0 +1,1 @@
+"""What goes into a note, and the warnings about one."""

@@ -1,0 +1,47 @@
+"""Turning text into one dated bullet."""
+
+import errno
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from policy.errors import Refusal
+from policy.names import MEMORY_FILE
+from policy.notes.warnings import NoteWarning
+from policy.text import decode, printable, unwrapped
+
+LARGEST_TEXT = 64 * 1024
+
+
+def refuse_too_long(size: int) -> None:
+    if size > LARGEST_TEXT:
+        raise Refusal(
+            errno.EFBIG,
+            MEMORY_FILE,
+            "That is more than 64 KiB, so nothing was remembered",
+            "Write it to a file of its own, and remember where it is",
+        )
+
+
+def bullet(data: bytes, now: float) -> bytes:
+    """Raises a Refusal for blank text."""
+    text = unwrapped(decode(data))
+    if not text:
+        raise Refusal(
+            errno.EINVAL, MEMORY_FILE, "The text was blank, so nothing was remembered", "Write a fact"
+        )
+    return f"- ({datetime.fromtimestamp(now, UTC):%Y-%m-%d}) {text}\n".encode()
+
+
+def not_in_scratchpads() -> Refusal:
+    return Refusal(
+        errno.EPERM,
+        MEMORY_FILE,
+        "A scratchpad expires, so it cannot remember",
+        "Remember in a memory slot",
+    )
+
+
+def size_report(slot: str, size: int, warnings: Iterable[NoteWarning]) -> str:
+    return f"{printable(slot)}/{MEMORY_FILE} is {size} bytes.\n" + "".join(
+        f"Warning: {w}\n" for w in warnings
+    )

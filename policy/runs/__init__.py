@@ -1,0 +1,1 @@
+"""A run's name, lifetime and sandbox."""
