@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import agents, daemon, files, remote, scale
+from benchmarks import agents, daemon, files, remote, scale, undo
 
 PARTS = {
     "files": files.workloads,
@@ -16,6 +16,7 @@ PARTS = {
     "startup": daemon.startup,
     "agents": agents.agents,
     "scale": scale.scale,
+    "undo": undo.undo,
     "remote": remote.remote,
 }
 

@@ -1,0 +1,88 @@
+"""Undo, restore, promote and remember among links, deep trees and interruptions."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from tests.support.mcp_client import connected
+from tests.support.site import SLOTFS, eventually
+
+DEEP = """
+import os, sys
+os.chdir(sys.argv[1])
+for _ in range(1100):
+    os.mkdir("deep"); os.chdir("deep")
+open("leaf", "w").write("leaf")
+"""
+
+
+def test_no_link_of_an_agents_leads_the_owner_into_a_protected_path(site):
+    lessons = site.memory / "lessons.md"
+    lessons.write_text("- reviewed\n")
+    site.run(
+        "cd /slots/memory; mkdir -p e/skills; echo planted | tee e/{lessons,skills/s}.md $TMPDIR/lessons.md",
+        "--id",
+        "plant",
+    )
+    site.run("rm -r /slots/memory/e/*", "--id", "remove")
+    site.run("cd /slots/memory; rmdir e; ln -s . e; ln -sf lessons.md memory.md; ln -s skills s")
+    assert "a file or a symlink stands" in site.slotfs("undo", "--run", "remove", "--yes", status=1).stderr
+    site.slotfs("restore", "missions/default/e/lessons.md", status=1)
+    assert "leads to the protected lessons.md" in site.slotfs("remember", "x", status=1).stderr
+    for destination in ("e/lessons.md", "e", "s", "e/skills/new/s.md"):
+        arguments = ("scratchpads/default/plant/lessons.md", f"missions/default/{destination}", "--overwrite")
+        assert "leads to the protected" in site.slotfs("promote", *arguments, status=1).stderr
+    assert (lessons.read_text(), os.listdir(site.memory / "skills")) == ("- reviewed\n", [])
+    site.slotfs("promote", "scratchpads/default/plant/lessons.md", "missions/default/e/fine.md")
+    assert (site.memory / "fine.md").read_text() == "planted\n"
+
+
+def test_a_tree_past_path_max_is_promoted_undone_and_restored(site):
+    site.slotfs("run", "--id", "deep", sys.executable, "-c", DEEP, "/slots/scratchpad")
+    site.run("slotfs promote scratchpad/deep notes; ln -s loop /slots/notes/loop", "--id", "deep")
+    with connected(site, "mcp") as client:
+        assert "too long" in client.error("file_search", slot="notes", pattern="leaf")
+        client.ok("file_create", slot="memory", path="d/" * 1050 + "f", content="x")
+    site.slotfs("undo", "--run", "deep", "--yes")
+    assert os.listdir(site.notes) == []
+    site.slotfs("restore", "shared/notes/deep")
+    assert site.sh("find . -name leaf -execdir cat {} +", cwd=site.notes).stdout == "leaf"
+    site.sh("rm -rf ~/data/store/{memories,scratchpads}/*/*/{deep,d,deep/deep}")  # pytest cannot.
+
+
+def test_a_listing_is_tidied_before_its_limit_and_a_runs_changes_never(site):
+    site.run("cd /slots/notes; echo a >a.md; echo b >'#42.md'", "--id", "r")
+    assert [row["path"] for row in site.json("log", "-n", "1")] == ["a.md"]
+    assert [row["path"] for row in site.json("log", "--run", "r")] == ["#42.md", "a.md"]
+    assert "#42.md" in site.slotfs("diff", "--run", "r").stdout
+    assert len(site.json("runs", "r")["changes"]) == 2
+
+
+def test_an_agent_cannot_lock_a_slot_and_a_folders_mode_comes_back_exactly(site):
+    for slot in ("notes", "scratchpad"):
+        assert "not permitted" in site.run(f"chmod 000 /slots/{slot}", status=1).stderr
+    site.sh("mkdir d; touch d/f; chmod 555 d", cwd=site.notes)
+    site.run("chmod 755 /slots/notes/d; rm -r /slots/notes/d", "--id", "r")
+    site.slotfs("undo", "--run", "r", "--yes")
+    assert site.sh("stat -c %a d; ls d", cwd=site.notes).stdout == "555\nf\n"
+
+
+@pytest.mark.parametrize("daemon_dies", [False, True])
+def test_what_an_interrupted_promote_has_staged_is_cleared(site, daemon_dies):
+    source = site.plant_scratchpad("pad", days_old=0) / "many"
+    source.mkdir()
+    for number in range(3000):
+        (source / str(number)).write_text("x")
+    promoting = site.spawn(SLOTFS, "promote", "scratchpads/default/pad/many", "shared/notes")
+    eventually(lambda: len(list(site.stored_notes.glob("*/*"))) > 20)
+    promoting.send_signal(signal.SIGSTOP)
+    if daemon_dies:
+        site.json("log")
+        eventually(lambda: (site.store / ".slotfs/history.db-wal").stat().st_size > 40_000)
+        site.kill()
+    promoting.kill()
+    site.mount()
+    eventually(lambda: os.listdir(site.stored_notes) == [])
+    assert os.listdir(site.notes) == []

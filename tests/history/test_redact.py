@@ -1,0 +1,134 @@
+import os
+import pty
+import subprocess
+
+import pytest
+
+from tests.support.history import contents
+from tests.support.site import SLOTFS, append, files_holding
+
+SECRET = "hunter2-" + os.urandom(8).hex()
+
+
+def holders(site):
+    return files_holding(site.store, SECRET.encode())
+
+
+def test_redacting_a_file_spares_memories_that_began_alike(site):
+    site.configure('mission "other" {\n memory { description = "d" }\n}')
+    site.run("slotfs remember harmless", "--id", "r")
+    for slot, text in ((site.memory, "harmless"), (site.tree / "missions/other", SECRET)):
+        (slot / "n.md").write_text("# Notes\n")
+        append(slot / "n.md", text)
+    site.sh(
+        f"slotfs remember {SECRET} --mission other; cd ~/mnt/missions/other; cp n.md ../../shared/notes/copy"
+    )
+    site.sh("rm ~/mnt/missions/other/*.md ~/mnt/shared/notes/copy")
+    shown = site.json("redact", "missions/other", "--dry-run")["redacted"]
+    assert holders(site)
+    done = site.slotfs("redact", "missions/other", "--yes")
+    assert "shared/notes/copy" in done.stdout
+    assert "did not search" in done.stderr
+    assert "still has" not in done.stderr
+    assert [row["version"] for row in site.json("log") if row["missing"]][::-1] == shown
+    assert holders(site) == []
+    assert contents(site.memory, "n.md") == [b"# Notes\n", b"# Notes\nharmless"]
+    site.slotfs("undo", "--run", "r", "--yes")
+
+
+def test_redacting_a_file_takes_its_earlier_names_its_later_versions_and_failed_saves(site):
+    site.sh(
+        f"""echo one >draft; mv draft a.md; printf 'two\\n{SECRET}\\n' >draft; mv draft a.md
+        printf 'three\\n{SECRET}\\n' >sed1234; rm sed1234; echo two >gone.md; rm gone.md
+        sed -i s/two/2/ a.md; echo two >a.md""",
+        cwd=site.notes,
+    )
+    version = site.json("log", "shared/notes/a.md")[2]["version"]
+    assert "still has" not in site.slotfs("redact", "shared/notes/a.md", "--version", version, "--yes").stderr
+    assert holders(site) == []
+    assert contents(site.notes, "a.md") == [b"one\n", b"two\n"]
+    assert contents(site.notes, "gone.md") == [b"two\n"]
+
+
+def test_a_text_goes_from_notes_versions_and_proposals_and_the_rest_stays(site):
+    note = site.notes / "a.md"
+    note.write_text(f"key {SECRET[:9]}")
+    site.run(f"echo {SECRET[9:]} >>/slots/notes/a.md; slotfs propose 'use {SECRET}'", "--id", "first")
+    site.run(f"sed -i s/key/token/ /slots/notes/a.md; echo {SECRET} >$TMPDIR/kept", "--id", "second")
+    site.sh(f"touch {SECRET}.txt; rm {SECRET}.txt; echo {SECRET} >locked; chmod 400 locked", cwd=site.notes)
+    log = open(note, "a")  # noqa: SIM115
+
+    preview = site.slotfs("redact", "--text", "-", "--dry-run", input=SECRET + "\r\n")
+    assert "In the note shared/notes/a.md\n" in preview.stdout
+    assert "2 notes, 6 versions and 1 proposal" in preview.stdout
+    assert (
+        "add --yes"
+        in site.slotfs("redact", "--text", "-", input=SECRET, status=1, start_new_session=True).stderr
+    )
+    assert SECRET in note.read_text()
+
+    done = site.slotfs("redact", "--text", "-", "--yes", input=SECRET)
+    assert SECRET not in preview.stdout + done.stdout + done.stderr
+    assert "scratchpads/default/second still has it, in kept" in done.stderr
+    with log:
+        log.write("later\n")
+    assert [path.name for path in holders(site)] == ["kept"]
+    assert note.read_text() == "token [REDACTED]\nlater\n"
+    assert site.json("inbox")["proposals"][0]["lesson"] == "use [REDACTED]"
+    assert "-key [REDACTED]\n+token [REDACTED]\n" in site.slotfs("diff", "--run", "second").stdout
+    site.slotfs("undo", "--run", "second", "--yes")
+    assert note.read_text() == "key [REDACTED]\nlater\n"
+
+
+def test_a_text_of_several_lines_is_found_with_any_line_end(site):
+    (site.notes / "crlf").write_bytes(f"a\r\nBEGIN\r\n{SECRET}\r\n".encode())
+    site.slotfs("remember", f"BEGIN\n{SECRET}")
+    assert site.json("redact", "--text", "-", "--yes", input=f"BEGIN\n{SECRET}\n")["left"] == []
+    assert holders(site) == []
+
+
+def test_what_cannot_be_changed_is_named_and_fails_the_command(site):
+    (site.notes / SECRET).touch()
+    said = site.slotfs("redact", "--text", "-", "--yes", input=SECRET, status=1).stderr
+    assert "shared/notes/[REDACTED] has it in its name" in said
+
+
+def test_a_text_leaves_a_remote_memory_and_its_commits_are_named(elsewhere):
+    site = elsewhere
+    for slot in (site.notes, site.tree / "shared/private"):
+        (slot / "a.md").write_text(f"key {SECRET}\n")
+    commit = site.sh("git add -A; git commit -qm leak; git log --format=%h").stdout.strip()
+    said = site.slotfs("redact", "--text", "-", "--yes", input=SECRET).stderr
+    assert f"added it ({commit})" in said
+    assert "Other machines that use shared/notes" in said
+    for slot in (site.notes, site.tree / "shared/private"):
+        assert {(slot / "a.md").read_bytes(), *contents(slot, "a.md")} == {b"key [REDACTED]\n"}
+
+
+def test_with_the_text_in_a_pipe_the_question_goes_to_the_terminal(site):
+    (site.notes / "a.md").write_text(SECRET)
+    ours, theirs = pty.openpty()
+    script = f"exec 3<>{os.ttyname(theirs)}; echo $0 | {SLOTFS} redact --text -"
+    process = site.spawn("bash", "-c", script, SECRET, start_new_session=True, stderr=subprocess.DEVNULL)
+    os.write(ours, b"y\n")
+    assert process.wait(30) == 0
+    os.close(ours)
+    os.close(theirs)
+    assert holders(site) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "cause"),
+    [
+        (["--text", "hunter2"], "", "on standard input"),
+        (["--text", "-", "shared/notes"], "hunter2", "either a PATH"),
+        ([], "", "either a PATH"),
+        (["--text", "-"], " \n", "blank"),
+        (["--text", "-"], "REDACTED", "part of the marker"),
+        (["--text", "-"], "x" * 70_000, "64 KiB"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_request_is_refused_before_anything_starts(unmounted, arguments, text, cause):
+    assert cause in unmounted.slotfs("redact", *arguments, input=text, status=2).stderr
+    assert not unmounted.store.exists()

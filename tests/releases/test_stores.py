@@ -1,0 +1,50 @@
+"""What a release has stored opens in every later one. Each folder here was written by that release.
+
+Never write one anew: a change of format has to migrate it.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+from tests.support.history import contents
+
+FIXTURE = Path(__file__).with_name("0.1")
+
+
+def test_a_store_and_remote_tables_of_release_0_1_open_whole(unmounted, postgres):
+    site, database = unmounted, postgres.new_database()
+    postgres.sql(database, (FIXTURE / "tables.sql").read_text())
+    shutil.copytree(FIXTURE / "store", site.store, symlinks=True)
+    site.env["TEAM_DB"] = postgres.url(database)
+    # However long ago the fixture was written, nothing in it is to expire.
+    for record in site.store.glob("scratchpads/*/*/.squadron-run.json"):
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"cleanup_days": 0}))
+    site.configure('policy { history_keep = "5200w" }', base=(FIXTURE / "slotfs.hcl").read_text())
+    shutil.copy(FIXTURE / "test-only.key", site.config / "team.key")
+    site.sh(f"chmod -R go-rwx {site.store} {site.config}")
+    site.mount()
+
+    assert site.json("log") == json.loads((FIXTURE / "log.json").read_text())
+    assert contents(site.notes, "plan.md") == [b"Ship on Monday\n", b"Ship never\n"]
+    private = site.tree / "shared/private"
+    assert (private / "team.md").read_text() == "one\ntwo\n"
+    assert contents(private, "team.md") == [b"one\n", b"one\ntwo\n"]
+    assert site.status()["problems"] == []
+
+    proposals = site.json("inbox")["proposals"]
+    assert [(one["run"], one["lesson"]) for one in proposals] == [
+        ("first", "Run the tests first"),
+        ("remote", "Share early"),
+    ]
+    assert [one["state"] for one in site.json("runs", "second")["proposals"]] == ["rejected"]
+    site.slotfs("accept", proposals[1]["id"])
+    assert "Share early" in (private / "lessons.md").read_text()
+
+    assert [run["id"] for run in site.json("runs")] == ["remote", "second", "first"]
+    assert site.run("cat $TMPDIR/draft", "--id", "first").stdout == "draft\n"
+    for run in ("second", "first"):
+        site.slotfs("undo", "--run", run, "--yes")
+    assert sorted(path.name for path in site.notes.iterdir()) == ["key.md", "plan.md"]
+    assert (site.notes / "plan.md").read_text() == "Ship on Monday\n"
+    assert "VPN" not in (site.memory / "memory.md").read_text()
