@@ -67,7 +67,10 @@ def _around(before: bytes, after: bytes, now: bytes) -> bytes | None:
     """If others have only added at one end of `after`: `before`, with what they added."""
     if now.startswith(after):
         added = now[len(after) :]
-        return _ended(before) + (added if _ended(after) == after else re.sub(rb"\A\r?\n", b"", added))
+        if _ended(after) == after:
+            return _ended(before) + added
+        rest = re.sub(rb"\A\r?\n", b"", added)
+        return (before if rest == added else _ended(before)) + rest
     if now.endswith(b"\n" + after):
         return now[: -len(after)] + before
     return None

@@ -10,6 +10,8 @@ from policy.history.versions import SAVE_SECONDS, Action, Kind, Version, is_tran
 from policy.names import STAGING_PREFIX
 from policy.text import count
 
+_ARRIVALS = (Action.CREATE, Action.MOVE_IN)
+
 
 def plan_restore(place: SlotPath, versions: Sequence[Version], number: int | None, records: Records) -> Plan:
     """`versions` are those at or below `place`, oldest first."""
@@ -103,7 +105,7 @@ def last_removed(versions: Sequence[Version]) -> list[Version]:
 def _removals(versions: Sequence[Version]) -> Iterator[list[Version]]:
     """Each act of removal, newest first: one author's removals in quick succession, and others' amid those.
 
-    What else happens meanwhile does not end it, unless that author changed something that it then removed.
+    What else happens meanwhile does not end it, unless that author made something that it then removed.
     """
     remaining = [version for version in versions if version.action is not Action.OBSERVED]
     while any(version.kind is None for version in remaining):
@@ -115,7 +117,7 @@ def _removals(versions: Sequence[Version]) -> Iterator[list[Version]]:
             is_own = not act or version.author == act[0].author
             if act and (
                 act[-1].time - version.time > SAVE_SECONDS
-                or (is_own and version.kind and version.path in paths)
+                or (is_own and version.action in _ARRIVALS and version.path in paths)
             ):
                 break
             if version.kind is None and is_own:

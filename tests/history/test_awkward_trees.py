@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.history import snapshot
 from tests.support.mcp_client import connected
 from tests.support.site import SLOTFS, eventually
 
@@ -86,3 +87,28 @@ def test_what_an_interrupted_promote_has_staged_is_cleared(site, daemon_dies):
     site.mount()
     eventually(lambda: os.listdir(site.stored_notes) == [])
     assert os.listdir(site.notes) == []
+
+
+def test_no_mode_that_a_run_leaves_keeps_it_from_being_undone(site):
+    site.sh("mkdir e; echo good | tee g e/k", cwd=site.notes)
+    before = snapshot(site.notes)
+    site.run(
+        "cd /slots/notes; mkdir d n; echo bad | tee g e/k d/f n/f; chmod 555 d; chmod 000 g e n", "--id", "r"
+    )
+    assert "-bad\n+good\n" in site.slotfs("undo", "--run", "r", "--yes").stdout
+    assert snapshot(site.notes) == before
+
+
+def test_a_removal_is_restored_whole_though_its_author_changed_files_on_the_way(site):
+    site.sh("mkdir d; touch d/{1..5}", cwd=site.notes)
+    site.run("cd /slots/notes; rm d/1; chmod 600 d/2; rm d/2; echo x >>d/3; rm -r d")
+    site.slotfs("restore", "shared/notes/d")
+    assert sorted(os.listdir(site.notes / "d")) == list("12345")
+
+
+def test_undoing_an_append_without_a_newline_adds_none(site):
+    (site.notes / "a").write_text("a")
+    for letter in "bc":
+        site.run(f"printf {letter} >>/slots/notes/a", "--id", letter)
+    site.slotfs("undo", "--run", "b", "--yes")
+    assert (site.notes / "a").read_text() == "ac"

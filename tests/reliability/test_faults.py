@@ -62,7 +62,7 @@ def test_a_read_only_store(unmounted):
         fails slotfs mount; fails slotfs check; slotfs status; grep kept $SLOTFS_HOME/memories/shared/notes/a
         """,
     )
-    assert "slotfs: Read-only file system" in output
+    assert "not remembered: Read-only file system" in output
     assert output.count("is read-only. Make it writable") == 2
 
 

@@ -18,8 +18,9 @@ from tests.support.site import CHECKOUT
             "tests/runs/test_run.py",
             "tests/mount/test_daemon.py",
             "tests/learning/test_git.py",
+            "tests/history/test_awkward_trees.py",
             "-k",
-            "follows_the_branch or resumed or writable or crash or first_start",
+            "no_mode or follows_the_branch or resumed or writable or crash or first_start",
         ],
         [
             "tests/mount/test_posix.py",

@@ -3,17 +3,19 @@
 import contextlib
 import os
 import stat
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from backends.anchor import closing, open_file, path_of, rename
 from fsmount import protocol
-from fsmount.client.files import staging_name
+from fsmount.client.files import SlotFiles, staging_name
 from fsmount.client.history.merging import merge
 from fsmount.client.history.queries import HistoryClient
 from fsmount.client.rpc import Attempt
+from policy.addresses import SlotPath
 from policy.errors import SlotfsError
 from policy.history import undoing
-from policy.history.plans import Change, Plan, State
+from policy.history.plans import Change, Plan, State, by_depth_first
 from policy.history.versions import Kind
 
 
@@ -37,25 +39,45 @@ def carry_out(history: HistoryClient, plan: Plan, id_prefix: str) -> Outcome:
     """Does all that it can. What fails is refused, with the reason."""
     run = history.daemon.ask(protocol.ActAs(id_prefix)) if plan.changes else None
     done = Plan([], dict(plan.refused), plan.notices)
+    modes = _unlock(history.files, [change.place for change in plan.changes])
     for change in plan.changes:
         attempt = Attempt(history.files.folder_of(change.place.slot))
         try:
-            _apply(history, change)
+            _apply(history, change, is_unlocked=change.place in modes)
             done.changes.append(change)
+            modes.pop(change.place, None)
+            if change.new and change.new.kind is Kind.FOLDER and ~change.new.mode & stat.S_IRWXU:
+                modes[change.place] = change.new.mode
         except NotADirectoryError:
             done.refused[change.place] = "a file or a symlink stands where its folder was"
         except OSError as error:
             done.refused[change.place] = attempt.explain(error).rstrip(".")
         except SlotfsError as reason:
             done.refused[change.place] = str(reason)
-    for place, _, new in reversed(done.changes):
-        if new and new.kind is Kind.FOLDER and ~new.mode & stat.S_IRWXU:
-            with contextlib.suppress(OSError):
-                _set_folder_mode(*history.files.parent_of(place), new.mode)
+    for place in sorted(modes, key=by_depth_first, reverse=True):
+        with contextlib.suppress(OSError):
+            _set_mode(*history.files.parent_of(place), modes[place])
     return Outcome(run, done)
 
 
-def _apply(history: HistoryClient, change: Change) -> None:
+def _unlock(files: SlotFiles, places: Sequence[SlotPath]) -> dict[SlotPath, int]:
+    """Let the owner at these paths, whatever modes an agent has left. Returns the modes that it changed."""
+    ways: set[SlotPath] = set()
+    for place in places if os.geteuid() else ():
+        while place.path and place not in ways:
+            ways.add(place)
+            place = place._replace(path=place.path.rpartition("/")[0])
+    modes = {}
+    for place in sorted(ways, key=by_depth_first):
+        with contextlib.suppress(OSError):
+            st = files.stat(place)
+            if st and ~st.st_mode & (needed := stat.S_IRWXU if stat.S_ISDIR(st.st_mode) else stat.S_IRUSR):
+                _set_mode(*files.parent_of(place), stat.S_IMODE(st.st_mode) | needed)
+                modes[place] = stat.S_IMODE(st.st_mode)
+    return modes
+
+
+def _apply(history: HistoryClient, change: Change, *, is_unlocked: bool) -> None:
     """If it raises, the path is as it was."""
     place, old, new = change
     was_folder, will_be_folder = (state is not None and state.kind is Kind.FOLDER for state in (old, new))
@@ -67,6 +89,8 @@ def _apply(history: HistoryClient, change: Change) -> None:
             _stage(stack, folder, staging, new)
         now = history.present(place)
         is_folder = now is not None and now.kind is Kind.FOLDER
+        if now and old and is_unlocked:
+            now = now._replace(mode=old.mode)
         if now != old and not (will_be_folder and is_folder):
             raise SlotfsError("it has just been changed; try again")
         if now is not None and (new is None or is_folder != will_be_folder):
@@ -74,14 +98,14 @@ def _apply(history: HistoryClient, change: Change) -> None:
         if new is not None and will_be_folder:
             if not is_folder:
                 os.mkdir(name, dir_fd=folder)
-            _set_folder_mode(folder, name, new.mode | stat.S_IRWXU)  # Its files may be about to follow.
+            _set_mode(folder, name, new.mode | stat.S_IRWXU)  # Its files may be about to follow.
         elif new is not None:
             rename(folder, staging, folder, name)
 
 
-def _set_folder_mode(parent: int, name: str, mode: int) -> None:
-    with closing(open_file(parent, name, os.O_PATH | os.O_DIRECTORY)) as folder:
-        os.chmod(path_of(folder), mode)
+def _set_mode(parent: int, name: str, mode: int) -> None:
+    with closing(open_file(parent, name, os.O_PATH)) as held:  # Of a link, this changes nothing.
+        os.chmod(path_of(held), mode)
 
 
 def _stage(stack: contextlib.ExitStack, folder: int, name: str, state: State) -> None:

@@ -1,5 +1,7 @@
 """The daemon's history and the mount's present, as the values that planning works on."""
 
+import stat
+
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.files import SlotFiles
@@ -9,7 +11,7 @@ from policy.errors import SlotfsError, UsageError
 from policy.history.merging import CannotUndo
 from policy.history.plans import State
 from policy.history.steps import Trail
-from policy.history.versions import Version, version_in_name
+from policy.history.versions import Action, Version, version_in_name
 
 
 class HistoryClient:
@@ -47,13 +49,25 @@ class HistoryClient:
         if place.slot not in self.memories:
             raise CannotUndo("its memory is no longer in the config")
         try:
-            return self.files.read(place, self.memories[place.slot].largest_file)
+            state = self.files.read(place, self.memories[place.slot].largest_file)
+        except PermissionError:
+            return self.state(self._last_known(place).get(place.path))
         except OSError as error:
             raise _out_of_reach(error) from None
+        if state and not state.is_known and not state.mode & stat.S_IRUSR:
+            return self.state(self._last_known(place).get(place.path)) or state
+        return state
+
+    def _last_known(self, within: SlotPath) -> dict[str, Version]:
+        """By path. It stands in for what a mode keeps us from reading, until `carry_out` opens the way."""
+        return {v.path: v for v in self.versions(within) if v.action is not Action.STRAY}
 
     def names(self, folder: SlotPath) -> list[str]:
         try:
             return self.files.names(folder)
+        except PermissionError:
+            parts = (path.rpartition("/") for path, last in self._last_known(folder).items() if last.kind)
+            return [name for parent, _, name in parts if parent == folder.path]
         except OSError as error:
             raise _out_of_reach(error) from None
 
