@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -14,8 +15,10 @@ from backends.anchor import Anchor, Cursor, closing, open_file, path_of, readabl
 from backends.interface import Backend, Metadata, Stat
 from backends.resources import Resources
 from backends.store import folder_of
+from backends.watcher import Watcher
 from policy.config.readers import Readers, read_text
-from policy.names import join
+from policy.history.versions import is_versioned
+from policy.names import SKILLS_FOLDER, join
 from policy.slots import SlotSpec
 from policy.sources import IN_STORE, Locator, Source
 
@@ -23,6 +26,7 @@ from policy.sources import IN_STORE, Locator, Source
 _MANY_BLOCKS = 2048
 _LARGE_READ = 1 << 21
 _LARGE_FOLDER = 64 * 1024
+_RESCAN_SECONDS = 1.5
 
 
 class LocalFile:
@@ -137,17 +141,43 @@ class DirectorySource(Source):
 
 def open_directory(spec: SlotSpec, source: Source, resources: Resources) -> Backend:
     if source.folders:
-        return DirectoryBackend(spec, resources.root, source.folders[0].lstrip("/"))
-    return DirectoryBackend(spec, resources.store.anchor, folder_of(spec.address))
+        return DirectoryBackend(spec, resources.watcher, resources.root, source.folders[0].lstrip("/"))
+    return DirectoryBackend(spec, resources.watcher, resources.store.anchor, folder_of(spec.address))
 
 
 class DirectoryBackend(Backend):
-    """The slot is whatever folder is at `root` now, so one that is replaced is followed."""
+    """The slot is whatever folder is at `root` now, so one that is replaced is followed.
 
-    def __init__(self, spec: SlotSpec, anchor: Anchor, root: str) -> None:
+    Each folder of a memory is watched from when it is first walked.
+    """
+
+    def __init__(self, spec: SlotSpec, watcher: Watcher, anchor: Anchor, root: str) -> None:
         super().__init__(spec)
         self._anchor = anchor
         self._root = root
+        self._watcher = watcher
+        self._hears_all = True
+        self._tops: list[int] = []
+        self._next_rescan = 0.0
+
+    def heard(self, paths: list[str]) -> None:
+        self._anchor.forget()  # A folder may have moved.
+        self.feed.changed(paths)
+
+    def poll(self) -> None:
+        self._watcher.deliver()
+        tops, now = [self._identity_of(path) for path in ("", SKILLS_FOLDER)], time.monotonic()
+        # No watch tells of a top folder that is put in place, nor of a git memory's skills.
+        if tops != self._tops or (not self._hears_all and now > self._next_rescan):
+            self._tops, self._next_rescan = tops, now + _RESCAN_SECONDS
+            self.feed.changed([""])
+
+    def _identity_of(self, path: str) -> int:
+        try:
+            folder, name = self._at(path)
+            return os.stat(name, dir_fd=folder, follow_symlinks=False).st_ino
+        except OSError:
+            return 0
 
     def prepare(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._anchor.folder(self._root):
@@ -202,6 +232,9 @@ class DirectoryBackend(Backend):
     def _entries(self, cursor: Cursor, folder: str) -> list[tuple[str, Stat]]:
         entries: list[tuple[str, Stat]] = []
         with closing(readable(cursor.enter(self._full(folder)))) as fd:
+            # Before it is listed, so that nothing is missed in between.
+            if self.spec.is_memory and is_versioned(folder or "."):
+                self._hears_all &= self._watcher.add(self, fd, folder)
             for name in os.listdir(fd):
                 try:
                     entries.append((join(folder, name), os.stat(name, dir_fd=fd, follow_symlinks=False)))

@@ -178,6 +178,10 @@ class Backend(ABC):
         """Look for outside changes that the feed may have missed."""
         return
 
+    def poll(self) -> None:
+        """Tell the feed now of the outside changes that can be known without waiting."""
+        return
+
     async def catch_up(self, path: str) -> None:
         """Let what is open at `path` take in a change that the feed has told of."""
         return

@@ -4,6 +4,7 @@ from backends.anchor import Anchor
 from backends.ciphers import Ciphers
 from backends.remote.deadline import ConnectDeadline
 from backends.store import Store
+from backends.watcher import Watcher
 
 
 class Resources:
@@ -11,6 +12,7 @@ class Resources:
         self.store = store
         self.root = Anchor("/")
         self.uncached_root = Anchor("/", cache_seconds=0)
+        self.watcher = Watcher()
         self.ciphers = Ciphers()
         self.connect_deadline = ConnectDeadline()
 

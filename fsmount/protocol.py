@@ -22,6 +22,7 @@ from policy.history.versions import Version
 from policy.learning.proposals import Submission, Verdict
 from policy.names import RPC_FILE
 from policy.notes.warnings import NoteWarning
+from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, Recalled
 from policy.runs.sandbox import SandboxSettings, Secrets
 
 VERSION = 2
@@ -100,6 +101,7 @@ class SlotStatus(Struct):
     notes: list[NoteSize]
     too_large_for_history: list[str]
     cache: dict[str, int] | None
+    too_large_for_recall: list[str] = []
 
 
 class RunSummary(Struct, kw_only=True):
@@ -311,7 +313,7 @@ class GetContent(Request[bytes | None]):
 class ActAs(Request[str]):
     """Give the sender's changes a run id, by which they can be undone."""
 
-    prefix: Text
+    prefix: Annotated[str, Meta(pattern=r"\A[a-z0-9-]+\Z")]
 
 
 class Redaction(Struct):
@@ -389,6 +391,18 @@ class GetCore(Request[Core]):
 
 class GetWarnings(Request[list[NoteWarning]]):
     audience = Audience.READER
+
+
+class Recall(Request[Recalled], omit_defaults=True):
+    """In the caller's memories. The owner's are those of `mission`, or with `everything` all."""
+
+    audience = Audience.READER
+    query: str
+    limit: Count = DEFAULT_LIMIT
+    budget: Count = DEFAULT_BUDGET
+    mission: Text | None = None
+    only: Address | None = None
+    everything: bool = False
 
 
 class Explain(Request[str | None]):

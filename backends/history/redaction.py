@@ -4,13 +4,14 @@ import json
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 from backends.history import queries
 from backends.history.database import Database
 from backends.history.retention import collect_contents
 from policy.addresses import SlotPath
-from policy.history.redacting import BOILERPLATE, lines_in
+from policy.history.redacting import BOILERPLATE, lines_in, tells
 from policy.history.versions import APPEND_RUN_SECONDS, Action, Version, companions_of
 
 _LARGEST_BOILERPLATE = 1024
@@ -28,7 +29,8 @@ def select(db: Database, place: SlotPath, number: int | None, present: set[bytes
     The user has taken the secret out first, so it is among the lines that the past has and the present
     lacks. Beyond the file's own past, only what holds such a line is taken.
     """
-    past = [version for version in _past_of(db, place) if version.content and version.size]
+    own, namesakes = _past_of(db, place)
+    past = [version for version in own if version.content and version.size]
     named = [v for v in past if number is None or (v.id == number and v.place == place)]
     texts = _Texts(db, past)
     earlier = [v for v in past if number is not None and v.id < number and v.place == place][-1:]
@@ -37,11 +39,11 @@ def select(db: Database, place: SlotPath, number: int | None, present: set[bytes
     taken = {*named, *texts.holding(removed), *set(past).intersection(_with_appends(db, named))}
 
     telling = [v for v in texts.holding(removed) if v in taken] or texts.longest(named)
-    telling = [v for v in telling if v.size > _LARGEST_BOILERPLATE or texts.lines([v]) - BOILERPLATE]
+    telling = [v for v in telling if v.size > _LARGEST_BOILERPLATE or tells(texts.lines([v]))]
     taken.update(v for v in _with_appends(db, telling) if v.slot == place.slot)
     # Unrelated files may begin alike. So in other memories, only what has all of a content is a copy of it.
     taken.update(_with_appends(db, texts.longest(telling)))
-    taken.update(_Texts(db, _short_lived_beside(db, place, named)).holding(removed))
+    taken.update(_Texts(db, [*namesakes, *_short_lived_beside(db, place, named)]).holding(tells(removed)))
     return Selection(sorted(taken), [texts.of(version) for version in texts.shortest(telling)])
 
 
@@ -94,19 +96,25 @@ class _Texts:
         return holders
 
 
-def _past_of(db: Database, place: SlotPath) -> set[Version]:
-    """All versions at or below `place`, with those under its earlier names and in editors' side files."""
-    past, names = set(queries.search(db, place)), {place.path}
+def _past_of(db: Database, place: SlotPath) -> tuple[set[Version], set[Version]]:
+    """All versions at or below `place`, with those under its earlier names and in editors' side files.
+
+    And apart from those, the versions of other files that had one of the names before.
+    """
+    past, names, namesakes = set(queries.search(db, place)), {place.path}, set[Version]()
     pending = list(past)
     while pending:
         version = pending.pop()
         if version.action is Action.MOVE_IN and version.other:
             names.add(version.other)
-            older = {old for old in queries.of_path(db, place.slot, version.other) if old.id < version.id}
-            pending += older - past
-            past |= older
+            older = [old for old in queries.of_path(db, place.slot, version.other) if old.id < version.id]
+            life = set(takewhile(lambda old: old.kind, reversed(older[:-1])))  # The last is the move.
+            pending += life - past
+            past |= life
+            namesakes.update(older)
     companions = (companion for name in names for companion in companions_of(name))
-    return past.union(*(queries.of_path(db, place.slot, companion) for companion in companions))
+    past.update(*(queries.of_path(db, place.slot, companion) for companion in companions))
+    return past, namesakes - past
 
 
 def _short_lived_beside(db: Database, place: SlotPath, named: list[Version]) -> list[Version]:

@@ -38,6 +38,8 @@ class Handover:
         """`files` is a private folder in RAM, which the run has at the same path."""
         self.afterwards = afterwards
         """Takes what is to be done once the program has ended."""
+        self.task = ""
+        """The prompt of a headless program, for which the context gets the best passages."""
         self._run = run
         self._files = files
         self._variables = {**run.variables(slots_folder), AGENT_VARIABLE: "1"}
@@ -56,7 +58,7 @@ class Handover:
         return not self.sandboxed or os.geteuid() != 0
 
     def context(self, omit: Collection[str] = ()) -> str:
-        return context_of(self._run.on_host, omit=omit).text
+        return context_of(self._run.on_host, omit=omit, task=self.task).text
 
     @property
     def mcp_server(self) -> dict[str, object]:
@@ -104,6 +106,19 @@ class Adapter(NamedTuple):
     """Makes and returns the paths that the program has to write: its login, settings and sessions."""
     launch: Callable[[Handover, str, list[str]], Launch]
     """From the handover, the program's path and the user's arguments."""
+    headless: Collection[str]
+    """Any of these among the arguments means that they hold the prompt."""
+
+    def task_in(self, arguments: Sequence[str]) -> str:
+        """Of all that is no option, the one with the most words: no other value is prose."""
+        if not any(word.partition("=")[0] in self.headless for word in arguments):
+            return ""
+        values = (
+            word.partition("=")[2] if word.startswith("-") else word
+            for word in arguments
+            if word not in self.headless
+        )
+        return max(values, key=lambda value: (len(value.split()), len(value)), default="")
 
 
 def state_folder(path: str) -> str:

@@ -94,4 +94,4 @@ def _settings(file: str) -> Settings:
     return {}
 
 
-ADAPTER = Adapter("@google/gemini-cli", _state, _launch)
+ADAPTER = Adapter("@google/gemini-cli", _state, _launch, ("-p", "--prompt"))

@@ -46,6 +46,7 @@ def run_agent(
 
         def launch(run: StartedRun, slots_folder: str) -> Launch:
             handover = Handover(run, slots_folder, files, stack, sandboxed=options.sandbox, notify=notify)
+            handover.task = adapter.task_in(arguments)
             return adapter.launch(handover, executable, list(arguments))
 
         defaults = SandboxSettings(write=[*adapter.state(), files], tmpdir="private")

@@ -13,6 +13,7 @@ from fsmount.host.membership import has_context_already
 from fsmount.host.places import find_places
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT
+from policy.recall import hits
 from policy.units import parse_size
 
 
@@ -31,6 +32,9 @@ def context(
     budget: Annotated[
         str, typer.Option("--budget", metavar="SIZE", help="The most that the text may take.")
     ] = "64KiB",
+    task: Annotated[
+        str, typer.Option("--for", metavar="TEXT", help="Add the passages that best fit this task.")
+    ] = "",
     paths_only: Annotated[
         bool, typer.Option("--paths-only", help="Name the notes instead of quoting them.")
     ] = False,
@@ -49,14 +53,7 @@ def context(
     from fsmount.client.slots import find_slots
     from policy.context.rendering import SMALLEST_BUDGET
 
-    try:
-        size = parse_size(budget)
-    except ValueError as expected:
-        raise UsageError(f"--budget cannot be `{budget}`. Write {expected}.") from None
-    if size < SMALLEST_BUDGET:
-        raise UsageError(
-            f"--budget {budget} leaves no room for the instructions. Give at least {SMALLEST_BUDGET}."
-        )
+    size = _budget(budget, SMALLEST_BUDGET)
     for_hook = form is ContextFormat.claude_hook
     if for_hook and has_context_already():
         print("{}")
@@ -66,6 +63,7 @@ def context(
         includes=includes or [],
         budget=min(size, HOOK_BUDGET) if for_hook else size,
         paths_only=paths_only,
+        task=task,
         with_mountpoint=for_hook or paths_only,
     )
     if for_hook:
@@ -78,6 +76,51 @@ def context(
         out_json(result._asdict())
     else:
         sys.stdout.buffer.write(result.text.encode())
+
+
+def _budget(given: str, smallest: int) -> int:
+    try:
+        size = parse_size(given)
+    except ValueError as expected:
+        raise UsageError(f"--budget cannot be `{given}`. Write {expected}.") from None
+    if size < smallest:
+        raise UsageError(f"--budget {given} leaves no room for the instructions. Give at least {smallest}.")
+    return size
+
+
+def recall(
+    words: Annotated[list[str], typer.Argument(metavar="QUERY", help="Plain words.")],
+    mission: Mission = None,
+    slot: Annotated[str | None, typer.Option("--slot", metavar="SLOT", help="Only this memory.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every mission's memories. For the owner.")
+    ] = False,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, max=10**6, metavar="N", help="At most N passages.")
+    ] = hits.DEFAULT_LIMIT,
+    budget: Annotated[
+        str, typer.Option("--budget", metavar="SIZE", help="The most that the reply may take.")
+    ] = str(hits.DEFAULT_BUDGET),
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Find the passages in memory that best answer some words.
+
+    Example: slotfs recall "staging database VPN"
+    """
+    from fsmount.client.slots import recall_anywhere
+
+    size = min(_budget(budget, hits.SMALLEST_BUDGET), 2**62)
+    found = recall_anywhere(
+        lambda: find_places(home, config), " ".join(words), limit, size, mission, slot, everything
+    )
+    if as_json:
+        out_json({"hits": [hit._asdict() for hit in found.hits], "complete": found.is_complete})
+    elif found.hits:
+        sys.stdout.buffer.write(found.render().encode())
+    if found.notice and (as_json or not found.hits):
+        err(" ".join(found.notice.splitlines()))
 
 
 def remember(

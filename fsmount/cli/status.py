@@ -87,4 +87,9 @@ def _notices(status: MountStatus) -> list[str]:
         for slot in status.slots
         for path in slot.too_large_for_history
     ]
+    notices += [
+        f"Over 1 MiB, so recall leaves it out: {slot.address}/{path}"
+        for slot in status.slots
+        for path in slot.too_large_for_recall
+    ]
     return notices + [f"Kept in the store, but not mounted: {address}" for address in status.unmounted]

@@ -3,12 +3,14 @@
 import os
 import stat
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from fsmount.client.slots import Slots
 from policy.context.briefing import Note
-from policy.context.rendering import BUDGET, render_context
+from policy.context.rendering import BUDGET, render_context, with_passages
 from policy.errors import UsageError
+from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT
 
 # Claude Code shows only a preview of more than 10,000 characters, and no character is less than a byte.
 HOOK_BUDGET = 10_000
@@ -31,6 +33,7 @@ def context_of(
     paths_only: bool = False,
     with_mountpoint: bool = False,
     omit: Collection[str] = (),
+    task: str = "",
 ) -> ContextResult:
     """`omit` has notes that reach the prompt by another way, as `SLOT/PATH`."""
     included = [_included(path, budget) for path in includes]
@@ -38,14 +41,19 @@ def context_of(
         brief._replace(notes=tuple(note for note in brief.notes if f"{brief.name}/{note.path}" not in omit))
         for brief in slots.briefs(as_read=not paths_only)
     )
-    text, left_out = render_context(
-        slots.mission,
-        briefs,
-        includes=included,
-        budget=budget,
-        paths_only=paths_only,
-        mountpoint=slots.mountpoint if with_mountpoint else None,
+    mountpoint = slots.mountpoint if with_mountpoint else None
+    render = partial(
+        render_context, slots.mission, briefs, includes=included, paths_only=paths_only, mountpoint=mountpoint
     )
+    text, left_out = render(budget=budget)
+    if task.strip():
+        room = min(DEFAULT_BUDGET, budget // 4)
+        # More than there is room for, since the context quotes some of them already.
+        hits = slots.recall(task, DEFAULT_LIMIT, 2 * DEFAULT_BUDGET).hits
+        hits = [hit for hit in hits if f"{hit.slot.slot_name}/{hit.path}" not in omit]
+        if hits and len(text.encode()) > budget - room:
+            text, left_out = render(budget=budget - room)
+        text = with_passages(text, hits, room)
     return ContextResult(
         slots.mission,
         text,

@@ -12,14 +12,17 @@ from policy.errors import SlotfsError
 from policy.names import CONTROL_FOLDER, RPC_FILE
 from policy.notes.remember import LARGEST_TEXT
 from policy.notes.warnings import NoteWarning
+from policy.recall.hits import Recalled
+
+_LONGEST_NAME = 1024  # FUSE's own limit, which is above that of disks.
 
 
 def ask_slot(folder: str, request: protocol.Request[R]) -> R:
     """Raises SlotfsError with the daemon's reason, or OSError if the slot cannot be reached."""
     controls = f"{folder}/{CONTROL_FOLDER}"
     try:
-        if request.audience is Audience.READER:
-            with open(f"{controls}/{protocol.name_for(request)}", "rb", buffering=0) as file:
+        if request.audience is Audience.READER and len(name := protocol.name_for(request)) <= _LONGEST_NAME:
+            with open(f"{controls}/{name}", "rb", buffering=0) as file:
                 return protocol.decode_reply(request, file.read())
         with open(f"{controls}/{RPC_FILE}", "r+b", buffering=0) as file:
             line = protocol.encode_request(request)
@@ -51,6 +54,10 @@ def remember(folder: str, text: bytes) -> protocol.Remembered:
 def propose(folder: str, fields: Mapping[str, str | None]) -> protocol.Proposed:
     text = json.dumps({name: value for name, value in fields.items() if value}, ensure_ascii=False)
     return _hand_in(folder, protocol.Propose(text.encode(errors="replace")[: LARGEST_TEXT + 1]))
+
+
+def recall(folder: str, request: protocol.Recall) -> Recalled:
+    return _hand_in(folder, request)
 
 
 def resolve_to_write(folder: str, path: str, *, follow_last: bool) -> str:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.rpc import ask_slot
+from fsmount.client.rpc import ask_slot, recall
 from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import Places
 from policy.addresses import Address, resolve_slot
 from policy.context.briefing import SCRATCH_BRIEF, Brief, missing_brief
 from policy.errors import SlotfsError
 from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT
+from policy.recall.hits import LONGEST_QUERY, Recalled
 
 
 class Slots(NamedTuple):
@@ -30,6 +31,15 @@ class Slots(NamedTuple):
     def folder(self, given: str) -> str:
         """`given` is a name or an address."""
         return self.folders[resolve_slot(given, self.folders, self.mission)]
+
+    def recall(self, query: str, limit: int, budget: int, slot: str | None = None) -> Recalled:
+        """In all its memories, or the one that is named."""
+        memories = [address for address in self.folders if address.is_memory]
+        only = resolve_slot(slot, memories, self.mission, "memory") if slot else None
+        if not memories:
+            return Recalled([])
+        request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, self.mission, only)
+        return recall(self.folders[only or memories[0]], request)
 
     def briefs(self, *, as_read: bool = True) -> list[Brief]:
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
@@ -84,6 +94,29 @@ def find_memory(places: Callable[[], Places], mission: str | None, name: str) ->
 
     daemon = ensure_mounted(places()).daemon
     return f"{daemon.mountpoint}/{resolve_slot(name, daemon.ask(protocol.ListMemories()), None, 'memory')}"
+
+
+def recall_anywhere(
+    places: Callable[[], Places],
+    query: str,
+    limit: int,
+    budget: int,
+    mission: str | None,
+    slot: str | None,
+    everything: bool,
+) -> Recalled:
+    """The owner may search `everything`, or name any memory, whatever the mission."""
+    if not everything and (current_run() or slot in (None, MISSION_SLOT)):
+        return find_slots(places, mission).recall(query, limit, budget, slot)
+    from fsmount.client.launch import ensure_mounted
+
+    daemon = ensure_mounted(places()).daemon
+    memories = daemon.ask(protocol.ListMemories())
+    only = resolve_slot(slot, memories, None, "memory") if slot else None
+    if not memories:
+        return Recalled([])
+    request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, None, only, everything)
+    return recall(f"{daemon.mountpoint}/{only or next(iter(memories))}", request)
 
 
 def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:

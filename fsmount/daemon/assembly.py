@@ -30,6 +30,7 @@ from fsmount.routing import Router
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.fuse.notifications import Notifications
 from fsmount.vfs.fuse.session import FuseSession
+from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.observers.registration import observers_for
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.symlinks import Symlinks
@@ -44,13 +45,14 @@ class Assembly:
         self.stopping, self.background, self.identifier = trio.Event(), Background(), Identifier(store.home)
         backlog, resources, scratchpads = Backlog(), Resources(store), Scratchpads(store)
         self.history = history = History(store.state / "history.db", resources.ciphers, backlog)
+        indexes = store.state / "index"
         inbox = Inbox(store, resources.ciphers, backlog)
         self._slots = slots = SlotRegistry(
             config.current,
             resources,
             KernelCache(Notifications()),
             backlog,
-            partial(observers_for, history=history, held_locks=self.identifier.locked_by),
+            partial(observers_for, history=history, held_locks=self.identifier.locked_by, indexes=indexes),
             partial(ControlEntries, Records(history, inbox, scratchpads)),
         )
         self._runs = runs = Runs(store, scratchpads, history, config, self.identifier, self.background.spawn)
@@ -62,10 +64,13 @@ class Assembly:
         sweeper = Sweeper(scratchpads, Caches(store), places, lambda: runs.live, session.has_open, tree.drop)
         retention = Retention(sweeper, slots, runs, history, inbox)
 
-        async def close_cached() -> None:
+        async def tend_backends() -> None:
             resources.close_cached()
+            resources.watcher.deliver()
+            for slot in slots.memories:
+                slot.observer(Indexer).tick()
 
-        ticks = (close_cached, config.refresh, session.revalidate_open_files, retention.clear_staging)
+        ticks = (tend_backends, config.refresh, session.revalidate_open_files, retention.clear_staging)
         sweeps = Timer(lambda: config.current.defaults.sweep_every, retention.sweep)
         self._timers = [Timer(lambda: _TICK_SECONDS, *ticks), sweeps]
         config.listeners += [tree.reconfigure, sweeps.reconsider]
@@ -79,7 +84,7 @@ class Assembly:
         ProjectRequests(router, store, config, runs)
         RunRequests(router, store, config, slots, runs, scratchpads)
         HistoryRequests(router, history, runs)
-        RedactionRequests(router, config, slots, history, inbox)
+        RedactionRequests(router, config, slots, history, inbox, indexes, session)
         LearningRequests(router, inbox, runs)
 
     def start(self, nursery: trio.Nursery) -> None:

@@ -88,7 +88,10 @@ class FileGrep(Tool):
             for number, line in _lines(f"{top}/{path}")
             if regex.search(line)
         )
-        return _page(rows, self.offset, self.limit or 50, "No line matches.")
+        entries = _walk(top, start, recursive=False) if os.path.isdir(join(top, start)) else ()
+        left_out = not self.recursive and any(entry.is_dir(follow_symlinks=False) for _, entry in entries)
+        hint = " Subfolders were left out: set `recursive`, or use `recall`." if left_out else ""
+        return _page(rows, self.offset, self.limit or 50, f"No line matches.{hint}")
 
 
 def _compiled(pattern: str) -> Any:

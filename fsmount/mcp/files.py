@@ -1,4 +1,4 @@
-"""Squadron's tools that read, write and delete one file."""
+"""The tools that read, write and delete one file. All but `file_edit` are Squadron's."""
 
 import codecs
 import contextlib
@@ -11,6 +11,7 @@ from pydantic import Field
 from fsmount.client.rpc import warnings_in
 from fsmount.client.slots import Slots
 from fsmount.mcp.tool import SlotName, Tool, path_in_slot
+from fsmount.protocol import O_SEARCHING
 from policy.errors import SlotfsError, UsageError
 from policy.text import count, printable
 from policy.units import MIB
@@ -80,7 +81,51 @@ class FileCreate(Tool):
         done = (
             f"{'Appended' if self.append else 'Wrote'} {count(len(data), 'byte')} to {printable(self.path)}."
         )
-        return "\n".join([done, *(f"Warning: {warning}" for warning in warnings_in(slots.folder(self.slot)))])
+        return _with_warnings(done, slots.folder(self.slot))
+
+
+def _with_warnings(done: str, folder: str) -> str:
+    return "\n".join([done, *(f"Warning: {warning}" for warning in warnings_in(folder))])
+
+
+class FileEdit(Tool):
+    """Replace one exact string in a file. It has to occur exactly once."""
+
+    tool_name = "file_edit"
+    effect = "destroys"
+    slot: SlotName
+    path: FilePath
+    old_string: Annotated[str, Field(min_length=1, description="With enough around it to be unique.")]
+    new_string: Annotated[str, Field(description="What to put in its place. It may be empty.")]
+
+    def call(self, slots: Slots) -> str:
+        path = _file(slots, self.slot, self.path)
+        # Opened for writing first, so that the guard against lost updates covers all that follows.
+        with open(path, "r+b") as file:
+            # The agent does not see this read, so it must not count as having read the file again.
+            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as reading:
+                data = reading.read(_LARGEST_READ + 1)
+            start, old, new = self._place_in(data)
+            file.seek(start)
+            file.write(new + data[start + len(old) :])
+            file.truncate()
+            os.fsync(file.fileno())
+        return _with_warnings(f"Edited {printable(self.path)}.", slots.folder(self.slot))
+
+    def _place_in(self, data: bytes) -> tuple[int, bytes, bytes]:
+        if len(data) > _LARGEST_READ:
+            raise SlotfsError("That file is more than 10 MiB. Edit it with a shell.")
+        old, new = (text.encode(errors="replace") for text in (self.old_string, self.new_string))
+        if b"\r\n" in data and b"\r" not in old + new:
+            old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
+        start = data.find(old)
+        if start < 0:
+            raise SlotfsError(f"`old_string` is not in {self.path}. Read the file, and copy it exactly.")
+        if data.find(old, start + 1) >= 0:
+            raise SlotfsError(
+                f"`old_string` is in {self.path} more than once. Add some of what is around it."
+            )
+        return start, old, new
 
 
 class FileDelete(Tool):

@@ -5,12 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from fsmount.client.context import context_of
 from fsmount.client.rpc import propose, remember
 from fsmount.client.slots import Slots
 from fsmount.mcp.files import read_text
 from fsmount.mcp.tool import Tool
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT
+from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, SMALLEST_BUDGET
 
 Memory = Annotated[str, Field(description="A memory's name. By default the mission's own.")]
 
@@ -41,6 +43,31 @@ class Propose(Tool):
 
     def call(self, slots: Slots) -> str:
         return str(propose(slots.folder(self.slot), self.model_dump(exclude={"slot"})))
+
+
+class Recall(Tool):
+    """Search all memories for the passages that best answer some plain words."""
+
+    tool_name = "recall"
+    query: Annotated[str, Field(description="Plain words. Case, accents and word forms do not matter.")]
+    slot: Annotated[str, Field(description="Only this memory.")] = ""
+    limit: Annotated[int, Field(ge=1, le=10**6, description="The most passages.")] = DEFAULT_LIMIT
+    budget: Annotated[int, Field(ge=SMALLEST_BUDGET, le=2**31, description="The most bytes.")] = (
+        DEFAULT_BUDGET
+    )
+
+    def call(self, slots: Slots) -> str:
+        return slots.recall(self.query, self.limit, self.budget, self.slot).render()
+
+
+class Context(Tool):
+    """Get what you should start with: the slots, skills, lessons, notes and warnings, as they are now."""
+
+    tool_name = "context"
+    task: Annotated[str, Field(description="Your task, to add the passages that best fit it.")] = ""
+
+    def call(self, slots: Slots) -> str:
+        return context_of(slots, task=self.task).text
 
 
 class UseSkill(Tool):

@@ -15,15 +15,16 @@ from fsmount.client.context import context_of
 from fsmount.client.rpc import Attempt
 from fsmount.client.slots import Slots
 from fsmount.mcp.browsing import FileGrep, FileList, FileSearch
-from fsmount.mcp.files import FileCreate, FileDelete, FileRead
-from fsmount.mcp.memories import Propose, Remember, UseSkill
+from fsmount.mcp.files import FileCreate, FileDelete, FileEdit, FileRead
+from fsmount.mcp.memories import Context, Propose, Recall, Remember, UseSkill
 from fsmount.mcp.tool import Tool
 from policy.errors import SlotfsError, UsageError
-from policy.text import printable
+from policy.text import clip, count, printable
 
-_FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileDelete, FileSearch, FileGrep]
-_MEMORY_TOOLS: list[type[Tool]] = [Remember, Propose, UseSkill]
-_TOOL_ADVICE = "This server's tools reach the slots. They take a slot's name, and paths relative to it.\n\n"
+_FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileEdit, FileDelete, FileSearch, FileGrep]
+_MEMORY_TOOLS: list[type[Tool]] = [Context, Recall, Remember, Propose, UseSkill]
+# Some clients cut the instructions here.
+_OPENING_LENGTH = 2048
 
 
 def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
@@ -50,9 +51,7 @@ def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
     server: Server[Any] = Server(
         "slotfs",
         version=version("slotfs"),
-        instructions=(f"Tell the user: {printable(notice)}\n\n" if notice else "")
-        + (_TOOL_ADVICE if tools else "")
-        + (context_of(slots).text if with_context else ""),
+        instructions=_instructions(slots, list(tools), notice, with_context),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
@@ -62,6 +61,28 @@ def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(converse)
+
+
+def _instructions(slots: Slots, tools: list[str], notice: str | None, with_context: bool) -> str:
+    """An opening that stands alone, and then the context."""
+    context = context_of(slots, paths_only=not with_context)
+    names = ", ".join(sorted(address.slot_name for address in slots.folders))
+    lines = [f"Tell the user: {notice}"] if notice else []
+    if tools:
+        lines.append(f"This server is memory that lasts between runs. Its tools: {', '.join(tools)}.")
+        lines.append(f"They take paths relative to a slot, and its name: {clip(names, 300)}.")
+    if Recall.tool_name in tools:
+        lines.append("Use `recall` before you work something out anew, and `remember` to keep a fact.")
+    if with_context and Context.tool_name in tools:
+        lines.append(
+            "The notes to start with follow. Your client may cut them: the tool `context` gives them whole."
+        )
+    for shown, warning in enumerate(context.warnings):
+        if len("\n".join(lines)) + len(warning) > _OPENING_LENGTH - 100:
+            lines.append(f"And {count(len(context.warnings) - shown, 'more warning')}, which `context` has.")
+            break
+        lines.append(f"Warning: {warning}")
+    return "".join(f"{printable(line)}\n" for line in lines) + (f"\n{context.text}" if with_context else "")
 
 
 def _described(tool: type[Tool]) -> types.Tool:

@@ -28,7 +28,7 @@ class SlotRegistry:
         cache: KernelCache,
         backlog: Backlog,
         observers: Callable[[SlotRoot], list[Observer]],
-        top_entries: Callable[[], TopEntries],
+        top_entries: Callable[["SlotRegistry"], TopEntries],
     ) -> None:
         self.config = config
         self.cache = cache
@@ -57,7 +57,7 @@ class SlotRegistry:
     def _mount(self, spec: SlotSpec) -> SlotRoot:
         backend = open_backend(spec, self._resources)
         slot = Slot(spec, backend, self._backlog, hears_closes=self._hears_closes)
-        root = SlotRoot(slot, self.cache, self._top_entries())
+        root = SlotRoot(slot, self.cache, self._top_entries(self))
         slot.observers = self._observers(root)
         backend.watch(outside.Follower(root))
         return root

@@ -3,10 +3,13 @@
 import errno
 import re
 import stat
+from collections.abc import Sequence
 from enum import Enum, auto
 
+from policy.addresses import SHARED, Address
 from policy.callers import Caller
-from policy.errors import Refusal
+from policy.config.model import Config
+from policy.errors import Refusal, SlotfsError
 from policy.names import CONTROL_FOLDER, PROPOSE_PATH, RECORD_FILE, WARNINGS_FILE
 from policy.slots import SlotSpec
 
@@ -143,6 +146,33 @@ def decide_scratchpad_change(caller: Caller, path: str) -> None:
             "Only the owner starts and ends scratchpads",
             "Use your own run's scratchpad" + _why_not_owner(caller),
         )
+
+
+def recall_scope(
+    caller: Caller,
+    config: Config,
+    asked: SlotSpec,
+    mission: str | None,
+    only: Address | None,
+    everything: bool,
+) -> Sequence[Address]:
+    """The memories that a recall covers. `asked` is the slot through which the caller has come.
+
+    An agent outside any run may be in a sandbox that shows just a few slots, so it chooses nothing.
+    """
+    if everything and not caller.is_owner:
+        raise SlotfsError("Only the owner may search all memories. Drop --all.")
+    if everything or (only and caller.is_owner):
+        reach: Sequence[Address] = list(config.memories)
+    elif caller.run or (mission and caller.is_owner):
+        reach = config.mission(caller.run.mission if caller.run else mission or "").memories
+    else:
+        reach = (
+            [asked.address]
+            if asked.address.area == SHARED
+            else config.mission(asked.address.names[0]).memories
+        )
+    return [address for address in reach if only in (None, address) and address in config.memories]
 
 
 def decide_context(caller: Caller, mission: str) -> None:

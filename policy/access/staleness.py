@@ -1,6 +1,7 @@
 """The guard against lost updates: who has read a file, and who has changed it since."""
 
 import errno
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,16 @@ class Writer(NamedTuple):
 
     author: Author
     only_appends: bool
+
+
+def lock_covers(locked: str, name: str, is_in_place: bool) -> bool:
+    """Whether a lock on one file may stand for another in its folder.
+
+    A database changes its files in place, with a lock on one of them or on a lock file. It also deletes its
+    side files, which are named after the one that it locks.
+    """
+    is_same_database = name.startswith(re.sub(r"-\w+\Z", "", locked)) or "lock" in locked.lower()
+    return name.startswith(f"{locked}-") or (is_in_place and is_same_database)
 
 
 class _File:

@@ -15,7 +15,7 @@ class Note(NamedTuple):
     size: int
     start: bytes
     end: bytes = b""
-    """Empty if `start` is all of it."""
+    """Empty if `start` is all of it, or all that is worth giving."""
 
     def without_boilerplate(self) -> "Note":
         start = self.start.removeprefix(b"\xef\xbb\xbf")
@@ -52,6 +52,11 @@ class Brief(NamedTuple):
     warnings: tuple[NoteWarning, ...] = ()
     availability: str | None = None
     """A warning, if the memory is unavailable or may be stale."""
+
+    others: tuple[tuple[str, str], ...] = ()
+    """The path and the title of each other note, unless there are too many."""
+    folders: tuple[tuple[str, int], ...] = ()
+    """How many other notes each of its top folders has. The top itself is the empty name."""
 
     @property
     def warning_lines(self) -> list[str]:

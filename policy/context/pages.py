@@ -20,6 +20,7 @@ _HINTS = """\
 - `context/<mission>.md` is the text that an agent of that mission starts with.
 - `history/` leads to earlier versions of memory files, deleted ones included.
 - Each slot has an unlisted `.slot/status`, which gives its sizes and says why a change was refused.
+- Reading a memory's `.slot/recall/some words` searches its notes.
 - Text written to a memory's `.slot/remember` becomes a dated line of its `memory.md`.
 - Text written to its `.slot/propose` waits for a person to make it a lesson.
 - `mkdir scratchpads/<mission>/<name>` starts a scratchpad, which is deleted seven days later.

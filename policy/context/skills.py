@@ -1,4 +1,4 @@
-"""Skills: `skills/<name>.md` and `skills/<name>/SKILL.md`."""
+"""How a skill or another note is described. A skill is `skills/<name>.md` or `skills/<name>/SKILL.md`."""
 
 import re
 
@@ -9,6 +9,7 @@ FRONT_BYTES = 8192
 """How much of a skill is read to describe it."""
 _LONGEST_DESCRIPTION = 300
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)??(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.S)
+_HEADING = re.compile(r"^#{1,6} +(\S.*)", re.M)
 
 
 def skill_at(entry: str) -> tuple[str, str] | None:
@@ -30,6 +31,15 @@ def describe_skill(start: bytes) -> str:
     return (
         description if len(description) <= _LONGEST_DESCRIPTION else description[:_LONGEST_DESCRIPTION] + "…"
     )
+
+
+def title_of(text: str) -> str:
+    """Of any note: its front matter's `description`, or else its first heading. It may have neither."""
+    text = text[:FRONT_BYTES].replace("\r\n", "\n")
+    front = _FRONT_MATTER.match(text)
+    heading = _HEADING.search(text, front.end() if front else 0)
+    declared = _declared_description(front[1]) if front and "description" in (front[1] or "") else ""
+    return one_line(declared or (heading[1] if heading else ""))[:_LONGEST_DESCRIPTION]
 
 
 def _declared_description(front_matter: str) -> str:

@@ -19,6 +19,11 @@ BOILERPLATE = lines_in((MEMORY_TEMPLATE + LESSONS_TEMPLATE).encode())
 """Lines that slotfs wrote. Many files share them, and none is a secret."""
 
 
+def tells(lines: set[bytes]) -> set[bytes]:
+    """Those by which another file counts as a copy. Unrelated notes share headings."""
+    return {line for line in lines - BOILERPLATE if not re.match(rb"#+ ", line)}
+
+
 class Secret:
     """A text in each form in which it may have been stored: with either line end, or on one line."""
 
@@ -42,6 +47,10 @@ class Secret:
 
     def removed_from(self, data: bytes) -> bytes:
         return self.pattern.sub(MARKER, data)
+
+    def blanked_in(self, data: bytes) -> bytes:
+        """Of the same length, for a file in which a writer has a position."""
+        return self.pattern.sub(lambda found: MARKER.ljust(len(found[0]), b"*")[: len(found[0])], data)
 
     def removed_from_name(self, path: str) -> str:
         return self.removed_from(path.encode(errors="surrogateescape")).decode(errors="surrogateescape")

@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import agents, daemon, files, remote, scale, undo
+from benchmarks import agents, daemon, files, recall, remote, scale, undo
 
 PARTS = {
     "files": files.workloads,
@@ -17,6 +17,7 @@ PARTS = {
     "agents": agents.agents,
     "scale": scale.scale,
     "undo": undo.undo,
+    "recall": recall.recall,
     "remote": remote.remote,
 }
 

@@ -12,7 +12,7 @@ from benchmarks.rigs import Slotfs, fill, print_table, timed
 _PAUSE_SECONDS = 0.001
 
 
-def _probe(paths, busy):
+def probe(paths, busy):
     """Seconds for the first `stat` of one file after another, for as long as `busy` runs."""
     samples = []
     with busy:
@@ -63,7 +63,7 @@ def latency(top, rounds):
             for name, load in loads.items():
                 if load is sweep and number % 3:
                     continue  # It is slow to set up, and gives many samples.
-                samples[name] += _probe(paths, load())
+                samples[name] += probe(paths, load())
                 (ours.memory / "big").unlink(missing_ok=True)
                 time.sleep(2)  # For history to reach the disk.
     worst = {name: quantiles(seconds, n=100)[-1] for name, seconds in samples.items()}

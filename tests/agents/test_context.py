@@ -61,3 +61,33 @@ def test_skills_of_both_forms_are_listed(site):
         ("triage", "Sort incidents", "skills/triage.md"),
     ]
     assert "- `deploy` (memory/skills/deploy/SKILL.md): Ship a release\n" in site.slotfs("context").stdout
+
+
+def test_other_notes_are_listed_and_then_their_folders(site):
+    (site.memory / "plans").mkdir()
+    (site.memory / "plans/q3.md").write_text("---\ndescription: What ships in autumn\n---\n# Q3\n")
+    (site.notes / "vpn.md").write_text("intro\n## Reaching staging\n")
+    (site.notes / "memory.md").write_text("a fact\n")
+    (site.notes / "MEMORY.md").symlink_to("memory.md")
+    text = site.slotfs("context").stdout
+    assert "- memory/plans/q3.md: What ships in autumn\n- notes/vpn.md: Reaching staging\n" in text
+    assert text.count("a fact\n") == 1
+    for number in range(300):
+        (site.store / f"memories/mission/default/plans/{number}.md").write_text(f"# Plan {number}\n")
+    assert "- memory/plans/299.md: Plan 299\n" in site.slotfs("context").stdout
+    assert "- memory/plans/: 301 notes\n" in site.slotfs("context", "--budget", "4KiB").stdout
+
+
+def test_a_task_adds_passages_after_the_same_text(site):
+    (site.notes / "vpn.md").write_text("Staging needs the VPN\n")
+    plain, for_task = (site.slotfs("context", *task).stdout for task in ([], ["--for", "Deploy to staging"]))
+    assert for_task.removeprefix(plain).endswith("\nnotes/vpn.md:1\n> Staging needs the VPN\n")
+    assert for_task.startswith(plain)
+
+
+def test_a_correction_in_the_middle_of_a_huge_note_is_not_cut_before_what_it_corrects(site):
+    filler = "".join(f"- (2026-02-01) fact {number}\n" for number in range(9000))
+    text = f"- (2026-01-01) Use npm\n{filler}- (2026-03-01) Use pnpm\n{filler.replace('fact', 'note')}"
+    (site.memory / "memory.md").write_text(text)
+    context = site.slotfs("context").stdout
+    assert ("Use pnpm" in context, "Use npm" in context) == (True, False)

@@ -38,6 +38,7 @@ def test_the_parameters_are_squadrons(client):
         "file_read": {"slot": "*", "path": "*", "max_lines": 0, "max_bytes": 0},
         "file_create": {"slot": "*", "path": "*", "content": "*", "append": False, "overwrite": False},
         "file_delete": {"slot": "*", "path": "*"},
+        "file_edit": {"slot": "*", "path": "*", "old_string": "*", "new_string": "*"},
         "file_search": {"slot": "*", "pattern": "*", "path": "", "limit": 50, "offset": 0},
         "file_grep": {"slot": "*", "pattern": "*", "path": "", "recursive": False, "limit": 50, "offset": 0},
     }
@@ -45,13 +46,19 @@ def test_the_parameters_are_squadrons(client):
 
 def test_annotations_and_instructions(client):
     hints = {name: tool.annotations for name, tool in client.tools.items()}
-    assert {name for name in hints if hints[name].destructive_hint} == {"file_create", "file_delete"}
+    assert {name for name in hints if hints[name].destructive_hint} == {
+        "file_create",
+        "file_edit",
+        "file_delete",
+    }
     assert {name for name in hints if hints[name].read_only_hint} == {
         "file_list",
         "file_read",
         "file_search",
         "file_grep",
         "use_skill",
+        "recall",
+        "context",
     }
     assert "`notes` (shared memory, shared/notes): Team notes" in client.instructions
 
@@ -113,6 +120,7 @@ def test_escapes(client, common, notes):
     (common.stored_notes / "link").symlink_to(common.root / "secret")
     extras = {
         "file_create": {"content": "x", "overwrite": True},
+        "file_edit": {"old_string": "a", "new_string": "b"},
         "file_search": {"pattern": "."},
         "file_grep": {"pattern": "."},
     }
@@ -166,3 +174,30 @@ def test_inside_a_sandbox(common):
 def test_no_slots_no_tools(common):
     with connected(common, "mcp", "--mission", "empty") as client:
         assert client.tools == {}
+
+
+def test_edit(client, notes):
+    file, note = {"slot": "notes", "path": "unread.md"}, (notes / "a.md").rename(notes / "unread.md")
+    client.ok("file_edit", **file, old_string="one\ntwo", new_string="1\n2")
+    assert note.read_bytes() == "1\r\n2 é\nthree".encode()
+    assert "more than once" in client.error("file_edit", **file, old_string="e", new_string="")
+    assert "is not in" in client.error("file_edit", **file, old_string="four", new_string="")
+    client.ok("file_read", **file)
+    note.write_text("the owner's")
+    assert "after you read it" in client.error("file_edit", **file, old_string="owner", new_string="")
+    assert note.read_text() == "the owner's"
+
+
+def test_a_grep_without_a_match_says_what_it_left_out(client, notes):
+    assert "Subfolders were left out" in client.ok("file_grep", slot="notes", pattern="none")
+    assert client.ok("file_grep", slot="notes", pattern="none", recursive=True) == "No line matches."
+
+
+def test_the_opening_of_the_instructions_stands_alone(site):
+    for number in range(40):
+        (site.notes / f"{number}.md").write_text("x" * 9000)
+    with connected(site, "mcp") as client:
+        opening = client.instructions[:2048]
+        assert all(name in opening for name in client.tools)
+        assert "shared/notes/0.md is 9000 bytes" in opening
+        assert "more warnings, which `context` has.\n" in opening

@@ -132,3 +132,28 @@ def test_with_the_text_in_a_pipe_the_question_goes_to_the_terminal(site):
 def test_a_bad_request_is_refused_before_anything_starts(unmounted, arguments, text, cause):
     assert cause in unmounted.slotfs("redact", *arguments, input=text, status=2).stderr
     assert not unmounted.store.exists()
+
+
+def test_redacting_a_file_spares_others_that_had_its_name_or_its_heading(site):
+    site.sh(
+        f"""echo alpha >draft.md; mv draft.md a.md; echo '# Log' >y.md; echo why >>y.md
+        echo '# Log' >draft.md; echo {SECRET} >>draft.md; mv draft.md b.md; echo clean >b.md""",
+        cwd=site.notes,
+    )
+    assert site.json("redact", "shared/notes/b.md", "--yes")["still_in"] == []
+    assert holders(site) == []
+    assert contents(site.notes, "a.md") == [b"alpha\n"]
+    assert contents(site.notes, "y.md") == [b"# Log\n", b"# Log\nwhy\n"]
+
+
+def test_files_that_are_still_being_written_lose_the_text_and_stay_whole(site):
+    with open(site.notes / "log", "wb", 0) as log, open(site.notes / "deleted", "wb", 0) as deleted:
+        for file in (log, deleted):
+            file.write(f"key={SECRET}\n".encode())
+        (site.notes / "deleted").unlink()
+        assert len(site.json("redact", "--text", "-", "--yes", input=SECRET)["notes"]) == 2
+        for file in (log, deleted):
+            file.write(b"next\n")
+    assert (site.notes / "log").read_text() == f"key={'[REDACTED]':*<{len(SECRET)}}\nnext\n"
+    site.slotfs("unmount")
+    assert holders(site) == []

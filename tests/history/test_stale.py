@@ -181,3 +181,18 @@ def test_runs_share_a_sqlite_database(site, journal):
     for run in runs:
         run.py("db.close()")
     assert "ESTALE" not in (site.notes / ".slot/status").read_text()
+
+
+def test_a_lock_on_an_unrelated_database_excuses_nothing(site, reader):
+    reader.py("import sqlite3; db = sqlite3.connect(notes / 'x.db', isolation_level=None)")
+    reader.py("db.executescript('PRAGMA journal_mode = wal; CREATE TABLE t (x)')")
+    append(site.notes / "a.md", "theirs\n")
+    assert reader.errno("open(notes / 'a.md', 'r+b', 0).write(b'mine')") == "ESTALE"
+
+
+def test_promoting_over_a_folder_is_stale_if_a_file_in_it_is(site, reader):
+    site.sh("mkdir d; echo one >d/m", cwd=site.notes)
+    reader.sh("cp -r /slots/notes/d /slots/scratchpad")
+    append(site.notes / "d/m", "theirs\n")
+    assert "after you read it" in reader.sh("slotfs promote --overwrite scratchpad/d notes", status=1)
+    assert (site.notes / "d/m").read_text() == "one\ntheirs\n"

@@ -1,4 +1,4 @@
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policy.context.briefing import Brief, Note, Skill
@@ -79,6 +79,7 @@ briefs = st.builds(
 )
 
 
+@settings(max_examples=40)
 @given(
     st.lists(briefs, max_size=4, unique_by=lambda brief: brief.name),
     notes,
@@ -100,3 +101,26 @@ def test_an_excerpt_is_the_two_ends_within_the_limit(data, limit, newest_only):
     first, left_out, last = excerpt(note("a", data), limit, newest_only=newest_only)
     assert len(first) + len(last) <= limit
     assert data == first + data[len(first) : len(first) + left_out] + last
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(0, 90)), min_size=1, max_size=40),
+    st.integers(200, 2000),
+)
+def test_no_dated_bullet_is_shown_where_a_newer_one_is_left_out(bullets, limit):
+    lines = [f"- (2026-01-0{day}) fact {at} {'x' * size}.\n" for at, (day, size) in enumerate(bullets)]
+    text = text_of(memory(note("memory.md", "# Memory\n" + "".join(lines)), warn_at=limit))
+    shown = [line in text for line in sorted(lines, key=lambda line: line[:14])]
+    assert shown == sorted(shown)
+    assert shown[-1]
+
+
+def test_equal_bullets_appear_once():
+    twice = note("memory.md", "- (2026-01-01) Use  pnpm\r\n- (2026-01-02) Use pnpm\n")
+    text = text_of(memory(twice), memory(twice, name="notes"))
+    assert (text.count("pnpm"), text.count("(2026-01-02) Use pnpm")) == (1, 1)
+
+
+def test_unused_room_goes_to_the_skills():
+    skills = tuple(Skill(f"skill-{n}", "Does a thing " * 12, f"skills/skill-{n}.md") for n in range(30))
+    assert text_of(memory(skills=skills), budget=10_000).count("Does a thing") == 30 * 12

@@ -196,3 +196,18 @@ def test_codex_works_at_a_terminal_and_keeps_what_the_user_chose(rig):
         )
     finally:
         tmux("kill-server")
+
+
+@each_program
+def test_a_headless_prompt_brings_its_passages_and_the_agent_recalls_without_approval(rig, name):
+    project = rig.project("shop")
+    rig.slotfs("init", cwd=project)
+    task = max(HEADLESS[name], key=lambda word: len(word.split()))
+    (rig.tree / "missions/shop/a.md").write_text(f"{task}: zebras know how\n")
+    (rig.tree / "missions/shop/b.md").write_text("walrus one\n\n\n\n\n\n\n\nx\nx\nx\nx\nnarwhal two\n")
+    rig.drive(
+        name, project, ["shell", "slotfs recall walrus"], ["mcp", "slotfs", "recall", {"query": "narwhal"}]
+    )
+    assert ["zebras know how" in rig.requests[0], "walrus one" in rig.requests[0]] == [True, False]
+    assert "walrus one" in rig.requests[-1]
+    assert "narwhal two" in rig.requests[-1]

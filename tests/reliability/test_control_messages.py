@@ -23,6 +23,10 @@ def likely(kind):
     match kind:
         case kinds.UnionType():
             return st.one_of(*map(likely, kind.types))
+        case kinds.StrType(pattern=str(pattern)):
+            return TEXTS | st.from_regex(pattern)
+        case kinds.EnumType():
+            return st.sampled_from(kind.cls)
         case kinds.ListType():
             return st.lists(likely(kind.item_type), max_size=2)
         case kinds.NamedTupleType():

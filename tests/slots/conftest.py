@@ -48,7 +48,7 @@ class Layer:
 
     def __init__(self, home):
         store, backlog = Store(str(home)), Backlog()
-        resources = Resources(store)
+        self.resources = resources = Resources(store)
         self.kernel, self.locked = RecordingKernel(), set()
         self.history = History(store.state / "history.db", resources.ciphers, backlog)
         self.slots = SlotRegistry(
@@ -56,8 +56,8 @@ class Layer:
             resources,
             KernelCache(self.kernel),
             backlog,
-            lambda root: observers_for(root, self.history, lambda run: self.locked),
-            lambda: None,
+            lambda root: observers_for(root, self.history, lambda run: self.locked, store.state / "index"),
+            lambda slots: None,
         )
         self.slots.prepare()
         self.notes, self.folder = self.slots.root_of(Address("shared/notes")), home / "memories/shared/notes"
@@ -98,6 +98,7 @@ def layer(tmp_path):
     made = Layer(tmp_path)
     yield made
     made.history.close()
+    made.resources.watcher.close()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import stat
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
 
 import trio
 
@@ -14,9 +15,11 @@ from backends.interface import Metadata, Stat
 from fsmount import protocol
 from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.routing import Router
+from fsmount.vfs.fuse.session import FuseSession
+from fsmount.vfs.nodes import Handle
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots import files
-from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import read_target
 from policy.addresses import SlotPath
@@ -31,9 +34,17 @@ _LARGEST_REWRITE = 256 * MIB
 
 class RedactionRequests:
     def __init__(
-        self, router: Router[int], config: ConfigWatch, slots: SlotRegistry, history: History, inbox: Inbox
+        self,
+        router: Router[int],
+        config: ConfigWatch,
+        slots: SlotRegistry,
+        history: History,
+        inbox: Inbox,
+        indexes: Path,
+        session: FuseSession,
     ) -> None:
         self._config, self._slots, self._history, self._inbox = config, slots, history, inbox
+        self._indexes, self._session = indexes, session
         router.add(protocol.PlanRedaction, self._plan)
         router.add(protocol.RedactVersions, self._redact_versions)
         router.add(protocol.RedactText, self._redact_text)
@@ -62,7 +73,16 @@ class RedactionRequests:
                 yield (await slot.backend.peek(path, 0, slot.spec.rules.history_max_file))[1]
 
     async def _redact_versions(self, pid: int, request: protocol.RedactVersions) -> list[int]:
+        await self._drop_indexes()
         return await self._history.rewrite(lambda db: redaction.redact(db, request.versions), scrub=True)
+
+    async def _drop_indexes(self) -> None:
+        """They keep the words of earlier contents. Each is made anew from the present notes."""
+        for slot in self._slots.memories:
+            for observer in slot.observers:
+                await observer.drop_copies()
+        for file in self._indexes.glob("*/*.db*"):  # Also those of memories that have left the config.
+            file.unlink(missing_ok=True)
 
     async def _redact_text(self, pid: int, request: protocol.RedactText) -> protocol.TextRedaction:
         secret, dry_run = Secret(request.text), request.dry_run
@@ -72,6 +92,10 @@ class RedactionRequests:
         for address in self._slots.config.memories:
             notes = _Notes(self._slots.root_of(address), secret, report, dry_run=dry_run)
             named |= await notes.scrub(Caller(pid, OWNER))
+            await notes.scrub_deleted(Caller(pid, OWNER), self._session.handles)
+
+        if not dry_run:
+            await self._drop_indexes()
 
         def scrub(db: Database) -> scrubbing.Scrubbed:
             return scrubbing.scrub(db, secret, named, dry_run=dry_run)
@@ -124,6 +148,25 @@ class _Notes:
             await trio.lowlevel.checkpoint()
         return named
 
+    async def scrub_deleted(self, caller: Caller, handles: Iterable[Handle]) -> None:
+        """History takes in such a file when its writer closes it."""
+        for node in {handle.node for handle in handles if handle.writable}:
+            if isinstance(node, FileNode) and node.root is self._root and not node.present:
+                place = self._shown(SlotPath(node.slot.spec.address, node.path))
+                try:
+                    with contextlib.closing((await node.open(os.O_RDONLY))[0]) as file:
+                        if not self._secret.is_in(await file.read(0, min(node.size, _LARGEST_REWRITE))):
+                            continue
+                    if not self._dry_run:
+                        await files.rewrite(caller, self._root, node, self._edit)
+                    self._report.notes.append(place)
+                except OSError:
+                    self._report.left.append(f"The deleted {place} is open. Close it, and redact again.")
+
+    def _edit(self, node: FileNode, data: bytes) -> bytes:
+        secret = self._secret
+        return secret.blanked_in(data) if files.has_positioned_writer(node) else secret.removed_from(data)
+
     def _shown(self, place: SlotPath) -> SlotPath:
         return place._replace(path=self._secret.removed_from_name(place.path))
 
@@ -143,7 +186,7 @@ class _Notes:
                 return
             if not self._dry_run:
                 async with _writable(slot, place.path, st):
-                    await files.rewrite(caller, self._root, place.path, secret.removed_from)
+                    await files.rewrite(caller, self._root, place.path, self._edit)
             report.notes.append(self._shown(place))
 
     async def _holds(self, path: str, size: int) -> bool:

@@ -22,6 +22,7 @@ from fsmount.vfs.synthetic.tree import Tree
 from policy.callers import Run
 from policy.errors import SlotfsError
 from policy.history.versions import is_versioned
+from policy.recall.terms import LARGEST_NOTE
 from policy.runs.expiry import shown_expiry
 from policy.sources import IN_STORE
 from policy.units import show_time
@@ -152,4 +153,7 @@ async def _slot_status(slot: Slot) -> protocol.SlotStatus:
         notes=[protocol.NoteSize(*entry) for entry in await note_sizes(slot)],
         too_large_for_history=sorted(too_large),
         cache=health.cache,
+        too_large_for_recall=sorted(
+            path for path, size in files if size > LARGEST_NOTE and is_versioned(path)
+        ),
     )

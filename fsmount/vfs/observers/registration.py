@@ -1,6 +1,9 @@
 """Which observers a slot has, and in what order they hear of a change."""
 
+from pathlib import Path
+
 from backends.history.database import History
+from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.recorder import VersionRecorder
 from fsmount.vfs.observers.sizes import SizeWarnings
@@ -10,7 +13,7 @@ from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Observer
 
 
-def observers_for(root: SlotRoot, history: History, held_locks: HeldLocks) -> list[Observer]:
+def observers_for(root: SlotRoot, history: History, held_locks: HeldLocks, indexes: Path) -> list[Observer]:
     """Those that only refuse come first, so that nothing is saved for a change that does not happen."""
     if not root.slot.spec.is_memory:
         return [Quota(root)]
@@ -19,4 +22,5 @@ def observers_for(root: SlotRoot, history: History, held_locks: HeldLocks) -> li
         VersionRecorder(root, history),
         SizeWarnings(root),
         StagingJanitor(root),
+        Indexer(root, indexes),
     ]

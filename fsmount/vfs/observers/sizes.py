@@ -2,9 +2,10 @@
 
 import stat
 import time
+from collections.abc import Sequence
 
 from backends.locks import QuickLock
-from fsmount.vfs.slots.changes import ChangedOutside, Created, Modified, Moved, Removed
+from fsmount.vfs.slots.changes import Created, Modified, Moved, Removed
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Observer, Slot
 from policy.notes.warnings import NoteWarning, oversize
@@ -25,7 +26,6 @@ class SizeWarnings(Observer):
         slot.on(Modified, self._resized)
         slot.on(Removed, self._removed)
         slot.on(Moved, self._moved)
-        slot.on(ChangedOutside, self._changed_outside)
 
     def _touch(self, size: int) -> None:
         if self._standing or size > self._slot.spec.rules.warn_at or self._lock.is_held:
@@ -40,7 +40,10 @@ class SizeWarnings(Observer):
     async def _moved(self, change: Moved) -> None:
         self._touch(max(st.st_size for move in change.moves for _, _, st in move.each()))
 
-    async def _changed_outside(self, change: ChangedOutside) -> None:
+    def changed_outside(self, paths: Sequence[str]) -> None:
+        self._is_outdated = True
+
+    async def drop_copies(self) -> None:
         self._is_outdated = True
 
     async def warnings(self) -> list[NoteWarning]:

@@ -10,7 +10,7 @@ from fsmount.protocol import O_SEARCHING
 from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
 from fsmount.vfs.slots.slot import Observer
-from policy.access.staleness import Readers, Stamp, Writer
+from policy.access.staleness import Readers, Stamp, Writer, lock_covers
 from policy.callers import Author, Caller, Run
 from policy.errors import Refusal
 
@@ -42,7 +42,7 @@ class StaleGuard(Observer):
         slot.on(changes.AppendedToUnseen, self._appended_to_unseen)
         slot.on(changes.Committed, self._committed)
         slot.on(changes.Remove, self._replace)
-        slot.on(changes.Move, self._replace)
+        slot.on(changes.Move, self._move)
         slot.on(changes.Removed, self._removed)
         slot.on(changes.Moved, self._moved)
 
@@ -113,6 +113,13 @@ class StaleGuard(Observer):
         self.readers.observe(change.node.path, _stamp(change.st))
         self._decide(change.caller, change.node, self._other_writer(change.node, change.caller.run), None)
 
+    async def _move(self, change: changes.Move) -> None:
+        await self._replace(change)
+        for path, st in change.below if change.is_exchange else ():  # That is how a folder is replaced.
+            self.readers.observe(path, _stamp(st))
+            writer = self._other_writer(self._root.known(path), change.caller.run)
+            self.readers.decide_replace(change.caller, path, writer)
+
     def _decide(
         self, caller: Caller, node: FileNode, writer: Writer | None, in_place: OpenFile | None
     ) -> None:
@@ -125,16 +132,12 @@ class StaleGuard(Observer):
                 self._use_locks.add(in_place)
 
     def _locks_for(self, caller: Caller, node: FileNode, is_in_place: bool) -> bool:
-        """Whether the run holds a lock under which it may have read `node` again, unseen by us.
-
-        A database changes its files in place, with a lock on one of them; and it deletes its side files,
-        which are named after the one that it locks.
-        """
+        """Whether the run holds a lock under which it may have read `node` again, unseen by us."""
         beside = node.parent.children.values() if node.parent else ()
         candidates = [
             other.number
             for other in beside
-            if other.handles and (is_in_place or node.name.startswith(f"{other.name}-"))
+            if other.handles and lock_covers(other.name, node.name, is_in_place)
         ]
         return bool(
             candidates and caller.run and not set(candidates).isdisjoint(self._held_locks(caller.run))

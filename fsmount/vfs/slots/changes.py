@@ -88,6 +88,7 @@ class Move(Struct):
     new: str
     below: Sequence[tuple[str, Stat]]
     """A folder's contents at their old paths, in a slot whose rules need them."""
+    is_exchange: bool
 
     def each(self) -> list[tuple[str, str, Stat]]:
         """Old path, new path and attributes of all that moves."""
@@ -143,7 +144,3 @@ class AppendedToUnseen(Struct):
     handle: OpenFile
     under: Stat
     st: Stat
-
-
-class ChangedOutside(Struct):
-    paths: Sequence[str]

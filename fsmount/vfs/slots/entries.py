@@ -63,9 +63,9 @@ async def rename(
     async with slot.lock:
         old, new = folder.child_path(name), new_folder.child_path(new_name)
         decide_move(slot.spec.address, new_folder.slot.spec.address, old)
-        moves = [await _checked_move(caller, folder, name, new)]
+        moves = [await _checked_move(caller, folder, name, new, flags)]
         if flags & RENAME_EXCHANGE:
-            moves.append(await _checked_move(caller, new_folder, new_name, old))
+            moves.append(await _checked_move(caller, new_folder, new_name, old, flags))
         victim, expected = (None, None) if flags else await _checked_victim(caller, new_folder, new_name)
         for move in moves:
             await slot.emit(move)
@@ -87,11 +87,12 @@ async def rename(
         await slot.emit(Moved(caller, moves, replacing=victim is not None))
 
 
-async def _checked_move(caller: Caller, folder: FileNode, name: str, new: str) -> Move:
+async def _checked_move(caller: Caller, folder: FileNode, name: str, new: str, flags: int) -> Move:
     slot, old = folder.slot, folder.child_path(name)
     node, st = await existing(folder, name)
     looks_inside = node.is_folder and (slot.spec.is_memory or slot.spec.rules.protected)
-    move = Move(caller, node, st, old, new, await slot.backend.walk(old, strict=True) if looks_inside else ())
+    below = await slot.backend.walk(old, strict=True) if looks_inside else ()
+    move = Move(caller, node, st, old, new, below, bool(flags & RENAME_EXCHANGE))
     for old_path, new_path, entry in move.each():
         slot.check(caller, Act.REMOVE, old_path, entry.st_mode)
         slot.check(caller, Act.CREATE, new_path, entry.st_mode)

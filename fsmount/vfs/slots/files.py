@@ -242,14 +242,21 @@ async def _open_to_append(caller: Caller, root: SlotRoot, path: str) -> tuple[Fi
     return await _open(caller, node, flags), False
 
 
-async def rewrite(caller: Caller, root: SlotRoot, path: str, edit: Callable[[bytes], bytes]) -> None:
-    """Edit a file for the daemon itself: in place, and in one step among other writers. Not for handlers."""
-    parent, _, name = path.rpartition("/")
+async def rewrite(
+    caller: Caller, root: SlotRoot, file: str | FileNode, edit: Callable[[FileNode, bytes], bytes]
+) -> None:
+    """Edit a file for the daemon itself: in place, and in one step among other writers.
+
+    `file` is a path, or a node that has none. Not for a handler that holds a lock of the kernel's on it.
+    """
     async with root.slot.lock:
-        node, _ = await existing(await folder_at(root, parent), name)
+        if isinstance(file, str):
+            parent, _, name = file.rpartition("/")
+            file, _ = await existing(await folder_at(root, parent), name)
+        node = file
         handle = await _open(caller, node, os.O_RDWR)
         try:
-            text, written = edit(await handle.file.read(0, node.size)), 0
+            text, written = edit(node, await handle.file.read(0, node.size)), 0
             while written < len(text):
                 written += await handle._write(written, text[written:])
             await handle._truncate(len(text))
@@ -257,6 +264,12 @@ async def rewrite(caller: Caller, root: SlotRoot, path: str, edit: Callable[[byt
         finally:
             await handle._close()
     await root.cache.invalidate_pages(node)
+
+
+def has_positioned_writer(node: FileNode) -> bool:
+    """For an `edit`: whether someone else would go on writing at an offset that it shifts."""
+    writers = (h for h in node.handles if isinstance(h, OpenFile) and h.writable)
+    return sum(not writer.flags & os.O_APPEND for writer in writers) > 1
 
 
 async def revalidate(node: FileNode) -> None:

@@ -6,7 +6,7 @@ import logging
 import trio
 
 from fsmount.vfs.nodes import Node
-from fsmount.vfs.slots.changes import ChangedOutside, Committed
+from fsmount.vfs.slots.changes import Committed
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
 
 log = logging.getLogger(__name__)
@@ -21,13 +21,17 @@ class Follower:
         self._invalidating_entry = trio.Lock()
 
     def changed(self, paths: list[str]) -> None:
-        nodes = [node for path in paths if (node := self._root.known(path))]
-        trio.lowlevel.spawn_system_task(self._follow, paths, nodes)
+        for observer in self._root.slot.observers:
+            observer.changed_outside(paths)
+        # A local folder's feed also has our own changes, and the kernel's short timeouts do for the others.
+        if self._backend.is_remote and (
+            nodes := [node for path in paths if (node := self._root.known(path))]
+        ):
+            trio.lowlevel.spawn_system_task(self._follow, nodes)
 
-    async def _follow(self, paths: list[str], nodes: list[FileNode]) -> None:
+    async def _follow(self, nodes: list[FileNode]) -> None:
         slot, cache = self._root.slot, self._root.cache
         try:
-            await slot.emit(ChangedOutside(paths))
             for node in nodes:
                 cache.invalidate_attributes(node)
             gone = [(node.parent, node.name) for node in nodes if node.parent and not self._is_there(node)]
@@ -70,7 +74,8 @@ async def leave(root: SlotRoot) -> None:
             for handle in [handle for node in nodes for handle in node.handles]:
                 if isinstance(handle, OpenFile):
                     await slot.emit(Committed(handle))
-        await slot.emit(ChangedOutside([""]))
+        for observer in slot.observers:
+            await observer.drop_copies()
     for node in nodes:
         await root.cache.invalidate_pages(node)
     for name in list(root.children):

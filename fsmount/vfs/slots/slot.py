@@ -2,7 +2,7 @@
 
 import errno
 import stat
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -21,6 +21,12 @@ _O = TypeVar("_O", bound="Observer")
 
 class Observer:
     """A rule that needs state. It names the changes that it wants with `Slot.on`, as it is made."""
+
+    def changed_outside(self, paths: Sequence[str]) -> None:
+        """From the backend's feed. Each path stands for all below it too."""
+
+    async def drop_copies(self) -> None:
+        """Keep nothing that was read from the slot: it has been left, or something has been redacted."""
 
     async def warnings(self) -> list[NoteWarning]:
         return []

@@ -4,10 +4,13 @@ import contextlib
 import errno
 import math
 import stat
+from collections import Counter
+from collections.abc import Sequence
 
 import trio
 
 from fsmount.protocol import Core
+from fsmount.vfs.observers.indexer import Indexer, is_searched
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
@@ -18,6 +21,7 @@ from policy.access.patterns import compiled
 from policy.addresses import Address
 from policy.callers import Caller
 from policy.context.briefing import SCRATCH_BRIEF, Brief, Note, Skill, missing_brief
+from policy.context.excerpts import condensed, has_dated_bullets
 from policy.context.rendering import render_context
 from policy.context.skills import FRONT_BYTES, describe_skill, skill_at
 from policy.names import CORE_FILE, SKILLS_FOLDER
@@ -25,6 +29,9 @@ from policy.units import MIB
 
 _MOST_NOTES = 256
 _MOST_SKILLS = 1000
+_MOST_TITLES = 500
+_INDEX_SECONDS = 1.0
+_LARGEST_LOG = 4 * MIB
 _LONGEST_END = MIB
 _LARGEST_CORE = 16 * MIB
 
@@ -66,9 +73,38 @@ async def brief_of(slot: Slot, reader: Caller | None, *, wait: bool) -> Brief:
         brief = brief._replace(warnings=tuple(await slot.warnings()))
         notes, unread = await _notes(slot, reader)
         brief = brief._replace(notes=notes, unread=unread)
-        return brief._replace(skills=await _skills(slot), availability=slot.backend.health().warning)
+        brief = brief._replace(skills=await _skills(slot))
+        return _with_others(brief, await _titles(slot, wait=wait))._replace(
+            availability=slot.backend.health().warning
+        )
     silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
     return brief._replace(availability=slot.backend.health().warning or silent)
+
+
+async def _titles(slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
+    """From the index. While that is not ready, and for a remote memory, the names alone."""
+    indexer, titles = slot.observer(Indexer), None
+    with trio.move_on_after(0 if slot.is_remote else _INDEX_SECONDS), contextlib.suppress(OSError):
+        for _ in range(2):  # The first try may find the index damaged.
+            titles = (
+                await indexer.titles() if titles is None and (not wait or await indexer.settle()) else titles
+            )
+    if titles is None and wait:
+        entries = await slot.backend.walk("", is_searched)
+        return sorted((path, "") for path, st in entries if stat.S_ISREG(st.st_mode) and is_searched(path))
+    return titles or ()
+
+
+def _with_others(brief: Brief, titles: Sequence[tuple[str, str]]) -> Brief:
+    shown = {*(note.path for note in brief.notes), *brief.unread}
+    others = [
+        (path, title)
+        for path, title in titles
+        if path not in shown and not path.startswith((".", f"{SKILLS_FOLDER}/")) and "/." not in path
+    ]
+    folders = Counter(path.partition("/")[0] if "/" in path else "" for path, _ in others)
+    named = tuple(others) if len(others) <= _MOST_TITLES else ()
+    return brief._replace(others=named, folders=tuple(sorted(folders.items())[:_MOST_TITLES]))
 
 
 async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:
@@ -77,10 +113,13 @@ async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], t
     paths = sorted(
         path for path, entry in entries if not stat.S_ISDIR(entry.st_mode) and inject.matches(path)
     )
-    notes, unread = [], paths[_MOST_NOTES:]
+    notes, unread, seen = [], paths[_MOST_NOTES:], set(paths)
     for path in paths[:_MOST_NOTES]:
         try:
-            notes.append(await _note(slot, path, reader))
+            real = await resolve(slot, path)
+            if real == path or real not in seen:  # Else it is one file under two names.
+                seen.add(real)
+                notes.append(await _note(slot, path, reader))
         except OSError:
             unread.append(path)
     return tuple(notes), tuple(unread)
@@ -96,6 +135,12 @@ async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
             await slot.emit(Quoted(reader, real, st, in_context=True))
         if st.st_size <= 2 * reach:
             return Note(path, len(start), start)
+        if has_dated_bullets(start):  # The newest may be anywhere in it. Of a huge one, only the end is read.
+            offset = max(st.st_size - _LARGEST_LOG, 0)
+            data = (await slot.backend.peek(real, offset, _LARGEST_LOG))[1]
+            note = Note(path, st.st_size, data.partition(b"\n")[2] if offset else data).without_boilerplate()
+            if has_dated_bullets(note.start):
+                return await trio.to_thread.run_sync(condensed, note, reach)
         return Note(
             path, st.st_size, start[:reach], (await slot.backend.peek(real, st.st_size - reach, reach))[1]
         )

@@ -3,6 +3,7 @@
 import errno
 import stat
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from backends.anchor import failure
@@ -13,10 +14,12 @@ from fsmount.protocol import request_in_name
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.sizes import note_sizes
+from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import Folder, Text
 from fsmount.vfs.synthetic.propose import ProposeFile
+from fsmount.vfs.synthetic.recall import RecallFolder
 from fsmount.vfs.synthetic.remember import RememberFile
 from fsmount.vfs.synthetic.rpc import RpcFile
 from fsmount.vfs.synthetic.versions import VersionsFolder
@@ -41,8 +44,8 @@ class Records(NamedTuple):
 class ControlEntries:
     """One slot's `TopEntries`."""
 
-    def __init__(self, records: Records) -> None:
-        self._records = records
+    def __init__(self, records: Records, slots: SlotRegistry) -> None:
+        self._records, self._slots = records, slots
         self.dismissed: list[NoteWarning] = []
 
     async def find(self, root: SlotRoot, name: str) -> Node | None:
@@ -63,7 +66,11 @@ class ControlEntries:
             return known
         if known is not None:
             known.drop_name(root, name)
-        node = ControlFolder(root, self._records) if name == CONTROL_FOLDER else WarningsPage(slot, self)
+        node = (
+            ControlFolder(root, self._records, self._slots)
+            if name == CONTROL_FOLDER
+            else WarningsPage(slot, self)
+        )
         node.add_name(root, name)
         return node
 
@@ -89,14 +96,15 @@ async def _is_stored(slot: Slot, path: str) -> bool:
 class ControlFolder(Folder):
     slot: Slot
 
-    def __init__(self, root: SlotRoot, records: Records) -> None:
+    def __init__(self, root: SlotRoot, records: Records, slots: SlotRegistry) -> None:
         super().__init__(slot := root.slot)
-        self._root, self._records = root, records
+        self._records, self._rpc = records, partial(RpcFile, root, records.inbox, slots)
         self._entries: dict[str, Callable[[], Node]] = {
             "status": lambda: Text(self._status, slot),
             "remember": lambda: RememberFile(root),
             "propose": lambda: ProposeFile(slot, records.inbox),
-            RPC_FILE: lambda: RpcFile(root, records.inbox, None),
+            RPC_FILE: lambda: self._rpc(None),
+            "recall": lambda: RecallFolder(slot, slots),
         }
         if slot.spec.is_memory:
             self._entries["history"] = lambda: VersionsFolder(slot, records.history)
@@ -110,7 +118,7 @@ class ControlFolder(Folder):
     def make(self, name: str) -> Node:
         if name in self._entries:
             return self._entries[name]()
-        return RpcFile(self._root, self._records.inbox, request_in_name(name))
+        return self._rpc(request_in_name(name))
 
     async def _status(self, caller: Caller | None) -> bytes:
         slot, spec = self.slot, self.slot.spec

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 import time
+from functools import partial
 from typing import NamedTuple
 
 from backends.anchor import failure
@@ -12,15 +13,18 @@ from fsmount import protocol
 from fsmount.protocol import Audience
 from fsmount.routing import Router
 from fsmount.vfs.nodes import Handle
+from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic import briefs
 from fsmount.vfs.synthetic.base import Text, TextHandle
 from fsmount.vfs.synthetic.propose import propose
+from fsmount.vfs.synthetic.recall import recall
 from fsmount.vfs.synthetic.remember import memory_report, remember
 from policy.callers import Caller
 from policy.context.briefing import Brief
 from policy.notes.warnings import NoteWarning
+from policy.recall.hits import Recalled
 from policy.units import KIB
 
 # Room for the longest text that `remember` takes, in base64.
@@ -30,6 +34,7 @@ _LARGEST_REQUEST = 128 * KIB
 class Asking(NamedTuple):
     root: SlotRoot
     inbox: Inbox
+    slots: SlotRegistry
     caller: Caller
 
 
@@ -43,6 +48,10 @@ async def _core(asking: Asking, request: protocol.GetCore) -> protocol.Core:
 
 async def _warnings(asking: Asking, request: protocol.GetWarnings) -> list[NoteWarning]:
     return await asking.root.slot.warnings()
+
+
+async def _recall(asking: Asking, request: protocol.Recall) -> Recalled:
+    return await recall(asking.slots, asking.root.slot, asking.caller, request)
 
 
 async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
@@ -69,6 +78,7 @@ _ROUTER = Router[Asking]()
 _ROUTER.add(protocol.GetBrief, _brief)
 _ROUTER.add(protocol.GetCore, _core)
 _ROUTER.add(protocol.GetWarnings, _warnings)
+_ROUTER.add(protocol.Recall, _recall)
 _ROUTER.add(protocol.Explain, _explain)
 _ROUTER.add(protocol.Remember, _remember)
 _ROUTER.add(protocol.Propose, _propose)
@@ -83,16 +93,16 @@ class RpcFile(Text):
 
     mode = stat.S_IFREG | 0o644
 
-    def __init__(self, root: SlotRoot, inbox: Inbox, in_name: bytes | None) -> None:
+    def __init__(self, root: SlotRoot, inbox: Inbox, slots: SlotRegistry, in_name: bytes | None) -> None:
         super().__init__(self._nothing, root.slot)
-        self._root, self._inbox, self._in_name = root, inbox, in_name
+        self._asking, self._in_name = partial(Asking, root, inbox, slots), in_name
 
     async def _nothing(self, caller: Caller | None) -> bytes:
         return b""
 
     async def open(self, caller: Caller, flags: int) -> Handle:
         self.check_read(caller)
-        asking = Asking(self._root, self._inbox, caller)
+        asking = self._asking(caller)
         if self._in_name is not None:
             return TextHandle(self, caller, await _ROUTER.answer(asking, self._in_name, Audience.READER))
         return _Exchange(self, asking) if flags & os.O_ACCMODE else TextHandle(self, caller, b"")

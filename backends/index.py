@@ -1,0 +1,178 @@
+"""A memory's search index, in SQLite's FTS5. It is a cache: whatever is wrong with it, it is made anew.
+
+It picks notes. Lines are then matched in those alone, which keeps it small and quick. Everything here blocks.
+"""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from policy.context.skills import title_of
+from policy.recall.hits import Recalled
+from policy.recall.ranking import Candidate, Census, Selection, rank, units_of
+from policy.recall.terms import searchable
+from policy.text import decode
+
+# Raise it when the tables or `searchable` change.
+_FORMAT = 1
+_WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
+_SCHEMA = f"""
+CREATE TABLE notes (id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp INTEGER, title TEXT);
+CREATE VIRTUAL TABLE words USING fts5(name, body, {_WORDS});
+PRAGMA user_version = {_FORMAT};
+"""
+# A table without content cannot delete. A note's old words stay, unreachable, until there are too many.
+_MOST_OUTDATED = 2000
+
+
+class IndexLost(Exception):
+    """The index was missing, damaged or overgrown, and is empty now."""
+
+
+class Entry(NamedTuple):
+    path: str
+    stamp: int | None
+    """None: it is gone."""
+    data: bytes | None = None
+    """None for a file that is not searched."""
+
+
+class Found(NamedTuple):
+    best: list[tuple[str, float]]
+    """Paths with their scores, best first."""
+    census: Census
+
+
+class Index:
+    def __init__(self, file: Path | None) -> None:
+        """Without a `file` it is in RAM."""
+        self._file = file
+        self._in_ram: sqlite3.Connection | None = None
+
+    def erase(self) -> None:
+        if self._in_ram is not None:
+            self._in_ram.close()
+        self._in_ram = None
+        for suffix in ("", "-journal") if self._file else ():
+            Path(f"{self._file}{suffix}").unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        """Raises IndexLost, or OSError if no new one can be made either."""
+        try:
+            with self._connection() as db:
+                if db.execute("PRAGMA user_version").fetchone()[0] != _FORMAT:
+                    raise sqlite3.DatabaseError
+                with db:
+                    yield db
+                return
+        except sqlite3.Error:
+            self.erase()
+        try:
+            with self._connection() as db:
+                db.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise OSError(str(error)) from None
+        raise IndexLost
+
+    def _connection(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        if self._file is None:
+            self._in_ram = self._in_ram or _connect(":memory:")
+            return contextlib.nullcontext(self._in_ram)
+        self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        return contextlib.closing(_connect(self._file))
+
+    def stamps(self, top: str) -> dict[str, int]:
+        """Of the files at or below `top`."""
+        start = _stored(top)
+        below = (start + b"/", start + b"0") if top else (b"", b"\xff" * 256)
+        with self._opened() as db:
+            rows = db.execute(
+                "SELECT path, stamp FROM notes WHERE path = ? OR path BETWEEN ? AND ?", (start, *below)
+            )
+            return {_path(path): stamp for path, stamp in rows if not top or path != below[1]}
+
+    def update(self, entries: Sequence[Entry]) -> None:
+        with self._opened() as db:
+            for path, stamp, data in entries:
+                db.execute("DELETE FROM notes WHERE path = ?", (_stored(path),))
+                text = None if data is None or b"\0" in data else decode(data)
+                title = None if text is None else title_of(text)
+                if stamp is not None:
+                    row = db.execute(
+                        "INSERT INTO notes VALUES (NULL, ?, ?, ?)", (_stored(path), stamp, title)
+                    )
+                    if text is not None:
+                        words = (row.lastrowid, searchable(name_of(path, title or "")), searchable(text))
+                        db.execute("INSERT INTO words (rowid, name, body) VALUES (?, ?, ?)", words)
+            added, kept = db.execute("SELECT coalesce(max(id), 0), count(*) FROM notes").fetchone()
+            if added - kept > kept + _MOST_OUTDATED:
+                raise sqlite3.DatabaseError
+
+    def best(self, terms: Sequence[str], limit: int) -> Found:
+        query = """SELECT path, score FROM (SELECT rowid, -bm25(words, 3, 1) AS score FROM words(?))
+            AS found CROSS JOIN notes ON notes.id = found.rowid ORDER BY score DESC, id DESC LIMIT ?"""
+        with self._opened() as db:
+            rows = db.execute(query, (" OR ".join(map(_phrase, terms)), limit)).fetchall()
+            holders = [
+                db.execute("SELECT count(*) FROM words(?)", (_phrase(t),)).fetchone()[0] for t in terms
+            ]
+            (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
+            return Found([(_path(path), score) for path, score in rows], Census(notes, holders))
+
+    def titles(self) -> list[tuple[str, str]]:
+        """Of all text files, by path."""
+        with self._opened() as db:
+            rows = db.execute("SELECT path, title FROM notes WHERE title NOT NULL ORDER BY path")
+            return [(_path(path), title) for path, title in rows]
+
+
+def name_of(path: str, title: str) -> str:
+    """What counts as a note's name."""
+    stem = path.rpartition(".")[0] if "." in path.rpartition("/")[2][1:] else path
+    return f"{stem.encode(errors='replace').decode()} {title}"
+
+
+def lines_matching(lines: Sequence[str], terms: Sequence[str]) -> list[list[int]]:
+    """For each term, the indices of the lines that hold it."""
+    with contextlib.closing(_connect(":memory:")) as db:
+        db.execute(f"CREATE VIRTUAL TABLE lines USING fts5(body, detail=none, columnsize=0, {_WORDS})")
+        db.executemany("INSERT INTO lines (rowid, body) VALUES (?, ?)", enumerate(map(searchable, lines)))
+        found: list[list[int]] = [[] for _ in terms]
+        for term, rows in zip(terms, found, strict=True):
+            with contextlib.suppress(sqlite3.OperationalError):  # It splits a few that Python does not.
+                rows += (row for (row,) in db.execute("SELECT rowid FROM lines(?)", (_phrase(term),)))
+        return found
+
+
+def _phrase(term: str) -> str:
+    return f'"{term}"'
+
+
+def _connect(file: Path | str) -> sqlite3.Connection:
+    db = sqlite3.connect(file, check_same_thread=False)
+    try:
+        db.executescript("PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY")
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db
+
+
+def _stored(path: str) -> bytes:
+    return path.encode(errors="surrogateescape")
+
+
+def _path(stored: bytes) -> str:
+    return stored.decode(errors="surrogateescape")
+
+
+def best_passages(
+    notes: Sequence[Candidate], terms: Sequence[str], census: Census, selection: Selection
+) -> Recalled:
+    units = units_of(notes)
+    names = [name_of(note.place.path, title_of("\n".join(note.lines[:100]))) for note in notes]
+    lines = [names[unit.note] if unit.line < 0 else notes[unit.note].lines[unit.line] for unit in units]
+    return selection.choose(rank(notes, units, lines_matching(lines, terms), census))

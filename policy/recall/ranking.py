@@ -1,0 +1,198 @@
+"""From the notes that the engine has picked to the best lines in them, within a budget.
+
+A line counts for the query's terms in it, less so for those near it and in its heading, and for how well
+its whole note matches. Rare terms count for more, as in BM25.
+"""
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from policy.addresses import SlotPath
+from policy.notes.bullets import date_of, fact_of
+from policy.recall.hits import INCOMPLETE, LEAD, Hit, Recalled, quoted_line
+
+# What a term counts by its distance in lines. An answer follows its question more often than not.
+_NEARNESS = {0: 1.0, 1: 0.5, -1: 0.35, 2: 0.25, -2: 0.15}
+_IN_HEADING = 0.7
+_SATURATION = 1.0
+_NOTE_SHARE = 0.3
+_LONGEST_PASSAGE = 9
+_WEAKEST_NEIGHBOUR = 0.3
+
+
+class Candidate(NamedTuple):
+    place: SlotPath
+    lines: Sequence[str]
+    changed_ns: int
+
+
+class Unit(NamedTuple):
+    """A line that is not blank; or, as line -1, a note's name and description."""
+
+    note: int
+    line: int
+
+
+class Census(NamedTuple):
+    """Of all notes, not only the candidates. Among those, a rare term would look common."""
+
+    notes: int
+    holders: Sequence[int]
+    """For each term, how many notes hold it."""
+
+    def joined(self, other: "Census") -> "Census":
+        return Census(self.notes + other.notes, list(map(operator.add, self.holders, other.holders)))
+
+
+def units_of(notes: Sequence[Candidate]) -> list[Unit]:
+    return [
+        Unit(number, at)
+        for number, note in enumerate(notes)
+        for at in (-1, *(at for at, line in enumerate(note.lines) if line.strip()))
+    ]
+
+
+def rank(
+    notes: Sequence[Candidate], units: Sequence[Unit], matches: Sequence[Collection[int]], census: Census
+) -> dict[Unit, float]:
+    """`matches` has, for each term, the indices of the `units` that hold it."""
+    stands_alone = [unit.line < 0 or bool(date_of(notes[unit.note].lines[unit.line])) for unit in units]
+    sections = dict(_sections(notes, units))
+    scores: dict[int, float] = defaultdict(float)
+    note_scores: dict[int, float] = defaultdict(float)
+    for holders, in_all in zip(matches, census.holders, strict=True):
+        if not holders:
+            continue
+        presence: dict[int, float] = defaultdict(float)
+        counts: dict[int, float] = defaultdict(float)
+        for holder in holders:
+            counts[units[holder].note] += 3 if units[holder].line < 0 else 1
+            for near, share in _around(holder, units, stands_alone):
+                presence[near] += share
+            for below in sections.get(holder, ()):
+                presence[below] += _IN_HEADING
+        in_all = max(in_all, len(counts))
+        weight = _rarity(len(holders) * in_all / len(counts), len(units) * census.notes / len(notes))
+        for index, amount in presence.items():
+            scores[index] += weight * amount / (amount + _SATURATION)
+        for note, count in counts.items():
+            note_scores[note] += _rarity(in_all, census.notes) * count / (count + 1.2)
+    if not scores:
+        return {}
+    bonus = _NOTE_SHARE * max(scores.values()) / max(note_scores.values())
+    ranked: dict[Unit, float] = {}
+    for index, score in scores.items():
+        unit = units[index]
+        if unit.line < 0 and index + 1 < len(units) and units[index + 1].note == unit.note:
+            unit = units[index + 1]  # A note that is found by its name is shown by its first line.
+        if unit.line >= 0:
+            ranked[unit] = max(ranked.get(unit, 0), score + bonus * note_scores[unit.note])
+    return ranked
+
+
+def _around(holder: int, units: Sequence[Unit], stands_alone: Sequence[bool]) -> Iterator[tuple[int, float]]:
+    """The units that a term in this one counts for, and how much."""
+    for distance, share in _NEARNESS.items():
+        near = holder + distance
+        is_beside = 0 <= near < len(units) and units[near].note == units[holder].note
+        if near == holder or (is_beside and not (stands_alone[near] or stands_alone[holder])):
+            yield near, share
+
+
+def _rarity(holders: float, total: float) -> float:
+    return math.log(1 + (max(total - holders, 0) + 0.5) / (holders + 0.5))
+
+
+def _sections(notes: Sequence[Candidate], units: Sequence[Unit]) -> Iterator[tuple[int, range]]:
+    """Each heading, and each note's name, with the units that it stands over."""
+    open_ones: list[tuple[int, int]] = []
+    for index, unit in enumerate([*units, Unit(0, -1)]):
+        line = notes[unit.note].lines[unit.line] if unit.line >= 0 else ""
+        level = len(line) - len(line.lstrip("#"))
+        if unit.line < 0 or (level and line[level : level + 1] == " "):
+            while open_ones and open_ones[-1][1] >= level:
+                start, _ = open_ones.pop()
+                yield start, range(start + 1, index)
+            open_ones.append((index, level))
+
+
+@dataclass
+class _Passage:
+    note: int
+    first: int
+    last: int
+    score: float
+
+
+class Selection:
+    """The best lines that fit. One that lies next to a passage joins it, which saves a label."""
+
+    def __init__(self, notes: Sequence[Candidate], limit: int, budget: int, reply: Recalled) -> None:
+        """`reply` has all but the hits."""
+        self._notes, self._limit, self._reply = notes, limit, reply
+        self._room = budget - len(LEAD) - (0 if reply.is_complete else len(INCOMPLETE))
+        self._passages: list[_Passage] = []
+        self._by_line: dict[Unit, _Passage] = {}
+
+    def choose(self, ranked: dict[Unit, float]) -> Recalled:
+        # Of equal bullets the newer wins, and the others are left out.
+        newest = {self._fact(unit) or unit: unit for unit in sorted(ranked, key=self._age)}
+        best: dict[object, float] = defaultdict(float)
+        for unit, score in ranked.items():
+            best[self._fact(unit) or unit] = max(best[self._fact(unit) or unit], score)
+        for key in sorted(
+            newest, key=lambda key: (round(best[key], 6), self._age(newest[key])), reverse=True
+        ):
+            if self._room < 8:
+                break
+            self._add(newest[key], best[key])
+        hits = list(map(self._hit, self._passages))
+        return self._reply._replace(hits=hits, overflowed=bool(ranked) and not hits)
+
+    def _fact(self, unit: Unit) -> str | None:
+        line = self._notes[unit.note].lines[unit.line]
+        return fact_of(line) if date_of(line) else None
+
+    def _age(self, unit: Unit) -> tuple[str, int, int]:
+        note = self._notes[unit.note]
+        date = date_of(note.lines[unit.line])
+        return date, note.changed_ns, unit.line if date else -unit.line
+
+    def _add(self, unit: Unit, score: float) -> None:
+        lines = self._notes[unit.note].lines
+        cost = len(quoted_line(lines[unit.line]).encode())
+        for step in () if self._fact(unit) else (-1, 1):
+            near = unit.line + step
+            gap = 0 <= near < len(lines) and not lines[near].strip()
+            passage = self._by_line.get(Unit(unit.note, near + step * gap))
+            if passage and passage.last - passage.first < _LONGEST_PASSAGE:
+                longer = _Passage(
+                    unit.note, min(passage.first, unit.line), max(passage.last, unit.line), passage.score
+                )
+                cost = self._size(longer) - self._size(passage)
+                if cost <= self._room and score >= _WEAKEST_NEIGHBOUR * passage.score:
+                    passage.first, passage.last, self._by_line[unit] = longer.first, longer.last, passage
+                    self._room -= cost
+                return
+        new = _Passage(unit.note, unit.line, unit.line, score)
+        if (
+            len(self._passages) < self._limit
+            and cost <= self._room
+            and (cost := self._size(new)) <= self._room
+        ):
+            self._passages.append(new)
+            self._room -= cost
+            if not self._fact(unit):
+                self._by_line[unit] = new
+
+    def _size(self, passage: _Passage) -> int:
+        return len(self._hit(passage).render(self._reply.by_address).encode())
+
+    def _hit(self, passage: _Passage) -> Hit:
+        note = self._notes[passage.note]
+        text = "\n".join(note.lines[passage.first : passage.last + 1])
+        return Hit(*note.place, passage.first + 1, passage.last + 1, text, round(passage.score, 4))
