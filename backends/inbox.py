@@ -2,10 +2,12 @@
 
 import base64
 import json
+import os
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import trio
 
@@ -16,7 +18,9 @@ from policy.addresses import Address
 from policy.callers import Author
 from policy.history.redacting import Secret
 from policy.learning.proposals import (
+    MOST_REJECTED_OF_A_RUN,
     MOST_WITHOUT_RUN,
+    Edit,
     Proposal,
     Submission,
     Verdict,
@@ -45,22 +49,28 @@ class Inbox:
     async def pending(self) -> list[Submission]:
         return [submission for submission in await self.all() if submission.verdict is Verdict.PENDING]
 
-    async def add(self, slot: Address, author: Author, proposal: Proposal) -> Submission:
-        """Returns once it is on the disk."""
+    async def add(
+        self, slot: Address, author: Author, proposal: Proposal, edits: Sequence[Edit] = ()
+    ) -> tuple[Submission, list[Submission]]:
+        """Returns once it is on the disk, with those that it has replaced."""
         async with self._lock:
             known = await self._loaded()
-            new = Submission(secrets.token_hex(6), slot, author, time.time(), proposal)
+            new = Submission(secrets.token_hex(6), slot, author, time.time(), proposal, edits=tuple(edits))
             waiting = (
                 old for old in known.values() if old.verdict is Verdict.PENDING and not old.author.as_run
             )
             if not new.author.as_run and len(list(waiting)) >= MOST_WITHOUT_RUN:
                 raise too_many()
             await self._save(known, new)
-            self._drop(known, filter(new.replaces, known.values()))
-            return new
+            replaced = [old._replace(verdict=Verdict.REJECTED) for old in known.values() if new.replaces(old)]
+            for old in replaced:
+                await self._save(known, old)
+            rejected = (old for old in known.values() if old.verdict is Verdict.REJECTED and replaced)
+            own = sorted((old for old in rejected if old.author == author), key=lambda old: old.time)
+            self._drop(known, own[:-MOST_REJECTED_OF_A_RUN])
+            return new, replaced
 
     async def decide(self, submission_id: str, verdict: Verdict) -> None:
-        """Does nothing if its run has replaced it meanwhile."""
         async with self._lock:
             known = await self._loaded()
             if submission_id in known:
@@ -70,11 +80,10 @@ class Inbox:
         """Replace `secret` in every proposal, decided ones too. Returns their ids."""
         async with self._lock:
             known = await self._loaded()
-            clean = {old.id: without(secret, old.proposal) for old in known.values()}
-            holders = [old for old in known.values() if clean[old.id] != old.proposal]
-            for old in () if dry_run else holders:
-                await self._save(known, old._replace(proposal=clean[old.id]))
-            return [old.id for old in holders]
+            changed = [clean for old in known.values() if (clean := without(secret, old)) != old]
+            for clean in () if dry_run else changed:
+                await self._save(known, clean)
+            return [clean.id for clean in changed]
 
     async def prune(self, cutoff: float) -> None:
         async with self._lock:
@@ -83,13 +92,21 @@ class Inbox:
             self._drop(known, (old for old in decided if old.time < cutoff))
 
     async def _save(self, known: dict[str, Submission], submission: Submission) -> None:
-        cipher, fields = self._ciphers[submission.slot], submission.proposal._asdict()
-        stored = (
-            base64.b64encode(cipher.encrypt(json.dumps(fields).encode())).decode()
-            if cipher.encrypts
-            else fields
-        )
-        text = json.dumps(submission._asdict() | {"proposal": stored})
+        cipher = self._ciphers[submission.slot]
+
+        def stored(value: object) -> object:
+            return (
+                base64.b64encode(cipher.encrypt(json.dumps(value).encode())).decode()
+                if cipher.encrypts
+                else value
+            )
+
+        # As text, so that a person can read a local one.
+        edits = [
+            [path, *(t if t is None else os.fsdecode(t) for t in texts)] for path, *texts in submission.edits
+        ]
+        contents = {"proposal": stored(submission.proposal._asdict()), "edits": stored(edits)}
+        text = json.dumps(submission._asdict() | contents)
         await trio.to_thread.run_sync(
             lambda: self._store.save(f"{_FOLDER}/{submission.id}.json", text, durable=True)
         )
@@ -115,21 +132,29 @@ class Inbox:
                     f"The proposal in {path} cannot be read. Mend it or its key, or delete it,"
                     f" and mount anew."
                 )
-        # A crash may have come between saving a run's proposal and dropping its earlier one.
-        latest = {new.author.as_run: new for new in sorted(found, key=lambda new: new.time)}
-        known = {old.id: old for old in found}
-        self._drop(known, (old for old in found if latest[old.author.as_run].replaces(old)))
-        return known
+        # A crash may have come between saving a run's proposal and rejecting its earlier one.
+        latest = {(new.author.as_run, new.slot): new for new in sorted(found, key=lambda new: new.time)}
+        replaced = {old.id for old in found if latest[old.author.as_run, old.slot].replaces(old)}
+        return {
+            old.id: old._replace(verdict=Verdict.REJECTED) if old.id in replaced else old for old in found
+        }
 
     def _read(self, path: Path) -> Submission:
         fields = json.loads(path.read_bytes())
-        stored = fields["proposal"]
-        is_sealed = isinstance(stored, str)
-        proposal = from_json(
-            self._ciphers[fields["slot"]].decrypt(base64.b64decode(stored)).decode()
-            if is_sealed
-            else json.dumps(stored)
+
+        def opened(stored: object) -> Any:
+            is_sealed = isinstance(stored, str)
+            return (
+                json.loads(self._ciphers[fields["slot"]].decrypt(base64.b64decode(str(stored))))
+                if is_sealed
+                else stored
+            )
+
+        edits = tuple(
+            Edit(name, *(text if text is None else os.fsencode(text) for text in texts))
+            for name, *texts in opened(fields.get("edits", ()))
         )
+        proposal = Proposal() if edits else from_json(json.dumps(opened(fields["proposal"])))
         if proposal is None:
             raise ValueError("it proposes nothing")
         return Submission(
@@ -139,4 +164,5 @@ class Inbox:
             float(fields["time"]),
             proposal,
             Verdict(fields["verdict"]),
+            edits,
         )

@@ -27,7 +27,7 @@ PRAGMA user_version = {_FORMAT};
 _MOST_OUTDATED = 2000
 
 
-class IndexLost(Exception):
+class IndexLost(OSError):
     """The index was missing, damaged or overgrown, and is empty now."""
 
 

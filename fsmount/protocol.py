@@ -19,7 +19,7 @@ from policy.context.briefing import Brief
 from policy.errors import SlotfsError, UsageError
 from policy.history.steps import Trail
 from policy.history.versions import Version
-from policy.learning.proposals import Submission, Verdict
+from policy.learning.proposals import Edit, Submission, Verdict
 from policy.names import RPC_FILE
 from policy.notes.warnings import NoteWarning
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, Recalled
@@ -34,6 +34,7 @@ O_SEARCHING = os.O_DSYNC
 R = TypeVar("R")
 # What a command line or a file name can hold: no NUL, and no surrogate but those that stand for a byte.
 Text = Annotated[str, Meta(pattern="\\A[^\\0\\ud800-\\udc7f\\udd00-\\udfff]*\\Z")]
+Name = Annotated[str, Meta(pattern=r"\A[a-z0-9-]+\Z")]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Json = dict[str, Any]
 
@@ -173,6 +174,7 @@ class MemoryInfo(Struct):
     largest_file: int
     """That its history keeps."""
     is_remote: bool
+    scan_secrets: bool
     git: dict[str, str] | None
     """The fields of its `GitSource`, if it has one."""
 
@@ -313,7 +315,7 @@ class GetContent(Request[bytes | None]):
 class ActAs(Request[str]):
     """Give the sender's changes a run id, by which they can be undone."""
 
-    prefix: Annotated[str, Meta(pattern=r"\A[a-z0-9-]+\Z")]
+    prefix: Name
 
 
 class Redaction(Struct):
@@ -358,11 +360,55 @@ class Decide(Request[None]):
     verdict: Verdict
 
 
-class ProposeForRun(Request[Submission | None]):
+class Proposed(Struct):
+    submission: Submission
+    replaced: list[Submission]
+
+    def __str__(self) -> str:
+        rule = "A run has one proposal for each memory, so that one is kept as rejected"
+        replaced = "".join(f"It replaces {earlier}. {rule}.\n" for earlier in self.replaced)
+        return f"Waiting for review: {self.submission}\n{replaced}"
+
+
+class ProposeForRun(Request[Proposed | None]):
     run: Text
     slot: Address
     output: bytes
     """What a retro's command printed."""
+
+
+class StartTidy(Request[RunInfo]):
+    """From now on the sender and its descendants may read the mission's memories, and change nothing."""
+
+    mission: Text
+
+
+class ProposeEdits(Request[Submission]):
+    """For the clean-up that the sender has started."""
+
+    slot: Address
+    edits: list[Edit]
+
+
+class ApplyEdits(Request[bool]):
+    """All or none. False: a file is not as its edit expects, nor only longer."""
+
+    slot: Address
+    edits: list[Edit]
+    run: Name
+    """By which it can be undone."""
+
+
+class Usage(Struct):
+    since: float
+    """Uses before this time are not known."""
+    last: dict[str, float]
+
+
+class GetUsage(Request[Usage]):
+    """When a run last read these notes, was given them, or recalled them."""
+
+    slot: Address
 
 
 # One slot
@@ -425,26 +471,29 @@ class Remembered(Struct):
     slot: Address
     file_bytes: int
     warnings: list[NoteWarning]
+    removed: str | None = None
+    close: list[str] = []
+    """Earlier bullets that the new one may be meant to replace."""
 
-    def to_json(self) -> Json:
-        warning = {"warning": " ".join(map(str, self.warnings))} if self.warnings else {}
-        return {"remembered": True, "slot": str(self.slot), "file_bytes": self.file_bytes, **warning}
+    def to_json(self, done: str = "remembered") -> Json:
+        optional = {
+            "warning": " ".join(map(str, self.warnings)),
+            "removed": self.removed,
+            "close": self.close,
+            "advice": self.close
+            and "If one of `close` is wrong now, `forget` it. Next time give `replaces`.",
+        }
+        always = {done: True, "slot": str(self.slot), "file_bytes": self.file_bytes}
+        return always | {name: value for name, value in optional.items() if value}
 
 
 class Remember(Request[Remembered]):
     """The reply comes once the line is on the disk."""
 
     audience = Audience.WRITER
-    text: bytes
-
-
-class Proposed(Struct):
-    submission: Submission
-    replaced: list[Submission]
-
-    def __str__(self) -> str:
-        replaced = "".join(f"It replaces {earlier}: a run has one proposal.\n" for earlier in self.replaced)
-        return f"Waiting for review: {self.submission}\n{replaced}"
+    text: bytes | None
+    """None, to forget."""
+    replaces: Text | None = None
 
 
 class Propose(Request[Proposed]):
@@ -489,7 +538,8 @@ def decode_reply(request: Request[R], line: bytes) -> R:
 
 def raise_reported_error(reply: Json) -> None:
     if "error" in reply:
-        raise (UsageError if reply["exit_code"] == UsageError.exit_code else SlotfsError)(reply["error"])
+        kind = UsageError if reply["exit_code"] == UsageError.exit_code else SlotfsError
+        raise kind(reply["error"], reply.get("listing", ()))
 
 
 def name_for(request: Request[Any]) -> str:

@@ -38,7 +38,7 @@ class Router(Generic[_C]):
                 raise SlotfsError(_REFUSALS[request.audience])
             return to_line({"result": await handler(asker, request)})
         except SlotfsError as error:
-            return to_line({"error": str(error), "exit_code": error.exit_code})
+            return to_line({"error": str(error), "exit_code": error.exit_code, "listing": error.listing})
         except OSError as error:
             return to_line({"error": _explained(error, role), "exit_code": 1})
         except Exception:

@@ -21,8 +21,8 @@ class Author(NamedTuple):
     """Who made a change, as history and refusals name them."""
 
     role: str
-    """`owner`, `agent`, or `retro` for one that looks back on a run. For a change that did not pass this
-    mount, `unknown` if it was made in the store and `elsewhere` if on another machine."""
+    """`owner`, `agent`, or `retro` for one that only reads, in a retro or a clean-up. For a change that did
+    not pass this mount, `unknown` if it was made in the store and `elsewhere` if on another machine."""
     mission: str | None = None
     run: str | None = None
     """A run's id. An owner has one only during `undo` and `restore`, so that those can be undone."""

@@ -1,10 +1,17 @@
 """The errors that people and agents are meant to read. Each names a cause and a remedy."""
 
+from collections.abc import Sequence
+
 
 class SlotfsError(Exception):
     """A command cannot do what was asked."""
 
     exit_code = 1
+
+    def __init__(self, message: str = "", listing: Sequence[str] = ()) -> None:
+        """The `listing` follows the message, a line for each entry."""
+        super().__init__(message)
+        self.listing = listing
 
 
 class UsageError(SlotfsError):

@@ -21,7 +21,7 @@ MISSION_SLOT = "memory"
 SCRATCH_SLOT = "scratchpad"
 DEFAULT_MISSION = "default"
 SANDBOX_SLOTS = "/slots"
-SLOT_COMMANDS = ("recall", "remember", "propose", "promote", "core")
+SLOT_COMMANDS = ("recall", "remember", "forget", "propose", "promote", "core")
 """The commands that touch nothing but the caller's slots, so that an agent needs no approval for them."""
 
 # Below a file name's 255, to leave room for what is added to a name: `.md`, `.json`, a version's time.

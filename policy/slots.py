@@ -31,6 +31,7 @@ class Rules:
     sweep_every: float = 3600.0
     history_keep: float = 90 * DAY
     history_max_file: int = 16 * MIB
+    scan_secrets: bool = True
 
     def watches_size_of(self, path: str) -> bool:
         return compiled(self.warn).matches(path) or compiled(self.inject).matches(path)

@@ -5,25 +5,17 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from backends.anchor import Anchor, open_file
 from backends.git.repository import Branch, GitError, Repository
 from backends.git.source import GitSource
 from backends.git.starter import is_untracked, withdraw_starter
-from policy.learning.proposals import Submission, addition
+from policy.learning.proposals import Edit, Submission, addition
 from policy.names import LESSONS_FILE
 from policy.text import count
 
 _PUSHED = "refs/slotfs/pushed/"
 _TRAILER = "Slotfs-Proposal"
-
-
-class Edit(NamedTuple):
-    path: str
-    """In the repository."""
-    old: bytes | None
-    new: bytes
 
 
 class LearningBranch:
@@ -94,7 +86,10 @@ class LearningBranch:
         )
 
     def commit(self, submissions: Sequence[Submission], *, dry_run: bool) -> tuple[str, list[Edit]]:
-        """Makes a commit that no branch has yet, and checks it. A dry run checks the branch as it is."""
+        """Makes a commit that no branch has yet, and checks it. A dry run checks the branch as it is.
+
+        The paths of the edits are in the repository.
+        """
         tip = self._start
         with self._work_tree() as tree:
             edits = [edit for one in submissions if (edit := self._add(tree, one))]

@@ -5,6 +5,7 @@ import os
 
 from backends.anchor import Cursor
 from backends.directory import DirectoryBackend
+from backends.git.attributes import merge_by_union
 from backends.git.source import GitSource
 from backends.git.starter import tend_starter
 from backends.interface import Stat
@@ -25,6 +26,7 @@ class GitBackend(DirectoryBackend):
 
     def prepare(self) -> None:
         tend_starter(self._source)
+        merge_by_union(self._source)
 
     def _full(self, path: str) -> str:
         if is_within(path, SKILLS_FOLDER) and not os.path.lexists(f"/{self._root}/{SKILLS_FOLDER}"):

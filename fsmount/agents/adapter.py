@@ -38,8 +38,8 @@ class Handover:
         """`files` is a private folder in RAM, which the run has at the same path."""
         self.afterwards = afterwards
         """Takes what is to be done once the program has ended."""
-        self.task = ""
-        """The prompt of a headless program, for which the context gets the best passages."""
+        self.task: str | None = ""
+        """A headless program's prompt, for which the context gets the best passages. None: no context."""
         self._run = run
         self._files = files
         self._variables = {**run.variables(slots_folder), AGENT_VARIABLE: "1"}
@@ -58,7 +58,7 @@ class Handover:
         return not self.sandboxed or os.geteuid() != 0
 
     def context(self, omit: Collection[str] = ()) -> str:
-        return context_of(self._run.on_host, omit=omit, task=self.task).text
+        return "" if self.task is None else context_of(self._run.on_host, omit=omit, task=self.task).text
 
     @property
     def mcp_server(self) -> dict[str, object]:
@@ -108,6 +108,8 @@ class Adapter(NamedTuple):
     """From the handover, the program's path and the user's arguments."""
     headless: Collection[str]
     """Any of these among the arguments means that they hold the prompt."""
+    piped: Sequence[str]
+    """The arguments that make it work on the prompt on standard input, and end."""
 
     def task_in(self, arguments: Sequence[str]) -> str:
         """Of all that is no option, the one with the most words: no other value is prose."""

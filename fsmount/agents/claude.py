@@ -116,4 +116,4 @@ def _loads_its_memory(settings: list[Settings], arguments: list[str]) -> bool:
     )
 
 
-ADAPTER = Adapter("@anthropic-ai/claude-code", _state, _launch, ("-p", "--print"))
+ADAPTER = Adapter("@anthropic-ai/claude-code", _state, _launch, ("-p", "--print"), ["-p"])

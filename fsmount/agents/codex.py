@@ -126,4 +126,6 @@ def _read(file: str) -> Config:
         raise UsageError(f"{file} is not valid TOML: {error}. Mend it.") from None
 
 
-ADAPTER = Adapter("@openai/codex", _state, _launch, ("exec", "e"))
+ADAPTER = Adapter(
+    "@openai/codex", _state, _launch, ("exec", "e"), ["exec", "--skip-git-repo-check", "--sandbox=read-only"]
+)

@@ -94,4 +94,6 @@ def _settings(file: str) -> Settings:
     return {}
 
 
-ADAPTER = Adapter("@google/gemini-cli", _state, _launch, ("-p", "--prompt"))
+ADAPTER = Adapter(
+    "@google/gemini-cli", _state, _launch, ("-p", "--prompt"), ["-p", "Do as the text above says."]
+)

@@ -2,15 +2,17 @@
 
 import json
 import sys
+from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from fsmount.cli.options import AsJson, Config, Home, Memory, Mission, RunId
 from fsmount.cli.output import err, out, out_json, out_lines
-from fsmount.host.membership import has_context_already
-from fsmount.host.places import find_places
+from fsmount.host.membership import current_run, has_context_already
+from fsmount.host.places import Places, find_places
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT
 from policy.recall import hits
@@ -125,6 +127,10 @@ def recall(
 
 def remember(
     words: Annotated[list[str], typer.Argument(metavar="TEXT", help="The fact. `-` reads standard input.")],
+    replaces: Annotated[
+        str | None,
+        typer.Option("--replaces", metavar="WORDS", help="Take out the one bullet that holds these."),
+    ] = None,
     slot: Memory = MISSION_SLOT,
     mission: Mission = None,
     as_json: AsJson = False,
@@ -135,16 +141,56 @@ def remember(
 
     Example: slotfs remember "The staging database needs the VPN"
     """
-    from fsmount.client import rpc
     from fsmount.client.slots import find_memory
     from policy.notes.remember import LARGEST_TEXT
 
-    folder = find_memory(lambda: find_places(home, config), mission, slot)
-    done = rpc.remember(folder, _text_of(words, LARGEST_TEXT))
+    places = partial(find_places, home, config)
+    folder = find_memory(places, mission, slot)
+    _edit_memory(places, folder, _text_of(words, LARGEST_TEXT), replaces, as_json)
+
+
+def forget(
+    words: Annotated[list[str], typer.Argument(metavar="WORDS", help="Enough of the bullet to name it.")],
+    slot: Memory = MISSION_SLOT,
+    mission: Mission = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Take the one bullet that holds some words out of a memory's memory.md. It can be undone.
+
+    Example: slotfs forget "staging VPN"
+    """
+    from fsmount.client.slots import find_memory
+
+    places = partial(find_places, home, config)
+    _edit_memory(places, find_memory(places, mission, slot), None, " ".join(words), as_json)
+
+
+def _edit_memory(
+    places: Callable[[], Places], folder: str, text: bytes | None, replaces: str | None, as_json: bool
+) -> None:
+    from fsmount import protocol
+    from fsmount.client import rpc
+    from fsmount.client.launch import ensure_mounted
+
+    run = None
+    if replaces is not None and current_run() is None:
+        run = ensure_mounted(places()).daemon.ask(protocol.ActAs("forget-"))
+    done = rpc.remember(folder, text, replaces)
     if as_json:
-        out_json(done.to_json())
+        out_json(done.to_json("forgotten" if text is None else "remembered") | ({"run": run} if run else {}))
         return
-    out(f"Remembered. {done.slot}/memory.md is {done.file_bytes} bytes.")
+    out(f"{'Forgotten' if text is None else 'Remembered'}. {done.slot}/memory.md is {done.file_bytes} bytes.")
+    if done.removed:
+        out_lines(f"Taken out:\n> {done.removed}\n")
+    if run:
+        out(f"To take this back: slotfs undo --run {run}")
+    if done.close:
+        out_lines("These earlier bullets are close to it:\n" + "".join(f"> {line}\n" for line in done.close))
+        out(
+            'If one is wrong now: slotfs forget "ITS WORDS". Next time: remember TEXT --replaces "ITS WORDS".'
+        )
     for warning in done.warnings:
         out(f"Warning: {warning}")
 

@@ -13,9 +13,9 @@ from fsmount.cli.output import out
 _GROUPS = {
     "The mount": ("mounting", ["mount", "unmount", "status", "check", "sweep"]),
     "Runs": ("runs", ["agent", "init", "run", "runs", "binds", "promote"]),
-    "For agents": ("agents", ["context", "recall", "remember", "propose", "mcp", "core"]),
+    "For agents": ("agents", ["context", "recall", "remember", "forget", "propose", "mcp", "core"]),
     "History": ("history", ["log", "diff", "restore", "undo", "redact"]),
-    "Learning": ("learning", ["retro", "inbox", "accept", "reject", "learn"]),
+    "Learning": ("learning", ["tidy", "retro", "inbox", "accept", "reject", "learn"]),
     "Remote memory": ("remote", ["keygen", "leave", "salvage"]),
 }
 COMMANDS = {name: (heading, module) for heading, (module, names) in _GROUPS.items() for name in names}

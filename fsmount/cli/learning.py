@@ -1,19 +1,90 @@
 """Commands for learning across runs."""
 
+import contextlib
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fsmount.cli.options import AsJson, Command, Config, Home, NeedlessYes, NoNetwork, Writes
+from fsmount.cli.options import AsJson, Command, Config, Home, Mission, NeedlessYes, NoNetwork, Writes
 from fsmount.cli.output import err, out, out_json, out_lines
-from fsmount.host.places import find_places
+from fsmount.host.places import Places, find_places
 from policy.errors import SlotfsError, UsageError
 from policy.text import count
 
 if TYPE_CHECKING:
     from fsmount.client.learning import Learned, Review
+    from fsmount.sandbox.consulting import Consultation
+    from fsmount.sandbox.run import Program
 
 ProposalId = Annotated[str, typer.Argument(metavar="ID", help="As `inbox` shows it.")]
+Timeout = Annotated[str, typer.Option("--timeout", metavar="T", help="Such as 90s or 10m.")]
+
+
+def _consultation(
+    program: "Program", places: Places, timeout: str, writes: list[str] | None, no_network: bool
+) -> "Consultation":
+    from fsmount.sandbox.consulting import Consultation
+    from fsmount.sandbox.run import RunOptions
+    from policy.runs.sandbox import SandboxSettings
+    from policy.units import parse_duration
+
+    try:
+        seconds = parse_duration(timeout + "s" if timeout[-1:].isdigit() else timeout)
+    except ValueError as expected:
+        raise UsageError(f"--timeout cannot be `{timeout}`. Write {expected}.") from None
+    settings = SandboxSettings(writes or (), network=False if no_network else None)
+    RunOptions(None, None, settings, sandbox=True).refuse_unfit()
+    return Consultation(program, settings, seconds, places.home)
+
+
+def tidy(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="An agent; or arguments for --agent."),
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option("--agent", metavar="claude|codex|gemini", help="Have this program clean up.")
+    ] = None,
+    mission: Mission = None,
+    slot: Annotated[str | None, typer.Option("--slot", metavar="SLOT", help="Only this memory.")] = None,
+    timeout: Timeout = "20m",
+    writes: Writes = None,
+    no_network: NoNetwork = False,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Report what could be cleaned up in memory. With an agent, have that propose the clean-up.
+
+    The agent gets the report on standard input, and a private copy of one memory to edit.
+
+    Example: slotfs tidy --agent claude
+    """
+    from fsmount.agents.start import agent_program
+    from fsmount.cli.tidying import print_cleanup, print_report
+    from fsmount.client.launch import ensure_mounted
+    from fsmount.client.tidying import memories_meant
+    from fsmount.sandbox.consulting import one_memory
+    from fsmount.sandbox.run import Program
+    from fsmount.sandbox.tidy import run_tidy
+
+    places = find_places(home, config)
+    daemon = ensure_mounted(places).daemon
+    mission, memories = memories_meant(daemon, mission, slot)
+    if agent is None and not command:
+        print_report(daemon, memories, as_json=as_json)
+        return
+    with (
+        contextlib.nullcontext(Program.plain(command or []))
+        if agent is None
+        else agent_program(
+            agent, command or [], lambda line: err(f"slotfs: {line}"), sandboxed=True, consulted=True
+        )
+    ) as program:
+        consultation = _consultation(program, places, timeout, writes, no_network)
+        submission = run_tidy(daemon, consultation, mission, one_memory(mission, memories, None))
+    print_cleanup(submission, as_json=as_json)
 
 
 def _review(home: str | None, config: str | None) -> "Review":
@@ -33,7 +104,7 @@ def retro(
         str | None,
         typer.Option("--slot", metavar="SLOT", help="The memory to propose to. By default the mission's."),
     ] = None,
-    timeout: Annotated[str, typer.Option("--timeout", metavar="T", help="Such as 90s or 10m.")] = "10m",
+    timeout: Timeout = "10m",
     writes: Writes = None,
     no_network: NoNetwork = False,
     as_json: AsJson = False,
@@ -46,72 +117,74 @@ def retro(
 
     Example: slotfs retro k3f9x0a1b2c4 --outcome "tests failed" -- claude -p
     """
-    from fsmount.sandbox.retro import RetroOptions, run_retro
-    from policy.units import parse_duration
+    from fsmount.client.launch import ensure_mounted
+    from fsmount.sandbox.retro import run_retro
+    from fsmount.sandbox.run import Program
 
-    try:
-        seconds = parse_duration(timeout + "s" if timeout[-1:].isdigit() else timeout)
-    except ValueError as expected:
-        raise UsageError(f"--timeout cannot be `{timeout}`. Write {expected}.") from None
-    options = RetroOptions(run, outcome, slot, seconds, writes or [], not no_network)
-    submission = run_retro(find_places(home, config), options, command)
+    places = find_places(home, config)
+    consultation = _consultation(Program.plain(command), places, timeout, writes, no_network)
+    done = run_retro(ensure_mounted(places).daemon, consultation, run, outcome, slot)
+    replaced = done.replaced if done else []
     if as_json:
-        out_json({"proposal": submission and submission.to_json()})
-    else:
-        out(
-            f"Proposed {submission}. Review it with `slotfs inbox`." if submission else "Nothing was proposed"
-        )
+        out_json({"proposal": done and done.submission.to_json(), "replaced": [one.id for one in replaced]})
+        return
+    out(f"Proposed {done.submission}. Review it with `slotfs inbox`." if done else "Nothing was proposed")
+    for earlier in replaced:
+        out(f"It replaces {earlier}, which is kept as rejected.")
 
 
-def inbox(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
+def inbox(
+    step: Annotated[bool, typer.Option("--review", help="Decide on each in turn, at a terminal.")] = False,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
     """Show the proposals that wait for review, and the learning branches that are not merged.
 
-    Example: slotfs inbox
+    Example: slotfs inbox --review
     """
+    from fsmount.cli import reviewing
+
+    if step and (as_json or not sys.stdin.isatty()):
+        raise UsageError("--review needs a terminal, and prints no JSON. Use `accept ID` and `reject ID`.")
     review = _review(home, config)
-    diffs = {submission: review.diff(submission) for submission in review.pending()}
-    branches = review.open_branches()
+    pending, branches = review.pending(), review.open_branches()
     if as_json:
-        proposals = [submission.to_json() | {"diff": diff} for submission, diff in diffs.items()]
+        proposals = [review.to_json(one) | {"diff": review.diff(one)} for one in pending]
         out_json({"proposals": proposals, "branches": branches})
         return
-    for submission, diff in diffs.items():
-        out(str(submission))
-        if submission.proposal.summary:
-            out(f"Summary: {submission.proposal.summary}")
-        out_lines(f"{diff}\n")
-    out("Decide with `slotfs accept ID` or `slotfs reject ID`." if diffs else "No proposals are waiting")
-    if any(map(review.is_for_git, diffs)):
+    if step and pending:
+        reviewing.step_through(review, pending)
+        return
+    for submission in pending:
+        reviewing.print_proposal(review, submission)
+    out("Decide with `slotfs accept ID` or `slotfs reject ID`." if pending else "No proposals are waiting")
+    if any(review.is_for_git(one) and not one.edits for one in pending):
         out("`slotfs learn` puts those for a git memory on a branch, for review in the repository.")
     for branch in branches:
         out(f"Open learning branch: {branch['branch']} in {branch['repo']}")
 
 
-def accept(given: ProposalId, as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
-    """Let a proposal in, as a dated bullet that names its run.
+def accept(
+    given: ProposalId,
+    edit: Annotated[bool, typer.Option("--edit", help="Reword it in your editor first.")] = False,
+    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Its new wording.")] = None,
+    as_json: AsJson = False,
+    yes: NeedlessYes = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Let a proposal in: a lesson as a dated bullet that names its run, and a clean-up whole or not at all.
 
     Example: slotfs accept 5d41402abc4b
     """
-    from fsmount.client.rpc import warnings_in
-    from policy.learning.proposals import Verdict
+    from fsmount.cli import reviewing
 
+    if edit and text is not None:
+        raise UsageError("Give either --edit or --text.")
     review = _review(home, config)
-    submission = review.accept(given)
-    place, is_new = review.place(submission), submission.verdict in (Verdict.PENDING, Verdict.REJECTED)
-    if as_json:
-        out_json(
-            submission.to_json() | {"path": str(place)} | ({"state": Verdict.ACCEPTED} if is_new else {})
-        )
-    else:
-        out(
-            f"Accepted {submission.id} into {place}"
-            if is_new
-            else f"{submission.id} is {submission.verdict} already"
-        )
-    if is_new and review.is_for_git(submission):
-        err("That is a change in the repository's work tree. Commit it.")
-    for warning in warnings_in(review.folder_of(place.slot)):
-        err(f"Warning: {warning}")
+    wording = reviewing.edited(review.find(given)) if edit else text
+    reviewing.accept(review, given, wording, as_json=as_json)
 
 
 def reject(
@@ -125,9 +198,10 @@ def reject(
 
     Example: slotfs reject 5d41402abc4b
     """
-    submission = _review(home, config).reject(given)
+    review = _review(home, config)
+    submission = review.reject(given)
     if as_json:
-        out_json(submission.to_json() | {"state": "rejected"})
+        out_json(review.to_json(submission) | {"state": "rejected"})
     else:
         out(f"Rejected {submission.id}")
 

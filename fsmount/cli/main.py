@@ -16,7 +16,8 @@ def main() -> None:
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="slotfs")
     except SlotfsError as error:
-        err(f"slotfs: {error}")
+        for line in (f"slotfs: {error}", *error.listing):
+            err(line)
         sys.exit(error.exit_code)
     except OSError as error:
         remedy = "Run `slotfs mount`" if error.errno == errno.ENOTCONN else "Mend that and try again"

@@ -5,6 +5,7 @@ from fsmount.cli.output import out, out_json, out_table
 from fsmount.client.connection import Daemon
 from fsmount.client.history.diffs import steps_of_run
 from fsmount.client.history.queries import HistoryClient
+from fsmount.client.learning import Review
 from fsmount.protocol import RunSummary
 from policy.callers import Run
 
@@ -35,11 +36,12 @@ def print_run(daemon: Daemon, name: str, *, as_json: bool) -> None:
     run = Run(summary.mission, summary.id)
     steps = steps_of_run(HistoryClient(daemon), str(run))
     changes = list(dict.fromkeys((str(step.after.place), str(step.effect)) for step in steps))
-    proposals = [one for one in daemon.ask(protocol.ListProposals()) if one.author.as_run == run]
+    review = Review(daemon)
+    proposals = [one for one in review.submissions() if one.author.as_run == run]
     if as_json:
         listed = [{"path": path, "action": action} for path, action in changes]
         out_json(
-            protocol.to_json(summary) | {"changes": listed, "proposals": [one.to_json() for one in proposals]}
+            protocol.to_json(summary) | {"changes": listed, "proposals": list(map(review.to_json, proposals))}
         )
         return
     out(f"Run {run.id} of mission {run.mission}")

@@ -71,12 +71,12 @@ def run(
     Example: slotfs run --mission default -- ls /slots
     """
     from fsmount.client.launch import ensure_mounted
-    from fsmount.sandbox.run import Launch, Program, RunOptions, run_program
+    from fsmount.sandbox.run import Program, RunOptions, run_program
 
     settings = _settings(writes, hidden, devices, no_network, direct_scratch)
     options, places = RunOptions(mission, run_id, settings, not no_sandbox), find_places(home, config)
     options.refuse_unfit()
-    program = Program(command[0], lambda run, slots: Launch(command))
+    program = Program.plain(command)
     raise typer.Exit(run_program(ensure_mounted(places).daemon, places.home, options, program, _notify))
 
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from backends.anchor import Anchor, Cursor, closing, open_file, readable
 from fsmount.client.paths import FolderOf
@@ -66,14 +66,17 @@ class SlotFiles:
                     return State(kind, mode, file.read())
         return State(kind, mode)
 
-    def walk(self, top: SlotPath) -> Iterator[tuple[SlotPath, os.stat_result]]:
-        """`top` and all below it, each folder before its contents."""
+    def walk(
+        self, top: SlotPath, wanted: Callable[[SlotPath], bool] | None = None
+    ) -> Iterator[tuple[SlotPath, os.stat_result]]:
+        """`top` and all below it that is `wanted`, each folder before its contents."""
         pending = [top]
         while pending:
             place = pending.pop()
             if st := self.stat(place):
                 yield place, st
-                pending += (place / name for name in self.names(place)) if stat.S_ISDIR(st.st_mode) else ()
+                names = self.names(place) if stat.S_ISDIR(st.st_mode) else ()
+                pending += filter(wanted, (place / name for name in names))
 
     def remove_tree(self, top: SlotPath) -> None:
         for place, st in reversed(list(self.walk(top))):

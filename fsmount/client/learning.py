@@ -16,14 +16,20 @@ from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.files import SlotFiles
-from fsmount.client.history.diffs import render_diff
+from fsmount.client.history.diffs import render_diff, without_secrets
+from fsmount.client.history.merging import merge
 from fsmount.client.paths import in_mount
 from fsmount.client.rpc import Attempt, resolve_to_write
 from policy.addresses import Address, SlotPath
 from policy.errors import SlotfsError, UsageError
+from policy.history.merging import CannotUndo
 from policy.history.plans import Change, State
 from policy.history.versions import Kind
-from policy.learning.proposals import Submission, Verdict, addition
+from policy.learning.proposals import Edit, Submission, Verdict, addition
+from policy.learning.tidying import LARGEST_CLEANUP, rebased
+from policy.notes.secrets import leaks_in, mask_for
+
+_ATTEMPTS = 10
 
 
 class Learned(NamedTuple):
@@ -56,15 +62,26 @@ class Review:
     def is_for_git(self, submission: Submission) -> bool:
         return submission.slot in self._git
 
+    def scans_secrets(self, slot: Address) -> bool:
+        return slot not in self._memories or self._memories[slot].scan_secrets
+
+    def to_json(self, submission: Submission) -> dict[str, object]:
+        return submission.to_json(mask_for(self.scans_secrets(submission.slot)))
+
     def place(self, submission: Submission) -> SlotPath:
-        return SlotPath(submission.slot, submission.proposal.path)
+        return SlotPath(submission.slot, "" if submission.edits else submission.proposal.path)
 
     def diff(self, submission: Submission) -> str:
-        """What accepting it would change."""
-        place, old = self.place(submission), None
-        with contextlib.suppress(OSError), open(f"{self.folder_of(place.slot)}/{place.path}", "rb") as file:
-            old = file.read()
-        return _diff(place, old, (old or b"") + addition(submission, old))
+        """What accepting it would change, with secrets masked."""
+        place, old, edits = self.place(submission), None, submission.edits
+        if not edits:
+            with (
+                contextlib.suppress(OSError),
+                open(f"{self.folder_of(place.slot)}/{place.path}", "rb") as file,
+            ):
+                old = file.read()
+            edits = (Edit(place.path, old, (old or b"") + addition(submission, old)),)
+        return "".join(_diff(place.slot, edit, mask=self.scans_secrets(place.slot)) for edit in edits)
 
     def open_branches(self) -> list[dict[str, str]]:
         found: set[tuple[str, str]] = set()
@@ -73,18 +90,49 @@ class Review:
                 found |= {(source.repo, branch) for branch in open_branches(source)}
         return [{"repo": repo, "branch": branch} for repo, branch in sorted(found)]
 
-    def accept(self, given: str) -> Submission:
-        """Returns it as it was before. Whatever step fails, a retry adds it once."""
+    def accept(self, given: str, wording: str | None = None) -> Submission:
+        """Returns it with the verdict that it had before. Whatever step fails, a retry adds it once."""
         with self._alone():
-            submission = self._find(given)
+            submission = self.find(given)
             if submission.verdict in (Verdict.PENDING, Verdict.REJECTED):
                 if submission.slot not in self._memories:
                     raise SlotfsError(
                         f"{submission.slot} is no longer in the config. Put it back, or reject this."
                     )
-                self._append(submission)
+                if wording is not None:
+                    submission = submission._replace(proposal=submission.proposal.reworded(wording))
+                (self._apply if submission.edits else self._append)(submission)
                 self._decide(submission, Verdict.ACCEPTED)
             return submission
+
+    def _apply(self, submission: Submission) -> None:
+        for _ in range(_ATTEMPTS):
+            edits = self._rebased(submission)
+            try:
+                if self._daemon.ask(protocol.ApplyEdits(submission.slot, edits, str(submission.author.run))):
+                    return
+            except SlotfsError as error:
+                raise SlotfsError(f"Nothing was changed, and the proposal still waits. {error}") from None
+        raise SlotfsError("Nothing was changed, since others keep editing these files. Try again later.")
+
+    def _rebased(self, submission: Submission) -> list[Edit]:
+        edits, conflicts = [], []
+        with contextlib.closing(SlotFiles(self.folder_of)) as files:
+            for edit in submission.edits:
+                place = SlotPath(submission.slot, edit.path)
+                try:
+                    now = files.read(place, LARGEST_CLEANUP)
+                    if now is not None and (now.kind is not Kind.FILE or now.data is None):
+                        raise CannotUndo("it is no readable text file now")
+                    edits.append(rebased(edit, now and now.data, merge))
+                except CannotUndo as reason:
+                    conflicts.append(f"Conflict in {place}: {reason}")
+        if conflicts:
+            raise SlotfsError(
+                "Nothing was changed: the clean-up conflicts with later edits. Reject it, and tidy again.",
+                conflicts,
+            )
+        return [edit for edit in edits if edit.old != edit.new]
 
     def _append(self, submission: Submission) -> None:
         place, folder = self.place(submission), self.folder_of(submission.slot)
@@ -105,13 +153,15 @@ class Review:
 
     def reject(self, given: str) -> Submission:
         with self._alone():
-            submission = self._find(given)
+            submission = self.find(given)
             if submission.verdict in (Verdict.ACCEPTED, Verdict.LEARNED):
                 where = "on its branch" if submission.verdict is Verdict.LEARNED else f"in {submission.slot}"
-                raise SlotfsError(
-                    f"{submission.id} is {submission.verdict} already."
-                    f" Take its line out of {submission.proposal.path} {where}."
+                remedy = (
+                    f"Take it back with `slotfs undo --run {submission.author.run}`"
+                    if submission.edits
+                    else f"Take its line out of {submission.proposal.path} {where}"
                 )
+                raise SlotfsError(f"{submission.id} is {submission.verdict} already. {remedy}.")
             self._decide(submission, Verdict.REJECTED)
             return submission
 
@@ -123,7 +173,14 @@ class Review:
         for address, source in self._git.items():
             groups.setdefault((source.repo, source.branch_prefix), {})[address] = source
         with self._alone():
-            pending = self.pending()
+            pending = [one for one in self.pending() if self.is_for_git(one) and not one.edits]
+            for submission in [one for one in pending if self.scans_secrets(one.slot)]:
+                if leaks := leaks_in("\n".join(filter(None, submission.proposal)).encode()):
+                    pending.remove(submission)
+                    yield SlotfsError(
+                        f"Proposal {submission.id} holds {leaks[0].kind}, so it was not pushed."
+                        " Revoke that and run `slotfs redact --text -`, or reject the proposal."
+                    )
             for sources in groups.values():
                 try:
                     if own := [submission for submission in pending if submission.slot in sources]:
@@ -134,7 +191,7 @@ class Review:
     def _learn(self, branch: LearningBranch, submissions: list[Submission], dry_run: bool) -> Learned:
         repo = branch.repository.folder
         tip, edits = branch.commit(submissions, dry_run=dry_run)
-        diff = "".join(_diff(SlotPath(Address(repo), edit.path), edit.old, edit.new) for edit in edits)
+        diff = "".join(_diff(Address(repo), edit, mask=True) for edit in edits)
         learned = Learned(
             repo, branch.name, branch.base.name, [submission.id for submission in submissions], diff
         )
@@ -159,7 +216,7 @@ class Review:
     def _decide(self, submission: Submission, verdict: Verdict) -> None:
         self._daemon.ask(protocol.Decide(submission.id, verdict))
 
-    def _find(self, given: str) -> Submission:
+    def find(self, given: str) -> Submission:
         known = self.submissions()
         for submission in known:
             if submission.id == given:
@@ -167,12 +224,10 @@ class Review:
         for submission in known:
             if submission.author.run == given and submission.verdict is Verdict.PENDING:
                 raise SlotfsError(f"`{given}` is a run. Its proposal is {submission.id}: name that.")
-        raise SlotfsError(
-            f"There is no proposal `{given}`; its run may have replaced it. See `slotfs inbox`."
-        )
+        raise SlotfsError(f"There is no proposal `{given}`. See `slotfs inbox`.")
 
 
-def _diff(place: SlotPath, old: bytes | None, new: bytes) -> str:
-    return render_diff(
-        Change(place, None if old is None else State(Kind.FILE, 0, old), State(Kind.FILE, 0, new))
-    )
+def _diff(slot: Address, edit: Edit, *, mask: bool) -> str:
+    states = (None if text is None else State(Kind.FILE, 0, text) for text in (edit.old, edit.new))
+    change = Change(SlotPath(slot, edit.path), *states)
+    return render_diff(without_secrets(change) if mask else change)

@@ -10,7 +10,7 @@ from fsmount import protocol
 from fsmount.protocol import Audience, R
 from policy.errors import SlotfsError
 from policy.names import CONTROL_FOLDER, RPC_FILE
-from policy.notes.remember import LARGEST_TEXT
+from policy.notes.remember import LARGEST_TEXT, LONGEST_WORDS
 from policy.notes.warnings import NoteWarning
 from policy.recall.hits import Recalled
 
@@ -44,11 +44,21 @@ def _hand_in(folder: str, request: protocol.Request[R]) -> R:
     try:
         return ask_slot(folder, request)
     except OSError as error:
+        if is_copy(folder):
+            raise SlotfsError(f"{folder} is a plain folder in this run. Edit its files directly.") from None
         raise SlotfsError(attempt.explain(error)) from None
 
 
-def remember(folder: str, text: bytes) -> protocol.Remembered:
-    return _hand_in(folder, protocol.Remember(text[: LARGEST_TEXT + 1]))  # That much is refused already.
+def is_copy(folder: str) -> bool:
+    """Whether it is not served by the daemon, as in a `tidy`."""
+    return os.path.isdir(folder) and not os.path.exists(f"{folder}/{CONTROL_FOLDER}")
+
+
+def remember(folder: str, text: bytes | None, replaces: str | None = None) -> protocol.Remembered:
+    """Without a `text`, it forgets."""
+    # One more than the limit is refused already.
+    words = replaces and replaces[: LONGEST_WORDS + 1].replace("\0", " ").encode(errors="replace").decode()
+    return _hand_in(folder, protocol.Remember(text and text[: LARGEST_TEXT + 1], words))
 
 
 def propose(folder: str, fields: Mapping[str, str | None]) -> protocol.Proposed:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.rpc import ask_slot, recall
+from fsmount.client.rpc import ask_slot, is_copy, recall
 from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import Places
 from policy.addresses import Address, resolve_slot
@@ -39,7 +39,8 @@ class Slots(NamedTuple):
         if not memories:
             return Recalled([])
         request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, self.mission, only)
-        return recall(self.folders[only or memories[0]], request)
+        served = (address for address in memories if not is_copy(self.folders[address]))
+        return recall(self.folders[only or next(served, memories[0])], request)
 
     def briefs(self, *, as_read: bool = True) -> list[Brief]:
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
@@ -55,7 +56,8 @@ class Slots(NamedTuple):
         try:
             return ask_slot(self.folders[address], protocol.GetBrief(as_read))
         except FileNotFoundError:
-            return missing_brief(address.slot_name, address)
+            brief = missing_brief(address.slot_name, address)
+            return brief._replace(availability=None) if is_copy(self.folders[address]) else brief
 
 
 def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:

@@ -12,6 +12,7 @@ from backends.locks import Backlog
 from backends.resources import Resources
 from backends.scratchpads import Scratchpads
 from backends.store import Store
+from backends.usage import UsageLog
 from fsmount.daemon.background import Background, Timer
 from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.daemon.requests.history import HistoryRequests
@@ -21,23 +22,26 @@ from fsmount.daemon.requests.projects import ProjectRequests
 from fsmount.daemon.requests.redaction import RedactionRequests
 from fsmount.daemon.requests.runs import RunRequests
 from fsmount.daemon.requests.status import StatusRequests
+from fsmount.daemon.requests.tidying import TidyRequests
 from fsmount.daemon.retention import Retention
 from fsmount.daemon.runs import Runs, links_folder
 from fsmount.daemon.sweep import Sweeper
+from fsmount.host import clock
 from fsmount.host.callers import Identifier
 from fsmount.protocol import VERSION, Greeting
 from fsmount.routing import Router
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.fuse.notifications import Notifications
 from fsmount.vfs.fuse.session import FuseSession
-from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.observers.registration import observers_for
+from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.symlinks import Symlinks
 from fsmount.vfs.synthetic.controls import ControlEntries, Records
 from fsmount.vfs.synthetic.tree import Tree
 
 _TICK_SECONDS = 1.0
+_SAVE_SECONDS = 60.0
 
 
 class Assembly:
@@ -46,13 +50,20 @@ class Assembly:
         backlog, resources, scratchpads = Backlog(), Resources(store), Scratchpads(store)
         self.history = history = History(store.state / "history.db", resources.ciphers, backlog)
         indexes = store.state / "index"
+        self._usage = usage = UsageLog(store, resources.ciphers, clock.now().latest)
         inbox = Inbox(store, resources.ciphers, backlog)
         self._slots = slots = SlotRegistry(
             config.current,
             resources,
             KernelCache(Notifications()),
             backlog,
-            partial(observers_for, history=history, held_locks=self.identifier.locked_by, indexes=indexes),
+            partial(
+                observers_for,
+                history=history,
+                held_locks=self.identifier.locked_by,
+                indexes=indexes,
+                usage=usage,
+            ),
             partial(ControlEntries, Records(history, inbox, scratchpads)),
         )
         self._runs = runs = Runs(store, scratchpads, history, config, self.identifier, self.background.spawn)
@@ -67,12 +78,16 @@ class Assembly:
         async def tend_backends() -> None:
             resources.close_cached()
             resources.watcher.deliver()
-            for slot in slots.memories:
-                slot.observer(Indexer).tick()
+            for observer in (observer for slot in slots.memories for observer in slot.observers):
+                observer.tick()
 
         ticks = (tend_backends, config.refresh, session.revalidate_open_files, retention.clear_staging)
         sweeps = Timer(lambda: config.current.defaults.sweep_every, retention.sweep)
-        self._timers = [Timer(lambda: _TICK_SECONDS, *ticks), sweeps]
+        self._timers = [
+            Timer(lambda: _TICK_SECONDS, *ticks),
+            Timer(lambda: _SAVE_SECONDS, self.save_usage),
+            sweeps,
+        ]
         config.listeners += [tree.reconfigure, sweeps.reconsider]
 
         about = Greeting(os.getpid(), store.home, mountpoint, config.files.root, allow_other, VERSION)
@@ -86,6 +101,7 @@ class Assembly:
         HistoryRequests(router, history, runs)
         RedactionRequests(router, config, slots, history, inbox, indexes, session)
         LearningRequests(router, inbox, runs)
+        TidyRequests(router, config, slots, runs, inbox, usage)
 
     def start(self, nursery: trio.Nursery) -> None:
         self.background.nursery = nursery
@@ -93,3 +109,8 @@ class Assembly:
         self._runs.adopt_survivors()
         for task in (*(timer.run for timer in self._timers), self.history.keep_committing):
             self.background.spawn(task)
+
+    async def save_usage(self) -> None:
+        for slot in self._slots.memories:
+            slot.observer(UseRecorder).tick()
+        self._usage.save(clock.now().earliest)

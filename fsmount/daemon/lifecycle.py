@@ -94,6 +94,7 @@ async def _serve(daemon: Assembly, listener: socket.socket, announce: Callable[[
                 announce()
                 await daemon.stopping.wait()
                 background.cancel_scope.cancel()
+            await daemon.save_usage()
             daemon.session.stop()
 
 

@@ -121,6 +121,9 @@ class Runs:
     def is_live(self, run: Run) -> bool:
         return run in self.live
 
+    def acting_as(self, pid: int) -> Author | None:
+        return self._holders[pid].author if pid in self._holders else None
+
     def hold(self, pid: int, author: Author, *, reaches_config: bool = False) -> None:
         """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
         holder = Holder(author, birth_of(pid), reaches_config)

@@ -24,14 +24,28 @@ class Remember(Tool):
     effect = "adds"
     text: Annotated[str, Field(description="The fact. Line breaks become spaces.")]
     slot: Memory = MISSION_SLOT
+    replaces: Annotated[str, Field(description="For a correction: words of the one bullet to take out.")] = ""
 
     def call(self, slots: Slots) -> str:
-        return json.dumps(remember(slots.folder(self.slot), self.text.encode(errors="replace")).to_json())
+        done = remember(slots.folder(self.slot), self.text.encode(errors="replace"), self.replaces or None)
+        return json.dumps(done.to_json())
+
+
+class Forget(Tool):
+    """Take one bullet that is no longer true out of a memory's memory.md. The user can undo it."""
+
+    tool_name = "forget"
+    effect = "destroys"
+    words: Annotated[str, Field(description="Words that this bullet holds, and no other.")]
+    slot: Memory = MISSION_SLOT
+
+    def call(self, slots: Slots) -> str:
+        return json.dumps(remember(slots.folder(self.slot), None, self.words).to_json("forgotten"))
 
 
 class Propose(Tool):
-    """Suggest one lesson, or one edit of a skill, for a person to review. A run has one proposal: a later
-    one replaces it."""
+    """Suggest one lesson, or one edit of a skill, for a person to review. A run has one proposal for each
+    memory: a later one replaces it."""
 
     tool_name = "propose"
     effect = "adds"

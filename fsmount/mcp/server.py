@@ -16,13 +16,13 @@ from fsmount.client.rpc import Attempt
 from fsmount.client.slots import Slots
 from fsmount.mcp.browsing import FileGrep, FileList, FileSearch
 from fsmount.mcp.files import FileCreate, FileDelete, FileEdit, FileRead
-from fsmount.mcp.memories import Context, Propose, Recall, Remember, UseSkill
+from fsmount.mcp.memories import Context, Forget, Propose, Recall, Remember, UseSkill
 from fsmount.mcp.tool import Tool
 from policy.errors import SlotfsError, UsageError
 from policy.text import clip, count, printable
 
 _FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileEdit, FileDelete, FileSearch, FileGrep]
-_MEMORY_TOOLS: list[type[Tool]] = [Context, Recall, Remember, Propose, UseSkill]
+_MEMORY_TOOLS: list[type[Tool]] = [Context, Recall, Remember, Forget, Propose, UseSkill]
 # Some clients cut the instructions here.
 _OPENING_LENGTH = 2048
 
@@ -43,9 +43,8 @@ def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
                 _call, _parsed(tools, params.name, params.arguments or {}), slots
             )
         except SlotfsError as error:
-            return types.CallToolResult(
-                content=[types.TextContent(text=printable(str(error)))], is_error=True
-            )
+            text = "\n".join(map(printable, [str(error), *error.listing]))
+            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
         return types.CallToolResult(content=[types.TextContent(text=text)])
 
     server: Server[Any] = Server(

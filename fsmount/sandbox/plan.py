@@ -57,23 +57,34 @@ class Sandbox:
         exchange: Exchange | None = None,
     ) -> int:
         """Returns the exit status. `binds` are further arguments for bubblewrap."""
-        view = self.view
-        return bubblewrap.run_sandboxed(
-            view.arguments(binds),
-            command,
-            {
-                **environment,
-                "PATH": ":".join(map(_reachable, environment.get("PATH", os.defpath).split(":"))),
-            },
-            copies={path: text for path, text in ssh_includes().items() if view.shows(path)},
-            network=self._network,
-            exchange=exchange,
-        )
+        view, path = self.view, environment.get("PATH", os.defpath)
+        environment = {**environment, "PATH": ":".join(map(_reachable, path.split(":")))}
+        with contextlib.ExitStack() as stack:
+            if view.repositories:
+                from fsmount.sandbox.checkouts import guard_checkouts
+
+                files = stack.enter_context(private_folder())
+                binds = [*binds, *guard_checkouts(view.repositories, files, environment)]
+            return bubblewrap.run_sandboxed(
+                view.arguments(binds),
+                command,
+                environment,
+                copies={path: text for path, text in ssh_includes().items() if view.shows(path)},
+                network=self._network,
+                exchange=exchange,
+            )
 
 
 def _reachable(folder: str) -> str:
     """Some version managers put a link on the PATH that lies below /run, which a run does not see."""
     return os.path.realpath(folder) if is_within(folder, "/run") else folder
+
+
+def private_folder() -> contextlib.AbstractContextManager[str]:
+    """In RAM, since it may hold text of a remote memory, which never reaches the disk in clear."""
+    import tempfile
+
+    return tempfile.TemporaryDirectory("", "slotfs-", "/dev/shm", ignore_cleanup_errors=True)
 
 
 def absolute_path(path: str) -> str:

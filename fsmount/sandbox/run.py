@@ -54,6 +54,10 @@ class Program(NamedTuple):
     """The config and the command line refine these."""
     readable: Sequence[str] = ()
 
+    @classmethod
+    def plain(cls, command: Sequence[str]) -> "Program":
+        return cls(command[0], lambda run, slots: Launch(command))
+
 
 def run_program(
     daemon: Daemon, home_as_named: str, options: RunOptions, program: Program, notify: Callable[[str], None]

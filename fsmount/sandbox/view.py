@@ -44,6 +44,8 @@ class View:
             self._layers[path] = Layer.WRITABLE if writes_in_workdir or path in writes else Layer.READ_ONLY
         self._guarded: list[str] = []
         self._devices: list[str] = []
+        self.repositories: dict[str, list[str]] = {}
+        """Of git backends that the run can change, each with its folders that it cannot."""
 
     def _layer_at(self, path: str) -> Layer:
         while path not in self._layers:
@@ -90,6 +92,8 @@ class View:
             if self._layer_at(folder) is Layer.WRITABLE and not os.path.lexists(folder):
                 os.makedirs(folder, exist_ok=True)  # Or the run could. Git takes no notice of an empty one.
             self.keep_readable([folder])
+            if self.can_write(repo):
+                self.repositories.setdefault(repo, []).append(folder)
 
     def _refuse_start_within(self, folders: Sequence[str]) -> None:
         for folder, path in itertools.product(folders, self._given):

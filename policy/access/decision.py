@@ -42,7 +42,7 @@ def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat
     if act is Act.READ:
         return
     if caller.is_retro:
-        raise Refusal(errno.EROFS, path, "A retro only reads", "Print the proposal instead")
+        raise Refusal(errno.EROFS, path, "A retro or a clean-up only reads here", "Do as its prompt says")
     if act is Act.PROPOSE:
         return
     if not caller.is_owner:

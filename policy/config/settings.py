@@ -34,6 +34,7 @@ _MEMORY: Readers = {
     "inject": _patterns,
     "history_keep": read_duration,
     "history_max_file": read_size,
+    "scan_secrets": read_flag,
 }
 _DEFAULTS: Readers = {**_MEMORY, **_SCRATCHPAD, "sweep_every": read_duration}
 

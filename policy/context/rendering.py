@@ -187,7 +187,8 @@ def _instructions(mission: str, briefs: Sequence[Brief], mountpoint: str | None)
         option = "" if MISSION_SLOT in names else "--slot NAME "
         lines.append(
             f'To keep a fact for later runs: the command `slotfs remember {option}"TEXT"`, or the tool'
-            " `remember`. Keep notes short, and leave pruning to the user."
+            ' `remember`. To correct one, add `--replaces "WORDS"`; to drop one, use `forget`.'
+            " Keep notes short, and leave other pruning to the user."
         )
         lines.append(
             'To search all notes, before you work something out anew: the command `slotfs recall "WORDS"`,'

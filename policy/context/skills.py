@@ -3,6 +3,7 @@
 import re
 
 from policy.names import SKILLS_FOLDER
+from policy.notes.secrets import masked_text
 from policy.text import decode, one_line
 
 FRONT_BYTES = 8192
@@ -39,7 +40,8 @@ def title_of(text: str) -> str:
     front = _FRONT_MATTER.match(text)
     heading = _HEADING.search(text, front.end() if front else 0)
     declared = _declared_description(front[1]) if front and "description" in (front[1] or "") else ""
-    return one_line(declared or (heading[1] if heading else ""))[:_LONGEST_DESCRIPTION]
+    # An index keeps it, under any rules.
+    return masked_text(one_line(declared or (heading[1] if heading else "")))[:_LONGEST_DESCRIPTION]
 
 
 def _declared_description(front_matter: str) -> str:

@@ -63,14 +63,19 @@ def _words(text: bytes) -> set[bytes]:
     return {line.strip() for line in text.splitlines()} - {b""}
 
 
+def with_what_was_added(text: bytes, start: bytes, now: bytes) -> bytes:
+    """`text`, and then what `now` has after its `start`."""
+    added = now[len(start) :]
+    if _ended(start) == start:
+        return _ended(text) + added if added else text
+    rest = re.sub(rb"\A\r?\n", b"", added)
+    return (text if rest == added else _ended(text)) + rest
+
+
 def _around(before: bytes, after: bytes, now: bytes) -> bytes | None:
     """If others have only added at one end of `after`: `before`, with what they added."""
     if now.startswith(after):
-        added = now[len(after) :]
-        if _ended(after) == after:
-            return _ended(before) + added
-        rest = re.sub(rb"\A\r?\n", b"", added)
-        return (before if rest == added else _ended(before)) + rest
+        return with_what_was_added(before, after, now)
     if now.endswith(b"\n" + after):
         return now[: -len(after)] + before
     return None

@@ -3,23 +3,26 @@
 import errno
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
 
 from policy.addresses import Address
 from policy.callers import Author
-from policy.errors import Refusal
+from policy.errors import Refusal, UsageError
 from policy.history.redacting import Secret
 from policy.names import LESSONS_FILE, PROPOSE_PATH, SKILLS_FOLDER
+from policy.notes.secrets import masked_text
 from policy.notes.templates import LESSONS_TEMPLATE
 from policy.text import decode, printable, printable_lines, unwrapped
 from policy.units import show_time
 
 LARGEST_PROPOSAL = 16 * 1024
 EDITS_FILE = "PROPOSED_EDITS.md"
-# Runs have one each. This bounds the callers that belong to none.
+# Runs have one for each memory. This bounds the callers that belong to none.
 MOST_WITHOUT_RUN = 200
+MOST_REJECTED_OF_A_RUN = 20
 
 _SKILL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _FENCED = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.S)
@@ -27,7 +30,7 @@ _SHAPE = 'Write {"lesson": "..."}, or {"skill_name": "...", "skill_edit": "..."}
 
 
 class Proposal(NamedTuple):
-    """A lesson, or an edit of one skill."""
+    """A lesson, or an edit of one skill. With neither, it is a clean-up's."""
 
     lesson: str | None = None
     skill_name: str | None = None
@@ -41,7 +44,37 @@ class Proposal(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "lesson" if self.lesson else f"edit of skill {self.skill_name}"
+        return (
+            "lesson" if self.lesson else f"edit of skill {self.skill_name}" if self.skill_name else "clean-up"
+        )
+
+    def mapped(self, change: Callable[[str], str]) -> "Proposal":
+        return Proposal(*(text and change(text) for text in self))
+
+    def reworded(self, text: str) -> "Proposal":
+        """Raises SlotfsError."""
+        if not (self.lesson or self.skill_edit):
+            raise UsageError("A clean-up cannot be reworded. Accept it, and then edit the files.")
+        try:
+            refuse_too_long(len(text.encode(errors="replace")))
+            new = _from_fields(self._asdict() | {"lesson" if self.lesson else "skill_edit": text})
+        except Refusal as refusal:
+            raise UsageError(f"Nothing was accepted. {refusal.strerror}") from None
+        if new is None:
+            raise UsageError("The text is blank, so nothing was accepted. To drop the proposal, reject it.")
+        return new
+
+
+class Edit(NamedTuple):
+    """One file of a clean-up. None: there is no such file."""
+
+    path: str
+    old: bytes | None
+    new: bytes | None
+
+    def to_json(self) -> dict[str, object]:
+        sizes = (None if text is None else len(text) for text in (self.old, self.new))
+        return {"path": self.path, **dict(zip(("size_before", "size_after"), sizes, strict=True))}
 
 
 class Verdict(StrEnum):
@@ -60,28 +93,35 @@ class Submission(NamedTuple):
     time: float
     proposal: Proposal
     verdict: Verdict = Verdict.PENDING
+    edits: tuple[Edit, ...] = ()
 
     def __str__(self) -> str:
         """Without the text, which nobody has reviewed yet."""
         return printable(f"{self.id}: {self.proposal.kind} for {self.slot}, from {self.author}")
 
-    def to_json(self) -> dict[str, object]:
+    def to_json(self, mask: Callable[[str], str] = masked_text) -> dict[str, object]:
         author = self.author
         origin = {"author": author.role, "mission": author.mission, "run": author.run}
         about = {"id": self.id, "slot": self.slot, "time": show_time(self.time), "state": self.verdict}
-        return {**about, **origin, **self.proposal._asdict()}
+        files = {"files": [edit.to_json() for edit in self.edits]} if self.edits else {}
+        return {**about, **origin, **self.proposal.mapped(mask)._asdict(), **files}
 
     def replaces(self, earlier: "Submission") -> bool:
         is_same_run = self.author.as_run is not None and self.author.as_run == earlier.author.as_run
-        return is_same_run and earlier.verdict is Verdict.PENDING and earlier.id != self.id
+        is_rival = is_same_run and earlier.slot == self.slot and earlier.id != self.id
+        return is_rival and earlier.verdict is Verdict.PENDING
 
 
-def without(secret: Secret, proposal: Proposal) -> Proposal:
-    clean = Proposal(
-        *(text and secret.removed_from(text.encode()).decode(errors="replace") for text in proposal)
+def without(secret: Secret, submission: Submission) -> Submission:
+    clean = submission.proposal.mapped(
+        lambda text: secret.removed_from(text.encode()).decode(errors="replace")
     )
-    # A skill's name holds no brackets.
-    return clean._replace(skill_name=clean.skill_name and re.sub(r"[^\w-]", "", clean.skill_name)[:64])
+    edits = (
+        Edit(secret.removed_from_name(path), *(text and secret.removed_from(text) for text in texts))
+        for path, *texts in submission.edits
+    )
+    name = clean.skill_name and re.sub(r"[^\w-]", "", clean.skill_name)[:64]  # It holds no brackets.
+    return submission._replace(proposal=clean._replace(skill_name=name), edits=tuple(edits))
 
 
 def refuse_too_long(size: int) -> None:

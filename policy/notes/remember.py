@@ -10,6 +10,9 @@ from policy.notes.warnings import NoteWarning
 from policy.text import decode, printable, unwrapped
 
 LARGEST_TEXT = 64 * 1024
+LONGEST_WORDS = 8000
+"""In characters, of what names a bullet."""
+_LARGEST_EDITED = 1024 * 1024
 
 
 def refuse_too_long(size: int) -> None:
@@ -20,6 +23,12 @@ def refuse_too_long(size: int) -> None:
             "That is more than 64 KiB, so nothing was remembered",
             "Write it to a file of its own, and remember where it is",
         )
+
+
+def refuse_too_large_to_edit(size: int) -> None:
+    if size > _LARGEST_EDITED:
+        reason = f"{MEMORY_FILE} is more than 1 MiB, so nothing was changed"
+        raise Refusal(errno.EFBIG, MEMORY_FILE, reason, "Edit the file itself")
 
 
 def bullet(data: bytes, now: float) -> bytes:

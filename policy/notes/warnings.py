@@ -1,16 +1,23 @@
 """Warnings about notes. A write goes through in full; a warning stands until a person has seen to it."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from policy.addresses import Address
+from policy.addresses import Address, SlotPath
 from policy.text import printable
 
 _OVERSIZE_ADVICE = (
     "Nothing was lost: every write went through in full. But a long note crowds a prompt, and\n"
     "agents are given only part of it. What to drop is the user's choice, not an agent's.\n\n"
-    "This page goes when the files shrink. Deleting it hides it until one of them changes.\n"
+    "`slotfs tidy` finds what could go, and with `--agent` has an agent propose a clean-up.\n"
 )
+_SECRET_ADVICE = (
+    "Prompts get a secret masked, but the file and its versions hold it. `slotfs redact --text -`\n"
+    "asks for it, and removes it from all of them. If it is harmless, put `slotfs:allow` on its line.\n"
+)
+_CONFLICT_ADVICE = "Agents are given neither side of a conflict.\n"
+_ABOUT_PAGE = "This page goes when its warnings do. Deleting it hides it until one of the files changes.\n"
 
 
 class NoteWarning(NamedTuple):
@@ -21,8 +28,8 @@ class NoteWarning(NamedTuple):
     """The cause and the remedy, as it follows the note's address."""
     advice: str = ""
     """For `_WARNINGS.md`, which gives it once for all warnings of a kind."""
-    figures: Mapping[str, int] = {}
-    changed_ns: int = 0
+    figures: Mapping[str, int | str] = {}
+    stamp: int = 0
     """Of the note, so that a warning that was dismissed comes back with the next change."""
 
     def __str__(self) -> str:
@@ -32,14 +39,29 @@ class NoteWarning(NamedTuple):
         return {"slot": self.slot, "path": self.path, "kind": self.kind, **self.figures, "message": str(self)}
 
 
-def oversize(slot: Address, path: str, size: int, limit: int, changed_ns: int = 0) -> NoteWarning:
-    text = f"is {size} bytes, over the limit of {limit}. Ask the user to prune it."
-    return NoteWarning(
-        slot, path, "oversize", text, _OVERSIZE_ADVICE, {"size": size, "limit": limit}, changed_ns
+def oversize(slot: Address, path: str, size: int, limit: int, stamp: int = 0) -> NoteWarning:
+    text = (
+        f"is {size} bytes, over the limit of {limit}. Ask the user to prune it."
+        f" `slotfs tidy --slot {shlex.quote(slot)}` helps."
     )
+    return NoteWarning(slot, path, "oversize", text, _OVERSIZE_ADVICE, {"size": size, "limit": limit}, stamp)
+
+
+def secret(place: SlotPath, line: int, kind: str) -> NoteWarning:
+    text = f"has {kind} on line {line}. Ask the user to revoke it, and to run `slotfs redact --text -`."
+    return NoteWarning(
+        *place, "secret", text, _SECRET_ADVICE, {"line": line, "secret": kind.partition(" ")[2]}
+    )
+
+
+def conflict(place: SlotPath, line: int) -> NoteWarning:
+    text = f"has conflict markers on line {line}. Ask the user to resolve the merge."
+    return NoteWarning(*place, "conflict", text, _CONFLICT_ADVICE, {"line": line})
 
 
 def warnings_page(warnings: Sequence[NoteWarning]) -> str:
     """The text of `_WARNINGS.md`."""
     bullets = "".join(f"- {warning}\n" for warning in warnings)
-    return "\n".join(["# Warnings\n", bullets, *dict.fromkeys(warning.advice for warning in warnings)])
+    return "\n".join(
+        ["# Warnings\n", bullets, *dict.fromkeys(warning.advice for warning in warnings), _ABOUT_PAGE]
+    )

@@ -30,11 +30,31 @@ _STOP_WORDS = frozenset(
 def searchable(text: str) -> str:
     """Without accents, with each identifier also whole and in parts, and CJK as characters and pairs."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-        text = _UNSPACED.sub(_in_pairs, text).replace("ß", "ss")
+        text = _UNSPACED.sub(_in_pairs, _without_accents(text))
     words = (word for word in set(text.split()) if _MAY_HAVE_IDENTIFIER.search(word))
     found = (name for word in sorted(words) for name in _IDENTIFIER.findall(word[: 4 * _LONGEST_IDENTIFIER]))
     return " ".join([text, *map(_other_forms, found)])
+
+
+def _without_accents(text: str) -> str:
+    return unicodedata.normalize("NFKC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).replace(
+        "ß", "ss"
+    )
+
+
+def words_of(text: str) -> list[str]:
+    """In order, whatever their case and accents. Where there are no spaces, each character is one."""
+    if not text.isascii():
+        text = _UNSPACED.sub(lambda run: " ".join(["", *run[0], ""]), _without_accents(text))
+    return re.findall(r"\w+", text.casefold())
+
+
+def gist_of(text: str) -> frozenset[str]:
+    """The words by which two facts are alike."""
+    words = set(words_of(text))
+    return frozenset(
+        word.removesuffix("s") if len(word) > 3 else word for word in words - _STOP_WORDS or words
+    )
 
 
 def _other_forms(identifier: str) -> str:

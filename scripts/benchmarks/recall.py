@@ -95,7 +95,7 @@ def _saves(top, prose, rounds):
     (top / "site/sitecustomize.py").write_text(
         "from fsmount.vfs.observers.indexer import Indexer\n"
         "from backends.watcher import Watcher\n"
-        "Indexer.__init__ = Indexer.tick = Indexer.changed_outside = lambda *arguments: None\n"
+        "Indexer.__init__ = Indexer.tick = Indexer._mark = lambda *arguments: None\n"
         "Watcher.add = lambda *arguments: True\n"
     )
     indexed, plain = Slotfs(top / "indexed"), Slotfs(top / "plain")

@@ -50,6 +50,7 @@ def test_annotations_and_instructions(client):
         "file_create",
         "file_edit",
         "file_delete",
+        "forget",
     }
     assert {name for name in hints if hints[name].read_only_hint} == {
         "file_list",

@@ -1,10 +1,12 @@
+import contextlib
 import json
 import os
 from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.site import eventually
+from tests.support.site import Site, eventually
+from tests.support.tokens import github_token
 
 BACKEND = 'backend "missions/default" {\n type = "git"\n repo = "~/work"\n}\n'
 LESSONS = ".factory/memory/lessons.md"
@@ -286,3 +288,46 @@ def test_a_work_tree_that_would_hide_lessons_or_skills_is_refused(site):
     assert "git sparse-checkout add" in site.slotfs("check", status=2).stdout
     site.sh("git sparse-checkout disable; mkdir -p .claude; ln -s ../.agents/skills .claude/skills")
     assert 'skills = ".agents/skills"' in site.slotfs("check", status=2).stdout
+
+
+def test_a_secret_is_not_pushed_and_the_others_are(site, branch):
+    token = github_token()
+    propose(site, "r1", lesson="Ask first", summary=f"It used {token}")
+    propose(site, "r2", lesson="Pin the compiler")
+    done = site.slotfs("learn", status=1)
+    assert "holds a GitHub token, so it was not pushed" in done.stderr
+    pushed = on_remote(site, f"log -p {branch}")
+    assert (token in pushed + done.stderr, "Pin the compiler" in pushed, pending(site)) == (
+        False,
+        True,
+        ["r1"],
+    )
+
+
+@pytest.mark.parametrize("way", ["--no-rebase", "--rebase"])
+def test_what_two_people_remember_merges_on_a_pull(site, tmp_path, way):
+    share = f"git add -A; git commit -qm notes; git pull -q {way} --no-edit; git push -q"
+    site.sh(share)
+    with contextlib.closing(Site(tmp_path / "other")) as other:
+        other.sh(f"git clone -q {site.root}/remote .")
+        other.configure(BACKEND).mount()
+        for fact in ("one", "two"):
+            for person in (site, other):
+                person.sh(f"slotfs remember {fact} of {person.root.name}; {share}")
+        assert (other.memory / "memory.md").read_text().count("- (") == 4
+        assert other.status()["warnings"] == []
+
+
+def test_a_checkout_in_a_run_that_would_change_the_memory_fails_whole(site):
+    site.sh(
+        """git branch bare; git add -A; git commit -qm memory; echo new >app.py; git commit -qam code
+        printf '#!/bin/sh\\necho "own $(basename $0)"' | tee .git/hooks/{post-checkout,pre-commit}
+        chmod +x .git/hooks/*"""
+    )
+    state = "git status --porcelain --branch; cat app.py"
+    before = site.sh(f"touch untracked; {state}").stdout
+    for command in ("checkout bare", "switch --detach bare"):
+        assert "checkout was taken back" in site.run(f"git {command}", status=1).stderr
+        assert site.sh(state).stdout == before
+    done = site.run("git switch -c topic; git commit --allow-empty -qm x; git worktree add /tmp/w bare")
+    assert (done.stderr.count("own post-checkout"), done.stderr.count("own pre-commit")) == (2, 1)

@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 import re
 import shlex
 import sys
@@ -20,22 +22,25 @@ def propose(site, run, text, slot="memory"):
     return waiting(site)[-1]["id"]
 
 
-def test_a_run_has_one_proposal_and_it_survives_a_crash(site):
-    first = propose(site, "r1", "First thought")
-    propose(site, "r2", json.dumps(SKILL_EDIT))
+def test_a_run_has_one_proposal_for_each_memory_and_it_survives_a_crash(site):
+    first = propose(site, "r1", "First thought", "notes")
+    propose(site, "r1", json.dumps(SKILL_EDIT))
     second = propose(site, "r1", "\ufeffSecond\r\nthought\r\n", "notes")
     site.kill()
     site.mount()
     assert [(one["run"], one["slot"], one["lesson"]) for one in waiting(site)] == [
-        ("r2", "missions/default", None),
+        ("r1", "missions/default", None),
         ("r1", "shared/notes", "Second thought"),
     ]
-    assert "may have replaced it" in site.slotfs("accept", first, status=1).stderr
-    assert second in site.slotfs("accept", "r1", status=1).stderr
+    assert site.json("runs", "r1")["proposals"][0]["state"] == "rejected"
+    assert f"It replaces {first}" in site.run("cat /slots/notes/.slot/propose", "--id", "r1").stdout
+    assert f"It replaces {second}" in site.run("slotfs propose Third --slot notes", "--id", "r1").stdout
+    second = waiting(site)[-1]["id"]
+    assert "is a run" in site.slotfs("accept", "r1", status=1).stderr
     assert second in site.slotfs("status").stdout
     guide = (site.tree / "README.md").read_text()
     assert second in guide
-    assert "Second thought" not in guide + site.slotfs("context").stdout
+    assert "Third" not in guide + site.slotfs("context").stdout
 
 
 def test_accepting_adds_one_dated_bullet_however_often(site):
@@ -96,7 +101,8 @@ def test_the_tool_proposes(site):
         assert "blank" in client.error("propose")
         client.ok("propose", slot="notes", **SKILL_EDIT)
     assert [(one["run"], one["slot"], one["skill_name"]) for one in waiting(site)] == [
-        ("r1", "shared/notes", "deploy")
+        ("r1", "missions/default", None),
+        ("r1", "shared/notes", "deploy"),
     ]
 
 
@@ -162,3 +168,24 @@ def test_a_retro_needs_a_finished_run_and_does_not_read_for_it(site):
     )
     site.slotfs("retro", "r1", "--", "grep", "-q", "two", "/slots/notes/a")
     assert site.agent("r1").errno("open(notes / 'a', 'w')") == "ESTALE"
+
+
+def test_a_lesson_is_reworded_and_the_inbox_is_stepped_through(site):
+    ids = [propose(site, f"r{number}", f"lesson {number}") for number in range(6)]
+    assert "blank" in site.slotfs("accept", ids[0], "--text", " ", status=2).stderr
+    assert (
+        "exited with 1"
+        in site.slotfs("accept", ids[0], "--edit", status=1, env=site.env | {"VISUAL": "false"}).stderr
+    )
+    site.slotfs("accept", ids[0], "--text", "Better\nwords")
+    assert "needs a terminal" in site.slotfs("inbox", "--review", status=2).stderr
+    ours, theirs = pty.openpty()
+    os.write(ours, b"a\nwhat\ne\nr\ns\nq\n")
+    site.slotfs("inbox", "--review", stdin=theirs, env=site.env | {"VISUAL": "sed -i s/lesson/edited/"})
+    os.close(ours)
+    os.close(theirs)
+    lessons = re.findall(r"\) (.*) \(run", (site.memory / "lessons.md").read_text())
+    assert (lessons, [one["id"] for one in waiting(site)]) == (
+        ["Better words", "lesson 1", "edited 2"],
+        ids[4:],
+    )

@@ -13,6 +13,7 @@ from backends.kinds import SOURCES
 from backends.locks import Backlog
 from backends.resources import Resources
 from backends.store import Store
+from backends.usage import UsageLog
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.observers.registration import observers_for
 from fsmount.vfs.registry import SlotRegistry
@@ -51,12 +52,15 @@ class Layer:
         self.resources = resources = Resources(store)
         self.kernel, self.locked = RecordingKernel(), set()
         self.history = History(store.state / "history.db", resources.ciphers, backlog)
+        usage = UsageLog(store, resources.ciphers, 0)
         self.slots = SlotRegistry(
             build_config({"main.hcl": CONFIG + RULES}, None, SOURCES),
             resources,
             KernelCache(self.kernel),
             backlog,
-            lambda root: observers_for(root, self.history, lambda run: self.locked, store.state / "index"),
+            lambda root: observers_for(
+                root, self.history, lambda run: self.locked, store.state / "index", usage
+            ),
             lambda slots: None,
         )
         self.slots.prepare()

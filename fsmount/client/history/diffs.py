@@ -14,6 +14,7 @@ from policy.history.steps import Step
 from policy.history.undoing import states_around
 from policy.history.versions import Kind, Version
 from policy.names import is_within
+from policy.notes.secrets import masked
 from policy.text import printable
 
 
@@ -46,12 +47,29 @@ def steps_of_run(history: HistoryClient, run: str) -> list[Step]:
     return [step for step in history.trail(run).steps() if step.effect]
 
 
-def diffs_of_run(history: HistoryClient, run: str, within: SlotPath | None = None) -> list[Diff]:
+def diffs_of_run(
+    history: HistoryClient, run: str, within: SlotPath | None = None, *, mask: bool = False
+) -> list[Diff]:
+    def change(step: Step) -> Change:
+        made, memory = (
+            Change(step.after.place, *states_around(step, history)),
+            history.memories.get(step.after.slot),
+        )
+        return without_secrets(made) if mask and (memory is None or memory.scan_secrets) else made
+
     return [
-        _between(Change(step.after.place, *states_around(step, history)), step.before, step.after)
+        _between(change(step), step.before, step.after)
         for step in steps_of_run(history, run)
         if within is None or is_within(str(step.after.place), str(within))
     ]
+
+
+def without_secrets(change: Change) -> Change:
+    """Before it becomes a diff, which may show the middle of a key alone."""
+    old, new = (
+        state and state._replace(data=state.data and masked(state.data)) for state in (change.old, change.new)
+    )
+    return Change(change.place, old, new)
 
 
 def _between(change: Change, old: Version | None, new: Version | None) -> Diff:

@@ -21,6 +21,6 @@ class LearningRequests:
     async def _decide(self, pid: int, request: protocol.Decide) -> None:
         await self._inbox.decide(request.submission, request.verdict)
 
-    async def _propose(self, pid: int, request: protocol.ProposeForRun) -> Submission | None:
+    async def _propose(self, pid: int, request: protocol.ProposeForRun) -> protocol.Proposed | None:
         author, proposal = await self._runs.author_of(request.run), read_answer(request.output)
-        return proposal and await self._inbox.add(request.slot, author, proposal)
+        return protocol.Proposed(*await self._inbox.add(request.slot, author, proposal)) if proposal else None

@@ -86,6 +86,7 @@ class MountRequests:
             slot.spec.address: protocol.MemoryInfo(
                 slot.spec.rules.history_max_file,
                 slot.is_remote,
+                slot.spec.rules.scan_secrets,
                 dataclasses.asdict(slot.spec.source) if isinstance(slot.spec.source, GitSource) else None,
             )
             for slot in self._slots.memories

@@ -3,17 +3,22 @@
 from pathlib import Path
 
 from backends.history.database import History
+from backends.usage import UsageLog
 from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.recorder import VersionRecorder
+from fsmount.vfs.observers.scanner import Scanner
 from fsmount.vfs.observers.sizes import SizeWarnings
 from fsmount.vfs.observers.staging import StagingJanitor
 from fsmount.vfs.observers.stale_guard import HeldLocks, StaleGuard
+from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Observer
 
 
-def observers_for(root: SlotRoot, history: History, held_locks: HeldLocks, indexes: Path) -> list[Observer]:
+def observers_for(
+    root: SlotRoot, history: History, held_locks: HeldLocks, indexes: Path, usage: UsageLog
+) -> list[Observer]:
     """Those that only refuse come first, so that nothing is saved for a change that does not happen."""
     if not root.slot.spec.is_memory:
         return [Quota(root)]
@@ -21,6 +26,8 @@ def observers_for(root: SlotRoot, history: History, held_locks: HeldLocks, index
         StaleGuard(root, held_locks),
         VersionRecorder(root, history),
         SizeWarnings(root),
+        Scanner(root),
+        UseRecorder(root, usage),
         StagingJanitor(root),
         Indexer(root, indexes),
     ]

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
 from backends.interface import Backend, PathHandle, Stat
+from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.slots.changes import Create, Created, Move, Moved, Remove, Removed
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from policy.access.decision import Act, decide_move, reserved_name
@@ -40,7 +41,10 @@ async def hard_link(caller: Caller, node: FileNode, folder: FileNode, name: str)
         return await existing(folder, name)
 
 
-async def remove(caller: Caller, folder: FileNode, name: str, *, is_folder: bool) -> None:
+async def remove(
+    caller: Caller, folder: FileNode, name: str, *, is_folder: bool, stamp: int | None = None
+) -> None:
+    """With a `stamp`, it fails with ESTALE if the file no longer has that."""
     slot = folder.slot
     async with slot.lock:
         path = folder.child_path(name)
@@ -48,6 +52,8 @@ async def remove(caller: Caller, folder: FileNode, name: str, *, is_folder: bool
         slot.check(caller, Act.REMOVE, path, node.type)
         if node.is_folder != is_folder:  # The store has changed since the kernel looked.
             raise failure(errno.EISDIR if node.is_folder else errno.ENOTDIR)
+        if stamp not in (None, stamp_of(st)):
+            raise failure(errno.ESTALE)
         await slot.emit(Remove(caller, node, st))
         held = await _hold_through(slot.backend, path, lambda: slot.backend.remove(path, st))
         node.drop_name(folder, name)

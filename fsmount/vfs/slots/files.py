@@ -247,23 +247,39 @@ async def rewrite(
 ) -> None:
     """Edit a file for the daemon itself: in place, and in one step among other writers.
 
-    `file` is a path, or a node that has none. Not for a handler that holds a lock of the kernel's on it.
+    `file` is a path, or a node that has none. Not for a handler of that file.
     """
     async with root.slot.lock:
         if isinstance(file, str):
             parent, _, name = file.rpartition("/")
             file, _ = await existing(await folder_at(root, parent), name)
-        node = file
-        handle = await _open(caller, node, os.O_RDWR)
+        if file.type != stat.S_IFREG:
+            raise failure(errno.EISDIR if file.is_folder else errno.EINVAL)
+        handle = await _open(caller, file, os.O_RDWR)
         try:
-            text, written = edit(node, await handle.file.read(0, node.size)), 0
-            while written < len(text):
-                written += await handle._write(written, text[written:])
-            await handle._truncate(len(text))
-            await handle.file.sync()
+            old = await handle.file.read(0, file.size)
+            if (new := edit(file, old)) != old:
+                await _replace_content(handle, old, new)
         finally:
             await handle._close()
-    await root.cache.invalidate_pages(node)
+    await root.cache.invalidate_pages(file)
+
+
+async def _replace_content(handle: FileHandle, old: bytes, new: bytes) -> None:
+    is_whole = not new or await handle._write(0, new) == len(new)
+    if not is_whole:  # The disk is full. The old text has its room already.
+        await handle._write(0, old)
+    await handle._truncate(len(new if is_whole else old))
+    await handle.file.sync()
+    if not is_whole:
+        raise failure(errno.ENOSPC)
+
+
+def refuse_busy(node: FileNode) -> None:
+    """For an `edit` that shifts text."""
+    if has_positioned_writer(node):
+        reason = "Another program has the file open for writing, so nothing was changed"
+        raise Refusal(errno.EBUSY, node.path, reason, "Try again when it has closed it")
 
 
 def has_positioned_writer(node: FileNode) -> bool:

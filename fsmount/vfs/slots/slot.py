@@ -25,6 +25,9 @@ class Observer:
     def changed_outside(self, paths: Sequence[str]) -> None:
         """From the backend's feed. Each path stands for all below it too."""
 
+    def tick(self) -> None:
+        """About once a second."""
+
     async def drop_copies(self) -> None:
         """Keep nothing that was read from the slot: it has been left, or something has been redacted."""
 

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import trio
 
 from fsmount.protocol import Core
-from fsmount.vfs.observers.indexer import Indexer, is_searched
+from fsmount.vfs.observers.contents import is_searched
+from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
@@ -25,6 +26,7 @@ from policy.context.excerpts import condensed, has_dated_bullets
 from policy.context.rendering import render_context
 from policy.context.skills import FRONT_BYTES, describe_skill, skill_at
 from policy.names import CORE_FILE, SKILLS_FOLDER
+from policy.notes.screening import screened
 from policy.units import MIB
 
 _MOST_NOTES = 256
@@ -127,23 +129,26 @@ async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], t
 
 async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
     # Twice the limit leaves room for a template that is taken off the start.
-    reach = min(slot.spec.rules.warn_at, _LONGEST_END) * 2 + 1024
+    rules = slot.spec.rules
+    reach = min(rules.warn_at, _LONGEST_END) * 2 + 1024
     async with slot.between_changes():
         real = await resolve(slot, path)
         st, start = await slot.backend.peek(real, 0, 2 * reach)
         if reader is not None:
             await slot.emit(Quoted(reader, real, st, in_context=True))
         if st.st_size <= 2 * reach:
-            return Note(path, len(start), start)
+            return Note(path, len(whole := screened(start, rules)), whole)
         if has_dated_bullets(start):  # The newest may be anywhere in it. Of a huge one, only the end is read.
             offset = max(st.st_size - _LARGEST_LOG, 0)
             data = (await slot.backend.peek(real, offset, _LARGEST_LOG))[1]
-            note = Note(path, st.st_size, data.partition(b"\n")[2] if offset else data).without_boilerplate()
-            if has_dated_bullets(note.start):
+            data = await trio.to_thread.run_sync(
+                screened, data.partition(b"\n")[2] if offset else data, rules
+            )
+            if has_dated_bullets((note := Note(path, st.st_size, data).without_boilerplate()).start):
                 return await trio.to_thread.run_sync(condensed, note, reach)
-        return Note(
-            path, st.st_size, start[:reach], (await slot.backend.peek(real, st.st_size - reach, reach))[1]
-        )
+        # Twice as much is screened as is kept, so that no secret is cut before it is seen.
+        end = (await slot.backend.peek(real, st.st_size - 2 * reach, 2 * reach))[1]
+        return Note(path, st.st_size, screened(start, rules)[:reach], screened(end, rules)[-reach:])
 
 
 async def _skills(slot: Slot) -> tuple[Skill, ...]:
@@ -160,7 +165,7 @@ async def _skills(slot: Slot) -> tuple[Skill, ...]:
         await trio.lowlevel.checkpoint()
         with contextlib.suppress(OSError):
             _, start = await slot.backend.peek(await resolve(slot, path), 0, FRONT_BYTES)
-            skills.append(Skill(name, describe_skill(start), path))
+            skills.append(Skill(name, describe_skill(screened(start, slot.spec.rules)), path))
     return tuple(skills)
 
 

@@ -3,13 +3,14 @@
 import errno
 
 from backends.inbox import Inbox
+from fsmount.protocol import Proposed
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.intake import Intake
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 from policy.learning import proposals
-from policy.learning.proposals import Submission
+from policy.learning.proposals import Submission, Verdict
 from policy.names import PROPOSE_PATH
 
 
@@ -20,8 +21,7 @@ async def propose(
     _check(slot, caller)
     proposal = proposals.parse_proposal(text)
     try:
-        earlier = await inbox.pending()
-        new = await inbox.add(slot.spec.address, caller.author, proposal)
+        return await inbox.add(slot.spec.address, caller.author, proposal)
     except Refusal:
         raise
     except OSError as error:
@@ -29,7 +29,6 @@ async def propose(
         raise Refusal(
             error.errno or errno.EIO, PROPOSE_PATH, reason, "Mend that and write it again"
         ) from None
-    return new, list(filter(new.replaces, earlier))
 
 
 def _check(slot: Slot, caller: Caller) -> None:
@@ -44,8 +43,12 @@ class ProposeFile(Intake):
         self._inbox = inbox
 
     async def report(self, caller: Caller | None) -> bytes:
-        own = [one for one in await self._inbox.pending() if caller and one.author == caller.author]
-        return (f"Waiting for review: {own[-1]}\n" if own else "No proposal of yours is waiting.\n").encode()
+        everyones = (one for one in await self._inbox.all() if one.slot == self.slot.spec.address)
+        own = [one for one in everyones if caller and one.author == caller.author]
+        if not own or own[-1].verdict is not Verdict.PENDING:
+            return b"No proposal of yours is waiting.\n"
+        replaced = [one for one in own[-2:-1] if one.verdict is Verdict.REJECTED and one.author.as_run]
+        return str(Proposed(own[-1], replaced)).encode()
 
     async def check_open(self, caller: Caller) -> None:
         _check(self.slot, caller)

@@ -10,12 +10,14 @@ from backends.index import Found, best_passages
 from fsmount.protocol import Recall
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.indexer import Indexer
+from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import Folder, Text
 from policy.access.decision import Act, recall_scope
 from policy.addresses import SlotPath
 from policy.callers import Caller
+from policy.notes.screening import screened
 from policy.recall.hits import Recalled
 from policy.recall.ranking import Candidate, Census, Selection
 from policy.recall.terms import LARGEST_NOTE, terms_of
@@ -53,9 +55,12 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
     notes = await _read(found, max(_FEWEST_NOTES, len(memories)))
     reply = Recalled([], not incomplete, by_address=request.everything)
     selection = Selection(notes, request.limit, request.budget, reply)
-    return await trio.to_thread.run_sync(
+    reply = await trio.to_thread.run_sync(
         best_passages, notes, terms, reduce(Census.joined, censuses), selection
     )
+    for hit in reply.hits:
+        slots.root_of(hit.slot).slot.observer(UseRecorder).add(caller, hit.path)
+    return reply
 
 
 async def _best_notes(slot: Slot, terms: Sequence[str]) -> tuple[Found, bool]:
@@ -77,7 +82,7 @@ async def _read(found: Sequence[tuple[float, str, Slot]], fewest: int) -> list[C
             break
         with contextlib.suppress(OSError):
             st, data = await slot.backend.peek(path, 0, LARGEST_NOTE)
-            lines = decode(data).replace("\r\n", "\n").split("\n")
+            lines = decode(screened(data, slot.spec.rules)).replace("\r\n", "\n").split("\n")
             notes.append(Candidate(SlotPath(slot.spec.address, path), lines, st.st_mtime_ns))
             size += len(data)
     return notes

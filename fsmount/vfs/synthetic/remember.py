@@ -1,20 +1,32 @@
-"""`remember`: the one implementation behind the file, the command and the tool."""
+"""`remember` and `forget`: the one implementation behind the file, the commands and the tools."""
 
 import contextlib
 import errno
 import os
+import random
 import time
+
+import trio
 
 from fsmount.protocol import Remembered
 from fsmount.vfs.slots import files
-from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic.intake import Intake
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
+from policy.notes import corrections
 from policy.notes import remember as bullets
+from policy.notes.bullets import bullets_in
+from policy.notes.screening import screened
+from policy.notes.secrets import mask_for
+from policy.text import decode
+from policy.units import KIB
+
+_ATTEMPTS = 20
+_COMPARED_BYTES = 64 * KIB
 
 
 async def remember(root: SlotRoot, caller: Caller, text: bytes) -> None:
@@ -30,6 +42,47 @@ async def remember(root: SlotRoot, caller: Caller, text: bytes) -> None:
     except OSError as error:
         reason = f"The text was not remembered: {error.strerror}"
         raise Refusal(error.errno or errno.EIO, MEMORY_FILE, reason, "Mend that and write it again") from None
+
+
+async def correct(root: SlotRoot, caller: Caller, words: str, text: bytes | None) -> str:
+    """Take out the bullet that holds `words`, and add `text` if there is one. Returns what was taken out."""
+    path, mask = await _memory_file(root, caller), mask_for(root.slot.spec.rules.scan_secrets)
+    bullets.refuse_too_long(len(text or b""))
+    added, removed = b"" if text is None else bullets.bullet(text, time.time()), []
+
+    def edit(node: FileNode, old: bytes) -> bytes:
+        files.refuse_busy(node)
+        rest, bullet = corrections.without_bullet(old, words, mask)
+        removed.append(corrections.shown(bullet, mask))
+        return rest + (b"\n" if added and rest[-1:] not in (b"", b"\n") else b"") + added
+
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            bullets.refuse_too_large_to_edit((await root.slot.backend.stat(path)).st_size)
+            # It edits the text as it is now. So it is no stale write, nor does the run get to read the file.
+            await files.rewrite(caller._replace(run=None), root, path, edit)
+            break
+        except FileNotFoundError:
+            corrections.without_bullet(b"", words, mask)
+        except OSError as error:
+            if error.errno != errno.ESTALE or not attempts_left:  # Or another machine has come between.
+                raise
+            await trio.sleep(random.random() / 10)
+    return removed[-1]
+
+
+async def close_bullets(root: SlotRoot, text: bytes) -> list[str]:
+    """Those at the end of `memory.md` that are like `text`."""
+    slot = root.slot
+    try:
+        path = await resolve(slot, MEMORY_FILE)
+        offset = max((await slot.backend.stat(path)).st_size - _COMPARED_BYTES, 0)
+        _, data = await slot.backend.peek(path, offset, _COMPARED_BYTES)
+    except OSError:
+        return []
+    lines = corrections.lines_of(screened(data, slot.spec.rules))[bool(offset) :]
+    close = await trio.to_thread.run_sync(corrections.close_to, decode(text), list(bullets_in(lines)))
+    return [corrections.shown(bullet, str) for bullet in close]
 
 
 async def _memory_file(root: SlotRoot, caller: Caller) -> str:

@@ -7,6 +7,8 @@ import time
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from backends.anchor import failure
 from backends.inbox import Inbox
 from fsmount import protocol
@@ -20,15 +22,15 @@ from fsmount.vfs.synthetic import briefs
 from fsmount.vfs.synthetic.base import Text, TextHandle
 from fsmount.vfs.synthetic.propose import propose
 from fsmount.vfs.synthetic.recall import recall
-from fsmount.vfs.synthetic.remember import memory_report, remember
+from fsmount.vfs.synthetic.remember import close_bullets, correct, memory_report, remember
 from policy.callers import Caller
 from policy.context.briefing import Brief
 from policy.notes.warnings import NoteWarning
 from policy.recall.hits import Recalled
 from policy.units import KIB
 
-# Room for the longest text that `remember` takes, in base64.
-_LARGEST_REQUEST = 128 * KIB
+# Room for the longest text that `remember` takes, in base64, and for the words that it replaces.
+_LARGEST_REQUEST = 192 * KIB
 
 
 class Asking(NamedTuple):
@@ -60,9 +62,14 @@ async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
 
 
 async def _remember(asking: Asking, request: protocol.Remember) -> protocol.Remembered:
-    with asking.root.slot.refusals.noting(time.time, asking.caller, "remember"):
-        await remember(asking.root, asking.caller, request.text)
-    return await memory_report(asking.root)
+    root, caller, removed, close = asking.root, asking.caller, None, []
+    with root.slot.refusals.noting(time.time, caller, "remember"):
+        if request.replaces is not None:
+            removed = await correct(root, caller, request.replaces, request.text)
+        else:
+            close = await close_bullets(root, request.text or b"")
+            await remember(root, caller, request.text or b"")
+    return msgspec.structs.replace(await memory_report(root), removed=removed, close=close)
 
 
 async def _propose(asking: Asking, request: protocol.Propose) -> protocol.Proposed:

@@ -1,0 +1,26 @@
+"""`slotfs tidy -- COMMAND`: an agent cleans up a private copy of a memory, and that becomes a proposal."""
+
+import sys
+
+from fsmount import protocol
+from fsmount.client.connection import Daemon
+from fsmount.client.runs import Bind, StartedRun
+from fsmount.client.tidying import edits_between, examine, read_folder, write_copy
+from fsmount.sandbox.consulting import Consultation
+from fsmount.sandbox.plan import private_folder
+from policy.addresses import Address
+from policy.learning.proposals import Submission
+from policy.learning.tidying import render_prompt
+
+
+def run_tidy(daemon: Daemon, consultation: Consultation, mission: str, slot: Address) -> Submission | None:
+    before, findings = examine(daemon, slot)  # While this process is still the owner.
+    with private_folder() as copy:
+        write_copy(copy, before.texts)
+        info = daemon.ask(protocol.StartTidy(mission))
+        run = StartedRun(info, daemon.mountpoint)
+        run.slots[slot.slot_name] = slot
+        prompt, writable = render_prompt(slot, findings), Bind(slot.slot_name, copy)
+        consultation.hold(daemon, run, prompt, sys.stderr.fileno(), writable=writable)
+        edits = edits_between(before, read_folder(copy, slot))
+    return daemon.ask(protocol.ProposeEdits(slot, edits)) if edits else None

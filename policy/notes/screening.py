@@ -1,0 +1,46 @@
+"""What in a note's text has to stay out of a prompt: secrets, and merge conflicts."""
+
+from collections.abc import Iterator
+
+from policy.addresses import SlotPath
+from policy.notes import warnings
+from policy.notes.secrets import leaks_in, masked
+from policy.notes.warnings import NoteWarning
+from policy.slots import Rules
+from policy.units import MIB
+
+LARGEST_SCANNED = 16 * MIB
+_OPENING, _CLOSING = b"<" * 7, b">" * 7
+_NOTICE = b"[a merge conflict is left out here]"
+
+
+def conflicts_in(data: bytes) -> Iterator[range]:
+    """The indices of each one's lines. One inside a code fence is taken for an example."""
+    start, is_fenced = None, False
+    for at, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").split(b"\n") if _OPENING in data else ()):
+        marker = line[:8].rstrip()
+        if start is None:
+            is_fenced ^= line.startswith((b"```", b"~~~"))
+            start = at if marker == _OPENING and not is_fenced else None
+        elif marker == _CLOSING:
+            yield range(start, at + 1)
+            start = None
+
+
+def screened(data: bytes, rules: Rules) -> bytes:
+    """As an agent is given it unasked. Every line keeps its number."""
+    if conflicts := list(conflicts_in(data)):
+        lines = data.split(b"\n")
+        for conflict in conflicts:
+            lines[conflict.start : conflict.stop] = [_NOTICE, *[b""] * (len(conflict) - 1)]
+        data = b"\n".join(lines)
+    return masked(data) if rules.scan_secrets else data
+
+
+def faults_in(place: SlotPath, data: bytes, *, scan_secrets: bool) -> list[NoteWarning]:
+    if b"\0" in data:
+        return []
+    conflicts = [warnings.conflict(place, lines.start + 1) for lines in conflicts_in(data)]
+    return conflicts + [
+        warnings.secret(place, k.line, k.kind) for k in (leaks_in(data) if scan_secrets else ())
+    ]

@@ -1,0 +1,65 @@
+import json
+
+from fsmount.client import rpc
+from tests.support.mcp_client import connected
+from tests.support.site import SLOTFS, append
+
+
+def facts(slot):
+    return [line[15:] for line in (slot / "memory.md").read_text().splitlines() if line.startswith("- ")]
+
+
+def test_a_correction_is_no_stale_write_and_no_reading_and_can_be_undone(site):
+    site.slotfs("remember", "Use npm for installs")
+    agent = site.agent("r")
+    agent.sh("cat /slots/memory/memory.md")
+    append(site.memory / "memory.md", "- (2026-01-01) The owner's")
+    assert "Use npm for installs" in agent.sh("slotfs remember 'Use pnpm' --replaces npm")
+    assert facts(site.memory) == ["The owner's", "Use pnpm"]
+    assert agent.errno("(memory / 'memory.md').write_text('')") == "ESTALE"
+    site.slotfs("remember", "Later")
+    site.slotfs("undo", "--run", "r", "--yes")
+    assert facts(site.memory) == ["Use npm for installs", "The owner's", "Later"]
+
+
+def test_the_owner_forgets_and_takes_it_back(site):
+    assert "No bullet" in site.slotfs("forget", "x", "--slot", "notes", status=1).stderr
+    site.slotfs("remember", "Staging needs the VPN")
+    said = site.slotfs("remember", "Staging no longer needs a VPN").stdout
+    assert ") Staging needs the VPN\n" in said
+    assert "--replaces" in said
+    assert "close" not in site.json("remember", "Deploy on Mondays")
+    assert site.slotfs("forget", "vpn", status=1).stderr.count("\n> - (") == 2
+    site.slotfs("remember", " ", "--replaces", "Mondays", status=1)
+    with open(site.memory / "memory.md", "r+"):
+        assert "open for writing" in site.slotfs("forget", "Mondays", status=1).stderr
+    run = site.json("forget", "needs", "the", "VPN")["run"]
+    assert facts(site.memory) == ["Staging no longer needs a VPN", "Deploy on Mondays"]
+    site.slotfs("undo", "--run", run, "--yes")
+    assert len(facts(site.memory)) == 3
+
+
+def test_the_tools_and_the_rules(site):
+    site.configure('policy "shared/notes" { read_only = true }').slotfs(
+        "remember", "fixed", "--slot", "notes"
+    )
+    with connected(site, "mcp") as client:
+        client.ok("remember", text="Use npm here")
+        assert json.loads(client.ok("remember", text="Use yarn here"))["close"][0].endswith("Use npm here")
+        assert client.error("forget", words="here").count("\n> - (") == 2
+        client.ok("remember", text="Use pnpm", replaces="npm")
+        client.ok("forget", words="yarn")
+        assert "read-only" in client.error("forget", words="fixed", slot="notes")
+    assert facts(site.memory) == ["Use pnpm"]
+
+
+def test_corrections_lose_no_line_among_other_writers(site, elsewhere):
+    for place in (site, elsewhere):
+        script = 'for n in {1..60}; do echo "- (2026-01-01) theirs $n" >>/slots/notes/memory.md; done'
+        rpc.remember(str(place.notes), b"count 0")
+        other = place.spawn(SLOTFS, "run", "--", "bash", "-ec", f"echo; {script}")
+        other.stdout.readline()
+        for number in range(20):
+            rpc.remember(str(place.notes), f"count {number + 1}".encode(), f"count {number}")
+        assert other.wait(60) == 0
+        assert sorted(facts(place.notes)) == sorted(["count 20", *(f"theirs {n}" for n in range(1, 61))])

@@ -1,0 +1,136 @@
+import json
+import uuid
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from policy.notes.credentials import FORMATS
+from policy.notes.screening import conflicts_in, screened
+from policy.notes.secrets import leaks_in, masked
+from policy.slots import Rules
+from tests.support.tokens import ALNUM, HEX, UPPER, github_token, made_of, private_key
+
+
+def a(length):
+    return made_of(ALNUM, length)
+
+
+def h(length):
+    return made_of(HEX, length)
+
+
+# By kind: what stands before the secret, the secret, and what follows it.
+SAMPLES = {
+    "a private key": ("", private_key(), ""),
+    "an age private key": ("", "AGE-SECRET-KEY-1" + made_of(UPPER, 58), ""),
+    "a password in a URL": ("postgres://app:", "p@ss" + a(6), "@db.internal:5432/shop"),
+    "a JSON web token": ("Bearer ", f"eyJ{a(30)}.eyJ{a(60)}.{a(43)}", ""),
+    "an AWS access key": ("", "AKIA" + made_of(UPPER, 16), ""),
+    "an AWS secret key": ("aws_secret_access_key = ", a(20) + "/+" + a(18), ""),
+    "a Google API key": ("?key=", "AIza" + a(35), ""),
+    "a Google OAuth secret": ("", "GOCSPX-" + a(28), ""),
+    "an Azure key": ("AccountName=x;AccountKey=", a(86) + "==", ";"),
+    "an Azure client secret": ("", f"{a(3)}8Q~{a(34)}", ""),
+    "a DigitalOcean token": ("", "dop_v1_" + h(64), ""),
+    "a Vault token": ("", "hvs." + a(90), ""),
+    "a Databricks token": ("", "dapi" + h(32), ""),
+    "a Supabase key": ("", "sbp_" + h(40), ""),
+    "a GitHub token": ("_", github_token(), ""),
+    "a GitLab token": ("", "glpat-" + a(20), ""),
+    "an Atlassian token": ("", "ATATT3" + a(180), ""),
+    "a Stripe key": ("", "sk_live_" + a(24), ""),
+    "a Square token": ("", "sq0atp-" + a(22), ""),
+    "a Shopify token": ("", "shpat_" + h(32), ""),
+    "a Braintree token": ("", f"access_token$production${h(16)}${h(32)}", ""),
+    "a Slack token": ("", "xoxb-" + f"1234567890-1234567890-{a(24)}", ""),
+    "a Slack webhook": ("https://hooks.slack.com/services/", f"T1234ABCD/B1234ABCD/{a(24)}", ""),
+    "a Discord webhook": ("https://discord.com/api/webhooks/123456789012345678/", a(68), ""),
+    "a Discord bot token": ("", f"M{a(25)}.{a(6)}.{a(38)}", ""),
+    "a Telegram bot token": ("/bot", "1234567890:AA" + a(33), "/getMe"),
+    "a Twilio key": ("", "SK" + h(32), ""),
+    "a SendGrid key": ("", f"SG.{a(22)}.{a(43)}", ""),
+    "an npm token": ("_authToken=", "npm_" + a(36), ""),
+    "a PyPI token": ("", "pypi-Ag" + a(150), ""),
+    "a RubyGems key": ("", "rubygems_" + h(48), ""),
+    "a crates.io token": ("", "cio" + a(32), ""),
+    "a Docker Hub token": ("", "dckr_pat_" + a(27), ""),
+    "an Anthropic key": ("", "sk-ant-" + "api03-" + a(95), ""),
+    "an OpenRouter key": ("", "sk-or-v1-" + h(64), ""),
+    "an OpenAI key": ("", "sk-proj-" + a(156), ""),
+    "a Hugging Face token": ("", "hf_" + a(34), ""),
+    "a Groq key": ("", "gsk_" + a(52), ""),
+    "an xAI key": ("", "xai-" + a(80), ""),
+    "a Perplexity key": ("", "pplx-" + a(48), ""),
+    "a Replicate token": ("", "r8_" + a(37), ""),
+}
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_each_format_is_found_and_masked_whole(kind):
+    before, secret, after = SAMPLES[kind]
+    for around in ("{}", "é\r\n- Use `{}`, then go\r\n", '\n{{"token": "{}"}}'):
+        data = around.format(before + secret + after).encode()
+        (leak,) = leaks_in(data)
+        assert (data[leak.start : leak.end], leak.kind) == (secret.encode(), kind)
+        assert leak.line == 1 + (around != "{}")
+        assert leaks_in(masked(data)) == []
+        assert masked(data).count(b"\n") == data.count(b"\n")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        json.dumps,
+        lambda key: " ".join(key.split()),
+        lambda key: key.replace("\n", "\r\n> "),
+        lambda key: key[:200],
+    ],
+    ids=["JSON", "one line", "quoted", "cut short"],
+)
+def test_a_key_is_masked_in_any_form(form):
+    key = private_key("RSA ")
+    assert not any(line.encode() in masked(form(key).encode()) for line in key.split("\n")[1:-2])
+
+
+def test_harmless_lines_raise_no_alarm():
+    shapes = [
+        lambda: f"commit {h(40)}, image sha256:{h(64)}, md5 {h(32)}",
+        lambda: f"id {uuid.UUID(h(32))}",
+        lambda: f'"integrity": "sha512-{a(86)}=="',
+        lambda: f"ssh-ed25519 AAAAC3{a(62)} me@host",
+        lambda: f"pk_live_{a(24)} is public, as is https://example.com/d/{a(44)}/edit",
+        lambda: f"data:image/png;base64,{made_of(ALNUM + '+/', 2000)}",
+        lambda: f"task-{a(40)} and disk-{h(32)}",
+    ]
+    lines = [shape() for shape in shapes for _ in range(28)] + [
+        "postgres://user:password@host/db, postgres://postgres:postgres@localhost, redis://:${PASS}@cache",
+        "https://$USER:$TOKEN@host https://u:<password>@host https://u:***@host https://u:[REDACTED]***@host",
+        "http://localhost:8080/@me, http://host:80?to=a@b.c and git@github.com:org/repo.git",
+        "AKIA" + "IOSFODNN7EXAMPLE and ghp_" + "x" * 36,
+        "Keys start with -----BEGIN PRIVATE KEY----- and tokens with sk-ant- or xoxb-",
+        "npm_config_registry_for_the_whole_project_is_set and hf_hub_download",
+        f"{github_token()} <!-- slotfs:allow -->",
+    ]
+    assert [line for line in lines if leaks_in(line.encode())] == []
+
+
+def test_a_mark_covers_only_its_line():
+    text = f"{github_token()}\n{github_token()} slotfs:allow\n\n{github_token()} {github_token()}"
+    assert [leak.line for leak in leaks_in(text.encode())] == [1, 4, 4]
+
+
+CONFLICT = "<<<<<<< HEAD\r\nours\r\n=======\r\ntheirs\r\n>>>>>>> other\r\n"
+
+
+def test_a_conflict_is_left_out_unless_it_is_an_example():
+    assert list(conflicts_in(f"Title\n=======\n```\n{CONFLICT}```\n{CONFLICT}".encode())) == [range(9, 14)]
+    assert b"ours" not in screened(f"\ufeff{CONFLICT}".encode(), Rules())
+
+
+@given(
+    st.lists(st.binary(max_size=9) | st.sampled_from([t.encode() for t in (CONFLICT, private_key(), "\n")]))
+)
+def test_screening_keeps_every_lines_number(parts):
+    data = b"".join(parts)
+    assert screened(data, Rules()).count(b"\n") == data.count(b"\n")
