@@ -1,12 +1,15 @@
 """Cutting a note down to size."""
 
 import re
+from itertools import accumulate
 from typing import NamedTuple
 
 from policy.context.briefing import Note
 from policy.notes.bullets import date_of, fact_of
 
-_DATED = re.compile(rb"^(?=[-*] \(\d{4}-\d\d-\d\d\) )", re.M)
+_DATED = re.compile(rb"^[ \t]*[-*] \((\d{4}-\d\d-\d\d)\) ", re.M)
+# At each line, unless it only continues the one before.
+_ENTRY = re.compile(rb"^(?=\S|[ \t]+[-*] )", re.M)
 
 
 class Excerpt(NamedTuple):
@@ -28,12 +31,17 @@ def excerpt(note: Note, size: int, *, newest_only: bool) -> Excerpt:
 
 def _newest_bullets(note: Note, size: int) -> Excerpt:
     """No dated bullet is shown where a newer one is left out: the newer may correct it."""
-    preamble, *entries = _DATED.split(note.start)
     if len(note.start) <= size:
         return Excerpt(note.start, note.size - len(note.start), b"")
+    begins = next(_DATED.finditer(note.start)).start()
+    preamble, entries = note.start[:begins], _ENTRY.split(note.start[begins:])[1:]
+    # What has no date is as old as the bullet above it.
+    dates = list(
+        accumulate(map(_DATED.match, entries), lambda date, own: own[1] if own else date, initial=b"")
+    )
     first = _first_lines(preamble, max(size // 4, size - len(note.start) + len(preamble)))
     room, kept = size - len(first), list[int]()
-    for at in sorted(range(len(entries)), key=lambda at: (entries[at][3:13], at), reverse=True):
+    for at in sorted(range(len(entries)), key=lambda at: (dates[at + 1], at), reverse=True):
         if len(entries[at]) > room:
             if not kept:
                 entries[at] = _first_lines(entries[at], room)

@@ -4,6 +4,7 @@ It holds no time and no run id, and what changes most comes last, so that prompt
 of a stored note is quoted, so none can pass for one of our headings.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -275,4 +276,6 @@ def _joined(parts: Sequence[str]) -> str:
 
 def _within(budget: int, parts: Sequence[str]) -> str:
     """Cuts only where very long names meet a very small budget."""
-    return clip(_joined(parts), budget)
+    text = _joined(parts)
+    kept = clip(text, budget)
+    return kept if kept == text else re.sub(r"\n## .*\n*\Z", "", kept[: kept.rfind("\n") + 1])

@@ -3,6 +3,7 @@
 import re
 
 from policy.names import SKILLS_FOLDER
+from policy.notes.fences import fenced
 from policy.notes.secrets import masked_text
 from policy.text import decode, one_line
 
@@ -10,7 +11,7 @@ FRONT_BYTES = 8192
 """How much of a skill is read to describe it."""
 _LONGEST_DESCRIPTION = 300
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)??(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.S)
-_HEADING = re.compile(r"^#{1,6} +(\S.*)", re.M)
+_HEADING = re.compile(r"^#{1,6} +(\S.*)|^(\w.*)\n(?:===+|---+) *$", re.M)
 
 
 def skill_at(entry: str) -> tuple[str, str] | None:
@@ -38,10 +39,14 @@ def title_of(text: str) -> str:
     """Of any note: its front matter's `description`, or else its first heading. It may have neither."""
     text = text[:FRONT_BYTES].replace("\r\n", "\n")
     front = _FRONT_MATTER.match(text)
-    heading = _HEADING.search(text, front.end() if front else 0)
+    lines = text[front.end() if front else 0 :].split("\n")
+    code = fenced(lines)
+    heading = _HEADING.search("\n".join(line for at, line in enumerate(lines) if at not in code))
     declared = _declared_description(front[1]) if front and "description" in (front[1] or "") else ""
     # An index keeps it, under any rules.
-    return masked_text(one_line(declared or (heading[1] if heading else "")))[:_LONGEST_DESCRIPTION]
+    return masked_text(one_line(declared or (heading[1] or heading[2] if heading else "")))[
+        :_LONGEST_DESCRIPTION
+    ]
 
 
 def _declared_description(front_matter: str) -> str:

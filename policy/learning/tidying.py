@@ -1,6 +1,7 @@
 """A clean-up: what an agent is asked, what it may propose, and how that meets others' changes."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from policy.access.decision import is_reserved
 from policy.addresses import Address
@@ -8,7 +9,7 @@ from policy.errors import SlotfsError
 from policy.history.merging import CannotUndo, Merge, take_back
 from policy.history.versions import is_versioned
 from policy.learning.proposals import Edit
-from policy.names import SANDBOX_SLOTS, STAGING_PREFIX
+from policy.names import SANDBOX_SLOTS, STAGING_PREFIX, join
 from policy.notes.warnings import NoteWarning
 from policy.slots import SlotSpec
 from policy.text import count, printable, quoted
@@ -57,8 +58,13 @@ def report_line(finding: NoteWarning) -> str:
 
 
 def refuse_unfit(spec: SlotSpec, edits: Sequence[Edit]) -> None:
+    paths = {edit.path for edit in edits}
     for path, old, new in edits:
         names = path.split("/")
+        if any(folder in paths for folder in accumulate(names[:-1], join)):
+            raise SlotfsError(
+                f"A clean-up cannot swap a file and a folder, as for `{path}`. Use another name."
+            )
         is_plain = {"", ".", ".."}.isdisjoint(names) and "\0" not in path
         if not is_plain or not is_versioned(path) or is_reserved(spec, names[0]) or STAGING_PREFIX in path:
             raise SlotfsError(f"A clean-up cannot change `{path}`. Have the agent leave that name alone.")

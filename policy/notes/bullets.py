@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
+
+from policy.notes.fences import fenced
 
 _DATED = re.compile(r"[-*] \((\d{4}-\d\d-\d\d)\) ")
 _MARKER = re.compile(r"[ \t]*[-*+][ \t]+(?=\S)")
@@ -12,7 +15,7 @@ class Bullet(NamedTuple):
     line: int
     """From 1."""
     length: int
-    """In lines: indented ones that follow belong to it."""
+    """In lines: those below it that are indented further belong to it."""
     text: str
     """On one line, without its marker."""
 
@@ -22,22 +25,19 @@ class Bullet(NamedTuple):
 
 
 def bullets_in(lines: Sequence[str]) -> Iterator[Bullet]:
-    is_fenced = False
+    code = fenced(lines)
     for at, line in enumerate(lines):
         line = line if at else line.removeprefix("\ufeff")
-        is_fenced ^= line.lstrip().startswith(("```", "~~~"))
-        if not is_fenced and (marker := _MARKER.match(line)):
-            end = at + 1
-            while end < len(lines) and _continues(lines[end]):
+        if at not in code and (marker := _MARKER.match(line)):
+            end, depth = at + 1, _indent(line)
+            while end < len(lines) and lines[end].strip() and _indent(lines[end]) > depth:
                 end += 1
-            yield Bullet(
-                at + 1, end - at, " ".join(" ".join([line[marker.end() :], *lines[at + 1 : end]]).split())
-            )
+            own = takewhile(lambda below: not _MARKER.match(below), lines[at + 1 : end])
+            yield Bullet(at + 1, end - at, " ".join(" ".join([line[marker.end() :], *own]).split()))
 
 
-def _continues(line: str) -> bool:
-    is_indented = line[:1] in (" ", "\t") and line.strip()[:3] not in ("", "```", "~~~")
-    return is_indented and not _MARKER.match(line)
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
 
 
 def date_of(line: str) -> str:

@@ -25,7 +25,8 @@ def lines_of(data: bytes) -> list[str]:
 
 def shown(bullet: Bullet, mask: Mask) -> str:
     text = mask(bullet.text)
-    return printable(f"- {text[:_LONGEST_SHOWN]}{'…' if len(text) > _LONGEST_SHOWN else ''}")
+    below = f" ({count(bullet.length, 'line')})" if bullet.length > 1 else ""
+    return printable(f"- {text[:_LONGEST_SHOWN]}{'…' if len(text) > _LONGEST_SHOWN else ''}{below}")
 
 
 def without_bullet(data: bytes, words: str, mask: Mask) -> tuple[bytes, Bullet]:
@@ -44,8 +45,8 @@ def without_bullet(data: bytes, words: str, mask: Mask) -> tuple[bytes, Bullet]:
         candidates = holders[-_MOST_CANDIDATES:] or close_to(words, bullets, least=0.01)
         lead = " The closest:" if candidates and not holders else ""
         raise SlotfsError(f"Nothing was changed. {cause}{lead}", [f"> {shown(b, mask)}" for b in candidates])
-    for line, length, _ in reversed([bullet for bullet in bullets if bullet.fact in facts]):
-        lines[line - 1 : line - 1 + length] = [""] if line - 1 + length == len(lines) else []
+    doomed = {at for b in bullets if b.fact in facts for at in range(b.line - 1, b.line - 1 + b.length)}
+    lines = [line for at, line in enumerate(lines) if at not in doomed] + [""] * (len(lines) - 1 in doomed)
     return "\n".join(lines).encode(errors="surrogateescape"), holders[-1]
 
 

@@ -4,14 +4,15 @@ There is no rule by entropy: it cannot tell a key from a hash or a UUID.
 """
 
 _ALNUM, _URLSAFE, _HEX, _BASE64 = "[A-Za-z0-9]", "[A-Za-z0-9_-]", "[0-9a-f]", "[A-Za-z0-9+/=]"
-# Between the lines of a key: it may be quoted, in a diff, in JSON, or folded onto one line.
-_GAP = r"""(?:[\s>"',-]|\\[nr])"""
+# Between the lines of a key: it may be quoted, numbered, in a diff, in JSON, or folded onto one line.
+_GAP = r"""(?:[\s>#"',-]|\\[nr]|\s[0-9]+\t)"""
 _KEY_LABEL = "[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _KEY_FIELD = r"(?:Proc-Type|DEK-Info): \S+|(?:Version|Comment): [^\n]*"
 
 
 def _token(*shapes: str) -> str:
-    return f"(?:^|[^A-Za-z0-9])({'|'.join(shapes)})"
+    """It may follow an escape of JSON's, of a URL's or of a terminal's."""
+    return rf"(?:^|[^A-Za-z0-9]|\\[nrt]|%[0-9A-F]{{2}}|\[[0-9;]*m)({'|'.join(shapes)})"
 
 
 def _value_of(name: str, shape: str) -> str:
@@ -25,7 +26,7 @@ FORMATS = {
         f"(?:(?:{_GAP}+{_BASE64}+){{0,2}}{_GAP}*-----END {_KEY_LABEL})?)"
     ),
     "an age private key": _token("AGE-SECRET-KEY-1[0-9A-Z]{58}"),
-    "a password in a URL": r"""[a-z0-9]://[^\s:/@"'<>]*:([^\s/"'<>`?]+)@[\w\[$<{]""",
+    "a password in a URL": r"""\w://[^\s:/"'<>\[]*:([^\s/"'<>`?]+|[A-Za-z][^\s"'<>`]*)@[\w\[$<{]""",
     "a JSON web token": _token(rf"eyJ{_URLSAFE}{{8,}}\.eyJ{_URLSAFE}{{4,}}\.{_URLSAFE}{{16,}}"),
     # Clouds
     "an AWS access key": _token(r"(?:AKIA|ASIA)[A-Z0-9]{16}\b"),

@@ -10,6 +10,7 @@ from policy.addresses import SlotPath
 from policy.learning.tidying import UNUSED_SECONDS
 from policy.notes.bullets import Bullet, bullets_in
 from policy.notes.corrections import lines_of, nearly_equal, shown
+from policy.notes.fences import fenced
 from policy.notes.screening import faults_in
 from policy.notes.secrets import masked
 from policy.notes.warnings import NoteWarning
@@ -73,10 +74,9 @@ def _wiki_names(path: str) -> Iterator[str]:
 def _broken_links(
     place: SlotPath, lines: Sequence[str], paths: Collection[str], names: Collection[str]
 ) -> Iterator[NoteWarning]:
-    folder, is_fenced = posixpath.dirname(place.path), False
+    folder, code = posixpath.dirname(place.path), fenced(lines)
     for number, line in enumerate(lines, 1):
-        is_fenced ^= line.lstrip().startswith(("```", "~~~"))
-        prose = "" if is_fenced or "]" not in line else _CODE.sub("", line[:10_000])
+        prose = "" if number - 1 in code or "]" not in line else _CODE.sub("", line[:10_000])
         # With spaces inside its brackets, it is a shell's test.
         wiki = (name for name in _WIKI_LINK.findall(prose) if name == name.strip())
         gone = [name for name in wiki if name.casefold() not in names]

@@ -4,24 +4,26 @@ from collections.abc import Iterator
 
 from policy.addresses import SlotPath
 from policy.notes import warnings
+from policy.notes.fences import fenced
 from policy.notes.secrets import leaks_in, masked
 from policy.notes.warnings import NoteWarning
 from policy.slots import Rules
+from policy.text import decode
 from policy.units import MIB
 
 LARGEST_SCANNED = 16 * MIB
-_OPENING, _CLOSING = b"<" * 7, b">" * 7
+_OPENING, _CLOSING = "<" * 7, ">" * 7
 _NOTICE = b"[a merge conflict is left out here]"
 
 
 def conflicts_in(data: bytes) -> Iterator[range]:
     """The indices of each one's lines. One inside a code fence is taken for an example."""
-    start, is_fenced = None, False
-    for at, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").split(b"\n") if _OPENING in data else ()):
+    lines = decode(data).split("\n") if _OPENING.encode() in data else []
+    start, code = None, fenced(lines)
+    for at, line in enumerate(lines):
         marker = line[:8].rstrip()
         if start is None:
-            is_fenced ^= line.startswith((b"```", b"~~~"))
-            start = at if marker == _OPENING and not is_fenced else None
+            start = at if marker == _OPENING and at not in code else None
         elif marker == _CLOSING:
             yield range(start, at + 1)
             start = None

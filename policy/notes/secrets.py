@@ -10,7 +10,8 @@ from policy.notes.credentials import FORMATS
 _MARKED = re.compile(rb"slotfs:allow|gitleaks:allow|pragma: allowlist secret")
 # What documentation and scripts put where a secret would be.
 _STAND_IN = re.compile(
-    rb"EXAMPLE|REDACTED|[xX]{8}|\A(?:\$[A-Z_a-z]\w*|\$[{(].*|\{.*\}|\[.*\]|%\w*%?|%\(.*|[*xX.]+"
+    rb"EXAMPLE|REDACTED|[xX]{8}|-your-|\A(?:/[a-z]+){3}|\A(?:[A-Z]+(?:_[A-Z]+)+|"
+    rb"\$[A-Z_a-z]\w*|\$[{(].*|\{.*\}|\[.*\]|%\w*%?|%\(.*|[*xX.]+"
     rb"|(?i:(?:your|my|the|db|user)?[_-]?(?:pass(?:word|wd)?|pwd?|secret|token|api[_-]?key)"
     rb"|changeme|guest|postgres|x-oauth-basic))\Z"
 )
@@ -42,7 +43,8 @@ def _matches(data: bytes) -> Iterator[tuple[int, int, str]]:
     (every, compiled), kinds = _engine(), list(FORMATS)
     for kind in (kinds[number] for number in every.Match(data) or ()):
         for match in compiled(kind).finditer(data):
-            if match[1].startswith(b"-----") or not _STAND_IN.search(match[1]):
+            is_image = data.startswith(b"@sha256:", match.end(1))  # A container's, pinned by its digest.
+            if match[1].startswith(b"-----") or not (is_image or _STAND_IN.search(match[1])):
                 yield *match.span(1), kind
 
 

@@ -40,15 +40,16 @@ class Recalled(NamedTuple):
     is_complete: bool = True
     by_address: bool = False
     """Whether to name slots by address, since they are of several missions."""
-    overflowed: bool = False
-    """Whether a match was left out for being longer than the budget."""
+    too_long: str | None = None
+    """Where the best line is that the budget could never hold."""
 
     @property
     def notice(self) -> str:
-        if self.hits:
-            return "" if self.is_complete else INCOMPLETE
-        none = "What matches is longer than the budget." if self.overflowed else "No note matches."
-        return f"{none}\n" + ("" if self.is_complete else INCOMPLETE)
+        none = "" if self.hits or self.too_long else "No note matches.\n"
+        too_long = (
+            f"A line that matches is longer than the budget: {self.too_long}\n" if self.too_long else ""
+        )
+        return none + too_long + ("" if self.is_complete else INCOMPLETE)
 
     def render(self) -> str:
         return (

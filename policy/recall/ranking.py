@@ -134,7 +134,7 @@ class Selection:
     def __init__(self, notes: Sequence[Candidate], limit: int, budget: int, reply: Recalled) -> None:
         """`reply` has all but the hits."""
         self._notes, self._limit, self._reply = notes, limit, reply
-        self._room = budget - len(LEAD) - (0 if reply.is_complete else len(INCOMPLETE))
+        self._room = self._whole = budget - len(LEAD) - (0 if reply.is_complete else len(INCOMPLETE))
         self._passages: list[_Passage] = []
         self._by_line: dict[Unit, _Passage] = {}
 
@@ -150,8 +150,7 @@ class Selection:
             if self._room < 8:
                 break
             self._add(newest[key], best[key])
-        hits = list(map(self._hit, self._passages))
-        return self._reply._replace(hits=hits, overflowed=bool(ranked) and not hits)
+        return self._reply._replace(hits=list(map(self._hit, self._passages)))
 
     def _fact(self, unit: Unit) -> str | None:
         line = self._notes[unit.note].lines[unit.line]
@@ -165,6 +164,8 @@ class Selection:
     def _add(self, unit: Unit, score: float) -> None:
         lines = self._notes[unit.note].lines
         cost = len(quoted_line(lines[unit.line]).encode())
+        if cost > self._room and not self._reply.too_long:
+            self._note_too_long(_Passage(unit.note, unit.line, unit.line, score))
         for step in () if self._fact(unit) else (-1, 1):
             near = unit.line + step
             gap = 0 <= near < len(lines) and not lines[near].strip()
@@ -188,6 +189,12 @@ class Selection:
             self._room -= cost
             if not self._fact(unit):
                 self._by_line[unit] = new
+
+    def _note_too_long(self, passage: _Passage) -> None:
+        reply = self._reply._replace(too_long=self._hit(passage).label(self._reply.by_address))
+        cost = len(reply._replace(is_complete=True).notice.encode())
+        if self._size(passage) > self._whole and cost <= self._room:
+            self._reply, self._room = reply, self._room - cost
 
     def _size(self, passage: _Passage) -> int:
         return len(self._hit(passage).render(self._reply.by_address).encode())

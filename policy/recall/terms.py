@@ -13,11 +13,13 @@ _IDENTIFIER = re.compile(
     r"(?<![^\W_])[^\W_]+(?:[_.-]+[^\W_]+)+|\b\w*[a-z0-9A-Z][A-Z][a-z]\w*|\b\w*[a-z][A-Z]\w*"
 )
 _MAY_HAVE_IDENTIFIER = re.compile(r"[_.-]\w|\w[A-Z]")
-_PART = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[^\W_A-Z]+")
+_PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[^\W_A-Z]+")
 _LONGEST_IDENTIFIER = 128
-_ACCENTS = re.compile("[\u0300-\u036f]")
-# Han, kana and hangul, which are written without spaces or with endings attached.
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff]+")
+# With the vowel points of Hebrew and Arabic, which are mostly left out.
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670]")
+_STROKED = str.maketrans({"ß": "ss"} | dict(zip("łŁøØđĐ", "lLoOdD", strict=True)))
+# Thai, Han, kana and hangul, which are written without spaces or with endings attached.
+_UNSPACED = re.compile("[\u0e01-\u0e4e\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff]+")
 _STOP_WORDS = frozenset(
     """a about after all also am an and any are as at be been before being between both but by can could d
     did do does doing during for from had has have he her hers him his how i if in into is it its ll m me
@@ -37,16 +39,20 @@ def searchable(text: str) -> str:
 
 
 def _without_accents(text: str) -> str:
-    return unicodedata.normalize("NFKC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).replace(
-        "ß", "ss"
-    )
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFKC", bare).translate(_STROKED)
+
+
+def _only_letters(text: str) -> str:
+    """Outside ASCII. In many scripts, vowels are marks."""
+    return "".join(c if c.isascii() or unicodedata.category(c)[0] in "LNM" else " " for c in text)
 
 
 def words_of(text: str) -> list[str]:
     """In order, whatever their case and accents. Where there are no spaces, each character is one."""
     if not text.isascii():
-        text = _UNSPACED.sub(lambda run: " ".join(["", *run[0], ""]), _without_accents(text))
-    return re.findall(r"\w+", text.casefold())
+        text = _UNSPACED.sub(lambda run: " ".join(["", *run[0], ""]), _only_letters(_without_accents(text)))
+    return re.findall(r"[\w\x80-\U0010ffff]+[+#]*", text.casefold())
 
 
 def gist_of(text: str) -> frozenset[str]:
@@ -60,6 +66,8 @@ def gist_of(text: str) -> frozenset[str]:
 def _other_forms(identifier: str) -> str:
     """Those that the engine would not get by splitting at punctuation."""
     parts, plain = _PART.findall(identifier), re.findall(r"[^\W_]+", identifier)
+    if any(len(part) == 1 or part[-1].isdigit() for part in parts):  # As `OAuth` in `OAuth2Token`.
+        parts += re.findall(r"[A-Z]{1,2}[a-z]{2,}", identifier)
     return " ".join([*(["".join(plain)] if len(plain) > 1 else ()), *(p for p in parts if p not in plain)])
 
 
@@ -71,10 +79,7 @@ def _in_pairs(run: re.Match[str]) -> str:
 def terms_of(query: str) -> list[str]:
     """Any text has some, unless it has no letter or digit. None is an operator of the engine's."""
     text = searchable(query[:LONGEST_QUERY].encode(errors="replace").decode()).lower()
-    is_letter = [unicodedata.category(letter)[0] in "LNM" for letter in text]
-    words = list(
-        dict.fromkeys("".join(c if kept else " " for c, kept in zip(text, is_letter, strict=True)).split())
-    )
+    words = list(dict.fromkeys(re.findall(r"[a-z0-9\x80-\U0010ffff]+", _only_letters(text))))
     # A kana by itself says as little as a stop word.
     telling = [w for w in words if w not in _STOP_WORDS and not (len(w) == 1 and "\u3040" <= w <= "\u30ff")]
     return (telling or words)[:_MOST_TERMS]

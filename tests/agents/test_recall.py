@@ -26,6 +26,8 @@ NOTES = {
     "japanese.md": "デプロイの前にバックアップを取る",
     "russian.md": "\ufeff" + "копия данных" + "\r\n",
     "deep/kubernetes-upgrade.md": "Only its name says so",
+    "more.md": "fetchURLs with an OAuth2Token in Łódź",
+    "thai.md": "ฐานข้อมูลต้องใช้วีพีเอ็น",
     "described.md": "---\ndescription: Rotating certificates\n---\nSteps",
     "caf\udcff.md": "undecodable name",
 }
@@ -52,6 +54,10 @@ def filled(common):
         ("数据库备份", "chinese.md"),
         ("バックアップ", "japanese.md"),
         ("КОПИЯ", "russian.md"),
+        ("urls", "more.md"),
+        ("oauth", "more.md"),
+        ("lodz", "more.md"),
+        ("ฐานข้อมูล", "thai.md"),
         ("kubernetes", "deep/kubernetes-upgrade.md"),
         ("certificate rotation", "described.md"),
         ("undecodable", "caf\udcff.md"),
@@ -114,6 +120,8 @@ def test_budget_limit_and_the_newer_of_equal_bullets(site):
     assert 3700 < len(site.slotfs("recall", "deploy").stdout.encode()) <= 4000
     assert 700 < len(site.slotfs("recall", "deploy", "--budget", "1KiB").stdout.encode()) <= 1024
     assert len(found(site.notes, "deploy", limit=2)) == 2
+    (site.notes / "long.md").write_text("deploy storm " * 400)
+    assert "longer than the budget: notes/long.md:1\n" in site.slotfs("recall", "deploy storm").stdout
 
 
 def test_recalling_is_no_reading(site):

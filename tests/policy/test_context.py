@@ -124,3 +124,11 @@ def test_equal_bullets_appear_once():
 def test_unused_room_goes_to_the_skills():
     skills = tuple(Skill(f"skill-{n}", "Does a thing " * 12, f"skills/skill-{n}.md") for n in range(30))
     assert text_of(memory(skills=skills), budget=10_000).count("Does a thing") == 30 * 12
+
+
+def test_an_undated_correction_outlasts_the_dated_bullet_above_it():
+    filler = "".join(f"- fact {number}\n" for number in range(200))
+    text = text_of(
+        memory(note("memory.md", f"- Tools\n  - (2026-01-01) Use npm\n{filler}- pnpm"), warn_at=999)
+    )
+    assert ("Use npm" in text, "- pnpm" in text) == (False, True)

@@ -14,6 +14,8 @@ LINES = [
     "```\n- fenced sample\n```\n",
     "- (2026-01-03) 部署前备份数据库\n",
     "- (2026-01-04) Use  npm for CI\n",
+    "```npm ci``` is inline code\n",
+    "- In C#, दिल\n  - a part of that\n",
     "- last \udcff line",
 ]
 NOTE = "".join(LINES).encode(errors="surrogateescape")
@@ -27,7 +29,8 @@ NOTE = "".join(LINES).encode(errors="surrogateescape")
         ("cafe evening", [2]),
         ("pnpm", [2]),
         ("数据库", [4]),
-        ("last", [6]),
+        ("c#", [7]),
+        ("last", [8]),
     ],
 )
 def test_the_one_bullet_goes_and_every_other_byte_stays(words, gone):
@@ -35,7 +38,9 @@ def test_the_one_bullet_goes_and_every_other_byte_stays(words, gone):
     assert without_bullet(NOTE, words, str)[0] == rest.encode(errors="surrogateescape")
 
 
-@pytest.mark.parametrize(("words", "listed"), [("Use npm", 3), ("fenced", 0), ("last word", 1), ("!", 0)])
+@pytest.mark.parametrize(
+    ("words", "listed"), [("Use npm", 3), ("fenced", 0), ("last word", 1), ("!", 0), ("C++", 0), ("दाल", 0)]
+)
 def test_with_none_or_several_the_candidates_are_listed(words, listed):
     with pytest.raises(SlotfsError) as caught:
         without_bullet(NOTE, words, str)

@@ -104,6 +104,8 @@ def test_harmless_lines_raise_no_alarm():
         lambda: f"task-{a(40)} and disk-{h(32)}",
     ]
     lines = [shape() for shape in shapes for _ in range(28)] + [
+        f"docker://alpine:3.19@sha256:{h(64)} https://oauth2:GITLAB_TOKEN@host"
+        " xoxb-1234-your-bot-token-goes-here",
         "postgres://user:password@host/db, postgres://postgres:postgres@localhost, redis://:${PASS}@cache",
         "https://$USER:$TOKEN@host https://u:<password>@host https://u:***@host https://u:[REDACTED]***@host",
         "http://localhost:8080/@me, http://host:80?to=a@b.c and git@github.com:org/repo.git",
@@ -134,3 +136,14 @@ def test_a_conflict_is_left_out_unless_it_is_an_example():
 def test_screening_keeps_every_lines_number(parts):
     data = b"".join(parts)
     assert screened(data, Rules()).count(b"\n") == data.count(b"\n")
+
+
+@pytest.mark.parametrize("before", ["\\n", "\x1b[32m", "%3D"])
+def test_a_token_is_found_after_an_escape(before):
+    assert len(leaks_in((before + github_token()).encode())) == 1
+
+
+def test_a_password_is_found_in_a_url_that_is_not_escaped():
+    assert masked(b"SMTP://me@corp.test:ab/c?d@smtp.test").endswith(
+        b".test:[a password in a URL, masked]@smtp.test"
+    )

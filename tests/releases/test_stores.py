@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from tests.support.history import contents
+from tests.support.site import eventually
 
 FIXTURE = Path(__file__).with_name("0.1")
 
@@ -30,7 +31,7 @@ def test_a_store_and_remote_tables_of_release_0_1_open_whole(unmounted, postgres
     private = site.tree / "shared/private"
     assert (private / "team.md").read_text() == "one\ntwo\n"
     assert contents(private, "team.md") == [b"one\n", b"one\ntwo\n"]
-    assert site.status()["problems"] == []
+    eventually(lambda: site.status()["problems"] == [])
 
     proposals = site.json("inbox")["proposals"]
     assert [(one["run"], one["lesson"]) for one in proposals] == [

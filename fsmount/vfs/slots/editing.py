@@ -19,21 +19,23 @@ async def apply_edits(caller: Caller, root: SlotRoot, edits: Sequence[Edit]) -> 
     """False if a file is not as its edit expects. Then, and on an error, what was done is taken back."""
     done: list[Edit] = []
     try:
+        # A file that is moved, or whose deletion is taken back, keeps its mode.
+        modes = {e.old: (await root.slot.backend.stat(e.path)).st_mode for e in edits if e.new is None}
         # A file is deleted last, so that it seldom has to be made anew.
         for edit in sorted(edits, key=lambda edit: edit.new is None):
-            await _apply(caller, root, edit)
+            await _apply(caller, root, edit, modes.get(edit.new, 0o644))
             done.append(edit)
     except OSError as error:
         for path, old, new in reversed(done):
             with contextlib.suppress(OSError):
-                await _apply(caller, root, Edit(path, new, old))
+                await _apply(caller, root, Edit(path, new, old), modes.get(old, 0o644))
         if error.errno not in (errno.ESTALE, errno.EEXIST, errno.ENOENT):
             raise
         return False
     return True
 
 
-async def _apply(caller: Caller, root: SlotRoot, edit: Edit) -> None:
+async def _apply(caller: Caller, root: SlotRoot, edit: Edit, mode: int) -> None:
     path, old, new = edit
 
     def rewritten(node: FileNode, now: bytes) -> bytes:
@@ -48,7 +50,7 @@ async def _apply(caller: Caller, root: SlotRoot, edit: Edit) -> None:
     *folders, name = path.split("/")
     folder = await _folder(caller, root, folders)
     if old is None:
-        await _create(caller, folder, name, new or b"")
+        await _create(caller, folder, name, new or b"", stat.S_IMODE(mode))
     else:
         st, now = await root.slot.backend.peek(path, 0, len(old) + 1)
         if now != old:
@@ -73,8 +75,8 @@ async def _folder(caller: Caller, root: SlotRoot, names: Sequence[str]) -> FileN
     return folder
 
 
-async def _create(caller: Caller, folder: FileNode, name: str, text: bytes) -> None:
-    handle, _ = await files.create_file(caller, folder, name, 0o644, os.O_WRONLY | os.O_EXCL)
+async def _create(caller: Caller, folder: FileNode, name: str, text: bytes, mode: int) -> None:
+    handle, _ = await files.create_file(caller, folder, name, mode, os.O_WRONLY | os.O_EXCL)
     try:
         if text and await handle.write(0, text) < len(text):
             raise failure(errno.ENOSPC)
