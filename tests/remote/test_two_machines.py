@@ -261,7 +261,8 @@ def test_many_removals_elsewhere_while_a_folder_is_busy_hang_nothing(a, b):
     b.sh("rm f*", cwd=b.notes)
     assert a.status()["mounted"]
     a.relay.release()
-    assert (removal.wait(30), os.listdir(a.notes)) == (0, [])
+    assert removal.wait(30) == 0
+    eventually(lambda: os.listdir(a.notes) == [])
 
 
 COUNTING = """for step in {1..25}; do
