@@ -1,12 +1,12 @@
 """The only way to the disk: a folder descriptor and one name, never following a link."""
 
 import contextlib
-import ctypes
 import errno
 import os
 import time
 from collections.abc import Iterator
 
+from backends import syscalls
 from policy.names import is_within, join
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -16,8 +16,6 @@ _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _CACHE_SECONDS = 0.25
 _CACHE_SIZE = 224
 _CACHED_ANCESTORS = 128
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def failure(code: int) -> OSError:
@@ -192,8 +190,8 @@ def path_of(fd: int) -> str:
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int = 0) -> None:
     if not flags:
         os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
-    elif _libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags):
-        raise failure(ctypes.get_errno())
+    else:
+        syscalls.renameat2(old_folder, old, new_folder, new, flags)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import trio
 
+from backends import syscalls
 from backends.anchor import Anchor, Cursor, closing, open_file, path_of, readable, rename
 from backends.interface import Backend, Metadata, Stat
 from backends.resources import Resources
@@ -40,6 +41,10 @@ class LocalFile:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._blocks = 0
+
+    @property
+    def descriptor(self) -> int:
+        return self._fd
 
     async def stat(self) -> Stat:
         st = os.fstat(self._fd)
@@ -72,7 +77,7 @@ class LocalFile:
         return os.pwrite(self._fd, data, offset)
 
     async def append(self, data: bytes) -> int:
-        return os.pwritev(self._fd, [data], 0, os.RWF_APPEND)
+        return syscalls.append(self._fd, data)
 
     async def truncate(self, size: int) -> None:
         if self._blocks > _MANY_BLOCKS:
@@ -179,7 +184,7 @@ class DirectoryBackend(Backend):
         except OSError:
             return 0
 
-    def prepare(self) -> None:
+    async def prepare(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._anchor.folder(self._root):
             return
         with self._anchor.folder(self._root, create=True) as made:

@@ -10,8 +10,8 @@ import errno
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, closing, nullcontext
 from typing import NamedTuple, Protocol
 
 from backends.anchor import failure
@@ -90,6 +90,10 @@ class PathHandle(Protocol):
 class File(PathHandle, Protocol):
     """An open regular file. The last five members matter only where the backend `commits_at_close`."""
 
+    @property
+    def descriptor(self) -> int | None:
+        """If it has one, by which another process could keep it."""
+
     async def read(self, offset: int, size: int) -> bytes: ...
 
     async def write(self, offset: int, data: bytes) -> int: ...
@@ -161,7 +165,7 @@ class Backend(ABC):
         self.spec = spec
 
     @abstractmethod
-    def prepare(self) -> None:
+    async def prepare(self) -> None:
         """Make or join the place, if that is needed. It may be called again."""
 
     def watch(self, feed: ChangeFeed) -> None:
@@ -254,3 +258,14 @@ class Backend(ABC):
 
     @abstractmethod
     async def sync_folder(self, folder: str) -> None: ...
+
+
+@asynccontextmanager
+async def permitting(held: PathHandle) -> AsyncIterator[None]:
+    """Let the daemon open a file of its own, whatever its mode."""
+    mode = stat.S_IMODE((await held.stat()).st_mode)
+    await held.change(Metadata(mode=mode | stat.S_IRUSR | stat.S_IWUSR))
+    try:
+        yield
+    finally:
+        await held.change(Metadata(mode=mode))

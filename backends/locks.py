@@ -1,12 +1,14 @@
 """Keeping the hot path off trio's scheduler: a lock that does not yield, and the work that this puts off."""
 
 import contextlib
+import time
 from collections import deque
 from collections.abc import Callable
 
 import trio
 
 _MOST_DEFERRED = 16
+_TURN_SECONDS = 0.0003
 
 
 class Backlog:
@@ -56,3 +58,15 @@ class QuickLock:
             self._backlog.handovers += 1
         else:
             self.is_held = False
+
+
+class Pace:
+    """For a long loop on the event loop: awaiting it lets other callers in, every so often."""
+
+    def __init__(self) -> None:
+        self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+    async def __call__(self) -> None:
+        if time.monotonic() > self._turn_ends:
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            self._turn_ends = time.monotonic() + _TURN_SECONDS

@@ -55,23 +55,23 @@ class Store:
                 os.fsync(folder)
 
     @contextlib.contextmanager
-    def lock(self, name: str, *, wait: bool) -> Iterator[None]:
+    def lock(self, name: str, *, wait: bool) -> Iterator[int]:
         """Raises BlockingIOError if another process holds it and `wait` is false."""
         with closing(os.open(self.state / f"{name}.lock", os.O_RDONLY | os.O_CREAT, 0o600)) as fd:
             fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            yield
+            yield fd
 
     @contextlib.contextmanager
-    def without_daemon(self) -> Iterator[None]:
+    def without_daemon(self) -> Iterator[int]:
         """One daemon serves one store. It holds this, and so does whatever stands in for it."""
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(self.lock("daemon", wait=False))
+                fd = stack.enter_context(self.lock("daemon", wait=False))
             except BlockingIOError:
                 raise SlotfsError(
                     f"A daemon already serves {self.home}. Stop it with `slotfs unmount`."
                 ) from None
-            yield
+            yield fd
 
     def stored_memories(self) -> list[Address]:
         """The addresses that have a folder here, in the config or not."""

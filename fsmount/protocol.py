@@ -56,6 +56,8 @@ class Request(Struct, Generic[R], forbid_unknown_fields=True):
     audience: ClassVar[Audience] = Audience.OWNER
     is_stable: ClassVar[bool] = False
     """Whether a daemon of any version answers it."""
+    is_repeatable: ClassVar[bool] = True
+    """Whether it may be sent again if the daemon has ended without a reply."""
 
     @classmethod
     def wire_name(cls) -> str:
@@ -79,8 +81,15 @@ class Hello(Request[Greeting]):
 
 
 class Unmount(Request[None]):
-    is_stable = True
+    is_stable, is_repeatable = True, False
     force: bool
+
+
+class Restart(Request[None]):
+    """Hand the mount to the slotfs that this Python has. Any daemon from protocol 2 on answers it."""
+
+    is_stable, is_repeatable = True, False
+    python: Text
 
 
 class NoteSize(Struct):
@@ -123,6 +132,11 @@ class RunStatus(RunSummary, kw_only=True):
     quota: int | None
 
 
+class Crash(Struct):
+    time: str
+    pid: int
+
+
 class MountStatus(Struct, kw_only=True):
     """What `status --json` prints."""
 
@@ -141,6 +155,7 @@ class MountStatus(Struct, kw_only=True):
     unmounted: list[str] = []
     inodes: int = 0
     handles: int = 0
+    last_crash: Crash | None = None
 
 
 class Status(Request[MountStatus]):
@@ -393,6 +408,7 @@ class ProposeEdits(Request[Submission]):
 class ApplyEdits(Request[bool]):
     """All or none. False: a file is not as its edit expects, nor only longer."""
 
+    is_repeatable = False
     slot: Address
     edits: list[Edit]
     run: Name

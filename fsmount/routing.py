@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
+from backends.locks import Pace
 from fsmount.protocol import UPGRADE, Audience, Request, from_json, to_line
 from policy.errors import Refusal, SlotfsError, UsageError
 from policy.remote import RemoteError
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _C = TypeVar("_C")
 _R = TypeVar("_R")
+_SLICE = 50
 _REFUSALS = {
     Audience.OWNER: "Only the owner may do this. A process is not the owner if it belongs to a run, to"
     " another user or to another mount namespace, as Flatpak and Snap programs do."
@@ -36,7 +38,7 @@ class Router(Generic[_C]):
             request, handler = self._parse(line)
             if role.value > request.audience.value:
                 raise SlotfsError(_REFUSALS[request.audience])
-            return to_line({"result": await handler(asker, request)})
+            return await _result_line(await handler(asker, request))
         except SlotfsError as error:
             return to_line({"error": str(error), "exit_code": error.exit_code, "listing": error.listing})
         except OSError as error:
@@ -55,6 +57,17 @@ class Router(Generic[_C]):
             raise UsageError(
                 f"The daemon does not know this request. Has slotfs been upgraded meanwhile? {UPGRADE}."
             ) from None
+
+
+async def _result_line(result: object) -> bytes:
+    """A long list is encoded in slices, since no other thread runs meanwhile."""
+    if not isinstance(result, list) or len(result) <= _SLICE:
+        return to_line({"result": result})
+    pace, slices = Pace(), []
+    for start in range(0, len(result), _SLICE):
+        slices.append(to_line(result[start : start + _SLICE])[1:-2])
+        await pace()
+    return b'{"result":[%b]}\n' % b",".join(slices)
 
 
 def _explained(error: OSError, role: Audience) -> str:

@@ -3,6 +3,8 @@
 import contextlib
 import os
 
+import trio
+
 from backends.anchor import Cursor
 from backends.directory import DirectoryBackend
 from backends.git.attributes import merge_by_union
@@ -24,9 +26,9 @@ class GitBackend(DirectoryBackend):
         self._repo = source.repo
         self._skills = source.skills_path.lstrip("/")
 
-    def prepare(self) -> None:
-        tend_starter(self._source)
-        merge_by_union(self._source)
+    async def prepare(self) -> None:
+        for work in (tend_starter, merge_by_union):
+            await trio.to_thread.run_sync(work, self._source)
 
     def _full(self, path: str) -> str:
         if is_within(path, SKILLS_FOLDER) and not os.path.lexists(f"/{self._root}/{SKILLS_FOLDER}"):

@@ -5,12 +5,13 @@ import errno
 import logging
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import trio
 
+from backends.anchor import closing
 from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
 
@@ -49,9 +50,22 @@ CREATE INDEX versions_by_path ON versions (slot, path, id);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# What has been recorded while the copy was being made.
+_CATCH_UP = """
+BEGIN;
+INSERT INTO copy.contents SELECT * FROM main.contents
+    WHERE id > (SELECT coalesce(max(id), 0) FROM copy.contents);
+INSERT INTO copy.versions SELECT * FROM main.versions
+    WHERE id > (SELECT coalesce(max(id), 0) FROM copy.versions);
+DELETE FROM copy.versions WHERE id NOT IN (SELECT id FROM main.versions);
+DELETE FROM copy.sqlite_sequence;
+INSERT INTO copy.sqlite_sequence SELECT * FROM main.sqlite_sequence;
+COMMIT;
+"""
 _COMMIT_DELAY = 0.1
 _SYNC_DELAY = 1.0
-_LONG_LOG_PAGES = 4096
+_LONG_LOG_BYTES = 4 << 20
+_MOST_READERS = 4
 
 
 class HistoryError(OSError):
@@ -64,7 +78,11 @@ class Database(sqlite3.Connection):
 
 class History:
     """Work is gathered in one transaction, which is committed shortly afterwards, or at once by whoever is
-    about to destroy something. A commit outlives the process; the disk is synced a second later."""
+    about to destroy something. A commit outlives the process; the disk is synced a second later.
+
+    One connection writes, and all slots wait for it, so each turn at it is short. It alone makes checkpoints:
+    before SQLite 3.51.3, one beside another connection's commit can corrupt the log.
+    """
 
     def __init__(self, path: Path, ciphers: Ciphers, backlog: Backlog) -> None:
         self.path = path
@@ -79,7 +97,12 @@ class History:
         self._lock = QuickLock(backlog)
         self._pending = trio.Event()
         self._unsynced = trio.Event()
-        self._syncing = trio.Lock()
+        self._readers = trio.Semaphore(_MOST_READERS)
+        self.deleting = trio.Lock()
+        """Held through all the steps of work that takes rows out."""
+        self._copy = path.with_name(f"{path.name}.new")
+        with contextlib.suppress(OSError):
+            self._copy.unlink()
         self._connection: Database | None = None
         with contextlib.suppress(HistoryError):
             self._guarded(lambda connection: None)
@@ -104,21 +127,61 @@ class History:
         self.committed = connection.execute("SELECT max(id) FROM versions").fetchone()[0] or 0
         self.problem = None
 
-    async def rewrite(self, work: Callable[[Database], _T], *, scrub: bool = False) -> _T:
-        """For work that deletes. `scrub` leaves no trace of that in any of the database's files."""
+    async def read(self, work: Callable[[Database], _T]) -> _T:
+        """For work that may take long. It sees history as it is at the call, and keeps no writer waiting."""
+        if self._connection is None or self._lock.is_held or self._connection.in_transaction:
+            await self.commit()
 
-        def deleting(connection: Database) -> _T:
+        def reading() -> _T:
+            with self._reporting(), contextlib.closing(sqlite3.connect(self.path, factory=Database)) as db:
+                db.ciphers = self._ciphers
+                return work(db)
+
+        async with self._readers:
+            return await trio.to_thread.run_sync(reading)
+
+    async def rewrite(self, work: Callable[[Database], _T]) -> _T:
+        """For work that takes contents from versions."""
+
+        def committed(connection: Database) -> _T:
             self._commit(connection)
             self.epoch += 1
             result = work(connection)
             self._commit(connection)
-            connection.executescript("VACUUM" if scrub else "PRAGMA incremental_vacuum")
-            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] and scrub:
-                raise sqlite3.OperationalError("another program has it open, so its log cannot be emptied")
             return result
 
-        async with self._syncing:
-            return await self.run(deleting, slow=True)
+        return await self.run(committed, slow=True)
+
+    async def purge(self) -> None:
+        """Leave no trace of deleted rows: put a copy in the database's place. Hold `deleting`."""
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._copy.unlink, missing_ok=True)
+            await self.read(self._write_copy)
+            for _ in range(_MOST_READERS):
+                await self._readers.acquire()
+                cleanup.callback(self._readers.release)
+            old = await self.run(self._swap, slow=True)
+        await trio.to_thread.run_sync(os.close, old)  # This frees its blocks.
+
+    def _write_copy(self, reader: Database) -> None:
+        with closing(os.open(self._copy, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600)) as file:
+            reader.execute("VACUUM INTO ?", (os.fsencode(self._copy),))
+            os.fsync(file)
+
+    def _swap(self, connection: Database) -> int:
+        """Returns a descriptor of the old file."""
+        self._commit(connection)
+        connection.execute("ATTACH ? AS copy", (os.fsencode(self._copy),))
+        connection.executescript(_CATCH_UP)
+        self._disconnect()
+        if os.path.exists(f"{self.path}-wal"):
+            raise sqlite3.OperationalError("another program has it open, so it cannot be replaced")
+        old = os.open(self.path, os.O_PATH)
+        self._copy.replace(self.path)
+        with closing(os.open(self.path.parent, os.O_RDONLY)) as folder:
+            os.fsync(folder)
+        self._guarded(self._commit)
+        return old
 
     async def keep_committing(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -135,18 +198,19 @@ class History:
             await self._unsynced.wait()
             await trio.sleep(_SYNC_DELAY)
             self._unsynced = trio.Event()
-            async with self._syncing:
-                with contextlib.suppress(sqlite3.Error, HistoryError):
-                    if await trio.to_thread.run_sync(self._checkpoint) > _LONG_LOG_PAGES:
-                        # The log starts over only after a checkpoint that no writer overtook.
-                        async with self._lock:
-                            await trio.to_thread.run_sync(self._guarded, self._commit)
-                            await trio.to_thread.run_sync(self._checkpoint)
-                self._is_heavy = True
+            with contextlib.suppress(OSError):
+                if await trio.to_thread.run_sync(self._sync_log) > _LONG_LOG_BYTES:
+                    await self.run(self._checkpoint, slow=True)
 
-    def _checkpoint(self) -> int:
-        with contextlib.closing(sqlite3.connect(self.path)) as connection:
-            return int(connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1])
+    def _sync_log(self) -> int:
+        """Returns its size."""
+        with closing(os.open(f"{self.path}-wal", os.O_RDONLY)) as file:
+            os.fdatasync(file)
+            return os.fstat(file).st_size
+
+    def _checkpoint(self, connection: Database) -> None:
+        self._commit(connection)
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def close(self) -> None:
         if self._connection is not None:
@@ -160,9 +224,17 @@ class History:
                 self._connection = _connect(self.path)
                 self._connection.ciphers = self._ciphers
             return work(self._connection)
-        except sqlite3.Error as error:
+        except sqlite3.Error:
             self._disconnect()
             self.epoch += 1
+            with self._reporting():
+                raise
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
             full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
             remedy = "Free some room" if full else "Mend that; if it is damaged, unmount and move it aside"
             problem = f"History cannot use {self.path}: {error}. {remedy}"
@@ -188,7 +260,7 @@ def _connect(path: Path) -> Database:
         # Automatic checkpoints are off because they would sync the disk on the event loop.
         connection.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            "PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216;"
+            f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LONG_LOG_BYTES};"
             + ("" if found else _SCHEMA)
         )
     except sqlite3.Error:

@@ -45,9 +45,14 @@ def _selected(db: Database, condition: str, *values: object) -> Iterator[Version
             yield _version(row, slot, cipher)
 
 
-def stored_under(db: Database, cipher: Cipher) -> list[Version]:
-    """All versions that `cipher` opens, be it their slot's present one or not."""
-    rows = db.execute("SELECT * FROM versions WHERE slot = ?", (cipher.label,))
+def latest_id(db: Database) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM versions").fetchone()[0])
+
+
+def stored_under(db: Database, cipher: Cipher, after: int, earlier: Iterable[int]) -> list[Version]:
+    """Of those after an id and some `earlier`, the versions that `cipher` opens, of whatever slot."""
+    query = "SELECT * FROM versions WHERE +slot = ? AND (id > ? OR id IN (SELECT value FROM json_each(?)))"
+    rows = db.execute(query, (cipher.label, after, json.dumps(list(earlier))))
     return [_version(row, address_in(cipher.label), cipher) for row in rows]
 
 

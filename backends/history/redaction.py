@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from backends.history import queries
 from backends.history.database import Database
-from backends.history.retention import collect_contents
 from policy.addresses import SlotPath
 from policy.history.redacting import BOILERPLATE, lines_in, tells
 from policy.history.versions import APPEND_RUN_SECONDS, Action, Version, companions_of
@@ -148,6 +147,4 @@ def redact(db: Database, numbers: Iterable[int]) -> list[int]:
     """Drop the contents of exactly these versions. Returns those that had one."""
     update = """UPDATE versions SET content = NULL, size = 0, gap = 'redacted'
         WHERE content NOT NULL AND id IN (SELECT value FROM json_each(?)) RETURNING id"""
-    redacted = sorted(number for (number,) in db.execute(update, (json.dumps(list(numbers)),)).fetchall())
-    collect_contents(db)
-    return redacted
+    return sorted(number for (number,) in db.execute(update, (json.dumps(list(numbers)),)).fetchall())

@@ -10,7 +10,6 @@ from backends.ciphers import Cipher, address_in
 from backends.history import queries
 from backends.history.database import Database
 from backends.history.recording import Capture, store_content
-from backends.history.retention import collect_contents
 from policy.addresses import Address, SlotPath
 from policy.history.redacting import Secret
 from policy.history.versions import Kind, Version
@@ -23,11 +22,17 @@ class Scrubbed(NamedTuple):
     versions: list[Version]
     unreadable: list[Address]
     """Slots with versions under a key that is not loaded."""
+    latest: int
+    """The last version that was looked at."""
 
 
-def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], *, dry_run: bool) -> Scrubbed:
-    """`in_use` are paths that hold the secret in their names and still exist. Their versions keep those."""
-    scrubbed = Scrubbed([], [])
+def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], found: Scrubbed | None) -> Scrubbed:
+    """First with nothing `found`, which only looks. Then with that result, to change those and newer ones.
+
+    `in_use` are paths that hold the secret in their names and still exist. Their versions keep those.
+    """
+    scrubbed, dry_run = Scrubbed([], [], queries.latest_id(db)), found is None
+    suspects = (found.latest, [version.id for version in found.versions]) if found else (0, [])
     for (label,) in db.execute("SELECT DISTINCT slot FROM versions").fetchall():
         slot = address_in(label)
         # A memory that has become remote may have versions in clear from before.
@@ -35,7 +40,7 @@ def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], *, dry_run
         if cipher.label != label:
             scrubbed.unreadable.append(slot)
             continue
-        versions = queries.stored_under(db, cipher)
+        versions = queries.stored_under(db, cipher, *suspects)
         tainted = _Rewriter(db, cipher, secret, dry_run=dry_run).rewrite({v.content for v in versions})
         for version in versions:
             paths = [_clean_path(secret, slot, path, in_use) for path in (version.path, version.other or "")]
@@ -53,8 +58,6 @@ def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], *, dry_run
                             version.id,
                         ),
                     )
-    if not dry_run:
-        collect_contents(db)
     scrubbed.versions.sort()
     return scrubbed
 

@@ -47,7 +47,7 @@ class RemoteBackend(Backend):
         self.spec = self.replica.spec = spec
         self._cache.limit = cast(PostgresSource, spec.source).cache_size
 
-    def prepare(self) -> None:
+    async def prepare(self) -> None:
         self.replica.join()
 
     def health(self) -> Health:

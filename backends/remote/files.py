@@ -165,6 +165,8 @@ class OpenFiles:
 class RemoteFile:
     """Both `PathHandle` and `File`."""
 
+    descriptor = None
+
     def __init__(self, files: OpenFiles, inode: Inode) -> None:
         self._files = files
         self._inode = inode

@@ -11,7 +11,7 @@ from fsmount.cli.output import out
 
 # Each heading of the help, with its module in `fsmount.cli` and the functions there.
 _GROUPS = {
-    "The mount": ("mounting", ["mount", "unmount", "status", "check", "sweep"]),
+    "The mount": ("mounting", ["mount", "unmount", "restart", "status", "check", "sweep"]),
     "Runs": ("runs", ["agent", "init", "run", "runs", "binds", "promote"]),
     "For agents": ("agents", ["context", "recall", "remember", "forget", "propose", "mcp", "core"]),
     "History": ("history", ["log", "diff", "restore", "undo", "redact"]),

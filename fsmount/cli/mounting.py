@@ -16,7 +16,7 @@ def mount(
     folder: Annotated[
         str | None, typer.Argument(metavar="[DIR]", help="By default $SLOTFS_MOUNT, else ~/agent-memory.")
     ] = None,
-    foreground: Annotated[bool, typer.Option("--foreground", help="Serve in this process.")] = False,
+    foreground: Annotated[bool, typer.Option("--foreground", help="Stay until it is unmounted.")] = False,
     allow_other: Annotated[
         bool, typer.Option("--allow-other", help="Let other users in, as Docker needs.")
     ] = False,
@@ -58,6 +58,7 @@ def _serve_here(places: Places, allow_other: bool) -> None:
         lambda starter: _announce(places.mountpoint_or_default, starter),
         allow_other=allow_other,
         by_owner=True,
+        is_detached=False,
     )
 
 
@@ -87,6 +88,20 @@ def unmount(yes: Yes = False, home: Home = None, config: Config = None) -> None:
         raise SlotfsError(other)
     else:
         out("Not mounted")
+
+
+def restart(home: Home = None, config: Config = None) -> None:
+    """Put the installed version in place of the running daemon. Runs and open files notice only a pause.
+
+    Example: slotfs restart
+    """
+    from fsmount.client import launch
+
+    daemon, is_new, starter = launch.ensure_mounted(find_places(home, config))
+    if is_new:
+        _announce(daemon.mountpoint, starter)
+    else:
+        out(f"Restarted. Process {launch.restart(daemon).pid} serves {daemon.mountpoint}")
 
 
 def status(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:

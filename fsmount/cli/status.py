@@ -30,6 +30,8 @@ def print_status(status: MountStatus) -> None:
         out(f"Mounted at {status.mountpoint} by process {status.pid}")
     else:
         out("Not mounted. `slotfs mount` starts it.")
+    if crash := status.last_crash:
+        out(f"Last crash: process {crash.pid} at {crash.time}. See .slotfs/daemon.log in the store.")
     out(f"Store:  {status.home}")
     out(f"Config: {status.config}")
     _print_slots(status.slots)

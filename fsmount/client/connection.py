@@ -1,13 +1,18 @@
 """Talking to the daemon."""
 
+import contextlib
+import select
 import socket
+from typing import Any
 
 from fsmount import protocol
 from fsmount.host.membership import current_run
 from fsmount.host.places import socket_address
-from fsmount.protocol import R
+from fsmount.protocol import UPGRADE, VERSION, R, Request, encode_request
 from policy.errors import SlotfsError
 from policy.names import SLOT_COMMANDS
+
+_ATTEMPTS = 3
 
 
 class DaemonGone(SlotfsError):
@@ -18,25 +23,58 @@ class DaemonGone(SlotfsError):
 
 
 class Daemon:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._replies = connection.makefile("rb")
-        about = self.ask(protocol.Hello())
-        self.pid, self.home, self.mountpoint = about.pid, about.home, about.mountpoint
-        self.config, self.allow_other, self._protocol = about.config, about.allow_other, about.protocol
+    """Whichever serves the store: after a restart or a crash, it is the next one."""
 
-    def ask(self, request: protocol.Request[R]) -> R:
-        if not request.is_stable and self._protocol != protocol.VERSION:
-            age = "an older" if self._protocol < protocol.VERSION else "a newer"
-            raise SlotfsError(f"The daemon, process {self.pid}, is of {age} slotfs. {protocol.UPGRADE}.")
-        try:
-            self._connection.sendall(protocol.encode_request(request))
+    def __init__(self, home: str) -> None:
+        """Raises DaemonGone if there is none."""
+        self._home = home
+        self._connect()
+
+    def _connect(self) -> None:
+        for _ in range(_ATTEMPTS):
+            self._connection = socket.socket(socket.AF_UNIX)
+            self._replies = self._connection.makefile("rb")
+            try:
+                with socket_address(self._home) as address:
+                    self._connection.connect(address)
+            except (FileNotFoundError, NotADirectoryError, ConnectionError):
+                break
+            except PermissionError:
+                raise SlotfsError(
+                    f"The store {self._home} belongs to another user. Name your own with --home."
+                ) from None
+            if line := self._exchange(protocol.Hello()):
+                about = protocol.decode_reply(protocol.Hello(), line)
+                self.pid, self.home, self.mountpoint = about.pid, about.home, about.mountpoint
+                self.config, self.allow_other, self.speaks = about.config, about.allow_other, about.protocol
+                return
+            self.close()
+        self.close()
+        raise DaemonGone
+
+    def _exchange(self, request: Request[Any]) -> bytes | None:
+        with contextlib.suppress(OSError):
+            self._connection.sendall(encode_request(request))
             line = self._replies.readline()
-        except OSError:
-            raise DaemonGone from None
-        if not line.endswith(b"\n"):
-            raise DaemonGone
-        return protocol.decode_reply(request, line)
+            return line if line.endswith(b"\n") else None
+        return None
+
+    def ask(self, request: Request[R]) -> R:
+        for attempt in range(_ATTEMPTS if request.is_repeatable else 1):
+            if attempt or self._has_hung_up():
+                self.close()
+                self._connect()
+            if not request.is_stable and self.speaks != VERSION:
+                age = "an older" if self.speaks < VERSION else "a newer"
+                raise SlotfsError(f"The daemon, process {self.pid}, is of {age} slotfs. {UPGRADE}.")
+            if line := self._exchange(request):
+                return protocol.decode_reply(request, line)
+        raise DaemonGone
+
+    def _has_hung_up(self) -> bool:
+        poller = select.poll()
+        poller.register(self._connection, select.POLLIN)
+        return bool(poller.poll(0))
 
     def close(self) -> None:
         self._replies.close()
@@ -46,16 +84,10 @@ class Daemon:
 def connect(home: str) -> Daemon | None:
     """None if no daemon serves this store."""
     refuse_in_run()
-    connection = socket.socket(socket.AF_UNIX)
     try:
-        with socket_address(home) as address:
-            connection.connect(address)
-        return Daemon(connection)
-    except (FileNotFoundError, NotADirectoryError, ConnectionError, DaemonGone):
-        connection.close()
+        return Daemon(home)
+    except DaemonGone:
         return None
-    except PermissionError:
-        raise SlotfsError(f"The store {home} belongs to another user. Name your own with --home.") from None
 
 
 def refuse_in_run() -> None:

@@ -7,10 +7,11 @@ import select
 import sys
 from typing import NamedTuple
 
+from backends import syscalls
 from fsmount.client.connection import Daemon, connect
 from fsmount.host.mounts import trees_of
 from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
-from fsmount.protocol import Unmount, raise_reported_error
+from fsmount.protocol import UPGRADE, Restart, Unmount, raise_reported_error
 from policy.errors import SlotfsError, UsageError
 from policy.names import STATE_FOLDER
 
@@ -101,9 +102,25 @@ def _spawn(places: Places, allow_other: bool, by_owner: bool) -> str | None:
 
 
 def stop(daemon: Daemon, *, force: bool) -> None:
-    process = os.pidfd_open(daemon.pid)
+    _end(daemon, Unmount(force))
+
+
+def restart(daemon: Daemon) -> Daemon:
+    """Returns the new one, once it serves."""
+    if daemon.speaks < 2:
+        raise SlotfsError(f"The daemon is of slotfs 0.1, which cannot hand a mount over. {UPGRADE}.")
+    _end(daemon, Restart(sys.executable))
+    if successor := connect(daemon.home):
+        return successor
+    raise SlotfsError(
+        f"The new daemon has failed. See {daemon.home}/{STATE_FOLDER}/daemon.log, and run `slotfs mount`."
+    )
+
+
+def _end(daemon: Daemon, request: Unmount | Restart) -> None:
+    process = syscalls.pidfd_open(daemon.pid)
     try:
-        daemon.ask(Unmount(force))
+        daemon.ask(request)
         if not select.select([process], [], [], _STOP_SECONDS)[0]:
             raise SlotfsError(f"The daemon, process {daemon.pid}, has not stopped. Wait, or kill it.")
     finally:

@@ -210,7 +210,7 @@ class Review:
             self._decide(submission, Verdict.LEARNED)
         return learned
 
-    def _alone(self) -> contextlib.AbstractContextManager[None]:
+    def _alone(self) -> contextlib.AbstractContextManager[int]:
         return Store(self._daemon.home).lock("review", wait=True)
 
     def _decide(self, submission: Submission, verdict: Verdict) -> None:

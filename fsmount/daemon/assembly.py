@@ -8,6 +8,7 @@ import trio
 from backends.caches import Caches
 from backends.history.database import History
 from backends.inbox import Inbox
+from backends.journal import Journal
 from backends.locks import Backlog
 from backends.resources import Resources
 from backends.scratchpads import Scratchpads
@@ -15,6 +16,7 @@ from backends.store import Store
 from backends.usage import UsageLog
 from fsmount.daemon.background import Background, Timer
 from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.daemon.keeping import KeeperLink
 from fsmount.daemon.requests.history import HistoryRequests
 from fsmount.daemon.requests.learning import LearningRequests
 from fsmount.daemon.requests.mount import MountRequests
@@ -32,26 +34,38 @@ from fsmount.protocol import VERSION, Greeting
 from fsmount.routing import Router
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.fuse.notifications import Notifications
-from fsmount.vfs.fuse.session import FuseSession
+from fsmount.vfs.fuse.session import FuseSession, Operations
+from fsmount.vfs.fuse.tables import Handles, Inodes
 from fsmount.vfs.observers.registration import observers_for
 from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.symlinks import Symlinks
 from fsmount.vfs.synthetic.controls import ControlEntries, Records
 from fsmount.vfs.synthetic.tree import Tree
+from fsmount.vfs.synthetic.versions import OpenVersions
 
 _TICK_SECONDS = 1.0
 _SAVE_SECONDS = 60.0
 
 
 class Assembly:
-    def __init__(self, store: Store, config: ConfigWatch, mountpoint: str, allow_other: bool) -> None:
+    def __init__(
+        self,
+        store: Store,
+        config: ConfigWatch,
+        mountpoint: str,
+        allow_other: bool,
+        journal: Journal,
+        link: KeeperLink,
+    ) -> None:
+        inodes, self._handles, self._link = Inodes(journal), Handles(journal, link.keep_file), link
         self.stopping, self.background, self.identifier = trio.Event(), Background(), Identifier(store.home)
         backlog, resources, scratchpads = Backlog(), Resources(store), Scratchpads(store)
         self.history = history = History(store.state / "history.db", resources.ciphers, backlog)
         indexes = store.state / "index"
         self._usage = usage = UsageLog(store, resources.ciphers, clock.now().latest)
         inbox = Inbox(store, resources.ciphers, backlog)
+        records = Records(OpenVersions(history), inbox, scratchpads)
         self._slots = slots = SlotRegistry(
             config.current,
             resources,
@@ -63,14 +77,17 @@ class Assembly:
                 held_locks=self.identifier.locked_by,
                 indexes=indexes,
                 usage=usage,
+                journal=journal,
             ),
-            partial(ControlEntries, Records(history, inbox, scratchpads)),
+            partial(ControlEntries, records),
+            hears_closes=journal.get("hears closes", True),
         )
         self._runs = runs = Runs(store, scratchpads, history, config, self.identifier, self.background.spawn)
         runs.when_ended = lambda run: slots.refresh_soon(run.mission)
         tree = Tree(slots, scratchpads, inbox, runs)
         symlinks = Symlinks(mountpoint, store.home, partial(links_folder, store))
-        self.session = session = FuseSession(tree, self.identifier, symlinks, store.home, backlog)
+        operations = Operations(tree, inodes, self._handles, journal, self.identifier, symlinks, store.home)
+        self.session = session = FuseSession(operations, backlog)
         places = (store.home, mountpoint)
         sweeper = Sweeper(scratchpads, Caches(store), places, lambda: runs.live, session.has_open, tree.drop)
         retention = Retention(sweeper, slots, runs, history, inbox)
@@ -81,21 +98,26 @@ class Assembly:
             for observer in (observer for slot in slots.memories for observer in slot.observers):
                 observer.tick()
 
-        ticks = (tend_backends, config.refresh, session.revalidate_open_files, retention.clear_staging)
+        ticks = (tend_backends, config.tick, session.revalidate_open_files, retention.clear_staging)
         sweeps = Timer(lambda: config.current.defaults.sweep_every, retention.sweep)
         self._timers = [
             Timer(lambda: _TICK_SECONDS, *ticks),
             Timer(lambda: _SAVE_SECONDS, self.save_usage),
             sweeps,
         ]
-        config.listeners += [tree.reconfigure, sweeps.reconsider]
+
+        async def keep_config(_: object) -> None:
+            journal.set("config", config.loaded.texts)
+
+        journal.set("config", config.loaded.texts)
+        config.listeners += [keep_config, tree.reconfigure, sweeps.reconsider]
 
         about = Greeting(os.getpid(), store.home, mountpoint, config.files.root, allow_other, VERSION)
         self.router = router = Router[int]()
-        MountRequests(router, about, config, slots, runs, session, retention, scratchpads, self.stopping)
-        StatusRequests(
-            router, about, store, config, tree, runs, session, Records(history, inbox, scratchpads)
+        MountRequests(
+            router, about, config, slots, runs, session, retention, scratchpads, self.stopping, link
         )
+        StatusRequests(router, about, store, config, tree, runs, session, records, journal.get("crash"))
         ProjectRequests(router, store, config, runs)
         RunRequests(router, store, config, slots, runs, scratchpads)
         HistoryRequests(router, history, runs)
@@ -103,10 +125,18 @@ class Assembly:
         LearningRequests(router, inbox, runs)
         TidyRequests(router, config, slots, runs, inbox, usage)
 
-    def start(self, nursery: trio.Nursery) -> None:
+    def is_owner(self, pid: int, uid: int) -> bool:
+        """The command that has started a run stays the owner's, also when it comes back after a restart."""
+        return self._runs.acting_as(pid) is not None or self.identifier.identify(pid, uid).is_owner
+
+    async def prepare(self, nursery: trio.Nursery) -> None:
+        """Before any request is served."""
         self.background.nursery = nursery
-        self._slots.prepare()
         self._runs.adopt_survivors()
+        await self._slots.prepare()
+
+    def start(self) -> None:
+        self.background.spawn(self._link.attend, self.stopping, self._handles.keep_anew)
         for task in (*(timer.run for timer in self._timers), self.history.keep_committing):
             self.background.spawn(task)
 

@@ -27,9 +27,14 @@ _LARGEST_FILE = MIB
 _LITTER = (".#", "._")
 
 
+Texts = tuple[list[str], dict[str, str]]
+"""The config's files, and all that was read for it by path. From these it can be loaded again."""
+
+
 class Loaded(NamedTuple):
     config: Config
     files: list[str]
+    texts: Texts
 
 
 class ConfigFiles:
@@ -45,6 +50,7 @@ class ConfigFiles:
         self._slot_folders: set[str] = set()
         self.texts: list[str] = []
         """The files that `load("...")` last asked for, found or not."""
+        self._as_read: dict[str, str] = {}
 
     def find(self) -> list[str]:
         """In name order. What agents can write, a slot's folder for one, is never config."""
@@ -95,10 +101,12 @@ class ConfigFiles:
             os.link(draft.name, path)
         return path
 
-    def load(self, admits: Callable[[str], bool] = lambda file: True) -> Loaded:
+    def load(self, admits: Callable[[str], bool] = lambda file: True, earlier: Texts | None = None) -> Loaded:
         """Blocks. Raises ConfigError."""
-        self._slot_folders, texts = set(), {}
-        for file in sorted(filter(admits, self.find()), key=lambda file: file.count("/")):
+        self._slot_folders, self._as_read, texts = set(), dict(earlier[1]) if earlier else {}, {}
+        for file in sorted(
+            earlier[0] if earlier else filter(admits, self.find()), key=lambda file: file.count("/")
+        ):
             if not any(is_within(os.path.realpath(file), folder) for folder in self._slot_folders):
                 texts[file] = self._read_config(file)
                 if self.is_folder and "backend" in texts[file]:
@@ -116,7 +124,7 @@ class ConfigFiles:
         files = sorted(texts, key=lambda path: path.split("/"))
         self.texts = []
         config = build_config({file: texts[file] for file in files}, self._load, SOURCES)
-        return Loaded(self._with_real_folders(config, files), files)
+        return Loaded(self._with_real_folders(config, files), files, (files, self._as_read))
 
     def stat(self, file: str) -> os.stat_result:
         """Raises ValueError for a file in the mount, where the daemon would wait on itself."""
@@ -138,13 +146,15 @@ class ConfigFiles:
 
     def _read(self, file: str) -> str:
         """Raises ValueError with the cause."""
+        if file in self._as_read:
+            return self._as_read[file]
         try:
             st = self.stat(file)
             if not stat.S_ISREG(st.st_mode):
                 raise ValueError("it is not a regular file")
             if st.st_size > _LARGEST_FILE:
                 raise ValueError("it is larger than 1 MiB")
-            return Path(file).read_text("utf-8-sig")
+            return self._as_read.setdefault(file, Path(file).read_text("utf-8-sig"))
         except OSError as error:
             raise ValueError(f"it cannot be read ({error.strerror})") from None
 

@@ -2,13 +2,14 @@
 
 import json
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable
 
 import trio
 
 from backends.store import Store
-from fsmount.daemon.config_files import ConfigFiles, Loaded
+from fsmount.daemon.config_files import ConfigFiles, Loaded, Texts
 from policy.config.model import Config
 from policy.errors import ConfigError
 
@@ -17,7 +18,8 @@ log = logging.getLogger(__name__)
 _STATE = "config-admission.json"
 # An editor may be between emptying a file and filling it.
 _SETTLE_SECONDS = 0.05
-_QUICK_SCAN_SECONDS = 0.002
+_QUICK_WALK_SECONDS = 0.002
+_WALKING_SHARE = 0.0005  # Of a core.
 
 
 class Admission:
@@ -41,9 +43,12 @@ class Admission:
         if self._only is None:
             self._set([file for file in present if self.admits(file)], self.held)
 
-    def reopen(self, find: Callable[[], list[str]]) -> None:
-        if self._only is not None:
-            self._set(None, [file for file in find() if not self.admits(file)])
+    @property
+    def is_closed(self) -> bool:
+        return self._only is not None
+
+    def reopen(self, present: list[str]) -> None:
+        self._set(None, [file for file in present if not self.admits(file)])
 
     def admit(self, file: str) -> None:
         if not self.admits(file):
@@ -60,41 +65,72 @@ class Admission:
 
 
 class ConfigWatch:
-    def __init__(self, files: ConfigFiles, admission: Admission) -> None:
-        """Raises ConfigError: at the start there is no last good config to fall back on."""
+    def __init__(self, files: ConfigFiles, admission: Admission, last_good: Texts | None = None) -> None:
+        """Raises ConfigError for a broken config, unless an earlier daemon has left the `last_good` one."""
         self.files = files
         self.admission = admission
         self.error: str | None = None
         self.listeners: list[Callable[[Config], Awaitable[None]]] = []
+        self.present: list[str] = []
+        """The files that the latest walk found, admitted or not."""
         self._lock = trio.Lock()
-        self._scan_seconds = 0.0
+        self._walk_seconds = self._walked_at = 0.0
+        self._folders: list[object] = []
+        self._walk()
         self._seen = self._signature()
-        self.loaded: Loaded = files.load(admission.admits)
+        try:
+            self.loaded: Loaded = files.load(admission.admits)
+        except ConfigError as error:
+            if last_good is None:
+                raise
+            self.loaded, self.error = files.load(earlier=last_good), str(error)
 
     @property
     def current(self) -> Config:
         return self.loaded.config
 
     def waiting(self) -> list[str]:
-        return [file for file in self.files.find() if not self.admission.admits(file)]
+        return [file for file in self.present if not self.admission.admits(file)]
+
+    def _walk(self) -> None:
+        started = time.thread_time()
+        self.present = self.files.find()
+        self._walk_seconds, self._walked_at = time.thread_time() - started, time.monotonic()
+
+    async def find(self) -> list[str]:
+        """The files that are there now."""
+        # A hop to a thread costs more than a small folder does, and this runs all day.
+        if self._walk_seconds < _QUICK_WALK_SECONDS:
+            self._walk()
+        else:
+            await trio.to_thread.run_sync(self._walk)
+        return self.present
 
     def _signature(self) -> list[object]:
-        started = time.thread_time()
-        signature: list[object] = []
-        for file in [*filter(self.admission.admits, self.files.find()), *self.files.texts]:
-            try:
-                st = self.files.stat(file)
-                signature.append((file, st.st_ino, st.st_size, st.st_mtime_ns, st.st_ctime_ns))
-            except (OSError, ValueError):
-                signature.append(file)
-        self._scan_seconds = time.thread_time() - started
-        return signature
+        return [
+            self._stamp(file) for file in [*filter(self.admission.admits, self.present), *self.files.texts]
+        ]
+
+    def _stamp(self, path: str) -> object:
+        try:
+            st = self.files.stat(path)
+        except (OSError, ValueError):
+            return path
+        return path, st.st_ino, st.st_size, st.st_mtime_ns, st.st_ctime_ns
 
     async def _scan(self) -> list[object]:
-        # A hop to a thread costs more than a small folder does, and this runs all day.
-        if self._scan_seconds < _QUICK_SCAN_SECONDS:
-            return self._signature()
-        return await trio.to_thread.run_sync(self._signature)
+        await self.find()
+        return self._signature()
+
+    async def tick(self) -> None:
+        """A large folder is walked only now and then, or when something has changed near a known file."""
+        folders = [self._stamp(f) for f in sorted({self.files.root, *map(os.path.dirname, self.present)})]
+        is_due = self._walk_seconds < _QUICK_WALK_SECONDS or (
+            time.monotonic() > self._walked_at + self._walk_seconds / _WALKING_SHARE
+        )
+        if is_due or folders != self._folders or self._signature() != self._seen:
+            self._folders = folders
+            await self._reload()
 
     async def refresh(self) -> Config:
         """Take in an edit, and return the config. A broken one leaves the last good one serving."""

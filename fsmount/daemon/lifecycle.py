@@ -10,35 +10,46 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import trio
 
+from backends.journal import FORMAT, Journal, new_journal
 from backends.store import Store
 from fsmount.daemon import control
 from fsmount.daemon.assembly import Assembly
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.daemon.config_watch import Admission, ConfigWatch
+from fsmount.daemon.keeper import send
+from fsmount.daemon.keeping import Held, KeeperLink, fork_keeper, inherit
 from fsmount.host import mountpoints
 from fsmount.host.checks import refuse_unfit_host
-from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
+from fsmount.host.places import LAST_MOUNT, SOCKET_NAME, Places, refuse_overlap
+from fsmount.protocol import UPGRADE
+from fsmount.vfs.fuse.takeover import CannotTakeOver
+from policy.errors import SlotfsError
 from policy.units import MIB
 
 log = logging.getLogger(__name__)
 
 # How long a worker thread may keep the interpreter from a request.
 _THREAD_TURN_SECONDS = 0.0002
+_HANDOVER_SECONDS = 10.0
 
 Announce = Callable[[str | None], None]
 """Called once the tree is mounted, with the starter config's path if one was written."""
 
 
-def run_daemon(places: Places, announce: Announce, *, allow_other: bool, by_owner: bool) -> None:
-    """`by_owner`: the owner asked for this mount, and so admits the config files that were waiting."""
+def run_daemon(
+    places: Places, announce: Announce, *, allow_other: bool, by_owner: bool, is_detached: bool
+) -> None:
+    """`by_owner`: the owner asked for this mount, and so admits the config files that were waiting.
+
+    This process becomes the keeper, and the call goes on in a child.
+    """
     refuse_overlap(places)
     store = Store(places.home)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(store.without_daemon())
+    with store.without_daemon() as lock:
         _start_log(store)
         files, admission = ConfigFiles(places), Admission(store)
         starter = files.write_starter()
@@ -48,54 +59,155 @@ def run_daemon(places: Places, announce: Announce, *, allow_other: bool, by_owne
         refuse_unfit_host(allow_other=allow_other)
         mountpoints.clear_dead(store.home)
         mountpoint = mountpoints.prepare(places.mountpoint_or_default)
+        _settle_in()
+        listener, journal = control.bind(store), new_journal()
+        held = Held(
+            os.dup(lock),
+            mountpoints.mount(store.home, mountpoint, allow_other=allow_other),
+            journal,
+            listener,
+        )
+    link = KeeperLink(
+        fork_keeper(is_detached=is_detached), held, Places(store.home, files.root, mountpoint), allow_other
+    )
+    try:
+        link.introduce(with_descriptors=True)
+        daemon = Assembly(store, config, mountpoint, allow_other, Journal(journal), link)
+        daemon.session.begin(held.device)
+    except BaseException:
+        _unmount(store, mountpoint, held, link)
+        raise
+    with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
+        store.save(LAST_MOUNT, json.dumps([files.root, mountpoint, allow_other]))
+    _run(store, mountpoint, held, daemon, link, None, lambda: announce(starter))
 
-        os.chdir("/")
-        os.umask(0)  # The kernel has already applied each caller's own.
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-        daemon = Assembly(store, config, mountpoint, allow_other)
-        stack.callback(daemon.history.close)
-        listener = stack.enter_context(control.listening(store))
-        stack.enter_context(daemon.session.mounted(mountpoint, allow_other=allow_other))
-        with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
-            store.save(LAST_MOUNT, json.dumps([files.root, mountpoint, allow_other]))
-        log.info("serving %r at %r", store.home, mountpoint)
-        # What is loaded by now lasts, and nodes are freed by hand: collections would only stall requests.
-        gc.freeze()
-        gc.set_threshold(20_000, 50, 100)
-        gc.enable()
-        sys.setswitchinterval(_THREAD_TURN_SECONDS)
-        trio.run(_serve, daemon, listener, lambda: announce(starter))
-        (store.state / LAST_MOUNT).unlink(missing_ok=True)
+def take_over(
+    channel: socket.socket, places: Places, allow_other: bool, is_planned: bool, journal_format: int
+) -> None:
+    """Go on with another daemon's mount. If that `is_planned`, it serves until this one is sure to start."""
+    if journal_format != FORMAT:
+        raise SlotfsError(f"This version cannot take over from that one. {UPGRADE}.")
+    store, files, mountpoint = Store(places.home), ConfigFiles(places), places.mountpoint_or_default
+    _start_log(store)
+    _settle_in()
+    config = ConfigWatch(files, Admission(store)) if is_planned else None
+    if is_planned:
+        send(channel, "ready")
+    inheritance = inherit(channel)
+    held, journal = inheritance.held, Journal(inheritance.held.journal)
+    link = KeeperLink(channel, held, places, allow_other)
+    if inheritance.crash:
+        journal.set("crash", tuple(inheritance.crash))
+        log.info("process %d has crashed; taking over", inheritance.crash[1])
+    config = config or ConfigWatch(files, Admission(store), last_good=journal.get("config"))
+    config.admission = Admission(store)  # The old daemon may have changed it since.
+    daemon = Assembly(store, config, mountpoint, allow_other, journal, link)
+    try:
+        _run(
+            store,
+            mountpoint,
+            held,
+            daemon,
+            link,
+            inheritance.files,
+            lambda: link.introduce(with_descriptors=False),
+        )
+    except* CannotTakeOver as errors:
+        log.error("cannot take over: %s", errors.exceptions)
+        link.give_up()
+
+
+def _settle_in() -> None:
+    os.chdir("/")
+    os.umask(0)  # The kernel has already applied each caller's own.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+def _run(
+    store: Store,
+    mountpoint: str,
+    held: Held,
+    daemon: Assembly,
+    link: KeeperLink,
+    kept: Mapping[int, int] | None,
+    announce: Callable[[], None],
+) -> None:
+    """`kept` is None on a new mount. An exception is a crash: the keeper starts another daemon."""
+
+    async def serve() -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            await _serve(daemon, link, held, kept, announce, signals)
+
+    log.info("serving %r at %r", store.home, mountpoint)
+    sys.setswitchinterval(_THREAD_TURN_SECONDS)
+    trio.run(serve)
+    daemon.history.close()
+    (store.state / LAST_MOUNT).unlink(missing_ok=True)
+    _unmount(store, mountpoint, held, link)
     log.info("unmounted")
 
 
-async def _serve(daemon: Assembly, listener: socket.socket, announce: Callable[[], None]) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+def _unmount(store: Store, mountpoint: str, held: Held, link: KeeperLink) -> None:
+    link.let_go()
+    (store.state / SOCKET_NAME).unlink(missing_ok=True)
+    os.close(held.device)
+    mountpoints.unmount(store.home, mountpoint)
+    os.close(held.lock)
 
-        async def stop_on_signal() -> None:
-            await anext(signals)
-            daemon.stopping.set()
 
-        async def answer_the_kernel() -> None:
-            await daemon.session.serve()
-            daemon.stopping.set()
+async def _serve(
+    daemon: Assembly,
+    link: KeeperLink,
+    held: Held,
+    kept: Mapping[int, int] | None,
+    announce: Callable[[], None],
+    signals: AsyncIterator[int],
+) -> None:
+    async def stop_on_signal() -> None:
+        await anext(signals)
+        daemon.stopping.set()
 
-        async with trio.open_nursery() as filesystem:
+    async def answer_the_kernel() -> None:
+        await daemon.session.serve()
+        daemon.stopping.set()
+
+    async with trio.open_nursery() as filesystem:
+        # These end first: one may be waiting on the kernel, which may be waiting for an answer.
+        async with trio.open_nursery() as background:
+            listener = control.listen(held.listener)
+            await daemon.prepare(background)
+            if kept is not None:
+                await daemon.session.take_over(held.device, kept)
+            # What is loaded by now lasts, and nodes are freed by hand: collections would only stall requests.
+            gc.freeze()
+            gc.set_threshold(20_000, 50, 100)
+            gc.enable()
             filesystem.start_soon(answer_the_kernel)
-            # These end first: one may be waiting on the kernel, which may be waiting for an answer.
-            async with trio.open_nursery() as background:
-                daemon.start(background)
-                daemon.background.spawn(
-                    control.serve, listener, daemon.router, daemon.identifier, daemon.stopping
-                )
-                background.start_soon(stop_on_signal)
-                announce()
-                await daemon.stopping.wait()
-                background.cancel_scope.cancel()
-            await daemon.save_usage()
-            daemon.session.stop()
+            daemon.start()
+            daemon.background.spawn(control.serve, listener, daemon.router, daemon.is_owner, daemon.stopping)
+            background.start_soon(stop_on_signal)
+            announce()
+            await daemon.stopping.wait()
+            if link.has_successor:
+                trio.lowlevel.spawn_system_task(_leave_in_time)
+            background.cancel_scope.cancel()
+        await daemon.save_usage()
+        daemon.session.stop()
+    if link.has_successor:
+        await daemon.session.hand_over()
+        with contextlib.suppress(OSError):
+            await daemon.history.commit()
+        log.info("handing over")
+        os._exit(0)  # Every moment is part of the pause.
+    await daemon.session.end()
+
+
+async def _leave_in_time() -> None:
+    """The successor has the kernel repeat whatever is still under way, as after a crash."""
+    await trio.sleep(_HANDOVER_SECONDS)
+    os._exit(0)
 
 
 def _start_log(store: Store) -> None:

@@ -24,6 +24,8 @@ class Retention:
         self._runs = runs
         self._history = history
         self._inbox = inbox
+        for slot in slots.memories:  # An earlier daemon may have seen them end.
+            runs.note_ended(slot.observer(StaleGuard).readers.runs())
 
     async def sweep(self, dry_run: bool = False) -> SweepReport:
         report = await self._sweeper.sweep(dry_run=dry_run)
@@ -43,7 +45,7 @@ class Retention:
 
     async def _adopt_staged(self) -> None:
         """Only history knows of what was being staged when an earlier daemon stopped."""
-        for place in await self._history.run(queries.staged, slow=True):
+        for place in await self._history.read(queries.staged):
             if place.slot in self._slots.config.memories:
                 self._slots.root_of(place.slot).slot.observer(StagingJanitor).adopt(place.path)
         await self.clear_staging()
@@ -52,11 +54,10 @@ class Retention:
         """A run that is resumed within a day is still held to what it read."""
         over = self._runs.take_ended(DAY)
         for slot in self._slots.memories if over else ():
-            slot.observer(StaleGuard).readers.keep_only(lambda run: run not in over)
+            slot.observer(StaleGuard).keep_only(lambda run: run not in over)
 
     async def _prune_history(self) -> None:
         # A slot that has left the config keeps its history, as it keeps its folder.
         now, memories = clock.now().earliest, self._slots.config.memories
         cutoffs = {address: now - spec.rules.history_keep for address, spec in memories.items()}
-        if await self._history.run(lambda db: retention.can_prune(db, cutoffs), slow=True):
-            await self._history.rewrite(lambda db: retention.prune(db, cutoffs))
+        await retention.prune(self._history, cutoffs)

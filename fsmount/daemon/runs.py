@@ -2,14 +2,14 @@
 
 import contextlib
 import json
-import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import trio
 
+from backends import syscalls
 from backends.anchor import closing
 from backends.history import queries
 from backends.history.database import History
@@ -61,6 +61,7 @@ class Runs:
         self._history = history
         self.when_ended: Callable[[Run], None] = lambda run: None
         self._holders: dict[int, Holder] = {}
+        self._changes = 0
         self._last_ended: dict[Run, float] = {}
 
     def named(self, mission: str | None, name: str, default_mission: str = DEFAULT_MISSION) -> Run:
@@ -71,13 +72,16 @@ class Runs:
     async def author_of(self, name: str) -> Author:
         """`name` is `RUN` or `MISSION/RUN`, of an agent's run or of an undo or restore."""
         mission, run_id = split_run_name(name)
-        authors = await self._history.run(lambda db: queries.authors_of_run(db, run_id), slow=True)
+        authors = await self._history.read(lambda db: queries.authors_of_run(db, run_id))
         known = {*self._scratchpads.with_id(run_id), *filter(None, (author.as_run for author in authors))}
         if run := choose_run(sorted(known), mission):
             return Author("agent", *run)
         if not authors:
             raise SlotfsError(f"There is no run `{name}`. `slotfs runs` and `slotfs log` show their ids.")
         return authors[0]
+
+    def note_ended(self, runs: Iterable[Run]) -> None:
+        self._last_ended |= dict.fromkeys(runs, time.monotonic())
 
     def take_ended(self, seconds: float) -> set[Run]:
         """The runs that ended more than `seconds` ago. Each is given once."""
@@ -128,7 +132,7 @@ class Runs:
         """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
         holder = Holder(author, birth_of(pid), reaches_config)
         if reaches_config:
-            self._config.admission.close(self._config.files.find())
+            self._config.admission.close(self._config.present)
         self._store.save(f"live/{pid}.json", json.dumps(holder))
         self._adopt(pid, holder)
 
@@ -143,7 +147,7 @@ class Runs:
         self._spawn(self._release_at_exit, pid, holder)
 
     async def _release_at_exit(self, pid: int, holder: Holder) -> None:
-        with contextlib.suppress(ProcessLookupError), closing(os.pidfd_open(pid)) as process:
+        with contextlib.suppress(ProcessLookupError), closing(syscalls.pidfd_open(pid)) as process:
             if birth_of(pid) == holder.birth:
                 await trio.lowlevel.wait_readable(process)
         if self._holders.get(pid) is holder:
@@ -156,15 +160,21 @@ class Runs:
                     invocations = self._scratchpads.invocations
                     ending = invocations.get(run)._replace(ended=clock.now().latest, exit_status=exit_status)
                     invocations.save(run, ending)
-                self._last_ended[run] = time.monotonic()
+                self.note_ended([run])
                 self.when_ended(run)
             self._update()
             (self._store.state / f"live/{pid}.json").unlink(missing_ok=True)
 
     def _update(self) -> None:
         self._identifier.set_authors({pid: holder.author for pid, holder in self._holders.items()})
-        if not any(holder.reaches_config for holder in self._holders.values()):
-            self._config.admission.reopen(self._config.files.find)
+        self._changes += 1
+        if self._config.admission.is_closed and not any(h.reaches_config for h in self._holders.values()):
+            self._spawn(self._reopen_config, self._changes)
+
+    async def _reopen_config(self, changes: int) -> None:
+        present = await self._config.find()
+        if changes == self._changes:  # Or a run has started meanwhile.
+            self._config.admission.reopen(present)
 
 
 def surviving_holders(store: Store) -> dict[int, Holder]:

@@ -1,17 +1,48 @@
-"""Getting a mount point ready."""
+"""Mounting and unmounting, and getting a mount point ready."""
 
 import os
+import socket
 import subprocess
 
-from fsmount.host.mounts import FILESYSTEM_TYPE, read_mounts, trees_of
+from fsmount.host.mounts import FILESYSTEM_TYPE, read_mounts, source_name, trees_of
 from policy.errors import SlotfsError, UsageError
+
+
+def mount(home: str, point: str, *, allow_other: bool) -> int:
+    """Returns the descriptor on which the kernel asks. The mount lasts while any process holds that."""
+    options = [f"fsname={source_name(home)}", "subtype=slotfs", "nosuid", "nodev"]
+    # Alone, the daemon's user meets the store's own permissions, and a refusal keeps its errno and
+    # reason. For other users the kernel has to check.
+    options += ["allow_other", "default_permissions"] if allow_other else []
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            done = subprocess.run(
+                ["fusermount3", "-o", ",".join(options), "--", point],
+                env={**os.environ, "_FUSE_COMMFD": str(theirs.fileno())},
+                pass_fds=[theirs.fileno()],
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        if done.returncode:
+            raise SlotfsError(f"Cannot mount at {point} ({done.stderr.strip()}). Run `slotfs check`.")
+        (device,) = socket.recv_fds(ours, 1, 1)[1]
+    os.set_inheritable(device, False)
+    return device
+
+
+def unmount(home: str, point: str) -> None:
+    """Unless somebody has already."""
+    if any(tree.point == point for tree in trees_of(home)):
+        _detach(point)
 
 
 def clear_dead(home: str) -> bool:
     """Detach what a crashed daemon of this store left. The caller holds the store's lock."""
     dead = trees_of(home)
-    for mount in reversed(dead):
-        _detach(mount.point)
+    for tree in reversed(dead):
+        _detach(tree.point)
     return bool(dead)
 
 
@@ -28,7 +59,7 @@ def _detach(point: str) -> None:
 def prepare(mountpoint: str) -> str:
     """Returns its real path."""
     real = os.path.realpath(mountpoint)
-    if any(mount.point == real and mount.type == FILESYSTEM_TYPE for mount in read_mounts()):
+    if any(other.point == real and other.type == FILESYSTEM_TYPE for other in read_mounts()):
         try:
             os.statvfs(real)
         except OSError:

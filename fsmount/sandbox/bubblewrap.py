@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 
+from backends import syscalls
 from backends.anchor import closing
 from fsmount.client.runs import Bind, StartedRun
 from fsmount.sandbox import hardening
@@ -63,7 +64,7 @@ def run_sandboxed(
         inherited: list[int] = []
 
         def memory_file(content: bytes) -> int:
-            inherited.append(stack.enter_context(closing(os.memfd_create("slotfs"))))
+            inherited.append(stack.enter_context(closing(syscalls.memfd_create("slotfs"))))
             os.pwrite(inherited[-1], content, 0)
             return inherited[-1]
 

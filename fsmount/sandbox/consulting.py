@@ -1,11 +1,11 @@
 """An agent that is given one prompt, and a sandbox in which all is read-only: for `retro` and `tidy`."""
 
 import copy
-import os
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from backends import syscalls
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.runs import Bind, StartedRun
@@ -61,7 +61,7 @@ class Consultation(NamedTuple):
                     " Allow more with --timeout."
                 )
 
-        with open(os.memfd_create("prompt"), "w+b") as question:
+        with open(syscalls.memfd_create("prompt"), "w+b") as question:
             question.write(prompt.encode())
             question.seek(0)
             arguments, exchange = (

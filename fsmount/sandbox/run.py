@@ -16,7 +16,7 @@ from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap, caches
 from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
 from fsmount.sandbox.supervise import supervise
-from policy.errors import UsageError
+from policy.errors import SlotfsError, UsageError
 from policy.names import SANDBOX_SLOTS, is_within
 from policy.runs.sandbox import SandboxSettings
 
@@ -164,4 +164,6 @@ def _closing_words(daemon: Daemon, run: StartedRun, status: int) -> list[str]:
         warnings = daemon.ask(protocol.EndRun(list(run.slots.values()), status))
     except DaemonGone:
         return [ended, f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."]
+    except SlotfsError:  # A newer daemon has taken over. It sees the run end all the same.
+        return [ended]
     return [ended, *(f"Warning: {warning}" for warning in warnings)]

@@ -30,7 +30,7 @@ class Kernel(Protocol):
     async def invalidate_pages(self, number: int) -> None:
         """Never from a handler: it waits for reads and writes under way."""
 
-    async def invalidate_entry(self, parent: int, name: str, *, abandon: bool) -> None:
+    async def invalidate_entry(self, parent: int, *names: str, abandon: bool) -> None:
         """Never from a handler: it waits for requests in `parent`. `abandon`: it may outlive the session."""
 
 
@@ -115,6 +115,6 @@ class KernelCache:
         if node.lookups:
             await self._kernel.invalidate_pages(node.number)
 
-    async def invalidate_entry(self, parent: Node, name: str, *, abandon: bool = False) -> None:
+    async def invalidate_entry(self, parent: Node, *names: str, abandon: bool = False) -> None:
         if parent.lookups:
-            await self._kernel.invalidate_entry(parent.number, name, abandon=abandon)
+            await self._kernel.invalidate_entry(parent.number, *names, abandon=abandon)

@@ -2,7 +2,7 @@
 
 import errno
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from backends.anchor import failure
 from backends.interface import Stat
@@ -17,7 +17,7 @@ _numbers = itertools.count(ROOT_NUMBER + 1)
 class Node:
     """A node lives while the kernel counts a lookup of it, or it has a handle or a known child."""
 
-    __slots__ = ("children", "handles", "lookups", "name", "number", "parent", "path", "slot")
+    __slots__ = ("cell", "children", "handles", "lookups", "name", "number", "parent", "path", "slot")
 
     timeout = 1.5
     """Seconds for which the kernel may trust its name and attributes."""
@@ -30,6 +30,8 @@ class Node:
         self.parent: Node | None = None
         self.name = ""
         self.lookups = 0
+        self.cell = 0
+        """Of its record in the journal, while the kernel knows it."""
         self.children: dict[str, Node] = {}
         self.handles: tuple[Handle, ...] = ()
 
@@ -41,6 +43,10 @@ class Node:
 
     async def names(self) -> Sequence[str]:
         raise failure(errno.ENOTDIR)
+
+    def saved(self) -> tuple[object, ...]:
+        """What the next daemon needs, to know it by its number."""
+        return self.parent.number if self.parent else 0, self.name
 
     def descendant(self, path: str) -> "Node | None":
         """The node at `path` below this one, if the kernel knows it."""
@@ -74,10 +80,14 @@ class Node:
             self.drop_name(self.parent, self.name)
 
 
+def _nothing(handle: "Handle") -> None:
+    pass
+
+
 class Handle:
     """Reads and writes name no caller, so the handle keeps the one that opened it."""
 
-    __slots__ = ("caller", "node")
+    __slots__ = ("caller", "cell", "node", "number", "on_change", "weight")
 
     direct = True
     """Whether to bypass the page cache, as generated content must."""
@@ -87,7 +97,18 @@ class Handle:
     def __init__(self, node: Node, caller: Caller) -> None:
         self.node = node
         self.caller = caller
+        self.number = self.cell = self.weight = 0
+        self.on_change: Callable[[Handle], None] = _nothing
+        """To be called when `saved` has changed. It may refuse a handle that has grown too large."""
         node.handles += (self,)
+
+    def saved(self) -> tuple[object, ...]:
+        """Its kind, and what the next daemon needs to go on with it."""
+        raise NotImplementedError
+
+    async def finish_write(self, offset: int, data: bytes) -> bool:
+        """For a write that the kernel repeats after a crash: whether it had begun, and is whole now."""
+        return False
 
     async def read(self, offset: int, size: int) -> bytes:
         raise failure(errno.EBADF)
@@ -107,23 +128,10 @@ class Handle:
         node.prune()
 
 
-class Inodes:
-    """The nodes that the kernel holds."""
-
-    def __init__(self, root: Node) -> None:
-        root.number, root.lookups = ROOT_NUMBER, 1
-        self.by_number: dict[int, Node] = {ROOT_NUMBER: root}
-
-    def count_lookup(self, node: Node) -> None:
-        self.by_number[node.number] = node
-        node.lookups += 1
-
-    def forget(self, number: int, lookups: int) -> None:
-        node = self.by_number[number]
-        node.lookups -= lookups
-        if node.lookups <= 0 and number != ROOT_NUMBER:
-            del self.by_number[number]
-            node.prune()
+def start_numbers_after(number: int) -> None:
+    """Before any node is made: the kernel still uses an earlier daemon's."""
+    global _numbers
+    _numbers = itertools.count(max(number, ROOT_NUMBER) + 1)
 
 
 def encode(name: str) -> bytes:

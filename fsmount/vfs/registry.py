@@ -29,6 +29,8 @@ class SlotRegistry:
         backlog: Backlog,
         observers: Callable[[SlotRoot], list[Observer]],
         top_entries: Callable[["SlotRegistry"], TopEntries],
+        *,
+        hears_closes: bool = True,
     ) -> None:
         self.config = config
         self.cache = cache
@@ -36,7 +38,7 @@ class SlotRegistry:
         self._backlog = backlog
         self._observers = observers
         self._top_entries = top_entries
-        self._hears_closes = True
+        self._hears_closes = hears_closes
         # A memory that leaves the config stays here, so that a sandbox's bind works again if it comes back.
         self._memories: dict[Address, SlotRoot] = {}
         for spec in config.memories.values():
@@ -62,7 +64,7 @@ class SlotRegistry:
         backend.watch(outside.Follower(root))
         return root
 
-    def prepare(self) -> None:
+    async def prepare(self) -> None:
         """Make the memories' missing folders, and join the remote ones.
 
         Only at the start, on a new config, and when the owner asks: a folder that is missing may be on a
@@ -70,7 +72,7 @@ class SlotRegistry:
         """
         for slot in self.memories:
             try:
-                slot.backend.prepare()
+                await slot.backend.prepare()
             except OSError as error:
                 log.error("cannot make the folder of %r: %s", slot.spec.address, error.strerror)
 
@@ -93,7 +95,7 @@ class SlotRegistry:
             if config.has_scratchpads(run.mission):
                 root.slot.spec = config.scratchpad(run)
                 root.slot.source = open_backend(root.slot.spec, self._resources)
-        self.prepare()
+        await self.prepare()
         return [address for address, root in before.items() if self._memories[address] is not root]
 
     def _adopt(self, spec: SlotSpec) -> None:

@@ -3,7 +3,7 @@
 import errno
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from policy.callers import NOBODY, Author, Caller, Run
 from policy.errors import Refusal
@@ -30,12 +30,14 @@ def lock_covers(locked: str, name: str, is_in_place: bool) -> bool:
 
 
 class _File:
-    __slots__ = ("missed", "stamp")
+    __slots__ = ("missed", "stamp", "suspect")
 
     def __init__(self, stamp: Stamp) -> None:
         self.stamp = stamp
         self.missed: dict[Run, Author | None] = {}
         """For each run that read the file, whose change it has not seen."""
+        self.suspect: Author | None = None
+        """Who was changing it when an earlier daemon crashed."""
 
     def changed_by(self, author: Author) -> None:
         for run in self.missed:
@@ -50,18 +52,39 @@ class Readers:
         """`outsider` is who makes the changes that do not pass the mount."""
         self._outsider = outsider
         self._files: dict[str, _File] = {}
+        self.unsaved: set[str] = set()
+        """The paths for which `saved` has changed."""
+
+    def saved(self, path: str, changing: Author | None) -> tuple[object, ...] | None:
+        """As plain values. `changing` is about to change the file."""
+        if (file := self._files.get(path)) is None:
+            return None
+        missed = [(*run, by and tuple(by)) for run, by in file.missed.items()]
+        return file.stamp, missed, changing and tuple(changing)
+
+    def recover(self, path: str, saved: Any) -> None:
+        stamp, missed, changing = saved
+        file = self._files[path] = _File(stamp)
+        file.missed = {Run(mission, name): by and Author(*by) for mission, name, by in missed}
+        file.suspect = changing and Author(*changing)
+
+    def runs(self) -> set[Run]:
+        return {run for file in self._files.values() for run in file.missed}
 
     def observe(self, path: str, stamp: Stamp) -> None:
         """Call with the file's stamp before each use, to notice a change that did not pass the mount."""
         file = self._files.get(path)
-        if file is not None and file.stamp != stamp:
-            file.changed_by(self._outsider)
-            file.stamp = stamp
+        if file is not None:
+            if file.stamp != stamp:
+                file.changed_by(file.suspect or self._outsider)
+                self.restamp(path, stamp)
+            file.suspect = None
 
     def restamp(self, path: str, stamp: Stamp) -> None:
         """Call after each change through the mount."""
         if file := self._files.get(path):
             file.stamp = stamp
+            self.unsaved.add(path)
 
     def read(
         self, run: Run, path: str, stamp: Stamp, writer: Writer | None, *, first: bool = False
@@ -75,16 +98,19 @@ class Readers:
         missed = file.missed.get(run)
         if not (first and run in file.missed):
             file.missed[run] = None if writer is None or writer.only_appends else writer.author
+            self.unsaved.add(path)
         return missed
 
     def miss(self, run: Run, path: str, author: Author) -> None:
         """What `run` has of `path` is from before a change by `author`."""
         if author.as_run != run:
             self._files.setdefault(path, _File((-1, -1))).missed[run] = author
+            self.unsaved.add(path)
 
     def changed(self, path: str, author: Author) -> None:
         if file := self._files.get(path):
             file.changed_by(author)
+            self.unsaved.add(path)
 
     def created(self, caller: Caller, path: str) -> None:
         """Nothing was there to lose, so the creator is up to date."""
@@ -119,6 +145,7 @@ class Readers:
 
     def keep_only(self, wanted: Callable[[Run], bool]) -> None:
         for path, file in list(self._files.items()):
+            self.unsaved.update(() if all(map(wanted, file.missed)) else [path])
             file.missed = {run: missed for run, missed in file.missed.items() if wanted(run)}
             if not file.missed:
                 del self._files[path]

@@ -16,7 +16,8 @@ TEXTS = st.text() | st.sampled_from(
     ["", "..", "r1", "default", "shared/notes", "a/b/c", "\udcff", "\ud800", "x" * 300]
 )
 ANYTHING = TEXTS | st.none() | st.booleans() | st.integers() | st.floats() | st.lists(TEXTS, max_size=2)
-REQUESTS = [kind for kind in protocol.Request.__subclasses__() if kind is not protocol.Unmount]
+ENDING = (protocol.Unmount, protocol.Restart)
+REQUESTS = [kind for kind in protocol.Request.__subclasses__() if kind not in ENDING]
 
 
 def likely(kind):

@@ -7,8 +7,10 @@ import os
 import pytest
 import trio
 
+from backends.anchor import closing
 from backends.history import queries
 from backends.history.database import History
+from backends.journal import Journal, new_journal
 from backends.kinds import SOURCES
 from backends.locks import Backlog
 from backends.resources import Resources
@@ -40,8 +42,8 @@ class RecordingKernel:
     async def invalidate_pages(self, number):
         self.told.append("pages")
 
-    async def invalidate_entry(self, parent, name, *, abandon):
-        self.told.append(name)
+    async def invalidate_entry(self, parent, *names, abandon):
+        self.told += names
 
 
 class Layer:
@@ -52,6 +54,8 @@ class Layer:
         self.resources = resources = Resources(store)
         self.kernel, self.locked = RecordingKernel(), set()
         self.history = History(store.state / "history.db", resources.ciphers, backlog)
+        with closing(new_journal()) as fd:
+            journal = Journal(fd)
         usage = UsageLog(store, resources.ciphers, 0)
         self.slots = SlotRegistry(
             build_config({"main.hcl": CONFIG + RULES}, None, SOURCES),
@@ -59,11 +63,11 @@ class Layer:
             KernelCache(self.kernel),
             backlog,
             lambda root: observers_for(
-                root, self.history, lambda run: self.locked, store.state / "index", usage
+                root, self.history, lambda run: self.locked, store.state / "index", usage, journal
             ),
             lambda slots: None,
         )
-        self.slots.prepare()
+        trio.run(self.slots.prepare)
         self.notes, self.folder = self.slots.root_of(Address("shared/notes")), home / "memories/shared/notes"
         (home / "scratchpads/default/r").mkdir(parents=True)
         self.scratchpad = self.slots.new_scratchpad(Run("default", "r"))

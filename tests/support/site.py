@@ -22,6 +22,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from backends.anchor import closing
 from fsmount import protocol
 from fsmount.client.connection import connect
 from fsmount.host.mounts import read_mounts
@@ -181,14 +182,33 @@ class Site:
             return struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
         return None
 
-    def kill(self, number=signal.SIGKILL):
+    def keeper(self):
+        """The first is the daemon's parent, and one that has replaced it is a child."""
+        daemon = psutil.Process(self.pid())
+        for process in (daemon.parent(), *daemon.children()):
+            with contextlib.suppress(psutil.Error):
+                if "".join(process.cmdline()).endswith("/keeper.py"):
+                    return process.pid
+        return None
+
+    def kill(self):
+        """The daemon and its keeper, which leaves the mount dead."""
         if pid := self.pid():
-            process = os.pidfd_open(pid)
-            signal.pidfd_send_signal(process, number)
-            if not select.select([process], [], [], 20)[0]:
-                signal.pidfd_send_signal(process, signal.SIGKILL)
-                pytest.fail("the daemon did not stop")
-            os.close(process)
+            with contextlib.suppress(ProcessLookupError, psutil.Error):
+                os.kill(pid, signal.SIGSTOP)
+                if keeper := self.keeper():
+                    end_process(keeper, signal.SIGKILL)
+                end_process(pid, signal.SIGKILL)
+
+    def crash(self):
+        """The daemon alone. Returns once the next one serves."""
+        end_process(pid := self.pid(), signal.SIGKILL)
+        assert self.status()["pid"] != pid
+
+    def stop(self):
+        if daemon := self.pid() and connect(str(self.store)):
+            with contextlib.closing(daemon), contextlib.suppress(ProcessLookupError):
+                end_process(daemon.pid, signal.SIGTERM)
 
     def bytes_read_by_daemon(self):
         return psutil.Process(self.pid()).io_counters().read_chars
@@ -198,12 +218,13 @@ class Site:
 
     def close(self):
         """Fails if the daemon logged a complaint that the test did not expect."""
-        self._time_limit.cancel()
         try:
             for child in self._children:
                 child.kill()
-            self.kill(signal.SIGTERM)
+            self.stop()
         finally:
+            self._time_limit.cancel()
+            self.kill()
             for child in self._children:
                 with contextlib.suppress(BrokenPipeError), child:
                     pass
@@ -216,6 +237,12 @@ class Site:
         assert not [
             line for line in complaints if not any(known in line for known in self.expected_in_log)
         ], text
+
+
+def end_process(pid, number):
+    with closing(os.pidfd_open(pid)) as process:
+        signal.pidfd_send_signal(process, number)
+        assert select.select([process], [], [], 20)[0], "it did not stop"
 
 
 class Agent:

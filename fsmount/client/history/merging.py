@@ -1,11 +1,11 @@
 """Git's three-way merge, on texts that never touch a disk."""
 
 import contextlib
-import os
 import re
 import secrets
 import subprocess
 
+from backends import syscalls
 from backends.anchor import closing, path_of
 from policy.history.merging import CannotUndo, Clash
 
@@ -14,7 +14,7 @@ def merge(before: bytes, after: bytes, now: bytes) -> list[bytes | Clash]:
     # A label that no text holds tells git's markers from lines that only look like them.
     label = secrets.token_hex(16)
     with contextlib.ExitStack() as stack:
-        files = [stack.enter_context(closing(os.memfd_create("slotfs"))) for _ in range(3)]
+        files = [stack.enter_context(closing(syscalls.memfd_create("slotfs"))) for _ in range(3)]
         for fd, text in zip(files, (before, after, now), strict=True):
             with open(fd, "wb", closefd=False) as file:
                 file.write(text)

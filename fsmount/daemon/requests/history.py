@@ -24,8 +24,8 @@ class HistoryRequests:
         def is_shown(version: Version) -> bool:
             return not request.tidy or version.place == within or not is_transient(version.path)
 
-        return await self._history.run(
-            lambda db: queries.search(db, within, author, request.limit, is_shown), slow=True
+        return await self._history.read(
+            lambda db: queries.search(db, within, author, request.limit, is_shown)
         )
 
     async def _trail(self, pid: int, request: protocol.GetTrail) -> Trail:
@@ -35,10 +35,10 @@ class HistoryRequests:
             versions = queries.trail(db, author)
             return Trail(author, versions, queries.bases(db, versions), queries.undos(db))
 
-        return await self._history.run(read, slow=True)
+        return await self._history.read(read)
 
     async def _content(self, pid: int, request: protocol.GetContent) -> bytes | None:
-        return await self._history.run(lambda db: queries.content_of_version(db, request.version), slow=True)
+        return await self._history.read(lambda db: queries.content_of_version(db, request.version))
 
     async def _act_as(self, pid: int, request: protocol.ActAs) -> str:
         name = request.prefix + new_id()[:6]

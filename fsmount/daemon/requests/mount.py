@@ -8,6 +8,7 @@ from backends.git.source import GitSource
 from backends.scratchpads import Scratchpads
 from fsmount import protocol
 from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.daemon.keeping import KeeperLink
 from fsmount.daemon.retention import Retention
 from fsmount.daemon.runs import Runs
 from fsmount.host.processes import bound_folders
@@ -33,7 +34,9 @@ class MountRequests:
         retention: Retention,
         scratchpads: Scratchpads,
         stopping: trio.Event,
+        link: KeeperLink,
     ) -> None:
+        self._link = link
         self._about, self._config, self._slots, self._runs = about, config, slots, runs
         self._session, self._retention, self._scratchpads, self._stopping = (
             session,
@@ -43,6 +46,7 @@ class MountRequests:
         )
         router.add(protocol.Hello, self._hello)
         router.add(protocol.Unmount, self._unmount)
+        router.add(protocol.Restart, self._restart)
         router.add(protocol.Sweep, self._sweep)
         router.add(protocol.CountSwept, self._count_swept)
         router.add(protocol.AdmitConfig, self._admit_config)
@@ -66,6 +70,10 @@ class MountRequests:
                 )
         self._stopping.set()
 
+    async def _restart(self, pid: int, request: protocol.Restart) -> None:
+        await self._link.line_up_successor(request.python)
+        self._stopping.set()
+
     async def _sweep(self, pid: int, request: protocol.Sweep) -> protocol.SweepReport:
         return await self._retention.sweep(request.dry_run)
 
@@ -73,9 +81,9 @@ class MountRequests:
         return self._scratchpads.deleted
 
     async def _admit_config(self, pid: int, request: protocol.AdmitConfig) -> str | None:
-        self._config.admission.admit_all(self._config.files.find())
+        self._config.admission.admit_all(await self._config.find())
         await self._config.refresh()
-        self._slots.prepare()
+        await self._slots.prepare()
         return self._config.error
 
     async def _list_memories(

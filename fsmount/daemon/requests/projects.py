@@ -72,7 +72,7 @@ class ProjectRequests:
                 " Mend that, or give --mission."
             ) from None
         watch.admission.admit(file)
-        while file not in watch.loaded.files and not watch.error and file in watch.files.find():
+        while file not in watch.loaded.files and not watch.error and file in await watch.find():
             await watch.refresh()  # It passes over a config that is still changing.
         if broken := watch.error:
             os.unlink(file)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import trio
 
-from backends.history import redaction, scrubbing
-from backends.history.database import Database, History
+from backends.history import redaction, retention, scrubbing
+from backends.history.database import History
 from backends.inbox import Inbox
-from backends.interface import Metadata, Stat
+from backends.interface import Stat, permitting
 from fsmount import protocol
 from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.routing import Router
@@ -52,9 +52,7 @@ class RedactionRequests:
     async def _plan(self, pid: int, request: protocol.PlanRedaction) -> protocol.Redaction:
         within = request.within
         present = {line async for text in self._texts_within(within) for line in lines_in(text)}
-        chosen = await self._history.run(
-            lambda db: redaction.select(db, within, request.version, present), slow=True
-        )
+        chosen = await self._history.read(lambda db: redaction.select(db, within, request.version, present))
         still_in = []
         for place in dict.fromkeys(version.place for version in chosen.versions):
             if any(
@@ -74,7 +72,7 @@ class RedactionRequests:
 
     async def _redact_versions(self, pid: int, request: protocol.RedactVersions) -> list[int]:
         await self._drop_indexes()
-        return await self._history.rewrite(lambda db: redaction.redact(db, request.versions), scrub=True)
+        return await retention.erase(self._history, lambda db: redaction.redact(db, request.versions))
 
     async def _drop_indexes(self) -> None:
         """They keep the words of earlier contents. Each is made anew from the present notes."""
@@ -97,13 +95,10 @@ class RedactionRequests:
         if not dry_run:
             await self._drop_indexes()
 
-        def scrub(db: Database) -> scrubbing.Scrubbed:
-            return scrubbing.scrub(db, secret, named, dry_run=dry_run)
-
-        history = self._history
-        report.versions, unreadable = await (
-            history.run(scrub, slow=True) if dry_run else history.rewrite(scrub, scrub=True)
-        )
+        found = await self._history.read(lambda db: scrubbing.scrub(db, secret, named, None))
+        if not dry_run:
+            found = await retention.erase(self._history, lambda db: scrubbing.scrub(db, secret, named, found))
+        report.versions, unreadable, _ = found
         report.proposals = await self._inbox.scrub(secret, dry_run=dry_run)
         report.left += [
             f"Some versions of {slot} are under another key. Configure that one, and redact again."
@@ -204,11 +199,8 @@ async def _writable(slot: Slot, path: str, st: Stat) -> AsyncIterator[None]:
         yield
         return
     with contextlib.closing(await slot.backend.hold(path)) as held:
-        await held.change(Metadata(mode=stat.S_IMODE(st.st_mode) | stat.S_IWUSR))
-        try:
+        async with permitting(held):
             yield
-        finally:
-            await held.change(Metadata(mode=stat.S_IMODE(st.st_mode)))
 
 
 def _cause(error: OSError) -> str:

@@ -45,7 +45,9 @@ class RunRequests:
         config, files = await self._config.refresh(), self._config.files
         each = (spec.source.secrets() for spec in config.memories.values())
         secrets = functools.reduce(Secrets.joined, each, Secrets())
-        hidden = protocol.HiddenPaths(self._store.home, files.root, files.find(), files.texts, secrets)
+        hidden = protocol.HiddenPaths(
+            self._store.home, files.root, self._config.present, files.texts, secrets
+        )
         return protocol.SandboxInfo(config.mission(request.mission).sandbox, hidden, self._config.error)
 
     async def _start_run(self, pid: int, request: protocol.StartRun) -> protocol.RunInfo:

@@ -39,10 +39,12 @@ class StatusRequests:
         runs: Runs,
         session: FuseSession,
         records: Records,
+        crash: tuple[float, int] | None,
     ) -> None:
+        self._crash = protocol.Crash(show_time(crash[0]), crash[1]) if crash else None
         self._about, self._store, self._config, self._tree = about, store, config, tree
         self._runs, self._session = runs, session
-        self._history, self._inbox, self._scratchpads = records
+        self._history, self._inbox, self._scratchpads = records.versions.history, *records[1:]
         router.add(protocol.Status, self._status)
         router.add(protocol.ListRuns, self._list_runs)
 
@@ -67,6 +69,7 @@ class StatusRequests:
             unmounted=self._unmounted(),
             inodes=self._session.inode_count,
             handles=len(self._session.handles),
+            last_crash=self._crash,
         )
 
     async def _current_runs(self) -> list[RunStatus]:

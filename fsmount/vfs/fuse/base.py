@@ -1,44 +1,68 @@
 """What all handlers share: the tables, the caller, and the one boundary for errors."""
 
+import contextlib
 import errno
 import functools
-import itertools
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 import pyfuse3
+import trio
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from backends.interface import Stat
+from backends.journal import Journal
 from fsmount.host.callers import Identifier
-from fsmount.vfs.nodes import Handle, Inodes, Node
+from fsmount.vfs.fuse.tables import Handles, Inodes
+from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.file_nodes import FileNode
 from fsmount.vfs.slots.symlinks import Symlinks
 from fsmount.vfs.synthetic.base import Synthetic
 from fsmount.vfs.synthetic.tree import Tree
-from policy.callers import Caller
+from policy.access.allowances import MOST_GENERATING
+from policy.callers import Caller, Run
 from policy.errors import Refusal
 
 log = logging.getLogger(__name__)
+
+# Below this many requests under way, it is not worth asking whose they are.
+_CROWDED = 64
 
 
 class Handlers(pyfuse3.Operations):
     supports_dot_lookup = False
 
-    def __init__(self, tree: Tree, identifier: Identifier, symlinks: Symlinks, home: str) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        inodes: Inodes,
+        table: Handles,
+        journal: Journal,
+        identifier: Identifier,
+        symlinks: Symlinks,
+        home: str,
+    ) -> None:
         super().__init__()
-        self.tree = tree
-        self.inodes = Inodes(tree.root)
-        self.nodes = self.inodes.by_number
-        self.handles: dict[int, Handle] = {}
+        inodes.set_root(tree.root)
+        self.tree, self.inodes, self.table, self.journal = tree, inodes, table, journal
+        self.nodes, self.handles, self.allowances = inodes.by_number, table.by_number, table.allowances
         self.identify = identifier.identify
         self.symlinks = symlinks
         self.home = home
         self.uid = os.getuid()
-        self._handle_numbers = itertools.count(1)
+        self.under_way = 0
+        self._turns = WeakValueDictionary[Run | None, trio.Semaphore]()
+
+    def turn_of(self, caller: Caller) -> AbstractAsyncContextManager[object]:
+        """For generating a text, which takes memory and threads."""
+        if caller.is_owner:
+            return nullcontext()
+        return self._turns.setdefault(caller.run, trio.Semaphore(MOST_GENERATING))
 
     def stored(self, number: int) -> FileNode:
         """The node for a request that would change it, or something in it. A synthetic one refuses."""
@@ -48,31 +72,36 @@ class Handlers(pyfuse3.Operations):
         assert isinstance(node, Synthetic)
         raise node.refusal()
 
-    def register(self, handle: Handle) -> int:
-        number = next(self._handle_numbers)
-        self.handles[number] = handle
-        return number
-
-    def file_info(self, handle: Handle) -> FileInfo:
-        return FileInfo(self.register(handle), handle.direct, handle.keeps_cache)
+    async def file_info(self, handle: Handle) -> FileInfo:
+        return FileInfo(await self.table.register(handle), handle.direct, handle.keeps_cache)
 
     def entry(self, node: Node, st: Stat) -> EntryAttributes:
         """The attributes for a reply that makes the kernel count a lookup, which is counted here too."""
         self.inodes.count_lookup(node)
         return attributes(node, st)
 
-    def note_refusal(self, operation: str, refusal: Refusal, arguments: tuple[Any, ...]) -> None:
+    def _parties(self, arguments: tuple[Any, ...]) -> tuple[Node | None, Caller] | None:
         subject, last = arguments[0], arguments[-1]
-        node: Node | None
-        caller: Caller
         if isinstance(last, RequestContext):
-            node, caller = self.nodes.get(subject), self.identify(last.pid, last.uid)
-        elif handle := self.handles.get(subject):
-            node, caller = handle.node, handle.caller
-        else:
-            return
-        refusals = node.slot.refusals if node and node.slot else self.tree.refusals
-        refusals.add(time.time(), caller, operation, refusal)
+            node = self.nodes.get(subject) if isinstance(subject, int) else None
+            return node, self.identify(last.pid, last.uid)
+        return (handle.node, handle.caller) if (handle := self.handles.get(subject)) else None
+
+    def note_refusal(self, operation: str, refusal: Refusal, arguments: tuple[Any, ...]) -> None:
+        if parties := self._parties(arguments):
+            node, caller = parties
+            refusals = node.slot.refusals if node and node.slot else self.tree.refusals
+            refusals.add(time.time(), caller, operation, refusal)
+
+    @contextlib.contextmanager
+    def counting(self, operation: str, arguments: tuple[Any, ...]) -> Iterator[None]:
+        """Count a request against its run. What only frees something is never refused."""
+        parties = None if operation in ("release", "_forget") else self._parties(arguments)
+        with contextlib.ExitStack() as stack:
+            if parties and not parties[1].is_owner:
+                self.allowances.begin_request(parties[1])
+                stack.callback(self.allowances.end_request, parties[1])
+            yield
 
 
 def attributes(node: Node, st: Stat) -> EntryAttributes:
@@ -105,9 +134,13 @@ def handler(
 
     @functools.wraps(method)
     async def guarded(self: _H, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
+        self.under_way += 1
         try:
             try:
-                return await method(self, *arguments, **keywords)
+                if self.under_way < _CROWDED:
+                    return await method(self, *arguments, **keywords)
+                with self.counting(method.__name__, arguments):
+                    return await method(self, *arguments, **keywords)
             except Refusal as refusal:
                 self.note_refusal(method.__name__.lstrip("_"), refusal, arguments)
                 raise
@@ -119,5 +152,7 @@ def handler(
         except Exception:
             log.exception("%s failed", method.__name__)
             raise FUSEError(errno.EIO) from None
+        finally:
+            self.under_way -= 1
 
     return guarded

@@ -6,6 +6,7 @@ import time
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, SetattrFields
 
 from backends.interface import Metadata
+from backends.journal import MARK, OTHER_MARK
 from fsmount.vfs.fuse.base import Handlers, attributes, handler
 from fsmount.vfs.slots import files
 from fsmount.vfs.synthetic.base import Text
@@ -17,9 +18,11 @@ class ContentHandlers(Handlers):
     @handler
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         node, caller = self.nodes[inode], self.identify(ctx.pid, ctx.uid)
-        if isinstance(node, Text):
-            return self.file_info(await node.open(caller, flags))
-        return self.file_info(await files.open_file(caller, self.stored(inode), flags))
+        self.allowances.check_open(caller, node.path)
+        if not isinstance(node, Text):
+            return await self.file_info(await files.open_file(caller, self.stored(inode), flags))
+        async with self.turn_of(caller):
+            return await self.file_info(await node.open(caller, flags))
 
     @handler
     async def read(self, fh: int, off: int, size: int) -> bytes:
@@ -27,10 +30,20 @@ class ContentHandlers(Handlers):
 
     @handler
     async def write(self, fh: int, off: int, buf: bytes) -> int:
-        return await self.handles[fh].write(off, buf)
+        handle = self.handles[fh]
+        if not isinstance(handle, files.FileHandle):
+            async with self.turn_of(handle.caller):
+                return await handle.write(off, buf)
+        if handle.node.slot.is_remote:
+            self.table.weigh(handle, off + len(buf))
+        # By these, the next daemon tells whether an append that is repeated has landed.
+        self.journal.words[handle.cell + OTHER_MARK] = handle.node.size
+        self.journal.words[handle.cell + MARK] = off + 1
+        return await handle.write(off, buf)
 
     async def flush(self, fh: int) -> None:
         if not self.tree.slots.wants_closes():
+            self.journal.set("hears closes", False)
             raise FUSEError(errno.ENOSYS)  # The kernel stops asking, which saves a request on every close.
         await self._close(fh)
 
@@ -46,9 +59,9 @@ class ContentHandlers(Handlers):
 
     @handler
     async def release(self, fh: int) -> None:
-        handle = self.handles.pop(fh)
+        handle = self.handles[fh]
         try:
-            await handle.close()
+            await self.table.close(handle)
         except Refusal as refusal:
             # The kernel drops this error, so the status is the only place where it shows.
             if handle.node.slot is not None:

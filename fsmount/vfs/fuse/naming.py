@@ -5,11 +5,12 @@ import stat
 
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext
 
+from backends.anchor import RENAME_EXCHANGE
 from backends.interface import Metadata, Stat
 from fsmount.vfs.fuse.base import Handlers, handler
 from fsmount.vfs.nodes import decode
 from fsmount.vfs.slots import entries, files
-from fsmount.vfs.slots.file_nodes import FileNode
+from fsmount.vfs.slots.file_nodes import FileNode, identity_of
 from fsmount.vfs.synthetic.controls import WarningsPage
 from fsmount.vfs.synthetic.tree import ScratchFolder
 from policy.access.decision import permitted_mode
@@ -30,8 +31,10 @@ class NamingHandlers(Handlers):
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         caller = self.identify(ctx.pid, ctx.uid)
+        self.allowances.check_open(caller, decode(name))
         handle, st = await files.create_file(caller, self.stored(parent_inode), decode(name), mode, flags)
-        return self.file_info(handle), await self._new_entry(ctx, handle.node, st)
+        entry = await self._new_entry(ctx, handle.node, st)
+        return await self.file_info(handle), entry
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
@@ -75,24 +78,31 @@ class NamingHandlers(Handlers):
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(new_parent_inode)
-        return self.entry(*await entries.hard_link(caller, self.stored(inode), folder, decode(new_name)))
+        node, st = await entries.hard_link(caller, self.stored(inode), folder, decode(new_name))
+        self.inodes.renamed(node)
+        return self.entry(node, st)
 
     @handler
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(parent_inode)
-        page = folder.children.get(decode(name))
-        if isinstance(page, WarningsPage):
-            await page.dismiss(caller)
+        node = folder.children.get(decode(name))
+        if isinstance(node, WarningsPage):
+            await node.dismiss(caller)
         else:
+            self.table.keep(node)
             await entries.remove(caller, folder, decode(name), is_folder=False)
+            self.table.keep(node)  # It may have been opened meanwhile.
+        self.inodes.renamed(node)
 
     @handler
     async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
         parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
+        node = parent.children.get(decode(name))
         if isinstance(parent, ScratchFolder):
             parent.end(caller, decode(name))
         else:
             await entries.remove(caller, self.stored(parent_inode), decode(name), is_folder=True)
+        self.inodes.renamed(node)
 
     @handler
     async def rename(
@@ -105,6 +115,17 @@ class NamingHandlers(Handlers):
         ctx: RequestContext,
     ) -> None:
         old, new = self.stored(parent_inode_old), self.stored(parent_inode_new)
-        await entries.rename(
-            self.identify(ctx.pid, ctx.uid), old, decode(name_old), new, decode(name_new), flags
-        )
+        names, caller = (decode(name_old), decode(name_new)), self.identify(ctx.pid, ctx.uid)
+        moved, other = old.children.get(names[0]), new.children.get(names[1])
+        note = 0
+        if flags & RENAME_EXCHANGE and moved and other:  # The names alone would not show whether it happened.
+            identity = identity_of(await old.slot.backend.stat(old.child_path(names[0])))
+            note = self.journal.put(("exchange", old.number, (identity, moved.number, other.number)))
+        try:
+            self.table.keep(other)
+            await entries.rename(caller, old, names[0], new, names[1], flags)
+            self.table.keep(other)
+            self.inodes.renamed(other, moved)
+        finally:
+            if note:
+                self.table.drop_once_answered.append(note)

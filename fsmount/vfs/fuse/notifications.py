@@ -24,8 +24,13 @@ class Notifications:
     async def invalidate_pages(self, number: int) -> None:
         await _in_own_thread(pyfuse3.invalidate_inode, number, abandon=True)
 
-    async def invalidate_entry(self, parent: int, name: str, *, abandon: bool) -> None:
-        await _in_own_thread(pyfuse3.invalidate_entry, parent, encode(name), abandon=abandon)
+    async def invalidate_entry(self, parent: int, *names: str, abandon: bool) -> None:
+        def invalidate() -> None:
+            for name in names:
+                with contextlib.suppress(OSError):
+                    pyfuse3.invalidate_entry(parent, encode(name))
+
+        await _in_own_thread(invalidate, abandon=abandon)
 
 
 async def _in_own_thread(call: Callable[..., None], *arguments: object, abandon: bool) -> None:

@@ -7,6 +7,7 @@ what pyfuse3 does with it, which is why its version is pinned.
 """
 
 import select
+from collections.abc import Callable
 from time import monotonic
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ import pyfuse3
 import trio
 
 from backends.locks import Backlog
-from fsmount.vfs.fuse.handshake import Handshake
+from fsmount.vfs.fuse.handshake import Adoption, Handshake
 
 # A program that makes one call after another is back within this time.
 _POLL_SECONDS = 50e-6
@@ -25,21 +26,22 @@ _TURN_SECONDS = 0.002
 class Reader:
     """The right to read the next request, and the waiting for it."""
 
-    def __init__(self, backlog: Backlog) -> None:
-        self._backlog = backlog
+    def __init__(self, backlog: Backlog, before_reading: Callable[[], None]) -> None:
+        self._backlog, self._before_reading = backlog, before_reading
+        self.adoption: Adoption | None = None
         self._is_taken = False
         self._others = trio.lowlevel.ParkingLot()
         self._has_standby = False
         self._turn_ends = 0.0
         self._poller = select.poll()
         self._fd = -1
-        self._handshake: Handshake | None = None
+        self._handshake: Handshake | Adoption | None = None
         self.is_stopped = False
         """pyfuse3 wakes only a task that sleeps, so one that is about to must be told."""
 
     def amend_handshake(self) -> None:
         """Call from the handler of INIT."""
-        self._handshake = Handshake(self._fd)
+        self._handshake = self.adoption or Handshake(self._fd)
 
     async def __aenter__(self) -> None:
         if self._handshake is not None:
@@ -79,6 +81,9 @@ class Reader:
             elif monotonic() > give_up:
                 await self._sleep(fd)
                 self._turn_ends = monotonic() + _TURN_SECONDS
+        if self.is_stopped:  # libfuse would read the request, and drop it.
+            raise trio.ClosedResourceError
+        self._before_reading()
 
     async def _sleep(self, fd: int) -> None:
         if self.is_stopped:
@@ -86,8 +91,8 @@ class Reader:
         await trio.lowlevel.wait_readable(fd)
 
 
-def install(backlog: Backlog) -> Reader:
-    reader = Reader(backlog)
+def install(backlog: Backlog, before_reading: Callable[[], None]) -> Reader:
+    reader = Reader(backlog, before_reading)
     lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": reader.wait_readable})
     vars(pyfuse3)["trio"] = SimpleNamespace(**vars(trio) | {"Lock": lambda: reader, "lowlevel": lowlevel})
     return reader

@@ -37,9 +37,12 @@ class Listing(Handle):
 
     __slots__ = ("names",)
 
-    def __init__(self, node: Node, caller: Caller) -> None:
+    def __init__(self, node: Node, caller: Caller, names: Sequence[str] = ()) -> None:
         super().__init__(node, caller)
-        self.names: Sequence[str] = ()
+        self.names = names
+
+    def saved(self) -> tuple[object, ...]:
+        return "listing", self.names
 
     async def sync(self) -> None:
         if isinstance(self.node, FileNode) and self.node.present:
@@ -102,7 +105,8 @@ class ReadingHandlers(Handlers):
         node, caller = self.nodes[inode], self.identify(ctx.pid, ctx.uid)
         if node.slot is not None:
             node.slot.check(caller, Act.READ, node.path, stat.S_IFDIR)
-        return self.register(Listing(node, caller))
+        self.allowances.check_open(caller, node.path)
+        return await self.table.register(Listing(node, caller))
 
     @handler
     async def readdir(self, fh: int, start_id: int, token: ReaddirToken) -> None:
@@ -111,6 +115,12 @@ class ReadingHandlers(Handlers):
         folder = listing.node
         if start_id == 0 or not listing.names:
             listing.names = [".", "..", *await folder.names()]
+            try:
+                self.table.record(listing)
+            except Refusal:
+                listing.names = ()
+                self.table.record(listing)
+                raise
         for position in range(start_id, len(listing.names)):
             name = listing.names[position]
             if position < 2:

@@ -1,29 +1,28 @@
 """The connection to the kernel. A process can have only one."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Mapping
 
 import pyfuse3
 
 from backends.locks import Backlog
-from fsmount.host.callers import Identifier
-from fsmount.host.mounts import source_name
 from fsmount.vfs.fuse import polling
 from fsmount.vfs.fuse.contents import ContentHandlers
+from fsmount.vfs.fuse.handshake import Adoption
 from fsmount.vfs.fuse.naming import NamingHandlers
 from fsmount.vfs.fuse.reading import ReadingHandlers
+from fsmount.vfs.fuse.recovery import settle_handles
+from fsmount.vfs.fuse.takeover import take_over
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots import files
-from fsmount.vfs.slots.symlinks import Symlinks
-from fsmount.vfs.synthetic.tree import Tree
 from policy.callers import Run
-from policy.errors import SlotfsError
 
 # A waiting request holds a task, and those of one slow slot must not leave the others without any.
 _MOST_TASKS = 4096
 
 
-class _Operations(ReadingHandlers, NamingHandlers, ContentHandlers):
+class Operations(ReadingHandlers, NamingHandlers, ContentHandlers):
     reader: polling.Reader
 
     def init(self) -> None:
@@ -31,35 +30,34 @@ class _Operations(ReadingHandlers, NamingHandlers, ContentHandlers):
 
 
 class FuseSession:
-    def __init__(
-        self, tree: Tree, identifier: Identifier, symlinks: Symlinks, home: str, backlog: Backlog
-    ) -> None:
-        self._operations = _Operations(tree, identifier, symlinks, home)
-        self._home = home
-        self._operations.reader = polling.install(backlog)
+    def __init__(self, operations: Operations, backlog: Backlog) -> None:
+        self._operations = operations
+        operations.reader = polling.install(backlog, operations.table.before_reading)
 
-    @contextlib.contextmanager
-    def mounted(self, mountpoint: str, *, allow_other: bool) -> Iterator[None]:
-        options = {f"fsname={source_name(self._home)}", "subtype=slotfs", "nosuid", "nodev"}
-        # Alone, the daemon's user meets the store's own permissions, and a refusal keeps its errno and
-        # reason. For other users the kernel has to check.
-        if allow_other:
-            options |= {"allow_other", "default_permissions"}
-        try:
-            pyfuse3.init(self._operations, mountpoint, options)
-        except RuntimeError:
-            raise SlotfsError(f"The kernel refused to mount at {mountpoint}. Run `slotfs check`.") from None
-        try:
-            yield
-        finally:
-            pyfuse3.close(unmount=True)
+    def begin(self, device: int) -> None:
+        """On a new mount."""
+        pyfuse3.init(self._operations, f"/dev/fd/{os.dup(device)}", set())
+
+    async def take_over(self, device: int, kept: Mapping[int, int]) -> None:
+        """In place of `begin`. `kept` has the descriptors of open files, by node."""
+        self._operations.reader.adoption = adoption = Adoption(device)
+        pyfuse3.init(self._operations, f"/dev/fd/{adoption.fd}", set())
+        await take_over(self._operations, device, kept)
 
     async def serve(self) -> None:
         """Until `stop`, or until the tree is unmounted from outside."""
         await pyfuse3.main(min_tasks=2, max_tasks=_MOST_TASKS)
+
+    async def hand_over(self) -> None:
+        """After `serve`, for a successor."""
+        await settle_handles(self._operations)
+
+    async def end(self) -> None:
+        """After `serve`, for good."""
         for number in list(self._operations.handles):
             with contextlib.suppress(pyfuse3.FUSEError):
                 await self._operations.release(number)
+        pyfuse3.close(unmount=False)
 
     async def revalidate_open_files(self) -> None:
         """Drop the cached pages of open files that have changed behind the kernel's back."""

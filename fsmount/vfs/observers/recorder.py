@@ -10,13 +10,16 @@ import errno
 import hashlib
 import os
 import stat
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
+from backends.history import queries
 from backends.history.database import Database, History, HistoryError
 from backends.history.recording import Capture, Recorder
 from backends.interface import File, Stat
+from backends.locks import Pace
 from fsmount.host import clock
 from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.nodes import encode
@@ -33,7 +36,6 @@ if TYPE_CHECKING:
     from hashlib import _Hash
 
 _SLOW_BYTES = 128 * 1024
-_SLOW_MOVES = 16
 _REMEMBERED_PATHS = 4096
 
 
@@ -70,6 +72,7 @@ class VersionRecorder(Observer):
         self._drafts: dict[FileNode, _Draft] = {}
         self._saved: dict[str, _Saved] = {}
         slot.on(changes.Created, self._created)
+        slot.on(changes.Resumed, self._resumed)
         slot.on(changes.Write, self._write)
         slot.on(changes.Truncate, self._truncate)
         slot.on(changes.Modified, self._modified)
@@ -89,6 +92,16 @@ class VersionRecorder(Observer):
         else:
             with contextlib.suppress(OSError):
                 await self._record(author, Action.CREATE, node.path, st)
+
+    async def _resumed(self, change: changes.Resumed) -> None:
+        """What it has written so far is its author's, and not an outside change."""
+        handle, node, address = change.handle, change.handle.node, self._slot.spec.address
+        with contextlib.suppress(OSError):
+            head = await self._history.run(lambda db: queries.head(db, address, node.path))
+            appends = handle.flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
+            action = Action.CREATE if not (head and head.kind) else Action.APPEND if appends else Action.WRITE
+            action = action if node.present else Action.STRAY
+            await self._record(handle.caller.author, action, node.path, change.st, handle.file)
 
     async def _write(self, change: changes.Write) -> None:
         handle, st = change.handle, await change.stat()
@@ -172,15 +185,15 @@ class VersionRecorder(Observer):
 
     async def _move(self, move: Move) -> None:
         # The arrival is recorded as a copy of the last version under the old name, so that must be current.
-        for index, (old, new, st) in enumerate(move.each(), 1):
+        pace = Pace()
+        for old, new, st in move.each():
             node = self._root.known(old)
             if is_versioned(new):
                 with contextlib.suppress(OSError):
                     await self._catch_up(old, st, node)
             else:
                 await self._preserve(old, st, node)
-            if index % _SLOW_MOVES == 0:
-                await trio.lowlevel.checkpoint()
+            await pace()
 
     async def _moved(self, change: changes.Moved) -> None:
         author, moves, replacing = change.caller.author, change.moves, change.replacing
@@ -189,31 +202,31 @@ class VersionRecorder(Observer):
         for old, new, _ in steps:
             self._saved.pop(old, None)
             self._saved.pop(new, None)
-        recorder = self._recorder(author)
-
-        def record(db: Database) -> dict[str, int]:
-            replaced = moves[0].new if replacing else None
-            departed = [
-                recorder.departure(db, old, new, replacing=new == replaced)
-                for old, new, _ in steps
-                if is_versioned(old)
-            ]
-            return {
-                version.path: recorder.arrival(db, version, replacing=version.path == replaced)
-                for version in departed
-                if version is not None and is_versioned(version.path)
-            }
-
         with contextlib.suppress(OSError):
-            if any(is_versioned(old) for old, _, _ in steps):
-                arrived = await self._history.run(record, slow=len(steps) > _SLOW_MOVES)
-                if carried and carried.stamp == stamp_of(moves[0].st) and moves[0].new in arrived:
-                    await self._carry(
-                        carried._replace(version=arrived[moves[0].new], appender=None), moves[0]
-                    )
+            arrived = await self._record_moves(author, steps, moves[0].new if replacing else None)
+            if carried and carried.stamp == stamp_of(moves[0].st) and moves[0].new in arrived:
+                await self._carry(carried._replace(version=arrived[moves[0].new], appender=None), moves[0])
             for old, new, st in steps:
                 if not is_versioned(old):
                     await self._record(author, Action.WRITE if replacing else Action.CREATE, new, st)
+
+    async def _record_moves(
+        self, author: Author, steps: list[tuple[str, str, Stat]], replaced: str | None
+    ) -> dict[str, int]:
+        """Returns the new versions, by path. All depart before any arrives, for the sake of an exchange."""
+        recorder, run, pace = self._recorder(author), self._history.run, Pace()
+        departed, arrived = [], {}
+        for old, new, _ in steps:
+            if is_versioned(old):
+                leave = partial(recorder.departure, old=old, new=new, replacing=new == replaced)
+                departed.append(await run(leave))
+                await pace()
+        for version in departed:
+            if version is not None and is_versioned(version.path):
+                arrive = partial(recorder.arrival, new=version, replacing=version.path == replaced)
+                arrived[version.path] = await run(arrive)
+                await pace()
+        return arrived
 
     async def _carry(self, saved: _Saved, move: Move) -> None:
         """Keep what is known of a renamed file, whose stamp has changed but not its content."""

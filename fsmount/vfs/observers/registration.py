@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from backends.history.database import History
+from backends.journal import Journal
 from backends.usage import UsageLog
 from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.observers.quota import Quota
@@ -17,13 +18,13 @@ from fsmount.vfs.slots.slot import Observer
 
 
 def observers_for(
-    root: SlotRoot, history: History, held_locks: HeldLocks, indexes: Path, usage: UsageLog
+    root: SlotRoot, history: History, held_locks: HeldLocks, indexes: Path, usage: UsageLog, journal: Journal
 ) -> list[Observer]:
     """Those that only refuse come first, so that nothing is saved for a change that does not happen."""
     if not root.slot.spec.is_memory:
         return [Quota(root)]
     return [
-        StaleGuard(root, held_locks),
+        StaleGuard(root, held_locks, journal),
         VersionRecorder(root, history),
         SizeWarnings(root),
         Scanner(root),

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection
 from weakref import WeakKeyDictionary, WeakSet
 
 from backends.interface import Stat
+from backends.journal import Journal
+from backends.locks import Pace
 from fsmount.protocol import O_SEARCHING
 from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
@@ -23,15 +25,21 @@ def _stamp(st: Stat) -> Stamp:
 
 
 class StaleGuard(Observer):
-    def __init__(self, root: SlotRoot, held_locks: HeldLocks) -> None:
+    def __init__(self, root: SlotRoot, held_locks: HeldLocks, journal: Journal) -> None:
         self._root, slot = root, root.slot
         self._held_locks = held_locks
         self.readers = Readers(slot.backend.outsider)
+        self._journal, self._kind = journal, f"read {slot.spec.address}"
+        self._cells: dict[str, int] = {}
+        for path, (cell, saved) in journal.take(self._kind).items():
+            self.readers.recover(path, saved)
+            self._cells[path] = cell
         self._writers: dict[FileNode, dict[Author, bool]] = {}
         """Who has changed an open file since last closing it, and whether only by appending."""
         self._missed_until_opened: WeakKeyDictionary[OpenFile, Author] = WeakKeyDictionary()
         self._use_locks: WeakSet[OpenFile] = WeakSet()
         slot.on(changes.Opened, self._opened)
+        slot.on(changes.Resumed, self._resumed)
         slot.on(changes.Read, self._read)
         slot.on(changes.Quoted, self._quoted)
         slot.on(changes.Create, self._create)
@@ -46,6 +54,26 @@ class StaleGuard(Observer):
         slot.on(changes.Removed, self._removed)
         slot.on(changes.Moved, self._moved)
 
+    def _save(self, changing: Author | None = None, path: str = "") -> None:
+        """Bring the journal level. If a crash follows, what has happened to `path` is `changing`'s doing."""
+        unsaved = self.readers.unsaved
+        if path in self._cells:
+            unsaved.add(path)
+        while unsaved:
+            old = self._cells.pop(each := unsaved.pop(), 0)
+            if saved := self.readers.saved(each, changing if each == path else None):
+                self._cells[each] = self._journal.put((self._kind, each, saved), old)
+            elif old:
+                self._journal.drop(old)
+
+    def keep_only(self, wanted: Callable[[Run], bool]) -> None:
+        self.readers.keep_only(wanted)
+        self._save()
+
+    async def _resumed(self, change: changes.Resumed) -> None:
+        handle = change.handle
+        self._writers.setdefault(handle.node, {})[handle.caller.author] = bool(handle.flags & os.O_APPEND)
+
     def _other_writer(self, node: FileNode | None, run: Run | None) -> Writer | None:
         if node is None or node not in self._writers:
             return None
@@ -59,6 +87,7 @@ class StaleGuard(Observer):
         if not node.present:
             if node.removed_by:
                 self.readers.miss(run, node.path, node.removed_by)
+                self._save()
             return
         # Reads that the page cache answers never reach us, so an open counts as a first read. It counts
         # as reading again only once a read arrives, which for an empty file it never does.
@@ -66,21 +95,25 @@ class StaleGuard(Observer):
         if missed := self.readers.read(run, node.path, _stamp(change.st), writer, first=not is_empty):
             self._missed_until_opened[handle] = missed
             handle.reports_read = not is_empty
+        self._save()
 
     async def _read(self, change: changes.Read) -> None:
         node, run = change.handle.node, change.handle.caller.reads_for
         if run is not None and node.present:
             stamp = _stamp(await change.handle.file.stat())
             self.readers.read(run, node.path, stamp, self._other_writer(node, run))
+            self._save()
 
     async def _quoted(self, change: changes.Quoted) -> None:
         if run := change.reader.reads_for:
             writer = self._other_writer(self._root.known(change.path), run)
             self.readers.read(run, change.path, _stamp(change.st), writer, first=change.in_context)
+            self._save()
 
     async def _create(self, change: changes.Create) -> None:
         # Before it saves, an editor may copy the file to `name~`. Nobody saw what that read returned.
         caller, path = change.caller, change.path
+        self._save(caller.author, path)
         if not (path.endswith("~") and caller.run and (original := self._root.known(path[:-1]))):
             return
         for handle, missed in self._missed_until_opened.items():
@@ -91,6 +124,7 @@ class StaleGuard(Observer):
     async def _created(self, change: changes.Created) -> None:
         self.readers.created(change.caller, change.node.path)
         self.readers.restamp(change.node.path, _stamp(change.st))
+        self._save()
         if change.handle is not None:
             self._writers[change.node] = {change.caller.author: bool(change.handle.flags & os.O_APPEND)}
 
@@ -101,6 +135,7 @@ class StaleGuard(Observer):
             if handle.caller.run and not change.only_appends(st):
                 writer = self._other_writer(node, handle.caller.run)
                 self._decide(handle.caller, node, None if writer and writer.only_appends else writer, handle)
+            self._save(handle.caller.author, node.path)
 
     async def _truncate(self, change: changes.Truncate) -> None:
         handle, node = change.handle, change.handle.node
@@ -108,10 +143,12 @@ class StaleGuard(Observer):
             self.readers.observe(node.path, _stamp(change.st))
         in_place = handle if handle.flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR else None
         self._decide(handle.caller, node, self._other_writer(node, handle.caller.run), in_place)
+        self._save(handle.caller.author, node.path)
 
     async def _replace(self, change: changes.Remove | changes.Move) -> None:
         self.readers.observe(change.node.path, _stamp(change.st))
         self._decide(change.caller, change.node, self._other_writer(change.node, change.caller.run), None)
+        self._save(change.caller.author, change.node.path)
 
     async def _move(self, change: changes.Move) -> None:
         await self._replace(change)
@@ -152,6 +189,7 @@ class StaleGuard(Observer):
             self.readers.restamp(node.path, _stamp(change.st))
             if author is not None:
                 self.readers.changed(node.path, author)
+            self._save()
 
     async def _appended_to_unseen(self, change: changes.AppendedToUnseen) -> None:
         self.readers.observe(change.handle.node.path, _stamp(change.under))
@@ -165,8 +203,12 @@ class StaleGuard(Observer):
 
     async def _removed(self, change: changes.Removed) -> None:
         self.readers.changed(change.node.path, change.caller.author)
+        self._save(change.caller.author if change.replaced else None, change.node.path)
 
     async def _moved(self, change: changes.Moved) -> None:
+        pace = Pace()
         for old, new, st in (step for move in change.moves for step in move.each()):
+            await pace()
             if stat.S_ISREG(st.st_mode):
                 self.readers.moved(change.caller, old, new, _stamp(st))
+        self._save()

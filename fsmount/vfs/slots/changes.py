@@ -111,6 +111,13 @@ class Opened(Struct):
     st: Stat
 
 
+class Resumed(Struct):
+    """An earlier daemon has left this handle, after it had changed the file."""
+
+    handle: OpenFile
+    st: Stat
+
+
 class Read(Struct):
     """The first read through a handle that `reports_read`."""
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
 from backends.interface import Backend, PathHandle, Stat
+from backends.locks import Pace
 from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.slots.changes import Create, Created, Move, Moved, Remove, Removed
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
@@ -99,7 +100,9 @@ async def _checked_move(caller: Caller, folder: FileNode, name: str, new: str, f
     looks_inside = node.is_folder and (slot.spec.is_memory or slot.spec.rules.protected)
     below = await slot.backend.walk(old, strict=True) if looks_inside else ()
     move = Move(caller, node, st, old, new, below, bool(flags & RENAME_EXCHANGE))
+    pace = Pace()
     for old_path, new_path, entry in move.each():
+        await pace()
         slot.check(caller, Act.REMOVE, old_path, entry.st_mode)
         slot.check(caller, Act.CREATE, new_path, entry.st_mode)
     return move
@@ -152,4 +155,5 @@ async def _after_unlink(caller: Caller, node: FileNode, held: PathHandle, *, rep
             held.close()
         else:
             node.unlinked_fd, node.removed_by = held, caller.author
+            node.root.linger(node)
             node.prune()

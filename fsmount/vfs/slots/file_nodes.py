@@ -15,6 +15,7 @@ from policy.errors import Refusal
 from policy.names import join
 
 _H = TypeVar("_H", bound=PathHandle)
+_MOST_LINGERING = 32
 
 
 def identity_of(st: Stat) -> int:
@@ -43,6 +44,12 @@ class FileNode(CachedNode):
     @property
     def is_folder(self) -> bool:
         return self.type == stat.S_IFDIR
+
+    def saved(self) -> tuple[object, ...]:
+        if self is self.root:
+            return super().saved()
+        where = (self.parent.number, self.name) if self.parent else (0, self.path)
+        return *where, self.root.number, self.type, self.identity, self.identity in self.root.hard_links
 
     def child_path(self, name: str) -> str:
         if not self.present:
@@ -205,7 +212,7 @@ class TopEntries(Protocol):
 class SlotRoot(FileNode):
     """A slot's top folder, which has what the slot's nodes share."""
 
-    __slots__ = ("cache", "hard_links", "top_entries")
+    __slots__ = ("_lingering", "cache", "hard_links", "top_entries")
 
     def __init__(self, slot: Slot, cache: KernelCache, top_entries: TopEntries) -> None:
         super().__init__(slot, self, stat.S_IFDIR, 0)
@@ -213,6 +220,13 @@ class SlotRoot(FileNode):
         self.top_entries = top_entries
         self.hard_links: dict[int, FileNode] = {}
         """By identity."""
+        self._lingering: list[FileNode] = []
+
+    def linger(self, node: FileNode) -> None:
+        """For a removed file. A caller can make the kernel keep any number, and each holds a descriptor."""
+        self._lingering.append(node)
+        if len(self._lingering) > _MOST_LINGERING and not (oldest := self._lingering.pop(0)).handles:
+            oldest._close_unlinked()
 
     def known(self, path: str) -> FileNode | None:
         node = self.descendant(path)

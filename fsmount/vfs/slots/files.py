@@ -31,10 +31,14 @@ class FileHandle(OpenFile):
         # The page cache cuts a write at page ends, and another machine's append could land in between.
         self.direct = bool(flags & os.O_APPEND) and node.slot.commits_at_close
 
+    def saved(self) -> tuple[object, ...]:
+        return "file", self.flags, self.node.identity, self.reports_read
+
     async def read(self, offset: int, size: int) -> bytes:
         if self.reports_read:
             self.reports_read = False
             await self.node.slot.emit(changes.Read(self))
+            self.on_change(self)
         return await self.file.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> int:
@@ -142,6 +146,8 @@ class FileHandle(OpenFile):
             finally:
                 await super().close()
                 self.file.close()
+                if self.node.unlinked_fd is not None:
+                    self.node.root.linger(self.node)
 
 
 async def open_file(caller: Caller, node: FileNode, flags: int) -> FileHandle:
@@ -202,17 +208,19 @@ async def _create(
     return handle, st
 
 
-async def append(caller: Caller, root: SlotRoot, path: str, text_after: Callable[[bytes], bytes]) -> None:
+async def append(
+    caller: Caller, root: SlotRoot, path: str, text_after: Callable[[int, bytes], bytes]
+) -> None:
     """Append for the daemon itself, whole or not at all, making the file if need be. Waits for the disk.
 
-    `text_after` is given the file's last byte, or nothing. No link on the way to `path` is followed.
+    `text_after` is given the file's size, and its last byte or nothing. No link is followed.
     """
     slot = root.slot
     async with slot.lock:
         handle, is_new = await _open_to_append(caller, root, path)
         node, size = handle.node, handle.node.size
         try:
-            text = text_after(await handle.file.read(size - 1, 1) if size else b"")
+            text = text_after(size, await handle.file.read(size - 1, 1) if size else b"")
             if await handle._write(size, text) < len(text):
                 await handle.file.truncate(size)
                 raise failure(errno.ENOSPC)

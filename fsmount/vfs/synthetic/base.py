@@ -4,10 +4,15 @@ import errno
 import os
 import stat
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import trio
 
 from backends.anchor import failure
 from backends.interface import PlainStat, Stat
+from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.slot import Slot
 from policy.access.decision import Act, synthetic
@@ -15,6 +20,7 @@ from policy.callers import Caller
 from policy.errors import Refusal
 from policy.names import join
 
+_MOST_QUERIES = 256
 _STARTED_NS = time.time_ns()
 _UID, _GID = os.getuid(), os.getgid()
 
@@ -71,6 +77,25 @@ class Folder(Synthetic):
             raise
 
 
+class QueryFolder(Folder):
+    """A caller can make up names in it without end, so the kernel is told to forget the older ones."""
+
+    def __init__(self, slot: Slot, cache: KernelCache) -> None:
+        super().__init__(slot)
+        self._cache = cache
+        self._queries: deque[str] = deque()
+
+    def asked(self, name: str) -> None:
+        self._queries.append(name)
+        if len(self._queries) > 2 * _MOST_QUERIES:
+            trio.lowlevel.spawn_system_task(
+                self._forget, [self._queries.popleft() for _ in range(_MOST_QUERIES)]
+            )
+
+    async def _forget(self, names: Sequence[str]) -> None:
+        await self._cache.invalidate_entry(self, *names, abandon=True)
+
+
 class MappedFolder(Folder):
     """Its entries are whatever `entries` gives at the moment."""
 
@@ -115,6 +140,10 @@ class Text(Synthetic):
             raise self.refusal()
         return TextHandle(self, caller, await self._render(caller))
 
+    def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
+        """The handle that an earlier daemon had."""
+        return TextHandle(self, caller, saved[1])
+
 
 class TextHandle(Handle):
     """What a reader gets stays as it was at the open."""
@@ -122,6 +151,9 @@ class TextHandle(Handle):
     def __init__(self, node: Node, caller: Caller, content: bytes) -> None:
         super().__init__(node, caller)
         self._content = content
+
+    def saved(self) -> tuple[object, ...]:
+        return "text", self._content
 
     async def read(self, offset: int, size: int) -> bytes:
         return self._content[offset : offset + size]

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 from backends.anchor import failure
-from backends.history.database import History
 from backends.inbox import Inbox
 from backends.scratchpads import Scratchpads
 from fsmount.protocol import request_in_name
@@ -17,12 +16,12 @@ from fsmount.vfs.observers.sizes import note_sizes
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic.base import Folder, Text
+from fsmount.vfs.synthetic.base import QueryFolder, Text
 from fsmount.vfs.synthetic.propose import ProposeFile
 from fsmount.vfs.synthetic.recall import RecallFolder
 from fsmount.vfs.synthetic.remember import RememberFile
 from fsmount.vfs.synthetic.rpc import RpcFile
-from fsmount.vfs.synthetic.versions import VersionsFolder
+from fsmount.vfs.synthetic.versions import OpenVersions, VersionsFolder
 from policy.access.decision import Act, is_reserved, reserved_name
 from policy.callers import Caller, Run
 from policy.context import pages
@@ -36,7 +35,7 @@ _LONGEST_SIZE_LIST = 50
 class Records(NamedTuple):
     """The daemon's state that `.slot/` shows or adds to."""
 
-    history: History
+    versions: OpenVersions
     inbox: Inbox
     scratchpads: Scratchpads
 
@@ -93,11 +92,11 @@ async def _is_stored(slot: Slot, path: str) -> bool:
     return True
 
 
-class ControlFolder(Folder):
+class ControlFolder(QueryFolder):
     slot: Slot
 
     def __init__(self, root: SlotRoot, records: Records, slots: SlotRegistry) -> None:
-        super().__init__(slot := root.slot)
+        super().__init__(slot := root.slot, root.cache)
         self._records, self._rpc = records, partial(RpcFile, root, records.inbox, slots)
         self._entries: dict[str, Callable[[], Node]] = {
             "status": lambda: Text(self._status, slot),
@@ -107,7 +106,7 @@ class ControlFolder(Folder):
             "recall": lambda: RecallFolder(slot, slots),
         }
         if slot.spec.is_memory:
-            self._entries["history"] = lambda: VersionsFolder(slot, records.history)
+            self._entries["history"] = lambda: VersionsFolder(slot, records.versions)
 
     async def names(self) -> Sequence[str]:
         return ("history", "propose", "remember", "status") if self.slot.spec.is_memory else ("status",)
@@ -118,6 +117,7 @@ class ControlFolder(Folder):
     def make(self, name: str) -> Node:
         if name in self._entries:
             return self._entries[name]()
+        self.asked(name)
         return self._rpc(request_in_name(name))
 
     async def _status(self, caller: Caller | None) -> bytes:

@@ -2,10 +2,14 @@
 
 import os
 import stat
+from collections.abc import Sequence
+from typing import Any
 
+from backends.anchor import failure
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import Text
+from fsmount.vfs.synthetic.once import Once
 from policy.callers import Caller
 
 
@@ -28,8 +32,13 @@ class Intake(Text):
         """After each write, with all that has been written."""
         raise NotImplementedError
 
-    async def deliver(self, caller: Caller, text: bytes) -> None:
+    async def deliver(self, caller: Caller, text: bytes, once: Once) -> None:
         raise NotImplementedError
+
+    def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
+        return (
+            _Collecting(self, caller, *saved[1:]) if saved[0] == "intake" else super().resume(caller, saved)
+        )
 
     async def open(self, caller: Caller, flags: int) -> Handle:
         if not flags & os.O_ACCMODE:
@@ -48,11 +57,27 @@ class _Collecting(Handle):
     node: Intake
     writable = True
 
-    def __init__(self, node: Intake, caller: Caller) -> None:
+    def __init__(
+        self,
+        node: Intake,
+        caller: Caller,
+        text: bytes | None = b"",
+        last_write: tuple[int, int] | None = None,
+        refused: int | None = None,
+        note: object = None,
+    ) -> None:
         super().__init__(node, caller)
-        self._text: bytes | None = b""
+        self._text = text
         """None once all that was written has been dealt with."""
-        self._refusal: OSError | None = None
+        self._last_write, self._is_delivering = last_write, False
+        self._refusal = failure(refused) if refused else None
+        self._once = Once(lambda: self.on_change(self), note)
+
+    def saved(self) -> tuple[object, ...]:
+        return "intake", self._text, self._last_write, self._refusal and self._refusal.errno, self._once.note
+
+    async def finish_write(self, offset: int, data: bytes) -> bool:
+        return self._last_write == (offset, len(data)) and (self._text or b"").endswith(data)
 
     async def read(self, offset: int, size: int) -> bytes:
         return (await self.node.report(self.caller))[offset : offset + size]
@@ -60,13 +85,14 @@ class _Collecting(Handle):
     async def write(self, offset: int, data: bytes) -> int:
         if self._refusal is not None:
             raise self._refusal  # The rest of a refused text must not pass for a text of its own.
-        text, self._text = (self._text or b"") + data, None
         try:
-            self.node.check_start(text)
+            self._text, self._last_write = (self._text or b"") + data, (offset, len(data))
+            self.node.check_start(self._text)
+            self.on_change(self)
         except OSError as refusal:
-            self._refusal = refusal
+            self._text, self._refusal = None, refusal
+            self.on_change(self)
             raise
-        self._text = text
         return len(data)
 
     async def flush(self) -> None:
@@ -74,9 +100,15 @@ class _Collecting(Handle):
             await self.sync()
 
     async def sync(self) -> None:
-        text, self._text = self._text, None
-        if text is not None:
-            await self.node.deliver(self.caller, text)
+        if self._text is None or self._is_delivering:
+            return
+        text, self._is_delivering = self._text, True  # The text stays in the journal meanwhile.
+        try:
+            await self.node.deliver(self.caller, text, self._once)
+        finally:
+            self._is_delivering, self._once.note = False, None
+            self._text = (self._text or b"")[len(text) :] or None
+            self.on_change(self)
 
     async def close(self) -> None:
         try:

@@ -1,11 +1,13 @@
 """`propose`: the one implementation behind the file, the command and the tool."""
 
 import errno
+import time
 
 from backends.inbox import Inbox
 from fsmount.protocol import Proposed
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.intake import Intake
+from fsmount.vfs.synthetic.once import Once
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
@@ -15,12 +17,16 @@ from policy.names import PROPOSE_PATH
 
 
 async def propose(
-    slot: Slot, inbox: Inbox, caller: Caller, text: bytes
+    slot: Slot, inbox: Inbox, caller: Caller, text: bytes, once: Once
 ) -> tuple[Submission, list[Submission]]:
     """Returns it, and those that it has replaced."""
     _check(slot, caller)
     proposal = proposals.parse_proposal(text)
     try:
+        for earlier in await inbox.all() if once.note is not None else ():
+            if (earlier.author, earlier.proposal) == (caller.author, proposal) and earlier.time >= once.note:
+                return earlier, []
+        once.begin(time.time())
         return await inbox.add(slot.spec.address, caller.author, proposal)
     except Refusal:
         raise
@@ -57,5 +63,5 @@ class ProposeFile(Intake):
         proposals.refuse_too_long(len(text))
         proposals.refuse_early(text)
 
-    async def deliver(self, caller: Caller, text: bytes) -> None:
-        await propose(self.slot, self._inbox, caller, text)
+    async def deliver(self, caller: Caller, text: bytes, once: Once) -> None:
+        await propose(self.slot, self._inbox, caller, text, once)

@@ -13,12 +13,12 @@ from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic.base import Folder, Text
+from fsmount.vfs.synthetic.base import QueryFolder, Text
 from policy.access.decision import Act, recall_scope
 from policy.addresses import SlotPath
 from policy.callers import Caller
 from policy.notes.screening import screened
-from policy.recall.hits import Recalled
+from policy.recall.hits import LARGEST_BUDGET, Recalled
 from policy.recall.ranking import Candidate, Census, Selection
 from policy.recall.terms import LARGEST_NOTE, terms_of
 from policy.text import decode
@@ -54,7 +54,7 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
     found.sort(key=lambda entry: (-entry[0], entry[2].spec.address))
     notes = await _read(found, max(_FEWEST_NOTES, len(memories)))
     reply = Recalled([], not incomplete, by_address=request.everything)
-    selection = Selection(notes, request.limit, request.budget, reply)
+    selection = Selection(notes, request.limit, min(request.budget, LARGEST_BUDGET), reply)
     reply = await trio.to_thread.run_sync(
         best_passages, notes, terms, reduce(Census.joined, censuses), selection
     )
@@ -88,13 +88,13 @@ async def _read(found: Sequence[tuple[float, str, Slot]], fewest: int) -> list[C
     return notes
 
 
-class RecallFolder(Folder):
+class RecallFolder(QueryFolder):
     """Any name in it is a query, and the file's content is the reply."""
 
     slot: Slot
 
     def __init__(self, slot: Slot, slots: SlotRegistry) -> None:
-        super().__init__(slot)
+        super().__init__(slot, slots.cache)
         self._slots = slots
 
     async def names(self) -> Sequence[str]:
@@ -104,6 +104,7 @@ class RecallFolder(Folder):
         return True
 
     def make(self, name: str) -> Node:
+        self.asked(name)
         return Text(partial(self._reply, name), self.slot)
 
     async def _reply(self, query: str, caller: Caller | None) -> bytes:

@@ -5,6 +5,7 @@ import errno
 import os
 import random
 import time
+import zlib
 
 import trio
 
@@ -13,6 +14,7 @@ from fsmount.vfs.slots import files
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic.intake import Intake
+from fsmount.vfs.synthetic.once import Once
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
@@ -26,17 +28,24 @@ from policy.text import decode
 from policy.units import KIB
 
 _ATTEMPTS = 20
-_COMPARED_BYTES = 64 * KIB
+_COMPARED_BYTES, _APPENDED_SINCE = 64 * KIB, 4096 * KIB
 
 
-async def remember(root: SlotRoot, caller: Caller, text: bytes) -> None:
+async def remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> None:
     path = await _memory_file(root, caller)
     bullets.refuse_too_long(len(text))
     bullet = bullets.bullet(text, time.time())
+
+    def after(size: int, last: bytes) -> bytes:
+        once.begin((size, bullet))
+        return bullet if last in (b"", b"\n") else b"\n" + bullet
+
     try:
-        await files.append(
-            caller, root, path, lambda last: bullet if last in (b"", b"\n") else b"\n" + bullet
-        )
+        if once.note is not None:
+            with contextlib.suppress(FileNotFoundError):
+                if once.note[1] in (await root.slot.backend.peek(path, once.note[0], _APPENDED_SINCE))[1]:
+                    return
+        await files.append(caller, root, path, after)
     except Refusal:
         raise
     except OSError as error:
@@ -44,16 +53,21 @@ async def remember(root: SlotRoot, caller: Caller, text: bytes) -> None:
         raise Refusal(error.errno or errno.EIO, MEMORY_FILE, reason, "Mend that and write it again") from None
 
 
-async def correct(root: SlotRoot, caller: Caller, words: str, text: bytes | None) -> str:
+async def correct(root: SlotRoot, caller: Caller, words: str, text: bytes | None, once: Once) -> str:
     """Take out the bullet that holds `words`, and add `text` if there is one. Returns what was taken out."""
     path, mask = await _memory_file(root, caller), mask_for(root.slot.spec.rules.scan_secrets)
     bullets.refuse_too_long(len(text or b""))
     added, removed = b"" if text is None else bullets.bullet(text, time.time()), []
+    begun = once.note
 
     def edit(node: FileNode, old: bytes) -> bytes:
+        if begun is not None and zlib.crc32(old[: begun[0]]) != begun[1]:
+            removed.append(str(begun[2]))
+            return old
         files.refuse_busy(node)
         rest, bullet = corrections.without_bullet(old, words, mask)
         removed.append(corrections.shown(bullet, mask))
+        once.begin((len(old), zlib.crc32(old), removed[-1]))
         return rest + (b"\n" if added and rest[-1:] not in (b"", b"\n") else b"") + added
 
     for attempts_left in reversed(range(_ATTEMPTS)):
@@ -126,5 +140,5 @@ class RememberFile(Intake):
         if known := self._root.known(MEMORY_FILE):
             self._root.cache.invalidate_attributes(known)
 
-    async def deliver(self, caller: Caller, text: bytes) -> None:
-        await remember(self._root, caller, text)
+    async def deliver(self, caller: Caller, text: bytes, once: Once) -> None:
+        await remember(self._root, caller, text, once)

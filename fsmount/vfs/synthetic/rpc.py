@@ -4,8 +4,9 @@ import errno
 import os
 import stat
 import time
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,6 +21,7 @@ from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic import briefs
 from fsmount.vfs.synthetic.base import Text, TextHandle
+from fsmount.vfs.synthetic.once import Once
 from fsmount.vfs.synthetic.propose import propose
 from fsmount.vfs.synthetic.recall import recall
 from fsmount.vfs.synthetic.remember import close_bullets, correct, memory_report, remember
@@ -38,6 +40,7 @@ class Asking(NamedTuple):
     inbox: Inbox
     slots: SlotRegistry
     caller: Caller
+    once: Once = Once(lambda: None)
 
 
 async def _brief(asking: Asking, request: protocol.GetBrief) -> Brief:
@@ -65,16 +68,18 @@ async def _remember(asking: Asking, request: protocol.Remember) -> protocol.Reme
     root, caller, removed, close = asking.root, asking.caller, None, []
     with root.slot.refusals.noting(time.time, caller, "remember"):
         if request.replaces is not None:
-            removed = await correct(root, caller, request.replaces, request.text)
+            removed = await correct(root, caller, request.replaces, request.text, asking.once)
         else:
             close = await close_bullets(root, request.text or b"")
-            await remember(root, caller, request.text or b"")
+            await remember(root, caller, request.text or b"", asking.once)
     return msgspec.structs.replace(await memory_report(root), removed=removed, close=close)
 
 
 async def _propose(asking: Asking, request: protocol.Propose) -> protocol.Proposed:
     with asking.root.slot.refusals.noting(time.time, asking.caller, "propose"):
-        return protocol.Proposed(*await propose(asking.root.slot, asking.inbox, asking.caller, request.text))
+        return protocol.Proposed(
+            *await propose(asking.root.slot, asking.inbox, asking.caller, request.text, asking.once)
+        )
 
 
 async def _resolve(asking: Asking, request: protocol.Resolve) -> str:
@@ -114,19 +119,36 @@ class RpcFile(Text):
             return TextHandle(self, caller, await _ROUTER.answer(asking, self._in_name, Audience.READER))
         return _Exchange(self, asking) if flags & os.O_ACCMODE else TextHandle(self, caller, b"")
 
+    def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
+        is_exchange = saved[0] == "exchange"
+        return (
+            _Exchange(self, self._asking(caller), *saved[1:])
+            if is_exchange
+            else super().resume(caller, saved)
+        )
+
 
 class _Exchange(Handle):
-    def __init__(self, node: RpcFile, asking: Asking) -> None:
+    def __init__(
+        self, node: RpcFile, asking: Asking, request: bytes = b"", reply: bytes = b"", note: object = None
+    ) -> None:
         super().__init__(node, asking.caller)
-        self._asking = asking
-        self._request, self._reply = b"", b""
+        self._asking = asking._replace(once=Once(lambda: self.on_change(self), note))
+        self._request, self._reply = request, reply
+
+    def saved(self) -> tuple[object, ...]:
+        return "exchange", self._request, self._reply, self._asking.once.note
+
+    async def finish_write(self, offset: int, data: bytes) -> bool:
+        return bool(self._reply) or len(self._request) == offset + len(data)
 
     async def write(self, offset: int, data: bytes) -> int:
-        if self._reply or len(self._request) + len(data) > _LARGEST_REQUEST:
+        if self._reply or len(request := self._request + data) > _LARGEST_REQUEST:
             raise failure(errno.EFBIG)
-        self._request += data
-        if self._request.endswith(b"\n"):
-            self._reply = await _ROUTER.answer(self._asking, self._request, Audience.WRITER)
+        if request.endswith(b"\n"):
+            self._reply = await _ROUTER.answer(self._asking, request, Audience.WRITER)
+        self._request = request
+        self.on_change(self)
         return len(data)
 
     async def read(self, offset: int, size: int) -> bytes:

@@ -2,32 +2,61 @@
 
 import errno
 from collections.abc import Sequence
+from typing import Any
 
 from backends.anchor import failure
 from backends.history import queries
 from backends.history.database import History
-from fsmount.vfs.nodes import Node
+from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import Folder, Text
 from policy.callers import Caller
 from policy.history.versions import Version, version_in_name, version_name
 from policy.names import join
+from policy.units import MIB
+
+_CACHED_BYTES = 32 * MIB
+
+
+class OpenVersions:
+    """The contents that are being read. However many are open, only the latest few are in memory."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.readers = 0
+        self._cached: dict[tuple[int, int], bytes] = {}
+
+    async def of(self, version: Version) -> bytes:
+        key = version.id, self.history.epoch
+        content = self._cached.pop(key, None)
+        if content is None:
+            content = await self.history.read(lambda db: queries.content_of_version(db, version.id))
+        if content is None:
+            raise failure(errno.ENOENT)
+        while self._cached and sum(map(len, self._cached.values())) + len(content) > _CACHED_BYTES:
+            del self._cached[next(iter(self._cached))]
+        self._cached[key] = content
+        return content
+
+    def release(self) -> None:
+        self.readers -= 1
+        if not self.readers:
+            self._cached.clear()
 
 
 class VersionsFolder(Folder):
     slot: Slot
 
-    def __init__(self, slot: Slot, history: History, subject: str = "") -> None:
+    def __init__(self, slot: Slot, contents: OpenVersions, subject: str = "") -> None:
         super().__init__(slot)
-        self._history = history
+        self._contents, self._history = contents, contents.history
         self._subject = subject
         self._confirmed: Version | None = None
 
     async def names(self) -> Sequence[str]:
         address, subject = self.slot.spec.address, self._subject
-        below, own = await self._history.run(
-            lambda db: (queries.names_below(db, address, subject), queries.of_path(db, address, subject)),
-            slow=True,
+        below, own = await self._history.read(
+            lambda db: (queries.names_below(db, address, subject), queries.of_path(db, address, subject))
         )
         return sorted(below) + [version_name(version) for version in own if version.content is not None]
 
@@ -45,26 +74,50 @@ class VersionsFolder(Folder):
 
     def make(self, name: str) -> Node:
         if self._confirmed is not None:
-            return _VersionFile(self.slot, self._history, self._confirmed)
-        return VersionsFolder(self.slot, self._history, join(self._subject, name))
+            return _VersionFile(self.slot, self._contents, self._confirmed)
+        return VersionsFolder(self.slot, self._contents, join(self._subject, name))
 
 
 class _VersionFile(Text):
     """A link's version is a file that holds its target."""
 
-    def __init__(self, slot: Slot, history: History, version: Version) -> None:
-        super().__init__(self._content, slot)
-        self._history = history
+    def __init__(self, slot: Slot, contents: OpenVersions, version: Version) -> None:
+        super().__init__(self._nothing, slot)
+        self.contents = contents
         self._version = version
         self.changed_ns = int(version.time * 1e9)
 
     async def size(self) -> int:
         return self._version.size
 
-    async def _content(self, caller: Caller | None) -> bytes:
-        content = await self._history.run(
-            lambda db: queries.content_of_version(db, self._version.id), slow=True
-        )
-        if content is None:
-            raise failure(errno.ENOENT)
-        return content
+    async def _nothing(self, caller: Caller | None) -> bytes:
+        return b""
+
+    async def open(self, caller: Caller, flags: int) -> Handle:
+        await (await super().open(caller, flags)).close()
+        await self.content()  # So that one that has been redacted fails here.
+        return _VersionHandle(self, caller)
+
+    def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
+        return _VersionHandle(self, caller)
+
+    async def content(self) -> bytes:
+        return await self.contents.of(self._version)
+
+
+class _VersionHandle(Handle):
+    node: _VersionFile
+
+    def __init__(self, node: _VersionFile, caller: Caller) -> None:
+        super().__init__(node, caller)
+        node.contents.readers += 1
+
+    def saved(self) -> tuple[object, ...]:
+        return ("version",)
+
+    async def read(self, offset: int, size: int) -> bytes:
+        return (await self.node.content())[offset : offset + size]
+
+    async def close(self) -> None:
+        self.node.contents.release()
+        await super().close()

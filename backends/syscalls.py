@@ -1,0 +1,44 @@
+"""System calls that `os` lacks: always, or in a Python built against an old libc, as conda's and uv's are."""
+
+import ctypes
+import os
+import struct
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC, _RWF_APPEND = 1, 0x10
+_SYS_PIDFD_OPEN = 434  # On every architecture. glibc has a function for it only since 2.36.
+_START = ctypes.c_long(0)
+
+
+class _Buffer(ctypes.Structure):
+    _fields_ = (("base", ctypes.c_char_p), ("length", ctypes.c_size_t))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return result
+
+
+def memfd_create(name: str) -> int:
+    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def pidfd_open(pid: int) -> int:
+    return _checked(_libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), ctypes.c_long(pid), ctypes.c_long(0)))
+
+
+def append(fd: int, data: bytes) -> int:
+    """Write at the file's end, however it was opened."""
+    return _checked(_libc.pwritev2(fd, ctypes.byref(_Buffer(data, len(data))), 1, _START, _RWF_APPEND))
+
+
+def renameat2(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
+    _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
+
+
+def filesystem_type(fd: int) -> int:
+    """The magic number that statfs(2) gives."""
+    about = ctypes.create_string_buffer(256)
+    _checked(_libc.fstatfs(fd, about))
+    return int(struct.unpack_from("l", about)[0] & 0xFFFFFFFF)
