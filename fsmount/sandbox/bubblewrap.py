@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 
 from backends import syscalls
@@ -76,7 +77,7 @@ def run_sandboxed(
             ["--seccomp", str(memory_file(terminal_filter))] if terminal_filter else ["--new-session"]
         )
         status = supervise(
-            [*arguments, "--json-status-fd", str(report), "--", *_with_default_signals(command)],
+            [*arguments, "--json-status-fd", str(report), "--", *_starter(), *command],
             environment,
             wrappers=_WRAPPERS,
             prepare=hardening.shut_out_abstract_sockets,
@@ -89,11 +90,10 @@ def run_sandboxed(
     return status
 
 
-def _with_default_signals(command: Sequence[str]) -> list[str]:
-    names = ",".join(number.name for number in sorted(relayed_signals()))
-    # env would take a program with `=` in its name for a variable.
-    plain = ["sh", "-c", 'exec "$@"', "sh"] if "=" in command[0] else []
-    return ["/usr/bin/env", *([f"--default-signal={names}"] if names else []), "--", *plain, *command]
+def _starter() -> list[str]:
+    """By real paths: a sandbox shows our installation, but not every link that leads to it."""
+    python, script = map(os.path.realpath, (sys.executable, f"{os.path.dirname(__file__)}/starter.py"))
+    return [python, "-I", "-S", "-X", "utf8", script, " ".join(str(n.value) for n in relayed_signals())]
 
 
 def _cannot_start() -> SlotfsError:

@@ -40,14 +40,15 @@ def supervise(
     exchange: Exchange | None = None,
 ) -> int:
     """Returns the exit status, as a shell gives it. `wrappers` processes stand between us and the real
-    command; they start with the relayed signals ignored, so that only the command decides what those do."""
+    command. They start with the relayed signals blocked, so that only the command decides what those do;
+    one that comes while it starts is kept for it."""
     relayed = relayed_signals()
 
     def in_child() -> None:
         hardening.die_with_parent()
         for number in relayed:
-            signal.signal(number, signal.SIG_IGN if wrappers else signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, {*mask, *relayed} if wrappers else mask)
         prepare()
 
     hardening.adopt_orphans()

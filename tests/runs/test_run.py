@@ -71,6 +71,24 @@ def test_signals_reach_the_command(common, way, name):
     assert (process.stdout.read(), process.wait(20)) == ("caught\n", 5)
 
 
+@BOTH_WAYS
+def test_the_command_starts_with_the_signals_that_run_was_given(common, way):
+    command = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
+    masks = common.call(["nohup", SLOTFS, "run", *way, "--", *command]).stdout.split()[1::2]
+    assert [int(mask, 16) for mask in masks] == [0, 1 << (signal.SIGHUP - 1)]
+
+
+def test_a_sandbox_starts_any_program_without_the_help_of_env(common):
+    program, environment = common.work / "a=b", common.env | {"LC_ALL": "", "LANG": "C", "odd-name": "é=1"}
+    program.write_text('printf %s "$1" | od -An -tx1')  # It has no `#!`.
+    assert "Permission denied" in common.slotfs("run", "--", program, status=126).stderr
+    program.chmod(0o755)
+    run = ["run", "--hide", "/usr/bin/env", "--"]
+    assert common.slotfs(*run, program, os.fsdecode(b"\xff-")).stdout == " ff 2d\n"
+    environment |= {"PYTHONCOERCECLOCALE": "0", "LC_CTYPE": "C"}
+    assert common.slotfs(*run, "printenv", "odd-name", "LC_CTYPE", env=environment).stdout == "é=1\nC\n"
+
+
 @pytest.mark.parametrize(("way", "ending"), [([], "exit"), ([], "kill"), (["--no-sandbox"], "exit")])
 def test_nothing_outlives_the_run(site, way, ending):
     agent = site.agent("r", *way)
