@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,17 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _default_signals():
+    """Children inherit ignored and blocked signals, as under nohup, and tests send them some."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            # A handler is not inherited, and pytest itself still outlasts its terminal.
+            shields = number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+            signal.signal(number, (lambda *_: None) if shields else signal.SIG_DFL)
 
 
 @pytest.fixture
