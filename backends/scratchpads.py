@@ -9,6 +9,7 @@ import errno
 from backends.anchor import failure
 from backends.invocations import Invocations
 from backends.purging import condemn, condemned_in, purge
+from backends.run_links import RunLinks
 from backends.store import Store
 from policy.callers import Run
 from policy.names import RECORD_FILE, STATE_FOLDER, name_fault
@@ -23,6 +24,7 @@ class Scratchpads:
         self._store = store
         self._anchor = store.anchor
         self.invocations = Invocations(store)
+        self.links = RunLinks(store)
         self.deleted = 0
         """How many entries `purge` has dealt with, ever. For showing progress."""
 

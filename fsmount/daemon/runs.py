@@ -13,6 +13,7 @@ from backends import syscalls
 from backends.anchor import closing
 from backends.history import queries
 from backends.history.database import History
+from backends.run_links import LINKS_FOLDER
 from backends.scratchpads import Scratchpads
 from backends.store import Store
 from fsmount.daemon.config_watch import ConfigWatch
@@ -40,7 +41,7 @@ def new_id() -> str:
 
 def links_folder(store: Store, run: str) -> str:
     """Where `run --no-sandbox` keeps the links of `<mission>/<id>`. Always the same, so saved paths last."""
-    return f"{store.state}/slots/{run}"
+    return f"{store.home}/{LINKS_FOLDER}/{run}"
 
 
 class Runs:

@@ -1,9 +1,9 @@
-"""Deleting expired scratchpads, and package caches that no run uses."""
+"""Deleting expired scratchpads, the links of expired runs, and package caches that no run uses."""
 
+import contextlib
 import logging
 import os
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Collection, Iterator
 
 import trio
 
@@ -17,7 +17,7 @@ from fsmount.host.processes import scratchpads_in_use
 from fsmount.protocol import SweepReport
 from policy.callers import Run
 from policy.runs.expiry import Record
-from policy.runs.ids import id_is_free
+from policy.runs.ids import can_resume, id_is_free
 from policy.runs.sandbox import CACHE_KEEP
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ class Sweeper:
                     await self._condemn(run, record, report)
             self._condemn_caches(report)
             if not dry_run:
+                await self._remove_links(report)
                 await self._purge(report)
         return report
 
@@ -69,23 +70,19 @@ class Sweeper:
 
     def _condemn_caches(self, report: SweepReport) -> None:
         busy = {run.mission for run in self._live()}
-        try:
+        with _noting_error(report, "the package caches"):
             for mission in self._caches.unused_since(clock.now().earliest - CACHE_KEEP):
                 if mission not in busy:
                     if not report.dry_run:
                         self._caches.condemn(mission)
                     report.caches.append(mission)
-        except OSError as error:
-            _note_error(report, "the package caches", error)
 
     def _expired(self, report: SweepReport) -> dict[Run, Record]:
         now, expired = clock.now().earliest, {}
         for mission in self._scratchpads.missions():
-            try:
+            runs = []
+            with _noting_error(report, f"scratchpads/{mission}"):
                 runs = [Run(mission, name) for name in self._scratchpads.ids(mission)]
-            except OSError as error:
-                _note_error(report, f"scratchpads/{mission}", error)
-                continue
             for run in runs:
                 record = self._scratchpads.record(run)
                 if record is None:
@@ -95,24 +92,40 @@ class Sweeper:
         return expired
 
     async def _condemn(self, run: Run, record: Record, report: SweepReport) -> None:
-        try:
+        with _noting_error(report, run.scratch_address):
             self._scratchpads.condemn(run)
             report.deleted.append(str(run))
             log.info("deleted the expired scratchpad %r", str(run))
             await self._vanished(run)
             # Second, since it needs room on the disk, and deleting must work when there is none.
             self._scratchpads.enter_in_ledger(run, record)
-        except OSError as error:
-            _note_error(report, run.scratch_address, error)
         await trio.lowlevel.checkpoint()
+
+    async def _remove_links(self, report: SweepReport) -> None:
+        """A run is live before it makes its links, and nothing yields between the look and the removal."""
+        links = self._scratchpads.links
+        for mission in links.missions():
+            with _noting_error(report, f"the links of mission {mission}"):
+                for run in await trio.to_thread.run_sync(links.runs_of, mission):
+                    with _noting_error(report, f"the links of run {run}"):
+                        if run not in self._live() and self._is_over(run):
+                            links.remove(run)
+                    await trio.lowlevel.checkpoint()
+                if all(run.mission != mission for run in self._live()):
+                    links.remove_if_empty(mission)
+
+    def _is_over(self, run: Run) -> bool:
+        """A scratchpad that was spared may hold paths that lead through the links."""
+        scratchpads = self._scratchpads
+        return not (
+            scratchpads.exists(run) or can_resume(scratchpads.ledger_record(run), clock.now().earliest)
+        )
 
     async def _purge(self, report: SweepReport) -> None:
         for folder in await trio.to_thread.run_sync(self._scratchpads.condemned) + self._caches.condemned():
-            try:
+            with _noting_error(report, folder):
                 # A daemon that is told to stop does not wait: the next sweep finishes the job.
                 await trio.to_thread.run_sync(self._scratchpads.purge, folder, abandon_on_cancel=True)
-            except OSError as error:
-                _note_error(report, folder, error)
 
     async def free_ids(self, history_keep: float) -> None:
         def find() -> list[Run]:
@@ -130,7 +143,10 @@ class Sweeper:
 
 
 def sweep_unmounted(
-    places: Places, showing: Callable[[Callable[[], int]], AbstractContextManager[None]], *, dry_run: bool
+    places: Places,
+    showing: Callable[[Callable[[], int]], contextlib.AbstractContextManager[None]],
+    *,
+    dry_run: bool,
 ) -> SweepReport:
     """`showing` is given a way to count the files that have been deleted."""
     store = Store(places.home)
@@ -142,8 +158,12 @@ def sweep_unmounted(
             return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
 
 
-def _note_error(report: SweepReport, folder: str, error: OSError) -> None:
-    report.errors.append(
-        f"Could not sweep {folder}: {error.strerror}. Mend that; the next sweep tries again."
-    )
-    log.warning("%r", report.errors[-1])
+@contextlib.contextmanager
+def _noting_error(report: SweepReport, what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        report.errors.append(
+            f"Could not sweep {what}: {error.strerror}. Mend that; the next sweep tries again."
+        )
+        log.warning("%r", report.errors[-1])

@@ -1,9 +1,13 @@
 import json
 import os
 import shlex
+import time
 
 import pytest
 
+from policy.callers import Run
+from policy.runs.expiry import Record, format_record
+from policy.units import DAY
 from tests.support.site import SLOTFS, eventually
 
 
@@ -52,6 +56,40 @@ def test_the_command(unmounted, mounted):
     report = site.json("sweep")
     assert (report["deleted"], report["without_record"]) == (["default/old"], ["default/bare"])
     assert os.listdir(old.parent) == ["bare"]
+
+
+def test_the_links_of_a_run_without_a_sandbox_go_when_it_has_expired(site):
+    links = site.store / ".slotfs/slots"
+    site.json("sweep")  # The one at the start is over now.
+    site.run("echo kept >$SLOTFS_SLOTS/notes/a", "--no-sandbox", "--id", "old")
+    live = site.agent("live", "--no-sandbox", "--mission", "reader")
+    site.plant_scratchpad("young", days_old=1)
+    for run in ("default/young", "gone/forgotten", "reader/padless", "reader/expired", "reader/untidy"):
+        (links / run).mkdir(parents=True)
+        (links / run / "notes").symlink_to(site.stored_notes)
+    (links / "reader/untidy/own").touch()
+    for name, days_old in {"padless": 6, "expired": 8, "live": 8}.items():
+        started = time.time() - days_old * DAY
+        record = format_record(Run("reader", name), Record(started))
+        (site.store / f".slotfs/runs/reader/{name}.json").write_bytes(record)
+    expire(site, "old")
+
+    def left():
+        return sorted(str(path.relative_to(links)) for path in links.glob("*/*"))
+
+    site.json("sweep", "--dry-run")
+    assert len(left()) == 7
+    site.json("sweep")
+    assert left() == ["default/young", "reader/live", "reader/padless", "reader/untidy"]
+    assert (sorted(os.listdir(links)), os.listdir(links / "reader/untidy")) == (
+        ["default", "reader"],
+        ["own"],
+    )
+    assert live.py("(notes / 'a').read_text()") == "kept\n"
+    live.end()
+    site.stop()
+    site.json("sweep")
+    assert "reader/live" not in left()
 
 
 def start_use(site, use):
