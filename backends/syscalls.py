@@ -1,6 +1,7 @@
 """System calls that `os` lacks: always, or in a Python built against an old libc, as conda's and uv's are."""
 
 import ctypes
+import errno
 import os
 import struct
 
@@ -14,31 +15,36 @@ class _Buffer(ctypes.Structure):
     _fields_ = (("base", ctypes.c_char_p), ("length", ctypes.c_size_t))
 
 
-def _checked(result: int) -> int:
+def _call(function: str, *arguments: object) -> int:
+    """A function that this libc lacks fails as a call that the kernel lacks."""
+    try:
+        result: int = getattr(_libc, function)(*arguments)
+    except AttributeError:
+        raise OSError(errno.ENOSYS, f"libc has no {function}") from None
     if result < 0:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return result
 
 
 def memfd_create(name: str) -> int:
-    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def pidfd_open(pid: int) -> int:
-    return _checked(_libc.syscall(ctypes.c_long(_SYS_PIDFD_OPEN), ctypes.c_long(pid), ctypes.c_long(0)))
+    return _call("syscall", ctypes.c_long(_SYS_PIDFD_OPEN), ctypes.c_long(pid), ctypes.c_long(0))
 
 
 def append(fd: int, data: bytes) -> int:
     """Write at the file's end, however it was opened."""
-    return _checked(_libc.pwritev2(fd, ctypes.byref(_Buffer(data, len(data))), 1, _START, _RWF_APPEND))
+    return _call("pwritev2", fd, ctypes.byref(_Buffer(data, len(data))), 1, _START, _RWF_APPEND)
 
 
 def renameat2(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
-    _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
+    _call("renameat2", old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags)
 
 
 def filesystem_type(fd: int) -> int:
     """The magic number that statfs(2) gives."""
     about = ctypes.create_string_buffer(256)
-    _checked(_libc.fstatfs(fd, about))
+    _call("fstatfs", fd, about)
     return int(struct.unpack_from("l", about)[0] & 0xFFFFFFFF)

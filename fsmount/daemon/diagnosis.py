@@ -25,6 +25,7 @@ def check_setup(places: Places) -> list[Finding]:
         _tried(subject, lambda: _check_sources(files.load().config)) if files.find() else missing,
         _tried(f"store {places.home}", store),
         _tried(f"mount point {places.mountpoint_or_default}", lambda: refuse_overlap(places)),
+        *checks.confinement(places.mountpoint_or_default),
     ]
 
 
@@ -34,7 +35,7 @@ def _check_sources(config: Config) -> None:
 
 
 def check_host() -> list[Finding]:
-    return [checks.fuse_device(), checks.fusermount(), checks.other_users(), checks.bubblewrap()]
+    return [*checks.for_mounting(), checks.sqlite(), checks.other_users(), checks.bubblewrap()]
 
 
 def _tried(subject: str, check: Callable[[], object]) -> Finding:

@@ -1,11 +1,15 @@
 """Whether this machine can mount and sandbox, and what to do if not."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from backends import syscalls
+from backends.anchor import closing
+from fsmount.host import apparmor
 from policy.errors import SlotfsError
 
 
@@ -32,6 +36,52 @@ def fuse_device() -> Finding:
 def fusermount() -> Finding:
     problem = "fusermount3 is not on PATH. Install the package fuse3"
     return Finding("fusermount3", None if shutil.which("fusermount3") else problem)
+
+
+def confinement(mountpoint: str) -> list[Finding]:
+    """Only a note, since it is a guess. Most machines have nothing to say here."""
+    problem = apparmor.confinement(os.path.realpath(mountpoint))
+    return [Finding("AppArmor", problem, needed=False)] if problem else []
+
+
+def system_calls() -> Finding:
+    """An old kernel or libc lacks some, and a container may forbid them."""
+    try:
+        call = "pidfd_open"
+        os.close(syscalls.pidfd_open(os.getpid()))
+        call = "memfd_create"
+        with closing(syscalls.memfd_create("check")) as file:
+            call = "pwritev2"
+            syscalls.append(file, b"x")
+    except OSError as error:
+        return Finding(
+            "system calls",
+            f"The system call {call} fails here ({error.strerror}). slotfs needs Linux 5.3 and"
+            " glibc 2.28, or later ones. A container's seccomp profile has to allow the call",
+        )
+    return Finding("system calls")
+
+
+def sqlite() -> Finding:
+    """Python brings its own, or uses the system's, and either may be built without what we use."""
+    import sqlite3
+
+    uses = {
+        "RETURNING (from 3.35), which redact needs": "CREATE TABLE a (b); DELETE FROM a RETURNING b",
+        "JSON, which history needs": "SELECT * FROM json_each('[]')",
+        "FTS5, which recall needs": "CREATE VIRTUAL TABLE c USING fts5(d)",
+    }
+    for feature, script in uses.items():
+        try:
+            with contextlib.closing(sqlite3.connect(":memory:")) as db:
+                db.executescript(script)
+        except sqlite3.Error:
+            return Finding(
+                "SQLite",
+                f"This Python's SQLite {sqlite3.sqlite_version} lacks {feature}."
+                " Install slotfs with another Python, such as your distribution's or conda-forge's",
+            )
+    return Finding("SQLite")
 
 
 def other_users() -> Finding:
@@ -64,7 +114,11 @@ def bubblewrap() -> Finding:
     )
 
 
+def for_mounting() -> list[Finding]:
+    return [fuse_device(), fusermount(), system_calls()]
+
+
 def refuse_unfit_host(*, allow_other: bool) -> None:
-    for finding in (fuse_device(), fusermount(), *([other_users()] if allow_other else [])):
+    for finding in (*for_mounting(), *([other_users()] if allow_other else [])):
         if finding.problem:
             raise SlotfsError(finding.problem)

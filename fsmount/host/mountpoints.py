@@ -1,9 +1,11 @@
 """Mounting and unmounting, and getting a mount point ready."""
 
+import errno
 import os
 import socket
 import subprocess
 
+from fsmount.host import apparmor
 from fsmount.host.mounts import FILESYSTEM_TYPE, read_mounts, source_name, trees_of
 from policy.errors import SlotfsError, UsageError
 
@@ -26,7 +28,11 @@ def mount(home: str, point: str, *, allow_other: bool) -> int:
                 errors="replace",
             )
         if done.returncode:
-            raise SlotfsError(f"Cannot mount at {point} ({done.stderr.strip()}). Run `slotfs check`.")
+            is_denied = os.strerror(errno.EACCES) in done.stderr
+            remedy = is_denied and apparmor.confinement(point, was_denied=True)
+            raise SlotfsError(
+                f"Cannot mount at {point} ({done.stderr.strip()}). {remedy or 'Run `slotfs check`.'}"
+            )
         (device,) = socket.recv_fds(ours, 1, 1)[1]
     os.set_inheritable(device, False)
     return device
