@@ -38,12 +38,14 @@ class Loaded(NamedTuple):
 
 
 class ConfigFiles:
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Places, *, is_mounted: bool = False) -> None:
+        """`is_mounted`: the mount point is a real path, and a look at it would wait for this very daemon."""
         self.root = places.config_or_default
         self.is_folder = (
             os.path.isdir(self.root) if os.path.lexists(self.root) else not self.root.endswith(".hcl")
         )
-        self._mountpoint = os.path.realpath(places.mountpoint_or_default)
+        mountpoint = places.mountpoint_or_default
+        self._mountpoint = mountpoint if is_mounted else os.path.realpath(mountpoint)
         self._home = os.path.realpath(places.home)
         self._folder = self.root if self.is_folder else os.path.dirname(self.root)
         self._real_folder = os.path.realpath(self._folder)
@@ -107,7 +109,7 @@ class ConfigFiles:
         for file in sorted(
             earlier[0] if earlier else filter(admits, self.find()), key=lambda file: file.count("/")
         ):
-            if not any(is_within(os.path.realpath(file), folder) for folder in self._slot_folders):
+            if not any(is_within(_real(file, self._mountpoint), folder) for folder in self._slot_folders):
                 texts[file] = self._read_config(file)
                 if self.is_folder and "backend" in texts[file]:
                     folders = {

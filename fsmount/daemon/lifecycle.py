@@ -88,7 +88,9 @@ def take_over(
     """Go on with another daemon's mount. If that `is_planned`, it serves until this one is sure to start."""
     if journal_format != FORMAT:
         raise SlotfsError(f"This version cannot take over from that one. {UPGRADE}.")
-    store, files, mountpoint = Store(places.home), ConfigFiles(places), places.mountpoint_or_default
+    # Until it serves, this process must not touch the mount.
+    store, mountpoint = Store(places.home), places.mountpoint_or_default
+    files = ConfigFiles(places, is_mounted=True)
     _start_log(store)
     _settle_in()
     config = ConfigWatch(files, Admission(store)) if is_planned else None
