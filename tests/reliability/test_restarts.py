@@ -140,7 +140,7 @@ def test_the_keeper_gives_up_on_daemons_that_cannot_start(unmounted):
     site.mount()
     (site.root / "sitecustomize.py").write_text("import os; os._exit(1)")
     end_process(site.pid(), signal.SIGKILL)
-    with pytest.raises(OSError, match="not connected|connection abort"):
+    with pytest.raises(OSError, match=r"not connected|connection abort"):
         os.statvfs(site.tree)
     (site.root / "sitecustomize.py").unlink()
     site.slotfs("mount")
