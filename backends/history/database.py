@@ -165,13 +165,13 @@ class History:
 
     def _write_copy(self, reader: Database) -> None:
         with closing(os.open(self._copy, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600)) as file:
-            reader.execute("VACUUM INTO ?", (os.fsencode(self._copy),))
+            reader.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(self._copy),))
             os.fsync(file)
 
     def _swap(self, connection: Database) -> int:
         """Returns a descriptor of the old file."""
         self._commit(connection)
-        connection.execute("ATTACH ? AS copy", (os.fsencode(self._copy),))
+        connection.execute("ATTACH CAST(? AS TEXT) AS copy", (os.fsencode(self._copy),))
         connection.executescript(_CATCH_UP)
         self._disconnect()
         if os.path.exists(f"{self.path}-wal"):
