@@ -12,7 +12,7 @@ from policy.names import is_within, join
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-# With the kernel's own 1.5 s, this keeps a change made in the store within two seconds of showing.
+# With the kernel's 1.5 s for what is not watched, a change made in the store shows within two seconds.
 _CACHE_SECONDS = 0.25
 _CACHE_SIZE = 224
 _CACHED_ANCESTORS = 128

@@ -5,21 +5,23 @@ import errno
 import os
 import stat
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 import trio
 
 from backends import syscalls
-from backends.anchor import Anchor, Cursor, closing, open_file, path_of, readable, rename
-from backends.interface import Backend, Metadata, Stat
+from backends.anchor import RENAME_EXCHANGE, Anchor, Cursor, closing, open_file, path_of, readable, rename
+from backends.interface import Backend, Metadata, Stat, Watch
 from backends.resources import Resources
 from backends.store import folder_of
 from backends.watcher import Watcher
 from policy.config.readers import Readers, read_text
 from policy.history.versions import is_versioned
-from policy.names import SKILLS_FOLDER, join
+from policy.names import is_within, join
 from policy.slots import SlotSpec
 from policy.sources import IN_STORE, Locator, Source
 
@@ -27,7 +29,8 @@ from policy.sources import IN_STORE, Locator, Source
 _MANY_BLOCKS = 2048
 _LARGE_READ = 1 << 21
 _LARGE_FOLDER = 64 * 1024
-_RESCAN_SECONDS = 1.5
+_RESCAN_SECONDS = 0.9
+_MOST_REMOVALS = 20_000
 
 
 class LocalFile:
@@ -153,28 +156,89 @@ def open_directory(spec: SlotSpec, source: Source, resources: Resources) -> Back
 class DirectoryBackend(Backend):
     """The slot is whatever folder is at `root` now, so one that is replaced is followed.
 
-    Each folder of a memory is watched from when it is first walked.
+    Each folder of a memory is watched from when it is first walked, and any other when that is asked for.
     """
+
+    tops: ClassVar[Sequence[str]] = ("",)
+    """The folders whose parents are not the slot's, so that no watch tells of one that is put in place."""
 
     def __init__(self, spec: SlotSpec, watcher: Watcher, anchor: Anchor, root: str) -> None:
         super().__init__(spec)
         self._anchor = anchor
         self._root = root
         self._watcher = watcher
+        self._walked: dict[str, Watch] = {}
         self._hears_all = True
+        self._has_watches = False
+        self._removed = Counter[str]()
+        """By us, since the watcher last told of anything."""
         self._tops: list[int] = []
-        self._next_rescan = 0.0
+        self._next_rescan = self._next_attempt = 0.0
 
-    def heard(self, paths: list[str]) -> None:
-        self._anchor.forget()  # A folder may have moved.
-        self.feed.changed(paths)
+    def watch_folder(self, folder: str, *, is_needed: bool) -> Watch | None:
+        if not is_needed and (not self._watcher.has_room or time.monotonic() < self._next_attempt):
+            return None
+        watch = self._watcher.add(self, self._anchor.borrow(self._full(folder)), folder)
+        self._has_watches |= watch is not None
+        if watch is None:
+            self._next_attempt = time.monotonic() + _RESCAN_SECONDS
+        return watch
+
+    @property
+    def trusts_watches(self) -> bool:
+        return self._watcher.is_trusted
+
+    def _watch_walked(self, fd: int, folder: str) -> None:
+        if self.spec.is_memory and is_versioned(folder or "."):
+            old, new = self._walked.pop(folder, None), self._watcher.add(self, fd, folder)
+            if old is not None:
+                old.close()
+            if new is None:
+                self._hears_all = False
+            else:
+                self._walked[folder], self._has_watches = new, True
+
+    def _note_removal(self, path: str) -> None:
+        if self._has_watches and len(self._removed) < _MOST_REMOVALS:
+            self._removed[path] += 1
+
+    def heard(self, paths: Mapping[str, int]) -> None:
+        ours, self._removed = self._removed, Counter()
+        if "" in paths:
+            self.lost()
+        elif others := [path for path, removals in paths.items() if not removals or removals != ours[path]]:
+            self._anchor.forget()  # A folder may have moved.
+            self.feed.changed(others)
+        if gone := {path for path, removals in paths.items() if removals and path in self._walked}:
+            for folder in list(self._walked):
+                if not gone.isdisjoint(accumulate(folder.split("/"), "{}/{}".format)):
+                    self._unwatch(folder)
+
+    def _unwatch(self, folder: str) -> None:
+        if watch := self._walked.pop(folder, None):
+            watch.close()
+
+    def lost(self) -> None:
+        self._removed.clear()
+        self._anchor.forget()
+        self.feed.lost()
 
     def poll(self) -> None:
         self._watcher.deliver()
-        tops, now = [self._identity_of(path) for path in ("", SKILLS_FOLDER)], time.monotonic()
-        # No watch tells of a top folder that is put in place, nor of a git memory's skills.
-        if tops != self._tops or (not self._hears_all and now > self._next_rescan):
-            self._tops, self._next_rescan = tops, now + _RESCAN_SECONDS
+        self._look_at_tops()
+
+    def tick(self) -> None:
+        top = self._walked.get("")
+        if self.spec.source.folders or not (top and top.is_live and self._hears_all):
+            self._look_at_tops()
+
+    def _look_at_tops(self) -> None:
+        tops, now = [self._identity_of(path) for path in self.tops], time.monotonic()
+        known, self._tops = self._tops, tops
+        if known and tops != known:
+            self.lost()
+        elif not self._hears_all and now > self._next_rescan:
+            self._next_rescan = now + _RESCAN_SECONDS
             self.feed.changed([""])
 
     def _identity_of(self, path: str) -> int:
@@ -238,8 +302,7 @@ class DirectoryBackend(Backend):
         entries: list[tuple[str, Stat]] = []
         with closing(readable(cursor.enter(self._full(folder)))) as fd:
             # Before it is listed, so that nothing is missed in between.
-            if self.spec.is_memory and is_versioned(folder or "."):
-                self._hears_all &= self._watcher.add(self, fd, folder)
+            self._watch_walked(fd, folder)
             for name in os.listdir(fd):
                 try:
                     entries.append((join(folder, name), os.stat(name, dir_fd=fd, follow_symlinks=False)))
@@ -264,6 +327,9 @@ class DirectoryBackend(Backend):
     async def mkdir(self, path: str, mode: int) -> None:
         folder, name = self._at(path)
         os.mkdir(name, mode, dir_fd=folder)
+        if self.spec.is_memory:
+            with contextlib.suppress(OSError):
+                self._watch_walked(self._anchor.borrow(self._full(path)), path)
 
     async def mknod(self, path: str, mode: int) -> None:
         folder, name = self._at(path)
@@ -284,18 +350,32 @@ class DirectoryBackend(Backend):
         if stat.S_ISDIR(expected.st_mode):
             os.rmdir(name, dir_fd=parent)
             self._anchor.forget(self._full(path))
+            self._unwatch(path)
         else:
             os.unlink(name, dir_fd=parent)
+        self._note_removal(path)
 
     async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
-        borrowed, old_name = self._at(old)
-        source = os.dup(borrowed)
-        try:
-            rename(source, old_name, *self._at(new), flags)
-        finally:
-            os.close(source)
+        parent, old_name = self._at(old)
+        if old.rpartition("/")[0] == new.rpartition("/")[0] and old not in self.tops and new not in self.tops:
+            rename(parent, old_name, parent, new.rpartition("/")[2], flags)
+        else:
+            with closing(os.dup(parent)) as source:
+                rename(source, old_name, *self._at(new), flags)
+        self._note_removal(old)
         if folders:
             self._anchor.forget()
+            self._move_watches({old: new} | ({new: old} if flags & RENAME_EXCHANGE else {}))
+
+    def _move_watches(self, moves: Mapping[str, str]) -> None:
+        moved = [
+            (new + path[len(old) :], watch)
+            for old, new in moves.items()
+            for path in list(self._walked)
+            if is_within(path, old) and (watch := self._walked.pop(path, None))
+        ]
+        for path, watch in moved:
+            watch.folder, self._walked[path] = path, watch
 
     async def sync_folder(self, folder: str) -> None:
         with closing(readable(self._anchor.borrow(self._full(folder)))) as fd:

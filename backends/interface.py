@@ -141,10 +141,27 @@ class Health(NamedTuple):
 class ChangeFeed(Protocol):
     """Told of changes that do not pass the mount. It must not wait."""
 
-    def changed(self, paths: list[str]) -> None: ...
+    def changed(self, paths: list[str]) -> None:
+        """A local backend also tells of the mount's own changes, since it cannot know them apart."""
+
+    def lost(self, *, watches_too: bool = False) -> None:
+        """Anything may have changed. With `watches_too`, any folder may have been watched, and is not now."""
+
+    async def passed_on(self) -> None:
+        """For the slot: wait until its observers have heard all that the feed has."""
 
     def detached(self, path: str) -> None:
         """The file that is open at `path` has stopped being the one that is there."""
+
+
+class Watch(Protocol):
+    """While it is live, the feed tells of every change to a folder's entries."""
+
+    folder: str
+    """Whoever moves the folder keeps this right."""
+    is_live: bool
+
+    def close(self) -> None: ...
 
 
 class Backend(ABC):
@@ -171,6 +188,14 @@ class Backend(ABC):
     def watch(self, feed: ChangeFeed) -> None:
         self.feed = feed
 
+    def watch_folder(self, folder: str, *, is_needed: bool) -> Watch | None:
+        """None if there is none to be had. Unless it `is_needed`, it only buys speed."""
+        return None
+
+    @property
+    def trusts_watches(self) -> bool:
+        return False
+
     def health(self) -> Health:
         return Health()
 
@@ -184,6 +209,10 @@ class Backend(ABC):
 
     def poll(self) -> None:
         """Tell the feed now of the outside changes that can be known without waiting."""
+        return
+
+    def tick(self) -> None:
+        """About once a second, for a memory."""
         return
 
     async def catch_up(self, path: str) -> None:

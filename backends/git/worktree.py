@@ -19,6 +19,8 @@ from policy.slots import SlotSpec
 class GitBackend(DirectoryBackend):
     """The repository's skills appear as `skills/`, unless the folder has its own."""
 
+    tops = ("", SKILLS_FOLDER)
+
     def __init__(self, spec: SlotSpec, source: GitSource, resources: Resources) -> None:
         # It keeps no descriptors: git replaces folders whenever it likes.
         super().__init__(spec, resources.watcher, resources.uncached_root, source.path.lstrip("/"))

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import os
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -65,6 +66,7 @@ COMMIT;
 _COMMIT_DELAY = 0.1
 _SYNC_DELAY = 1.0
 _LONG_LOG_BYTES = 4 << 20
+_RESERVE_BYTES = 1 << 30
 _MOST_READERS = 4
 
 
@@ -116,6 +118,11 @@ class History:
             finally:
                 if self._connection is not None and self._connection.in_transaction:
                     self._pending.set()
+
+    def has_room(self) -> bool:
+        """For versions that nobody has asked for."""
+        disk = shutil.disk_usage(self.path.parent)
+        return disk.free > min(disk.total // 20, _RESERVE_BYTES)
 
     async def commit(self) -> None:
         await self.run(self._commit, slow=self._is_heavy)

@@ -82,6 +82,18 @@ def _range_below(db: Database, slot: Address, folder: str) -> tuple[str, bytes, 
     return (label, stored + b"/", stored + b"0") if folder else (label, b"", b"\xff" * 256)
 
 
+def knows_below(db: Database, slot: Address, folder: str) -> bool:
+    return bool(select(db, "slot = ? AND path >= ? AND path < ? LIMIT 1", *_range_below(db, slot, folder)))
+
+
+def present_below(db: Database, slot: Address, folder: str) -> dict[str, tuple[int, int, float]]:
+    """What is below `folder` as far as history knows: by path, its mode, its size and since when."""
+    query = """SELECT path, mode, size, time FROM versions WHERE kind NOT NULL AND id IN (SELECT max(id)
+        FROM versions WHERE slot = ? AND path >= ? AND path < ? AND action != 'stray' GROUP BY path)"""
+    rows = db.execute(query, _range_below(db, slot, folder))
+    return {db.ciphers[slot].decrypt_path(path): (mode, size, time) for path, mode, size, time in rows}
+
+
 def search(
     db: Database,
     within: SlotPath | None,

@@ -81,6 +81,11 @@ class Recorder:
                 return
         _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
 
+    def absence(self, db: Database, path: str) -> None:
+        """Record that nothing is at `path`, unless history knows that."""
+        if (head := queries.head(db, self._slot, path)) is not None and head.kind is not None:
+            _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
+
     def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
         """The first half of a move. Returns the version for `arrival`, if history knows `old`."""
         head = queries.head(db, self._slot, old)

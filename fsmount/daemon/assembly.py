@@ -33,6 +33,7 @@ from fsmount.host.callers import Identifier
 from fsmount.protocol import VERSION, Greeting
 from fsmount.routing import Router
 from fsmount.vfs.cache import KernelCache
+from fsmount.vfs.fuse.announcing import Announcer
 from fsmount.vfs.fuse.notifications import Notifications
 from fsmount.vfs.fuse.session import FuseSession, Operations
 from fsmount.vfs.fuse.tables import Handles, Inodes
@@ -66,10 +67,12 @@ class Assembly:
         self._usage = usage = UsageLog(store, resources.ciphers, clock.now().latest)
         inbox = Inbox(store, resources.ciphers, backlog)
         records = Records(OpenVersions(history), inbox, scratchpads)
+        announcer = Announcer(store.home, mountpoint, journal)
+        notifications = Notifications(announcer)
         self._slots = slots = SlotRegistry(
             config.current,
             resources,
-            KernelCache(Notifications()),
+            KernelCache(notifications),
             backlog,
             partial(
                 observers_for,
@@ -86,24 +89,30 @@ class Assembly:
         runs.when_ended = lambda run: slots.refresh_soon(run.mission)
         tree = Tree(slots, scratchpads, inbox, runs)
         symlinks = Symlinks(mountpoint, store.home, partial(links_folder, store))
-        operations = Operations(tree, inodes, self._handles, journal, self.identifier, symlinks, store.home)
+        operations = Operations(
+            tree, inodes, self._handles, journal, self.identifier, symlinks, announcer, store.home
+        )
         self.session = session = FuseSession(operations, backlog)
         places = (store.home, mountpoint)
         sweeper = Sweeper(scratchpads, Caches(store), places, lambda: runs.live, session.has_open, tree.drop)
         retention = Retention(sweeper, slots, runs, history, inbox)
 
         async def tend_backends() -> None:
+            for slot in slots.memories:
+                slot.backend.tick()
+                for observer in slot.observers:
+                    observer.tick()
             resources.close_cached()
-            resources.watcher.deliver()
-            for observer in (observer for slot in slots.memories for observer in slot.observers):
-                observer.tick()
 
         ticks = (tend_backends, config.tick, session.revalidate_open_files, retention.clear_staging)
         sweeps = Timer(lambda: config.current.defaults.sweep_every, retention.sweep)
-        self._timers = [
-            Timer(lambda: _TICK_SECONDS, *ticks),
-            Timer(lambda: _SAVE_SECONDS, self.save_usage),
-            sweeps,
+        self._tasks = [
+            Timer(lambda: _TICK_SECONDS, *ticks).run,
+            Timer(lambda: _SAVE_SECONDS, self.save_usage).run,
+            sweeps.run,
+            history.keep_committing,
+            resources.watcher.keep_delivering,
+            notifications.keep_announcing,
         ]
 
         async def keep_config(_: object) -> None:
@@ -137,7 +146,7 @@ class Assembly:
 
     def start(self) -> None:
         self.background.spawn(self._link.attend, self.stopping, self._handles.keep_anew)
-        for task in (*(timer.run for timer in self._timers), self.history.keep_committing):
+        for task in self._tasks:
             self.background.spawn(task)
 
     async def save_usage(self) -> None:

@@ -1,6 +1,7 @@
 """The one owner of what the kernel has cached: which attributes and pages, and when to drop them."""
 
 import os
+from enum import StrEnum
 from typing import Protocol
 
 import trio
@@ -8,6 +9,7 @@ import trio
 from backends.interface import File, Stat
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.slot import Slot
+from policy.names import join
 
 _SMALL_FILE = 32 * 1024
 _NO_PREFILL = os.O_ACCMODE | os.O_TRUNC | os.O_DIRECT
@@ -18,10 +20,17 @@ def stamp_of(st: Stat) -> int:
     return hash((st.st_ino, st.st_size, st.st_mtime_ns, st.st_ctime_ns))
 
 
+class Event(StrEnum):
+    CREATED = "created"
+    FOLDER_CREATED = "folder created"
+    MODIFIED = "modified"
+    DELETED = "deleted"
+
+
 class Kernel(Protocol):
     """FUSE's notifications, by inode number."""
 
-    def invalidate_attributes(self, number: int) -> None:
+    def invalidate_attributes(self, number: int) -> bool:
         """Safe in a handler: unlike dropping pages or names, it takes no lock that a request holds."""
 
     def store(self, number: int, content: bytes) -> bool:
@@ -32,6 +41,9 @@ class Kernel(Protocol):
 
     async def invalidate_entry(self, parent: int, *names: str, abandon: bool) -> None:
         """Never from a handler: it waits for requests in `parent`. `abandon`: it may outlive the session."""
+
+    def announce(self, parent: int, name: str, path: str, event: Event) -> None:
+        """Raise a file event, soon. `path` is the entry's in the tree."""
 
 
 class CachedNode(Node):
@@ -103,9 +115,21 @@ class KernelCache:
             self.distrust_pages(node, at_once=True)
             node.page_stamp = stamp_of(st)
 
-    def invalidate_attributes(self, node: Node) -> None:
-        if node.lookups:
-            self._kernel.invalidate_attributes(node.number)
+    def invalidate_attributes(self, node: Node) -> bool:
+        """False if the kernel has yet to take in the reply that told it of the node."""
+        return not node.lookups or self._kernel.invalidate_attributes(node.number)
+
+    def revalidate_attributes(self, node: CachedNode, st: Stat) -> bool:
+        """Like `invalidate_attributes`, if those that the kernel has are not these."""
+        return node.attr_stamp == stamp_of(st) or self.invalidate_attributes(node)
+
+    def announce(self, folder: Node, name: str, event: Event) -> None:
+        """Tell the programs that watch the mount of a change that the kernel did not ask for."""
+        if folder.lookups and folder.slot is not None:
+            path = f"{folder.slot.spec.address}/{join(folder.path, name)}"
+            self._kernel.announce(folder.number, name, path, event)
+            if event is Event.CREATED:
+                self._kernel.announce(folder.number, name, path, Event.MODIFIED)
 
     async def invalidate_pages(self, node: CachedNode) -> None:
         node.page_stamp = node.prefill_stamp = None

@@ -10,6 +10,8 @@ from fsmount.vfs.slots.slot import Slot
 from policy.callers import Caller
 
 ROOT_NUMBER = 1
+SHORT_SECONDS, LONG_SECONDS = 1.5, 3600.0
+"""For which the kernel may trust a name or attributes. The second is for what we would hear a change of."""
 # Our own, never reused: the store's numbers collide across disks and come back after a delete.
 _numbers = itertools.count(ROOT_NUMBER + 1)
 
@@ -18,9 +20,6 @@ class Node:
     """A node lives while the kernel counts a lookup of it, or it has a handle or a known child."""
 
     __slots__ = ("cell", "children", "handles", "lookups", "name", "number", "parent", "path", "slot")
-
-    timeout = 1.5
-    """Seconds for which the kernel may trust its name and attributes."""
 
     def __init__(self, slot: Slot | None, path: str) -> None:
         self.number = next(_numbers)
@@ -55,9 +54,13 @@ class Node:
             node = node and node.children.get(name)
         return node
 
-    def caches_misses(self) -> bool:
-        """Whether the kernel may remember that this folder lacks a name."""
-        return False
+    def timeouts(self, st: Stat) -> tuple[float, float]:
+        """Seconds for which the kernel may trust its name, and these attributes."""
+        return SHORT_SECONDS, SHORT_SECONDS
+
+    def miss_timeout(self) -> float:
+        """Seconds for which the kernel may remember that this folder lacks a name."""
+        return 0.0
 
     def add_name(self, parent: "Node", name: str) -> None:
         parent.children[name] = self

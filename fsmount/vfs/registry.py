@@ -61,7 +61,8 @@ class SlotRegistry:
         slot = Slot(spec, backend, self._backlog, hears_closes=self._hears_closes)
         root = SlotRoot(slot, self.cache, self._top_entries(self))
         slot.observers = self._observers(root)
-        backend.watch(outside.Follower(root))
+        slot.feed = outside.Follower(root)
+        backend.watch(slot.feed)
         return root
 
     async def prepare(self) -> None:
@@ -87,14 +88,16 @@ class SlotRegistry:
                 slot.source = None
         before, self.config = dict(self._memories), config
         for address in before.keys() - config.memories.keys():
-            before[address].slot.source = None
+            before[address].slot.attach(None)
         for spec in config.memories.values():
             self._adopt(spec)
         for run, root in scratchpads().items():
-            root.slot.source = None
-            if config.has_scratchpads(run.mission):
-                root.slot.spec = config.scratchpad(run)
-                root.slot.source = open_backend(root.slot.spec, self._resources)
+            if not config.has_scratchpads(run.mission):
+                root.slot.attach(None)
+                continue
+            root.slot.spec = config.scratchpad(run)
+            if root.slot.source is None:
+                root.slot.attach(open_backend(root.slot.spec, self._resources))
         await self.prepare()
         return [address for address, root in before.items() if self._memories[address] is not root]
 
@@ -107,11 +110,11 @@ class SlotRegistry:
         self._resources.ciphers[spec.address] = Cipher(spec.address)  # A backend may set its own.
         new = self._mount(spec)
         if old is not None and not old.slot.is_remote and not new.slot.is_remote:
-            old.slot.spec, old.slot.source = spec, new.slot.backend
-            old.slot.backend.watch(outside.Follower(old))
+            old.slot.spec = spec
+            old.slot.attach(new.slot.backend)
             return
         if old is not None:
-            old.slot.source = None
+            old.slot.attach(None)
             old.dispose()
         self._memories[spec.address] = new
 

@@ -34,6 +34,10 @@ class RecordingKernel:
 
     def invalidate_attributes(self, number):
         self.told.append("attributes")
+        return True
+
+    def announce(self, parent, name, path, event):
+        self.told.append(event)
 
     def store(self, number, content):
         self.told.append(content)

@@ -18,6 +18,7 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 from backends.interface import Stat
 from backends.journal import Journal
 from fsmount.host.callers import Identifier
+from fsmount.vfs.fuse.announcing import Announcer
 from fsmount.vfs.fuse.tables import Handles, Inodes
 from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.file_nodes import FileNode
@@ -45,6 +46,7 @@ class Handlers(pyfuse3.Operations):
         journal: Journal,
         identifier: Identifier,
         symlinks: Symlinks,
+        announcer: Announcer,
         home: str,
     ) -> None:
         super().__init__()
@@ -53,6 +55,7 @@ class Handlers(pyfuse3.Operations):
         self.nodes, self.handles, self.allowances = inodes.by_number, table.by_number, table.allowances
         self.identify = identifier.identify
         self.symlinks = symlinks
+        self.announcer = announcer
         self.home = home
         self.uid = os.getuid()
         self.under_way = 0
@@ -107,7 +110,7 @@ class Handlers(pyfuse3.Operations):
 def attributes(node: Node, st: Stat) -> EntryAttributes:
     entry = EntryAttributes()
     entry.st_ino = node.number
-    entry.entry_timeout = entry.attr_timeout = node.timeout
+    entry.entry_timeout, entry.attr_timeout = node.timeouts(st)
     entry.st_mode = st.st_mode
     entry.st_nlink = st.st_nlink
     entry.st_uid = st.st_uid

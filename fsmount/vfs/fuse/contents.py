@@ -74,7 +74,8 @@ class ContentHandlers(Handlers):
         self, inode: int, attr: EntryAttributes, fields: SetattrFields, fh: int | None, ctx: RequestContext
     ) -> EntryAttributes:
         node = self.nodes[inode]
-        if isinstance(node, Intake):  # Programs truncate or touch what they are about to write.
+        # Programs truncate or touch what they are about to write.
+        if isinstance(node, Intake) or ctx.pid == self.announcer.pid:
             return attributes(node, await node.stat())
         handle = self.handles.get(fh or 0)
         metadata = Metadata(

@@ -38,6 +38,8 @@ class NamingHandlers(Handlers):
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
+        if ctx.pid == self.announcer.pid:
+            return self.entry(*await self.nodes[parent_inode].find(decode(name)))
         parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
         if isinstance(parent, ScratchFolder):
             parent.start(caller, decode(name))
@@ -55,6 +57,8 @@ class NamingHandlers(Handlers):
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
+        if ctx.pid == self.announcer.pid:
+            return self.entry(*await self.nodes[parent_inode].find(decode(name)))
         caller = self.identify(ctx.pid, ctx.uid)
         made = await entries.make(
             caller,
@@ -84,6 +88,8 @@ class NamingHandlers(Handlers):
 
     @handler
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        if ctx.pid == self.announcer.pid:
+            return
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(parent_inode)
         node = folder.children.get(decode(name))
         if isinstance(node, WarningsPage):

@@ -2,17 +2,32 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 
 import pyfuse3
 import trio
 
+from fsmount.vfs.cache import Event
+from fsmount.vfs.fuse.announcing import Announcement, Announcer
 from fsmount.vfs.nodes import encode
 
 
 class Notifications:
-    def invalidate_attributes(self, number: int) -> None:
-        with contextlib.suppress(OSError):
+    def __init__(self, announcer: Announcer) -> None:
+        self._announcer = announcer
+
+    def announce(self, parent: int, name: str, path: str, event: Event) -> None:
+        self._announcer.add(Announcement(parent, name, path, event))
+
+    async def keep_announcing(self) -> None:
+        await self._announcer.run(partial(self.invalidate_entry, abandon=False))
+
+    def invalidate_attributes(self, number: int) -> bool:
+        try:
             pyfuse3.invalidate_inode(number, attr_only=True)
+        except OSError:
+            return False
+        return True
 
     def store(self, number: int, content: bytes) -> bool:
         try:

@@ -17,8 +17,6 @@ from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 
-_MISS = EntryAttributes()
-_MISS.entry_timeout = Node.timeout
 _STATVFS_FIELDS = (
     "f_bsize",
     "f_frsize",
@@ -53,14 +51,16 @@ class ReadingHandlers(Handlers):
     @handler
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
         parent = self.nodes[parent_inode]
+        if ctx.pid == self.announcer.pid:
+            return self.entry(*await self.announcer.find(parent, decode(name)))
         try:
             return self.entry(*await parent.find(decode(name)))
         except FileNotFoundError:
             if (gone := parent.children.get(decode(name))) and isinstance(parent, FileNode):
                 gone.drop_name(parent, decode(name))
-            if parent.caches_misses():
-                return _MISS
-            raise
+            miss = EntryAttributes()
+            miss.entry_timeout = parent.miss_timeout()
+            return miss
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         # Nobody waits for an answer, so the boundary's FUSEError would itself end the mount.

@@ -45,6 +45,9 @@ async def recover_nodes(handlers: Handlers) -> None:
     for cell, _ in records.values():
         handlers.journal.drop(cell)
     records.clear()
+    for node in inodes.by_number.values():
+        if isinstance(node, SlotRoot):
+            node.slot.feed.lost(watches_too=True)
 
 
 def _stored(above: Node, name: str, is_named: bool, stored: Sequence[Any]) -> Node | None:

@@ -28,6 +28,7 @@ from policy.errors import SlotfsError
 _MOST_REPEATS = 4
 _OPENING = (Opcode.OPEN, Opcode.OPENDIR, Opcode.CREATE)
 _MAKING = (Opcode.CREATE, Opcode.MKDIR, Opcode.MKNOD, Opcode.SYMLINK, Opcode.LINK)
+_FREEING = (Opcode.FORGET, Opcode.BATCH_FORGET)
 _WRITE_HEADER = 40
 _FROM_MAPPING = 1
 _APPENDED_SINCE = 4 << 20
@@ -45,12 +46,13 @@ async def take_over(handlers: Handlers, device: int, kept: Mapping[int, int]) ->
     await recover_nodes(handlers)
     repeats = journal.get("repeats", {})
     journal.set("repeats", {one.unique: repeats.get(one.unique, 0) + 1 for one in requests or ()})
-    writes, exchanges = [], journal.take("exchange")
+    writes, exchanges, announcer = [], journal.take("exchange"), journal.get("announcer")
     handlers.table.drop_once_answered += (cell for cell, _ in exchanges.values())
     for request in requests or ():
         _drop_unanswered_handle(handlers, request)
         with contextlib.suppress(OSError):
-            if repeats.get(request.unique, 0) >= _MOST_REPEATS and not request.forgets:
+            is_void = request.thread == announcer or repeats.get(request.unique, 0) >= _MOST_REPEATS
+            if is_void and request.opcode not in _FREEING:
                 wire.answer(device, request, error=errno.EIO)
             elif request.opcode == Opcode.WRITE:
                 writes.append(request)

@@ -36,7 +36,7 @@ class Indexer(ContentObserver):
     async def settle(self) -> bool:
         """Wait until all changes so far are in the index. False if some could not be taken in."""
         async with self._slot.between_changes():  # `.slot/remember` may be writing.
-            self._slot.backend.poll()
+            await self._slot.poll()
         await self._slot.backend.ready()
         # The first round may have begun before the last change, or may find the index gone.
         for attempt in range(3):

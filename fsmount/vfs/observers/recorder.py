@@ -157,6 +157,19 @@ class VersionRecorder(Observer):
             with contextlib.suppress(OSError):
                 await self._finish(change.handle.node)
 
+    async def observe(self, path: str) -> None:
+        """Bring history level with a path that may have changed outside. Raises OSError."""
+        async with self._slot.lock:
+            if (node := self._root.known(path)) in self._drafts:
+                return
+            try:
+                st = await self._slot.backend.stat(path)
+            except (FileNotFoundError, NotADirectoryError):
+                self._saved.pop(path, None)
+                await self._history.run(lambda db: self._recorder(self._outsider).absence(db, path))
+            else:
+                await self._catch_up(path, st, node)
+
     async def _remove(self, change: changes.Remove) -> None:
         await self._preserve(change.node.path, change.st, change.node)
 

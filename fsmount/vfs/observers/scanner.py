@@ -74,7 +74,7 @@ class Scanner(ContentObserver):
         backend = self._slot.backend
         if self._scans_secrets != self._slot.spec.rules.scan_secrets:
             self._start_over()
-        backend.poll()
+        await self._slot.poll()
         for _ in range(2):  # The first round may have begun before the last change.
             if (self._marked or self._work is not None) and backend.health().is_listed:
                 work = self._begin()

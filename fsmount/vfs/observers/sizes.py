@@ -9,8 +9,10 @@ from fsmount.vfs.slots.changes import Created, Modified, Moved, Removed
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Observer, Slot
 from policy.notes.warnings import NoteWarning, oversize
+from policy.slots import SlotSpec
 
 _TRUSTED_SECONDS = 1.0
+"""For a remote memory, whose feed may be cut off."""
 
 
 class SizeWarnings(Observer):
@@ -21,7 +23,8 @@ class SizeWarnings(Observer):
         self._lock = QuickLock(slot.backlog)
         self._standing: list[NoteWarning] = []
         self._is_outdated = True
-        self._seen_spec, self._seen_at = slot.spec, 0.0
+        self._seen_spec: SlotSpec | None = None
+        self._seen_at = 0.0
         slot.on(Created, self._resized)
         slot.on(Modified, self._resized)
         slot.on(Removed, self._removed)
@@ -47,10 +50,12 @@ class SizeWarnings(Observer):
         self._is_outdated = True
 
     async def warnings(self) -> list[NoteWarning]:
+        await self._slot.poll()
         async with self._lock:
             spec, now = self._slot.spec, time.monotonic()
-            if self._is_outdated or spec is not self._seen_spec or now > self._seen_at + _TRUSTED_SECONDS:
-                self._is_outdated, self._seen_at = False, 0.0
+            is_old = self._slot.is_remote and now > self._seen_at + _TRUSTED_SECONDS
+            if self._is_outdated or spec is not self._seen_spec or is_old:
+                self._is_outdated, self._seen_spec = False, None
                 self._standing = [
                     oversize(spec.address, path, st.st_size, spec.rules.warn_at, st.st_mtime_ns)
                     for path, st in await self._slot.backend.walk("", spec.rules.watches_sizes_below)

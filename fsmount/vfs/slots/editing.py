@@ -7,7 +7,7 @@ import stat
 from collections.abc import Sequence
 
 from backends.anchor import failure
-from fsmount.vfs.cache import stamp_of
+from fsmount.vfs.cache import Event, stamp_of
 from fsmount.vfs.slots import entries, files
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from policy.callers import Caller
@@ -57,6 +57,7 @@ async def _apply(caller: Caller, root: SlotRoot, edit: Edit, mode: int) -> None:
             raise failure(errno.ESTALE)
         await entries.remove(caller, folder, name, is_folder=False, stamp=stamp_of(st))
     await root.cache.invalidate_entry(folder, name)
+    root.cache.announce(folder, name, Event.CREATED if old is None else Event.DELETED)
     folder.prune()
 
 
@@ -71,6 +72,7 @@ async def _folder(caller: Caller, root: SlotRoot, names: Sequence[str]) -> FileN
                 caller, folder, name, stat.S_IFDIR, lambda backend, path: backend.mkdir(path, 0o755)
             )
             await root.cache.invalidate_entry(folder, name)
+            root.cache.announce(folder, name, Event.FOLDER_CREATED)
             folder = made
     return folder
 

@@ -1,7 +1,6 @@
 """Adding, removing and renaming the entries of a stored folder."""
 
 import errno
-import stat
 from collections.abc import Awaitable, Callable
 
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
@@ -37,7 +36,7 @@ async def hard_link(caller: Caller, node: FileNode, folder: FileNode, name: str)
         slot.check(caller, Act.HARD_LINK, path, node.type)
         slot.check(caller, Act.CHANGE, node.path, node.type)
         await slot.backend.link(node.located(), path)
-        if node.type == stat.S_IFREG:
+        if node.can_be_linked:
             folder.root.hard_links[node.identity] = node
         return await existing(folder, name)
 

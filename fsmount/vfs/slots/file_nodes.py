@@ -1,14 +1,15 @@
 """The nodes of the files, folders and links that a backend holds."""
 
+import contextlib
 import errno
 import stat
 from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from backends.anchor import failure
-from backends.interface import File, PathHandle, Stat
+from backends.interface import File, PathHandle, Stat, Watch
 from fsmount.vfs.cache import CachedNode, KernelCache
-from fsmount.vfs.nodes import Handle, Node
+from fsmount.vfs.nodes import LONG_SECONDS, SHORT_SECONDS, Handle, Node
 from fsmount.vfs.slots.slot import Slot
 from policy.callers import Author, Caller
 from policy.errors import Refusal
@@ -23,7 +24,9 @@ def identity_of(st: Stat) -> int:
 
 
 class FileNode(CachedNode):
-    __slots__ = ("aliases", "identity", "present", "removed_by", "root", "size", "type", "unlinked_fd")
+    __slots__ = (
+        "aliases", "echo", "identity", "present", "removed_by", "root", "size", "type", "unlinked_fd", "watch"
+    )  # fmt: skip
 
     slot: Slot
 
@@ -40,6 +43,39 @@ class FileNode(CachedNode):
         self.aliases: tuple[tuple[Node, str], ...] = ()
         """Further names, from hard links."""
         self.size = 0
+        self.watch: Watch | None = None
+        """Of a folder, from when the kernel may keep what is in it for long."""
+        self.echo: int | None = None
+        """By which the feed's news of our own last change is known."""
+
+    @property
+    def can_be_linked(self) -> bool:
+        """As one node: not a symlink, whose depth decides where it leads; nor where rules go by one path."""
+        return self.type not in (stat.S_IFDIR, stat.S_IFLNK) and not self.slot.spec.is_memory
+
+    def timeouts(self, st: Stat) -> tuple[float, float]:
+        parent, source = self.parent, self.slot.source
+        if not (isinstance(parent, FileNode) and parent.watch and source and source.trusts_watches):
+            return SHORT_SECONDS, SHORT_SECONDS
+        # A change through another name of a file is told only to that name's folder.
+        is_heard = self.watch if self.type == stat.S_IFDIR else st.st_nlink == 1
+        return SHORT_SECONDS if self.aliases else LONG_SECONDS, LONG_SECONDS if is_heard else SHORT_SECONDS
+
+    def miss_timeout(self) -> float:
+        if self.slot.is_remote:
+            return 0.0
+        return LONG_SECONDS if self.watch and self.slot.backend.trusts_watches else SHORT_SECONDS
+
+    def start_watch(self, *, is_needed: bool = False) -> None:
+        """Before a look at what is in this folder. Only a watched parent would tell that it has moved."""
+        if self.present and (self is self.root or (isinstance(self.parent, FileNode) and self.parent.watch)):
+            with contextlib.suppress(OSError):
+                self.watch = self.slot.backend.watch_folder(self.path, is_needed=is_needed)
+
+    def end_watch(self) -> None:
+        if self.watch is not None:
+            self.watch.close()
+            self.watch = None
 
     @property
     def is_folder(self) -> bool:
@@ -110,6 +146,9 @@ class FileNode(CachedNode):
             if not self.is_folder and (self.handles or self.identity in self.root.hard_links):
                 return False
             self.identity = identity
+            if self.watch is not None and self.watch.is_live:  # It is on the folder that was here.
+                self.watch.close()
+                self.slot.feed.lost()
         return True
 
     def note(self, st: Stat) -> Stat:
@@ -117,6 +156,8 @@ class FileNode(CachedNode):
         return st
 
     async def find(self, name: str) -> tuple[Node, Stat]:
+        if self.watch is None:
+            self.start_watch()
         st = await self.slot.backend.stat(self.child_path(name))
         return self.place(name, st), st
 
@@ -136,17 +177,13 @@ class FileNode(CachedNode):
                 else FileNode(self.slot, self.root, stat.S_IFMT(st.st_mode), identity)
             )
             node.add_name(self, name)
-        # Never a symlink, whose depth decides where it leads; nor in memory, whose rules go by one path.
-        if st.st_nlink > 1 and node.type == stat.S_IFREG and not self.slot.spec.is_memory:
+        if st.st_nlink > 1 and node.can_be_linked:
             self.root.hard_links[node.identity] = node
         node.size = st.st_size
         return node
 
     async def names(self) -> Sequence[str]:
         return await self.slot.backend.names(self.path) if self.present else []
-
-    def caches_misses(self) -> bool:
-        return not self.slot.is_remote
 
     def add_name(self, parent: Node, name: str) -> None:
         if self is self.root:
@@ -160,6 +197,8 @@ class FileNode(CachedNode):
             for node in self.family():
                 node.present = True
                 node.path = join(node.parent.path if node.parent else "", node.name)
+                if node.watch is not None:
+                    node.watch.folder = node.path
 
     def drop_name(self, parent: Node, name: str) -> None:
         del parent.children[name]
@@ -188,6 +227,7 @@ class FileNode(CachedNode):
             self.drop_name(parent, name)
             parent.prune()
         super().dispose()
+        self.end_watch()
         self._close_unlinked()
         if self.root.hard_links.get(self.identity) is self:
             del self.root.hard_links[self.identity]
@@ -240,8 +280,9 @@ class SlotRoot(FileNode):
     async def names(self) -> Sequence[str]:
         return await self.top_entries.listed(self, await super().names())
 
-    def caches_misses(self) -> bool:
-        return not self.slot.spec.is_memory  # There, slotfs itself makes names appear.
+    def miss_timeout(self) -> float:
+        # In a memory, slotfs itself makes names appear.
+        return 0.0 if self.slot.spec.is_memory else super().miss_timeout()
 
 
 class OpenFile(Handle):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from backends.anchor import failure
 from backends.interface import File, Metadata, Stat
+from fsmount.vfs.cache import Event
 from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.entries import existing, folder_at
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot, identity_of
@@ -229,12 +230,18 @@ async def append(
             # This write has not passed through the kernel's caches.
             root.cache.distrust_pages(node)
             root.cache.invalidate_attributes(node)
+            _announce(node, Event.CREATED if is_new else Event.MODIFIED)
             await handle._close()
     with contextlib.closing(file):
         if not slot.commits_at_close:
             await file.sync()
     if is_new:
         await slot.backend.sync_folder(path.rpartition("/")[0])
+
+
+def _announce(node: FileNode, event: Event) -> None:
+    if node.parent is not None:
+        node.root.cache.announce(node.parent, node.name, event)
 
 
 async def _open_to_append(caller: Caller, root: SlotRoot, path: str) -> tuple[FileHandle, bool]:
@@ -268,6 +275,7 @@ async def rewrite(
             old = await handle.file.read(0, file.size)
             if (new := edit(file, old)) != old:
                 await _replace_content(handle, old, new)
+                _announce(file, Event.MODIFIED)
         finally:
             await handle._close()
     await root.cache.invalidate_pages(file)

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
 from backends.anchor import failure
-from backends.interface import Backend
+from backends.interface import Backend, ChangeFeed
 from backends.locks import Backlog, QuickLock
 from policy.access.decision import Act, decide
 from policy.access.refusals import RefusalLog
@@ -38,6 +38,8 @@ class Observer:
 class Slot:
     """Every change holds `lock`, from its check until the last observer has heard of it."""
 
+    feed: ChangeFeed
+
     def __init__(
         self, spec: SlotSpec, backend: Backend, backlog: Backlog, *, hears_closes: bool = True
     ) -> None:
@@ -58,6 +60,18 @@ class Slot:
         if self.source is None:
             raise failure(errno.ENOENT)
         return self.source
+
+    def attach(self, backend: Backend | None) -> None:
+        """Put another local backend in the place of this one, or none."""
+        self.source = backend
+        if backend is not None:
+            backend.watch(self.feed)
+        self.feed.lost()
+
+    async def poll(self) -> None:
+        """Let the observers hear of the outside changes that can be known without waiting."""
+        self.backend.poll()
+        await self.feed.passed_on()
 
     def between_changes(self) -> AbstractAsyncContextManager[object]:
         """Hold this at the start of a read, so that it sees no change half done.

@@ -121,12 +121,14 @@ Renderer = Callable[[Caller | None], Awaitable[bytes]]
 
 class Text(Synthetic):
     mode = stat.S_IFREG | 0o444
-    timeout = 0.0
 
     def __init__(self, render: Renderer, slot: Slot | None = None) -> None:
         super().__init__(slot)
         self._render = render
         self._fingerprint: int | None = None
+
+    def timeouts(self, st: Stat) -> tuple[float, float]:
+        return 0.0, 0.0
 
     async def size(self) -> int:
         content = await self._render(None)

@@ -61,7 +61,7 @@ class Tree:
 
     def retire_scratchpad(self, run: Run) -> None:
         if root := self.known_scratchpad(run):
-            root.slot.source = None
+            root.slot.attach(None)
             root.dispose()
 
     async def drop(self, run: Run) -> None:
