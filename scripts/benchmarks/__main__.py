@@ -6,11 +6,15 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import agents, daemon, files, recall, remote, scale, undo
+from benchmarks import agents, daemon, files, recall, remote, restarts, scale, undo
 
 PARTS = {
     "files": files.workloads,
     "parallel": files.parallel,
+    "paused": files.paused,
+    "counts": files.counts,
+    "restart": restarts.restart,
+    "stalls": restarts.stalls,
     "latency": daemon.latency,
     "idle": daemon.idle,
     "startup": daemon.startup,

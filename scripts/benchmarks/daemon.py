@@ -78,16 +78,25 @@ def idle(top, rounds):
         threads = (f"/proc/{ours.daemon.pid}/task/{thread.id}/schedstat" for thread in ours.daemon.threads())
         return sum(int(Path(path).read_text().split()[0]) for path in threads) / 1e9
 
-    with Slotfs(top).mounted() as ours:
-        ours.call("run", "--", "slotfs", "remember", "a fact")
-        time.sleep(15)  # For the worker threads to end.
-        before, seconds = busy_seconds(), 4 * rounds
-        time.sleep(seconds)
-        share = (busy_seconds() - before) / seconds
-        print_table(
-            ["idle daemon", "% of a core", "resident, MB"],
-            [["", f"{share * 100:.3f}", ours.daemon.memory_info().rss / 1e6]],
-        )
+    rows = []
+    for name, parent, count in (
+        ("the starter config", "", 0),
+        ("10,000 watched folders", "store/memories/shared/notes", 10_000),
+        ("30,000 folders beside the config", "config", 30_000),
+    ):
+        ours = Slotfs(top / str(len(rows)))
+        ours.store.mkdir(0o700)
+        for number in range(count):
+            (ours.store.parent / parent / f"d{number // 100}/{number}").mkdir(parents=True)
+        with ours.mounted():
+            ours.call("run", "--", "slotfs", "remember", "a fact")
+            time.sleep(25)  # For the background work and its threads to end.
+            before, seconds = busy_seconds(), 4 * rounds
+            time.sleep(seconds)
+            share = (busy_seconds() - before) / seconds
+            resident = (process.memory_info().rss / 1e6 for process in (ours.daemon, ours.daemon.parent()))
+            rows.append([name, f"{share * 100:.3f}", *resident])
+    print_table(["idle with", "% of a core", "the daemon, MB", "the keeper, MB"], rows)
 
 
 def startup(top, rounds):

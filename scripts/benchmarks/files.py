@@ -3,15 +3,19 @@
 import contextlib
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
 from benchmarks.rigs import PEERS, Slotfs, peers, print_table, timed
-from benchmarks.workloads import STEPS
+from benchmarks.workloads import STEPS, Job
 
 _PROGRAM = [sys.executable, "-c", Path(__file__).with_name("workloads.py").read_text()]
+_PAUSE_SECONDS = 3
 _PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
 
@@ -91,4 +95,57 @@ def parallel(top, rounds):
     print_table(
         ["8 callers at once", "total, s", "best C peer = 1"],
         [[name, median(seconds), median(seconds) / best] for name, seconds in samples.items()],
+    )
+
+
+def _committed_notes(folder):
+    job = Job(folder)
+    job.create()
+    time.sleep(1.1)  # Or git would doubt its index, and read every note each time.
+    job.git()
+    return job
+
+
+def paused(top, rounds):
+    """An agent thinks between commands."""
+    with peers(top) as folders, Slotfs(top / "slotfs").mounted() as ours:
+        (ours.scratchpads / "host").mkdir()
+        folders |= {"scratchpad": ours.scratchpads / "host", "memory": ours.memory}
+        jobs = {name: (_committed_notes(folder),) for name, folder in folders.items()}
+        time.sleep(10)  # For the index and the disk.
+        rows = []
+        for step in ("status", "grep", "find"):
+            samples = {name: [] for name in jobs}
+            for number, (name, job) in enumerate(_in_turns(jobs, rounds)):
+                time.sleep(0 if number % len(jobs) else _PAUSE_SECONDS)
+                samples[name].append(timed(getattr(job, step)))
+            best = min(median(samples[name]) for name in PEERS)
+            rows.append([step, best * 1000, *(median(seconds) / best for seconds in samples.values())])
+    print_table(["after a pause, best C peer = 1", "best, ms", *jobs], rows)
+
+
+def _traced(pid, log, work):
+    """The daemon's requests, and its system calls other than those that wait."""
+    command = ["strace", "-fy", "-s0", "-e", "trace=!poll,epoll_wait,futex", "-o", log, "-p", str(pid)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as strace:
+        strace.stderr.readline()
+        work()
+        time.sleep(0.3)  # For what it puts off.
+        strace.send_signal(signal.SIGINT)
+        strace.stderr.read()
+    calls = re.findall(r"^\d+ +(\w+)\((\d+</dev/fuse)?", log.read_text(errors="replace"), re.M)
+    return sum(name == "read" and bool(device) for name, device in calls), len(calls)
+
+
+def counts(top, rounds):
+    """Unlike times, these hold on a noisy machine."""
+    rows = {step: [step] for step in ("create", "read", "append", "save", "git", "status", "remove")}
+    with Slotfs(top).mounted() as ours:
+        (ours.scratchpads / "host").mkdir()
+        for job in (Job(ours.scratchpads / "host"), Job(ours.memory)):
+            for step, row in rows.items():
+                time.sleep(_PAUSE_SECONDS if step == "status" else 1.1 if step == "git" else 0)
+                row += _traced(ours.daemon.pid, top / "trace", getattr(job, step))
+    print_table(
+        ["", "scratchpad: requests", "system calls", "memory: requests", "system calls"], rows.values()
     )

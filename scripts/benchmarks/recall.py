@@ -91,15 +91,11 @@ def _queries(ours, folder, prose, rounds):
 
 def _saves(top, prose, rounds):
     """The peer is the same daemon, whose indexer has been made to do nothing."""
-    (top / "site").mkdir()
-    (top / "site/sitecustomize.py").write_text(
-        "from fsmount.vfs.observers.indexer import Indexer\n"
-        "from backends.watcher import Watcher\n"
-        "Indexer.__init__ = Indexer.tick = Indexer._mark = lambda *arguments: None\n"
-        "Watcher.add = lambda *arguments: True\n"
-    )
     indexed, plain = Slotfs(top / "indexed"), Slotfs(top / "plain")
-    plain.env["PYTHONPATH"] = str(top / "site")
+    plain.patch(
+        "from fsmount.vfs.observers.indexer import Indexer\n"
+        "Indexer.__init__ = Indexer.tick = Indexer._mark = lambda *arguments: None\n"
+    )
 
     def save(ours, texts):
         for number, text in enumerate(texts):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from fsmount.client.connection import connect
+
 SLOTFS = str(Path(sys.executable).with_name("slotfs"))
 
 # Each with its caches turned on, and trusted for a minute.
@@ -59,15 +61,17 @@ class Slotfs:
     def mounted(self, wrapper=()):
         self.mount_seconds = timed(lambda: self.call("mount", wrapper=wrapper))
         try:
-            self.daemon = next(
-                process
-                for process in psutil.process_iter(["cmdline"])
-                if "fsmount.daemon" in (words := process.info["cmdline"] or ())
-                and str(self.store) in words[-1]
-            )
+            self.daemon = psutil.Process(daemon_pid(self.store))
             yield self
         finally:
             self.call("unmount", "--yes")
+
+    def patch(self, code):
+        """To make a peer: each of its processes starts by running `code`."""
+        (self.work / "site").mkdir()
+        (self.work / "site/sitecustomize.py").write_text(code)
+        self.env["PYTHONPATH"] = str(self.work / "site")
+        return self
 
     def plant_scratchpad(self, name, started="2999-01-01T00:00:00Z"):
         folder = self.store / "scratchpads/default" / name
@@ -75,6 +79,11 @@ class Slotfs:
         folder.mkdir(parents=True)
         (folder / ".squadron-run.json").write_text(json.dumps({"created_at": started, "cleanup_days": 7}))
         return folder
+
+
+def daemon_pid(store):
+    with contextlib.closing(connect(str(store))) as daemon:
+        return daemon.pid
 
 
 def fill(folder, count):

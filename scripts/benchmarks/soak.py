@@ -1,4 +1,4 @@
-"""fio and stress-ng on every kind of slot, beside runs, sweeps and config reloads."""
+"""Kills of the daemon; then fio and stress-ng on every kind of slot, beside runs, sweeps and reloads."""
 
 import argparse
 import contextlib
@@ -13,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from benchmarks.rigs import Slotfs, fill
+from tests.support.crashing import kill_under_writers
 from tests.support.postgres import Postgres
+from tests.support.site import Site
 
 _HANG_SECONDS = 120
 _MOST_GROWTH_MB = 24
@@ -130,7 +132,8 @@ class Soak:
             while wait(jobs, timeout=1).not_done and time.monotonic() < end + _HANG_SECONDS:
                 memory.append(self.ours.daemon.memory_info().rss / 1e6)
             if not all(job.done() for job in jobs):
-                self.ours.daemon.kill()  # Nothing else frees a call that waits on it.
+                for process in (self.ours.daemon.parent(), self.ours.daemon):
+                    process.kill()  # Nothing else frees a call that waits on it.
                 return ["It hung"]
         faults = [f"{error}\n{getattr(error, 'stderr', '')}" for job in jobs if (error := job.exception())]
         print(*(job.result() for job in jobs if not job.exception()), sep="\n")
@@ -153,7 +156,18 @@ class Soak:
 def main():
     parser = argparse.ArgumentParser("scripts/soak", description=__doc__)
     parser.add_argument("--seconds", type=int, default=300)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--kills", type=int, default=1000, help="of the daemon, under writers in runs")
+    options = parser.parse_args()
+    seconds, kills = options.seconds, options.kills
+    if kills:
+        with (
+            tempfile.TemporaryDirectory(prefix="slotfs-soak-") as top,
+            contextlib.closing(Site(top, seconds=100 + 3 * kills)) as site,
+        ):
+            steps = sum(kill_under_writers(site.mount(), kills, seed=time.time_ns()).values())
+        print(f"{kills} kills: no call failed, and none of {steps} steps was lost or doubled", flush=True)
+    if not seconds:
+        return
     with tempfile.TemporaryDirectory(prefix="slotfs-soak-") as top, contextlib.closing(Postgres()) as server:
         soak = Soak(Path(top), server.url(server.new_database()))
         with soak.ours.mounted():

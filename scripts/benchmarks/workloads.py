@@ -49,7 +49,7 @@ class Job:
                 assert not os.path.exists(f"{note}.lock")
 
     def grep(self):
-        assert len(self.output("grep -rl backup notes").split()) == len(self.notes)
+        assert len(self.output("grep -rl --exclude-dir=.git backup notes").split()) == len(self.notes)
 
     def list(self):
         assert self.output("ls -lR notes").count(b" note") == len(self.notes)
@@ -67,6 +67,12 @@ class Job:
     def git(self):
         commit = "git -c user.name=bench -c user.email=bench@example.com commit -qm notes"
         assert not self.output(f"cd notes; git init -q; git add -A; {commit}; git status --short")
+
+    def status(self):
+        assert not self.output("cd notes; git status --short")
+
+    def find(self):
+        assert len(self.output("find notes -name '*.md' -not -path '*/.git/*'").split()) == len(self.notes)
 
     def big_write(self):
         with open(f"{self.top}/big", "wb", buffering=0) as file:
