@@ -202,12 +202,13 @@ class DirectoryBackend(Backend):
         if self._has_watches and len(self._removed) < _MOST_REMOVALS:
             self._removed[path] += 1
 
-    def heard(self, paths: Mapping[str, int]) -> None:
+    def heard(self, paths: Mapping[str, int], *, moves_folders: bool) -> None:
+        if moves_folders:
+            self._anchor.forget()
         ours, self._removed = self._removed, Counter()
         if "" in paths:
             self.lost()
         elif others := [path for path, removals in paths.items() if not removals or removals != ours[path]]:
-            self._anchor.forget()  # A folder may have moved.
             self.feed.changed(others)
         if gone := {path for path, removals in paths.items() if removals and path in self._walked}:
             for folder in list(self._walked):

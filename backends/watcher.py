@@ -18,8 +18,9 @@ from backends.anchor import path_of
 from policy.names import join
 
 _LEAVING = int(flags.DELETE | flags.MOVED_FROM)
+_MOVING, _OF_FOLDER = int(_LEAVING | flags.MOVED_TO), int(flags.ISDIR)
 # A write through a mapping shows only as its file is closed.
-_EVENTS = _LEAVING | flags.CREATE | flags.MOVED_TO | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
+_EVENTS = _MOVING | flags.CREATE | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
 _EVENTS |= flags.MOVE_SELF | flags.ONLYDIR | flags.EXCL_UNLINK
 _OVERFLOW, _ENDED = int(flags.Q_OVERFLOW), int(flags.IGNORED)
 # Types of filesystem that others can change without this kernel knowing: NFS, SMB, FUSE, 9P, Ceph and AFS.
@@ -28,7 +29,7 @@ _GATHERING_SECONDS, _DOUBT_SECONDS = 0.1, 30.0
 
 
 class Listener(Protocol):
-    def heard(self, paths: Mapping[str, int]) -> None:
+    def heard(self, paths: Mapping[str, int], *, moves_folders: bool) -> None:
         """For a path that is gone, the number says how often it was removed. For the others it is 0."""
 
     def lost(self) -> None:
@@ -121,8 +122,9 @@ class Watcher:
                     changed[listener][""] = 0
         for watch in ended:
             watch.close()
+        moves_folders = any(mask & _OF_FOLDER and mask & _MOVING for _, mask, _, _ in events)
         for listener, paths in changed.items():
-            listener.heard(paths)
+            listener.heard(paths, moves_folders=moves_folders)
         if any(event.mask & _OVERFLOW for event in events):
             self._doubts_until = time.monotonic() + _DOUBT_SECONDS
             everyone = {watch.listener() for watches in list(self._watches.values()) for watch in watches}

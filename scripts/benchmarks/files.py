@@ -146,6 +146,4 @@ def counts(top, rounds):
             for step, row in rows.items():
                 time.sleep(_PAUSE_SECONDS if step == "status" else 1.1 if step == "git" else 0)
                 row += _traced(ours.daemon.pid, top / "trace", getattr(job, step))
-    print_table(
-        ["", "scratchpad: requests", "system calls", "memory: requests", "system calls"], rows.values()
-    )
+    print_table(["", "scratchpad: requests", "calls", "memory: requests", "calls"], rows.values())
