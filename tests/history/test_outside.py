@@ -64,3 +64,12 @@ def test_an_undo_keeps_an_outside_edit_that_has_a_version(site):
     eventually(lambda: "found" in actions(site, "a.md"))
     site.slotfs("undo", "--run", "r1", "--yes")
     assert (site.notes / "a.md").read_text() == "one\nthree\n"
+
+
+def test_what_a_new_memory_starts_with_gets_a_version_once_it_changes(site):
+    (site.stored_notes / "met").touch()
+    (site.store / "memories/mission/default/met").touch()
+    eventually(lambda: len(site.json("log")) == 2)
+    starter = (site.memory / "memory.md").read_bytes()
+    append(site.store / "memories/mission/default/memory.md", "- a fact\n")
+    eventually(lambda: contents(site.memory, "memory.md") == [starter, starter + b"- a fact\n"])

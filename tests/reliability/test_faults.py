@@ -26,9 +26,9 @@ def test_a_full_disk(unmounted):
         unmounted,
         """
         mount -t tmpfs -o size=2m,mode=700 none $SLOTFS_HOME; slotfs mount
-        seq 20000 > $SLOTFS_HOME/memories/shared/notes/old; printf %4096s > $notes/memory.md
+        seq 20000 > $SLOTFS_HOME/old; printf %4096s > $notes/memory.md
         pad=$SLOTFS_MOUNT/scratchpads/default/pad; mkdir $pad; sleep 1.5
-        fails cp /dev/zero $pad/filler
+        fails cp /dev/zero $pad/filler; mv $SLOTFS_HOME/old $SLOTFS_HOME/memories/shared/notes
         fails slotfs remember --slot notes a fact
         fails truncate -s 0 $notes/old
         fails rm $notes/old

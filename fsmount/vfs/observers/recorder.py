@@ -30,7 +30,7 @@ from fsmount.vfs.slots.slot import Observer
 from fsmount.vfs.slots.symlinks import read_target
 from policy.callers import Author
 from policy.errors import Refusal
-from policy.history.versions import Action, Kind, is_versioned
+from policy.history.versions import Action, Gap, Kind, is_versioned
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -71,6 +71,7 @@ class VersionRecorder(Observer):
         self._history = history
         self._drafts: dict[FileNode, _Draft] = {}
         self._saved: dict[str, _Saved] = {}
+        self._starters: dict[str, Capture] = {}
         slot.on(changes.Created, self._created)
         slot.on(changes.Resumed, self._resumed)
         slot.on(changes.Write, self._write)
@@ -159,16 +160,36 @@ class VersionRecorder(Observer):
 
     async def observe(self, path: str) -> None:
         """Bring history level with a path that may have changed outside. Raises OSError."""
+        address, recorder = self._slot.spec.address, self._recorder(self._outsider)
         async with self._slot.lock:
             if (node := self._root.known(path)) in self._drafts:
                 return
-            try:
+            st = None
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 st = await self._slot.backend.stat(path)
-            except (FileNotFoundError, NotADirectoryError):
+            head = await self._history.run(lambda db: queries.head(db, address, path))
+            if head is None and path in self._slot.spec.starters and not await self._is_worth_it(path, st):
+                return
+            if st is None:
                 self._saved.pop(path, None)
-                await self._history.run(lambda db: self._recorder(self._outsider).absence(db, path))
-            else:
+                await self._history.run(lambda db: recorder.absence(db, path))
+            elif not (head and head.gap is Gap.REDACTED and st.st_ctime_ns / 1e9 < head.time):
                 await self._catch_up(path, st, node)
+
+    async def _is_worth_it(self, path: str, st: Stat | None) -> bool:
+        """What slotfs has put in a new memory gets its first version only once it changes."""
+        data = self._slot.spec.starters[path]
+        if st is not None and data is None:
+            return not stat.S_ISDIR(st.st_mode)
+        is_alike = st is not None and stat.S_ISREG(st.st_mode) and st.st_size == len(data or b"")
+        if st and data and is_alike and await self._read(path, None, 0, len(data)) == data:
+            digest = hashlib.sha256(data).digest()
+            self._starters[path] = Capture(Kind.FILE, stat.S_IMODE(st.st_mode), len(data), digest, data)
+            return False
+        if state := self._starters.pop(path, None):
+            recorder = self._recorder(self._outsider)
+            await self._history.run(lambda db: recorder.state(db, path, Action.OBSERVED, state))
+        return True
 
     async def _remove(self, change: changes.Remove) -> None:
         await self._preserve(change.node.path, change.st, change.node)
