@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from policy.context.skills import title_of
+from policy.context.front_matter import title_of
+from policy.notes.encoding import is_binary, legible
 from policy.recall.hits import Recalled
 from policy.recall.ranking import Candidate, Census, Selection, rank, units_of
 from policy.recall.terms import searchable
 from policy.text import decode
 
-# Raise it when the tables or `searchable` change.
-_FORMAT = 1
+# Raise it when the tables, `searchable` or `title_of` change.
+_FORMAT = 2
 _WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
 _SCHEMA = f"""
 CREATE TABLE notes (id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp INTEGER, title TEXT);
@@ -98,7 +99,7 @@ class Index:
         with self._opened() as db:
             for path, stamp, data in entries:
                 db.execute("DELETE FROM notes WHERE path = ?", (_stored(path),))
-                text = None if data is None or b"\0" in data else decode(data)
+                text = None if data is None or is_binary(data) else decode(legible(data, with_notices=False))
                 title = None if text is None else title_of(text)
                 if stamp is not None:
                     row = db.execute(

@@ -1,6 +1,7 @@
 """Names that slotfs gives a meaning to, and which names a slot or a run may have."""
 
 import re
+import unicodedata
 
 STATE_FOLDER = ".slotfs"
 CONTROL_FOLDER = ".slot"
@@ -44,6 +45,11 @@ def name_fault(name: str) -> str | None:
     if len(name.encode()) > _LONGEST_NAME:
         return f"is longer than {_LONGEST_NAME} bytes"
     return None
+
+
+def canonical(name: str) -> str:
+    """Alike for names that differ only in Unicode's normal form, as a Mac's and a model's do."""
+    return unicodedata.normalize("NFC", name)
 
 
 def join(folder: str, name: str) -> str:

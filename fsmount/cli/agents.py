@@ -1,6 +1,7 @@
 """Commands for agents. They work alike inside a run and outside one."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from enum import StrEnum
@@ -197,7 +198,7 @@ def _edit_memory(
 
 def _text_of(words: list[str], limit: int) -> bytes:
     """One byte past the `limit` is enough to be refused."""
-    return sys.stdin.buffer.read(limit + 1) if words == ["-"] else " ".join(words).encode(errors="replace")
+    return sys.stdin.buffer.read(limit + 1) if words == ["-"] else os.fsencode(" ".join(words))
 
 
 def propose(
@@ -221,10 +222,14 @@ def propose(
     from fsmount.client import rpc
     from fsmount.client.slots import find_memory
     from policy.learning.proposals import LARGEST_PROPOSAL
+    from policy.notes.encoding import first_bad_line
     from policy.text import decode
 
     folder = find_memory(lambda: find_places(home, config), mission, slot)
-    text = decode(_text_of(words, LARGEST_PROPOSAL))
+    data = _text_of(words, LARGEST_PROPOSAL)
+    if len(data) <= LARGEST_PROPOSAL and first_bad_line(data):
+        raise UsageError("The text is not UTF-8, so nothing was proposed. Give it as UTF-8.")
+    text = decode(data)
     fields = {"skill_name": skill, "skill_edit": text} if skill else {"lesson": text}
     done = rpc.propose(folder, fields | {"summary": summary})
     if as_json:
@@ -256,10 +261,13 @@ def core(mission: Mission = None, as_json: AsJson = False, home: Home = None, co
     """
     from fsmount.client.rpc import read_core
     from fsmount.client.slots import find_slots
+    from policy.notes.encoding import REMEDY, first_bad_line, legible
     from policy.text import decode
 
     report = read_core(find_slots(lambda: find_places(home, config), mission).folder(MISSION_SLOT))
-    text = None if report.content is None else decode(report.content)
+    text = None if report.content is None else decode(legible(report.content))
+    if line := first_bad_line(report.content or b""):
+        err(f"slotfs: core.md is not UTF-8 text on line {line}. {REMEDY}.")
     if as_json:
         out_json(
             {"state": report.state, "text": text, "reason": report.reason, "caution": report.availability}

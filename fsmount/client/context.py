@@ -10,6 +10,7 @@ from fsmount.client.slots import Slots
 from policy.context.briefing import Note
 from policy.context.rendering import BUDGET, render_context, with_passages
 from policy.errors import UsageError
+from policy.notes.encoding import legible, whole_characters
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT
 
 # Claude Code shows only a preview of more than 10,000 characters, and no character is less than a byte.
@@ -73,13 +74,13 @@ def _included(path: str, budget: int) -> Note:
         with open(path, "rb") as file:
             st = os.fstat(file.fileno())
             if not stat.S_ISREG(st.st_mode) or st.st_size <= 2 * budget:
-                start = file.read(2 * budget)
+                data = file.read(2 * budget + 1)
+                start = legible(whole_characters(data[: 2 * budget], 0, len(data)))
                 return Note(path, len(start), start)
-            return Note(
-                path,
-                st.st_size,
-                file.read(budget),
-                os.pread(file.fileno(), budget, st.st_size - budget),
+            start, end = (
+                legible(whole_characters(os.pread(file.fileno(), budget, offset), offset, st.st_size))
+                for offset in (0, st.st_size - budget)
             )
+            return Note(path, st.st_size, start, end)
     except OSError as error:
         raise UsageError(f"Cannot include {path}: {error.strerror}. Name a readable file.") from None

@@ -100,4 +100,4 @@ class Attempt:
             with contextlib.suppress(OSError, SlotfsError):
                 if reason := ask_slot(folder, protocol.Explain(error.errno or 0, self._since)):
                     return reason
-        return f"{error.strerror}."
+        return f"{str(error.strerror).removesuffix('.')}."

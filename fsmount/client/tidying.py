@@ -87,6 +87,7 @@ def examine(daemon: Daemon, slot: Address) -> tuple[Folder, list[NoteWarning]]:
         for path, data in sorted(folder.texts.items())
     ]
     found = [findings.of_size(warning) for warning in warnings if warning.kind == "oversize"]
+    found += [warning for warning in warnings if warning.kind == "encoding"]
     found += findings.findings_in(texts, folder.times, time.time(), scan_secrets=scans)
     return folder, sorted(found, key=lambda finding: (finding.path, finding.figures["line"]))
 

@@ -10,7 +10,7 @@ from fsmount.client.rpc import propose, remember
 from fsmount.client.slots import Slots
 from fsmount.mcp.files import read_text
 from fsmount.mcp.tool import Tool
-from policy.errors import UsageError
+from policy.context.skills import choose_skill
 from policy.names import MISSION_SLOT
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, SMALLEST_BUDGET
 
@@ -93,17 +93,6 @@ class UseSkill(Tool):
 
     def call(self, slots: Slots) -> str:
         only = self.slot and slots.folder(self.slot)
-        briefs = sorted(
-            slots.briefs(as_read=False), key=lambda brief: (brief.name != MISSION_SLOT, brief.name)
-        )
-        skills = [
-            (skill, folder)
-            for brief in briefs
-            for skill in brief.skills
-            if (folder := slots.folder(brief.name)) == only or not only
-        ]
-        for skill, folder in skills:
-            if skill.name == self.name:
-                return read_text(f"{folder}/{skill.path}")
-        known = ", ".join(skill.name for skill, _ in skills) or "none"
-        raise UsageError(f"There is no skill `{self.name}`. There are: {known}.")
+        briefs = [b for b in slots.briefs(as_read=False) if not only or slots.folder(b.name) == only]
+        brief, skill = choose_skill(self.name, briefs)
+        return read_text(f"{slots.folder(brief.name)}/{skill.path}")

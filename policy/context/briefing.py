@@ -49,6 +49,8 @@ class Brief(NamedTuple):
     unread: tuple[str, ...] = ()
     """Files that `inject` matches, beyond what could be read."""
     skills: tuple[Skill, ...] = ()
+    manual_skills: tuple[Skill, ...] = ()
+    """Those that only a person starts. The context leaves them out."""
     warnings: tuple[NoteWarning, ...] = ()
     availability: str | None = None
     """A warning, if the memory is unavailable or may be stale."""

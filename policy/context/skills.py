@@ -1,61 +1,132 @@
-"""How a skill or another note is described. A skill is `skills/<name>.md` or `skills/<name>/SKILL.md`."""
+"""Which files below `skills/` are skills, what they are called, and how they are described."""
 
+import posixpath
 import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
-from policy.names import SKILLS_FOLDER
-from policy.notes.fences import fenced
-from policy.notes.secrets import masked_text
-from policy.text import decode, one_line
+from policy.addresses import Address, SlotPath
+from policy.context.briefing import Brief, Skill
+from policy.context.front_matter import Document
+from policy.errors import UsageError
+from policy.names import MISSION_SLOT, SKILLS_FOLDER, canonical, join
+from policy.notes import warnings
+from policy.notes.encoding import first_bad_line, is_binary
+from policy.notes.screening import screened
+from policy.notes.warnings import NoteWarning
+from policy.slots import Rules
+from policy.text import count, decode
 
-FRONT_BYTES = 8192
-"""How much of a skill is read to describe it."""
-_LONGEST_DESCRIPTION = 300
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)??(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.S)
-_HEADING = re.compile(r"^#{1,6} +(\S.*)|^(\w.*)\n(?:===+|---+) *$", re.M)
+_LONGEST_DESCRIPTION = 1024
+_MOST_NAMED = 50
+# In capitals only, but for a README: `changelog.md` may well be a skill.
+_ABOUT_THE_FOLDER = re.compile(
+    r"(?:(?i:readme(?:[._-][a-z]{2}(?:[_-][a-z]{2,4})?)?)"
+    r"|LICEN[CS]E|CHANGELOG|CONTRIBUTING|CODE_OF_CONDUCT|PROPOSED_EDITS)\.(?i:md)"
+)
 
 
-def skill_at(entry: str) -> tuple[str, str] | None:
-    """The name and the path of the skill that an entry of `skills/` would be."""
-    if entry.startswith("."):
-        return None
-    if entry.endswith(".md"):
-        return entry.removesuffix(".md"), f"{SKILLS_FOLDER}/{entry}"
-    return entry, f"{SKILLS_FOLDER}/{entry}/SKILL.md"
+class Catalogue(NamedTuple):
+    listed: tuple[Skill, ...] = ()
+    manual: tuple[Skill, ...] = ()
+    """Those with `disable-model-invocation`."""
+    faults: tuple[NoteWarning, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Markdown files that are no skill, and belong to none."""
 
 
-def describe_skill(start: bytes) -> str:
-    """The front matter's `description`, or else the first line of text."""
-    text = decode(start).replace("\r\n", "\n")
-    front = _FRONT_MATTER.match(text)
-    body = text[front.end() :] if front else text
-    first_line = next((words for line in body.splitlines() if (words := line.strip("#- \t"))), "")
-    description = one_line((front and _declared_description(front[1] or "")) or first_line)
-    return (
-        description if len(description) <= _LONGEST_DESCRIPTION else description[:_LONGEST_DESCRIPTION] + "…"
+def is_looked_at(path: str) -> bool:
+    name = posixpath.basename(path)
+    return not name.startswith(".") and name != "node_modules"
+
+
+def _is_main_file(path: str) -> bool:
+    return posixpath.basename(path).lower() == "skill.md" and posixpath.dirname(path) != SKILLS_FOLDER
+
+
+def candidates(paths: Collection[str]) -> list[str]:
+    """Those that may be skills. The other files in a skill's folder are its material."""
+    taken = {posixpath.dirname(path) for path in paths if _is_main_file(path)}
+
+    def stands_alone(path: str) -> bool:
+        *folders, name = path.split("/")
+        is_markdown = name.lower().endswith(".md") and not _ABOUT_THE_FOLDER.fullmatch(name)
+        return is_markdown and not any(folder in taken for folder in accumulate(folders, join))
+
+    return sorted(path for path in paths if _is_main_file(path) or stands_alone(path))
+
+
+def catalogue(slot: Address, starts: Mapping[str, bytes], rules: Rules) -> Catalogue:
+    """`starts` has the first `FRONT_BYTES` of each candidate."""
+    found: dict[str, tuple[str, bool]] = {}
+    faults, notes = [], []
+    for path, start in starts.items():
+        document = Document.of(decode(screened(start, rules)))
+        declared = document.field("description")
+        if not (declared or _is_main_file(path) or posixpath.dirname(path) == SKILLS_FOLDER):
+            notes.append(path)
+            continue
+        description = declared or document.first_line
+        if line := first_bad_line(start):
+            faults.append(warnings.not_utf8(SlotPath(slot, path), line))
+        elif not description:
+            faults.append(warnings.undescribed_skill(SlotPath(slot, path)))
+        if not is_binary(start):
+            is_manual = document.field("disable-model-invocation").lower() in ("true", "yes", "on", "1")
+            cut = "…" if len(description) > _LONGEST_DESCRIPTION else ""
+            found[path] = description[:_LONGEST_DESCRIPTION] + cut, is_manual
+    skills = sorted(Skill(name, found[path][0], path) for name, path in _names(found))
+    return Catalogue(
+        tuple(skill for skill in skills if not found[skill.path][1]),
+        tuple(skill for skill in skills if found[skill.path][1]),
+        tuple(faults),
+        tuple(notes),
     )
 
 
-def title_of(text: str) -> str:
-    """Of any note: its front matter's `description`, or else its first heading. It may have neither."""
-    text = text[:FRONT_BYTES].replace("\r\n", "\n")
-    front = _FRONT_MATTER.match(text)
-    lines = text[front.end() if front else 0 :].split("\n")
-    code = fenced(lines)
-    heading = _HEADING.search("\n".join(line for at, line in enumerate(lines) if at not in code))
-    declared = _declared_description(front[1]) if front and "description" in (front[1] or "") else ""
-    # An index keeps it, under any rules.
-    return masked_text(one_line(declared or (heading[1] or heading[2] if heading else "")))[
-        :_LONGEST_DESCRIPTION
-    ]
+def _full_name(path: str) -> str:
+    """With its categories, as in `kitchen/soup`."""
+    below = path.removeprefix(f"{SKILLS_FOLDER}/")
+    return posixpath.dirname(below) if _is_main_file(path) else re.sub(r"(?i)\.md\Z", "", below)
 
 
-def _declared_description(front_matter: str) -> str:
-    import yaml
+def _names(paths: Collection[str]) -> Iterator[tuple[str, str]]:
+    """A skill has its categories in its name only if another has the same one without."""
+    uses = Counter(posixpath.basename(_full_name(path)) for path in paths)
+    for path in paths:
+        short = posixpath.basename(full := _full_name(path))
+        yield short if uses[short] == 1 else full, path
 
-    try:
-        # BaseLoader builds nothing but strings, lists and mappings.
-        fields = yaml.load(front_matter, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError, ValueError):
-        return ""
-    description = fields.get("description") if isinstance(fields, dict) else None
-    return description.strip() if isinstance(description, str) else ""
+
+def choose_skill(name: str, briefs: Sequence[Brief]) -> tuple[Brief, Skill]:
+    """The one that an agent asks for, the mission's own memory first. Raises UsageError."""
+    briefs = sorted(briefs, key=lambda brief: (brief.name != MISSION_SLOT, brief.name))
+    skills = [(brief, skill) for brief in briefs for skill in (*brief.skills, *brief.manual_skills)]
+
+    def is_meant(path: str) -> bool:
+        return f"/{canonical(_full_name(path))}".casefold().endswith(f"/{canonical(name)}".casefold())
+
+    exact = [(brief, skill) for brief, skill in skills if skill.name == name]
+    if meant := exact[:1] or [(brief, skill) for brief, skill in skills if is_meant(skill.path)]:
+        brief, skill = meant[0]
+        if len(rivals := [other.name for holder, other in meant if holder is brief]) > 1:
+            raise UsageError(f"Several skills are called `{name}`. Name one of: {_some(rivals)}.")
+        if skill in brief.manual_skills:
+            raise UsageError(
+                f"`{skill.name}` has `disable-model-invocation`, so only the user starts it."
+                f" If the user has asked for it, read {brief.name}/{skill.path}."
+            )
+        return brief, skill
+    for warning in (warning for brief in briefs for warning in brief.warnings):
+        if warning.path.startswith(f"{SKILLS_FOLDER}/") and is_meant(warning.path):
+            raise UsageError(str(warning))
+    known = [skill.name for brief in briefs for skill in brief.skills]
+    known.sort(key=lambda other: name.casefold() not in other.casefold())
+    raise UsageError(f"There is no skill `{name}`. There are: {_some(known)}.")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f", and {count(len(names) - _MOST_NAMED, 'other')}" if len(names) > _MOST_NAMED else ""
+    return (", ".join(names[:_MOST_NAMED]) or "none") + more

@@ -13,6 +13,7 @@ from policy.callers import Author
 from policy.errors import Refusal, UsageError
 from policy.history.redacting import Secret
 from policy.names import LESSONS_FILE, PROPOSE_PATH, SKILLS_FOLDER
+from policy.notes.encoding import first_bad_line, refuse_mixing
 from policy.notes.secrets import masked_text
 from policy.notes.templates import LESSONS_TEMPLATE
 from policy.text import decode, printable, printable_lines, unwrapped
@@ -142,6 +143,8 @@ def unfenced(data: bytes) -> str:
 def parse_proposal(data: bytes) -> Proposal:
     """Text that starts with a brace is JSON, and any other is a lesson. Raises a Refusal."""
     refuse_too_long(len(data))
+    if first_bad_line(data):
+        raise _malformed("The text was not UTF-8, so nothing was proposed", "Give it as UTF-8")
     text = unfenced(data)
     proposal = from_json(text) if text.startswith("{") else _from_fields({"lesson": text})
     if proposal is None:
@@ -193,8 +196,12 @@ def _from_fields(fields: dict[str, object]) -> Proposal | None:
 
 
 def addition(submission: Submission, present: bytes | None) -> bytes:
-    """What to append to the proposal's file, which holds `present` or is absent. Nothing if it has it."""
+    """What to append to the proposal's file, which holds `present` or is absent. Nothing if it has it.
+
+    Raises a Refusal if the file is not UTF-8.
+    """
     proposal = submission.proposal
+    refuse_mixing(proposal.path, present or b"", len(present or b""))
     entry = f"{proposal.lesson or proposal.summary or 'An edit'} ({printable(str(submission.author))})\n"
     if proposal.skill_edit:
         # Indented, so that it stays inside its bullet.

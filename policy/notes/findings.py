@@ -10,13 +10,13 @@ from policy.addresses import SlotPath
 from policy.learning.tidying import UNUSED_SECONDS
 from policy.notes.bullets import Bullet, bullets_in
 from policy.notes.corrections import lines_of, nearly_equal, shown
+from policy.notes.encoding import is_note
 from policy.notes.fences import fenced
 from policy.notes.screening import faults_in
 from policy.notes.secrets import masked
 from policy.notes.warnings import NoteWarning
 from policy.recall.terms import words_of
 
-_NOTE_ENDINGS = (".md", ".markdown", ".txt")
 _CODE = re.compile(r"`[^`]*`")
 _LINK = re.compile(
     r"\]\(\s*(?:<([^<>]+)>|((?:[^\s()]|\([^\s()]*\))+))|^ {0,3}\[[^\]^][^\]]*\]:\s+(\S+\.md)\b"
@@ -41,7 +41,7 @@ def findings_in(
     bullets: list[tuple[SlotPath, Bullet]] = []
     for place, data, last_use in texts:
         yield from map(_without_remedy, faults_in(place, data, scan_secrets=scan_secrets))
-        if place.path.lower().endswith(_NOTE_ENDINGS):
+        if is_note(place.path):
             lines = lines_of(masked(data) if scan_secrets else data)
             bullets += ((place, bullet) for bullet in bullets_in(lines))
             yield from _broken_links(place, lines, paths, names)

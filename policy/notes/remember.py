@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
+from policy.notes.encoding import first_bad_line
 from policy.notes.warnings import NoteWarning
 from policy.text import decode, printable, unwrapped
 
@@ -32,7 +33,10 @@ def refuse_too_large_to_edit(size: int) -> None:
 
 
 def bullet(data: bytes, now: float) -> bytes:
-    """Raises a Refusal for blank text."""
+    """Raises a Refusal for text that is blank, or not UTF-8."""
+    if first_bad_line(data):
+        reason = "The text was not UTF-8, so nothing was remembered"
+        raise Refusal(errno.EILSEQ, MEMORY_FILE, reason, "Give it as UTF-8, without NUL characters")
     text = unwrapped(decode(data))
     if not text:
         raise Refusal(

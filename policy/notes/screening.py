@@ -1,9 +1,11 @@
-"""What in a note's text has to stay out of a prompt: secrets, and merge conflicts."""
+"""What in a note's text has to stay out of a prompt: secrets, merge conflicts, and other encodings."""
 
 from collections.abc import Iterator
 
+from policy.access.patterns import compiled
 from policy.addresses import SlotPath
 from policy.notes import warnings
+from policy.notes.encoding import first_bad_line, is_binary, is_note, legible
 from policy.notes.fences import fenced
 from policy.notes.secrets import leaks_in, masked
 from policy.notes.warnings import NoteWarning
@@ -31,16 +33,25 @@ def conflicts_in(data: bytes) -> Iterator[range]:
 
 def screened(data: bytes, rules: Rules) -> bytes:
     """As an agent is given it unasked. Every line keeps its number."""
+    if is_binary(data):
+        return legible(data)
     if conflicts := list(conflicts_in(data)):
         lines = data.split(b"\n")
         for conflict in conflicts:
             lines[conflict.start : conflict.stop] = [_NOTICE, *[b""] * (len(conflict) - 1)]
         data = b"\n".join(lines)
-    return masked(data) if rules.scan_secrets else data
+    return legible(masked(data) if rules.scan_secrets else data)
+
+
+def encoding_faults(place: SlotPath, data: bytes, rules: Rules) -> list[NoteWarning]:
+    """Only a note has to be text."""
+    is_text = is_note(place.path) or compiled(rules.inject).matches(place.path)
+    line = first_bad_line(data) if is_text else None
+    return [warnings.not_utf8(place, line)] if line else []
 
 
 def faults_in(place: SlotPath, data: bytes, *, scan_secrets: bool) -> list[NoteWarning]:
-    if b"\0" in data:
+    if is_binary(data):
         return []
     conflicts = [warnings.conflict(place, lines.start + 1) for lines in conflicts_in(data)]
     return conflicts + [

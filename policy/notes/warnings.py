@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from policy.addresses import Address, SlotPath
+from policy.notes import encoding
 from policy.text import printable
 
 _OVERSIZE_ADVICE = (
@@ -17,6 +18,10 @@ _SECRET_ADVICE = (
     "asks for it, and removes it from all of them. If it is harmless, put `slotfs:allow` on its line.\n"
 )
 _CONFLICT_ADVICE = "Agents are given neither side of a conflict.\n"
+_ENCODING_ADVICE = (
+    "Agents are not given text that is not UTF-8, and slotfs adds nothing to such a file. The file is as\n"
+    "it was. `file NAME` tells its likely encoding.\n"
+)
 _ABOUT_PAGE = "This page goes when its warnings do. Deleting it hides it until one of the files changes.\n"
 
 
@@ -57,6 +62,25 @@ def secret(place: SlotPath, line: int, kind: str) -> NoteWarning:
 def conflict(place: SlotPath, line: int) -> NoteWarning:
     text = f"has conflict markers on line {line}. Ask the user to resolve the merge."
     return NoteWarning(*place, "conflict", text, _CONFLICT_ADVICE, {"line": line})
+
+
+def not_utf8(place: SlotPath, line: int) -> NoteWarning:
+    text = f"is not UTF-8 text on line {line}. {encoding.REMEDY}."
+    return NoteWarning(*place, "encoding", text, _ENCODING_ADVICE, {"line": line})
+
+
+def undescribed_skill(place: SlotPath) -> NoteWarning:
+    text = "is a skill without a description. Ask the user to add `description:` to its front matter."
+    return NoteWarning(*place, "skill", text)
+
+
+def unreadable_skill(place: SlotPath, error: OSError, *, is_link: bool) -> NoteWarning:
+    cause = (
+        "it is a symlink that leads to nothing inside the memory. Ask the user to put a copy in its place"
+        if is_link
+        else f"{error.strerror}. Ask the user to make it readable"
+    )
+    return NoteWarning(*place, "skill", f"cannot be read as a skill: {cause}.")
 
 
 def warnings_page(warnings: Sequence[NoteWarning]) -> str:

@@ -56,7 +56,7 @@ def test_skills_of_both_forms_are_listed(site):
     (skills / "broken.md").write_bytes(b"---\ndescription: [unclosed\n---\nStill listed \xff")
     (skills / "no-skill").mkdir()
     assert [(s["name"], s["description"], s["path"]) for s in site.json("context")["skills"]] == [
-        ("broken", "Still listed \ufffd", "skills/broken.md"),
+        ("broken", "[unclosed", "skills/broken.md"),
         ("deploy", "Ship a release", "skills/deploy/SKILL.md"),
         ("triage", "Sort incidents", "skills/triage.md"),
     ]

@@ -21,7 +21,7 @@ FIELDS = st.dictionaries(st.sampled_from([*Proposal._fields, "other"]), VALUES)
 INPUTS = st.binary() | st.text().map(str.encode) | FIELDS.map(lambda fields: json.dumps(fields).encode())
 
 
-@given(INPUTS, st.none() | st.binary())
+@given(INPUTS, st.none() | st.text().map(lambda text: text.replace("\0", "").encode()))
 def test_any_input_is_refused_or_becomes_one_bullet_once(data, present):
     with contextlib.suppress(SlotfsError):
         read_answer(data)

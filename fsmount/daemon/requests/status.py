@@ -1,6 +1,7 @@
 """Gathering what `slotfs status` and `slotfs runs` show."""
 
 import stat
+from collections.abc import Sequence
 
 import msgspec
 import trio
@@ -17,11 +18,14 @@ from fsmount.vfs.fuse.session import FuseSession
 from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.sizes import note_sizes
 from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.synthetic.briefs import limited_wait
 from fsmount.vfs.synthetic.controls import Records
+from fsmount.vfs.synthetic.skills import skills_of, with_faults
 from fsmount.vfs.synthetic.tree import Tree
 from policy.callers import Run
 from policy.errors import SlotfsError
 from policy.history.versions import is_versioned
+from policy.notes.warnings import NoteWarning
 from policy.recall.terms import LARGEST_NOTE
 from policy.runs.expiry import shown_expiry
 from policy.sources import IN_STORE
@@ -64,7 +68,7 @@ class StatusRequests:
             problems=list(filter(None, problems)),
             slots=[await _slot_status(slot) for slot in slots.memories],
             runs=await self._current_runs(),
-            warnings=[warning.to_json() for warning in await slots.warnings()],
+            warnings=[warning.to_json() for warning in await _warnings(slots.memories)],
             proposals=[submission.to_json() | {"message": str(submission)} for submission in pending],
             unmounted=self._unmounted(),
             inodes=self._session.inode_count,
@@ -136,6 +140,20 @@ class StatusRequests:
             *(address for address in self._store.stored_memories() if address not in in_store),
             *(f"scratchpads/{name}" for name in idle if scratchpads.ids(name)),
         ]
+
+
+async def _warnings(slots: Sequence[Slot]) -> list[NoteWarning]:
+    found: dict[Slot, list[NoteWarning]] = {}
+
+    async def gather(slot: Slot) -> None:
+        found[slot] = await slot.warnings()
+        with limited_wait(slot):
+            found[slot] = with_faults(found[slot], await skills_of(slot))
+
+    async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
+        for slot in slots:
+            nursery.start_soon(gather, slot)
+    return [warning for slot in slots for warning in found[slot]]
 
 
 async def _slot_status(slot: Slot) -> protocol.SlotStatus:

@@ -1,4 +1,4 @@
-"""The warnings about what a note holds: secrets and merge conflicts."""
+"""The warnings about what a note holds: secrets, merge conflicts and other encodings."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from fsmount.vfs.slots.changes import Created, Modified, Moved, Removed
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from policy.addresses import SlotPath
 from policy.names import is_within
-from policy.notes.screening import LARGEST_SCANNED, faults_in
+from policy.notes.screening import LARGEST_SCANNED, encoding_faults, faults_in
 from policy.notes.warnings import NoteWarning
 from policy.remote import is_fetched_ahead
 
@@ -58,10 +58,13 @@ class Scanner(ContentObserver):
         return {path: self._known[path] for path in paths if path in self._known}
 
     async def _store(self, batch: Sequence[Entry], epoch: float) -> None:
-        address, secrets = self._slot.spec.address, self._scans_secrets
-        found = await trio.to_thread.run_sync(
-            lambda: [faults_in(SlotPath(address, e.path), e.data or b"", scan_secrets=secrets) for e in batch]
-        )
+        spec, secrets = self._slot.spec, self._scans_secrets
+
+        def scan(entry: Entry) -> list[NoteWarning]:
+            place, data = SlotPath(spec.address, entry.path), entry.data or b""
+            return encoding_faults(place, data, spec.rules) + faults_in(place, data, scan_secrets=secrets)
+
+        found = await trio.to_thread.run_sync(lambda: list(map(scan, batch)))
         for (path, stamp, _), faults in zip(batch, found, strict=True) if epoch == self._epoch else ():
             self._known.pop(path, None)
             self._faults.pop(path, None)

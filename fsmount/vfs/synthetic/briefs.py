@@ -5,7 +5,7 @@ import errno
 import math
 import stat
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import trio
 
@@ -16,21 +16,21 @@ from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import resolve
+from fsmount.vfs.synthetic.skills import skills_of, with_faults
 from policy import remote
 from policy.access.decision import decide_context
 from policy.access.patterns import compiled
 from policy.addresses import Address
 from policy.callers import Caller
-from policy.context.briefing import SCRATCH_BRIEF, Brief, Note, Skill, missing_brief
+from policy.context.briefing import SCRATCH_BRIEF, Brief, Note, missing_brief
 from policy.context.excerpts import condensed, has_dated_bullets
 from policy.context.rendering import render_context
-from policy.context.skills import FRONT_BYTES, describe_skill, skill_at
 from policy.names import CORE_FILE, SKILLS_FOLDER
+from policy.notes.encoding import whole_characters
 from policy.notes.screening import screened
 from policy.units import MIB
 
 _MOST_NOTES = 256
-_MOST_SKILLS = 1000
 _MOST_TITLES = 500
 _INDEX_SECONDS = 1.0
 _LARGEST_LOG = 4 * MIB
@@ -56,7 +56,7 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
     return render_context(mission, briefs).text.encode()
 
 
-def _limited_wait(slot: Slot) -> trio.CancelScope:
+def limited_wait(slot: Slot) -> trio.CancelScope:
     """An agent's start waits only so long for a server."""
     return trio.move_on_after(remote.FIRST_ANSWER_SECONDS if slot.is_remote else math.inf)
 
@@ -69,14 +69,19 @@ async def brief_of(slot: Slot, reader: Caller | None, *, wait: bool) -> Brief:
     brief = Brief(
         spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
     )
-    with _limited_wait(slot):
+    with limited_wait(slot):
         if wait:
             await slot.backend.ready()
         brief = brief._replace(warnings=tuple(await slot.warnings()))
         notes, unread = await _notes(slot, reader)
         brief = brief._replace(notes=notes, unread=unread)
-        brief = brief._replace(skills=await _skills(slot))
-        return _with_others(brief, await _titles(slot, wait=wait))._replace(
+        skills = await skills_of(slot)
+        brief = brief._replace(
+            skills=skills.listed,
+            manual_skills=skills.manual,
+            warnings=tuple(with_faults(brief.warnings, skills)),
+        )
+        return _with_others(brief, await _titles(slot, wait=wait), set(skills.notes))._replace(
             availability=slot.backend.health().warning
         )
     silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
@@ -97,12 +102,15 @@ async def _titles(slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
     return titles or ()
 
 
-def _with_others(brief: Brief, titles: Sequence[tuple[str, str]]) -> Brief:
+def _with_others(brief: Brief, titles: Sequence[tuple[str, str]], among_skills: Collection[str]) -> Brief:
+    """Of what lies below `skills/`, only the notes `among_skills` are named."""
     shown = {*(note.path for note in brief.notes), *brief.unread}
     others = [
         (path, title)
         for path, title in titles
-        if path not in shown and not path.startswith((".", f"{SKILLS_FOLDER}/")) and "/." not in path
+        if path not in shown
+        and "/." not in f"/{path}"
+        and (path in among_skills or not path.startswith(f"{SKILLS_FOLDER}/"))
     ]
     folders = Counter(path.partition("/")[0] if "/" in path else "" for path, _ in others)
     named = tuple(others) if len(others) <= _MOST_TITLES else ()
@@ -148,31 +156,17 @@ async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
                 return await trio.to_thread.run_sync(condensed, note, reach)
         # Twice as much is screened as is kept, so that no secret is cut before it is seen.
         end = (await slot.backend.peek(real, st.st_size - 2 * reach, 2 * reach))[1]
-        return Note(path, st.st_size, screened(start, rules)[:reach], screened(end, rules)[-reach:])
-
-
-async def _skills(slot: Slot) -> tuple[Skill, ...]:
-    try:
-        entries = (
-            await slot.backend.names(await resolve(slot, SKILLS_FOLDER))
-            if slot.backend.health().is_listed
-            else []
-        )
-    except OSError:
-        return ()
-    skills = []
-    for name, path in sorted(filter(None, map(skill_at, entries)))[:_MOST_SKILLS]:
-        await trio.lowlevel.checkpoint()
-        with contextlib.suppress(OSError):
-            _, start = await slot.backend.peek(await resolve(slot, path), 0, FRONT_BYTES)
-            skills.append(Skill(name, describe_skill(screened(start, slot.spec.rules)), path))
-    return tuple(skills)
+        start = screened(whole_characters(start, 0, st.st_size), rules)
+        end = screened(whole_characters(end, st.st_size - 2 * reach, st.st_size), rules)
+        if start == end and len(start) < reach:  # Nothing is left but the notice that it is no text.
+            return Note(path, len(start), start)
+        return Note(path, st.st_size, start[:reach], end[-reach:])
 
 
 async def core_of(slot: Slot, reader: Caller) -> Core:
     content, reason = None, remote.no_answer_yet().strerror
     try:
-        with _limited_wait(slot):
+        with limited_wait(slot):
             async with slot.between_changes():
                 real = await resolve(slot, CORE_FILE)
                 st, data = await slot.backend.peek(real, 0, _LARGEST_CORE + 1)

@@ -19,7 +19,7 @@ from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
-from policy.notes import corrections
+from policy.notes import corrections, encoding
 from policy.notes import remember as bullets
 from policy.notes.bullets import bullets_in
 from policy.notes.screening import screened
@@ -35,6 +35,7 @@ async def remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> N
     path = await _memory_file(root, caller)
     bullets.refuse_too_long(len(text))
     bullet = bullets.bullet(text, time.time())
+    await _refuse_other_encoding(root, path)
 
     def after(size: int, last: bytes) -> bytes:
         once.begin((size, bullet))
@@ -65,6 +66,8 @@ async def correct(root: SlotRoot, caller: Caller, words: str, text: bytes | None
             removed.append(str(begun[2]))
             return old
         files.refuse_busy(node)
+        if added or encoding.is_binary(old):
+            encoding.refuse_mixing(path, old, len(old))
         rest, bullet = corrections.without_bullet(old, words, mask)
         removed.append(corrections.shown(bullet, mask))
         once.begin((len(old), zlib.crc32(old), removed[-1]))
@@ -94,7 +97,7 @@ async def close_bullets(root: SlotRoot, text: bytes) -> list[str]:
         _, data = await slot.backend.peek(path, offset, _COMPARED_BYTES)
     except OSError:
         return []
-    lines = corrections.lines_of(screened(data, slot.spec.rules))[bool(offset) :]
+    lines = corrections.lines_of(screened(data.partition(b"\n")[2] if offset else data, slot.spec.rules))
     close = await trio.to_thread.run_sync(corrections.close_to, decode(text), list(bullets_in(lines)))
     return [corrections.shown(bullet, str) for bullet in close]
 
@@ -107,6 +110,14 @@ async def _memory_file(root: SlotRoot, caller: Caller) -> str:
     path = await resolve(slot, MEMORY_FILE, to_write=True)
     slot.check(caller, Act.CHANGE, path)
     return path
+
+
+async def _refuse_other_encoding(root: SlotRoot, path: str) -> None:
+    try:
+        st, start = await root.slot.backend.peek(path, 0, encoding.CHECKED_BYTES)
+    except OSError:
+        return  # It is new, or the write will say what is wrong.
+    encoding.refuse_mixing(path, start, st.st_size)
 
 
 async def memory_report(root: SlotRoot) -> Remembered:
@@ -134,6 +145,7 @@ class RememberFile(Intake):
         with contextlib.suppress(FileNotFoundError):
             async with self.slot.lock:
                 (await self.slot.backend.open(path, os.O_RDWR)).close()
+        await _refuse_other_encoding(self._root, path)
 
     def check_start(self, text: bytes) -> None:
         bullets.refuse_too_long(len(text))

@@ -1,0 +1,64 @@
+"""Notes are UTF-8. No other encoding is guessed at: such text is named, left out, and not added to."""
+
+import errno
+import re
+
+from policy.errors import Refusal
+
+CHECKED_BYTES = 1024 * 1024
+"""How much of a file is looked at before text is added to it."""
+REMEDY = "Ask the user to save it as UTF-8, with an editor or `iconv -f ITS_ENCODING -t UTF-8`"
+
+_NOTE_ENDINGS = (".md", ".markdown", ".txt")
+_FILE_NOTICE = b"[this file is not UTF-8 text, so it is left out until it is saved as that]\n"
+_LINES_NOTICE = b"[text that is not UTF-8 is left out here until the file is saved as that]"
+_SPLIT_START = re.compile(rb"[\x80-\xbf]{0,3}")
+_SPLIT_END = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
+
+
+def is_note(path: str) -> bool:
+    return path.lower().endswith(_NOTE_ENDINGS)
+
+
+def is_binary(data: bytes) -> bool:
+    """UTF-16 and UTF-32 count as that."""
+    return b"\0" in data
+
+
+def first_bad_line(data: bytes) -> int | None:
+    """From 1. None if all is UTF-8 text."""
+    try:
+        data.decode()
+        at = data.find(b"\0")
+    except UnicodeDecodeError as error:
+        at = error.start
+    return None if at < 0 else data.count(b"\n", 0, at) + 1
+
+
+def whole_characters(part: bytes, offset: int, file_size: int) -> bytes:
+    """A `part` of a file, read at `offset`, without the characters that its two cuts have split."""
+    start = _SPLIT_START.match(part) if offset else None
+    end = _SPLIT_END.search(part, max(len(part) - 3, 0)) if offset + len(part) < file_size else None
+    return part[start.end() if start else 0 : end.start() if end else None]
+
+
+def legible(data: bytes, *, with_notices: bool = True) -> bytes:
+    """Without the lines that are not UTF-8. The others keep their numbers."""
+    if first_bad_line(data) is None:
+        return data
+    if is_binary(data):
+        return _FILE_NOTICE if with_notices else b""
+    lines, is_noted = data.split(b"\n"), not with_notices
+    for at, line in enumerate(lines):
+        if first_bad_line(line):
+            lines[at], is_noted = b"" if is_noted else _LINES_NOTICE, True
+        elif line.strip():
+            is_noted = not with_notices
+    return b"\n".join(lines)
+
+
+def refuse_mixing(path: str, start: bytes, file_size: int) -> None:
+    """Before UTF-8 is put into the file that has this `start`. No editor could mend a mix of encodings."""
+    if line := first_bad_line(whole_characters(start, 0, file_size)):
+        reason = f"{path} is not UTF-8 text on line {line}, so nothing was changed"
+        raise Refusal(errno.EILSEQ, path, reason, REMEDY)
