@@ -198,6 +198,10 @@ class ListMemories(Request[dict[Address, MemoryInfo]]):
     pass
 
 
+class ListPackets(Request[list[Address]]):
+    pass
+
+
 class Leave(Request[Address]):
     slot: Text
 
@@ -242,6 +246,7 @@ class InitProject(Request[Initialised]):
 class MissionSlots(Struct):
     memories: list[Address]
     has_scratchpad: bool
+    packets: list[Address] = []
 
 
 class ListSlots(Request[MissionSlots]):
@@ -256,6 +261,8 @@ class HiddenPaths(Struct):
     config_files: list[str]
     config_texts: list[str]
     secrets: Secrets
+    packets: list[str] = []
+    """Their folders."""
 
 
 class SandboxInfo(Struct):

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from policy.errors import UsageError
-from policy.names import MISSION_SLOT, SCRATCH_SLOT, join, name_fault
+from policy.names import MISSION_SLOT, PACKET_PREFIX, SCRATCH_SLOT, canonical, join, name_fault
 
-SHARED, MISSIONS, SCRATCHPADS = "shared", "missions", "scratchpads"
-_NAMES_BELOW = {SHARED: 1, MISSIONS: 1, SCRATCHPADS: 2}
+SHARED, MISSIONS, PACKETS, SCRATCHPADS = "shared", "missions", "packets", "scratchpads"
+_NAMES_BELOW = {SHARED: 1, MISSIONS: 1, PACKETS: 1, SCRATCHPADS: 2}
 
 
 class Address(str):
-    """`shared/NAME`, `missions/MISSION` or `scratchpads/MISSION/RUN`."""
+    """`shared/NAME`, `missions/MISSION`, `packets/NAME` or `scratchpads/MISSION/RUN`."""
 
     __slots__ = ()
 
@@ -24,6 +24,8 @@ class Address(str):
         """Of the slot that a run of `mission` has under this `name`."""
         if name == SCRATCH_SLOT:
             return cls.of(SCRATCHPADS, mission, run)
+        if name.startswith(PACKET_PREFIX):
+            return cls.of(PACKETS, name.removeprefix(PACKET_PREFIX))
         return cls.of(MISSIONS, mission) if name == MISSION_SLOT else cls.of(SHARED, name)
 
     @property
@@ -37,11 +39,22 @@ class Address(str):
 
     @property
     def is_memory(self) -> bool:
+        """A packet counts: it is searched and guarded like a memory, but nobody changes it."""
         return self.area != SCRATCHPADS
+
+    @property
+    def is_packet(self) -> bool:
+        return self.area == PACKETS
+
+    @property
+    def keeps_notes(self) -> bool:
+        return self.area in (SHARED, MISSIONS)
 
     @property
     def slot_name(self) -> str:
         """As an agent sees it."""
+        if self.is_packet:
+            return PACKET_PREFIX + self.names[0]
         return {MISSIONS: MISSION_SLOT, SCRATCHPADS: SCRATCH_SLOT}.get(self.area) or self.names[0]
 
 
@@ -72,16 +85,18 @@ def split_address(path: str) -> SlotPath | None:
 
 def spellings(address: Address, mission: str | None) -> list[str]:
     """What may stand for it. `memory` and `scratchpad` are those of `mission`."""
-    is_own = address.area == SHARED or address.names[0] == mission
+    is_own = address.area in (SHARED, PACKETS) or address.names[0] == mission
     return [address, *([address.slot_name] if is_own else [])]
 
 
 def resolve_slot(given: str, among: Collection[Address], mission: str | None, noun: str = "slot") -> Address:
     """`given` is an address, a slot's name, or a mission's for its memory. Raises UsageError."""
     wanted = given.rstrip("/")
-    for address in among:
-        if wanted in spellings(address, mission) or Address.of(MISSIONS, wanted) == address:
-            return address
+    for form in (str, canonical):
+        for address in among:
+            own = address.names[:1] if address.area == MISSIONS else []
+            if form(wanted) in map(form, [*spellings(address, mission), *own]):
+                return address
     if mission is None:
         raise UsageError(f"There is no {noun} `{given}`. There are: {', '.join(among) or 'none'}.")
     names = ", ".join(sorted(address.slot_name for address in among)) or "none"

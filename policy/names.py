@@ -20,6 +20,7 @@ STAGING_PREFIX = ".slotfs-staging-"
 
 MISSION_SLOT = "memory"
 SCRATCH_SLOT = "scratchpad"
+PACKET_PREFIX = "packet."
 DEFAULT_MISSION = "default"
 SANDBOX_SLOTS = "/slots"
 SLOT_COMMANDS = ("recall", "remember", "forget", "propose", "promote", "core")

@@ -15,6 +15,7 @@ from policy.units import DAY, GIB, KIB, MIB
 class SlotKind(StrEnum):
     SHARED = "shared"
     MISSION = "mission"
+    PACKET = "packet"
     SCRATCHPAD = "scratchpad"
 
 
@@ -64,7 +65,12 @@ class SlotSpec:
 
     @property
     def is_memory(self) -> bool:
+        """A packet counts: it is searched and guarded like a memory, but nobody changes it."""
         return self.kind is not SlotKind.SCRATCHPAD
+
+    @property
+    def is_packet(self) -> bool:
+        return self.kind is SlotKind.PACKET
 
     @property
     def starters(self) -> dict[str, bytes | None]:

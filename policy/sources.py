@@ -55,3 +55,14 @@ class Source:
 
 
 IN_STORE = Source()
+
+
+@dataclass(frozen=True)
+class PacketSource(Source):
+    """A packet's folder: as its block has it, and once the config is loaded its real path."""
+
+    path: str
+
+    @property
+    def folders(self) -> Sequence[str]:
+        return (self.path,)

@@ -46,7 +46,8 @@ def _print_slots(slots: list[SlotStatus]) -> None:
     rows = []
     for slot in slots:
         traits = [slot.backend] if slot.backend != "directory" else []
-        access = ", ".join(traits + (["read-only for agents"] if slot.read_only else []))
+        limit = "read-only" if slot.kind == "packet" else "read-only for agents"
+        access = ", ".join(traits + ([limit] if slot.read_only else []))
         rows.append((slot.address, show_size(slot.size), count(slot.files, "file"), access))
         for note in slot.notes[:_NOTES_OF_A_SLOT]:
             share = f"{note.size / slot.warn_at:.0%} of {show_size(slot.warn_at)}"

@@ -9,10 +9,10 @@ from fsmount.client.connection import Daemon
 from fsmount.client.rpc import ask_slot, is_copy, recall
 from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import Places
-from policy.addresses import Address, resolve_slot
+from policy.addresses import SHARED, Address, resolve_slot
 from policy.context.briefing import SCRATCH_BRIEF, Brief, missing_brief
 from policy.errors import SlotfsError
-from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT
+from policy.names import CONTEXT_FILE, CONTROL_FOLDER, MISSION_SLOT, SCRATCH_SLOT
 from policy.recall.hits import LONGEST_QUERY, Recalled
 
 
@@ -28,12 +28,15 @@ class Slots(NamedTuple):
     def in_mount(cls, mission: str, mountpoint: str, addresses: Iterable[Address]) -> "Slots":
         return cls(mission, {address: f"{mountpoint}/{address}" for address in addresses})
 
-    def folder(self, given: str) -> str:
+    def address(self, given: str) -> Address:
         """`given` is a name or an address."""
-        return self.folders[resolve_slot(given, self.folders, self.mission)]
+        return resolve_slot(given, self.folders, self.mission)
+
+    def folder(self, given: str) -> str:
+        return self.folders[self.address(given)]
 
     def recall(self, query: str, limit: int, budget: int, slot: str | None = None) -> Recalled:
-        """In all its memories, or the one that is named."""
+        """In all its memories and packets, or the one that is named."""
         memories = [address for address in self.folders if address.is_memory]
         only = resolve_slot(slot, memories, self.mission, "memory") if slot else None
         if not memories:
@@ -69,7 +72,7 @@ def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:
     daemon = ensure_mounted(places()).daemon
     mission = choose_mission(daemon, mission)
     listed = daemon.ask(protocol.ListSlots(mission))
-    slots = Slots.in_mount(mission, daemon.mountpoint, listed.memories)
+    slots = Slots.in_mount(mission, daemon.mountpoint, [*listed.memories, *listed.packets])
     return slots._replace(mountpoint=daemon.mountpoint, lacks_scratchpad=listed.has_scratchpad)
 
 
@@ -113,12 +116,12 @@ def recall_anywhere(
     from fsmount.client.launch import ensure_mounted
 
     daemon = ensure_mounted(places()).daemon
-    memories = daemon.ask(protocol.ListMemories())
+    memories = [*daemon.ask(protocol.ListMemories()), *daemon.ask(protocol.ListPackets())]
     only = resolve_slot(slot, memories, None, "memory") if slot else None
     if not memories:
         return Recalled([])
     request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, None, only, everything)
-    return recall(f"{daemon.mountpoint}/{only or next(iter(memories))}", request)
+    return recall(f"{daemon.mountpoint}/{only or memories[0]}", request)
 
 
 def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
@@ -131,4 +134,11 @@ def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
         raise SlotfsError(
             f"Cannot list $SLOTFS_SLOTS, {top}: {error.strerror}. Outside a run, unset it."
         ) from None
-    return Slots(own, {Address.of_slot(name, own, member.run): f"{top}/{name}" for name in names})
+
+    def address_of(name: str) -> Address:
+        address = Address.of_slot(name, own, member.run)
+        # A shared memory may be named like a packet.
+        is_shared = address.is_packet and os.path.exists(f"{top}/{name}/{CONTROL_FOLDER}/history")
+        return Address.of(SHARED, name) if is_shared else address
+
+    return Slots(own, {address_of(name): f"{top}/{name}" for name in names})

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backends.kinds import SOURCES
+from fsmount.daemon.packet_folders import PacketFolders
 from fsmount.host.paths import passes_through
 from fsmount.host.places import Places, overlap
 from policy.addresses import Address
@@ -19,7 +20,7 @@ from policy.config.starter import STARTER_CONFIG
 from policy.errors import ConfigError
 from policy.names import is_within
 from policy.slots import SlotSpec
-from policy.sources import Source
+from policy.sources import PacketSource, Source
 from policy.units import MIB
 
 _LARGEST_FILE = MIB
@@ -49,9 +50,10 @@ class ConfigFiles:
         self._home = os.path.realpath(places.home)
         self._folder = self.root if self.is_folder else os.path.dirname(self.root)
         self._real_folder = os.path.realpath(self._folder)
+        self._packets = PacketFolders(self._real_folder, lambda path: _real(path, self._mountpoint))
         self._slot_folders: set[str] = set()
         self.texts: list[str] = []
-        """The files that `load("...")` last asked for, found or not."""
+        """The files that `load("...")` last asked for, found or not, and any packet's missing folder."""
         self._as_read: dict[str, str] = {}
 
     def find(self) -> list[str]:
@@ -105,20 +107,11 @@ class ConfigFiles:
 
     def load(self, admits: Callable[[str], bool] = lambda file: True, earlier: Texts | None = None) -> Loaded:
         """Blocks. Raises ConfigError."""
-        self._slot_folders, self._as_read, texts = set(), dict(earlier[1]) if earlier else {}, {}
-        for file in sorted(
+        self._slot_folders, self._as_read = set(), dict(earlier[1]) if earlier else {}
+        found = sorted(
             earlier[0] if earlier else filter(admits, self.find()), key=lambda file: file.count("/")
-        ):
-            if not any(is_within(_real(file, self._mountpoint), folder) for folder in self._slot_folders):
-                texts[file] = self._read_config(file)
-                if self.is_folder and "backend" in texts[file]:
-                    folders = {
-                        _real(_beside(file, path), self._mountpoint)
-                        for path in declared_folders(file, texts[file], SOURCES)
-                    }
-                    self._slot_folders |= {
-                        folder for folder in folders if not is_within(self._real_folder, folder)
-                    }
+        )
+        texts = self._config_texts(found)
         if not texts:
             raise ConfigError(
                 self.root, "there is no config here", "Write a *.hcl file, or name one with --config"
@@ -126,7 +119,35 @@ class ConfigFiles:
         files = sorted(texts, key=lambda path: path.split("/"))
         self.texts = []
         config = build_config({file: texts[file] for file in files}, self._load, SOURCES)
-        return Loaded(self._with_real_folders(config, files), files, (files, self._as_read))
+        config = self._with_real_folders(config, files, packets_exist=earlier is None)
+        return Loaded(config, files, (files, self._as_read))
+
+    def _config_texts(self, found: list[str]) -> dict[str, str]:
+        """Of those files that lie in no slot's folder. The shallowest come first."""
+        texts: dict[str, str] = {}
+        unreadable: dict[str, ConfigError] = {}
+        for file in found:
+            if not self._is_in_slot(file):
+                try:
+                    texts[file] = self._read_config(file)
+                except ConfigError as error:
+                    unreadable[file] = error
+                self._slot_folders |= self._backend_folders(file, texts.get(file, ""))
+        if self.is_folder and (packets := self._packets.folders_in(texts)):
+            texts = {file: text for file, text in texts.items() if not self._packets.holds(packets, file)}
+            self._slot_folders = packets.union(*itertools.starmap(self._backend_folders, texts.items()))
+            unreadable = {f: error for f, error in unreadable.items() if not self._packets.holds(packets, f)}
+        for error_in_config in unreadable.values():
+            raise error_in_config
+        return texts
+
+    def _is_in_slot(self, file: str) -> bool:
+        return any(is_within(_real(file, self._mountpoint), folder) for folder in self._slot_folders)
+
+    def _backend_folders(self, file: str, text: str) -> set[str]:
+        paths = declared_folders(file, text, SOURCES) if self.is_folder and "backend" in text else []
+        folders = (_real(_beside(file, path), self._mountpoint) for path in paths)
+        return {folder for folder in folders if not is_within(self._real_folder, folder)}
 
     def stat(self, file: str) -> os.stat_result:
         """Raises ValueError for a file in the mount, where the daemon would wait on itself."""
@@ -163,21 +184,21 @@ class ConfigFiles:
     def _load(self, declaring_file: str, name: str) -> str:
         if not name.lower().endswith((".md", ".txt")):
             raise ValueError("it is not a .md or .txt file")
-        beside = os.path.join(os.path.dirname(declaring_file), name)
-        from_top = os.path.join(self._folder, name.removeprefix("@/"))
-        path = (
-            beside
-            if name.startswith(("./", "../")) or (os.path.lexists(beside) and not os.path.lexists(from_top))
-            else from_top
-        )
-        if passes_through(path, [self._mountpoint]) or not is_within(
-            os.path.realpath(path), self._real_folder
-        ):
+        starts = [self._folder] if name.startswith("@/") else [self._folder, os.path.dirname(declaring_file)]
+        paths = [os.path.join(start, name.removeprefix("@/")) for start in starts]
+        paths = [path for path in paths if self._is_inside(path)]
+        if not paths:
             raise ValueError("it lies outside the config folder")
-        self.texts.append(os.path.normpath(path))
-        return self._read(path)
+        # Squadron starts at the top. Release 0.1 also looked beside the file, and such configs still work.
+        self.texts += map(os.path.normpath, paths)
+        return self._read(next((p for p in paths if p in self._as_read or os.path.lexists(p)), paths[0]))
 
-    def _with_real_folders(self, config: Config, files: Collection[str]) -> Config:
+    def _is_inside(self, path: str) -> bool:
+        return not passes_through(path, [self._mountpoint]) and is_within(
+            os.path.realpath(path), self._real_folder
+        )
+
+    def _with_real_folders(self, config: Config, files: Collection[str], *, packets_exist: bool) -> Config:
         taken = {self._home: "the store", self._mountpoint: "the mount point"}
         memories: dict[Address, SlotSpec] = {}
         for address, spec in config.memories.items():
@@ -186,6 +207,13 @@ class ConfigFiles:
                 _refuse_clash(source, folder, taken, files)
             taken |= dict.fromkeys(source.folders[:1], f"the folder of {address}")
             memories[address] = replace(spec, source=source)
+        packets = {
+            address: replace(
+                spec, source=self._real_packet(spec.source, taken, files, must_exist=packets_exist)
+            )
+            for address, spec in config.packets.items()
+        }
+        taken |= {spec.source.folders[0]: f"the folder of {address}" for address, spec in packets.items()}
         del taken[self._home]
         taken |= {f"{self._home}/{top}": "a slot" for top in ("memories", "scratchpads")}
         for source in (spec.source for spec in memories.values()):
@@ -197,7 +225,20 @@ class ConfigFiles:
             (_real(_beside(self.root, folder), self._mountpoint), project)
             for folder, project in config.projects.items()
         )
-        return replace(config, memories=memories, projects=projects)
+        return replace(config, memories=memories, projects=projects, packets=packets)
+
+    def _real_packet(
+        self, source: Source, taken: Mapping[str, str], files: Collection[str], *, must_exist: bool
+    ) -> Source:
+        folder = self._packets.real(source)
+        _refuse_clash(source, folder, taken, files)
+        if must_exist and not os.path.isdir(folder):
+            self.texts.append(folder)  # So that the config is read again once it is there.
+            remedy = (
+                "Make it, or mend the path: it starts at this file's folder, or with `@/` at the config's top"
+            )
+            raise ConfigError(source.declared_at, f"there is no folder {folder}", remedy)
+        return PacketSource(folder, declared_at=source.declared_at)
 
 
 def _beside(declaring_file: str, path: str) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from backends.store import refuse_unfit, refuse_unknown_format
 from fsmount.daemon.config_files import ConfigFiles
+from fsmount.daemon.skill_check import skill_faults
 from fsmount.host import checks
 from fsmount.host.checks import Finding
 from fsmount.host.places import Places, refuse_overlap
-from policy.config.model import Config
 from policy.errors import SlotfsError
 
 
@@ -21,17 +21,22 @@ def check_setup(places: Places) -> list[Finding]:
     files = ConfigFiles(places)
     subject = f"config {files.root}"
     missing = Finding(subject, "There is none yet. `slotfs mount` writes a starter", needed=False)
+    skills: list[Finding] = []
+
+    def config() -> None:
+        loaded = files.load().config
+        for spec in loaded.memories.values():
+            spec.source.check()
+        for fault in skill_faults(loaded, places.home):
+            skills.append(Finding(f"skill {fault.slot}/{fault.path}", f"It {fault.text}", needed=False))
+
     return [
-        _tried(subject, lambda: _check_sources(files.load().config)) if files.find() else missing,
+        _tried(subject, config) if files.find() else missing,
+        *skills,
         _tried(f"store {places.home}", store),
         _tried(f"mount point {places.mountpoint_or_default}", lambda: refuse_overlap(places)),
         *checks.confinement(places.mountpoint_or_default),
     ]
-
-
-def _check_sources(config: Config) -> None:
-    for spec in config.memories.values():
-        spec.source.check()
 
 
 def check_host() -> list[Finding]:

@@ -9,24 +9,25 @@ import re2
 from pydantic import Field
 
 from fsmount.client.slots import Slots
-from fsmount.mcp.tool import SlotName, Tool, path_in_slot
+from fsmount.mcp.paths import path_in_slot
+from fsmount.mcp.tool import Amount, SlotName, SquadronTool
 from fsmount.protocol import O_SEARCHING
 from policy.errors import UsageError
-from policy.names import join
-from policy.text import clip, printable
+from policy.names import canonical, join
+from policy.notes.encoding import BINARY_PROBE, is_binary, is_note
+from policy.text import clip, count, printable
 from policy.units import MIB, show_size
 
 _LONGEST_TEXT = 200
 _LONGEST_LINE = 16 * MIB
-_BINARY_PROBE = 8192
 
 Folder = Annotated[str, Field(description="A folder in the slot. By default its top.")]
 Recursive = Annotated[bool, Field(description="Also look in subfolders.")]
-Limit = Annotated[int, Field(ge=0, description="The most rows to return.")]
-Offset = Annotated[int, Field(ge=0, description="How many rows to skip.")]
+Limit = Annotated[Amount, Field(description="The most rows to return.")]
+Offset = Annotated[Amount, Field(description="How many rows to skip.")]
 
 
-class FileList(Tool):
+class FileList(SquadronTool):
     """List the files and folders in a slot, in name order. Names that start with a dot are left out."""
 
     tool_name = "file_list"
@@ -37,12 +38,13 @@ class FileList(Tool):
     offset: Offset = 0
 
     def call(self, slots: Slots) -> str:
-        top = join(slots.folder(self.slot), path_in_slot(self.path))
-        rows = (_row(path, entry) for path, entry in _walk(top, "", self.recursive))
+        top = slots.folder(self.slot)
+        entries = _walk(join(top, path_in_slot(top, self.path)), self.recursive)
+        rows = (_row(path, entry) for path, entry in entries)
         return _page(rows, self.offset, self.limit or 100, "The folder is empty.")
 
 
-class FileSearch(Tool):
+class FileSearch(SquadronTool):
     """Find files by name, in a folder of a slot and all below it."""
 
     tool_name = "file_search"
@@ -53,16 +55,23 @@ class FileSearch(Tool):
     offset: Offset = 0
 
     def call(self, slots: Slots) -> str:
-        regex = _compiled(self.pattern)
+        regex, canonical_regex = _compiled(self.pattern), _compiled(canonical(self.pattern))
+        start = path_in_slot(top := slots.folder(self.slot), self.path)
+
+        def matches(name: str) -> bool:
+            return bool(
+                regex.search(os.fsencode(name)) or canonical_regex.search(os.fsencode(canonical(name)))
+            )
+
         rows = (
             _row(path, entry)
-            for path, entry in _walk(slots.folder(self.slot), path_in_slot(self.path), recursive=True)
-            if not entry.is_dir(follow_symlinks=False) and regex.search(os.fsencode(entry.name))
+            for path, entry in _walk(join(top, start), recursive=True)
+            if not entry.is_dir(follow_symlinks=False) and matches(entry.name)
         )
-        return _page(rows, self.offset, self.limit or 50, "No file's name matches.")
+        return _page(rows, self.offset, self.limit or 50, "No file's name matches.", start)
 
 
-class FileGrep(Tool):
+class FileGrep(SquadronTool):
     """Find lines in the text files of a slot. Each row is `path:line: text`."""
 
     tool_name = "file_grep"
@@ -74,24 +83,29 @@ class FileGrep(Tool):
     offset: Offset = 0
 
     def call(self, slots: Slots) -> str:
-        regex, top, start = _compiled(self.pattern), slots.folder(self.slot), path_in_slot(self.path)
-        paths = (
-            [start]
-            if os.path.isfile(join(top, start))
-            else (path for path, _ in _walk(top, start, self.recursive))
-        )
+        regex, start = _compiled(self.pattern), path_in_slot(top := slots.folder(self.slot), self.path)
+        if os.path.isfile(join(top, start)):
+            paths, start, left_out = [start], "", False
+        else:
+            entries = list(_walk(join(top, start), self.recursive))
+            paths = [path for path, _ in entries]
+            left_out = not self.recursive and any(entry.is_dir(follow_symlinks=False) for _, entry in entries)
+        binary: list[str] = []
         rows = (
-            printable(
-                f"{path}:{number}: {clip(line[: 2 * _LONGEST_TEXT].decode(errors='replace'), _LONGEST_TEXT)}"
-            )
+            printable(f"{path}:{number}: {_shown(line)}")
             for path in paths
-            for number, line in _lines(f"{top}/{path}")
+            for number, line in _lines(join(top, start), path, binary)
             if regex.search(line)
         )
-        entries = _walk(top, start, recursive=False) if os.path.isdir(join(top, start)) else ()
-        left_out = not self.recursive and any(entry.is_dir(follow_symlinks=False) for _, entry in entries)
         hint = " Subfolders were left out: set `recursive`, or use `recall`." if left_out else ""
-        return _page(rows, self.offset, self.limit or 50, f"No line matches.{hint}")
+        page = _page(rows, self.offset, self.limit or 50, f"No line matches.{hint}", start)
+        if notes := list(filter(is_note, binary)):
+            page += printable(f" Left out, not being UTF-8: {count(len(notes), 'note')}, such as {notes[0]}.")
+        return page
+
+
+def _shown(line: bytes) -> str:
+    return clip(line.lstrip()[: 2 * _LONGEST_TEXT].decode(errors="replace"), _LONGEST_TEXT)
 
 
 def _compiled(pattern: str) -> Any:
@@ -107,7 +121,7 @@ def _compiled(pattern: str) -> Any:
         ) from None
 
 
-def _walk(top: str, folder: str, recursive: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def _walk(top: str, recursive: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Depth first in name order, with paths from `top`."""
 
     def entries(path: str) -> list[tuple[str, os.DirEntry[str]]]:
@@ -116,7 +130,7 @@ def _walk(top: str, folder: str, recursive: bool) -> Iterator[tuple[str, os.DirE
             (join(path, entry.name), entry) for entry in sorted(shown, key=lambda e: os.fsencode(e.name))
         ][::-1]
 
-    pending = entries(folder)
+    pending = entries("")
     while pending:
         path, entry = pending.pop()
         yield path, entry
@@ -135,15 +149,16 @@ def _row(path: str, entry: os.DirEntry[str]) -> str:
     return printable(f"[file] {path} ({show_size(size)})")
 
 
-def _lines(path: str) -> Iterator[tuple[int, bytes]]:
-    """None of a file that is not text, or cannot be read."""
-    if not os.path.isfile(path):
+def _lines(top: str, path: str, binary: list[str]) -> Iterator[tuple[int, bytes]]:
+    """None of a file that cannot be read, or is not text. The latter is added to `binary`."""
+    if not os.path.isfile(f"{top}/{path}"):
         return
     with (
         contextlib.suppress(FileNotFoundError, PermissionError),
-        open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as file,
+        open(f"{top}/{path}", "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as file,
     ):
-        if b"\0" in file.peek(_BINARY_PROBE):
+        if is_binary(os.pread(file.fileno(), BINARY_PROBE, 0)):
+            binary.append(path)
             return
         number = 1
         while line := file.readline(_LONGEST_LINE):
@@ -151,7 +166,8 @@ def _lines(path: str) -> Iterator[tuple[int, bytes]]:
             number += line.endswith(b"\n")
 
 
-def _page(rows: Iterable[str], offset: int, limit: int, if_none: str) -> str:
+def _page(rows: Iterable[str], offset: int, limit: int, if_none: str, folder: str = "") -> str:
+    """`folder` is named for a client that would take the rows for paths from the slot's top."""
     shown, total = [], 0
     for total, row in enumerate(rows, 1):
         if offset < total <= offset + limit:
@@ -160,4 +176,5 @@ def _page(rows: Iterable[str], offset: int, limit: int, if_none: str) -> str:
         return f"Offset {offset} is past the end: there are {total} in all." if total else if_none
     end = offset + len(shown)
     onward = f" For more, use offset {end}." if end < total else ""
-    return "\n".join([*shown, "", f"Showing {offset + 1}-{end} of {total}.{onward}"])
+    base = printable(f" Paths start at {folder}/.") if folder else ""
+    return "\n".join([*shown, "", f"Showing {offset + 1}-{end} of {total}.{onward}{base}"])

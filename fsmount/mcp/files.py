@@ -1,6 +1,5 @@
 """The tools that read, write and delete one file. All but `file_edit` are Squadron's."""
 
-import codecs
 import contextlib
 import os
 import stat
@@ -10,10 +9,12 @@ from pydantic import Field
 
 from fsmount.client.rpc import warnings_in
 from fsmount.client.slots import Slots
-from fsmount.mcp.tool import SlotName, Tool, path_in_slot
+from fsmount.mcp.paths import path_in_slot
+from fsmount.mcp.tool import Amount, SlotName, SquadronTool, Tool
 from fsmount.protocol import O_SEARCHING
 from policy.errors import SlotfsError, UsageError
-from policy.text import count, printable
+from policy.notes import encoding
+from policy.text import count, decode, printable
 from policy.units import MIB
 
 _LARGEST_READ = 10 * MIB
@@ -21,32 +22,42 @@ _LARGEST_READ = 10 * MIB
 FilePath = Annotated[str, Field(description="A file's path, relative to the slot.")]
 
 
-class FileRead(Tool):
+class FileRead(SquadronTool):
     """Read a file in a slot, or its start. More than 10 MiB is refused."""
 
     tool_name = "file_read"
     slot: SlotName
     path: FilePath
-    max_lines: Annotated[int, Field(ge=0, description="Stop after this many lines. 0: no cap.")] = 0
-    max_bytes: Annotated[int, Field(ge=0, description="Stop after this many bytes. 0: no cap.")] = 0
+    max_lines: Annotated[Amount, Field(description="Stop after this many lines. 0: no cap.")] = 0
+    max_bytes: Annotated[Amount, Field(description="Stop after this many bytes. 0: no cap.")] = 0
 
     def call(self, slots: Slots) -> str:
-        return read_text(_file(slots, self.slot, self.path), self.max_lines, self.max_bytes)
+        path = _file(slots, self.slot, self.path)
+        only_text = encoding.is_note(path) or slots.address(self.slot).is_packet
+        if only_text and encoding.is_binary(_unseen_start(path, encoding.BINARY_PROBE)):
+            raise SlotfsError(
+                f"{self.path} is binary, or text that is not UTF-8. If it is text: {encoding.REMEDY}."
+            )
+        return read_text(path, self.max_lines, self.max_bytes)
 
 
 def read_text(path: str, max_lines: int = 0, max_bytes: int = 0) -> str:
     with open(path, "rb") as file:
         data = file.read(min(max_bytes or _LARGEST_READ + 1, _LARGEST_READ + 1))
+        size = os.fstat(file.fileno()).st_size
     if max_lines:
         parts = data.split(b"\n", min(max_lines, len(data)))
         data = data[: len(data) - len(parts[-1])] if len(parts) > max_lines else data
     if len(data) > _LARGEST_READ:
         raise SlotfsError("That is more than 10 MiB. Ask for less, with max_bytes or max_lines.")
-    # Not final after a cut, so that half a character is dropped instead of replaced.
-    return codecs.getincrementaldecoder("utf-8-sig")("replace").decode(data, final=len(data) != max_bytes)
+    data = encoding.whole_characters(data, 0, size)
+    if line := encoding.first_bad_line(data):
+        warning = f"the file is not UTF-8 text on line {line}, so this is no true copy. {encoding.REMEDY}."
+        return f"{decode(data)}\n\nWarning: {warning}"
+    return decode(data)
 
 
-class FileCreate(Tool):
+class FileCreate(SquadronTool):
     """Write a file in a slot, making its folders. An existing file needs `append` or `overwrite`."""
 
     tool_name = "file_create"
@@ -63,6 +74,7 @@ class FileCreate(Tool):
         path, data = _file(slots, self.slot, self.path), self.content.encode(errors="replace")
         if self.append:
             flags = os.O_APPEND
+            _refuse_other_encoding(path, self.path)
         else:
             flags = os.O_CREAT | (os.O_TRUNC if self.overwrite else os.O_EXCL)
             if not os.path.lexists(os.path.dirname(path)):
@@ -84,6 +96,18 @@ class FileCreate(Tool):
         return _with_warnings(done, slots.folder(self.slot))
 
 
+def _refuse_other_encoding(path: str, given: str) -> None:
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # The write will say so.
+        start = _unseen_start(path, encoding.CHECKED_BYTES + 1)
+        encoding.refuse_mixing(given, start[: encoding.CHECKED_BYTES], len(start))
+
+
+def _unseen_start(path: str, size: int) -> bytes:
+    """The agent does not see this read, so it must not count as having read the file again."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as file:
+        return file.read(size)
+
+
 def _with_warnings(done: str, folder: str) -> str:
     return "\n".join([done, *(f"Warning: {warning}" for warning in warnings_in(folder))])
 
@@ -102,9 +126,7 @@ class FileEdit(Tool):
         path = _file(slots, self.slot, self.path)
         # Opened for writing first, so that the guard against lost updates covers all that follows.
         with open(path, "r+b") as file:
-            # The agent does not see this read, so it must not count as having read the file again.
-            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as reading:
-                data = reading.read(_LARGEST_READ + 1)
+            data = _unseen_start(path, _LARGEST_READ + 1)
             start, old, new = self._place_in(data)
             file.seek(start)
             file.write(new + data[start + len(old) :])
@@ -115,6 +137,7 @@ class FileEdit(Tool):
     def _place_in(self, data: bytes) -> tuple[int, bytes, bytes]:
         if len(data) > _LARGEST_READ:
             raise SlotfsError("That file is more than 10 MiB. Edit it with a shell.")
+        encoding.refuse_mixing(self.path, data, len(data))
         old, new = (text.encode(errors="replace") for text in (self.old_string, self.new_string))
         if b"\r\n" in data and b"\r" not in old + new:
             old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
@@ -128,7 +151,7 @@ class FileEdit(Tool):
         return start, old, new
 
 
-class FileDelete(Tool):
+class FileDelete(SquadronTool):
     """Delete one file from a slot. Folders are not deleted."""
 
     tool_name = "file_delete"
@@ -142,7 +165,8 @@ class FileDelete(Tool):
 
 
 def _file(slots: Slots, slot: str, given: str, *, follow: bool = True) -> str:
-    path = f"{slots.folder(slot)}/{path_in_slot(given)}"
+    top = slots.folder(slot)
+    path = f"{top}/{path_in_slot(top, given)}"
     try:
         mode = os.stat(path, follow_symlinks=follow).st_mode
     except FileNotFoundError:

@@ -9,6 +9,7 @@ import anyio.to_thread
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
+from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
 from fsmount.client.context import context_of
@@ -22,25 +23,31 @@ from policy.errors import SlotfsError, UsageError
 from policy.text import clip, count, printable
 
 _FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileEdit, FileDelete, FileSearch, FileGrep]
-_MEMORY_TOOLS: list[type[Tool]] = [Context, Recall, Remember, Forget, Propose, UseSkill]
+_READING_TOOLS: list[type[Tool]] = [Context, Recall]
+_MEMORY_TOOLS: list[type[Tool]] = [Remember, Forget, Propose, UseSkill]
 # Some clients cut the instructions here.
 _OPENING_LENGTH = 2048
 
 
 def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
     """`notice` is for the user, who seldom sees a server's standard error."""
-    offered = (_FILE_TOOLS if slots.folders else []) + (
-        _MEMORY_TOOLS if any(address.is_memory for address in slots.folders) else []
-    )
+    offered = [
+        *(_FILE_TOOLS if slots.folders else []),
+        *(_READING_TOOLS if any(address.is_memory for address in slots.folders) else []),
+        *(_MEMORY_TOOLS if any(address.keeps_notes for address in slots.folders) else []),
+    ]
     tools = {tool.tool_name: tool for tool in offered}
 
     async def list_tools(request: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(tool) for tool in offered])
 
     async def call_tool(request: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        if params.name not in tools:
+            message = f"There is no tool `{params.name}`. There are: {', '.join(tools) or 'none'}."
+            raise MCPError(types.INVALID_PARAMS, printable(message))
         try:
             text = await anyio.to_thread.run_sync(
-                _call, _parsed(tools, params.name, params.arguments or {}), slots
+                _call, _parsed(tools[params.name], params.arguments or {}), slots
             )
         except SlotfsError as error:
             text = "\n".join(map(printable, [str(error), *error.listing]))
@@ -71,7 +78,8 @@ def _instructions(slots: Slots, tools: list[str], notice: str | None, with_conte
         lines.append(f"This server is memory that lasts between runs. Its tools: {', '.join(tools)}.")
         lines.append(f"They take paths relative to a slot, and its name: {clip(names, 300)}.")
     if Recall.tool_name in tools:
-        lines.append("Use `recall` before you work something out anew, and `remember` to keep a fact.")
+        keeping = ", and `remember` to keep a fact" if Remember.tool_name in tools else ""
+        lines.append(f"Use `recall` before you work something out anew{keeping}.")
     if with_context and Context.tool_name in tools:
         lines.append(
             "The notes to start with follow. Your client may cut them: the tool `context` gives them whole."
@@ -101,21 +109,16 @@ def _described(tool: type[Tool]) -> types.Tool:
     )
 
 
-def _parsed(tools: dict[str, type[Tool]], name: str, arguments: dict[str, Any]) -> Tool:
-    if name not in tools:
-        raise UsageError(f"There is no tool `{name}`. There are: {', '.join(tools) or 'none'}.")
-    if "folder" in arguments:
+def _parsed(tool: type[Tool], arguments: dict[str, Any]) -> Tool:
+    if "folder" in arguments and not arguments.get("slot"):
         raise UsageError("The parameter `folder` is now called `slot`. Call again with `slot`.")
     try:
-        # Some clients send null for each parameter that they leave out.
-        return tools[name].model_validate(
-            {key: value for key, value in arguments.items() if value is not None}
-        )
+        return tool.model_validate(arguments)
     except ValidationError as error:
         faults = "; ".join(
             f"`{'.'.join(map(str, fault['loc']))}`: {fault['msg']}" for fault in error.errors()
         )
-        raise UsageError(f"{faults}. {name} takes: {', '.join(tools[name].model_fields)}.") from None
+        raise UsageError(f"{faults}. {tool.tool_name} takes: {', '.join(tool.model_fields)}.") from None
 
 
 def _call(tool: Tool, slots: Slots) -> str:

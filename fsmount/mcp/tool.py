@@ -1,14 +1,14 @@
 """What all tools share. Each is a model of its parameters, and its docstring is what an agent reads."""
 
-import posixpath
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from fsmount.client.slots import Slots
-from policy.errors import UsageError
 
 SlotName = Annotated[str, Field(description="A slot's name, as the instructions list it.")]
+Amount = Annotated[int, AfterValidator(lambda number: max(number, 0))]
+"""A negative one stands for the default, as 0 does."""
 Effect = Literal["reads", "adds", "destroys"]
 
 
@@ -18,18 +18,23 @@ class Tool(BaseModel):
     tool_name: ClassVar[str]
     effect: ClassVar[Effect] = "reads"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Some clients send null or "" for each parameter that they leave out."""
+        required = {name for name, field in cls.model_fields.items() if field.is_required()}
+        return {
+            name: value
+            for name, value in given.items()
+            if value is not None and (value != "" or name in required)
+        }
+
     def call(self, slots: Slots) -> str:
         """Blocks. Raises SlotfsError or OSError."""
         raise NotImplementedError
 
 
-def path_in_slot(given: str) -> str:
-    """Normalised; empty for the slot's top. Symlinks are the filesystem's to judge."""
-    path = posixpath.normpath(given)
-    if "\0" in path:
-        raise UsageError("The path holds a NUL character. Remove it.")
-    if path.startswith("/"):
-        raise UsageError(f"`{given}` is absolute. Give a path relative to the slot.")
-    if path.partition("/")[0] == "..":
-        raise UsageError(f"`{given}` leaves the slot. Stay inside it, or name another slot.")
-    return "" if path == "." else path
+class SquadronTool(Tool):
+    """As in Squadron, an unknown parameter is ignored."""
+
+    model_config = ConfigDict(extra="ignore")

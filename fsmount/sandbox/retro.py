@@ -23,7 +23,9 @@ def run_retro(
     daemon: Daemon, consultation: Consultation, name: str, outcome: str | None, slot: str | None
 ) -> protocol.Proposed | None:
     run = StartedRun(daemon.ask(protocol.StartRetro(name)), daemon.mountpoint)
-    address = one_memory(run.mission, [address for address in run.slots.values() if address.is_memory], slot)
+    address = one_memory(
+        run.mission, [address for address in run.slots.values() if address.keeps_notes], slot
+    )
     prompt = render_prompt(
         Run(run.mission, run.id),
         outcome,

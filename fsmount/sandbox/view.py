@@ -116,8 +116,19 @@ class View:
         self._hide_folders([hidden.home, *mounts, *hidden.secrets.folders])
         self.hide_paths(hidden.secrets.files)
         self._hide_config(hidden)
+        self._guard_packets(hidden.packets, os.path.realpath(hidden.config))
         for spelling in (home_as_named, hidden.config, *hidden.config_files):
             self._guard_spelling(spelling)
+
+    def _guard_packets(self, folders: Sequence[str], config: str) -> None:
+        """A run has its own under /slots. In the project that it works in they stay, but read-only."""
+        top = os.path.dirname(config) if os.path.isfile(config) else config
+        projects = [step for step in steps(self._workdir) if os.path.lexists(f"{step}/.git")]
+        projects += [top] if any(is_within(path, top) for path in self._given) else []
+        for folder in sorted(filter(os.path.isdir, folders)):
+            if self.shows(folder) and folder not in self._writes:
+                is_near = any(is_within(folder, project) for project in projects)
+                self._guard(folder, Layer.READ_ONLY if is_near else Layer.EMPTY)
 
     def hide_paths(self, paths: Iterable[str]) -> None:
         """Files or folders. What the run was given by name inside a folder stays."""

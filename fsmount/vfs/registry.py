@@ -41,15 +41,20 @@ class SlotRegistry:
         self._hears_closes = hears_closes
         # A memory that leaves the config stays here, so that a sandbox's bind works again if it comes back.
         self._memories: dict[Address, SlotRoot] = {}
-        for spec in config.memories.values():
+        for spec in config.readable.values():
             self._adopt(spec)
 
     @property
     def memories(self) -> list[Slot]:
         return [self._memories[address].slot for address in self.config.memories]
 
+    @property
+    def readable(self) -> list[Slot]:
+        """The memories and the packets."""
+        return [self._memories[address].slot for address in self.config.readable]
+
     def root_of(self, address: Address) -> SlotRoot:
-        """Of a memory in the config."""
+        """Of a memory or a packet in the config."""
         return self._memories[address]
 
     def new_scratchpad(self, run: Run) -> SlotRoot:
@@ -82,14 +87,14 @@ class SlotRegistry:
     ) -> list[Address]:
         """Returns the memories that have a new top folder. `scratchpads` gives those that have a slot."""
         for address, root in list(self._memories.items()):
-            slot, spec = root.slot, config.memories.get(address)
+            slot, spec = root.slot, config.readable.get(address)
             if slot.is_remote and slot.source and (spec is None or spec.source != slot.spec.source):
                 await outside.leave(root)  # Its history stays encrypted until the address is a local one.
                 slot.source = None
         before, self.config = dict(self._memories), config
-        for address in before.keys() - config.memories.keys():
+        for address in before.keys() - config.readable.keys():
             before[address].slot.attach(None)
-        for spec in config.memories.values():
+        for spec in config.readable.values():
             self._adopt(spec)
         for run, root in scratchpads().items():
             if not config.has_scratchpads(run.mission):

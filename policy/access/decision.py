@@ -6,7 +6,7 @@ import stat
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from policy.addresses import SHARED, Address
+from policy.addresses import PACKETS, SHARED, Address
 from policy.callers import Caller
 from policy.config.model import Config
 from policy.errors import Refusal, SlotfsError
@@ -37,10 +37,17 @@ def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat
             errno.EACCES,
             path,
             f"{slot.address} is not one of the slots of run {caller.run.id}",
-            "Use the slots in $SLOTFS_SLOTS; a mission lists its shared ones under `memories`",
+            "Use the slots in $SLOTFS_SLOTS; a mission lists its shared ones under `memories` and `packets`",
         )
     if act is Act.READ:
         return
+    if slot.is_packet:
+        raise Refusal(
+            errno.EROFS,
+            path,
+            f"{slot.name} is a packet, which is read-only",
+            "Write in another slot; the owner changes a packet in its own folder, beside the config",
+        )
     if caller.is_retro:
         raise Refusal(errno.EROFS, path, "A retro or a clean-up only reads here", "Do as its prompt says")
     if act is Act.PROPOSE:
@@ -111,6 +118,8 @@ def _decide_new_name(slot: SlotSpec, act: Act, path: str, mode: int) -> None:
 
 
 def is_reserved(slot: SlotSpec, path: str) -> bool:
+    if slot.is_packet:
+        return path == CONTROL_FOLDER
     return path == CONTROL_FOLDER or path == (WARNINGS_FILE if slot.is_memory else RECORD_FILE)
 
 
@@ -156,23 +165,23 @@ def recall_scope(
     only: Address | None,
     everything: bool,
 ) -> Sequence[Address]:
-    """The memories that a recall covers. `asked` is the slot through which the caller has come.
+    """The memories and packets that a recall covers. `asked` is the slot through which the caller has come.
 
     An agent outside any run may be in a sandbox that shows just a few slots, so it chooses nothing.
     """
     if everything and not caller.is_owner:
         raise SlotfsError("Only the owner may search all memories. Drop --all.")
     if everything or (only and caller.is_owner):
-        reach: Sequence[Address] = list(config.memories)
+        reach: Sequence[Address] = list(config.readable)
     elif caller.run or (mission and caller.is_owner):
-        reach = config.mission(caller.run.mission if caller.run else mission or "").memories
+        reach = config.mission(caller.run.mission if caller.run else mission or "").readable
     else:
         reach = (
             [asked.address]
-            if asked.address.area == SHARED
-            else config.mission(asked.address.names[0]).memories
+            if asked.address.area in (SHARED, PACKETS)
+            else config.mission(asked.address.names[0]).readable
         )
-    return [address for address in reach if only in (None, address) and address in config.memories]
+    return [address for address in reach if only in (None, address) and address in config.readable]
 
 
 def decide_context(caller: Caller, mission: str) -> None:

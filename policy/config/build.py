@@ -1,20 +1,21 @@
 """Joining the blocks of all files into one `Config`."""
 
+import contextlib
 import difflib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from policy.addresses import MISSIONS, SHARED, Address
+from policy.addresses import MISSIONS, PACKETS, SHARED, Address
 from policy.config import squadron
 from policy.config.model import Config, Mission, Project, projects_by_folder
 from policy.config.settings import read_backend, read_policy, read_project, read_sandbox, suggest
 from policy.config.syntax import Block, parse
 from policy.config.values import Evaluator, Loader
 from policy.errors import ConfigError
-from policy.names import CONTEXT_FILE, MISSION_SLOT, SCRATCH_SLOT, name_fault
+from policy.names import CONTEXT_FILE, MISSION_SLOT, PACKET_PREFIX, SCRATCH_SLOT, name_fault
 from policy.runs.sandbox import SandboxSettings
 from policy.slots import Rules, SlotKind, SlotSpec
-from policy.sources import IN_STORE, Source
+from policy.sources import IN_STORE, PacketSource, Source
 
 _OUR_BLOCKS = ("policy", "backend", "project", "sandbox")
 
@@ -27,14 +28,15 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
     blocks = [block for file, text in files.items() for block in parse(file, text).blocks()]
     for block in blocks:
         _refuse_stray(block)
-    variables = [(block.labels, block.attributes()) for block in blocks if block.type == "variable"]
-    values = Evaluator(
-        {labels[0]: found["default"] for labels, found in variables if labels and "default" in found}, load
-    )
+    values = _evaluator(blocks, load)
     shared = _by_label(blocks, "memory", squadron.declared_name)
     mission_blocks = _by_label(blocks, "mission", squadron.declared_name)
-    _refuse_taken_names(shared, mission_blocks)
-    missions = {name: squadron.read_mission(block, shared, values) for name, block in mission_blocks.items()}
+    packet_blocks = _by_label(blocks, "packet", squadron.declared_name)
+    _refuse_taken_names(shared, mission_blocks, packet_blocks)
+    missions = {
+        name: squadron.read_mission(block, shared, packet_blocks, values)
+        for name, block in mission_blocks.items()
+    }
 
     policies = _by_label(blocks, "policy", _address)
     backends = _by_label(blocks, "backend", _address)
@@ -85,6 +87,7 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
     )
     _refuse_unknown_addresses(backends, memories)
     sandboxes = _sandboxes(blocks, missions, values)
+    packets = _packets(packet_blocks, missions, defaults, values)
     return Config(
         memories,
         {
@@ -93,6 +96,7 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
                 tuple(a for a, spec in memories.items() if name in spec.missions),
                 mission.has_scratchpad,
                 sandboxes[name],
+                tuple(a for a, spec in packets.items() if name in spec.missions),
             )
             for name, mission in missions.items()
         },
@@ -104,7 +108,31 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
             if block.type == "project"
             for folder in read_project(block, values)
         ),
+        packets,
     )
+
+
+def _evaluator(blocks: Iterable[Block], load: Loader) -> Evaluator:
+    variables = [(block.labels, block.attributes()) for block in blocks if block.type == "variable"]
+    return Evaluator(
+        {labels[0]: found["default"] for labels, found in variables if labels and "default" in found}, load
+    )
+
+
+def _packets(
+    blocks: Mapping[str, Block],
+    missions: Mapping[str, squadron.MissionBlock],
+    defaults: Rules,
+    values: Evaluator,
+) -> dict[Address, SlotSpec]:
+    rules, packets = Rules(warn=(), inject=(), read_only=True, scan_secrets=defaults.scan_secrets), {}
+    for name, block in sorted(blocks.items()):
+        address, (source, description) = Address.of(PACKETS, name), squadron.read_packet(block, values)
+        users = frozenset(user for user, mission in missions.items() if name in mission.packets)
+        packets[address] = SlotSpec(
+            address, address.slot_name, SlotKind.PACKET, description, rules, users, source
+        )
+    return packets
 
 
 def _sandboxes(
@@ -126,16 +154,35 @@ def _mission_named(block: Block, missions: Collection[str]) -> str:
 
 def declared_folders(file: str, text: str, kinds: Mapping[str, type[Source]]) -> list[str]:
     """The folder of each backend in one file, as far as that file alone tells."""
-
-    def no_loading(file: str, name: str) -> str:
-        raise ValueError(name)
-
     try:
         blocks = [block for block in parse(file, text).blocks() if block.type == "backend"]
-        sources = (read_backend(block, Evaluator({}, no_loading), kinds) for block in blocks)
+        sources = (read_backend(block, Evaluator({}, _no_loading), kinds) for block in blocks)
         return [folder for source in sources for folder in source.folders[:1]]
     except ConfigError:
         return []
+
+
+def declared_packets(files: Mapping[str, str]) -> list[PacketSource]:
+    """As far as they can be made out: some of `files` may be a packet's samples, and broken.
+
+    Of two variables with one name, that of the earlier file counts.
+    """
+    blocks: list[Block] = []
+    for file, text in files.items():
+        with contextlib.suppress(ConfigError):
+            found = parse(file, text).blocks() if "packet" in text or "variable" in text else []
+            blocks += [
+                block for block in found if block.type in ("packet", "variable") and block.attributes()
+            ]
+    values, sources = _evaluator(reversed(blocks), _no_loading), []
+    for block in blocks:
+        with contextlib.suppress(ConfigError):
+            sources += [squadron.read_packet_source(block, values)] if block.type == "packet" else []
+    return sources
+
+
+def _no_loading(file: str, name: str) -> str:
+    raise ValueError(name)
 
 
 def _refuse_stray(block: Block) -> None:
@@ -172,12 +219,16 @@ def _by_label(blocks: list[Block], kind: str, label_of: Callable[[Block], str]) 
     return found
 
 
-def _refuse_taken_names(shared: Mapping[str, Block], missions: Collection[str]) -> None:
+def _refuse_taken_names(
+    shared: Mapping[str, Block], missions: Collection[str], packets: Collection[str]
+) -> None:
     for name, block in shared.items():
         if name in (MISSION_SLOT, SCRATCH_SLOT, CONTEXT_FILE):
             raise ConfigError(block.where, f"the name `{name}` is reserved in every run", "Rename the memory")
         if name in missions:
             raise ConfigError(block.where, f"`{name}` is also a mission's name", "Rename one of them")
+        if name.startswith(PACKET_PREFIX) and name.removeprefix(PACKET_PREFIX) in packets:
+            raise ConfigError(block.where, f"`{name}` is also a packet's name in a run", "Rename one of them")
 
 
 def _refuse_unknown_addresses(blocks: Mapping[str, Block], addresses: Collection[str]) -> None:

@@ -19,6 +19,12 @@ class Mission:
     """Addresses: the shared memories it lists, and its own."""
     has_scratchpad: bool
     sandbox: SandboxSettings
+    packets: tuple[Address, ...] = ()
+
+    @property
+    def readable(self) -> tuple[Address, ...]:
+        """What its context and its recalls cover."""
+        return (*self.memories, *self.packets)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,12 @@ class Config:
     """By `scratchpads/<mission>`, and by address where one run has a block of its own."""
     projects: Mapping[str, Project]
     """By folder."""
+    packets: Mapping[Address, SlotSpec]
+
+    @property
+    def readable(self) -> Mapping[Address, SlotSpec]:
+        """All slots but the scratchpads."""
+        return {**self.memories, **self.packets}
 
     @property
     def longest_history(self) -> float:

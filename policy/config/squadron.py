@@ -1,4 +1,4 @@
-"""The `memory` and `mission` blocks, which are Squadron's. What else Squadron puts there is ignored."""
+"""Squadron's `memory`, `packet` and `mission` blocks. What else Squadron puts in a mission is ignored."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from policy.config.syntax import Block
 from policy.config.values import Evaluator
 from policy.errors import ConfigError
 from policy.names import name_fault
+from policy.sources import PacketSource
 
 _USE_SCRATCHPAD = "Write scratchpad = true"
 _RETIRED_BLOCKS = {
@@ -21,6 +22,7 @@ class MissionBlock(NamedTuple):
     shared: tuple[str, ...]
     memory_description: str | None
     has_scratchpad: bool
+    packets: tuple[str, ...]
 
 
 def declared_name(block: Block) -> str:
@@ -56,7 +58,35 @@ def read_description(block: Block, values: Evaluator) -> str:
     return description.strip()
 
 
-def read_mission(block: Block, shared_names: Collection[str], values: Evaluator) -> MissionBlock:
+def read_packet(block: Block, values: Evaluator) -> tuple[PacketSource, str]:
+    """Its folder and its description."""
+    attributes = block.attributes()
+    others = [
+        (name, found.where) for name, found in attributes.items() if name not in ("path", "description")
+    ]
+    for name, where in others + [(inner.type, inner.where) for inner in block.blocks()]:
+        remedy = "Remove it; only `path` and `description` belong here"
+        raise ConfigError(where, f"a `packet` block cannot have `{name}`", remedy)
+    description = values.value(attributes["description"]) if "description" in attributes else None
+    if not isinstance(description, str | None):
+        raise ConfigError(attributes["description"].where, "this description is not text", "Put it in quotes")
+    return read_packet_source(block, values), (description or "").strip() or "Reference files"
+
+
+def read_packet_source(block: Block, values: Evaluator) -> PacketSource:
+    attribute = block.attributes().get("path")
+    path, where = values.value(attribute) if attribute else None, (attribute or block).where
+    if not isinstance(path, str) or not path.strip() or "\0" in path:
+        raise ConfigError(where, "this packet has no path", 'Add path = "./FOLDER"')
+    if path.startswith(("/", "~/")):
+        remedy = "Start it at this file's folder, or with `@/` at the config's top folder"
+        raise ConfigError(where, "a packet's path cannot be absolute", remedy)
+    return PacketSource(path, declared_at=where)
+
+
+def read_mission(
+    block: Block, shared_names: Collection[str], packet_names: Collection[str], values: Evaluator
+) -> MissionBlock:
     description = None
     for inner in block.blocks():
         if inner.type in _RETIRED_BLOCKS:
@@ -79,24 +109,27 @@ def read_mission(block: Block, shared_names: Collection[str], values: Evaluator)
     scratchpad = values.value(attributes["scratchpad"]) if "scratchpad" in attributes else False
     if not isinstance(scratchpad, bool):
         raise ConfigError(attributes["scratchpad"].where, "`scratchpad` is not a boolean", _USE_SCRATCHPAD)
-    return MissionBlock(_listed_memories(block, shared_names, values), description, scratchpad)
+    users = [block, *(inner for inner in block.blocks() if inner.type == "task")]
+    packets = [name for user in users for name in _listed(user, "packets", "packet", packet_names, values)]
+    shared = _listed(block, "memories", "memory", shared_names, values)
+    return MissionBlock(shared, description, scratchpad, tuple(dict.fromkeys(packets)))
 
 
-def _listed_memories(block: Block, shared_names: Collection[str], values: Evaluator) -> tuple[str, ...]:
-    attribute = block.attributes().get("memories")
+def _listed(
+    block: Block, key: str, noun: str, declared: Collection[str], values: Evaluator
+) -> tuple[str, ...]:
+    attribute = block.attributes().get(key)
     if attribute is None:
         return ()
     names = values.value(attribute)
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ConfigError(
-            attribute.where, "`memories` is not a list of them", "Write memories = [memories.NAME]"
-        )
+        raise ConfigError(attribute.where, f"`{key}` is not a list of them", f"Write {key} = [{key}.NAME]")
     listed = tuple(dict.fromkeys(map(str, names)))
     for name in listed:
-        if name not in shared_names:
+        if name not in declared:
             raise ConfigError(
                 attribute.where,
-                f"there is no memory `{name}`",
-                f'Declare memory "{name}", or name another. {suggest(name, shared_names)}',
+                f"there is no {noun} `{name}`",
+                f'Declare {noun} "{name}", or name another. {suggest(name, declared)}',
             )
     return listed

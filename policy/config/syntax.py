@@ -4,6 +4,7 @@ This reads python-hcl2's parse tree: its dictionaries have no lines for attribut
 attribute and a block share a name, which is one of the mistakes we have to explain.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,37 @@ from lark.exceptions import LarkError, UnexpectedInput
 from policy.errors import ConfigError
 
 Syntax = Tree[Any]
+
+_USUAL_MISTAKES = (
+    "Look here and just above for a missing or curly quote, a missing `=` or an unclosed bracket"
+)
+_NEVER_VALID = "\u201c\u201d\u2018\u2019'`;"
+_LINE_END = r"[ \t]*(?:\n|#|//)"
+_LIMITS = (
+    # What stands before the place where the parser has failed, what follows it, its name, and the remedy.
+    (r"\$\{", "~", "`~` in `${}`", "Remove the `~`, and the white space that it strips"),
+    (r"\$\{.*", r"~\}", "`~` in `${}`", "Remove the `~`, and the white space that it strips"),
+    ("", r"[ \t]*/\*", "a comment inside a line", "Move the comment to a line of its own"),
+    (
+        r"\S[ \t]*/\*(?s:.*)\*/[ \t]*",
+        r"\S",
+        "a comment inside a line",
+        "Move the comment to a line of its own",
+    ),
+    (r"[$%]\{[^{}]*", rf"{_LINE_END}[^{{}}]*\}}[^\n]*\"", "a line break inside `${}`", "Put it on one line"),
+    (
+        r"[(\[][^()\[\]]*\n\s*",
+        r"[-+*/%?.<>]|[=!]=|&&|\|\|",
+        "a line break before an operator",
+        "Put it on one line",
+    ),
+    (
+        "",
+        r"[^\W\x00-\x7f]",
+        "letters beyond ASCII in a name",
+        'Put the name in quotes, as in memories["NAME"]',
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -69,13 +101,31 @@ def parse(file: str, text: str) -> Block:
     try:
         tree = hcl2.parses_to_tree(text)
     except (LarkError, RecursionError) as error:
-        line, column = (error.line, error.column) if isinstance(error, UnexpectedInput) else (1, 1)
-        raise ConfigError(
-            f"{file}:{max(line, 1)}",
-            f"this is not valid HCL, at column {max(column, 1)}",
-            "Look here and just above for a missing or curly quote, a missing `=` or an unclosed bracket",
-        ) from None
+        raise _unreadable(file, text, error) from None
     return Block("", (), file, file, subtrees(tree)[0], text)
+
+
+def _unreadable(file: str, text: str, error: Exception) -> ConfigError:
+    """The parser knows less than HCL allows, so its failure alone does not make a file invalid."""
+    at = len(text.rstrip())
+    if isinstance(error, UnexpectedInput) and getattr(getattr(error, "token", None), "type", "") != "$END":
+        at = min(error.pos_in_stream or 0, at)
+    before, after = text[:at], text[at:]
+    line, column = before.count("\n") + 1, at - before.rfind("\n")
+    where = f"{file}:{line}"
+    if isinstance(error, RecursionError):
+        return ConfigError(file, "this is nested too deeply for slotfs's parser", "Write it plainly")
+    for end, start, what, remedy in _LIMITS:
+        if re.search(rf"(?:{end})\Z", before[-500:]) and re.match(start, after):
+            cause = f"HCL allows {what}, as at column {column}, but slotfs's parser cannot read that"
+            return ConfigError(where, cause, f"This is a limit of slotfs. {remedy}")
+    if not after.strip() or after[0] in _NEVER_VALID:
+        return ConfigError(where, f"this is not valid HCL, at column {column}", _USUAL_MISTAKES)
+    return ConfigError(
+        where,
+        f"slotfs cannot parse this, at column {column}",
+        f"{_USUAL_MISTAKES}. If Squadron reads the file, this is a limit of slotfs: write it more plainly",
+    )
 
 
 def subtrees(node: Syntax, kind: str | None = None) -> list[Syntax]:

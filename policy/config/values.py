@@ -1,19 +1,25 @@
-"""The expressions that our settings may use: literals, lists, templates, `vars`, `memories` and `load`."""
+"""The expressions that our settings may use: literals, lists, templates, references and `load`."""
 
 import re
 import textwrap
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from hcl2.utils import process_escape_sequences
 
 from policy.config.readers import Value
-from policy.config.syntax import Attribute, Syntax, subtrees, word
+from policy.config.syntax import Attribute, Syntax, parse, subtrees, word
 from policy.errors import ConfigError
 
 Loader = Callable[[str, str], str]
 """From the declaring file and the argument of `load` to the text. Raises ValueError with the cause."""
 
-_HEREDOC_REFERENCE = re.compile(r"\$\$\{|%%\{|\$\{\s*vars\.([\w-]+)\s*\}")
+# The parser leaves a heredoc in one piece. A `~` strips the white space beside it.
+_IN_HEREDOC = re.compile(
+    r"""(?P<escaped>\$\$\{|%%\{)
+    | (?:(?<!\s)\s*\$\{~|\$\{) (?P<expression>(?:[^{}"~]|"(?:[^"\\\n]|\\.)*")*) (?:~\}\s*|\})""",
+    re.X,
+)
 _LITERALS: dict[str, Value] = {"true": True, "false": False, "null": None}
 
 
@@ -46,7 +52,7 @@ class Evaluator:
             case "string":
                 return "".join(self._string_part(attribute, part) for part in parts)
             case "heredoc_template" | "heredoc_template_trim":
-                return self._heredoc(node)
+                return self._heredoc(attribute, node)
             case "get_attr_expr_term" | "index_expr_term":
                 return self._reference(attribute, node)
             case "function_call" if word(parts[0]) == "load" and parts[-1].data == "arguments":
@@ -65,22 +71,32 @@ class Evaluator:
                 pass  # Squadron may know more of the language; the text stays as written.
         return attribute.as_written(part)
 
-    def _heredoc(self, node: Syntax) -> str:
+    def _heredoc(self, attribute: Attribute, node: Syntax) -> str:
         body = "".join(line + "\n" for line in word(node).split("\n")[1:-2])
         if node.data == "heredoc_template_trim":
             body = textwrap.dedent(body)
-        return _HEREDOC_REFERENCE.sub(
-            lambda match: _as_text(self._variable(match[1])) if match[1] else match[0][1:], body
-        )
+        return _IN_HEREDOC.sub(lambda match: self._heredoc_part(attribute, match), body)
+
+    def _heredoc_part(self, attribute: Attribute, match: re.Match[str]) -> str:
+        if match["escaped"]:
+            return match[0][1:]
+        try:
+            inner = parse("", f"value = ({match['expression']})").attributes()["value"]
+        except ConfigError:
+            return match[0]
+        try:
+            return _as_text(self.value(replace(inner, name=attribute.name, where=attribute.where)))
+        except _Unsupported:
+            return match[0]
 
     def _reference(self, attribute: Attribute, node: Syntax) -> Value:
         base, selector = subtrees(node)
         scope = attribute.as_written(base)
-        if scope not in ("memories", "vars") or not subtrees(selector):
+        if scope not in ("memories", "packets", "vars") or not subtrees(selector):
             raise _unsupported(attribute, node)
         key = subtrees(selector)[0]
         name = word(key) if selector.data == "get_attr" else _as_text(self._evaluate(attribute, key))
-        return name if scope == "memories" else self._variable(name)
+        return self._variable(name) if scope == "vars" else name
 
     def _variable(self, name: str) -> Value:
         # Taken out while it is evaluated, so that one that refers to itself stays as written.

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from policy.addresses import Address
 from policy.names import MISSION_SLOT, SCRATCH_SLOT
 from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
 from policy.notes.warnings import NoteWarning
@@ -65,10 +66,16 @@ class Brief(NamedTuple):
         return [printable(str(warning)) for warning in (self.availability, *self.warnings) if warning]
 
 
-def missing_brief(name: str, address: str) -> Brief:
-    kind = "mission" if name == MISSION_SLOT else "shared"
+def missing_brief(name: str, address: Address) -> Brief:
+    kind = "mission" if name == MISSION_SLOT else "packet" if address.is_packet else "shared"
     return Brief(
-        name, address, kind, "", False, 0, availability=f"{address} is unavailable. Its folder is gone."
+        name,
+        address,
+        kind,
+        "",
+        address.is_packet,
+        0,
+        availability=f"{address} is unavailable. Its folder is gone.",
     )
 
 

@@ -15,7 +15,7 @@ from policy.text import one_line
 FRONT_BYTES = 32 * 1024
 """How much of a file is read to describe it."""
 _LONGEST_TITLE = 300
-_OPENING = re.compile(r"\s*(?:<!--(?:(?!-->).)*+-->\s*)*+---+[ \t]*\n", re.S)
+_OPENING = re.compile(r"\s*(?:(?><!--.*?-->)\s*)*---+[ \t]*\n", re.S)
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.M)
 _FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(?:(?=\s|$)|(?<=description:))""", re.M | re.I)
 # YAML would also cut at `#12` and `#general`, which nobody means as a comment.

@@ -35,7 +35,7 @@ def guide(
     refusals: Sequence[Refused],
 ) -> str:
     slots = [
-        f"`{printable(address)}/`: {one_line(spec.description)}" for address, spec in config.memories.items()
+        f"`{printable(address)}/`: {one_line(spec.description)}" for address, spec in config.readable.items()
     ]
     slots += [
         f"`scratchpads/{printable(name)}/`: one scratchpad for each run"
@@ -69,6 +69,10 @@ def memory_status(
     )
 
 
+def packet_status(spec: SlotSpec, warnings: Sequence[str], refusals: Sequence[Refused]) -> str:
+    return _heading(spec) + _section("Warnings", warnings) + _section("Latest refusals", refusals)
+
+
 def scratch_status(spec: SlotSpec, used: int, record: Record | None, refusals: Sequence[Refused]) -> str:
     quota = spec.rules.scratch_quota
     return (
@@ -87,7 +91,9 @@ def show_expiry(record: Record | None) -> str:
 
 def _heading(spec: SlotSpec) -> str:
     text = f"# {printable(spec.address)}\n\nDescription: {one_line(spec.description)}\n"
-    if spec.rules.read_only:
+    if spec.is_packet:
+        text += "A packet, which is read-only\n"
+    elif spec.rules.read_only:
         text += "Read-only for agents\n"
     if spec.rules.protected:
         text += f"Protected from agents: {printable(', '.join(spec.rules.protected))}\n"

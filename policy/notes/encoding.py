@@ -7,6 +7,8 @@ from policy.errors import Refusal
 
 CHECKED_BYTES = 1024 * 1024
 """How much of a file is looked at before text is added to it."""
+BINARY_PROBE = 8192
+"""How much of a file Squadron's tools look at for a NUL."""
 REMEDY = "Ask the user to save it as UTF-8, with an editor or `iconv -f ITS_ENCODING -t UTF-8`"
 
 _NOTE_ENDINGS = (".md", ".markdown", ".txt")

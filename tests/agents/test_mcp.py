@@ -3,6 +3,7 @@ import os
 import shutil
 
 import pytest
+from mcp.shared.exceptions import MCPError
 
 from tests.support.mcp_client import connected
 
@@ -142,8 +143,29 @@ def test_mistakes_are_explained(client):
     assert "memory, notes, scratchpad" in client.error("file_list", slot="private")
     assert "now called `slot`" in client.error("file_list", folder="notes")
     assert "`path`: Field required" in client.error("file_read", slot="notes")
-    assert "`limit`" in client.error("file_list", slot="notes", limit=-1)
-    assert "file_list" in client.error("file_move")
+    assert "`limit`" in client.error("file_list", slot="notes", limit="many")
+    assert "`replace`" in client.error("remember", text="x", replace="y")
+    with pytest.raises(MCPError, match=r"no tool `file_move`.*file_list") as caught:
+        client.error("file_move")
+    assert caught.value.code == -32602
+
+
+def test_parameters_that_mean_nothing(client, notes):
+    plain = client.ok("file_list", slot="notes")
+    assert client.ok("file_list", slot="notes", path="", recursive="", limit="", offset="") == plain
+    assert client.ok("file_list", slot="notes", limit=-1, offset=-1, unknown=1) == plain
+    assert client.ok("file_read", slot="notes", path="a.md", max_lines=-1, max_bytes="").endswith("three")
+    assert json.loads(client.ok("remember", text="x", slot="", replaces=""))["slot"] == "missions/default"
+
+
+def test_rows_start_at_the_folder_that_was_named(client, notes):
+    (notes / "b/c/d.txt").write_text("\t  two\n")
+    (notes / "b/wide.md").write_text("two", "utf-16")
+    assert client.ok("file_search", slot="notes", pattern="txt", path="b").startswith("[file] c/d.txt (")
+    assert client.ok("file_grep", slot="notes", pattern=r"^\s+two", path="b", recursive=True) == (
+        "c/d.txt:1: two\n\nShowing 1-1 of 1. Paths start at b/."
+        " Left out, not being UTF-8: 1 note, such as wide.md."
+    )
 
 
 def test_replies_carry_warnings_and_reasons(client, notes):

@@ -10,6 +10,7 @@ from policy.errors import ConfigError
 from policy.slots import Rules
 
 A = 'memory "a" { description = "x" }\n'
+P = 'packet "p" { path = "p" }\n'
 
 
 def build(text, **others):
@@ -62,6 +63,15 @@ def build(text, **others):
         (A + 'backend "shared/a" { type = "s3" }', 2, '"directory"'),
         (A + 'backend "shared/a" {\n type = "directory"\n pth = "x"\n}', 4, "`path`"),
         ('\n\nmemory "a" { description = “x” }', 3, "not valid HCL"),
+        ('\nmemory "a" {\n', 2, "not valid HCL"),
+        ('memory "a" {\n description "x"\n}', 3, "a missing `=`"),
+        ('packet "p" {}', 1, "Add path"),
+        ('packet "p" {\n path = "/etc"\n}', 2, "absolute"),
+        ('packet "p" {\n path = "p"\n editable = true\n}', 3, "`editable`"),
+        ('packet "a/b" { path = "p" }', 1, "the name"),
+        (P + P, 2, "twice"),
+        (P + 'mission "m" {\n task "t" {\n  packets = [packets.q]\n }\n}', 4, "no packet `q`"),
+        (P + 'memory "packet.p" { description = "x" }', 2, "also a packet's"),
     ],
 )
 def test_refusals_name_file_line_and_remedy(text, line, said):
@@ -80,12 +90,47 @@ def test_refusals_name_file_line_and_remedy(text, line, said):
         ('"a \\"b\\"\\n$${c} 記憶"', 'a "b"\n${c} 記憶'),
         ("<<-EOT\r\n    one ${vars.team}\r\n      two\r\n    EOT", "one ops\n  two"),
         ('load("x.md")', "text of x.md"),
+        (
+            '<<E\n${ load("${vars.team}.md") }, $${load("a")} ${inputs.x}\nE',
+            'text of ops.md, ${load("a")} ${inputs.x}',
+        ),
+        ("<<E\na \n ${~ vars.team ~} b ${\nvars.team\n} ${ ? } ${\nE", "aopsb ops ${ ? } ${"),
     ],
 )
 def test_descriptions(written, meant):
     variables = 'variable "team" { default = "ops" }\nvariable "secret" { secret = true }'
     config = build(f'memory "a" {{\r\n description = {written}\r\n}}', later=variables)
     assert config.memories["shared/a"].description == meant
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a = "${~ x ~}"',
+        'a = "${ x ~}"',
+        'a = "${\n x\n}"',
+        'a = "${x # why\n}"',
+        'a = "%{ if\n x }y%{ endif }"',
+        'agent /* why */ "a" {}',
+        'agent "a" /* why */ "b" {}',
+        "a = /* why */ 1",
+        "a = memories.café",
+        "a = <<_E\nx\n_E",
+        "a = [\n x\n .y\n]",
+    ],
+)
+def test_valid_hcl_that_the_parser_lacks_is_named_as_our_limit(text):
+    with pytest.raises(ConfigError, match=r"main.hcl:\d: .*limit of slotfs") as caught:
+        build(text)
+    assert "not valid" not in str(caught.value)
+
+
+def test_a_mission_has_its_own_packets_and_those_of_its_tasks():
+    others = 'packet "q" { path = "q" }\npacket "r" { path = "r" }\n'
+    config = build(
+        P + others + 'mission "m" {\n packets = ["p"]\n task "t" { packets = [packets.q, packets.p] }\n}'
+    )
+    assert config.mission("m").packets == ("packets/p", "packets/q")
 
 
 def test_a_labelled_policy_refines_the_defaults():

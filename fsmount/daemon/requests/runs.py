@@ -11,6 +11,7 @@ from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.daemon.runs import Runs, links_folder
 from fsmount.routing import Router
 from fsmount.vfs.registry import SlotRegistry
+from policy.addresses import Address
 from policy.callers import Author
 from policy.errors import SlotfsError
 from policy.names import is_within
@@ -32,6 +33,7 @@ class RunRequests:
         self._store, self._config, self._slots = store, config, slots
         self._runs, self._scratchpads = runs, scratchpads
         router.add(protocol.ListSlots, self._list_slots)
+        router.add(protocol.ListPackets, self._list_packets)
         router.add(protocol.DescribeSandbox, self._describe_sandbox)
         router.add(protocol.StartRun, self._start_run)
         router.add(protocol.StartRetro, self._start_retro)
@@ -39,14 +41,18 @@ class RunRequests:
 
     async def _list_slots(self, pid: int, request: protocol.ListSlots) -> protocol.MissionSlots:
         plan = (await self._config.refresh()).mission(request.mission)
-        return protocol.MissionSlots(list(plan.memories), plan.has_scratchpad)
+        return protocol.MissionSlots(list(plan.memories), plan.has_scratchpad, list(plan.packets))
+
+    async def _list_packets(self, pid: int, request: protocol.ListPackets) -> list[Address]:
+        return list((await self._config.refresh()).packets)
 
     async def _describe_sandbox(self, pid: int, request: protocol.DescribeSandbox) -> protocol.SandboxInfo:
         config, files = await self._config.refresh(), self._config.files
         each = (spec.source.secrets() for spec in config.memories.values())
         secrets = functools.reduce(Secrets.joined, each, Secrets())
+        packets = [folder for spec in config.packets.values() for folder in spec.source.folders]
         hidden = protocol.HiddenPaths(
-            self._store.home, files.root, self._config.present, files.texts, secrets
+            self._store.home, files.root, self._config.present, files.texts, secrets, packets
         )
         return protocol.SandboxInfo(config.mission(request.mission).sandbox, hidden, self._config.error)
 
@@ -54,7 +60,7 @@ class RunRequests:
         config, files = await self._config.refresh(), self._config.files
         run, record = self._runs.start(request.mission, request.name)
         plan = config.mission(run.mission)
-        for address in plan.memories:
+        for address in plan.readable:
             if missing := await self._slots.root_of(address).slot.missing():
                 raise SlotfsError(missing)
         self._scratchpads.invocations.save(run, Invocation(request.program, request.folder))
@@ -62,7 +68,7 @@ class RunRequests:
             root = os.path.realpath(files.root)
             exposed = files.is_folder and any(is_within(path, root) for path in request.writable)
             self._runs.hold(pid, Author("agent", *run), reaches_config=exposed)
-        slots = [*plan.memories, *([run.scratch_address] if plan.has_scratchpad else [])]
+        slots = [*plan.readable, *([run.scratch_address] if plan.has_scratchpad else [])]
         return protocol.RunInfo(
             run.mission, run.id, slots, shown_expiry(record), links_folder(self._store, str(run))
         )
@@ -73,7 +79,7 @@ class RunRequests:
             raise SlotfsError(f"`{request.run}` is an undo or a restore. Name an agent's run.")
         if self._runs.is_live(run):
             raise SlotfsError(f"Run {run.id} is still going, or is in another retro. Let that end first.")
-        slots = list(config.mission(run.mission).memories)
+        slots = list(config.mission(run.mission).readable)
         if config.has_scratchpads(run.mission) and self._scratchpads.exists(run):
             slots.append(run.scratch_address)
         self._runs.hold(pid, Author("retro", *run))

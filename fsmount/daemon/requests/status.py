@@ -55,7 +55,7 @@ class StatusRequests:
     async def _status(self, pid: int, request: protocol.Status) -> protocol.MountStatus:
         await self._config.refresh()
         about, slots, pending = self._about, self._tree.slots, await self._inbox.pending()
-        problems = [await slot.problem() for slot in slots.memories]
+        problems = [await slot.problem() for slot in slots.readable]
         problems += [self._history.problem, clock.now().problem, *self._inbox.problems]
         return protocol.MountStatus(
             mounted=True,
@@ -66,9 +66,9 @@ class StatusRequests:
             config_error=self._config.error,
             config_waiting=self._config.waiting(),
             problems=list(filter(None, problems)),
-            slots=[await _slot_status(slot) for slot in slots.memories],
+            slots=[await _slot_status(slot) for slot in slots.readable],
             runs=await self._current_runs(),
-            warnings=[warning.to_json() for warning in await _warnings(slots.memories)],
+            warnings=[warning.to_json() for warning in await _warnings(slots.readable)],
             proposals=[submission.to_json() | {"message": str(submission)} for submission in pending],
             unmounted=self._unmounted(),
             inodes=self._session.inode_count,
@@ -172,7 +172,7 @@ async def _slot_status(slot: Slot) -> protocol.SlotStatus:
         size=sum(size for _, size in files),
         warn_at=spec.rules.warn_at,
         notes=[protocol.NoteSize(*entry) for entry in await note_sizes(slot)],
-        too_large_for_history=sorted(too_large),
+        too_large_for_history=[] if spec.is_packet else sorted(too_large),
         cache=health.cache,
         too_large_for_recall=sorted(
             path for path, size in files if size > LARGEST_NOTE and is_versioned(path)

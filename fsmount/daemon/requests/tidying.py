@@ -49,7 +49,7 @@ class TidyRequests:
     async def _start(self, pid: int, request: protocol.StartTidy) -> protocol.RunInfo:
         plan, name = (await self._config.refresh()).mission(request.mission), f"tidy-{new_id()[:8]}"
         self._runs.hold(pid, Author("retro", plan.name, name))
-        return protocol.RunInfo(plan.name, name, list(plan.memories))
+        return protocol.RunInfo(plan.name, name, list(plan.readable))
 
     async def _propose(self, pid: int, request: protocol.ProposeEdits) -> Submission:
         author = self._runs.acting_as(pid)

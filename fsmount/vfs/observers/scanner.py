@@ -62,7 +62,9 @@ class Scanner(ContentObserver):
 
         def scan(entry: Entry) -> list[NoteWarning]:
             place, data = SlotPath(spec.address, entry.path), entry.data or b""
-            return encoding_faults(place, data, spec.rules) + faults_in(place, data, scan_secrets=secrets)
+            # A packet is the project's own text, which `redact` does not reach. Its secrets are only masked.
+            others = [] if spec.is_packet else faults_in(place, data, scan_secrets=secrets)
+            return encoding_faults(place, data, spec.rules) + others
 
         found = await trio.to_thread.run_sync(lambda: list(map(scan, batch)))
         for (path, stamp, _), faults in zip(batch, found, strict=True) if epoch == self._epoch else ():

@@ -28,6 +28,7 @@ from policy.context.rendering import render_context
 from policy.names import CORE_FILE, SKILLS_FOLDER
 from policy.notes.encoding import whole_characters
 from policy.notes.screening import screened
+from policy.slots import SlotKind
 from policy.units import MIB
 
 _MOST_NOTES = 256
@@ -51,7 +52,7 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
         briefs.append(await brief_of(slots.root_of(address).slot, reader, wait=reader is not None))
 
     async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
-        for address in plan.memories:
+        for address in plan.readable:
             nursery.start_soon(gather, address)
     return render_context(mission, briefs).text.encode()
 
@@ -110,7 +111,9 @@ def _with_others(brief: Brief, titles: Sequence[tuple[str, str]], among_skills: 
         for path, title in titles
         if path not in shown
         and "/." not in f"/{path}"
-        and (path in among_skills or not path.startswith(f"{SKILLS_FOLDER}/"))
+        and (
+            path in among_skills or brief.kind == SlotKind.PACKET or not path.startswith(f"{SKILLS_FOLDER}/")
+        )
     ]
     folders = Counter(path.partition("/")[0] if "/" in path else "" for path, _ in others)
     named = tuple(others) if len(others) <= _MOST_TITLES else ()

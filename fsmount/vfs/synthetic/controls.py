@@ -76,7 +76,11 @@ class ControlEntries:
     async def listed(self, root: SlotRoot, stored: Sequence[str]) -> Sequence[str]:
         spec = root.slot.spec
         names = [name for name in stored if name == WARNINGS_FILE or not is_reserved(spec, name)]
-        if spec.is_memory and WARNINGS_FILE not in names and await self._has_page(root.slot):
+        if (
+            is_reserved(spec, WARNINGS_FILE)
+            and WARNINGS_FILE not in names
+            and await self._has_page(root.slot)
+        ):
             names.append(WARNINGS_FILE)
         return names
 
@@ -105,11 +109,11 @@ class ControlFolder(QueryFolder):
             RPC_FILE: lambda: self._rpc(None),
             "recall": lambda: RecallFolder(slot, slots),
         }
-        if slot.spec.is_memory:
+        if slot.spec.address.keeps_notes:
             self._entries["history"] = lambda: VersionsFolder(slot, records.versions)
 
     async def names(self) -> Sequence[str]:
-        return ("history", "propose", "remember", "status") if self.slot.spec.is_memory else ("status",)
+        return ("history", "propose", "remember", "status") if "history" in self._entries else ("status",)
 
     async def has(self, name: str) -> bool:
         return name in self._entries or request_in_name(name) is not None
@@ -129,6 +133,8 @@ class ControlFolder(QueryFolder):
             )
             return pages.scratch_status(spec, used, record, slot.refusals.latest).encode()
         warnings = await slot.warning_lines()
+        if spec.is_packet:
+            return pages.packet_status(spec, warnings, slot.refusals.latest).encode()
         sizes = (await note_sizes(slot))[:_LONGEST_SIZE_LIST]
         return pages.memory_status(spec, sizes, warnings, slot.refusals.latest).encode()
 

@@ -59,7 +59,8 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
         best_passages, notes, terms, reduce(Census.joined, censuses), selection
     )
     for hit in reply.hits:
-        slots.root_of(hit.slot).slot.observer(UseRecorder).add(caller, hit.path)
+        if not hit.slot.is_packet:
+            slots.root_of(hit.slot).slot.observer(UseRecorder).add(caller, hit.path)
     return reply
 
 

@@ -15,7 +15,7 @@ from fsmount.vfs.synthetic.base import Folder, MappedFolder, Symlink, Text
 from fsmount.vfs.synthetic.briefs import context_of
 from policy.access.decision import decide_scratchpad_change
 from policy.access.refusals import RefusalLog
-from policy.addresses import MISSIONS, SCRATCHPADS, SHARED, Address
+from policy.addresses import MISSIONS, PACKETS, SCRATCHPADS, SHARED, Address
 from policy.callers import Caller, Run
 from policy.config.model import Config
 from policy.context import pages
@@ -47,7 +47,8 @@ class Tree:
             "history": lambda: MappedFolder(lambda: self._memory_folders(_history_link)),
             **self._memory_folders(slots.root_of),
         }
-        self.root = MappedFolder(lambda: top)
+        with_packets: _Entries = {**top, PACKETS: lambda: MappedFolder(self._packet_folders)}
+        self.root = MappedFolder(lambda: with_packets if slots.config.packets else top)
 
     def known_scratchpad(self, run: Run) -> SlotRoot | None:
         root = self.root.descendant(run.scratch_address)
@@ -84,7 +85,8 @@ class Tree:
     def _configured_paths(self) -> set[str]:
         memories = self.slots.config.memories
         folders = (f"{SCRATCHPADS}/{name}" for name in self._scratch_folders())
-        return {*memories, *(f"history/{address}" for address in memories), *folders}
+        packets = [PACKETS, *self.slots.config.packets] if self.slots.config.packets else []
+        return {*memories, *packets, *(f"history/{address}" for address in memories), *folders}
 
     def _memory_folders(self, entry: Callable[[Address], Node]) -> _Entries:
         def entries(area: str) -> _Entries:
@@ -92,6 +94,11 @@ class Tree:
             return {address.names[0]: partial(entry, address) for address in addresses}
 
         return {area: partial(MappedFolder, partial(entries, area)) for area in (MISSIONS, SHARED)}
+
+    def _packet_folders(self) -> _Entries:
+        return {
+            address.names[0]: partial(self.slots.root_of, address) for address in self.slots.config.packets
+        }
 
     def _scratch_folders(self) -> _Entries:
         missions = filter(self.slots.config.has_scratchpads, self.slots.config.missions)
@@ -103,7 +110,7 @@ class Tree:
 
     async def _guide(self, reader: Caller | None) -> bytes:
         pending = await self._inbox.pending()
-        warnings = [line for slot in self.slots.memories for line in await slot.warning_lines()]
+        warnings = [line for slot in self.slots.readable for line in await slot.warning_lines()]
         return pages.guide(self.slots.config, warnings, pending, self.refusals.latest).encode()
 
 
