@@ -51,7 +51,7 @@ def read_text(path: str, max_lines: int = 0, max_bytes: int = 0) -> str:
     if len(data) > _LARGEST_READ:
         raise SlotfsError("That is more than 10 MiB. Ask for less, with max_bytes or max_lines.")
     data = encoding.whole_characters(data, 0, size)
-    if line := encoding.first_bad_line(data):
+    if line := encoding.first_bad_line(data.replace(b"\0", b" ")):  # A NUL is passed on as it is.
         warning = f"the file is not UTF-8 text on line {line}, so this is no true copy. {encoding.REMEDY}."
         return f"{decode(data)}\n\nWarning: {warning}"
     return decode(data)

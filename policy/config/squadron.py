@@ -7,7 +7,7 @@ from policy.config.settings import suggest
 from policy.config.syntax import Block
 from policy.config.values import Evaluator
 from policy.errors import ConfigError
-from policy.names import name_fault
+from policy.names import MISSION_SLOT, SCRATCH_SLOT, name_fault
 from policy.sources import PacketSource
 
 _USE_SCRATCHPAD = "Write scratchpad = true"
@@ -60,6 +60,8 @@ def read_description(block: Block, values: Evaluator) -> str:
 
 def read_packet(block: Block, values: Evaluator) -> tuple[PacketSource, str]:
     """Its folder and its description."""
+    if block.labels[0] in (MISSION_SLOT, SCRATCH_SLOT):
+        raise ConfigError(block.where, f"the name `{block.labels[0]}` is reserved", "Rename the packet")
     attributes = block.attributes()
     others = [
         (name, found.where) for name, found in attributes.items() if name not in ("path", "description")

@@ -20,6 +20,7 @@ _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.M)
 _FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(?:(?=\s|$)|(?<=description:))""", re.M | re.I)
 # YAML would also cut at `#12` and `#general`, which nobody means as a comment.
 _COMMENT = re.compile(r"(?:^#|(?<=[ \t])#(?!\S)).*", re.M)
+_SIMPLY_QUOTED = re.compile(r""" "[^"\\]*" | '[^']*' """, re.X)
 _BLOCK_MARK = re.compile(r"[|>][-+\d]{0,2}(?=\s|$)")
 _HEADING = re.compile(r"^#{1,6} +(\S.*)|^(\w.*)\n(?:===+|---+) *$", re.M)
 
@@ -48,6 +49,8 @@ class Document(NamedTuple):
             return one_line(_from_yaml(self.front_matter, name) or "") if is_one_mapping else ""
         if not written.lstrip().startswith(tuple("\"'|>&*")):
             return one_line(_COMMENT.sub("", written))
+        if simple := _SIMPLY_QUOTED.fullmatch(written.strip()):  # PyYAML takes a millisecond for each.
+            return one_line(simple[0][1:-1])
         value = _from_yaml(f"{name}: {written}", name)
         if value is None:
             value = _from_yaml(self.front_matter, name)

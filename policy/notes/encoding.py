@@ -9,7 +9,7 @@ CHECKED_BYTES = 1024 * 1024
 """How much of a file is looked at before text is added to it."""
 BINARY_PROBE = 8192
 """How much of a file Squadron's tools look at for a NUL."""
-REMEDY = "Ask the user to save it as UTF-8, with an editor or `iconv -f ITS_ENCODING -t UTF-8`"
+REMEDY = "Ask the user to save it as UTF-8 without NULs; `iconv -f ITS_ENCODING -t UTF-8` converts"
 
 _NOTE_ENDINGS = (".md", ".markdown", ".txt")
 _FILE_NOTICE = b"[this file is not UTF-8 text, so it is left out until it is saved as that]\n"

@@ -69,6 +69,7 @@ def build(text, **others):
         ('packet "p" {\n path = "/etc"\n}', 2, "absolute"),
         ('packet "p" {\n path = "p"\n editable = true\n}', 3, "`editable`"),
         ('packet "a/b" { path = "p" }', 1, "the name"),
+        ('packet "memory" { path = "p" }', 1, "reserved"),
         (P + P, 2, "twice"),
         (P + 'mission "m" {\n task "t" {\n  packets = [packets.q]\n }\n}', 4, "no packet `q`"),
         (P + 'memory "packet.p" { description = "x" }', 2, "also a packet's"),
