@@ -98,7 +98,7 @@ class Assembly:
         retention = Retention(sweeper, slots, runs, history, inbox)
 
         async def tend_backends() -> None:
-            for slot in slots.memories:
+            for slot in slots.readable:
                 slot.backend.tick()
                 for observer in slot.observers:
                     observer.tick()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sqlite3
 
 import pytest
 
@@ -172,3 +173,10 @@ def test_load_starts_at_the_top_and_else_beside_the_file(load, name, meant):
     block = f'memory "a" {{\n description = <<E\n${{load("{name}")}}\nE\n}}'
     config = load({"both.md": "top", "sub/both.md": "near", "sub/near.md": "near", "sub/m.hcl": block})
     assert config.memories["shared/a"].description == meant
+
+
+def test_history_keeps_no_copy_of_a_packet(garden):
+    (garden.stored_notes / "marker.md").write_text("recorded")
+    eventually(lambda: garden.json("log", garden.notes / "marker.md"))
+    with contextlib.closing(sqlite3.connect(garden.store / ".slotfs/history.db")) as db:
+        assert not [line for line in db.iterdump() if "packets/kb" in line]

@@ -76,7 +76,7 @@ class RedactionRequests:
 
     async def _drop_indexes(self) -> None:
         """They keep the words of earlier contents. Each is made anew from the present notes."""
-        for slot in self._slots.memories:
+        for slot in self._slots.readable:
             for observer in slot.observers:
                 await observer.drop_copies()
         for file in self._indexes.glob("*/*.db*"):  # Also those of memories that have left the config.

@@ -25,6 +25,8 @@ def observers_for(
     """Those that only refuse come first, so that nothing is saved for a change that does not happen."""
     if not root.slot.spec.is_memory:
         return [Quota(root)]
+    if root.slot.spec.is_packet:
+        return [Scanner(root), Indexer(root, indexes)]
     return [
         StaleGuard(root, held_locks, journal),
         VersionRecorder(root, history),
