@@ -19,6 +19,12 @@ def main() -> None:
         for line in (f"slotfs: {error}", *error.listing):
             err(line)
         sys.exit(error.exit_code)
+    except ModuleNotFoundError as error:
+        if error.name not in sys.stdlib_module_names:
+            raise
+        remedy = "Install slotfs with another, such as your distribution's or conda-forge's"
+        err(f"slotfs: This Python was built without {error.name}. {remedy}.")
+        sys.exit(1)
     except OSError as error:
         remedy = "Run `slotfs mount`" if error.errno == errno.ENOTCONN else "Mend that and try again"
         err(f"slotfs: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}. {remedy}.")

@@ -22,6 +22,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from backends import syscalls
 from backends.anchor import closing
 from fsmount import protocol
 from fsmount.client.connection import connect
@@ -240,8 +241,8 @@ class Site:
 
 
 def end_process(pid, number):
-    with closing(os.pidfd_open(pid)) as process:
-        signal.pidfd_send_signal(process, number)
+    with closing(syscalls.pidfd_open(pid)) as process:
+        os.kill(pid, number)
         assert select.select([process], [], [], 20)[0], "it did not stop"
 
 
