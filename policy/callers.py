@@ -57,6 +57,11 @@ class Caller(NamedTuple):
         return self.author.role == "owner"
 
     @property
+    def is_other_user(self) -> bool:
+        """Under --allow-other, and in no sandbox that the owner would have made for them."""
+        return not (self.is_owner or self.run or self.sandboxed)
+
+    @property
     def is_retro(self) -> bool:
         return self.author.role == "retro"
 

@@ -3,7 +3,7 @@
 import errno
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from policy.addresses import PACKETS, SHARED, Address
@@ -192,6 +192,15 @@ def decide_context(caller: Caller, mission: str) -> None:
             "This is another mission's context",
             "Read your own CONTEXT.md",
         )
+
+
+def decide_quoting(slot: SlotSpec, modes: Iterable[int]) -> None:
+    """For a text that quotes a memory to another user. `modes` are those of all that it may draw on."""
+    for mode in modes:
+        needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(mode) else 0)
+        if mode & needed != needed:
+            reason = f"{slot.address} holds something that not every user may read"
+            raise Refusal(errno.EACCES, "", reason, "Read its files instead, or ask the owner")
 
 
 def permitted_mode(caller: Caller, mode: int) -> int:

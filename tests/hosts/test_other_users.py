@@ -67,6 +67,8 @@ def test_a_private_note_is_not_quoted_to_another_user(shared):
     ):
         assert "quince" in path.read_text()
         assert is_denied(shared, f"cat '{path}'"), path
+    shared.sh(f"chmod -R a+rX {shared.memory} {shared.notes}")
+    assert "quince" in as_other(shared, f"cat {shared.memory}/.slot/recall/quince", status=None).stdout
 
 
 def test_another_user_owns_what_they_make_and_is_an_agent(shared):

@@ -20,9 +20,10 @@ class NamingHandlers(Handlers):
     async def _new_entry(self, ctx: RequestContext, node: FileNode, st: Stat) -> EntryAttributes:
         if ctx.uid != self.uid and self.uid == 0:
             # Under --allow-other, what a user makes is theirs, where the daemon is able to give it away.
+            inherits_group = node.parent and (await node.parent.stat()).st_mode & stat.S_ISGID
             held, _ = await node.hold()
             with contextlib.closing(held), contextlib.suppress(PermissionError):
-                await held.change(Metadata(uid=ctx.uid, gid=ctx.gid))
+                await held.change(Metadata(uid=ctx.uid, gid=None if inherits_group else ctx.gid))
                 st = await held.stat()
         return self.entry(node, st)
 

@@ -169,6 +169,10 @@ async def _open(caller: Caller, node: FileNode, flags: int) -> FileHandle:
         )
         if truncates:
             await handle._truncate(0)
+        if handle.writable and permitted_mode(caller, st.st_mode) != stat.S_IMODE(st.st_mode):
+            # A write drops setuid bits, but not if the daemon is root.
+            await _change_metadata(caller, node, Metadata(mode=st.st_mode))
+            node.root.cache.invalidate_attributes(node)
     except BaseException:
         node.root.cache.distrust_pages(node)
         await handle._close()

@@ -15,7 +15,7 @@ from backends.interface import PlainStat, Stat
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.slot import Slot
-from policy.access.decision import Act, synthetic
+from policy.access.decision import Act, decide_quoting, synthetic
 from policy.callers import Caller
 from policy.errors import Refusal
 from policy.names import join
@@ -51,6 +51,13 @@ class Synthetic(Node):
     def refusal(self) -> Refusal:
         """Why it cannot be changed."""
         return synthetic(self.path)
+
+
+async def check_quoting(slot: Slot, caller: Caller, *more_modes: int) -> None:
+    """The kernel checks another user's access to a file, but knows nothing of the texts that quote it."""
+    if caller.is_other_user:
+        entries = [await slot.backend.stat(""), *(st for _, st in await slot.backend.walk(""))]
+        decide_quoting(slot.spec, [*more_modes, *(st.st_mode for st in entries)])
 
 
 class Folder(Synthetic):

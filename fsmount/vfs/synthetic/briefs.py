@@ -16,6 +16,7 @@ from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import resolve
+from fsmount.vfs.synthetic.base import check_quoting
 from fsmount.vfs.synthetic.skills import skills_of, with_faults
 from policy import remote
 from policy.access.decision import decide_context
@@ -43,9 +44,11 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
     """Without a `reader`, only its size is wanted."""
     if mission not in slots.config.missions:
         raise FileNotFoundError(errno.ENOENT, mission)
+    plan = slots.config.mission(mission)
     if reader is not None:
         decide_context(reader, mission)
-    plan = slots.config.mission(mission)
+        for address in plan.readable:
+            await check_quoting(slots.root_of(address).slot, reader)
     briefs = [SCRATCH_BRIEF] if plan.has_scratchpad else []
 
     async def gather(address: Address) -> None:

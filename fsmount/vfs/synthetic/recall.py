@@ -13,7 +13,7 @@ from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic.base import QueryFolder, Text
+from fsmount.vfs.synthetic.base import QueryFolder, Text, check_quoting
 from policy.access.decision import Act, recall_scope
 from policy.addresses import SlotPath
 from policy.callers import Caller
@@ -48,6 +48,7 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
 
     for slot in memories:
         slot.check(caller, Act.READ, "")
+        await check_quoting(slot, caller)
     async with trio.open_nursery() as nursery:
         for slot in memories:
             nursery.start_soon(search, slot)

@@ -20,7 +20,7 @@ from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic import briefs
-from fsmount.vfs.synthetic.base import Text, TextHandle
+from fsmount.vfs.synthetic.base import Text, TextHandle, check_quoting
 from fsmount.vfs.synthetic.once import Once
 from fsmount.vfs.synthetic.propose import propose
 from fsmount.vfs.synthetic.recall import recall
@@ -115,6 +115,7 @@ class RpcFile(Text):
     async def open(self, caller: Caller, flags: int) -> Handle:
         self.check_read(caller)
         asking = self._asking(caller)
+        await check_quoting(asking.root.slot, caller)
         if self._in_name is not None:
             return TextHandle(self, caller, await _ROUTER.answer(asking, self._in_name, Audience.READER))
         return _Exchange(self, asking) if flags & os.O_ACCMODE else TextHandle(self, caller, b"")

@@ -9,7 +9,7 @@ from backends.history import queries
 from backends.history.database import History
 from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic.base import Folder, Text
+from fsmount.vfs.synthetic.base import Folder, Text, check_quoting
 from policy.callers import Caller
 from policy.history.versions import Version, version_in_name, version_name
 from policy.names import join
@@ -81,6 +81,8 @@ class VersionsFolder(Folder):
 class _VersionFile(Text):
     """A link's version is a file that holds its target."""
 
+    slot: Slot
+
     def __init__(self, slot: Slot, contents: OpenVersions, version: Version) -> None:
         super().__init__(self._nothing, slot)
         self.contents = contents
@@ -95,6 +97,7 @@ class _VersionFile(Text):
 
     async def open(self, caller: Caller, flags: int) -> Handle:
         await (await super().open(caller, flags)).close()
+        await check_quoting(self.slot, caller, self._version.mode)
         await self.content()  # So that one that has been redacted fails here.
         return _VersionHandle(self, caller)
 
