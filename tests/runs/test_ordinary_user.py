@@ -29,8 +29,9 @@ from tests.support.site import CHECKOUT
             "-k",
             "not plain and not huge and not venv and not appenders and not listing",
         ],
+        ["tests/reliability/test_restarts.py", "-k", "goes_on_working or keeper or service_manager"],
     ],
-    ids=["isolation", "runs and crashes", "files"],
+    ids=["isolation", "runs and crashes", "files", "restarts"],
 )
 def test_it_holds_without_root(tests):
     with tempfile.TemporaryDirectory(dir="/home" if os.getuid() == 0 else Path.home()) as home:
