@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 STATE_FOLDER = ".slotfs"
 CONTROL_FOLDER = ".slot"
@@ -61,3 +62,12 @@ def join(folder: str, name: str) -> str:
 def is_within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or below it. Both are normalised, and both absolute or both in a slot."""
     return not folder or path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Without those that lie within another. A walk from each would take the square of a tree's depth."""
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda path: join(path, "")):
+        if not (kept and is_within(path, kept[-1])):
+            kept.append(path)
+    return kept

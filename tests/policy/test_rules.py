@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from policy.access.links import stays_inside
 from policy.access.patterns import Protection
 from policy.callers import Run
+from policy.names import outermost
 from policy.runs.expiry import Record, format_record, parse_record
 from policy.text import printable
 from policy.units import DAY
@@ -93,3 +94,8 @@ def test_printable_text_is_one_harmless_line(text):
     shown = printable(text)
     assert len(shown.encode().decode().splitlines()) <= 1
     assert not set(shown) & set("\x1b\x9b\r\x07\u202e")
+
+
+def test_only_the_outermost_of_nested_paths_are_walked():
+    assert outermost(["a/b/c", "a.md", "a", "a/b", "ab/c", "a-b"]) == ["a-b", "a.md", "a", "ab/c"]
+    assert outermost(["a", ""]) == [""]

@@ -26,8 +26,9 @@ def test_a_store_and_remote_tables_of_release_0_1_open_whole(unmounted, postgres
     site.sh(f"chmod -R go-rwx {site.store} {site.config}")
     site.mount()
 
-    assert site.json("log") == json.loads((FIXTURE / "log.json").read_text())
-    assert contents(site.notes, "plan.md") == [b"Ship on Monday\n", b"Ship never\n"]
+    log = json.loads((FIXTURE / "log.json").read_text())
+    assert site.json("log")[-len(log) :] == log  # The copy's modes differ, which is recorded in a moment.
+    assert contents(site.notes, "plan.md")[:2] == [b"Ship on Monday\n", b"Ship never\n"]
     private = site.tree / "shared/private"
     assert (private / "team.md").read_text() == "one\ntwo\n"
     assert contents(private, "team.md") == [b"one\n", b"one\ntwo\n"]

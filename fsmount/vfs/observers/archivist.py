@@ -16,6 +16,7 @@ from fsmount.vfs.observers.contents import is_searched
 from fsmount.vfs.observers.recorder import VersionRecorder
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Observer
+from policy.names import outermost
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +72,8 @@ class Archivist(Observer):
             if now > min(last + _QUIET_SECONDS, first + _LONGEST_WAIT_SECONDS)
         }
         paths, pace = set(settled), Pace()
-        for path in settled:
-            if path.rpartition("/")[0] not in settled and await self._may_hold_more(path):
+        for path in outermost(settled):
+            if await self._may_hold_more(path):
                 paths.update(await self._differing(path, trusts_times=False))
             await pace()
         await self._observe(sorted(paths))

@@ -14,7 +14,7 @@ from fsmount.vfs.slots.changes import Created, Modified, Moved, Removed
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Observer
 from policy.history.versions import is_versioned
-from policy.names import STAGING_PREFIX
+from policy.names import STAGING_PREFIX, outermost
 from policy.units import MIB
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class ContentObserver(Observer):
     async def _catch_up(self, done: trio.Event) -> None:
         paths, self._marked = self._marked, set()
         try:
-            await self._take_in([""] if "" in paths else list(filter(is_searched, paths)))
+            await self._take_in([""] if "" in paths else outermost(filter(is_searched, paths)))
         except OSError:
             self._mark([""])
         except Exception:
