@@ -1,5 +1,6 @@
 """Notes are UTF-8. No other encoding is guessed at: such text is named, left out, and not added to."""
 
+import codecs
 import errno
 import re
 
@@ -15,7 +16,6 @@ _NOTE_ENDINGS = (".md", ".markdown", ".txt")
 _FILE_NOTICE = b"[this file is not UTF-8 text, so it is left out until it is saved as that]\n"
 _LINES_NOTICE = b"[text that is not UTF-8 is left out here until the file is saved as that]"
 _SPLIT_START = re.compile(rb"[\x80-\xbf]{0,3}")
-_SPLIT_END = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 
 
 def is_note(path: str) -> bool:
@@ -40,8 +40,8 @@ def first_bad_line(data: bytes) -> int | None:
 def whole_characters(part: bytes, offset: int, file_size: int) -> bytes:
     """A `part` of a file, read at `offset`, without the characters that its two cuts have split."""
     start = _SPLIT_START.match(part) if offset else None
-    end = _SPLIT_END.search(part, max(len(part) - 3, 0)) if offset + len(part) < file_size else None
-    return part[start.end() if start else 0 : end.start() if end else None]
+    _, end = codecs.utf_8_decode(part, "replace", offset + len(part) >= file_size)
+    return part[start.end() if start else 0 : end]
 
 
 def legible(data: bytes, *, with_notices: bool = True) -> bytes:
