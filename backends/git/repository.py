@@ -11,6 +11,14 @@ from policy.text import one_line
 
 # Set by git for its hooks, from which we may be called. They would lead to another index or work tree.
 _PLACE_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_OWN_OPTIONS = (
+    "--literal-pathspecs",
+    *("-c", "core.fsmonitor=false"),
+    *("-c", "core.safecrlf=false"),
+    *("-c", f"core.hooksPath={os.devnull}"),
+)
+# Git refuses to take paths literally while one of these is set.
+_PATHSPEC_VARIABLES = ("GIT_GLOB_PATHSPECS", "GIT_ICASE_PATHSPECS")
 _USUAL_BASES = ("main", "master", "trunk")
 _PLAIN_PATCH = ("--patch", "--no-color", "--no-ext-diff", "--no-textconv", "--output-indicator-new=>")
 
@@ -30,20 +38,17 @@ class Repository:
         self.environment = {k: v for k, v in os.environ.items() if k not in _PLACE_VARIABLES}
 
     def git(self, *arguments: str, feed: str = "", hooks: bool = False) -> str:
-        """Its output, without the last newline. Raises GitError."""
-        settings = [
-            "-c",
-            "core.fsmonitor=false",
-            "-c",
-            "core.safecrlf=false",
-            *([] if hooks else ["-c", f"core.hooksPath={os.devnull}"]),
-        ]
+        """Its output, without the last newline. Raises GitError.
+
+        Git passes its options on to hooks, as variables. So with `hooks`, it gets none of ours.
+        """
+        environment = {k: v for k, v in self.environment.items() if hooks or k not in _PATHSPEC_VARIABLES}
         try:
             done = subprocess.run(
-                ["git", "--literal-pathspecs", "-C", self.folder, *settings, *arguments],
+                ["git", "-C", self.folder, *(() if hooks else _OWN_OPTIONS), *arguments],
                 input=os.fsencode(feed),
                 capture_output=True,
-                env=self.environment,
+                env=environment,
             )
         except FileNotFoundError:
             raise GitError("git is not on PATH. Install it.") from None

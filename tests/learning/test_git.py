@@ -108,6 +108,18 @@ def test_a_failed_push_leaves_proposals_pending_and_the_day_has_one_branch(site,
     assert bullets == ["One (run r1)", "Two (run r2)"]
 
 
+def test_hooks_see_what_they_would_in_a_push_by_hand(site):
+    site.env["GIT_ICASE_PATHSPECS"] = "1"
+    site.sh(
+        """printf '#!/bin/sh\\nenv | grep ^GIT_ | sort >> ~/seen\\n' > .git/hooks/pre-push
+        echo 'read _ new _; git diff --quiet origin/main $new -- "*.md"' >> .git/hooks/pre-push
+        chmod +x .git/hooks/pre-push; git push -q origin main:other; mv ~/seen ~/by-hand"""
+    )
+    propose(site, "r1", lesson="One")
+    assert "`git push` failed" in site.slotfs("learn", status=1).stderr
+    assert (site.root / "seen").read_text() == (site.root / "by-hand").read_text()
+
+
 @pytest.mark.parametrize("where", ["local", "remote"])
 def test_a_stray_file_on_the_branch_stops_the_push(site, branch, where):
     site.sh(
