@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from backends.anchor import open_file
-from backends.git import pull_requests
 from backends.git.learning import LearningBranch, open_branches
+from backends.git.pull_requests import NotOpened, open_or_reuse
 from backends.git.repository import GitError
 from backends.git.source import GitSource
 from backends.store import Store
@@ -199,11 +199,13 @@ class Review:
             return learned
         if tip != branch.base.commit:  # Else the main branch has every one of them already.
             branch.publish(tip)
-            request = branch.remote and pull_requests.open_or_reuse(
-                branch.repository, branch.name, branch.base.name
-            )
-            remarks = tuple(branch.clear_way_for_pull())
-            learned = learned._replace(remote=branch.remote, pull_request=request, remarks=remarks)
+            request, remarks = None, []
+            try:
+                request = open_or_reuse(branch.repository, branch.remote, branch.name, branch.base.name)
+            except NotOpened as reason:
+                remarks.append(f"No pull request was opened: {reason}.")
+            remarks += branch.clear_way_for_pull()
+            learned = learned._replace(remote=branch.remote, pull_request=request, remarks=tuple(remarks))
         else:
             learned = learned._replace(branch=branch.base.name)
         for submission in submissions:

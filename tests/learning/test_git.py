@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from backends.git.pull_requests import place_of
+from backends.git.repository import Repository
 from tests.support.site import Site, eventually
 from tests.support.tokens import github_token
 
@@ -14,10 +16,17 @@ LESSONS = ".factory/memory/lessons.md"
 GH = """#!/bin/sh
 echo "$*" >> ~/gh.log
 case "$1 $2" in
+"auth status") [ "$3 $4" = "--hostname forge.invalid" ] && [ ! -e ~/signed-out ] ;;
 "pr list") if [ -e ~/opened ]; then echo '[{"url": "https://example.com/pull/1"}]'; else echo '[]'; fi ;;
 "pr create") [ -e ~/refuse ] && { echo "HTTP 502" >&2; exit 1; }
     touch ~/opened; echo https://example.com/pull/1 ;;
 esac
+"""
+# Every host is this machine, and `work` is an alias.
+SSH = """#!/bin/sh
+[ "$1" = -G ] && { echo "hostname $2" | sed 's/ work$/ forge.invalid/'; exit; }
+for command; do :; done
+cd; exec sh -c "$command"
 """
 
 
@@ -33,6 +42,20 @@ def site(unmounted):
 @pytest.fixture
 def branch():
     return f"factory/learning-{datetime.now(UTC):%Y%m%d}"
+
+
+@pytest.fixture
+def forge(site):
+    (site.root / "bin").mkdir()
+    for name, script in (("gh", GH), ("ssh", SSH)):
+        (site.root / "bin" / name).write_text(script)
+        (site.root / "bin" / name).chmod(0o755)
+    site.env["PATH"] = f"{site.root}/bin:{site.env['PATH']}"
+    site.sh(
+        "mkdir ~/team; ln -s ../remote ~/team/app.git;"
+        " git remote set-url --push origin git@work:team/app.git;"
+        " git remote add upstream https://elsewhere.invalid/other/app"
+    )
 
 
 def propose(site, run, **fields):
@@ -142,11 +165,7 @@ def test_a_link_in_the_repository_is_not_followed(site):
     assert (site.root / "outside").read_text() == "untouched"
 
 
-def test_a_pull_request_is_opened_once_and_only_then_are_proposals_learned(site, branch):
-    (site.root / "bin").mkdir()
-    (site.root / "bin/gh").write_text(GH)
-    (site.root / "bin/gh").chmod(0o755)
-    site.env["PATH"] = f"{site.root}/bin:{site.env['PATH']}"
+def test_a_pull_request_is_opened_once_and_only_then_are_proposals_learned(site, branch, forge):
     (site.root / "refuse").touch()
     propose(site, "r1", lesson="One")
     assert "HTTP 502" in site.slotfs("learn", status=1).stderr
@@ -157,13 +176,41 @@ def test_a_pull_request_is_opened_once_and_only_then_are_proposals_learned(site,
     propose(site, "r2", lesson="Two")
     assert "https://example.com/pull/1" in site.slotfs("learn").stdout
     asked = (site.root / "gh.log").read_text()
-    assert (asked.count(f"pr create --head {branch} --base main"), asked.count("pr merge")) == (2, 0)
+    ours = f"--repo forge.invalid/team/app --head {branch}"
+    assert (asked.count(f"pr create {ours} --base main"), asked.count(f"pr list {ours}")) == (2, 3)
+    assert "pr merge" not in asked
+
+
+def test_a_pull_request_that_was_not_opened_is_reported(site, forge):
+    (site.root / "signed-out").touch()
+    assert "No pull request was opened: gh is not signed in to forge.invalid" in learn(site, "r1", "A").stdout
+    site.sh("git config --unset remote.origin.pushurl")
+    propose(site, "r2", lesson="B")
+    (result,) = site.json("learn")["branches"]
+    assert result["pull_request"] is None
+    assert "not that of a GitHub repository" in result["remarks"][0]
+    assert "pr " not in (site.root / "gh.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("url", "host"),
+    [
+        ("https://me:password@Forge.invalid:8443/team/app.git/", "forge.invalid"),
+        ("ssh://git@ssh.github.com:443/team/app", "github.com"),
+        ("forge.invalid:team/app.git", "forge.invalid"),
+    ],
+)
+def test_the_host_and_name_are_read_from_any_form_of_address(tmp_path, url, host):
+    repository = Repository(str(tmp_path))
+    repository.git("init")
+    repository.git("remote", "add", "origin", url)
+    assert place_of(repository, "origin") == (host, "team/app")
 
 
 def test_without_a_remote_the_branch_is_local(site, branch):
     site.sh("git remote remove origin")
     propose(site, "r1", lesson="One")
-    site.slotfs("learn")
+    assert "No pull request was opened: the repository has no remote" in site.slotfs("learn").stdout
     site.sh(f"git merge -q {branch}")
     assert "One (run r1)" in (site.memory / "lessons.md").read_text()
 
