@@ -43,6 +43,20 @@ def unreachable(detail: str) -> RemoteError:
     )
 
 
+def no_spare_connection(detail: str) -> RemoteError:
+    remedy = "Try again, or have the owner raise the connection limit of the server or its pooler"
+    return RemoteError(
+        errno.EBUSY, "The database gave no second connection, which a rewrite needs", remedy, detail
+    )
+
+
+def no_notices(address: str) -> str:
+    return (
+        f"{address}: The database's notifications do not arrive, so slotfs asks it for changes at each read,"
+        " which is slow. Connect directly, or put the pooler in session mode with room for two connections."
+    )
+
+
 def no_answer_yet() -> RemoteError:
     return RemoteError(errno.ETIMEDOUT, "The database has not answered yet", "Try again shortly")
 

@@ -60,7 +60,9 @@ class RemoteBackend(Backend):
             return health._replace(
                 problem=f"{address}/{unreadable[0]} cannot be read. {remote.damaged().for_owner()}"
             )
-        return health._replace(problem=exposure_of(self.replica.source.key_file))
+        deaf = remote.no_notices(address) if self.replica.hears_nothing else None
+        problems = filter(None, (exposure_of(self.replica.source.key_file), deaf))
+        return health._replace(problem=" ".join(problems) or None)
 
     async def ready(self) -> None:
         await self.replica.ready()

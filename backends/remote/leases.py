@@ -17,6 +17,7 @@ from policy import remote
 from policy.remote import RemoteError
 
 if TYPE_CHECKING:
+    from backends.remote.link import Link
     from backends.remote.pool import Pool
 
 _WAIT_SECONDS = 1.0
@@ -31,6 +32,7 @@ class Leases:
     def __init__(self, pool: "Pool", keys: Keys) -> None:
         self._pool = pool
         self._keys = keys
+        self._link: Link | None = None
         self._turn = trio.Lock()
         self._has_any = trio.Event()
         self.held = Counter[str]()
@@ -46,12 +48,14 @@ class Leases:
 
     async def _try(self, path: str) -> bool:
         async with self._turn:
+            self._link = self._link or await self._pool.take_spare()
             locking = f"SELECT pg_try_advisory_lock({lock_key(self._keys, path)})"
             if is_taken := await self._ask(locking if self.held else _BEGIN + locking):
                 self.held[path] += 1
                 self._has_any.set()
             elif not self.held:
                 await self._ask("COMMIT; SELECT true")
+                self._free_link()
             return is_taken
 
     async def give_back(self, path: str) -> None:
@@ -60,6 +64,12 @@ class Leases:
             with contextlib.suppress(RemoteError):  # Then it has ended with the connection.
                 await self._ask(f"{ending} SELECT pg_advisory_unlock({lock_key(self._keys, path)})")
             self.held -= Counter([path])
+            self._free_link()
+
+    def _free_link(self) -> None:
+        if self._link and not self.held:
+            self._pool.give_back(self._link)
+            self._link = None
 
     async def keep_alive(self) -> None:
         while True:
@@ -76,6 +86,6 @@ class Leases:
         row = await self._pool.run(
             lambda db, answered: db.execute(statements.encode()).set_result(-1).fetchone(),
             _ANSWER_SECONDS,
-            pinned=True,
+            on=self._link,
         )
         return bool(row and row[0])

@@ -60,6 +60,10 @@ class Replica:
         return state.pool.error or (None if state.is_current else remote.no_answer_yet())
 
     @property
+    def hears_nothing(self) -> bool:
+        return isinstance(self._state, Session) and self._state.hearing.works is False
+
+    @property
     def unreadable(self) -> list[str]:
         return sorted(self._state.unreadable) if isinstance(self._state, Session) else []
 
@@ -82,6 +86,7 @@ class Replica:
     def refresh_soon(self) -> None:
         if isinstance(self._state, Session):
             self._state.list_soon()
+            self._state.hearing.test_soon()
 
     def _disconnected(self, error: RemoteError) -> None:
         if isinstance(self._state, Session):
@@ -151,6 +156,12 @@ class Replica:
     async def ready(self) -> None:
         """Wait, once, for the first listing."""
         await self._wait_once(self._has_looked)
+        await self._poll()
+
+    async def _poll(self) -> None:
+        if isinstance(self._state, Session):
+            with contextlib.suppress(RemoteError):  # Then `error` says that the cache may be stale.
+                await self._state.poll()
 
     async def require_listing(self, path: str) -> None:
         await self.ready()
@@ -171,6 +182,7 @@ class Replica:
 
     async def entry(self, path: str) -> Entry | None:
         """None if nothing is at the path. Raises RemoteError if that is not known."""
+        await self._poll()
         if not self.cache.knows(path):
             await self._read(path, patient=False)
         entry = self.cache.entry(path)

@@ -5,13 +5,14 @@ import secrets
 import stat
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from backends.remote import tables
 from backends.remote.cache import Cache
 from backends.remote.entries import Entry, Snapshot
+from backends.remote.hearing import Hearing
 from backends.remote.keys import Keys
 from backends.remote.leases import Leases
 from backends.remote.tables import Connection, Tables
@@ -30,6 +31,7 @@ _CONNECT_SECONDS = 20.0
 _SHORT_SECONDS = 5.0
 _SLOWEST_BYTES_A_SECOND = 256 * 1024
 _LONG_SECONDS = 300.0
+_POLL_SECONDS = 1.0
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Session:
     ) -> None:
         self.pool = pool
         self.leases = Leases(pool, keys)
+        self.hearing = Hearing(pool, keys)
         self.is_listed = False
         self.unreadable: set[str] = set()
         self._keys = keys
@@ -64,6 +67,9 @@ class Session:
         self._number = 0
         self._under_way = 0
         self._behind_since = math.inf
+        self._complete_at = -1
+        """The server's count of changes, up to which the cache is known to have them all."""
+        self._polling, self._polled_at = trio.Lock(), -math.inf
         self._reads: dict[str, Read] = {}
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
@@ -75,20 +81,26 @@ class Session:
             tables.ensure_schema(db)
             ensure_slot(Tables(db, self._keys, answered), self._spec().starters)
 
-        def begin() -> None:
+        async def begin() -> None:
+            await self.pool.open(self._heard)
+            await self.pool.run(prepare, _CONNECT_SECONDS, _CONNECT_SECONDS)
+            await self.hearing.listen()
             self._number = self._cache.replace_connection()
             connected()
-            self._tasks.start_soon(self._until_error, lambda: self._keep_listing(listed))
-            self._tasks.start_soon(self._until_error, self._keep_following)
-            self._tasks.start_soon(self._until_error, self.leases.keep_alive)
-
-        async def listen() -> NoReturn:
-            await self.pool.run(prepare, _CONNECT_SECONDS, _CONNECT_SECONDS)
-            await self.pool.listen(tables.channel_of(self._keys), self._heard, begin, _CONNECT_SECONDS)
+            for task in (
+                self.pool.keep_hearing,
+                self.pool.keep_adding_spares,
+                self.pool.keep_closing_spares,
+                self.leases.keep_alive,
+                lambda: self.hearing.keep_testing(self.list_soon),
+                lambda: self._keep_listing(listed),
+                self._keep_following,
+            ):
+                self._tasks.start_soon(self._until_error, task)
 
         try:
             async with trio.open_nursery() as self._tasks:
-                await self._until_error(listen)
+                await self._until_error(begin)
         finally:
             cause = self.pool.cut(remote.left())
         return cause
@@ -102,13 +114,15 @@ class Session:
 
     @property
     def is_current(self) -> bool:
-        """Not before the first listing, nor while news that it has heard of is slow to come."""
-        return self.is_listed and trio.current_time() < self._behind_since + _SHORT_SECONDS
+        """Not before the first listing, nor while news is slow to come."""
+        behind_since = min(self._behind_since, self.pool.busy_since)
+        return self.is_listed and trio.current_time() < behind_since + _SHORT_SECONDS
 
     def list_soon(self) -> None:
         self._wants_listing.set()
 
     def _heard(self, notice: bytes) -> None:
+        self.hearing.heard(notice)
         paths = tables.read_notice(self._keys, self._origin, notice)
         if paths is None:
             self.list_soon()
@@ -131,11 +145,28 @@ class Session:
             self._wants_listing = trio.Event()
             await self._list()
             listed()
-            await self._wants_listing.wait()
+            while not self._wants_listing.is_set():
+                with trio.move_on_after(_POLL_SECONDS if self.hearing.works is False else math.inf):
+                    await self._wants_listing.wait()
+                await self.poll()
+
+    async def poll(self) -> None:
+        """Unless notices are known to arrive, ask what has changed. Callers share an answer."""
+        if self.hearing.works or not self.is_listed:
+            return
+        asked = trio.current_time()
+        async with self._polling:
+            if self._polled_at <= asked:
+                started = trio.current_time()
+                sequence, _ = await self._run(Tables.head, _SHORT_SECONDS)
+                if sequence != self._complete_at:
+                    await self._list()
+                self._polled_at = started
 
     async def _list(self) -> None:
         listing = await self._fetch(None, _LONG_SECONDS)
         self.is_listed, self.unreadable = True, set(listing.unreadable)
+        self._complete_at = listing.sequence
 
     def share_read(self, path: str) -> Read:
         async def read(shared: Read) -> None:
@@ -162,11 +193,13 @@ class Session:
 
     async def change(self, path: str, work: Callable[[Transaction], _T], size: int) -> _T:
         leased = set(self.leases.held)
-        _, result = await self._exchange(
+        snapshot, result = await self._exchange(
             lambda slot: transact(slot, self._origin, work, leased), self._seconds_for(path, size), ours=True
         )
         if isinstance(result, OSError):
             raise result
+        if snapshot.sequence == self._complete_at + 1:
+            self._complete_at += 1
         return result
 
     async def mend(self, work: Callable[[Tables], _T]) -> _T:

@@ -18,9 +18,13 @@ def test_core_tells_present_from_absent_and_costs_no_query_once_cached(a, b, sit
         (machine.memory / "core.md").write_text("who I am")
         assert machine.slotfs("core").stdout == machine.run("slotfs core").stdout == "who I am"
     eventually(lambda: b.slotfs("core", status=None).stdout == "who I am")
-    before = len(b.relay.sent)
-    assert b.json("core")["text"] == (b.memory / "core.md").read_text()
-    assert len(b.relay.sent) == before
+
+    def costs_nothing():
+        before = len(b.relay.sent)
+        assert b.json("core")["text"] == (b.memory / "core.md").read_text()
+        return len(b.relay.sent) == before
+
+    eventually(costs_nothing)  # Now and then it tests whether notices arrive.
 
 
 def test_first_callers_share_one_read_of_core_alone(team, a):
@@ -81,12 +85,16 @@ def test_a_disconnect_keeps_copies_and_fails_writes(a, b):
     eventually(lambda: text(b.memory / "f") == "old!")
 
 
-def test_the_end_of_a_run_refreshes(a, b):
+def test_the_end_of_a_run_refreshes_and_finds_that_notices_have_stopped(a, b):
     a.relay.drops_notices = True
     (b.memory / "core.md").write_text("unheard")
     a.slotfs("core", status=3)
     a.run("true")
     eventually(lambda: a.slotfs("core", status=None).stdout == "unheard")
+    eventually(lambda: "missions/default: The database's notifications" in str(a.status()["problems"]))
+    a.relay.drops_notices = False
+    a.run("true")
+    eventually(lambda: "missions/default" not in str(a.status()["problems"]))
 
 
 def test_a_slow_read_does_not_overwrite_a_later_write(a, b):

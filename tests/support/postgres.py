@@ -1,4 +1,4 @@
-"""A PostgreSQL server of our own on loopback, and a relay that can hold back what it says."""
+"""A PostgreSQL server of our own on loopback, a pooler, and a relay that can hold back what it says."""
 
 import contextlib
 import glob
@@ -13,8 +13,11 @@ from pathlib import Path
 
 import psycopg
 
+from tests.support.site import eventually
+
 PASSWORD = "database-password"
 _NOBODY = 65534
+_AS = {"user": _NOBODY, "group": _NOBODY} if os.getuid() == 0 else {}  # The servers refuse to be root.
 
 
 def _program(name):
@@ -22,24 +25,32 @@ def _program(name):
     return str(Path(initdb).resolve().with_name(name))
 
 
+def _servers_folder():
+    folder = Path(tempfile.mkdtemp(prefix="slotfs-postgres-"))
+    if _AS:
+        os.chown(folder, _NOBODY, _NOBODY)
+    return folder
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 class Postgres:
     def __init__(self, *settings):
-        self._folder = Path(tempfile.mkdtemp(prefix="slotfs-postgres-"))
+        self._folder = _servers_folder()
         self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=''", *settings]
         self._numbers = itertools.count()
         self.log = self._folder / "log"
-        self._as = {"user": _NOBODY, "group": _NOBODY} if os.getuid() == 0 else {}  # It refuses to be root.
-        if self._as:
-            os.chown(self._folder, _NOBODY, _NOBODY)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = _free_port()
         (self._folder / "password").write_text(PASSWORD)
         self._call("initdb", "-N", "-U", "team", "-A", "password", "--pwfile=password", "--no-locale", "data")
         self.start()
 
     def _call(self, program, *arguments, check=True):
         command = [_program(program), *arguments]
-        return subprocess.run(command, cwd=self._folder, check=check, capture_output=True, **self._as).stdout
+        return subprocess.run(command, cwd=self._folder, check=check, capture_output=True, **_AS).stdout
 
     def start(self):
         options = " ".join(f"-c {setting}" for setting in [f"port={self.port}", *self._settings])
@@ -54,8 +65,8 @@ class Postgres:
         self.sql("postgres", f"CREATE DATABASE {name}")
         return name
 
-    def url(self, database, port=None):
-        return f"postgresql://team:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
+    def url(self, database, port=None, user="team"):
+        return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
 
     def sql(self, database, query):
         with psycopg.connect(self.url(database), autocommit=True) as connection:
@@ -67,6 +78,31 @@ class Postgres:
 
     def close(self):
         self.stop()
+        shutil.rmtree(self._folder)
+
+
+class Pooler:
+    """PgBouncer, with `size` connections to the server."""
+
+    def __init__(self, server, mode, size):
+        self._folder, self.port = _servers_folder(), _free_port()
+        (self._folder / "users").write_text(f'"team" "{PASSWORD}"\n')
+        (self._folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = plain\nauth_file = users\npool_mode = {mode}\ndefault_pool_size = {size}\n"
+        )
+        program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        self._process = subprocess.Popen([program, "--quiet", "ini"], cwd=self._folder, **_AS)
+        eventually(self._is_listening)
+
+    def _is_listening(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()
         shutil.rmtree(self._folder)
 
 
@@ -121,17 +157,30 @@ class Relay:
     def _pump(self, source, sink, is_answer):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 16):
+            for data in self._answers(source) if is_answer else iter(lambda: source.recv(1 << 16), b""):
                 if not is_answer:
                     self.sent += data
-                elif self.drops_notices and data.startswith(b"A\0\0"):
-                    continue
                 elif (trigger := self._trigger) is not None and trigger in data:
                     self.is_holding = True
                     self._flowing.wait()
                 self.received += len(data) if is_answer else 0
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)
+
+    def _answers(self, server):
+        """Whole messages, so that a notice can be taken from among them."""
+        pending = bytearray()
+        while data := server.recv(1 << 16):
+            if data == b"N" and not pending:  # No encryption: the one answer without a length.
+                yield data
+                continue
+            pending += data
+            whole = bytearray()
+            while len(pending) >= 5 and len(pending) >= (size := 1 + int.from_bytes(pending[1:5])):
+                if not (self.drops_notices and pending.startswith(b"A")):
+                    whole += pending[:size]
+                del pending[:size]
+            yield whole
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)

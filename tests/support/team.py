@@ -1,6 +1,6 @@
 import contextlib
 
-from tests.support.postgres import Relay
+from tests.support.postgres import PASSWORD, Pooler, Relay
 from tests.support.site import Site
 
 
@@ -12,19 +12,29 @@ class Team:
         self.database = server.new_database()
         self.machines = []
 
-    def machine(self, *, settings="", new_key=False):
+    def machine(self, *, settings="", new_key=False, port=None, user="team"):
         """Not mounted yet."""
-        relay = self._stack.enter_context(contextlib.closing(Relay(self.server.port)))
+        relay = self._stack.enter_context(contextlib.closing(Relay(port or self.server.port)))
         site = self._stack.enter_context(contextlib.closing(Site(self._top / f"machine{len(self.machines)}")))
         site.relay = relay
         site.with_postgres(
-            self.server.url(self.database, relay.port),
+            self.server.url(self.database, relay.port, user),
             *("missions/default", "shared/notes"),
             key_from=self.machines[0] if self.machines and not new_key else None,
             settings=settings,
         )
         self.machines.append(site)
         return site
+
+    def pooler(self, mode, size=20):
+        """Its port."""
+        return self._stack.enter_context(contextlib.closing(Pooler(self.server, mode, size))).port
+
+    def user(self, connections):
+        """Its name. A superuser would have no limit."""
+        name = f"user_of_{self.database}"
+        self.sql(f"CREATE USER {name} PASSWORD '{PASSWORD}' CONNECTION LIMIT {connections} IN ROLE team")
+        return name
 
     def sql(self, query):
         return self.server.sql(self.database, query)
