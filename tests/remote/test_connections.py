@@ -9,11 +9,13 @@ from tests.support.team import joined, text
 DEAF = "notifications do not arrive"
 
 
-def read_at_once(writer, join_reader):
+def read_at_once(writer, reader):
     names = [f"f{number}" for number in range(24)]
     for name in names:
         append(writer.notes / name, name * 50_000)
-    reader = join_reader()
+    reader.mount()
+    # One memory's spare may keep the other out for a moment.
+    eventually(lambda: "## Warnings" not in reader.slotfs("context").stdout, 20)
     with ThreadPoolExecutor(len(names)) as pool:
         assert all(pool.map(lambda name: text(reader.notes / name) == name * 50_000, names))
     return reader
@@ -21,7 +23,7 @@ def read_at_once(writer, join_reader):
 
 def test_one_connection_a_memory_does_all_but_a_rewrite_and_one_more_is_shared(team, a):
     user = team.user(connections=2)
-    b = read_at_once(a, lambda: joined(team.machine(user=user)))
+    b = read_at_once(a, team.machine(user=user))
     append(b.notes / "new", "one")
     with refused("EBUSY"):
         (b.notes / "new").write_text("two")
@@ -60,6 +62,6 @@ def test_behind_a_transaction_pooler_reads_are_fresh_and_status_says_why_they_ar
 
 
 def test_a_full_pooler_in_session_mode_only_slows(team, a):
-    b = read_at_once(a, lambda: joined(team.machine(port=team.pooler("session", size=4))))
+    b = read_at_once(a, team.machine(port=team.pooler("session", size=4)))
     (b.notes / "f0").write_text("two")
     eventually(lambda: b.status()["problems"] == [], 20)
