@@ -6,13 +6,14 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import agents, daemon, files, recall, remote, restarts, scale, undo
+from benchmarks import agents, daemon, files, floor, recall, remote, restarts, scale, undo
 
 PARTS = {
     "files": files.workloads,
     "parallel": files.parallel,
     "paused": files.paused,
     "counts": files.counts,
+    "floor": floor.floor,
     "restart": restarts.restart,
     "stalls": restarts.stalls,
     "latency": daemon.latency,

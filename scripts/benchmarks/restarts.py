@@ -1,5 +1,6 @@
 """What it costs to outlive the daemon, and whether one slot's history holds up another."""
 
+import itertools
 import os
 import subprocess
 import threading
@@ -46,14 +47,17 @@ def restart(top, rounds):
     rows = [[name, median(seconds) * 1000] for name, seconds in pauses.items()]
     print_table(["pause", "ms", "a fresh `mount` = 1"], [[*row, row[1] / rows[0][1]] for row in rows])
 
-    pair, ratios = (Slotfs(top / "keeping"), Slotfs(top / "forgetting").patch(_NO_JOURNAL)), []
+    pair = Slotfs(top / "keeping"), Slotfs(top / "forgetting").patch(_NO_JOURNAL)
+    ratios = {"scratchpad": [], "memory": []}
     with pair[0].mounted(), pair[1].mounted():
-        for number in range(2 * rounds):
-            jobs = [Job(one.memory) for one in pair]
+        for one in pair:
+            (one.scratchpads / "host").mkdir()
+        for number, kind in itertools.product(range(2 * rounds), ratios):
+            jobs = [Job(one.memory if kind == "memory" else one.scratchpads / "host") for one in pair]
             for step in (step for step in STEPS if not step.startswith("big")):
                 seconds = {job: timed(getattr(job, step)) for job in jobs[:: 1 if number % 2 else -1]}
-                ratios.append(seconds[jobs[0]] / seconds[jobs[1]])
-    print_table(["`files` in a memory, with no journal = 1"], [[geometric_mean(ratios)]])
+                ratios[kind].append(seconds[jobs[0]] / seconds[jobs[1]])
+    print_table(["`files`, with no journal = 1", *ratios], [["", *map(geometric_mean, ratios.values())]])
 
 
 def stalls(top, rounds):
@@ -69,10 +73,16 @@ def stalls(top, rounds):
 
     def redact():
         command = ours.spawn(
-            "redact", "--text", "-", "--yes", stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+            "redact",
+            "--text",
+            "-",
+            "--yes",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
-        command.communicate("a secret")
-        assert command.returncode == 0
+        output, _ = command.communicate("a secret")
+        assert command.returncode == 0, output
 
     loads = {
         "nothing": lambda: time.sleep(3),
