@@ -1,3 +1,4 @@
+import contextlib
 import os
 import time
 
@@ -52,9 +53,14 @@ def test_retention_counts_from_when_a_version_was_replaced(unmounted):
     for slot in (site.notes, site.memory):
         for text in ("first", "ancient"):
             (slot / "a").write_text(text)
-    eventually(lambda: contents(site.notes, "a") == [b"ancient"])
+
+    def kept():
+        with contextlib.suppress(FileNotFoundError):  # It expired between the listing and the read.
+            return contents(site.notes, "a")
+
+    eventually(lambda: kept() == [b"ancient"])
     changed = time.time()
     (site.notes / "a").write_text("recent")
-    eventually(lambda: contents(site.notes, "a") == [b"recent"])
+    eventually(lambda: kept() == [b"recent"])
     assert time.time() - changed >= 2
     assert contents(site.memory, "a") == [b"first", b"ancient"]
