@@ -193,7 +193,9 @@ def test_statfs_gives_the_size_of_the_disk(folder, tmp_path):
     assert (ours.f_blocks * ours.f_frsize, ours.f_namemax) == (disk.f_blocks * disk.f_frsize, 255)
 
 
-def test_eight_appenders_lose_no_line(folder, common):
-    common.sh("for w in {1..8}; do (for n in {1..200}; do echo $w-$n >> log; done) & done; wait", cwd=folder)
-    wanted = [f"{writer}-{number}" for writer in range(1, 9) for number in range(1, 201)]
+def test_eight_appenders_lose_no_line(folder, kind, common):
+    lines = 50 if kind == "remote memory" else 200  # There, each is a transaction.
+    writing = f"for n in $(seq {lines}); do echo $w-$n >> log; done"
+    common.sh(f"for w in $(seq 8); do ({writing}) & done; wait", cwd=folder)
+    wanted = [f"{writer}-{number}" for writer in range(1, 9) for number in range(1, lines + 1)]
     assert sorted((folder / "log").read_text().splitlines()) == sorted(wanted)

@@ -57,7 +57,10 @@ def test_agents_get_neither_key_nor_credentials(team):
 
 def test_a_key_is_private_and_never_replaced(a):
     key = a.key.read_text()
-    assert a.key.stat().st_mode & 0o777 == 0o600
+    a.slotfs("keygen", "new.key")
+    assert (a.work / "new.key").stat().st_mode & 0o777 == 0o600
+    assert len(key) == len((a.work / "new.key").read_text())
+    assert key != (a.work / "new.key").read_text()
     assert "exists" in a.slotfs("keygen", a.key, status=1).stderr
     assert a.key.read_text() == key
     a.key.write_bytes(b"\xef\xbb\xbf" + key.strip().encode() + b"\r\n")

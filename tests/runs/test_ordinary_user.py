@@ -13,7 +13,7 @@ from tests.support.site import CHECKOUT
 @pytest.mark.parametrize(
     "tests",
     [
-        ["tests/runs/test_isolation.py"],
+        ["tests/runs/test_isolation.py", "-k", "not fifty"],
         [
             "tests/runs/test_run.py",
             "tests/mount/test_daemon.py",
@@ -27,7 +27,7 @@ from tests.support.site import CHECKOUT
             "tests/mount/test_programs.py",
             "tests/mount/test_sweep.py",
             "-k",
-            "not plain and not huge and not venv and not appenders and not listing",
+            "not (plain or huge or venv or appenders or listing or (remote and programs))",
         ],
         ["tests/reliability/test_restarts.py", "-k", "goes_on_working or keeper or service_manager"],
     ],

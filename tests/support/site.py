@@ -24,6 +24,7 @@ import pytest
 
 from backends import syscalls
 from backends.anchor import closing
+from backends.remote.keys import write_key
 from fsmount import protocol
 from fsmount.client.connection import connect
 from fsmount.host.mounts import read_mounts
@@ -99,7 +100,7 @@ class Site:
             self.config.mkdir(parents=True)
             shutil.copy(key_from.key, self.key)
         elif not self.key.exists():
-            self.slotfs("keygen", self.key)
+            write_key(str(self.key))
         block = f'type = "postgres"\n url_env = "TEAM_DB"\n key_file = "team.key"\n {settings}'
         self.backends = "".join(f'backend "{address}" {{\n {block}\n}}\n' for address in addresses)
         return self.configure(self.backends)
