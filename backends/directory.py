@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, ClassVar, Self
@@ -29,6 +29,7 @@ from policy.sources import IN_STORE, Locator, Source
 _MANY_BLOCKS = 2048
 _LARGE_READ = 1 << 21
 _LARGE_FOLDER = 64 * 1024
+_ENTRIES_A_TURN = 2000
 _RESCAN_SECONDS = 0.9
 _MOST_REMOVALS = 20_000
 
@@ -276,16 +277,20 @@ class DirectoryBackend(Backend):
                 return await trio.to_thread.run_sync(os.listdir, fd)
             return os.listdir(fd)
 
-    async def walk(
+    async def scan(
         self, folder: str, descend: Callable[[str], bool] | None = None, *, strict: bool = False
-    ) -> list[tuple[str, Stat]]:
-        return await trio.to_thread.run_sync(self._walk, folder, descend, strict)
+    ) -> AsyncIterator[tuple[str, Stat]]:
+        pending = [folder]
+        while pending:
+            for entry in await trio.to_thread.run_sync(self._scan_some, pending, descend, strict):
+                yield entry
 
-    def _walk(self, top: str, descend: Callable[[str], bool] | None, strict: bool) -> list[tuple[str, Stat]]:
+    def _scan_some(
+        self, pending: list[str], descend: Callable[[str], bool] | None, strict: bool
+    ) -> list[tuple[str, Stat]]:
         found: list[tuple[str, Stat]] = []
-        pending = [top]
         with contextlib.closing(Cursor(self._anchor)) as cursor:
-            while pending:
+            while pending and len(found) < _ENTRIES_A_TURN:
                 try:
                     entries = self._entries(cursor, pending.pop())
                 except (FileNotFoundError, NotADirectoryError):

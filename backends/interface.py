@@ -246,13 +246,19 @@ class Backend(ABC):
     async def names(self, folder: str) -> list[str]: ...
 
     @abstractmethod
-    async def walk(
+    def scan(
         self, folder: str, descend: Callable[[str], bool] | None = None, *, strict: bool = False
-    ) -> list[tuple[str, Stat]]:
+    ) -> AsyncIterator[tuple[str, Stat]]:
         """Everything below `folder`, parents first. `descend` may be called in another thread.
 
         A folder that cannot be read is passed over, unless `strict`.
         """
+
+    async def walk(
+        self, folder: str, descend: Callable[[str], bool] | None = None, *, strict: bool = False
+    ) -> list[tuple[str, Stat]]:
+        """All of a `scan` at once, which takes nearly 1 KB an entry."""
+        return [entry async for entry in self.scan(folder, descend, strict=strict)]
 
     @abstractmethod
     async def hold(self, path: str) -> PathHandle: ...

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import cast
 
@@ -125,25 +125,22 @@ class RemoteBackend(Backend):
         await self.replica.require_listing(folder)
         return list(self._names(folder))
 
-    async def walk(
+    async def scan(
         self, folder: str, descend: Callable[[str], bool] | None = None, *, strict: bool = False
-    ) -> list[tuple[str, Stat]]:
+    ) -> AsyncIterator[tuple[str, Stat]]:
         """Unless `strict`, it gives what is known and never waits for the server."""
         if strict:
             await self.replica.require_listing(folder)
-        found: list[tuple[str, Stat]] = []
-        pending = [folder]
+        pending, found = [folder], 0
         while pending:
             top = pending.pop()
             for name in self._names(top):
                 if entry := self._known(path := join(top, name)):
-                    found.append((path, entry))
-                    pending += (
-                        [path] if stat.S_ISDIR(entry.st_mode) and (descend is None or descend(path)) else []
-                    )
-                    if len(found) % _ENTRIES_A_TURN == 0:
+                    yield path, entry
+                    if stat.S_ISDIR(entry.st_mode) and (descend is None or descend(path)):
+                        pending.append(path)
+                    if (found := found + 1) % _ENTRIES_A_TURN == 0:
                         await trio.lowlevel.checkpoint()
-        return found
 
     def _file(self, path: str, inode: Inode) -> RemoteFile:
         return RemoteFile(self._files, self._files.by_path.setdefault(path, inode))

@@ -58,12 +58,14 @@ def scale(top, rounds):
             inodes = _inodes(pair[1][0])
     print_table(["", "small, ms", "large, ms", "ratio"], rows)
     print_table(
-        ["inodes known after `find`", "bytes for each", "known after the kernel drops its caches"], [inodes]
+        ["100,000 files indexed, MB", "inodes known after `find`", "bytes for each", "known after the kernel drops its caches"], [inodes]
     )
 
 
 def _inodes(ours):
     with ours.mounted(_FEW_DESCRIPTORS):
+        while ours.daemon.cpu_percent(6) > 1:  # Indexing begins after 5 s.
+            pass
         before = ours.daemon.memory_info().rss
         subprocess.run(["find", ours.memory, "-type", "f", "-size", "+1"], check=True)
         growth = ours.daemon.memory_info().rss - before
@@ -72,4 +74,4 @@ def _inodes(ours):
             Path("/proc/sys/vm/drop_caches").write_text("2")
             ours.status()
             left = ours.status()["inodes"]
-    return [known, growth // known, left]
+    return [before / 1e6, known, growth // known, left]

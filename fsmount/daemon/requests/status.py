@@ -158,7 +158,7 @@ async def _warnings(slots: Sequence[Slot]) -> list[NoteWarning]:
 
 async def _slot_status(slot: Slot) -> protocol.SlotStatus:
     spec, health = slot.spec, slot.backend.health()
-    files = [(path, st.st_size) for path, st in await slot.backend.walk("") if stat.S_ISREG(st.st_mode)]
+    files = [(path, st.st_size) async for path, st in slot.backend.scan("") if stat.S_ISREG(st.st_mode)]
     too_large = (path for path, size in files if size > spec.rules.history_max_file and is_versioned(path))
     return protocol.SlotStatus(
         address=spec.address,

@@ -42,7 +42,7 @@ class TidyRequests:
     async def _get_usage(self, pid: int, request: protocol.GetUsage) -> protocol.Usage:
         slot = self._root(request.slot).slot
         slot.observer(UseRecorder).tick()
-        paths = (path for path, st in await slot.backend.walk("", is_searched) if stat.S_ISREG(st.st_mode))
+        paths = [path async for path, st in slot.backend.scan("", is_searched) if stat.S_ISREG(st.st_mode)]
         uses = {path: self._usage.last_use(SlotPath(request.slot, path)) for path in paths}
         return protocol.Usage(self._usage.since, {path: time for path, time in uses.items() if time})
 

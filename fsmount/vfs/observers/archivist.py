@@ -88,9 +88,8 @@ class Archivist(Observer):
     async def _differing(self, folder: str, *, trusts_times: bool) -> list[str]:
         """The paths below `folder` that may not be as history has them."""
         address, found, pace = self._slot.spec.address, [], Pace()
-        entries = await self._slot.backend.walk(folder, is_searched)
         known = await self._history.read(lambda db: queries.present_below(db, address, folder))
-        for path, st in entries:
+        async for path, st in self._slot.backend.scan(folder, is_searched):
             state = known.pop(path, None)
             if not (trusts_times and state and _is_as_recorded(st, *state)):
                 found.append(path)

@@ -3,7 +3,7 @@
 import logging
 import stat
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import trio
 
@@ -43,7 +43,7 @@ class ContentObserver(Observer):
         slot.on(Removed, self._changed)
         slot.on(Moved, self._moved)
 
-    async def _stamps(self, tops: Sequence[str]) -> Mapping[str, int]:
+    async def _stamps(self, tops: Sequence[str]) -> dict[str, int]:
         """Of the files at or below `tops` that it has taken in."""
         raise NotImplementedError
 
@@ -100,26 +100,30 @@ class ContentObserver(Observer):
     async def _take_in(self, tops: Sequence[str]) -> None:
         epoch = self._epoch
         known = await self._stamps(tops)
-        present = {path: st for top in tops for path, st in await self._files_at(top)}
-        batch, size = [Entry(path, None) for path in known.keys() - present.keys()], 0
-        for path, st in present.items():
-            if known.get(path) != stamp_of(st):
-                batch.append(await self._entry(path, st))
-                size += len(batch[-1].data or b"")
-                await trio.lowlevel.checkpoint()
-            if size > _BATCH_BYTES or len(batch) >= _BATCH_FILES:
-                await self._store(batch, epoch)
-                batch, size = [], 0
-        if batch:
+        batch, size = [], 0
+        for top in tops:
+            async for path, st in self._entries_at(top):
+                is_wanted = stat.S_ISREG(st.st_mode) and self._wants(path)
+                if is_wanted and known.pop(path, None) != stamp_of(st):
+                    batch.append(await self._entry(path, st))
+                    size += len(batch[-1].data or b"")
+                    await trio.lowlevel.checkpoint()
+                if size > _BATCH_BYTES or len(batch) >= _BATCH_FILES:
+                    await self._store(batch, epoch)
+                    batch, size = [], 0
+        if batch := batch + [Entry(path, None) for path in known]:
             await self._store(batch, epoch)
 
-    async def _files_at(self, top: str) -> list[tuple[str, Stat]]:
+    async def _entries_at(self, top: str) -> AsyncIterator[tuple[str, Stat]]:
         try:
             st = await self._slot.backend.stat(top)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return []
-        entries = await self._slot.backend.walk(top, is_searched) if stat.S_ISDIR(st.st_mode) else [(top, st)]
-        return [(path, st) for path, st in entries if stat.S_ISREG(st.st_mode) and self._wants(path)]
+            return
+        if stat.S_ISDIR(st.st_mode):
+            async for entry in self._slot.backend.scan(top, is_searched):
+                yield entry
+        else:
+            yield top, st
 
     async def _entry(self, path: str, st: Stat) -> Entry:
         try:

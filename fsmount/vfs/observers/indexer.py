@@ -1,7 +1,7 @@
 """A memory's search index."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -69,7 +69,7 @@ class Indexer(ContentObserver):
                 self._start_over()
                 raise
 
-    async def _stamps(self, tops: Sequence[str]) -> Mapping[str, int]:
+    async def _stamps(self, tops: Sequence[str]) -> dict[str, int]:
         return await self._use(lambda: {p: s for top in tops for p, s in self._index.stamps(top).items()})
 
     async def _store(self, batch: Sequence[Entry], epoch: float) -> None:

@@ -42,8 +42,8 @@ class Quota(Observer):
         started = time.monotonic()
         if started < self._next_count:
             return
-        entries = await self._slot.backend.walk("")
-        charges = {identity_of(st): _charge_of(st) for path, st in entries if path != RECORD_FILE}
+        entries = self._slot.backend.scan("")
+        charges = {identity_of(st): _charge_of(st) async for path, st in entries if path != RECORD_FILE}
         for identity, unlinked in self._deleted_but_open.items():
             charges[identity] = _charge_of(await unlinked.stat())
         self._charges, self._used = charges, sum(charges.values())

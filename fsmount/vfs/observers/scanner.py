@@ -1,6 +1,6 @@
 """The warnings about what a note holds: secrets, merge conflicts and other encodings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import trio
 
@@ -51,7 +51,7 @@ class Scanner(ContentObserver):
         is_at_hand = not self._slot.is_remote or path in self._written
         return super()._wants(path) and (is_at_hand or is_fetched_ahead(self._slot.spec.rules, path))
 
-    async def _stamps(self, tops: Sequence[str]) -> Mapping[str, int]:
+    async def _stamps(self, tops: Sequence[str]) -> dict[str, int]:
         # A clean file below a folder that is gone may stay known: no other file has its stamp.
         faulty = (path for path in self._faults if any(is_within(path, top) for top in tops))
         paths = self._known if "" in tops else [*tops, *faulty]

@@ -58,7 +58,7 @@ class SizeWarnings(Observer):
                 self._is_outdated, self._seen_spec = False, None
                 self._standing = [
                     oversize(spec.address, path, st.st_size, spec.rules.warn_at, st.st_mtime_ns)
-                    for path, st in await self._slot.backend.walk("", spec.rules.watches_sizes_below)
+                    async for path, st in self._slot.backend.scan("", spec.rules.watches_sizes_below)
                     if spec.rules.is_oversize(path, st.st_size) and stat.S_ISREG(st.st_mode)
                 ]
                 self._seen_spec, self._seen_at = spec, now
@@ -68,8 +68,9 @@ class SizeWarnings(Observer):
 async def note_sizes(slot: Slot) -> list[tuple[str, int]]:
     """The files that have a size limit, largest first."""
     rules = slot.spec.rules
-    entries = await slot.backend.walk("", rules.watches_sizes_below)
     sizes = [
-        (path, st.st_size) for path, st in entries if stat.S_ISREG(st.st_mode) and rules.watches_size_of(path)
+        (path, st.st_size)
+        async for path, st in slot.backend.scan("", rules.watches_sizes_below)
+        if stat.S_ISREG(st.st_mode) and rules.watches_size_of(path)
     ]
     return sorted(sizes, key=lambda entry: (-entry[1], entry[0]))

@@ -56,8 +56,8 @@ class Synthetic(Node):
 async def check_quoting(slot: Slot, caller: Caller, *more_modes: int) -> None:
     """The kernel checks another user's access to a file, but knows nothing of the texts that quote it."""
     if caller.is_other_user:
-        entries = [await slot.backend.stat(""), *(st for _, st in await slot.backend.walk(""))]
-        decide_quoting(slot.spec, [*more_modes, *(st.st_mode for st in entries)])
+        modes = {st.st_mode async for _, st in slot.backend.scan("")}
+        decide_quoting(slot.spec, [*more_modes, (await slot.backend.stat("")).st_mode, *modes])
 
 
 class Folder(Synthetic):

@@ -101,8 +101,8 @@ async def _titles(slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
                 await indexer.titles() if titles is None and (not wait or await indexer.settle()) else titles
             )
     if titles is None and wait:
-        entries = await slot.backend.walk("", is_searched)
-        return sorted((path, "") for path, st in entries if stat.S_ISREG(st.st_mode) and is_searched(path))
+        files = [path async for path, st in slot.backend.scan("", is_searched) if stat.S_ISREG(st.st_mode)]
+        return sorted((path, "") for path in files if is_searched(path))
     return titles or ()
 
 
@@ -125,9 +125,9 @@ def _with_others(brief: Brief, titles: Sequence[tuple[str, str]], among_skills: 
 
 async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:
     inject = compiled(slot.spec.rules.inject)
-    entries = await slot.backend.walk("", inject.may_match_below)
+    entries = slot.backend.scan("", inject.may_match_below)
     paths = sorted(
-        path for path, entry in entries if not stat.S_ISDIR(entry.st_mode) and inject.matches(path)
+        [path async for path, st in entries if not stat.S_ISDIR(st.st_mode) and inject.matches(path)]
     )
     notes, unread, seen = [], paths[_MOST_NOTES:], set(paths)
     for path in paths[:_MOST_NOTES]:
