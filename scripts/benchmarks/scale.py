@@ -58,7 +58,13 @@ def scale(top, rounds):
             inodes = _inodes(pair[1][0])
     print_table(["", "small, ms", "large, ms", "ratio"], rows)
     print_table(
-        ["100,000 files indexed, MB", "inodes known after `find`", "bytes for each", "known after the kernel drops its caches"], [inodes]
+        [
+            "100,000 files indexed, MB",
+            "inodes known after `find`",
+            "bytes for each",
+            "known after the kernel drops its caches",
+        ],
+        [inodes],
     )
 
 
