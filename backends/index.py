@@ -32,7 +32,7 @@ class IndexLost(OSError):
     """The index was missing, damaged or overgrown, and is empty now."""
 
 
-class Entry(NamedTuple):
+class NoteEntry(NamedTuple):
     path: str
     stamp: int | None
     """None: it is gone."""
@@ -95,7 +95,7 @@ class Index:
             )
             return {_path(path): stamp for path, stamp in rows if not top or path != below[1]}
 
-    def update(self, entries: Sequence[Entry]) -> None:
+    def update(self, entries: Sequence[NoteEntry]) -> None:
         with self._opened() as db:
             for path, stamp, data in entries:
                 db.execute("DELETE FROM notes WHERE path = ?", (_stored(path),))

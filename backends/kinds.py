@@ -13,7 +13,7 @@ from policy.slots import SlotSpec
 from policy.sources import Source
 
 
-class Kind(NamedTuple):
+class BackendType(NamedTuple):
     source: type[Source]
     open: Callable[[SlotSpec, Any, Resources], Backend]
     """Gets the spec's source, as its own class. It does no I/O."""
@@ -25,16 +25,16 @@ def _open_postgres(spec: SlotSpec, source: PostgresSource, resources: Resources)
     return RemoteBackend(spec, source, resources)
 
 
-_KINDS = {
+_TYPES = {
     kind.source.type: kind
     for kind in (
-        Kind(DirectorySource, open_directory),
-        Kind(GitSource, GitBackend),
-        Kind(PostgresSource, _open_postgres),
+        BackendType(DirectorySource, open_directory),
+        BackendType(GitSource, GitBackend),
+        BackendType(PostgresSource, _open_postgres),
     )
 }
-SOURCES = {name: kind.source for name, kind in _KINDS.items()}
+SOURCES = {name: kind.source for name, kind in _TYPES.items()}
 
 
 def open_backend(spec: SlotSpec, resources: Resources) -> Backend:
-    return _KINDS[spec.source.type].open(spec, spec.source, resources)
+    return _TYPES[spec.source.type].open(spec, spec.source, resources)

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from policy.addresses import Address, SlotPath, split_address
-from policy.context.briefing import Brief
+from policy.context.slot_context import SlotContext
 from policy.errors import SlotfsError, UsageError
 from policy.history.steps import Trail
 from policy.history.versions import Version
@@ -437,7 +437,7 @@ class GetUsage(Request[Usage]):
 # One slot
 
 
-class GetBrief(Request[Brief]):
+class GetSlotContext(Request[SlotContext]):
     audience = Audience.READER
     as_read: bool
     """Whether the caller's run is taken to have read the notes in it."""

@@ -10,19 +10,19 @@ from typing import NamedTuple
 from backends.history import queries
 from backends.history.database import Database
 from policy.addresses import SlotPath
-from policy.history.redacting import BOILERPLATE, lines_in, tells
+from policy.history.redacting import BOILERPLATE, distinctive_lines, lines_in
 from policy.history.versions import APPEND_RUN_SECONDS, Action, Version, companions_of
 
 _LARGEST_BOILERPLATE = 1024
 
 
-class Selection(NamedTuple):
+class ChosenVersions(NamedTuple):
     versions: list[Version]
-    telling: list[bytes]
+    distinctive: list[bytes]
     """Contents that may be the secret or hold it. A file that has one of them now is not clean."""
 
 
-def select(db: Database, place: SlotPath, number: int | None, present: set[bytes]) -> Selection:
+def select(db: Database, place: SlotPath, number: int | None, present: set[bytes]) -> ChosenVersions:
     """What to take for a file or folder, or for one version of a file. `present` are the lines there now.
 
     The user has taken the secret out first, so it is among the lines that the past has and the present
@@ -37,13 +37,17 @@ def select(db: Database, place: SlotPath, number: int | None, present: set[bytes
     removed = (removed - texts.lines(earlier)) or removed
     taken = {*named, *texts.holding(removed), *set(past).intersection(_with_appends(db, named))}
 
-    telling = [v for v in texts.holding(removed) if v in taken] or texts.longest(named)
-    telling = [v for v in telling if v.size > _LARGEST_BOILERPLATE or tells(texts.lines([v]))]
-    taken.update(v for v in _with_appends(db, telling) if v.slot == place.slot)
+    distinctive = [v for v in texts.holding(removed) if v in taken] or texts.longest(named)
+    distinctive = [
+        v for v in distinctive if v.size > _LARGEST_BOILERPLATE or distinctive_lines(texts.lines([v]))
+    ]
+    taken.update(v for v in _with_appends(db, distinctive) if v.slot == place.slot)
     # Unrelated files may begin alike. So in other memories, only what has all of a content is a copy of it.
-    taken.update(_with_appends(db, texts.longest(telling)))
-    taken.update(_Texts(db, [*namesakes, *_short_lived_beside(db, place, named)]).holding(tells(removed)))
-    return Selection(sorted(taken), [texts.of(version) for version in texts.shortest(telling)])
+    taken.update(_with_appends(db, texts.longest(distinctive)))
+    taken.update(
+        _Texts(db, [*namesakes, *_short_lived_beside(db, place, named)]).holding(distinctive_lines(removed))
+    )
+    return ChosenVersions(sorted(taken), [texts.of(version) for version in texts.shortest(distinctive)])
 
 
 class _Texts:

@@ -200,7 +200,7 @@ class Pool:
                 self._links.remove(link)
                 link.close()
 
-    async def keep_hearing(self) -> NoReturn:
+    async def keep_listening(self) -> NoReturn:
         while True:
             self._require_open()
             if self._links[0].is_working:

@@ -61,7 +61,7 @@ class Replica:
 
     @property
     def hears_nothing(self) -> bool:
-        return isinstance(self._state, Session) and self._state.hearing.works is False
+        return isinstance(self._state, Session) and self._state.notify_probe.works is False
 
     @property
     def unreadable(self) -> list[str]:
@@ -86,7 +86,7 @@ class Replica:
     def refresh_soon(self) -> None:
         if isinstance(self._state, Session):
             self._state.list_soon()
-            self._state.hearing.test_soon()
+            self._state.notify_probe.test_soon()
 
     def _disconnected(self, error: RemoteError) -> None:
         if isinstance(self._state, Session):

@@ -12,9 +12,9 @@ import trio
 from backends.remote import tables
 from backends.remote.cache import Cache
 from backends.remote.entries import Entry, Snapshot
-from backends.remote.hearing import Hearing
 from backends.remote.keys import Keys
 from backends.remote.leases import Leases
+from backends.remote.notify_probe import NotifyProbe
 from backends.remote.tables import Connection, Tables
 from backends.remote.transaction import Transaction, ensure_slot, transact
 from policy import remote
@@ -35,7 +35,7 @@ _POLL_SECONDS = 1.0
 
 
 @dataclass
-class Read:
+class PendingRead:
     """Of one path, shared by all who want it meanwhile."""
 
     started: float
@@ -56,7 +56,7 @@ class Session:
     ) -> None:
         self.pool = pool
         self.leases = Leases(pool, keys)
-        self.hearing = Hearing(pool, keys)
+        self.notify_probe = NotifyProbe(pool, keys)
         self.is_listed = False
         self.unreadable: set[str] = set()
         self._keys = keys
@@ -70,7 +70,7 @@ class Session:
         self._complete_at = -1
         """The server's count of changes, up to which the cache is known to have them all."""
         self._polling, self._polled_at = trio.Lock(), -math.inf
-        self._reads: dict[str, Read] = {}
+        self._reads: dict[str, PendingRead] = {}
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
 
@@ -84,15 +84,15 @@ class Session:
         async def begin() -> None:
             await self.pool.open(self._heard)
             await self.pool.run(prepare, _CONNECT_SECONDS, _CONNECT_SECONDS)
-            await self.hearing.listen()
+            await self.notify_probe.listen()
             self._number = self._cache.replace_connection()
             connected()
             for task in (
-                self.pool.keep_hearing,
+                self.pool.keep_listening,
                 self.pool.keep_adding_spares,
                 self.pool.keep_closing_spares,
                 self.leases.keep_alive,
-                lambda: self.hearing.keep_testing(self.list_soon),
+                lambda: self.notify_probe.keep_testing(self.list_soon),
                 lambda: self._keep_listing(listed),
                 self._keep_following,
             ):
@@ -122,7 +122,7 @@ class Session:
         self._wants_listing.set()
 
     def _heard(self, notice: bytes) -> None:
-        self.hearing.heard(notice)
+        self.notify_probe.heard(notice)
         paths = tables.read_notice(self._keys, self._origin, notice)
         if paths is None:
             self.list_soon()
@@ -146,13 +146,13 @@ class Session:
             await self._list()
             listed()
             while not self._wants_listing.is_set():
-                with trio.move_on_after(_POLL_SECONDS if self.hearing.works is False else math.inf):
+                with trio.move_on_after(_POLL_SECONDS if self.notify_probe.works is False else math.inf):
                     await self._wants_listing.wait()
                 await self.poll()
 
     async def poll(self) -> None:
         """Unless notices are known to arrive, ask what has changed. Callers share an answer."""
-        if self.hearing.works or not self.is_listed:
+        if self.notify_probe.works or not self.is_listed:
             return
         asked = trio.current_time()
         async with self._polling:
@@ -168,8 +168,8 @@ class Session:
         self.is_listed, self.unreadable = True, set(listing.unreadable)
         self._complete_at = listing.sequence
 
-    def share_read(self, path: str) -> Read:
-        async def read(shared: Read) -> None:
+    def share_read(self, path: str) -> PendingRead:
+        async def read(shared: PendingRead) -> None:
             try:
                 shared.outcome = await self.read(path)
             except RemoteError as error:
@@ -179,7 +179,7 @@ class Session:
                 shared.done.set()
 
         if path not in self._reads:
-            self._reads[path] = Read(trio.current_time())
+            self._reads[path] = PendingRead(trio.current_time())
             self._tasks.start_soon(read, self._reads[path])
         return self._reads[path]
 

@@ -39,9 +39,9 @@ def agent_program(
     notify: Callable[[str], None],
     *,
     sandboxed: bool,
-    consulted: bool = False,
+    read_only: bool = False,
 ) -> Iterator[Program]:
-    """One that is `consulted` has its prompt on standard input, in place of the context."""
+    """One that is `read_only` has its prompt on standard input, in place of the context."""
     if name not in ADAPTERS:
         raise UsageError(
             f"There is no adapter for `{name}`. There are: {', '.join(ADAPTERS)}."
@@ -56,8 +56,8 @@ def agent_program(
 
         def launch(run: StartedRun, slots_folder: str) -> Launch:
             handover = Handover(run, slots_folder, files, stack, sandboxed=sandboxed, notify=notify)
-            handover.task = None if consulted else adapter.task_in(arguments)
-            return adapter.launch(handover, executable, [*(adapter.piped if consulted else ()), *arguments])
+            handover.task = None if read_only else adapter.task_in(arguments)
+            return adapter.launch(handover, executable, [*(adapter.piped if read_only else ()), *arguments])
 
         defaults = SandboxSettings(write=[*adapter.state(), files], tmpdir="private")
         yield Program(name, launch, defaults, [os.path.dirname(executable), _installation(executable)])

@@ -14,17 +14,17 @@ from policy.text import count
 
 if TYPE_CHECKING:
     from fsmount.client.learning import Learned, Review
-    from fsmount.sandbox.consulting import Consultation
+    from fsmount.sandbox.read_only_run import ReadOnlyRun
     from fsmount.sandbox.run import Program
 
 ProposalId = Annotated[str, typer.Argument(metavar="ID", help="As `inbox` shows it.")]
 Timeout = Annotated[str, typer.Option("--timeout", metavar="T", help="Such as 90s or 10m.")]
 
 
-def _consultation(
+def _read_only_run(
     program: "Program", places: Places, timeout: str, writes: list[str] | None, no_network: bool
-) -> "Consultation":
-    from fsmount.sandbox.consulting import Consultation
+) -> "ReadOnlyRun":
+    from fsmount.sandbox.read_only_run import ReadOnlyRun
     from fsmount.sandbox.run import RunOptions
     from policy.runs.sandbox import SandboxSettings
     from policy.units import parse_duration
@@ -35,7 +35,7 @@ def _consultation(
         raise UsageError(f"--timeout cannot be `{timeout}`. Write {expected}.") from None
     settings = SandboxSettings(writes or (), network=False if no_network else None)
     RunOptions(None, None, settings, sandbox=True).refuse_unfit()
-    return Consultation(program, settings, seconds, places.home)
+    return ReadOnlyRun(program, settings, seconds, places.home)
 
 
 def tidy(
@@ -65,7 +65,7 @@ def tidy(
     from fsmount.cli.tidying import print_cleanup, print_report
     from fsmount.client.launch import ensure_mounted
     from fsmount.client.tidying import memories_meant
-    from fsmount.sandbox.consulting import one_memory
+    from fsmount.sandbox.read_only_run import one_memory
     from fsmount.sandbox.run import Program
     from fsmount.sandbox.tidy import run_tidy
 
@@ -79,11 +79,11 @@ def tidy(
         contextlib.nullcontext(Program.plain(command or []))
         if agent is None
         else agent_program(
-            agent, command or [], lambda line: err(f"slotfs: {line}"), sandboxed=True, consulted=True
+            agent, command or [], lambda line: err(f"slotfs: {line}"), sandboxed=True, read_only=True
         )
     ) as program:
-        consultation = _consultation(program, places, timeout, writes, no_network)
-        submission = run_tidy(daemon, consultation, mission, one_memory(mission, memories, None))
+        read_only = _read_only_run(program, places, timeout, writes, no_network)
+        submission = run_tidy(daemon, read_only, mission, one_memory(mission, memories, None))
     print_cleanup(submission, as_json=as_json)
 
 
@@ -122,8 +122,8 @@ def retro(
     from fsmount.sandbox.run import Program
 
     places = find_places(home, config)
-    consultation = _consultation(Program.plain(command), places, timeout, writes, no_network)
-    done = run_retro(ensure_mounted(places).daemon, consultation, run, outcome, slot)
+    read_only = _read_only_run(Program.plain(command), places, timeout, writes, no_network)
+    done = run_retro(ensure_mounted(places).daemon, read_only, run, outcome, slot)
     replaced = done.replaced if done else []
     if as_json:
         out_json({"proposal": done and done.submission.to_json(), "replaced": [one.id for one in replaced]})

@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from fsmount.client.slots import Slots
-from policy.context.briefing import Note
 from policy.context.rendering import BUDGET, render_context, with_passages
+from policy.context.slot_context import Note
 from policy.errors import UsageError
 from policy.notes.encoding import legible, whole_characters
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT
@@ -38,13 +38,20 @@ def context_of(
 ) -> ContextResult:
     """`omit` has notes that reach the prompt by another way, as `SLOT/PATH`."""
     included = [_included(path, budget) for path in includes]
-    briefs = sorted(
-        brief._replace(notes=tuple(note for note in brief.notes if f"{brief.name}/{note.path}" not in omit))
-        for brief in slots.briefs(as_read=not paths_only)
+    contexts = sorted(
+        context._replace(
+            notes=tuple(note for note in context.notes if f"{context.name}/{note.path}" not in omit)
+        )
+        for context in slots.contexts(as_read=not paths_only)
     )
     mountpoint = slots.mountpoint if with_mountpoint else None
     render = partial(
-        render_context, slots.mission, briefs, includes=included, paths_only=paths_only, mountpoint=mountpoint
+        render_context,
+        slots.mission,
+        contexts,
+        includes=included,
+        paths_only=paths_only,
+        mountpoint=mountpoint,
     )
     text, left_out = render(budget=budget)
     if task.strip():
@@ -59,11 +66,11 @@ def context_of(
         slots.mission,
         text,
         [
-            {field: getattr(brief, field) for field in ("name", "kind", "description", "read_only")}
-            for brief in briefs
+            {field: getattr(context, field) for field in ("name", "kind", "description", "read_only")}
+            for context in contexts
         ],
-        [{"slot": brief.name, **skill._asdict()} for brief in briefs for skill in brief.skills],
-        [line for brief in briefs for line in brief.warning_lines],
+        [{"slot": context.name, **skill._asdict()} for context in contexts for skill in context.skills],
+        [line for context in contexts for line in context.warning_lines],
         left_out,
     )
 

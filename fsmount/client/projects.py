@@ -19,7 +19,7 @@ from policy.names import MEMORY_FILE, is_within
 from policy.text import count
 
 
-class Project(NamedTuple):
+class InitReport(NamedTuple):
     mission: str
     folder: str
     config_file: str
@@ -50,19 +50,19 @@ def current_work_tree() -> WorkTree | None:
     return None if tree is None or tree.top == os.path.realpath(os.path.expanduser("~")) else tree
 
 
-def init_project(daemon: Daemon, name: str | None) -> Project:
+def init_project(daemon: Daemon, name: str | None) -> InitReport:
     tree = current_work_tree()
     folder = tree.main_top if tree else os.getcwd()
     # Held through the import, so that an agent that starts meanwhile gets all of it.
     with Store(daemon.home).lock("init", wait=True):
         made = daemon.ask(protocol.InitProject(folder, name))
-        project = Project(made.mission, folder, made.file, made.is_new, [], {}, None)
+        project = InitReport(made.mission, folder, made.file, made.is_new, [], {}, None)
         memory = Address.of(MISSIONS, made.mission)
         source = made.is_new and memory in daemon.ask(protocol.ListMemories()) and _claude_memory(folder)
         return _import(project, source, f"{daemon.mountpoint}/{memory}") if source else project
 
 
-def init_if_needed(daemon: Daemon) -> Project | None:
+def init_if_needed(daemon: Daemon) -> InitReport | None:
     """In a git work tree that has no project."""
     if current_work_tree() is None or daemon.ask(protocol.FindProject(folders_around())):
         return None
@@ -80,7 +80,7 @@ def _claude_memory(folder: str) -> str | None:
     return f"{projects}/{name}/memory" if os.path.isdir(f"{projects}/{name}/memory") else None
 
 
-def _import(project: Project, source: str, memory: str) -> Project:
+def _import(project: InitReport, source: str, memory: str) -> InitReport:
     """An agent wrote these files, so they get no more rights than its own writes would."""
     protection = Protection((), memory=True)
     for folder, subfolders, files, parent in os.fwalk(os.path.realpath(source)):

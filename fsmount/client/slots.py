@@ -10,7 +10,7 @@ from fsmount.client.rpc import ask_slot, is_copy, recall
 from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import Places
 from policy.addresses import SHARED, Address, resolve_slot
-from policy.context.briefing import SCRATCH_BRIEF, Brief, missing_brief
+from policy.context.slot_context import SCRATCH_CONTEXT, SlotContext, missing_slot
 from policy.errors import SlotfsError
 from policy.names import CONTEXT_FILE, CONTROL_FOLDER, MISSION_SLOT, SCRATCH_SLOT
 from policy.recall.hits import LONGEST_QUERY, Recalled
@@ -45,22 +45,22 @@ class Slots(NamedTuple):
         served = (address for address in memories if not is_copy(self.folders[address]))
         return recall(self.folders[only or next(served, memories[0])], request)
 
-    def briefs(self, *, as_read: bool = True) -> list[Brief]:
+    def contexts(self, *, as_read: bool = True) -> list[SlotContext]:
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor() as pool:  # At once, so that waits for servers do not add up.
-            briefs = list(pool.map(lambda address: self._brief(address, as_read), self.folders))
-        return briefs + ([SCRATCH_BRIEF] if self.lacks_scratchpad else [])
+            contexts = list(pool.map(lambda address: self._slot_context(address, as_read), self.folders))
+        return contexts + ([SCRATCH_CONTEXT] if self.lacks_scratchpad else [])
 
-    def _brief(self, address: Address, as_read: bool) -> Brief:
+    def _slot_context(self, address: Address, as_read: bool) -> SlotContext:
         if not address.is_memory:
-            return SCRATCH_BRIEF
+            return SCRATCH_CONTEXT
         try:
-            return ask_slot(self.folders[address], protocol.GetBrief(as_read))
+            return ask_slot(self.folders[address], protocol.GetSlotContext(as_read))
         except FileNotFoundError:
-            brief = missing_brief(address.slot_name, address)
-            return brief._replace(availability=None) if is_copy(self.folders[address]) else brief
+            context = missing_slot(address.slot_name, address)
+            return context._replace(availability=None) if is_copy(self.folders[address]) else context
 
 
 def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:

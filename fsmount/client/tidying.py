@@ -27,7 +27,7 @@ from policy.notes.warnings import NoteWarning
 _NOT_NOTES = (CONTROL_FOLDER, WARNINGS_FILE)
 
 
-class Folder(NamedTuple):
+class FolderTexts(NamedTuple):
     texts: dict[str, bytes]
     others: set[str]
     """What is neither a text file nor a folder, or cannot be read."""
@@ -35,9 +35,9 @@ class Folder(NamedTuple):
     """Of the last change of everything in it."""
 
 
-def read_folder(top: str, slot: Address) -> Folder:
+def read_folder(top: str, slot: Address) -> FolderTexts:
     """No link is followed."""
-    found, size = Folder({}, set(), {}), 0
+    found, size = FolderTexts({}, set(), {}), 0
 
     def is_wanted(place: SlotPath) -> bool:
         return is_versioned(place.path) and place.path not in _NOT_NOTES and STAGING_PREFIX not in place.path
@@ -73,7 +73,7 @@ def memories_meant(daemon: Daemon, mission: str | None, slot: str | None) -> tup
     return chosen, [resolve_slot(slot, memories, chosen, "memory")] if slot else memories
 
 
-def examine(daemon: Daemon, slot: Address) -> tuple[Folder, list[NoteWarning]]:
+def examine(daemon: Daemon, slot: Address) -> tuple[FolderTexts, list[NoteWarning]]:
     attempt = Attempt(top := in_mount(daemon)(slot))
     try:
         folder, warnings = read_folder(top, slot), ask_slot(top, protocol.GetWarnings())
@@ -81,7 +81,7 @@ def examine(daemon: Daemon, slot: Address) -> tuple[Folder, list[NoteWarning]]:
         raise SlotfsError(f"Cannot read all of {slot}. {attempt.explain(error)}") from None
     usage, scans = daemon.ask(protocol.GetUsage(slot)), daemon.ask(protocol.ListMemories())[slot].scan_secrets
     texts = [
-        findings.Text(
+        findings.NoteText(
             SlotPath(slot, path), data, max(folder.times[path], usage.since, usage.last.get(path, 0))
         )
         for path, data in sorted(folder.texts.items())
@@ -100,7 +100,7 @@ def write_copy(top: str, texts: Mapping[str, bytes]) -> None:
                 file.write(data)
 
 
-def edits_between(before: Folder, after: Folder) -> list[Edit]:
+def edits_between(before: FolderTexts, after: FolderTexts) -> list[Edit]:
     if unfit := sorted(after.others | (before.others & after.texts.keys())):
         raise SlotfsError(
             f"The command left {unfit[0]}, which is no readable text file or would replace something that is"

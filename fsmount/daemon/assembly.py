@@ -16,7 +16,7 @@ from backends.store import Store
 from backends.usage import UsageLog
 from fsmount.daemon.background import Background, Timer
 from fsmount.daemon.config_watch import ConfigWatch
-from fsmount.daemon.keeping import KeeperLink
+from fsmount.daemon.handover import KeeperLink
 from fsmount.daemon.requests.history import HistoryRequests
 from fsmount.daemon.requests.learning import LearningRequests
 from fsmount.daemon.requests.mount import MountRequests

@@ -20,8 +20,8 @@ from fsmount.daemon import control
 from fsmount.daemon.assembly import Assembly
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.daemon.config_watch import Admission, ConfigWatch
+from fsmount.daemon.handover import KeeperLink, MountDescriptors, fork_keeper, inherit
 from fsmount.daemon.keeper import send
-from fsmount.daemon.keeping import Held, KeeperLink, fork_keeper, inherit
 from fsmount.host import mountpoints
 from fsmount.host.checks import refuse_unfit_host
 from fsmount.host.places import LAST_MOUNT, SOCKET_NAME, Places, refuse_overlap
@@ -61,7 +61,7 @@ def run_daemon(
         mountpoint = mountpoints.prepare(places.mountpoint_or_default)
         _settle_in()
         listener, journal = control.bind(store), new_journal()
-        held = Held(
+        held = MountDescriptors(
             os.dup(lock),
             mountpoints.mount(store.home, mountpoint, allow_other=allow_other),
             journal,
@@ -130,7 +130,7 @@ def _settle_in() -> None:
 def _run(
     store: Store,
     mountpoint: str,
-    held: Held,
+    held: MountDescriptors,
     daemon: Assembly,
     link: KeeperLink,
     kept: Mapping[int, int] | None,
@@ -151,7 +151,7 @@ def _run(
     log.info("unmounted")
 
 
-def _unmount(store: Store, mountpoint: str, held: Held, link: KeeperLink) -> None:
+def _unmount(store: Store, mountpoint: str, held: MountDescriptors, link: KeeperLink) -> None:
     link.let_go()
     (store.state / SOCKET_NAME).unlink(missing_ok=True)
     os.close(held.device)
@@ -162,7 +162,7 @@ def _unmount(store: Store, mountpoint: str, held: Held, link: KeeperLink) -> Non
 async def _serve(
     daemon: Assembly,
     link: KeeperLink,
-    held: Held,
+    held: MountDescriptors,
     kept: Mapping[int, int] | None,
     announce: Callable[[], None],
     signals: AsyncIterator[int],

@@ -93,6 +93,6 @@ class UseSkill(Tool):
 
     def call(self, slots: Slots) -> str:
         only = self.slot and slots.folder(self.slot)
-        briefs = [b for b in slots.briefs(as_read=False) if not only or slots.folder(b.name) == only]
-        brief, skill = choose_skill(self.name, briefs)
-        return read_text(f"{slots.folder(brief.name)}/{skill.path}")
+        contexts = [b for b in slots.contexts(as_read=False) if not only or slots.folder(b.name) == only]
+        context, skill = choose_skill(self.name, contexts)
+        return read_text(f"{slots.folder(context.name)}/{skill.path}")

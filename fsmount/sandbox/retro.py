@@ -10,7 +10,7 @@ from fsmount.client.history.diffs import diffs_of_run
 from fsmount.client.history.queries import HistoryClient
 from fsmount.client.runs import StartedRun
 from fsmount.client.slots import Slots
-from fsmount.sandbox.consulting import Consultation, one_memory
+from fsmount.sandbox.read_only_run import ReadOnlyRun, one_memory
 from policy.callers import Run
 from policy.context.excerpts import excerpt
 from policy.learning.proposals import LARGEST_PROPOSAL
@@ -20,7 +20,7 @@ from policy.text import decode
 
 
 def run_retro(
-    daemon: Daemon, consultation: Consultation, name: str, outcome: str | None, slot: str | None
+    daemon: Daemon, read_only: ReadOnlyRun, name: str, outcome: str | None, slot: str | None
 ) -> protocol.Proposed | None:
     run = StartedRun(daemon.ask(protocol.StartRetro(name)), daemon.mountpoint)
     address = one_memory(
@@ -43,7 +43,7 @@ def run_retro(
             read_answer(bytes(output))
 
     with closing(outlet), closing(inlet):
-        consultation.hold(daemon, run, prompt, inlet, attend=collect)
+        read_only.run(daemon, run, prompt, inlet, attend=collect)
         collect()
     if read_answer(bytes(output)) is None:
         return None
@@ -52,7 +52,7 @@ def run_retro(
 
 def _lessons(slots: Slots) -> str:
     """As a run would be given them."""
-    (brief,) = slots.briefs()
-    notes = (note.without_boilerplate() for note in brief.notes if note.path == LESSONS_FILE)
-    parts = (excerpt(note, brief.warn_at, newest_only=True) for note in notes)
+    (context,) = slots.contexts()
+    notes = (note.without_boilerplate() for note in context.notes if note.path == LESSONS_FILE)
+    parts = (excerpt(note, context.warn_at, newest_only=True) for note in notes)
     return "".join(decode(part.first + part.last) for part in parts)

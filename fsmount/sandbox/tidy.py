@@ -6,14 +6,14 @@ from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.runs import Bind, StartedRun
 from fsmount.client.tidying import edits_between, examine, read_folder, write_copy
-from fsmount.sandbox.consulting import Consultation
 from fsmount.sandbox.plan import private_folder
+from fsmount.sandbox.read_only_run import ReadOnlyRun
 from policy.addresses import Address
 from policy.learning.proposals import Submission
 from policy.learning.tidying import render_prompt
 
 
-def run_tidy(daemon: Daemon, consultation: Consultation, mission: str, slot: Address) -> Submission | None:
+def run_tidy(daemon: Daemon, read_only: ReadOnlyRun, mission: str, slot: Address) -> Submission | None:
     before, findings = examine(daemon, slot)  # While this process is still the owner.
     with private_folder() as copy:
         write_copy(copy, before.texts)
@@ -21,6 +21,6 @@ def run_tidy(daemon: Daemon, consultation: Consultation, mission: str, slot: Add
         run = StartedRun(info, daemon.mountpoint)
         run.slots[slot.slot_name] = slot
         prompt, writable = render_prompt(slot, findings), Bind(slot.slot_name, copy)
-        consultation.hold(daemon, run, prompt, sys.stderr.fileno(), writable=writable)
+        read_only.run(daemon, run, prompt, sys.stderr.fileno(), writable=writable)
         edits = edits_between(before, read_folder(copy, slot))
     return daemon.ask(protocol.ProposeEdits(slot, edits)) if edits else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from policy.addresses import Address
 from policy.callers import Run
-from policy.context.briefing import SCRATCH_BRIEF
+from policy.context.slot_context import SCRATCH_CONTEXT
 from policy.errors import ConfigError, UsageError
 from policy.names import SCRATCH_SLOT
 from policy.runs.sandbox import SandboxSettings
@@ -74,7 +74,7 @@ class Config:
         address = run.scratch_address
         rules = self.scratch_rules.get(address) or self.scratch_rules[f"scratchpads/{run.mission}"]
         return SlotSpec(
-            address, SCRATCH_SLOT, SlotKind.SCRATCHPAD, SCRATCH_BRIEF.description, rules, _NO_MISSIONS
+            address, SCRATCH_SLOT, SlotKind.SCRATCHPAD, SCRATCH_CONTEXT.description, rules, _NO_MISSIONS
         )
 
 

@@ -4,7 +4,7 @@ import re
 from itertools import accumulate
 from typing import NamedTuple
 
-from policy.context.briefing import Note
+from policy.context.slot_context import Note
 from policy.notes.bullets import date_of, fact_of
 
 _DATED = re.compile(rb"^[ \t]*[-*] \((\d{4}-\d\d-\d\d)\) ", re.M)

@@ -9,8 +9,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from policy.context.briefing import Brief, Note
 from policy.context.excerpts import excerpt, without_repeats
+from policy.context.slot_context import Note, SlotContext
 from policy.names import CORE_FILE, LESSONS_FILE, MEMORY_FILE, MISSION_SLOT, SCRATCH_SLOT
 from policy.recall.hits import Hit, quoted_line
 from policy.text import clip, count, one_line, printable, quoted
@@ -77,7 +77,7 @@ class _Listing(NamedTuple):
 
 def render_context(
     mission: str,
-    briefs: Sequence[Brief],
+    contexts: Sequence[SlotContext],
     *,
     includes: Sequence[Note] = (),
     budget: int = BUDGET,
@@ -85,25 +85,25 @@ def render_context(
     mountpoint: str | None = None,
 ) -> Context:
     """At most `budget` bytes. `mountpoint` is for an agent that has no $SLOTFS_SLOTS."""
-    briefs = sorted(briefs, key=lambda brief: brief.name)
-    sections = _sections(briefs, includes)
-    unread = [_label(brief, path) for brief in briefs for path in brief.unread]
+    contexts = sorted(contexts, key=lambda context: context.name)
+    sections = _sections(contexts, includes)
+    unread = [_label(context, path) for context in contexts for path in context.unread]
     listings = {
-        "slots": _Listing("Slots", [_slot_line(brief) for brief in briefs], budget // 4),
-        "skills": _Listing("Skills", _skill_lines(briefs), budget // 5, _SKILLS_LEAD),
+        "slots": _Listing("Slots", [_slot_line(context) for context in contexts], budget // 4),
+        "skills": _Listing("Skills", _skill_lines(contexts), budget // 5, _SKILLS_LEAD),
         "warnings": _Listing(
-            "Warnings", [line for brief in briefs for line in brief.warning_lines], budget // 8
+            "Warnings", [line for context in contexts for line in context.warning_lines], budget // 8
         ),
         "first": _Listing(
             "Read these first", [s.label for s in sections] + unread if paths_only else [], budget // 3
         ),
         "others": _Listing(
-            "Other notes", _other_notes(briefs), budget // 8, _OTHERS_LEAD, _folder_lines(briefs)
+            "Other notes", _other_notes(contexts), budget // 8, _OTHERS_LEAD, _folder_lines(contexts)
         ),
     }
     if paths_only:
         sections, unread = [], []
-    instructions = _instructions(mission, briefs, mountpoint)
+    instructions = _instructions(mission, contexts, mountpoint)
     texts = {name: listing.render(listing.size) for name, listing in listings.items()}
 
     def assemble(kept: int, share: int) -> Context:
@@ -148,15 +148,15 @@ def _largest(low: int, high: int, fits: Callable[[int], bool]) -> int:
     return low + bisect_left(range(low + 1, high), True, key=lambda value: not fits(value))
 
 
-def _sections(briefs: Sequence[Brief], includes: Sequence[Note]) -> list[_Section]:
+def _sections(contexts: Sequence[SlotContext], includes: Sequence[Note]) -> list[_Section]:
     def volatility(section: _Section) -> int:
         return {LESSONS_FILE: 0, CORE_FILE: 1, MEMORY_FILE: 3}.get(section.note.path.lower(), 2)
 
     included = {(note.start, note.end): note for note in reversed(includes)}  # One file under two names.
     stored = [
-        _Section("Stored notes", _label(brief, note.path), note.without_boilerplate(), brief.warn_at)
-        for brief in briefs
-        for note in brief.notes
+        _Section("Stored notes", _label(context, note.path), note.without_boilerplate(), context.warn_at)
+        for context in contexts
+        for note in context.notes
         if (note.start, note.end) not in included
     ]
     sections = [
@@ -173,16 +173,16 @@ def _sections(briefs: Sequence[Brief], includes: Sequence[Note]) -> list[_Sectio
     return [section for section in sections if not section.note.is_blank]
 
 
-def _instructions(mission: str, briefs: Sequence[Brief], mountpoint: str | None) -> str:
+def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str | None) -> str:
     title = f"# Memory of mission {printable(mission)}\n\n"
-    if not briefs:
+    if not contexts:
         return title + "This mission has no slots, so nothing you write is kept for a later run.\n"
     where = (
         f"Each is at its address under {printable(mountpoint)}."
         if mountpoint
         else "In a run, each is at `$SLOTFS_SLOTS/<name>`; outside, at its address in the slotfs mount."
     )
-    names = {brief.name for brief in briefs}
+    names = {context.name for context in contexts}
     lines = [f"Slots are ordinary folders, for your usual file tools. {where}"]
     if SCRATCH_SLOT in names:
         lines.append(
@@ -193,7 +193,7 @@ def _instructions(mission: str, briefs: Sequence[Brief], mountpoint: str | None)
         'To search all notes, before you work something out anew: the command `slotfs recall "WORDS"`,'
         " or the tool `recall`."
     )
-    if any(brief.kind in ("shared", "mission") for brief in briefs):
+    if any(context.kind in ("shared", "mission") for context in contexts):
         option = "" if MISSION_SLOT in names else "--slot NAME "
         lines.append(
             f'To keep a fact for later runs: the command `slotfs remember {option}"TEXT"`, or the tool'
@@ -214,42 +214,44 @@ def _instructions(mission: str, briefs: Sequence[Brief], mountpoint: str | None)
     return title + "".join(f"- {line}\n" for line in [*lines, _QUOTED_NOTES])
 
 
-def _slot_line(brief: Brief) -> str:
-    place = "" if brief.name == SCRATCH_SLOT else f", {printable(brief.address)}"
-    access = ", read-only" if brief.read_only else ""
-    return f"`{printable(brief.name)}` ({_KINDS[brief.kind]}{place}{access}): {one_line(brief.description)}"
+def _slot_line(context: SlotContext) -> str:
+    place = "" if context.name == SCRATCH_SLOT else f", {printable(context.address)}"
+    access = ", read-only" if context.read_only else ""
+    kind = _KINDS[context.kind]
+    return f"`{printable(context.name)}` ({kind}{place}{access}): {one_line(context.description)}"
 
 
-def _skill_lines(briefs: Sequence[Brief]) -> list[str]:
+def _skill_lines(contexts: Sequence[SlotContext]) -> list[str]:
     return [
-        f"`{printable(skill.name)}` ({_label(brief, skill.path)}): {skill.description}"
-        for brief in briefs
-        for skill in brief.skills
+        f"`{printable(skill.name)}` ({_label(context, skill.path)}): {skill.description}"
+        for context in contexts
+        for skill in context.skills
     ]
 
 
-def _other_notes(briefs: Sequence[Brief]) -> list[str]:
+def _other_notes(contexts: Sequence[SlotContext]) -> list[str]:
     """A memory with too many to name has its folders instead."""
     return [
         line
-        for brief in briefs
+        for context in contexts
         for line in [
-            _label(brief, path) + (f": {printable(title)}" if title else "") for path, title in brief.others
+            _label(context, path) + (f": {printable(title)}" if title else "")
+            for path, title in context.others
         ]
-        or _folder_lines([brief])
+        or _folder_lines([context])
     ]
 
 
-def _folder_lines(briefs: Sequence[Brief]) -> list[str]:
+def _folder_lines(contexts: Sequence[SlotContext]) -> list[str]:
     return [
-        f"{_label(brief, folder + '/' if folder else '')}: {count(number, 'note')}"
-        for brief in briefs
-        for folder, number in brief.folders
+        f"{_label(context, folder + '/' if folder else '')}: {count(number, 'note')}"
+        for context in contexts
+        for folder, number in context.folders
     ]
 
 
-def _label(brief: Brief, path: str) -> str:
-    return printable(f"{brief.name}/{path}")
+def _label(context: SlotContext, path: str) -> str:
+    return printable(f"{context.name}/{path}")
 
 
 def _listing(title: str, lines: Sequence[str], size: int, lead: str = "") -> str:

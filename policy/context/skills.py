@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from policy.addresses import Address, SlotPath
-from policy.context.briefing import Brief, Skill
 from policy.context.front_matter import Document
+from policy.context.slot_context import Skill, SlotContext
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT, SKILLS_FOLDER, canonical, join
 from policy.notes import warnings
@@ -100,29 +100,29 @@ def _names(paths: Collection[str]) -> Iterator[tuple[str, str]]:
         yield short if uses[short] == 1 else full, path
 
 
-def choose_skill(name: str, briefs: Sequence[Brief]) -> tuple[Brief, Skill]:
+def choose_skill(name: str, contexts: Sequence[SlotContext]) -> tuple[SlotContext, Skill]:
     """The one that an agent asks for, the mission's own memory first. Raises UsageError."""
-    briefs = sorted(briefs, key=lambda brief: (brief.name != MISSION_SLOT, brief.name))
-    skills = [(brief, skill) for brief in briefs for skill in (*brief.skills, *brief.manual_skills)]
+    contexts = sorted(contexts, key=lambda context: (context.name != MISSION_SLOT, context.name))
+    skills = [(context, skill) for context in contexts for skill in (*context.skills, *context.manual_skills)]
 
     def is_meant(path: str) -> bool:
         return f"/{canonical(_full_name(path))}".casefold().endswith(f"/{canonical(name)}".casefold())
 
-    exact = [(brief, skill) for brief, skill in skills if skill.name == name]
-    if meant := exact[:1] or [(brief, skill) for brief, skill in skills if is_meant(skill.path)]:
-        brief, skill = meant[0]
-        if len(rivals := [other.name for holder, other in meant if holder is brief]) > 1:
+    exact = [(context, skill) for context, skill in skills if skill.name == name]
+    if meant := exact[:1] or [(context, skill) for context, skill in skills if is_meant(skill.path)]:
+        context, skill = meant[0]
+        if len(rivals := [other.name for holder, other in meant if holder is context]) > 1:
             raise UsageError(f"Several skills are called `{name}`. Name one of: {_some(rivals)}.")
-        if skill in brief.manual_skills:
+        if skill in context.manual_skills:
             raise UsageError(
                 f"`{skill.name}` has `disable-model-invocation`, so only the user starts it."
-                f" If the user has asked for it, read {brief.name}/{skill.path}."
+                f" If the user has asked for it, read {context.name}/{skill.path}."
             )
-        return brief, skill
-    for warning in (warning for brief in briefs for warning in brief.warnings):
+        return context, skill
+    for warning in (warning for context in contexts for warning in context.warnings):
         if warning.path.startswith(f"{SKILLS_FOLDER}/") and is_meant(warning.path):
             raise UsageError(str(warning))
-    known = [skill.name for brief in briefs for skill in brief.skills]
+    known = [skill.name for context in contexts for skill in context.skills]
     known.sort(key=lambda other: name.casefold() not in other.casefold())
     raise UsageError(f"There is no skill `{name}`. There are: {_some(known)}.")
 

@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     notices: dict[SlotPath, str]
 
 
-class Records(Protocol):
+class Timeline(Protocol):
     """The past and the present. Reading the present raises CannotUndo for a path that is out of reach."""
 
     def state(self, version: Version | None) -> State | None: ...

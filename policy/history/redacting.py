@@ -19,7 +19,7 @@ BOILERPLATE = lines_in((MEMORY_TEMPLATE + LESSONS_TEMPLATE).encode())
 """Lines that slotfs wrote. Many files share them, and none is a secret."""
 
 
-def tells(lines: set[bytes]) -> set[bytes]:
+def distinctive_lines(lines: set[bytes]) -> set[bytes]:
     """Those by which another file counts as a copy. Unrelated notes share headings."""
     return {line for line in lines - BOILERPLATE if not re.match(rb"#+ ", line)}
 

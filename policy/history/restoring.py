@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from policy.addresses import SlotPath
 from policy.errors import SlotfsError
 from policy.history.merging import CannotUndo
-from policy.history.plans import Change, Plan, Records, State, by_depth_first, in_working_order
+from policy.history.plans import Change, Plan, State, Timeline, by_depth_first, in_working_order
 from policy.history.versions import SAVE_SECONDS, Action, Kind, Version, is_transient
 from policy.names import STAGING_PREFIX
 from policy.text import count
@@ -13,19 +13,21 @@ from policy.text import count
 _ARRIVALS = (Action.CREATE, Action.MOVE_IN)
 
 
-def plan_restore(place: SlotPath, versions: Sequence[Version], number: int | None, records: Records) -> Plan:
+def plan_restore(
+    place: SlotPath, versions: Sequence[Version], number: int | None, timeline: Timeline
+) -> Plan:
     """`versions` are those at or below `place`, oldest first."""
     if not versions:
         raise SlotfsError(f"History has nothing of {place}. `slotfs log {place.slot}` shows what it has.")
     own = [version for version in versions if version.path == place.path and version.kind]
     chosen = [version for version in own if version.id == number] or own
     if not chosen or chosen[-1].kind is Kind.FOLDER:
-        return _plan_folder(place, versions, number, records)
+        return _plan_folder(place, versions, number, timeline)
     try:
-        now = records.present(place)
+        now = timeline.present(place)
     except CannotUndo as reason:
         return Plan([], {place: str(reason)}, {})
-    version = previous(own, now, records) if number is None else pick(versions, place, number)
+    version = previous(own, now, timeline) if number is None else pick(versions, place, number)
     if version is None:
         raise SlotfsError(f"{place} has no earlier version. `slotfs log {place}` shows its history.")
     if version.kind is None:
@@ -35,7 +37,7 @@ def plan_restore(place: SlotPath, versions: Sequence[Version], number: int | Non
             f"History does not have the content of version {version.id} ({version.gap})."
             " Name another with --version."
         )
-    new = records.state(version)
+    new = timeline.state(version)
     return Plan([Change(place, now, new)] if new != now else [], {}, {})
 
 
@@ -46,17 +48,19 @@ def pick(versions: Sequence[Version], place: SlotPath, number: int) -> Version:
     raise SlotfsError(f"{place} has no version {number}. `slotfs log {place}` shows the ones it has.")
 
 
-def previous(own: Sequence[Version], now: State | None, records: Records) -> Version | None:
+def previous(own: Sequence[Version], now: State | None, timeline: Timeline) -> Version | None:
     """The newest of one path's versions whose content is not what is there `now`."""
     for version in reversed(own):
         if version.kind and version.action is not Action.STRAY:
-            state = records.state(version)
+            state = timeline.state(version)
             if now is None or (state and state.data != now.data):
                 return version
     return None
 
 
-def _plan_folder(folder: SlotPath, versions: Sequence[Version], number: int | None, records: Records) -> Plan:
+def _plan_folder(
+    folder: SlotPath, versions: Sequence[Version], number: int | None, timeline: Timeline
+) -> Plan:
     """Nothing that is there now is removed; and without a version, nothing is replaced."""
     if number is not None and all(version.id != number for version in versions):
         raise SlotfsError(f"Nothing in {folder} has a version {number}. `slotfs log {folder}` shows them.")
@@ -66,12 +70,12 @@ def _plan_folder(folder: SlotPath, versions: Sequence[Version], number: int | No
     plan = Plan([], {}, {})
     for version in sorted(wanted, key=lambda version: by_depth_first(version.place)):
         try:
-            now = records.present(version.place)
+            now = timeline.present(version.place)
             if now is not None and number is None:
                 continue
             if version.gap:
                 raise CannotUndo(f"history does not have its content ({version.gap})")
-            if (new := records.state(version)) != now:
+            if (new := timeline.state(version)) != now:
                 plan.changes.append(Change(version.place, now, new))
         except CannotUndo as reason:
             plan.refused[version.place] = str(reason)

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from policy.addresses import SlotPath
 from policy.history.merging import CannotUndo, Merge, take_back, take_back_appends, without_spans
-from policy.history.plans import Change, Plan, Records, State, by_depth_first, in_working_order
+from policy.history.plans import Change, Plan, State, Timeline, by_depth_first, in_working_order
 from policy.history.steps import Step, Trail
 from policy.history.versions import Action, Gap, Kind, Version
 
 
-def plan_undo(trail: Trail, records: Records, merge: Merge) -> Plan:
+def plan_undo(trail: Trail, timeline: Timeline, merge: Merge) -> Plan:
     """A path that cannot be taken back is refused, and the rest go on."""
     plan, changes = Plan([], {}, {}), []
     by_place: dict[SlotPath, list[Step]] = defaultdict(list)
@@ -24,27 +24,27 @@ def plan_undo(trail: Trail, records: Records, merge: Merge) -> Plan:
             by_place[step.after.place].append(step)
     for place in sorted(by_place, key=by_depth_first):
         try:
-            wanted = now = records.present(place)
+            wanted = now = timeline.present(place)
             for step in sorted(by_place[place], key=lambda step: -step.after.id):
                 if step.first.author == trail.author:
-                    wanted, notice = _reversed(step, wanted, records, merge)
+                    wanted, notice = _reversed(step, wanted, timeline, merge)
                     plan.notices.update({place: notice} if notice else {})
                 elif wanted != now:
-                    wanted = _without_undone(step, wanted, records, merge, plan)
+                    wanted = _without_undone(step, wanted, timeline, merge, plan)
         except CannotUndo as reason:
             plan.refused[place] = str(reason)
         else:
             changes += [Change(place, now, wanted)] if wanted != now else []
     _keep_both_ends_of_refused_moves((v for v in trail.versions if v.author == trail.author), plan)
-    _add_in_order(plan, (change for change in changes if change.place not in plan.refused), records)
+    _add_in_order(plan, (change for change in changes if change.place not in plan.refused), timeline)
     return plan
 
 
 def _without_undone(
-    step: Step, wanted: State | None, records: Records, merge: Merge, plan: Plan
+    step: Step, wanted: State | None, timeline: Timeline, merge: Merge, plan: Plan
 ) -> State | None:
     try:
-        return _reversed(step._replace(is_latest=False), wanted, records, merge)[0]
+        return _reversed(step._replace(is_latest=False), wanted, timeline, merge)[0]
     except CannotUndo:
         if not step.is_undone:
             plan.notices[step.after.place] = f"it may have text of {step.first.author} again"
@@ -60,13 +60,13 @@ def _keep_both_ends_of_refused_moves(own: Iterable[Version], plan: Plan) -> None
             )
 
 
-def _add_in_order(plan: Plan, changes: Iterable[Change], records: Records) -> None:
+def _add_in_order(plan: Plan, changes: Iterable[Change], timeline: Timeline) -> None:
     """A folder goes only if all that is in it does."""
     removed: set[SlotPath] = set()
     for change in in_working_order(changes):
         place, old, new = change
         try:
-            names = records.names(place) if old and old.kind is Kind.FOLDER and not new else ()
+            names = timeline.names(place) if old and old.kind is Kind.FOLDER and not new else ()
         except CannotUndo as reason:
             plan.refused[place] = str(reason)
             continue
@@ -77,20 +77,20 @@ def _add_in_order(plan: Plan, changes: Iterable[Change], records: Records) -> No
             removed.add(place)
 
 
-def states_around(step: Step, records: Records) -> tuple[State | None, State | None]:
+def states_around(step: Step, timeline: Timeline) -> tuple[State | None, State | None]:
     """The path without the step, and with it."""
-    after = records.state(step.after)
+    after = timeline.state(step.after)
     if step.spans and after and after.data is not None:
         return after._replace(data=without_spans(after.data, step.spans)), after
-    return records.state(step.before), after
+    return timeline.state(step.before), after
 
 
-def _reversed(step: Step, now: State | None, records: Records, merge: Merge) -> tuple[State | None, str]:
+def _reversed(step: Step, now: State | None, timeline: Timeline, merge: Merge) -> tuple[State | None, str]:
     if step.before is None and step.first.action not in (Action.CREATE, Action.MOVE_IN):
         raise CannotUndo("history no longer has what was there before")
     if step.effect is None:
         return now, ""
-    before, after = states_around(step, records)
+    before, after = states_around(step, timeline)
     if step.after.gap is Gap.REDACTED and step.is_latest:
         after = now
     if before is None and now is None:

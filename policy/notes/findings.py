@@ -26,7 +26,7 @@ _WIKI_LINK = re.compile(r"\[\[([^\[\]|#^\\]+)[^\[\]]*\]\]")
 _FEWEST_WORDS = 3
 
 
-class Text(NamedTuple):
+class NoteText(NamedTuple):
     place: SlotPath
     data: bytes
     last_use: float
@@ -34,7 +34,7 @@ class Text(NamedTuple):
 
 
 def findings_in(
-    texts: Sequence[Text], paths: Collection[str], now: float, *, scan_secrets: bool
+    texts: Sequence[NoteText], paths: Collection[str], now: float, *, scan_secrets: bool
 ) -> Iterator[NoteWarning]:
     """`paths` are those of all that is in the memory. Sizes are the daemon's to judge."""
     names = {name for path in paths for name in _wiki_names(path)}
@@ -108,8 +108,8 @@ def _repeats(bullets: Sequence[tuple[SlotPath, Bullet]]) -> Iterator[NoteWarning
 
     first: dict[object, tuple[SlotPath, Bullet]] = {}
     for place, bullet in bullets:
-        is_telling = bullet.text != bullet.fact or len(words_of(bullet.text)) >= _FEWEST_WORDS
-        earlier = first.setdefault(bullet.fact if is_telling else (place, bullet.fact), (place, bullet))
+        is_distinctive = bullet.text != bullet.fact or len(words_of(bullet.text)) >= _FEWEST_WORDS
+        earlier = first.setdefault(bullet.fact if is_distinctive else (place, bullet.fact), (place, bullet))
         if earlier != (place, bullet):
             yield finding("duplicate", "equal to", (place, bullet), earlier)
     distinct = [entry for key, entry in first.items() if isinstance(key, str)]

@@ -81,5 +81,7 @@ def terms_of(query: str) -> list[str]:
     text = searchable(query[:LONGEST_QUERY].encode(errors="replace").decode()).lower()
     words = list(dict.fromkeys(re.findall(r"[a-z0-9\x80-\U0010ffff]+", _only_letters(text))))
     # A kana by itself says as little as a stop word.
-    telling = [w for w in words if w not in _STOP_WORDS and not (len(w) == 1 and "\u3040" <= w <= "\u30ff")]
-    return (telling or words)[:_MOST_TERMS]
+    distinctive = [
+        w for w in words if w not in _STOP_WORDS and not (len(w) == 1 and "\u3040" <= w <= "\u30ff")
+    ]
+    return (distinctive or words)[:_MOST_TERMS]

@@ -1,9 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from policy.context.briefing import Brief, Note, Skill
 from policy.context.excerpts import excerpt
 from policy.context.rendering import SMALLEST_BUDGET, render_context
+from policy.context.slot_context import Note, Skill, SlotContext
 from policy.notes.templates import MEMORY_TEMPLATE
 from policy.notes.warnings import oversize
 
@@ -14,11 +14,11 @@ def note(path, text):
 
 
 def memory(*notes, name="memory", warn_at=8192, **fields):
-    return Brief(name, "missions/m", "mission", "About", False, warn_at, notes)._replace(**fields)
+    return SlotContext(name, "missions/m", "mission", "About", False, warn_at, notes)._replace(**fields)
 
 
-def text_of(*briefs, **options):
-    return render_context("m", briefs, **options).text
+def text_of(*contexts, **options):
+    return render_context("m", contexts, **options).text
 
 
 LINES = "".join(f"line {number:04}\n" for number in range(2000))
@@ -63,8 +63,8 @@ contents = st.builds(
     lambda piece, times: piece * times, st.binary(max_size=9) | prose.map(str.encode), st.integers(0, 3000)
 )
 notes = st.lists(st.builds(note, prose, contents), max_size=5).map(tuple)
-briefs = st.builds(
-    Brief,
+contexts = st.builds(
+    SlotContext,
     name=st.text("abc", min_size=1, max_size=200),
     address=st.just("shared/a"),
     kind=st.just("shared"),
@@ -81,17 +81,17 @@ briefs = st.builds(
 
 @settings(max_examples=40)
 @given(
-    st.lists(briefs, max_size=4, unique_by=lambda brief: brief.name),
+    st.lists(contexts, max_size=4, unique_by=lambda context: context.name),
     notes,
     st.integers(SMALLEST_BUDGET, 70_000),
     st.booleans(),
 )
-def test_any_input_stays_within_budget_and_forges_no_heading(briefs, includes, budget, paths_only):
-    text = text_of(*briefs, includes=includes, budget=budget, paths_only=paths_only)
+def test_any_input_stays_within_budget_and_forges_no_heading(contexts, includes, budget, paths_only):
+    text = text_of(*contexts, includes=includes, budget=budget, paths_only=paths_only)
     assert len(text.encode()) <= budget
-    assert text == text_of(*briefs[::-1], includes=includes, budget=budget, paths_only=paths_only)
+    assert text == text_of(*contexts[::-1], includes=includes, budget=budget, paths_only=paths_only)
     headings = [line for line in text.splitlines() if line.startswith("#")]
-    assert headings.count("## Slots") == bool(briefs)
+    assert headings.count("## Slots") == bool(contexts)
     assert all(line.startswith("## ") and line != "## x" for line in headings[1:])
     assert "\x1b" not in text
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from policy.context.briefing import Brief
 from policy.context.front_matter import title_of
 from policy.context.skills import candidates, catalogue, choose_skill
+from policy.context.slot_context import SlotContext
 from policy.errors import UsageError
 from policy.slots import Rules
 
@@ -16,10 +16,10 @@ def found_in(files):
     return catalogue("missions/m", {path: files[path] for path in candidates(files)}, Rules())
 
 
-def brief_with(files):
+def context_with(files):
     found = found_in(files)
-    brief = Brief("memory", "missions/m", "mission", "", False, 0)
-    return brief._replace(skills=found.listed, manual_skills=found.manual, warnings=found.faults)
+    context = SlotContext("memory", "missions/m", "mission", "", False, 0)
+    return context._replace(skills=found.listed, manual_skills=found.manual, warnings=found.faults)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -95,22 +95,24 @@ def test_which_files_are_skills():
 
 def test_a_skill_is_chosen_by_any_name_that_is_clear():
     paths = ["x/soup/SKILL.md", "y/soup/SKILL.md", "x/Cafe\u0301/SKILL.md", "jam.md", "x/jam/SKILL.md"]
-    briefs = [brief_with(dict.fromkeys(paths, DESCRIBED))]
+    contexts = [context_with(dict.fromkeys(paths, DESCRIBED))]
     for name, path in {"y/soup": paths[1], "caf\xe9": paths[2], "jam": paths[3], "x/jam": paths[4]}.items():
-        assert choose_skill(name, briefs)[1].path == f"skills/{path}"
+        assert choose_skill(name, contexts)[1].path == f"skills/{path}"
     with pytest.raises(UsageError, match="x/soup, y/soup"):
-        choose_skill("soup", briefs)
+        choose_skill("soup", contexts)
 
 
 @pytest.mark.parametrize(("value", "listed"), [("true", 0), ('"True"', 0), ("yes # why", 0), ("false", 1)])
 def test_disable_model_invocation(value, listed):
-    brief = brief_with({"x.md": f"---\ndescription: a: b\ndisable-model-invocation: {value}\n---".encode()})
-    assert (len(brief.skills), len(brief.manual_skills)) == (listed, 1 - listed)
+    context = context_with(
+        {"x.md": f"---\ndescription: a: b\ndisable-model-invocation: {value}\n---".encode()}
+    )
+    assert (len(context.skills), len(context.manual_skills)) == (listed, 1 - listed)
 
 
 def test_a_skill_that_cannot_be_read_is_named():
-    brief = brief_with({"wide/SKILL.md": DESCRIBED.decode().encode("utf-16"), "blank.md": b"---\n---\n"})
-    assert [skill.name for skill in brief.skills] == ["blank"]
-    assert [warning.kind for warning in brief.warnings] == ["skill", "encoding"]
+    context = context_with({"wide/SKILL.md": DESCRIBED.decode().encode("utf-16"), "blank.md": b"---\n---\n"})
+    assert [skill.name for skill in context.skills] == ["blank"]
+    assert [warning.kind for warning in context.warnings] == ["skill", "encoding"]
     with pytest.raises(UsageError, match="not UTF-8"):
-        choose_skill("wide", [brief])
+        choose_skill("wide", [context])

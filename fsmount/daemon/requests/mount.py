@@ -8,7 +8,7 @@ from backends.git.source import GitSource
 from backends.scratchpads import Scratchpads
 from fsmount import protocol
 from fsmount.daemon.config_watch import ConfigWatch
-from fsmount.daemon.keeping import KeeperLink
+from fsmount.daemon.handover import KeeperLink
 from fsmount.daemon.retention import Retention
 from fsmount.daemon.runs import Runs
 from fsmount.host.processes import bound_folders

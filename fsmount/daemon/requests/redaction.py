@@ -56,7 +56,11 @@ class RedactionRequests:
         still_in = []
         for place in dict.fromkeys(version.place for version in chosen.versions):
             if any(
-                [content in text async for text in self._texts_within(place) for content in chosen.telling]
+                [
+                    content in text
+                    async for text in self._texts_within(place)
+                    for content in chosen.distinctive
+                ]
             ):
                 still_in.append(place)
         return protocol.Redaction(chosen.versions, still_in)

@@ -18,7 +18,7 @@ from fsmount.vfs.fuse.session import FuseSession
 from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.sizes import note_sizes
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic.briefs import limited_wait
+from fsmount.vfs.synthetic.context import limited_wait
 from fsmount.vfs.synthetic.controls import Records
 from fsmount.vfs.synthetic.skills import skills_of, with_faults
 from fsmount.vfs.synthetic.tree import Tree

@@ -18,7 +18,7 @@ from backends.journal import MARK, OTHER_MARK, UNANSWERED
 from fsmount.vfs.fuse import wire
 from fsmount.vfs.fuse.base import Handlers
 from fsmount.vfs.fuse.recovery import recover_handles, recover_nodes
-from fsmount.vfs.fuse.wire import Opcode, Request
+from fsmount.vfs.fuse.wire import KernelRequest, Opcode
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.file_nodes import FileNode, identity_of
 from fsmount.vfs.slots.files import FileHandle
@@ -70,7 +70,7 @@ async def take_over(handlers: Handlers, device: int, kept: Mapping[int, int]) ->
         wire.resend(device)
 
 
-def _resent(device: int, *, is_needed: bool) -> list[Request] | None:
+def _resent(device: int, *, is_needed: bool) -> list[KernelRequest] | None:
     """None on a kernel that cannot repeat requests."""
     try:
         wire.resend(device)
@@ -84,7 +84,7 @@ def _resent(device: int, *, is_needed: bool) -> list[Request] | None:
     return requests
 
 
-def _drop_unanswered_handle(handlers: Handlers, request: Request) -> None:
+def _drop_unanswered_handle(handlers: Handlers, request: KernelRequest) -> None:
     """The kernel would never release it."""
     number, recovered = handlers.journal.words[UNANSWERED], handlers.table.recovered
     if request.opcode in _OPENING and number in recovered and recovered[number][1][1] == request.thread:
@@ -100,7 +100,7 @@ async def _stat(folder: Node, name: str) -> Stat | None:
         return None
 
 
-async def _has_changed_names(handlers: Handlers, request: Request, exchanges: _Notes) -> bool:
+async def _has_changed_names(handlers: Handlers, request: KernelRequest, exchanges: _Notes) -> bool:
     """The kernel has locked the folder since it last looked, so what differs is this request's doing."""
     if request.opcode in (Opcode.RENAME, Opcode.RENAME2):
         return await _has_renamed(handlers, request, exchanges)
@@ -122,7 +122,7 @@ def _unname(node: Node | None) -> Node | None:
     return node
 
 
-async def _take_back_making(handlers: Handlers, request: Request) -> None:
+async def _take_back_making(handlers: Handlers, request: KernelRequest) -> None:
     folder, name = handlers.nodes[request.node], request.names[0]
     # An empty remote file may be another machine's lock.
     if not isinstance(folder, FileNode) or (folder.slot.is_remote and request.opcode == Opcode.CREATE):
@@ -145,7 +145,7 @@ async def _take_back_making(handlers: Handlers, request: Request) -> None:
         handlers.inodes.renamed(_unname(folder.children.get(name)))
 
 
-async def _has_renamed(handlers: Handlers, request: Request, exchanges: _Notes) -> bool:
+async def _has_renamed(handlers: Handlers, request: KernelRequest, exchanges: _Notes) -> bool:
     old, new, (old_name, new_name, *_) = (
         handlers.nodes[request.node],
         handlers.nodes[request.fields("Q")[0]],
@@ -171,7 +171,7 @@ async def _has_renamed(handlers: Handlers, request: Request, exchanges: _Notes) 
     return True
 
 
-async def _finish_write(handlers: Handlers, request: Request) -> bool:
+async def _finish_write(handlers: Handlers, request: KernelRequest) -> bool:
     number, offset, _, flags = request.fields("QQII")
     handle, data, words = handlers.handles[number], request.body[_WRITE_HEADER:], handlers.journal.words
     if not isinstance(handle, FileHandle):

@@ -42,7 +42,7 @@ _FIXED_PART = {
 }
 
 
-class Request(NamedTuple):
+class KernelRequest(NamedTuple):
     opcode: int
     unique: int
     node: int
@@ -70,11 +70,11 @@ def resend(device: int) -> None:
     os.write(device, _REPLY.pack(_REPLY.size, _NOTIFY_RESEND, 0))
 
 
-def answer(device: int, request: Request, body: bytes = b"", error: int = 0) -> None:
+def answer(device: int, request: KernelRequest, body: bytes = b"", error: int = 0) -> None:
     os.write(device, _REPLY.pack(_REPLY.size + len(body), -error, request.unique) + body)
 
 
-def read_resent(device: int) -> Iterator[Request]:
+def read_resent(device: int) -> Iterator[KernelRequest]:
     """They come first, with FORGETs among them. Another `resend` has to follow."""
     os.set_blocking(device, False)
     try:
@@ -82,7 +82,7 @@ def read_resent(device: int) -> Iterator[Request]:
             data = os.read(device, _BUFFER)
             _, opcode, unique, node, _, _, thread = HEADER.unpack_from(data)
             if opcode in (Opcode.FORGET, Opcode.BATCH_FORGET, Opcode.INIT) or unique & _IS_RESENT:
-                yield Request(opcode, unique, node, thread, data[HEADER.size :])
+                yield KernelRequest(opcode, unique, node, thread, data[HEADER.size :])
             elif opcode != Opcode.INTERRUPT:
                 return
     except BlockingIOError:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import trio
 
-from backends.index import Entry
+from backends.index import NoteEntry
 from backends.interface import Stat
 from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.slots.changes import Created, Modified, Moved, Removed
@@ -47,7 +47,7 @@ class ContentObserver(Observer):
         """Of the files at or below `tops` that it has taken in."""
         raise NotImplementedError
 
-    async def _store(self, batch: Sequence[Entry], epoch: float) -> None:
+    async def _store(self, batch: Sequence[NoteEntry], epoch: float) -> None:
         """If it has been started over since `epoch`, this must keep nothing."""
         raise NotImplementedError
 
@@ -111,7 +111,7 @@ class ContentObserver(Observer):
                 if size > _BATCH_BYTES or len(batch) >= _BATCH_FILES:
                     await self._store(batch, epoch)
                     batch, size = [], 0
-        if batch := batch + [Entry(path, None) for path in known]:
+        if batch := batch + [NoteEntry(path, None) for path in known]:
             await self._store(batch, epoch)
 
     async def _entries_at(self, top: str) -> AsyncIterator[tuple[str, Stat]]:
@@ -125,10 +125,10 @@ class ContentObserver(Observer):
         else:
             yield top, st
 
-    async def _entry(self, path: str, st: Stat) -> Entry:
+    async def _entry(self, path: str, st: Stat) -> NoteEntry:
         try:
             is_small = st.st_size <= self.largest_file
             data = (await self._slot.backend.peek(path, 0, self.largest_file))[1] if is_small else None
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             data = None
-        return Entry(path, stamp_of(st), data)
+        return NoteEntry(path, stamp_of(st), data)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import trio
 
-from backends.index import Entry, Found, Index, IndexLost
+from backends.index import Found, Index, IndexLost, NoteEntry
 from fsmount.vfs.observers.contents import ContentObserver
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from policy.recall.terms import LARGEST_NOTE
@@ -72,6 +72,6 @@ class Indexer(ContentObserver):
     async def _stamps(self, tops: Sequence[str]) -> dict[str, int]:
         return await self._use(lambda: {p: s for top in tops for p, s in self._index.stamps(top).items()})
 
-    async def _store(self, batch: Sequence[Entry], epoch: float) -> None:
+    async def _store(self, batch: Sequence[NoteEntry], epoch: float) -> None:
         await self._use(lambda: self._index.update(batch), epoch)
         self._titles = None

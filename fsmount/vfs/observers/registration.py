@@ -5,9 +5,9 @@ from pathlib import Path
 from backends.history.database import History
 from backends.journal import Journal
 from backends.usage import UsageLog
-from fsmount.vfs.observers.archivist import Archivist
-from fsmount.vfs.observers.herald import WarningsHerald
+from fsmount.vfs.observers.background_recorder import BackgroundRecorder
 from fsmount.vfs.observers.indexer import Indexer
+from fsmount.vfs.observers.notifier import WarningsNotifier
 from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.recorder import VersionRecorder
 from fsmount.vfs.observers.scanner import Scanner
@@ -30,10 +30,10 @@ def observers_for(
     return [
         StaleGuard(root, held_locks, journal),
         VersionRecorder(root, history),
-        Archivist(root, history),
+        BackgroundRecorder(root, history),
         SizeWarnings(root),
         Scanner(root),
-        WarningsHerald(root),
+        WarningsNotifier(root),
         UseRecorder(root, usage),
         StagingJanitor(root),
         Indexer(root, indexes),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import trio
 
-from backends.index import Entry
+from backends.index import NoteEntry
 from fsmount.vfs.observers.contents import ContentObserver
 from fsmount.vfs.slots.changes import Created, Modified, Moved, Removed
 from fsmount.vfs.slots.file_nodes import SlotRoot
@@ -15,7 +15,7 @@ from policy.notes.warnings import NoteWarning
 from policy.remote import is_fetched_ahead
 
 # A listing waits for the warnings. So it waits only for a scan that has just begun.
-_PATIENCE_SECONDS = 1.0
+_TIMEOUT_SECONDS = 1.0
 _MOST_IN_A_FILE, _MOST_WARNINGS = 20, 200
 
 
@@ -57,10 +57,10 @@ class Scanner(ContentObserver):
         paths = self._known if "" in tops else [*tops, *faulty]
         return {path: self._known[path] for path in paths if path in self._known}
 
-    async def _store(self, batch: Sequence[Entry], epoch: float) -> None:
+    async def _store(self, batch: Sequence[NoteEntry], epoch: float) -> None:
         spec, secrets = self._slot.spec, self._scans_secrets
 
-        def scan(entry: Entry) -> list[NoteWarning]:
+        def scan(entry: NoteEntry) -> list[NoteWarning]:
             place, data = SlotPath(spec.address, entry.path), entry.data or b""
             # A packet is the project's own text, which `redact` does not reach. Its secrets are only masked.
             others = [] if spec.is_packet else faults_in(place, data, scan_secrets=secrets)
@@ -83,6 +83,6 @@ class Scanner(ContentObserver):
         for _ in range(2):  # The first round may have begun before the last change.
             if (self._marked or self._work is not None) and backend.health().is_listed:
                 work = self._begin()
-                with trio.move_on_at(self._began + _PATIENCE_SECONDS):
+                with trio.move_on_at(self._began + _TIMEOUT_SECONDS):
                     await work.wait()
         return [fault for path in sorted(self._faults) for fault in self._faults[path]][:_MOST_WARNINGS]

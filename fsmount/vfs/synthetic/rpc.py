@@ -19,14 +19,14 @@ from fsmount.vfs.nodes import Handle
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.symlinks import resolve
-from fsmount.vfs.synthetic import briefs
+from fsmount.vfs.synthetic import context
 from fsmount.vfs.synthetic.base import Text, TextHandle, check_quoting
 from fsmount.vfs.synthetic.once import Once
 from fsmount.vfs.synthetic.propose import propose
 from fsmount.vfs.synthetic.recall import recall
 from fsmount.vfs.synthetic.remember import close_bullets, correct, memory_report, remember
 from policy.callers import Caller
-from policy.context.briefing import Brief
+from policy.context.slot_context import SlotContext
 from policy.notes.warnings import NoteWarning
 from policy.recall.hits import Recalled
 from policy.units import KIB
@@ -43,12 +43,12 @@ class Asking(NamedTuple):
     once: Once = Once(lambda: None)
 
 
-async def _brief(asking: Asking, request: protocol.GetBrief) -> Brief:
-    return await briefs.brief_of(asking.root.slot, asking.caller if request.as_read else None, wait=True)
+async def _slot_context(asking: Asking, request: protocol.GetSlotContext) -> SlotContext:
+    return await context.slot_context(asking.root.slot, asking.caller if request.as_read else None, wait=True)
 
 
 async def _core(asking: Asking, request: protocol.GetCore) -> protocol.Core:
-    return await briefs.core_of(asking.root.slot, asking.caller)
+    return await context.core_of(asking.root.slot, asking.caller)
 
 
 async def _warnings(asking: Asking, request: protocol.GetWarnings) -> list[NoteWarning]:
@@ -87,7 +87,7 @@ async def _resolve(asking: Asking, request: protocol.Resolve) -> str:
 
 
 _ROUTER = Router[Asking]()
-_ROUTER.add(protocol.GetBrief, _brief)
+_ROUTER.add(protocol.GetSlotContext, _slot_context)
 _ROUTER.add(protocol.GetCore, _core)
 _ROUTER.add(protocol.GetWarnings, _warnings)
 _ROUTER.add(protocol.Recall, _recall)

@@ -12,7 +12,7 @@ from fsmount.vfs.nodes import Node
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.synthetic.base import Folder, MappedFolder, Symlink, Text
-from fsmount.vfs.synthetic.briefs import context_of
+from fsmount.vfs.synthetic.context import context_of
 from policy.access.decision import decide_scratchpad_change
 from policy.access.refusals import RefusalLog
 from policy.addresses import MISSIONS, PACKETS, SCRATCHPADS, SHARED, Address

@@ -23,9 +23,9 @@ from policy.access.decision import decide_context
 from policy.access.patterns import compiled
 from policy.addresses import Address
 from policy.callers import Caller
-from policy.context.briefing import SCRATCH_BRIEF, Brief, Note, missing_brief
 from policy.context.excerpts import condensed, has_dated_bullets
 from policy.context.rendering import render_context
+from policy.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
 from policy.names import CORE_FILE, SKILLS_FOLDER
 from policy.notes.encoding import whole_characters
 from policy.notes.screening import screened
@@ -49,15 +49,15 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
         decide_context(reader, mission)
         for address in plan.readable:
             await check_quoting(slots.root_of(address).slot, reader)
-    briefs = [SCRATCH_BRIEF] if plan.has_scratchpad else []
+    contexts = [SCRATCH_CONTEXT] if plan.has_scratchpad else []
 
     async def gather(address: Address) -> None:
-        briefs.append(await brief_of(slots.root_of(address).slot, reader, wait=reader is not None))
+        contexts.append(await slot_context(slots.root_of(address).slot, reader, wait=reader is not None))
 
     async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
         for address in plan.readable:
             nursery.start_soon(gather, address)
-    return render_context(mission, briefs).text.encode()
+    return render_context(mission, contexts).text.encode()
 
 
 def limited_wait(slot: Slot) -> trio.CancelScope:
@@ -65,31 +65,31 @@ def limited_wait(slot: Slot) -> trio.CancelScope:
     return trio.move_on_after(remote.FIRST_ANSWER_SECONDS if slot.is_remote else math.inf)
 
 
-async def brief_of(slot: Slot, reader: Caller | None, *, wait: bool) -> Brief:
+async def slot_context(slot: Slot, reader: Caller | None, *, wait: bool) -> SlotContext:
     """The notes in it count as read by `reader`'s run. Without `wait`, it has what is known already."""
     spec = slot.spec
     if await slot.missing():
-        return missing_brief(spec.name, spec.address)
-    brief = Brief(
+        return missing_slot(spec.name, spec.address)
+    context = SlotContext(
         spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
     )
     with limited_wait(slot):
         if wait:
             await slot.backend.ready()
-        brief = brief._replace(warnings=tuple(await slot.warnings()))
+        context = context._replace(warnings=tuple(await slot.warnings()))
         notes, unread = await _notes(slot, reader)
-        brief = brief._replace(notes=notes, unread=unread)
+        context = context._replace(notes=notes, unread=unread)
         skills = await skills_of(slot)
-        brief = brief._replace(
+        context = context._replace(
             skills=skills.listed,
             manual_skills=skills.manual,
-            warnings=tuple(with_faults(brief.warnings, skills)),
+            warnings=tuple(with_faults(context.warnings, skills)),
         )
-        return _with_others(brief, await _titles(slot, wait=wait), set(skills.notes))._replace(
+        return _with_others(context, await _titles(slot, wait=wait), set(skills.notes))._replace(
             availability=slot.backend.health().warning
         )
     silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
-    return brief._replace(availability=slot.backend.health().warning or silent)
+    return context._replace(availability=slot.backend.health().warning or silent)
 
 
 async def _titles(slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
@@ -106,21 +106,25 @@ async def _titles(slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
     return titles or ()
 
 
-def _with_others(brief: Brief, titles: Sequence[tuple[str, str]], among_skills: Collection[str]) -> Brief:
+def _with_others(
+    context: SlotContext, titles: Sequence[tuple[str, str]], among_skills: Collection[str]
+) -> SlotContext:
     """Of what lies below `skills/`, only the notes `among_skills` are named."""
-    shown = {*(note.path for note in brief.notes), *brief.unread}
+    shown = {*(note.path for note in context.notes), *context.unread}
     others = [
         (path, title)
         for path, title in titles
         if path not in shown
         and "/." not in f"/{path}"
         and (
-            path in among_skills or brief.kind == SlotKind.PACKET or not path.startswith(f"{SKILLS_FOLDER}/")
+            path in among_skills
+            or context.kind == SlotKind.PACKET
+            or not path.startswith(f"{SKILLS_FOLDER}/")
         )
     ]
     folders = Counter(path.partition("/")[0] if "/" in path else "" for path, _ in others)
     named = tuple(others) if len(others) <= _MOST_TITLES else ()
-    return brief._replace(others=named, folders=tuple(sorted(folders.items())[:_MOST_TITLES]))
+    return context._replace(others=named, folders=tuple(sorted(folders.items())[:_MOST_TITLES]))
 
 
 async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:

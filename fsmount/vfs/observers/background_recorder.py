@@ -26,7 +26,7 @@ _SURVEYING_SHARE = 0.05
 _MOST_MARKED = 20_000
 
 
-class Archivist(Observer):
+class BackgroundRecorder(Observer):
     def __init__(self, root: SlotRoot, history: History) -> None:
         self._slot, self._history = root.slot, history
         self._marked: dict[str, tuple[float, float]] = {}

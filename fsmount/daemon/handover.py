@@ -22,10 +22,10 @@ from policy.errors import SlotfsError
 log = logging.getLogger(__name__)
 
 _KEEPER = [sys.executable, "-I", "-S", keeper.__file__]
-_PATIENCE_SECONDS, _START_SECONDS, _STEADY_SECONDS = 2.0, 30.0, 0.1
+_TIMEOUT_SECONDS, _START_SECONDS, _STEADY_SECONDS = 2.0, 30.0, 0.1
 
 
-class Held(NamedTuple):
+class MountDescriptors(NamedTuple):
     """The descriptors that make up a mount, in the order in which they are closed."""
 
     lock: int
@@ -35,7 +35,7 @@ class Held(NamedTuple):
 
 
 class Inheritance(NamedTuple):
-    held: Held
+    held: MountDescriptors
     files: dict[int, int]
     crash: tuple[float, int] | None
     """Its time, and the process. None after a `restart`."""
@@ -55,7 +55,7 @@ def inherit(channel: socket.socket) -> Inheritance:
             case ["file", node], [fd]:
                 files[node] = fd
             case ["go", crash], fds:
-                return Inheritance(Held(*fds), files, crash)
+                return Inheritance(MountDescriptors(*fds), files, crash)
             case [], _:
                 raise SlotfsError("The keeper has gone.")
 
@@ -77,7 +77,9 @@ def fork_keeper(*, is_detached: bool) -> socket.socket:
 class KeeperLink:
     """A keeper that is gone or stuck costs the daemon nothing but its protection."""
 
-    def __init__(self, channel: socket.socket, held: Held, places: Places, allow_other: bool) -> None:
+    def __init__(
+        self, channel: socket.socket, held: MountDescriptors, places: Places, allow_other: bool
+    ) -> None:
         self._held, self._places, self._allow_other = held, places, allow_other
         self.has_successor = False
         self._restarting = trio.Lock()
@@ -85,7 +87,7 @@ class KeeperLink:
 
     def _join(self, channel: socket.socket) -> None:
         self._channel = channel
-        channel.settimeout(_PATIENCE_SECONDS)
+        channel.settimeout(_TIMEOUT_SECONDS)
 
     def introduce(self, *, with_descriptors: bool) -> None:
         command = successor_command(sys.executable, self._places, self._allow_other, is_planned=False)

@@ -19,14 +19,14 @@ from policy.names import MISSION_SLOT, SANDBOX_SLOTS
 from policy.runs.sandbox import SandboxSettings
 
 
-class Consultation(NamedTuple):
+class ReadOnlyRun(NamedTuple):
     program: Program
     settings: SandboxSettings
     """From the command line."""
     seconds: float
     home_as_named: str
 
-    def hold(
+    def run(
         self,
         daemon: Daemon,
         run: StartedRun,

@@ -19,7 +19,7 @@ _TEST_EVERY_SECONDS = 30.0
 _RETRY_SECONDS = 1.0
 
 
-class Hearing:
+class NotifyProbe:
     """It sends itself a notice that names no path, which other machines pass over."""
 
     def __init__(self, pool: "Pool", keys: Keys) -> None:

@@ -37,7 +37,7 @@ class Skill(NamedTuple):
     path: str
 
 
-class Brief(NamedTuple):
+class SlotContext(NamedTuple):
     """One slot."""
 
     name: str
@@ -66,9 +66,9 @@ class Brief(NamedTuple):
         return [printable(str(warning)) for warning in (self.availability, *self.warnings) if warning]
 
 
-def missing_brief(name: str, address: Address) -> Brief:
+def missing_slot(name: str, address: Address) -> SlotContext:
     kind = "mission" if name == MISSION_SLOT else "packet" if address.is_packet else "shared"
-    return Brief(
+    return SlotContext(
         name,
         address,
         kind,
@@ -79,7 +79,7 @@ def missing_brief(name: str, address: Address) -> Brief:
     )
 
 
-SCRATCH_BRIEF = Brief(
+SCRATCH_CONTEXT = SlotContext(
     SCRATCH_SLOT, "", "scratchpad", "One run's working files, deleted when the run expires", False, 0
 )
 """The same for every run, so that the context is too."""

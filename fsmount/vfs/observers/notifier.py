@@ -16,7 +16,7 @@ from policy.notes.warnings import NoteWarning
 _QUIET_SECONDS = 0.5
 
 
-class WarningsHerald(Observer):
+class WarningsNotifier(Observer):
     def __init__(self, root: SlotRoot) -> None:
         self._root, self._slot = root, root.slot
         self._told: list[NoteWarning] = []
