@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, ClassVar, Self
@@ -15,11 +15,13 @@ import trio
 
 from backends import syscalls
 from backends.anchor import RENAME_EXCHANGE, Anchor, Cursor, closing, open_file, path_of, readable, rename
-from backends.interface import Backend, Metadata, Stat, Watch
+from backends.interface import Backend, Commit, File, Metadata, OpenSource, Stat, Watch
 from backends.resources import Resources
+from backends.staging import Intent, Staging, new_intent
 from backends.store import folder_of
-from backends.watcher import Watcher
+from policy.callers import Author
 from policy.config.readers import Readers, read_text
+from policy.edits import Edit
 from policy.history.versions import is_versioned
 from policy.names import is_within, join
 from policy.slots import SlotSpec
@@ -150,8 +152,8 @@ class DirectorySource(Source):
 
 def open_directory(spec: SlotSpec, source: Source, resources: Resources) -> Backend:
     if source.folders:
-        return DirectoryBackend(spec, resources.watcher, resources.root, source.folders[0].lstrip("/"))
-    return DirectoryBackend(spec, resources.watcher, resources.store.anchor, folder_of(spec.address))
+        return DirectoryBackend(spec, resources, resources.root, source.folders[0].lstrip("/"))
+    return DirectoryBackend(spec, resources, resources.store.anchor, folder_of(spec.address))
 
 
 class DirectoryBackend(Backend):
@@ -163,11 +165,11 @@ class DirectoryBackend(Backend):
     tops: ClassVar[Sequence[str]] = ("",)
     """The folders whose parents are not the slot's, so that no watch tells of one that is put in place."""
 
-    def __init__(self, spec: SlotSpec, watcher: Watcher, anchor: Anchor, root: str) -> None:
+    def __init__(self, spec: SlotSpec, resources: Resources, anchor: Anchor, root: str) -> None:
         super().__init__(spec)
         self._anchor = anchor
         self._root = root
-        self._watcher = watcher
+        self._store, self._watcher = resources.store, resources.watcher
         self._walked: dict[str, Watch] = {}
         self._hears_all = True
         self._has_watches = False
@@ -386,3 +388,46 @@ class DirectoryBackend(Backend):
     async def sync_folder(self, folder: str) -> None:
         with closing(readable(self._anchor.borrow(self._full(folder)))) as fd:
             await trio.to_thread.run_sync(os.fsync, fd)
+
+    @contextlib.asynccontextmanager
+    async def staged(
+        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None
+    ) -> AsyncIterator[Commit]:
+        async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
+            try:
+                await trio.to_thread.run_sync(staging.commit, rebased, open_for_writing)
+            finally:
+                self._anchor.forget()
+
+        async with self._staging(new_intent(self.spec.address, author)) as staging:
+            await trio.to_thread.run_sync(staging.begin)
+            for edit in edits:
+                await trio.to_thread.run_sync(staging.stage, edit)
+                if edit.source and open_source:
+                    with contextlib.closing(await open_source(edit.source)) as source:
+                        await self._copy(source, f"{staging.intent.name}/{staging.names[edit.path]}")
+            yield commit
+
+    async def _copy(self, source: File, path: str) -> None:
+        with contextlib.closing(await self.open(path, os.O_WRONLY)) as copy:
+            offset, st = 0, await source.stat()
+            while chunk := await source.read(offset, 2 * _LARGE_READ):
+                offset += await trio.to_thread.run_sync(os.pwrite, copy.descriptor, chunk, offset)
+            await copy.change(Metadata(atime_ns=st.st_atime_ns, mtime_ns=st.st_mtime_ns))
+            await copy.sync()
+
+    @contextlib.asynccontextmanager
+    async def recovered(self, intent: Intent) -> AsyncIterator[None]:
+        async with self._staging(intent) as staging:
+            with contextlib.suppress(FileNotFoundError):  # The crash came after its last step.
+                await trio.to_thread.run_sync(staging.finish)
+            yield
+
+    @contextlib.asynccontextmanager
+    async def _staging(self, intent: Intent) -> AsyncIterator[Staging]:
+        staging = Staging(self._store, self._anchor, self._full, intent)
+        try:
+            yield staging
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(staging.discard)

@@ -11,18 +11,17 @@ from typing import Any
 
 import trio
 
-from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
-from backends.store import Store
+from backends.resources import Resources
 from policy.addresses import Address
 from policy.callers import Author
-from policy.history.redacting import Secret
+from policy.history.redacting import Redaction
 from policy.learning.proposals import (
     MOST_REJECTED_OF_A_RUN,
     MOST_WITHOUT_RUN,
-    Edit,
     Proposal,
     Submission,
+    TextEdit,
     Verdict,
     from_json,
     too_many,
@@ -33,9 +32,9 @@ _FOLDER = "proposals"
 
 
 class Inbox:
-    def __init__(self, store: Store, ciphers: Ciphers, backlog: Backlog) -> None:
-        self._store = store
-        self._ciphers = ciphers
+    def __init__(self, resources: Resources, backlog: Backlog) -> None:
+        self._store, self._ciphers = resources.store, resources.ciphers
+        resources.redactors.append(self._redact)
         # `.slot/propose` delivers after its `close` has returned, so readers have to queue behind it.
         self._lock = QuickLock(backlog)
         self._known: dict[str, Submission] | None = None
@@ -50,7 +49,7 @@ class Inbox:
         return [submission for submission in await self.all() if submission.verdict is Verdict.PENDING]
 
     async def add(
-        self, slot: Address, author: Author, proposal: Proposal, edits: Sequence[Edit] = ()
+        self, slot: Address, author: Author, proposal: Proposal, edits: Sequence[TextEdit] = ()
     ) -> tuple[Submission, list[Submission]]:
         """Returns once it is on the disk, with those that it has replaced."""
         async with self._lock:
@@ -76,14 +75,16 @@ class Inbox:
             if submission_id in known:
                 await self._save(known, known[submission_id]._replace(verdict=verdict))
 
-    async def scrub(self, secret: Secret, *, dry_run: bool) -> list[str]:
-        """Replace `secret` in every proposal, decided ones too. Returns their ids."""
-        async with self._lock:
-            known = await self._loaded()
-            changed = [clean for old in known.values() if (clean := without(secret, old)) != old]
-            for clean in () if dry_run else changed:
-                await self._save(known, clean)
-            return [clean.id for clean in changed]
+    async def _redact(self, redaction: Redaction) -> None:
+        """In every proposal, decided ones too."""
+        if (secret := redaction.secret) is not None:
+            async with self._lock:
+                known = await self._loaded()
+                changed = [clean for old in known.values() if (clean := without(secret, old)) != old]
+                for clean in () if redaction.dry_run else changed:
+                    await self._save(known, clean)
+            redaction.proposals += (clean.id for clean in changed)
+            redaction.left += self.problems
 
     async def prune(self, cutoff: float) -> None:
         async with self._lock:
@@ -151,7 +152,7 @@ class Inbox:
             )
 
         edits = tuple(
-            Edit(name, *(text if text is None else os.fsencode(text) for text in texts))
+            TextEdit(name, *(text if text is None else os.fsencode(text) for text in texts))
             for name, *texts in opened(fields.get("edits", ()))
         )
         proposal = Proposal() if edits else from_json(json.dumps(opened(fields["proposal"])))

@@ -10,12 +10,21 @@ import errno
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, closing, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    nullcontext,
+)
 from typing import NamedTuple, Protocol
 
 from backends.anchor import failure
-from policy.callers import NOBODY
+from backends.staging import Intent
+from policy.addresses import SlotPath
+from policy.callers import NOBODY, Author
+from policy.edits import Edit
 from policy.slots import SlotSpec
 
 
@@ -147,8 +156,8 @@ class ChangeFeed(Protocol):
     def lost(self, *, watches_too: bool = False) -> None:
         """Anything may have changed. With `watches_too`, any folder may have been watched, and is not now."""
 
-    async def passed_on(self) -> None:
-        """For the slot: wait until its observers have heard all that the feed has."""
+    async def flush(self) -> None:
+        """Wait until the slot's observers have been told of all that the feed has."""
 
     def detached(self, path: str) -> None:
         """The file that is open at `path` has stopped being the one that is there."""
@@ -164,13 +173,16 @@ class Watch(Protocol):
     def close(self) -> None: ...
 
 
+Commit = Callable[[Sequence[Edit], Collection[str]], Awaitable[None]]
+"""Makes the staged edits, rebased and in working order. The paths are those that are open for writing."""
+OpenSource = Callable[[SlotPath], Awaitable[File]]
+
+
 class Backend(ABC):
     """The defaults are those of a local disk."""
 
     outsider = NOBODY
     """Who makes the changes that do not pass the mount."""
-    is_remote = False
-    """If so, a change may take long, and an answer may not come."""
     commits_at_close = False
     """Whether what is written is kept back until `File.commit`."""
 
@@ -293,6 +305,16 @@ class Backend(ABC):
 
     @abstractmethod
     async def sync_folder(self, folder: str) -> None: ...
+
+    @abstractmethod
+    def staged(
+        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None
+    ) -> AbstractAsyncContextManager[Commit]:
+        """Get edits ready, while others go on using the slot. The commit makes all of them or none."""
+
+    def recovered(self, intent: Intent) -> AbstractAsyncContextManager[None]:
+        """Finish the edits that an earlier daemon had committed. They are forgotten on exit."""
+        return nullcontext()
 
 
 @asynccontextmanager

@@ -5,6 +5,7 @@ from backends.ciphers import Ciphers
 from backends.remote.deadline import ConnectDeadline
 from backends.store import Store
 from backends.watcher import Watcher
+from policy.history.redacting import Redactors
 
 
 class Resources:
@@ -14,6 +15,7 @@ class Resources:
         self.uncached_root = Anchor("/", cache_seconds=0)
         self.watcher = Watcher()
         self.ciphers = Ciphers()
+        self.redactors: Redactors = []
         self.connect_deadline = ConnectDeadline()
 
     def close_cached(self) -> None:

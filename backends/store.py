@@ -6,6 +6,7 @@ import grp
 import os
 import pwd
 import stat
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,7 +44,7 @@ class Store:
         """Replace a file of our own state, whole or not at all. If `durable`, this waits for the disk."""
         path = self.state / name
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        draft = path.with_name(f".draft-{os.getpid()}")
+        draft = path.with_name(f".draft-{threading.get_native_id()}")
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(os.fsencode(text))
             if durable:

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from backends.ciphers import Ciphers
 from backends.store import Store
@@ -16,9 +16,9 @@ _FILE = "usage.json"
 
 
 class UsageLog:
-    def __init__(self, store: Store, ciphers: Ciphers, now: float) -> None:
-        self._store, self._ciphers = store, ciphers
-        self.since = now if (store.state / "runs").exists() else 0.0
+    def __init__(self, store: Store, ciphers: Ciphers, clock: Callable[[], float]) -> None:
+        self._store, self._ciphers, self._clock = store, ciphers, clock
+        self.since = clock() if (store.state / "runs").exists() else 0.0
         """Before this, runs may have used notes unrecorded."""
         self._days: dict[str, int] = {}
         self._is_saved = False
@@ -36,10 +36,16 @@ class UsageLog:
         """The end of that day, or 0."""
         return self._days.get(self._key(place), 0) * DAY
 
-    def add(self, uses: Iterable[tuple[SlotPath, float]]) -> None:
-        for place, time in uses:
-            if time > self.last_use(place):
-                self._days[self._key(place)], self._is_saved = int(-(-time // DAY)), False
+    def use(self, place: SlotPath) -> None:
+        self._note(place, self._clock())
+
+    def move(self, old: SlotPath, new: SlotPath) -> None:
+        if self._days:
+            self._note(new, self.last_use(old))
+
+    def _note(self, place: SlotPath, time: float) -> None:
+        if (day := int(-(-time // DAY))) > self._days.get(key := self._key(place), 0):
+            self._days[key], self._is_saved = day, False
 
     def save(self, now: float) -> None:
         """What is too old to matter is dropped."""

@@ -16,18 +16,17 @@ from msgspec import Meta, Struct
 
 from policy.addresses import Address, SlotPath, split_address
 from policy.context.slot_context import SlotContext
-from policy.errors import SlotfsError, UsageError
-from policy.history.steps import Trail
-from policy.history.versions import Version
-from policy.learning.proposals import Edit, Submission, Verdict
+from policy.errors import raise_reported_error
+from policy.file_tools import How
+from policy.history.versions import Diff, Version
+from policy.learning.proposals import Submission, TextEdit, Verdict
 from policy.names import RPC_FILE
 from policy.notes.warnings import NoteWarning
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, Recalled
 from policy.runs.sandbox import SandboxSettings, Secrets
+from policy.text import printable
 
-VERSION = 2
-"""Raise it when a request or a reply changes. Release 0.1 spoke 1."""
-UPGRADE = "Once its runs have ended, run `slotfs unmount` and then `slotfs mount`"
+UPGRADE = "Run `slotfs restart`; or if that cannot take over, `slotfs unmount` and then `slotfs mount`"
 O_SEARCHING = os.O_DSYNC
 """In a read-only open, where it means nothing else: a search, which does not count as reading the file."""
 
@@ -48,6 +47,8 @@ class Audience(Enum):
     """Whoever can open a slot's `.slot/rpc` for writing. The slot's rules then apply, as to any change."""
     READER = auto()
     """Whoever can read the slot."""
+    STRANGER = auto()
+    """On the socket, and not the owner."""
 
 
 class Request(Struct, Generic[R], forbid_unknown_fields=True):
@@ -59,9 +60,12 @@ class Request(Struct, Generic[R], forbid_unknown_fields=True):
     is_repeatable: ClassVar[bool] = True
     """Whether it may be sent again if the daemon has ended without a reply."""
 
+    old_name: ClassVar[str] = ""
+    """On the wire, if the class has been renamed. A run's MCP server goes on asking after an upgrade."""
+
     @classmethod
     def wire_name(cls) -> str:
-        return cls.__name__.lower()
+        return cls.old_name or cls.__name__.lower()
 
 
 # The mount
@@ -74,10 +78,12 @@ class Greeting(Struct):
     config: str
     allow_other: bool
     protocol: int = 1
+    is_owner: bool = True
+    """Whether the one who asks is."""
 
 
 class Hello(Request[Greeting]):
-    is_stable = True
+    is_stable, audience = True, Audience.STRANGER
 
 
 class Unmount(Request[None]):
@@ -198,10 +204,6 @@ class ListMemories(Request[dict[Address, MemoryInfo]]):
     pass
 
 
-class ListPackets(Request[list[Address]]):
-    pass
-
-
 class Leave(Request[Address]):
     slot: Text
 
@@ -223,12 +225,12 @@ class Salvage(Request[Salvaged]):
 class ChooseMission(Request[str]):
     mission: Text | None
     run: Text | None
-    folders: list[Text]
-    """Those that may name a project, nearest first."""
+    folder: Text | None
+    """The sender's working folder."""
 
 
 class FindProject(Request[str | None]):
-    folders: list[Text]
+    folder: Text | None
 
 
 class Initialised(Struct):
@@ -286,7 +288,8 @@ class RunInfo(Struct):
 
 class StartRun(Request[RunInfo]):
     mission: Text
-    name: Text | None
+    name: Text
+    """The sender makes up a new run's id, so that a request that is sent again starts no second run."""
     program: Text | None
     """If there is one, the sender and its descendants are the run."""
     folder: Text | None
@@ -326,27 +329,63 @@ class ListVersions(Request[list[Version]]):
     """Leave out what looks like an editor's side file."""
 
 
-class GetTrail(Request[Trail]):
+class DiffFile(Request[Diff]):
+    place: SlotPath
+    old: Count | None
+    new: Count | None
+
+
+class DiffRun(Request[list[Diff]]):
+    run: Text
+    within: SlotPath | None = None
+    mask: bool = False
+
+
+class ListChanges(Request[list[tuple[str, str]]]):
+    """Each path that a run has changed, with `created`, `changed` or `deleted`."""
+
     run: Text
 
 
-class GetContent(Request[bytes | None]):
-    version: Count
+class ShownChange(Struct):
+    path: str
+    action: str
+    diff: str
 
 
-class ActAs(Request[str]):
-    """Give the sender's changes a run id, by which they can be undone."""
+class Outcome(Struct):
+    run: str | None
+    """The id by which it can be undone."""
+    changes: list[ShownChange]
+    refused: dict[str, str]
+    remarks: dict[str, str]
+    final: list[str]
+    """The files that it replaces, and that are too large for history."""
+    warnings: list[NoteWarning]
 
-    prefix: Name
+
+class Undo(Request[Outcome]):
+    id: Name
+    dry_run: bool
+    run: Text
+    only: list[str] | None = None
+    """The paths that the user has agreed to."""
 
 
-class Redaction(Struct):
+class Restore(Request[Outcome]):
+    id: Name
+    dry_run: bool
+    place: SlotPath
+    version: Count | None
+
+
+class RedactionPlan(Struct):
     versions: list[Version]
     still_in: list[SlotPath]
     """Files that have such content now. Their next change would bring it back into history."""
 
 
-class PlanRedaction(Request[Redaction]):
+class PlanRedaction(Request[RedactionPlan]):
     within: SlotPath
     version: Count | None
 
@@ -382,6 +421,14 @@ class Decide(Request[None]):
     verdict: Verdict
 
 
+class Accept(Request[list[NoteWarning]]):
+    """The reply has the warnings that then stand in its memory."""
+
+    id: Name
+    submission: Text
+    wording: Text | None
+
+
 class Proposed(Struct):
     submission: Submission
     replaced: list[Submission]
@@ -409,17 +456,7 @@ class ProposeEdits(Request[Submission]):
     """For the clean-up that the sender has started."""
 
     slot: Address
-    edits: list[Edit]
-
-
-class ApplyEdits(Request[bool]):
-    """All or none. False: a file is not as its edit expects, nor only longer."""
-
-    is_repeatable = False
-    slot: Address
-    edits: list[Edit]
-    run: Name
-    """By which it can be undone."""
+    edits: list[TextEdit]
 
 
 class Usage(Struct):
@@ -438,7 +475,7 @@ class GetUsage(Request[Usage]):
 
 
 class GetSlotContext(Request[SlotContext]):
-    audience = Audience.READER
+    audience, old_name = Audience.READER, "getbrief"
     as_read: bool
     """Whether the caller's run is taken to have read the notes in it."""
 
@@ -474,20 +511,74 @@ class Recall(Request[Recalled], omit_defaults=True):
     everything: bool = False
 
 
+class Printout(Struct):
+    """What a command prints. The daemon words it, so that the command has next to nothing to load."""
+
+    text: str
+    notice: str = ""
+
+    @classmethod
+    def of_recall(cls, found: Recalled, *, as_json: bool) -> "Printout":
+        notice = printable(" ".join(found.notice.splitlines()))
+        if as_json:
+            hits = {"hits": [hit._asdict() for hit in found.hits], "complete": found.is_complete}
+            return cls(json.dumps(to_json(hits), indent=2) + "\n", notice)
+        return cls(found.render()) if found.hits else cls("", notice)
+
+
+class RecallCommand(Request[Printout], omit_defaults=True):
+    """On the socket, the daemon finds the slot. At `.slot/rpc`, a `slot` means that very one."""
+
+    audience = Audience.READER
+
+    query: str
+    limit: Count
+    budget: Text
+    mission: Text | None
+    slot: Text | None
+    everything: bool
+    as_json: bool
+    folder: Text | None = None
+
+
+class RememberCommand(Request[Printout]):
+    audience = Audience.WRITER
+
+    text: Annotated[str, Meta(pattern="\\A[^\\ud800-\\udc7f\\udd00-\\udfff]*\\Z")] | None
+    """As a command line has it: a surrogate stands for a byte that is not UTF-8."""
+    replaces: Text | None
+    mission: Text | None
+    slot: Text
+    as_json: bool
+    id: Name
+    folder: Text | None = None
+
+
+class EditFile(Request[None]):
+    audience = Audience.WRITER
+
+    path: Text
+    how: How
+    text: bytes
+    old: bytes
+
+
+class Promote(Request[SlotPath]):
+    """Into the slot that is asked."""
+
+    audience = Audience.WRITER
+
+    source: SlotPath
+    path: Text
+    overwrite: bool
+
+
 class Explain(Request[str | None]):
     """The reason for an errno that the sending thread got from calls that it began at `since`."""
 
     audience = Audience.READER
     errno: Count
     since: float
-
-
-class Resolve(Request[str]):
-    """Where a path leads that the sender is about to write. No agent's link may lead to a protected one."""
-
-    audience = Audience.WRITER
-    path: Text
-    follow_last: bool
 
 
 class Remembered(Struct):
@@ -508,6 +599,18 @@ class Remembered(Struct):
         }
         always = {done: True, "slot": str(self.slot), "file_bytes": self.file_bytes}
         return always | {name: value for name, value in optional.items() if value}
+
+    def to_text(self, done: str, undo_id: str | None) -> str:
+        lines = [f"{done.capitalize()}. {self.slot}/memory.md is {self.file_bytes} bytes."]
+        lines += ["Taken out:", f"> {self.removed}"] if self.removed else []
+        lines += [f"To take this back: slotfs undo --run {undo_id}"] if undo_id else []
+        if self.close:
+            lines += ["These earlier bullets are close to it:", *(f"> {line}" for line in self.close)]
+            lines.append(
+                'If one is wrong now: slotfs forget "ITS WORDS".'
+                ' Next time: remember TEXT --replaces "ITS WORDS".'
+            )
+        return "".join(f"{printable(line)}\n" for line in [*lines, *(f"Warning: {w}" for w in self.warnings)])
 
 
 class Remember(Request[Remembered]):
@@ -557,12 +660,6 @@ def decode_reply(request: Request[R], line: bytes) -> R:
     (kind,) = get_args(vars(type(request))["__orig_bases__"][0])
     result: R = from_json(reply["result"], kind)
     return result
-
-
-def raise_reported_error(reply: Json) -> None:
-    if "error" in reply:
-        kind = UsageError if reply["exit_code"] == UsageError.exit_code else SlotfsError
-        raise kind(reply["error"], reply.get("listing", ()))
 
 
 def name_for(request: Request[Any]) -> str:

@@ -13,7 +13,7 @@ from policy.remote import RemoteError
 log = logging.getLogger(__name__)
 
 _C = TypeVar("_C")
-_R = TypeVar("_R")
+_Handler = TypeVar("_Handler", bound=Callable[[Any, Any], Awaitable[object]])
 _SLICE = 50
 _REFUSALS = {
     Audience.OWNER: "Only the owner may do this. A process is not the owner if it belongs to a run, to"
@@ -29,15 +29,20 @@ class Router(Generic[_C]):
     def __init__(self) -> None:
         self._routes: dict[str, tuple[type[Request[Any]], Callable[[_C, Any], Awaitable[object]]]] = {}
 
-    def add(self, kind: type[Request[_R]], handler: Callable[[_C, Any], Awaitable[_R]]) -> None:
+    def handles(self, handler: _Handler) -> _Handler:
+        """A decorator. The type of the handler's parameter `request` says which requests it gets."""
+        kind = handler.__annotations__["request"]
         self._routes[kind.wire_name()] = kind, handler
+        return handler
 
     async def answer(self, asker: _C, line: bytes, role: Audience) -> bytes:
         """Never raises. `role` is the most that the asker has shown itself to be."""
         try:
             request, handler = self._parse(line)
             if role.value > request.audience.value:
-                raise SlotfsError(_REFUSALS[request.audience])
+                raise SlotfsError(
+                    _REFUSALS[Audience.OWNER if role is Audience.STRANGER else request.audience]
+                )
             return await _result_line(await handler(asker, request))
         except SlotfsError as error:
             return to_line({"error": str(error), "exit_code": error.exit_code, "listing": error.listing})

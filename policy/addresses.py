@@ -4,9 +4,16 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from policy.errors import UsageError
+from policy.kinds import TRAITS, SlotKind, Traits
 from policy.names import MISSION_SLOT, PACKET_PREFIX, SCRATCH_SLOT, canonical, join, name_fault
 
 SHARED, MISSIONS, PACKETS, SCRATCHPADS = "shared", "missions", "packets", "scratchpads"
+_KINDS = {
+    SHARED: SlotKind.SHARED,
+    MISSIONS: SlotKind.MISSION,
+    PACKETS: SlotKind.PACKET,
+    SCRATCHPADS: SlotKind.SCRATCHPAD,
+}
 _NAMES_BELOW = {SHARED: 1, MISSIONS: 1, PACKETS: 1, SCRATCHPADS: 2}
 
 
@@ -38,22 +45,23 @@ class Address(str):
         return self.split("/")[1:]
 
     @property
+    def kind(self) -> SlotKind:
+        return _KINDS[self.area]
+
+    @property
+    def traits(self) -> Traits:
+        """As far as the address tells: the config says whether it is remote."""
+        return TRAITS[self.kind]
+
+    @property
     def is_memory(self) -> bool:
         """A packet counts: it is searched and guarded like a memory, but nobody changes it."""
         return self.area != SCRATCHPADS
 
     @property
-    def is_packet(self) -> bool:
-        return self.area == PACKETS
-
-    @property
-    def keeps_notes(self) -> bool:
-        return self.area in (SHARED, MISSIONS)
-
-    @property
     def slot_name(self) -> str:
         """As an agent sees it."""
-        if self.is_packet:
+        if self.area == PACKETS:
             return PACKET_PREFIX + self.names[0]
         return {MISSIONS: MISSION_SLOT, SCRATCHPADS: SCRATCH_SLOT}.get(self.area) or self.names[0]
 

@@ -1,6 +1,9 @@
 """The errors that people and agents are meant to read. Each names a cause and a remedy."""
 
-from collections.abc import Sequence
+TYPE_CHECKING = False  # The quickest commands import this module, and no `typing`.
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
 
 
 class SlotfsError(Exception):
@@ -8,7 +11,7 @@ class SlotfsError(Exception):
 
     exit_code = 1
 
-    def __init__(self, message: str = "", listing: Sequence[str] = ()) -> None:
+    def __init__(self, message: str = "", listing: "Sequence[str]" = ()) -> None:
         """The `listing` follows the message, a line for each entry."""
         super().__init__(message)
         self.listing = listing
@@ -32,3 +35,10 @@ class Refusal(OSError):
     def __init__(self, code: int, path: str, reason: str, remedy: str) -> None:
         super().__init__(code, f"{reason}. {remedy}.")
         self.path = path
+
+
+def raise_reported_error(reply: "Mapping[str, Any]") -> None:
+    """For a reply of the daemon's."""
+    if "error" in reply:
+        kind = UsageError if reply["exit_code"] == UsageError.exit_code else SlotfsError
+        raise kind(reply["error"], reply.get("listing", ()))

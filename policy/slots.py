@@ -1,22 +1,15 @@
 """A slot as the rules see it."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 
 from policy.access.patterns import Protection, compiled
 from policy.addresses import Address
+from policy.kinds import TRAITS, SlotKind, Traits
 from policy.names import MEMORY_FILE, SKILLS_FOLDER
 from policy.notes.templates import MEMORY_TEMPLATE
 from policy.sources import IN_STORE, Source
 from policy.units import DAY, GIB, KIB, MIB
-
-
-class SlotKind(StrEnum):
-    SHARED = "shared"
-    MISSION = "mission"
-    PACKET = "packet"
-    SCRATCHPAD = "scratchpad"
 
 
 @dataclass(frozen=True)
@@ -64,13 +57,13 @@ class SlotSpec:
     source: Source = IN_STORE
 
     @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]._replace(remote=True) if self.source.is_remote else TRAITS[self.kind]
+
+    @property
     def is_memory(self) -> bool:
         """A packet counts: it is searched and guarded like a memory, but nobody changes it."""
         return self.kind is not SlotKind.SCRATCHPAD
-
-    @property
-    def is_packet(self) -> bool:
-        return self.kind is SlotKind.PACKET
 
     @property
     def starters(self) -> dict[str, bytes | None]:

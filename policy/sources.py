@@ -23,6 +23,7 @@ class Source:
     """Equal sources are the same place. This one is a slot's usual folder in the store."""
 
     type: ClassVar[str] = "directory"
+    is_remote: ClassVar[bool] = False
     settings: ClassVar[Readers] = {}
     """What its block may hold, beside `type`."""
 

@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+from policy.errors import UsageError
+
 KIB = 1024
 MIB = 1024 * KIB
 GIB = 1024 * MIB
@@ -24,6 +26,16 @@ def parse_size(text: str) -> int:
     size = int(float(match[1]) * _BYTES.get(match[2], 0)) if match else 0
     if size <= 0:
         raise ValueError('a size above zero, such as "8KiB", "16MiB" or 8192')
+    return size
+
+
+def parse_budget(given: str, smallest: int) -> int:
+    try:
+        size = parse_size(given)
+    except ValueError as expected:
+        raise UsageError(f"--budget cannot be `{given}`. Write {expected}.") from None
+    if size < smallest:
+        raise UsageError(f"--budget {given} leaves no room for the instructions. Give at least {smallest}.")
     return size
 
 

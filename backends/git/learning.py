@@ -10,7 +10,7 @@ from backends.anchor import Anchor, open_file
 from backends.git.repository import Branch, GitError, Repository
 from backends.git.source import GitSource
 from backends.git.starter import is_untracked, withdraw_starter
-from policy.learning.proposals import Edit, Submission, addition
+from policy.learning.proposals import Submission, TextEdit, addition
 from policy.names import LESSONS_FILE
 from policy.text import count
 
@@ -85,7 +85,7 @@ class LearningBranch:
             f"{self.name} has diverged from its copy on {self.remote}. Push it, or delete it here."
         )
 
-    def commit(self, submissions: Sequence[Submission], *, dry_run: bool) -> tuple[str, list[Edit]]:
+    def commit(self, submissions: Sequence[Submission], *, dry_run: bool) -> tuple[str, list[TextEdit]]:
         """Makes a commit that no branch has yet, and checks it. A dry run checks the branch as it is.
 
         The paths of the edits are in the repository.
@@ -123,7 +123,7 @@ class LearningBranch:
         # From the top, so that a link on the way is checked out too, and is met instead of replaced.
         return {folder.partition("/")[0] for folder in self._allowed}
 
-    def _add(self, tree: Repository, submission: Submission) -> Edit | None:
+    def _add(self, tree: Repository, submission: Submission) -> TextEdit | None:
         path = self._sources[submission.slot].in_repo(submission.proposal.path)
         folder, _, name = path.rpartition("/")
         try:
@@ -140,7 +140,7 @@ class LearningBranch:
                 f"Cannot add proposal {submission.id} to {path} on {self.name}: {error.strerror}."
                 " It has to be a plain file, reached by no link."
             ) from None
-        return Edit(path, old, (old or b"") + added) if added else None
+        return TextEdit(path, old, (old or b"") + added) if added else None
 
     def publish(self, tip: str) -> None:
         """The local branch moves last, so that a failed push leaves nothing behind."""

@@ -23,7 +23,7 @@ class GitBackend(DirectoryBackend):
 
     def __init__(self, spec: SlotSpec, source: GitSource, resources: Resources) -> None:
         # It keeps no descriptors: git replaces folders whenever it likes.
-        super().__init__(spec, resources.watcher, resources.uncached_root, source.path.lstrip("/"))
+        super().__init__(spec, resources, resources.uncached_root, source.path.lstrip("/"))
         self._source = source
         self._repo = source.repo
         self._skills = source.skills_path.lstrip("/")

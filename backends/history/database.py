@@ -13,6 +13,7 @@ from typing import TypeVar
 import trio
 
 from backends.anchor import closing
+from backends.background import Worker
 from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
 
@@ -97,8 +98,8 @@ class History:
         self._is_heavy = True
         """Whether the next commit has much to write, or starts the log over, which syncs the disk."""
         self._lock = QuickLock(backlog)
-        self._pending = trio.Event()
-        self._unsynced = trio.Event()
+        self._committer = Worker[None](self._commit_soon, quiet=_COMMIT_DELAY, longest=_COMMIT_DELAY)
+        self._syncer = Worker[None](self._sync, quiet=_SYNC_DELAY, longest=_SYNC_DELAY)
         self._readers = trio.Semaphore(_MOST_READERS)
         self.deleting = trio.Lock()
         """Held through all the steps of work that takes rows out."""
@@ -116,8 +117,8 @@ class History:
             try:
                 return await trio.to_thread.run_sync(self._guarded, work) if slow else self._guarded(work)
             finally:
-                if self._connection is not None and self._connection.in_transaction:
-                    self._pending.set()
+                if not self._committer.marked and self._connection and self._connection.in_transaction:
+                    self._committer.mark([None])
 
     def has_room(self) -> bool:
         """For versions that nobody has asked for."""
@@ -127,7 +128,7 @@ class History:
     async def commit(self) -> None:
         await self.run(self._commit, slow=self._is_heavy)
         self._is_heavy = False
-        self._unsynced.set()
+        self._syncer.mark([None])
 
     def _commit(self, connection: Database) -> None:
         connection.commit()
@@ -190,24 +191,14 @@ class History:
         self._guarded(self._commit)
         return old
 
-    async def keep_committing(self) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._keep_syncing)
-            while True:
-                await self._pending.wait()
-                await trio.sleep(_COMMIT_DELAY)
-                self._pending = trio.Event()
-                with contextlib.suppress(HistoryError):
-                    await self.commit()
+    async def _commit_soon(self, _: object) -> None:
+        with contextlib.suppress(HistoryError):
+            await self.commit()
 
-    async def _keep_syncing(self) -> None:
-        while True:
-            await self._unsynced.wait()
-            await trio.sleep(_SYNC_DELAY)
-            self._unsynced = trio.Event()
-            with contextlib.suppress(OSError):
-                if await trio.to_thread.run_sync(self._sync_log) > _LONG_LOG_BYTES:
-                    await self.run(self._checkpoint, slow=True)
+    async def _sync(self, _: object) -> None:
+        with contextlib.suppress(OSError):
+            if await trio.to_thread.run_sync(self._sync_log) > _LONG_LOG_BYTES:
+                await self.run(self._checkpoint, slow=True)
 
     def _sync_log(self) -> int:
         """Returns its size."""

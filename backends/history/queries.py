@@ -9,8 +9,9 @@ from backends.ciphers import Cipher, address_in
 from backends.history.database import Database
 from policy.addresses import Address, SlotPath
 from policy.callers import Author
-from policy.history.versions import Action, Gap, Kind, Version, is_staging
-from policy.names import STAGING_PREFIX
+from policy.edits import Kind
+from policy.history.steps import Trail
+from policy.history.versions import Action, Gap, Version
 
 _ACTIONS = {action.value: action for action in Action}
 _KINDS = {None: None} | {kind.value: kind for kind in Kind}
@@ -114,16 +115,7 @@ def search(
     return list(islice(filter(wanted, newest), limit or None))[::-1]
 
 
-def staged(db: Database) -> list[SlotPath]:
-    """Staging files and folders that are still there, as far as history knows."""
-    # An encrypted name cannot be told in SQL. Only the label of an encrypting cipher has two slashes.
-    latest = """id IN (SELECT max(id) FROM versions
-        WHERE instr(path, ?) OR slot LIKE '%/%/%' GROUP BY slot, path)"""
-    versions = _selected(db, f"kind NOT NULL AND {latest}", STAGING_PREFIX.encode())
-    return [version.place for version in versions if is_staging(version.path)]
-
-
-def bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
+def _bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
     """For each of their contents that is stored as an append, the content that it follows."""
     query = "SELECT id, base FROM contents WHERE base NOT NULL AND id IN (SELECT value FROM json_each(?))"
     return dict(db.execute(query, (json.dumps([version.content for version in versions]),)))
@@ -136,14 +128,7 @@ def authors_of_run(db: Database, run: str) -> list[Author]:
     ]
 
 
-def undos(db: Database) -> dict[str, int]:
-    return dict(
-        db.execute("SELECT run, min(id) FROM versions WHERE role = 'owner' AND run NOT NULL GROUP BY run")
-    )
-
-
-def trail(db: Database, author: Author) -> list[Version]:
-    """All versions of the paths that `author` changed, and of those that they were moved to."""
+def trail(db: Database, author: Author) -> Trail:
     pending = {(version.slot, version.path) for version in search(db, None, author)}
     found: dict[tuple[str, str], list[Version]] = {}
     while pending:
@@ -152,7 +137,8 @@ def trail(db: Database, author: Author) -> list[Version]:
         pending |= {
             (v.slot, v.other) for v in found[place] if v.action is Action.MOVE_OUT and v.other
         } - found.keys()
-    return sorted(version for versions in found.values() for version in versions)
+    versions = sorted(version for past in found.values() for version in past)
+    return Trail(author, versions, _bases(db, versions))
 
 
 def names_below(db: Database, slot: Address, folder: str) -> set[str]:

@@ -7,12 +7,12 @@ from backends.history import queries
 from backends.history.database import Database
 from policy.addresses import Address
 from policy.callers import NOBODY, Author
+from policy.edits import Kind
 from policy.history.versions import (
     APPEND_RUN_SECONDS,
     SAVE_SECONDS,
     Action,
     Gap,
-    Kind,
     Version,
     companions_of,
     is_draft_of,
@@ -85,6 +85,13 @@ class Recorder:
         """Record that nothing is at `path`, unless history knows that."""
         if (head := queries.head(db, self._slot, path)) is not None and head.kind is not None:
             _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
+
+    def unchanged(self, db: Database, path: str) -> None:
+        """Record that the author, an undo, has found nothing to take back at `path`."""
+        if head := queries.head(db, self._slot, path):
+            _insert(
+                db, head._replace(time=self._now, author=self._author, action=Action.OBSERVED, other=None)
+            )
 
     def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
         """The first half of a move. Returns the version for `arrival`, if history knows `old`."""

@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends.ciphers import Cipher, address_in
-from backends.history import queries
-from backends.history.database import Database
+from backends.history import queries, retention
+from backends.history.database import Database, History
 from backends.history.recording import Capture, store_content
 from policy.addresses import Address, SlotPath
-from policy.history.redacting import Secret
-from policy.history.versions import Kind, Version
+from policy.edits import Kind
+from policy.history.redacting import Redaction, Redactors, Secret
+from policy.history.versions import Version
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -26,7 +27,23 @@ class Scrubbed(NamedTuple):
     """The last version that was looked at."""
 
 
-def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], found: Scrubbed | None) -> Scrubbed:
+def register(history: History, redactors: Redactors) -> None:
+    async def redact(redaction: Redaction) -> None:
+        if (secret := redaction.secret) is None:
+            return
+        found = await history.read(lambda db: _scrub(db, secret, redaction.named, None))
+        if not redaction.dry_run:
+            found = await retention.erase(history, lambda db: _scrub(db, secret, redaction.named, found))
+        redaction.versions += found.versions
+        redaction.left += [
+            f"Some versions of {slot} are under another key. Configure that one, and redact again."
+            for slot in found.unreadable
+        ]
+
+    redactors.append(redact)
+
+
+def _scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], found: Scrubbed | None) -> Scrubbed:
     """First with nothing `found`, which only looks. Then with that result, to change those and newer ones.
 
     `in_use` are paths that hold the secret in their names and still exist. Their versions keep those.

@@ -4,14 +4,14 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import cast
 
 import trio
 
 from backends.anchor import RENAME_EXCHANGE, failure
-from backends.interface import Backend, Health, Stat
+from backends.interface import Backend, Commit, Health, OpenSource, Stat
 from backends.remote import changes
 from backends.remote.entries import Entry, folder_of, new_entry
 from backends.remote.files import Inode, OpenFiles, RemoteFile
@@ -21,7 +21,8 @@ from backends.remote.source import PostgresSource
 from backends.remote.transaction import salvage
 from backends.resources import Resources
 from policy import remote
-from policy.callers import ELSEWHERE
+from policy.callers import ELSEWHERE, Author
+from policy.edits import Edit, Outdated
 from policy.names import is_within, join
 from policy.slots import SlotSpec
 
@@ -33,7 +34,7 @@ class RemoteBackend(Backend):
     """The caller lets one change finish before it starts the next."""
 
     outsider = ELSEWHERE
-    is_remote = commits_at_close = True
+    commits_at_close = True
 
     def __init__(self, spec: SlotSpec, source: PostgresSource, resources: Resources) -> None:
         super().__init__(spec)
@@ -237,6 +238,31 @@ class RemoteBackend(Backend):
 
     async def sync_folder(self, folder: str) -> None:
         """Names are committed as they change."""
+
+    @contextlib.asynccontextmanager
+    async def staged(
+        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None
+    ) -> AsyncIterator[Commit]:
+        copied: dict[str, bytes] = {}
+        for edit in edits:
+            if edit.source and open_source:
+                with contextlib.closing(await open_source(edit.source)) as source:
+                    remote.refuse_too_large(edit.path, size := (await source.stat()).st_size)
+                    copied[edit.path] = await source.read(0, size)
+
+        async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
+            seen = {edit.path: self._cache.entry(edit.path) for edit in rebased}
+            size = sum(len(copied.get(path) or (new and new.data) or b"") for path, _, new, _ in rebased)
+            try:
+                await self.replica.change(
+                    rebased[0].path, partial(changes.apply, rebased, seen, copied), size
+                )
+            except OSError as error:
+                raise Outdated(rebased[0].path) if error.errno == errno.ESTALE else error from None
+            for path in seen.keys() & self._files.by_path.keys():
+                await self.catch_up(path)
+
+        yield commit
 
 
 def _require(entry: Entry, permissions: int) -> None:

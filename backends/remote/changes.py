@@ -1,14 +1,17 @@
 """Each kind of change, checked against what the database holds at that moment."""
 
 import errno
+import os
 import stat
 import time
+from collections.abc import Mapping, Sequence
 
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
 from backends.interface import Metadata
-from backends.remote.entries import Copy, Entry, folder_of
+from backends.remote.entries import Copy, Entry, folder_of, new_entry
 from backends.remote.transaction import Transaction
 from policy import remote
+from policy.edits import Edit, Kind, with_what_was_added
 
 
 def _touch_folder(transaction: Transaction, path: str) -> None:
@@ -93,7 +96,8 @@ def alter(seen: Entry, metadata: Metadata, transaction: Transaction) -> Entry:
 
 def remove(seen: Entry, transaction: Transaction) -> None:
     _unchanged(transaction, seen.path, seen)
-    if stat.S_ISDIR(seen.st_mode) and transaction.below(seen.path):
+    below = transaction.below(seen.path) if stat.S_ISDIR(seen.st_mode) else ()
+    if any(transaction.get(entry.path) for entry in below):
         raise failure(errno.ENOTEMPTY)
     transaction.delete(seen.path)
     _touch_folder(transaction, seen.path)
@@ -121,3 +125,36 @@ def rename(old: str, new: str, flags: int, victim: Entry | None, transaction: Tr
         transaction.put(entry)
     _touch_folder(transaction, old)
     _touch_folder(transaction, new)
+
+
+def apply(
+    edits: Sequence[Edit],
+    seen: Mapping[str, Entry | None],
+    copied: Mapping[str, bytes],
+    transaction: Transaction,
+) -> None:
+    """`seen` is what history has kept of each path, and `copied` has the contents of the edits' sources."""
+    transaction.fetch(*seen, *map(folder_of, seen))
+    for edit in edits:
+        (path, old, new, _), base, now = edit, seen[edit.path], transaction.get(edit.path)
+        data = copied.get(path) or (new and new.data) or b""
+        remote.refuse_too_large(path, len(data))
+        if base and new and edit.sets_mode_only:
+            alter(base, Metadata(new.mode), transaction)
+        elif now and old and new and edit.is_rewrite:
+            if old.data is not None:
+                if not (text := transaction.tables.content(now)).startswith(old.data):
+                    raise remote.overtaken(path)
+                base, data = now, with_what_was_added(data, old.data, text)
+            _unchanged(transaction, path, base)
+            transaction.write(now.modified(len(data))._replace(st_mode=new.st_mode), data)
+        else:
+            if base and old:
+                remove(base, transaction)
+            if new and transaction.get(path):
+                raise remote.overtaken(path)
+            if new:
+                target = os.fsdecode(data) if new.kind is Kind.LINK else ""
+                made = create(new_entry(path, new.st_mode, target), transaction)
+                if new.kind is Kind.FILE:
+                    transaction.write(made, data)

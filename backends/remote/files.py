@@ -5,9 +5,8 @@ import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-import trio
-
 from backends.anchor import failure
+from backends.background import spawn
 from backends.interface import Metadata
 from backends.remote import changes
 from backends.remote.entries import Copy, Entry
@@ -103,7 +102,7 @@ class OpenFiles:
     def end_lease_soon(self, inode: Inode) -> None:
         give_back, inode.lease = inode.lease, None
         if give_back is not None:
-            trio.lowlevel.spawn_system_task(give_back)
+            spawn(give_back)
 
     def unlink(self, inode: Inode) -> None:
         self.end_lease_soon(inode)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import trio
 
+from backends.background import spawn
 from backends.remote.cache import Cache
 from backends.remote.entries import Copy, Entry, Snapshot
 from backends.remote.keys import KeyedCipher, Keys, read_key
@@ -74,7 +75,7 @@ class Replica:
             self._deadline.renew()
             with contextlib.suppress(RemoteError):
                 self._load_keys()  # Now, since history and the inbox need them with or without a server.
-            trio.lowlevel.spawn_system_task(self._keep_connected, self._joined)
+            spawn(self._keep_connected, self._joined)
 
     def leave(self) -> None:
         if self._joined is not None:

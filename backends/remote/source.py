@@ -26,6 +26,7 @@ class PostgresSource(Source):
     """A slot in a database. Without `url` and `url_env`, libpq decides where."""
 
     type: ClassVar[str] = "postgres"
+    is_remote: ClassVar[bool] = True
     settings: ClassVar[Readers] = {
         **dict.fromkeys(("url", "url_env", "key_file"), read_text),
         "cache_size": read_size,

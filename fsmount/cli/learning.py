@@ -2,32 +2,39 @@
 
 import contextlib
 import sys
-from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from fsmount.cli.options import AsJson, Command, Config, Home, Mission, NeedlessYes, NoNetwork, Writes
-from fsmount.cli.output import err, out, out_json, out_lines
-from fsmount.host.places import Places, find_places
+from fsmount.cli import reviewing
+from fsmount.cli.options import (
+    AS_JSON,
+    COMMAND,
+    MISSION,
+    NEEDLESS_YES,
+    NO_NETWORK,
+    ONLY_SLOT,
+    WRITES,
+    argument,
+    flag,
+    option,
+)
+from fsmount.cli.output import notify, out, out_json, out_lines
+from fsmount.cli.tidying import print_cleanup, print_report
+from fsmount.client.launch import mounted
+from fsmount.client.learning import Learned, Review
+from fsmount.client.tidying import memories_meant
+from fsmount.host.places import find_places
+from fsmount.sandbox.read_only_run import ReadOnlyRun, one_memory
+from fsmount.sandbox.retro import run_retro
+from fsmount.sandbox.run import Program, RunOptions
+from fsmount.sandbox.tidy import run_tidy
 from policy.errors import SlotfsError, UsageError
+from policy.runs.sandbox import SandboxSettings
 from policy.text import count
+from policy.units import parse_duration
 
-if TYPE_CHECKING:
-    from fsmount.client.learning import Learned, Review
-    from fsmount.sandbox.read_only_run import ReadOnlyRun
-    from fsmount.sandbox.run import Program
-
-ProposalId = Annotated[str, typer.Argument(metavar="ID", help="As `inbox` shows it.")]
-Timeout = Annotated[str, typer.Option("--timeout", metavar="T", help="Such as 90s or 10m.")]
+_PROPOSAL = argument("ID", "As `inbox` shows it.")
 
 
-def _read_only_run(
-    program: "Program", places: Places, timeout: str, writes: list[str] | None, no_network: bool
-) -> "ReadOnlyRun":
-    from fsmount.sandbox.read_only_run import ReadOnlyRun
-    from fsmount.sandbox.run import RunOptions
-    from policy.runs.sandbox import SandboxSettings
-    from policy.units import parse_duration
+def _read_only_run(program: Program, timeout: str, writes: list[str] | None, no_network: bool) -> ReadOnlyRun:
 
     try:
         seconds = parse_duration(timeout + "s" if timeout[-1:].isdigit() else timeout)
@@ -35,25 +42,18 @@ def _read_only_run(
         raise UsageError(f"--timeout cannot be `{timeout}`. Write {expected}.") from None
     settings = SandboxSettings(writes or (), network=False if no_network else None)
     RunOptions(None, None, settings, sandbox=True).refuse_unfit()
-    return ReadOnlyRun(program, settings, seconds, places.home)
+    return ReadOnlyRun(program, settings, seconds, find_places().home)
 
 
 def tidy(
-    command: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="An agent; or arguments for --agent."),
-    ] = None,
-    agent: Annotated[
-        str | None, typer.Option("--agent", metavar="claude|codex|gemini", help="Have this program clean up.")
-    ] = None,
-    mission: Mission = None,
-    slot: Annotated[str | None, typer.Option("--slot", metavar="SLOT", help="Only this memory.")] = None,
-    timeout: Timeout = "20m",
-    writes: Writes = None,
-    no_network: NoNetwork = False,
-    as_json: AsJson = False,
-    home: Home = None,
-    config: Config = None,
+    command: list[str] | None = argument("[-- COMMAND...]", "An agent; or arguments for --agent."),
+    agent: str | None = option("--agent", "PROGRAM", "Have this agent program clean up."),
+    mission: str | None = MISSION,
+    slot: str | None = ONLY_SLOT,
+    timeout: str = option("--timeout", "T", "Such as 90s or 10m.", "20m"),
+    writes: list[str] | None = WRITES,
+    no_network: bool = NO_NETWORK,
+    as_json: bool = AS_JSON,
 ) -> None:
     """Report what could be cleaned up in memory. With an agent, have that propose the clean-up.
 
@@ -62,15 +62,8 @@ def tidy(
     Example: slotfs tidy --agent claude
     """
     from fsmount.agents.start import agent_program
-    from fsmount.cli.tidying import print_cleanup, print_report
-    from fsmount.client.launch import ensure_mounted
-    from fsmount.client.tidying import memories_meant
-    from fsmount.sandbox.read_only_run import one_memory
-    from fsmount.sandbox.run import Program
-    from fsmount.sandbox.tidy import run_tidy
 
-    places = find_places(home, config)
-    daemon = ensure_mounted(places).daemon
+    daemon = mounted()
     mission, memories = memories_meant(daemon, mission, slot)
     if agent is None and not command:
         print_report(daemon, memories, as_json=as_json)
@@ -78,38 +71,22 @@ def tidy(
     with (
         contextlib.nullcontext(Program.plain(command or []))
         if agent is None
-        else agent_program(
-            agent, command or [], lambda line: err(f"slotfs: {line}"), sandboxed=True, read_only=True
-        )
+        else agent_program(agent, command or [], notify, sandboxed=True, read_only=True)
     ) as program:
-        read_only = _read_only_run(program, places, timeout, writes, no_network)
+        read_only = _read_only_run(program, timeout, writes, no_network)
         submission = run_tidy(daemon, read_only, mission, one_memory(mission, memories, None))
     print_cleanup(submission, as_json=as_json)
 
 
-def _review(home: str | None, config: str | None) -> "Review":
-    from fsmount.client.launch import ensure_mounted
-    from fsmount.client.learning import Review
-
-    return Review(ensure_mounted(find_places(home, config)).daemon)
-
-
 def retro(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run that has ended.")],
-    command: Command,
-    outcome: Annotated[
-        str | None, typer.Option("--outcome", metavar="TEXT", help="How the run turned out.")
-    ] = None,
-    slot: Annotated[
-        str | None,
-        typer.Option("--slot", metavar="SLOT", help="The memory to propose to. By default the mission's."),
-    ] = None,
-    timeout: Timeout = "10m",
-    writes: Writes = None,
-    no_network: NoNetwork = False,
-    as_json: AsJson = False,
-    home: Home = None,
-    config: Config = None,
+    run: str = argument("RUN", "A run that has ended."),
+    command: list[str] = COMMAND,
+    outcome: str | None = option("--outcome", "TEXT", "How the run turned out."),
+    slot: str | None = option("--slot", "SLOT", "The memory to propose to. By default the mission's."),
+    timeout: str = option("--timeout", "T", "Such as 90s or 10m.", "10m"),
+    writes: list[str] | None = WRITES,
+    no_network: bool = NO_NETWORK,
+    as_json: bool = AS_JSON,
 ) -> None:
     """Have an agent look back on a run, with everything read-only, and propose a lesson or nothing.
 
@@ -117,13 +94,9 @@ def retro(
 
     Example: slotfs retro k3f9x0a1b2c4 --outcome "tests failed" -- claude -p
     """
-    from fsmount.client.launch import ensure_mounted
-    from fsmount.sandbox.retro import run_retro
-    from fsmount.sandbox.run import Program
 
-    places = find_places(home, config)
-    read_only = _read_only_run(Program.plain(command), places, timeout, writes, no_network)
-    done = run_retro(ensure_mounted(places).daemon, read_only, run, outcome, slot)
+    read_only = _read_only_run(Program.plain(command), timeout, writes, no_network)
+    done = run_retro(mounted(), read_only, run, outcome, slot)
     replaced = done.replaced if done else []
     if as_json:
         out_json({"proposal": done and done.submission.to_json(), "replaced": [one.id for one in replaced]})
@@ -134,20 +107,16 @@ def retro(
 
 
 def inbox(
-    step: Annotated[bool, typer.Option("--review", help="Decide on each in turn, at a terminal.")] = False,
-    as_json: AsJson = False,
-    home: Home = None,
-    config: Config = None,
+    step: bool = flag("--review", "Decide on each in turn, at a terminal."), as_json: bool = AS_JSON
 ) -> None:
     """Show the proposals that wait for review, and the learning branches that are not merged.
 
     Example: slotfs inbox --review
     """
-    from fsmount.cli import reviewing
 
     if step and (as_json or not sys.stdin.isatty()):
         raise UsageError("--review needs a terminal, and prints no JSON. Use `accept ID` and `reject ID`.")
-    review = _review(home, config)
+    review = Review(mounted())
     pending, branches = review.pending(), review.open_branches()
     if as_json:
         proposals = [review.to_json(one) | {"diff": review.diff(one)} for one in pending]
@@ -166,39 +135,30 @@ def inbox(
 
 
 def accept(
-    given: ProposalId,
-    edit: Annotated[bool, typer.Option("--edit", help="Reword it in your editor first.")] = False,
-    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="Its new wording.")] = None,
-    as_json: AsJson = False,
-    yes: NeedlessYes = False,
-    home: Home = None,
-    config: Config = None,
+    given: str = _PROPOSAL,
+    edit: bool = flag("--edit", "Reword it in your editor first."),
+    text: str | None = option("--text", "TEXT", "Its new wording."),
+    as_json: bool = AS_JSON,
+    yes: bool = NEEDLESS_YES,
 ) -> None:
     """Let a proposal in: a lesson as a dated bullet that names its run, and a clean-up whole or not at all.
 
     Example: slotfs accept 5d41402abc4b
     """
-    from fsmount.cli import reviewing
 
     if edit and text is not None:
         raise UsageError("Give either --edit or --text.")
-    review = _review(home, config)
+    review = Review(mounted())
     wording = reviewing.edited(review.find(given)) if edit else text
     reviewing.accept(review, given, wording, as_json=as_json)
 
 
-def reject(
-    given: ProposalId,
-    as_json: AsJson = False,
-    yes: NeedlessYes = False,
-    home: Home = None,
-    config: Config = None,
-) -> None:
+def reject(given: str = _PROPOSAL, as_json: bool = AS_JSON, yes: bool = NEEDLESS_YES) -> None:
     """Take a proposal out of the inbox. `accept` can still let it in, for as long as history is kept.
 
     Example: slotfs reject 5d41402abc4b
     """
-    review = _review(home, config)
+    review = Review(mounted())
     submission = review.reject(given)
     if as_json:
         out_json(review.to_json(submission) | {"state": "rejected"})
@@ -207,16 +167,13 @@ def reject(
 
 
 def learn(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be committed.")] = False,
-    as_json: AsJson = False,
-    home: Home = None,
-    config: Config = None,
+    dry_run: bool = flag("--dry-run", "Only show what would be committed."), as_json: bool = AS_JSON
 ) -> None:
     """Put the pending proposals of git memories on the day's branch, for review. It never merges.
 
     Example: slotfs learn --dry-run
     """
-    results = list(_review(home, config).learn(dry_run=dry_run))
+    results = list(Review(mounted()).learn(dry_run=dry_run))
     learned = [result for result in results if not isinstance(result, SlotfsError)]
     errors = [str(result) for result in results if isinstance(result, SlotfsError)]
     if as_json:
@@ -229,7 +186,7 @@ def learn(
         raise SlotfsError(" ".join(errors))
 
 
-def _print_learned(learned: "Learned", dry_run: bool) -> None:
+def _print_learned(learned: Learned, dry_run: bool) -> None:
     out_lines(learned.diff)
     what = f"{count(len(learned.proposals), 'proposal')} on {learned.branch} in {learned.repo}"
     if dry_run:

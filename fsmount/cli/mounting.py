@@ -1,35 +1,37 @@
 """Commands for the mount itself."""
 
 import os
-from typing import Annotated
-
-import typer
 
 from fsmount import protocol
-from fsmount.cli.options import AsJson, Config, Home, NeedlessYes, Yes
+from fsmount.cli.options import (
+    AS_JSON,
+    NEEDLESS_YES,
+    YES,
+    argument,
+    flag,
+)
 from fsmount.cli.output import err, out, out_json
+from fsmount.cli.progress import sweeping
+from fsmount.cli.status import print_status, status_when_stopped
+from fsmount.client import launch
+from fsmount.client.connection import connect, refuse_in_run
+from fsmount.client.launch import as_before_crash, clear_crash, ensure_mounted, serving, stop
+from fsmount.host.mounts import other_store_at
 from fsmount.host.places import Places, find_places
 from policy.errors import SlotfsError, UsageError
 
 
 def mount(
-    folder: Annotated[
-        str | None, typer.Argument(metavar="[DIR]", help="By default $SLOTFS_MOUNT, else ~/agent-memory.")
-    ] = None,
-    foreground: Annotated[bool, typer.Option("--foreground", help="Stay until it is unmounted.")] = False,
-    allow_other: Annotated[
-        bool, typer.Option("--allow-other", help="Let other users in, as Docker needs.")
-    ] = False,
-    home: Home = None,
-    config: Config = None,
+    folder: str | None = argument("[DIR]", "By default $SLOTFS_MOUNT, else ~/agent-memory."),
+    foreground: bool = flag("--foreground", "Stay until it is unmounted."),
+    allow_other: bool = flag("--allow-other", "Let other users in, as Docker needs."),
 ) -> None:
     """Mount the tree, and return once it answers.
 
     Example: slotfs mount ~/agent-memory
     """
-    from fsmount.client.launch import ensure_mounted, serving
 
-    places = find_places(home, config, folder)
+    places = find_places(folder)
     if foreground and serving(places) is None:
         _serve_here(places, allow_other)
         return
@@ -49,7 +51,6 @@ def mount(
 
 
 def _serve_here(places: Places, allow_other: bool) -> None:
-    from fsmount.client.launch import as_before_crash
     from fsmount.daemon.lifecycle import run_daemon
 
     places, allow_other = as_before_crash(places, allow_other)
@@ -69,16 +70,13 @@ def _announce(mountpoint: str, starter: str | None) -> None:
     print(end="", flush=True)
 
 
-def unmount(yes: Yes = False, home: Home = None, config: Config = None) -> None:
+def unmount(yes: bool = YES) -> None:
     """Unmount the tree. While a run or a bind is live, this needs --yes.
 
     Example: slotfs unmount
     """
-    from fsmount.client.connection import connect
-    from fsmount.client.launch import clear_crash, stop
-    from fsmount.host.mounts import other_store_at
 
-    places = find_places(home, config)
+    places = find_places()
     if daemon := connect(places.home):
         stop(daemon, force=yes)
         out(f"Unmounted {daemon.mountpoint}")
@@ -90,45 +88,41 @@ def unmount(yes: Yes = False, home: Home = None, config: Config = None) -> None:
         out("Not mounted")
 
 
-def restart(home: Home = None, config: Config = None) -> None:
+def restart() -> None:
     """Put the installed version in place of the running daemon. Runs and open files notice only a pause.
 
     Example: slotfs restart
     """
-    from fsmount.client import launch
 
-    daemon, is_new, starter = launch.ensure_mounted(find_places(home, config))
+    daemon, is_new, starter = launch.ensure_mounted(find_places())
     if is_new:
         _announce(daemon.mountpoint, starter)
     else:
         out(f"Restarted. Process {launch.restart(daemon).pid} serves {daemon.mountpoint}")
 
 
-def status(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
+def status(as_json: bool = AS_JSON) -> None:
     """Show the slots, the runs and the warnings.
 
     Example: slotfs status --json
     """
-    from fsmount.cli.status import print_status, status_when_stopped
-    from fsmount.client.connection import connect
 
-    places = find_places(home, config)
+    places = find_places()
     daemon = connect(places.home)
     (out_json if as_json else print_status)(
         daemon.ask(protocol.Status()) if daemon else status_when_stopped(places)
     )
 
 
-def check(as_json: AsJson = False, home: Home = None, config: Config = None) -> None:
+def check(as_json: bool = AS_JSON) -> int:
     """Check the config, the store and this machine, and say how to mend each problem.
 
     Example: slotfs check --config ./squadron-project
     """
-    from fsmount.client.connection import refuse_in_run
     from fsmount.daemon.diagnosis import check_host, check_setup
 
     refuse_in_run()
-    setup = check_setup(find_places(home, config))
+    setup = check_setup(find_places())
     findings = setup + check_host()
     failed = [finding for finding in findings if finding.problem and finding.needed]
     if as_json:
@@ -136,25 +130,20 @@ def check(as_json: AsJson = False, home: Home = None, config: Config = None) -> 
     for finding in () if as_json else findings:
         verdict = "ok" if not finding.problem else "FAIL" if finding.needed else "note"
         out(f"{verdict:4}  {finding.subject}" + (f": {finding.problem}" if finding.problem else ""))
-    if failed:
-        raise typer.Exit(UsageError.exit_code if failed[0] in setup else SlotfsError.exit_code)
+    return (UsageError if failed[0] in setup else SlotfsError).exit_code if failed else 0
 
 
 def sweep(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
-    as_json: AsJson = False,
-    yes: NeedlessYes = False,
-    home: Home = None,
-    config: Config = None,
+    dry_run: bool = flag("--dry-run", "Only say what would be deleted."),
+    as_json: bool = AS_JSON,
+    yes: bool = NEEDLESS_YES,
 ) -> None:
     """Delete expired scratchpads and unused package caches now, as the timer would.
 
     Example: slotfs sweep --dry-run
     """
-    from fsmount.cli.progress import sweeping
-    from fsmount.client.connection import connect
 
-    places = find_places(home, config)
+    places = find_places()
     if (daemon := connect(places.home)) and (onlooker := connect(places.home)):
         with sweeping(lambda: onlooker.ask(protocol.CountSwept())):
             report = daemon.ask(protocol.Sweep(dry_run))

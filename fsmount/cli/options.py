@@ -1,52 +1,83 @@
-"""Options that several commands share."""
+"""Declaring a command's parameters, and parsing the plain command lines without typer, which loads slowly.
 
-from typing import Annotated
+A parameter's default is a `Parameter`, and its annotation says what it takes. `cli/app.py` gives the same
+declarations to typer, which does the help, the completion and every error.
+"""
 
-import typer
+TYPE_CHECKING = False  # Even `typing` is a tenth of a short command's time.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
-_PLACES = "Places"
+PLACES = {"--home": "SLOTFS_HOME", "--config": "SLOTFS_CONFIG"}
+"""Options of every command, and the variables that they stand for."""
 
-Home = Annotated[
-    str | None,
-    typer.Option("--home", metavar="DIR", help="The store. Also $SLOTFS_HOME.", rich_help_panel=_PLACES),
-]
-Config = Annotated[
-    str | None,
-    typer.Option(
-        "--config",
-        metavar="PATH",
-        help="A config file, or a folder of them. Also $SLOTFS_CONFIG.",
-        rich_help_panel=_PLACES,
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
-# For a command that asks nothing, though a script may expect it to.
-NeedlessYes = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
-Mission = Annotated[
-    str | None,
-    typer.Option(
-        "--mission", metavar="M", help="By default the current run's, else the project's, else `default`."
-    ),
-]
-RunId = Annotated[
-    str | None, typer.Option("--id", metavar="RUN", help="Name the run. A known id resumes it.")
-]
-Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The agent, with its arguments.")]
-Writes = Annotated[
-    list[str] | None, typer.Option("--write", metavar="PATH", help="Let it write here too. Repeatable.")
-]
-NoNetwork = Annotated[bool, typer.Option("--no-network", help="Cut it off from the network.")]
-Hidden = Annotated[
-    list[str] | None, typer.Option("--hide", metavar="PATH", help="Keep this out of its sight. Repeatable.")
-]
-Devices = Annotated[
-    list[str] | None, typer.Option("--device", metavar="PATH", help="Let it use this device. Repeatable.")
-]
-NoSandbox = Annotated[
-    bool, typer.Option("--no-sandbox", help="Run on the host. The rules then prevent accidents only.")
-]
-DirectScratch = Annotated[
-    bool, typer.Option("--direct-scratch", help="Bind the scratchpad from the disk: faster, with no quota.")
-]
-Memory = Annotated[str, typer.Option("--slot", metavar="SLOT", help="A memory's name or address.")]
+
+class Parameter:
+    def __init__(self, flags: str, metavar: str, about: str, default: object) -> None:
+        """Without `flags`, it is an argument. Without `about`, it is hidden. A default of `...` is none."""
+        self.flags, self.metavar, self.about, self.default = flags.split(), metavar, about, default
+
+
+def argument(metavar: str, about: str) -> "Any":
+    """One whose `metavar` is in brackets may be left out."""
+    return Parameter("", metavar, about, None if metavar.startswith("[") else ...)
+
+
+def option(flags: str, metavar: str, about: str, default: object = None) -> "Any":
+    """A `metavar` with `|` in it lists the choices."""
+    return Parameter(flags, metavar, about, default)
+
+
+def flag(flags: str, about: str = "") -> "Any":
+    return Parameter(flags, "", about, False)
+
+
+AS_JSON = flag("--json", "Print JSON.")
+YES = flag("--yes -y", "Go ahead without asking.")
+NEEDLESS_YES = flag("--yes -y")  # For a command that asks nothing, though a script may expect it to.
+MISSION = option("--mission", "M", "By default the current run's, else the project's, else `default`.")
+RUN_ID = option("--id", "RUN", "Name the run. A known id resumes it.")
+COMMAND = argument("-- COMMAND...", "The agent, with its arguments.")
+WRITES = option("--write", "PATH", "Let it write here too. Repeatable.")
+NO_NETWORK = flag("--no-network", "Cut it off from the network.")
+ONLY_SLOT = option("--slot", "SLOT", "Only this memory.")
+
+
+def parameters_of(command: "Callable[..., object]") -> "dict[str, Parameter]":
+    names = (name for name in command.__annotations__ if name != "return")
+    return dict(zip(names, command.__defaults__ or (), strict=True))
+
+
+def parse(command: "Callable[..., object]", words: list[str]) -> "dict[str, Any] | None":
+    """The command's arguments, and the places under their flags. None if typer has to look at it."""
+    declared, kinds = parameters_of(command), command.__annotations__
+    by_flag = {flag: name for name, one in declared.items() for flag in one.flags} | {f: f for f in PLACES}
+    values: dict[str, Any] = {name: one.default for name, one in declared.items()}
+    rest, words = [], words[::-1]
+    while words and (word := words.pop()) != "--":
+        if not word.startswith("-") or word == "-":
+            rest.append(word)
+        elif (name := by_flag.get(word)) is None or (rest and command.__name__ == "run"):
+            return None
+        elif kinds.get(name) is bool:
+            values[name] = True
+        elif not words or (value := _value(words.pop(), kinds.get(name), declared.get(name))) is None:
+            return None
+        else:
+            values[name] = [*(values[name] or ()), value] if kinds.get(name) == list[str] | None else value
+    if words and rest and command.__name__ == "run":
+        return None
+    rest += words[::-1]
+    for name in (name for name, one in declared.items() if not one.flags):
+        if rest and kinds[name] in (list[str], list[str] | None):
+            values[name], rest = rest, []
+        elif rest:
+            values[name] = rest.pop(0)
+    return None if rest or ... in values.values() else values
+
+
+def _value(word: str, kind: object, declared: Parameter | None) -> str | int | None:
+    if kind in (int, int | None):
+        return int(word) if word.isascii() and word.isdigit() and len(word) < 7 and int(word) else None
+    return None if declared and "|" in declared.metavar and word not in declared.metavar.split("|") else word

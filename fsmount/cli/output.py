@@ -22,6 +22,10 @@ def err(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
+def notify(line: str) -> None:
+    err(f"slotfs: {line}")
+
+
 def out_json(value: object) -> None:
     from fsmount.protocol import to_json
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator
 
 from policy.errors import SlotfsError
 from policy.text import count
-from policy.units import show_size
 
 
 @contextlib.contextmanager
-def _showing(line: Callable[[], str]) -> Iterator[None]:
+def showing(line: Callable[[], str]) -> Iterator[None]:
     """`line` is called from another thread."""
     if not sys.stderr.isatty():
         yield
@@ -30,14 +29,6 @@ def _showing(line: Callable[[], str]) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def promoting() -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each number of bytes copied."""
-    sizes: list[int] = []
-    with _showing(lambda: f"Promoting: {show_size(sum(sizes))}"):
-        yield sizes.append
-
-
 def sweeping(deleted: Callable[[], int]) -> contextlib.AbstractContextManager[None]:
     before = deleted()
-    return _showing(lambda: f"Sweeping: {count(deleted() - before, 'file')} deleted")
+    return showing(lambda: f"Sweeping: {count(deleted() - before, 'file')} deleted")

@@ -9,11 +9,13 @@ from typing import NamedTuple
 from fsmount import protocol
 from fsmount.cli.output import confirm, err, out, out_json
 from fsmount.cli.versions import print_versions
-from fsmount.client.history.leftovers import leftovers
-from fsmount.client.history.queries import HistoryClient, version_number
+from fsmount.client.connection import Daemon
+from fsmount.client.leftovers import leftovers
+from fsmount.client.paths import in_memory
 from policy.errors import SlotfsError
 from policy.history.redacting import LARGEST_TEXT, MARKER, Secret
 from policy.history.restoring import pick
+from policy.history.versions import version_number
 from policy.text import count
 
 _NOT_SEARCHED = (
@@ -28,19 +30,19 @@ class Options(NamedTuple):
     as_json: bool
 
 
-def redact_path(history: HistoryClient, given: str, version: str | None, options: Options) -> None:
-    place = history.locate(given)
-    known = history.versions(place)
+def redact_path(daemon: Daemon, given: str, version: str | None, options: Options) -> None:
+    place = in_memory(daemon, given)
+    known = daemon.ask(protocol.ListVersions(place))
     if not known:
         raise SlotfsError(f"History has nothing of {place}. `slotfs log {place.slot}` shows what it has.")
-    number = pick(known, place, version_number(version)).id if version else None
-    plan = history.daemon.ask(protocol.PlanRedaction(place, number))
+    number = pick(known, place, version_number(version) or 0).id if version else None
+    plan = daemon.ask(protocol.PlanRedaction(place, number))
     numbers = [version.id for version in plan.versions]
     if not options.as_json or not (options.yes or options.dry_run):
         print_versions(plan.versions[::-1], as_json=False)
     if numbers and not options.dry_run:
         confirm(f"Remove the content of {count(len(numbers), 'version')} for good?", yes=options.yes)
-        numbers = history.daemon.ask(protocol.RedactVersions(numbers))
+        numbers = daemon.ask(protocol.RedactVersions(numbers))
     if options.as_json:
         still_in = list(map(str, plan.still_in))
         out_json(
@@ -71,9 +73,9 @@ def read_secret() -> bytes:
     return given
 
 
-def redact_text(history: HistoryClient, given: bytes, options: Options) -> None:
+def redact_text(daemon: Daemon, given: bytes, options: Options) -> None:
     """Fails at the end if a memory may still have it."""
-    report = history.daemon.ask(protocol.RedactText(given, dry_run=True))
+    report = daemon.ask(protocol.RedactText(given, dry_run=True))
     is_found = bool(report.notes or report.versions or report.proposals)
     if not options.as_json or not (options.yes or options.dry_run):
         _print_holders(report)
@@ -83,8 +85,8 @@ def redact_text(history: HistoryClient, given: bytes, options: Options) -> None:
                 f"Replace it there with {MARKER.decode()}, for good?", yes=options.yes, input_is_taken=True
             )
         # Also if nothing holds it: a version that was merged or has expired may have left it in free pages.
-        report = history.daemon.ask(protocol.RedactText(given, dry_run=False))
-    elsewhere = list(leftovers(history, Secret(given), report))
+        report = daemon.ask(protocol.RedactText(given, dry_run=False))
+    elsewhere = list(leftovers(daemon, Secret(given), report))
     if options.as_json:
         out_json(
             {

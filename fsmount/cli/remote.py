@@ -1,27 +1,30 @@
 """Commands for remote memory."""
 
 import os
-from typing import Annotated
-
-import typer
 
 from fsmount import protocol
-from fsmount.cli.options import AsJson, Config, Home, NeedlessYes, Yes
+from fsmount.cli.options import (
+    AS_JSON,
+    NEEDLESS_YES,
+    YES,
+    argument,
+)
 from fsmount.cli.output import confirm, out, out_json
+from fsmount.client.connection import connect, refuse_in_run
+from fsmount.client.launch import mounted
 from fsmount.host.places import find_places
 from policy.errors import SlotfsError
+from policy.remote import INSTALL_REMOTE
 from policy.text import count
 
-Slot = Annotated[str, typer.Argument(metavar="SLOT", help="A remote memory's address.")]
+_SLOT = argument("SLOT", "A remote memory's address.")
 
 
-def keygen(file: Annotated[str, typer.Argument(metavar="FILE", help="Where to write it.")]) -> None:
+def keygen(file: str = argument("FILE", "Where to write it.")) -> None:
     """Write a new key for remote memory, which only you can read.
 
     Example: slotfs keygen ~/.config/slotfs/team.key
     """
-    from fsmount.client.connection import refuse_in_run
-    from policy.remote import INSTALL_REMOTE
 
     refuse_in_run()
     try:
@@ -32,35 +35,26 @@ def keygen(file: Annotated[str, typer.Argument(metavar="FILE", help="Where to wr
     out(f"Wrote {file}. Copy it to each machine, and keep a spare: nothing else opens the memory.")
 
 
-def leave(
-    slot: Slot,
-    yes: NeedlessYes = False,
-    home: Home = None,
-    config: Config = None,
-) -> None:
+def leave(slot: str = _SLOT, yes: bool = NEEDLESS_YES) -> None:
     """Drop this machine's copies of a remote memory, and stop following it. The database keeps everything.
 
     Example: slotfs leave missions/analyst
     """
-    from fsmount.client.connection import connect
 
-    daemon = connect(find_places(home, config).home)
+    daemon = connect(find_places().home)
     if daemon is None:
         out("Not mounted, so this machine has no copies")
     else:
         out(f"Left {daemon.ask(protocol.Leave(slot))}. `slotfs mount` or an edit of the config joins again.")
 
 
-def salvage(
-    slot: Slot, yes: Yes = False, as_json: AsJson = False, home: Home = None, config: Config = None
-) -> None:
+def salvage(slot: str = _SLOT, yes: bool = YES, as_json: bool = AS_JSON) -> None:
     """After rows of a remote memory were damaged: delete those for good, and go on with the rest.
 
     Example: slotfs salvage missions/analyst
     """
-    from fsmount.client.launch import ensure_mounted
 
-    daemon = ensure_mounted(find_places(home, config)).daemon
+    daemon = mounted()
     if not yes:
         lost = daemon.ask(protocol.Salvage(slot, dry_run=True))
         confirm(f"Delete {_losses(lost.nameless, lost.unreadable)}, and trust the rest?", yes=False)

@@ -8,7 +8,6 @@ from pathlib import Path
 from fsmount.cli.output import err, out, out_json, out_lines
 from fsmount.cli.tidying import print_sizes
 from fsmount.client.learning import Review
-from fsmount.client.rpc import warnings_in
 from fsmount.sandbox.plan import private_folder
 from policy.errors import SlotfsError
 from policy.learning.proposals import Submission, Verdict
@@ -24,7 +23,7 @@ def print_proposal(review: Review, submission: Submission) -> None:
 
 
 def accept(review: Review, given: str, wording: str | None, *, as_json: bool) -> None:
-    submission = review.accept(given, wording)
+    submission, warnings = review.accept(given, wording)
     place, is_new = review.place(submission), submission.verdict in (Verdict.PENDING, Verdict.REJECTED)
     if as_json:
         state = {"state": Verdict.ACCEPTED} if is_new else {}
@@ -37,7 +36,7 @@ def accept(review: Review, given: str, wording: str | None, *, as_json: bool) ->
         out(f"{submission.id} is {submission.verdict} already")
     if is_new and review.is_for_git(submission):
         err("That is a change in the repository's work tree. Commit it.")
-    for warning in warnings_in(review.folder_of(place.slot)):
+    for warning in warnings:
         err(f"Warning: {warning}")
 
 

@@ -3,8 +3,6 @@
 from fsmount import protocol
 from fsmount.cli.output import out, out_json, out_table
 from fsmount.client.connection import Daemon
-from fsmount.client.history.diffs import steps_of_run
-from fsmount.client.history.queries import HistoryClient
 from fsmount.client.learning import Review
 from fsmount.protocol import RunSummary
 from policy.callers import Run
@@ -34,8 +32,7 @@ def _facts(run: RunSummary) -> dict[str, object]:
 def print_run(daemon: Daemon, name: str, *, as_json: bool) -> None:
     (summary,) = daemon.ask(protocol.ListRuns(name))
     run = Run(summary.mission, summary.id)
-    steps = steps_of_run(HistoryClient(daemon), str(run))
-    changes = list(dict.fromkeys((str(step.after.place), str(step.effect)) for step in steps))
+    changes = daemon.ask(protocol.ListChanges(str(run)))
     review = Review(daemon)
     proposals = [one for one in review.submissions() if one.author.as_run == run]
     if as_json:

@@ -7,7 +7,7 @@ from fsmount.cli.output import out, out_json
 from fsmount.client.connection import Daemon
 from fsmount.client.tidying import examine
 from policy.addresses import Address
-from policy.learning.proposals import Edit, Submission
+from policy.learning.proposals import Submission, TextEdit
 from policy.learning.tidying import report_line
 from policy.text import count
 
@@ -34,7 +34,7 @@ def print_cleanup(submission: Submission | None, *, as_json: bool) -> None:
         out(f"Proposed {submission}. Review it with `slotfs inbox`.")
 
 
-def print_sizes(edits: Sequence[Edit]) -> None:
+def print_sizes(edits: Sequence[TextEdit]) -> None:
     for path, old, new in edits:
         before, after = ("no file" if text is None else f"{len(text)} bytes" for text in (old, new))
         out(f"{path}: {before} before, {after} after")

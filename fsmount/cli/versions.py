@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 
 from fsmount.cli.output import err, out, out_json, out_lines, out_table
-from fsmount.client.history.applying import Outcome
-from fsmount.client.history.diffs import render_diff
-from fsmount.client.paths import FolderOf
-from fsmount.client.rpc import warnings_in
+from fsmount.protocol import Outcome
+from policy.edits import Kind
 from policy.errors import SlotfsError
-from policy.history.plans import Change, Plan
-from policy.history.versions import Action, Kind, Version
+from policy.history.versions import Action, Version
 from policy.text import count
 from policy.units import show_size, show_time
 
@@ -56,46 +53,29 @@ def _version_json(version: Version) -> dict[str, object]:
     }
 
 
-def print_plan(plan: Plan, *, as_json: bool) -> None:
+def print_plan(plan: Outcome, *, as_json: bool) -> None:
     if as_json:
-        out_json(_plan_json(plan, None))
+        out_json({field: getattr(plan, field) for field in ("run", "changes", "refused", "remarks")})
         return
-    out_lines("".join(map(render_diff, plan.changes)))
-    for place, reason in plan.refused.items():
-        out(f"{place} cannot be taken back: {reason}")
+    out_lines("".join(change.diff for change in plan.changes))
+    for path, reason in plan.refused.items():
+        out(f"{path} cannot be taken back: {reason}")
 
 
-def _plan_json(plan: Plan, run: str | None) -> dict[str, object]:
-    return {
-        "run": run,
-        "changes": [
-            {"path": str(c.place), "action": _verb(c).lower(), "diff": render_diff(c)} for c in plan.changes
-        ],
-        "refused": {str(place): reason for place, reason in plan.refused.items()},
-        "remarks": {str(place): notice for place, notice in plan.notices.items()},
-    }
-
-
-def _verb(change: Change) -> str:
-    return "Restored" if change.new else "Removed"
-
-
-def print_outcome(outcome: Outcome, folder_of: FolderOf, *, as_json: bool) -> None:
+def print_outcome(done: Outcome, *, as_json: bool) -> None:
     """Raises SlotfsError afterwards if anything was left."""
-    run, done = outcome
     if as_json:
-        out_json(_plan_json(done, run))
+        print_plan(done, as_json=True)
     else:
         for change in done.changes:
-            out(f"{_verb(change)} {change.place}")
-        for place, notice in done.notices.items():
-            out(f"{place}: {notice}")
-        out(f"To take this back: slotfs undo --run {run}" if done.changes else "Nothing needed changing")
-    for folder in sorted({folder_of(change.place.slot) for change in done.changes}):
-        for warning in warnings_in(folder):
-            err(f"Warning: {warning}")
-    for place, why in done.refused.items():
-        err(f"Left {place} as it is: {why}")
+            out(f"{change.action.capitalize()} {change.path}")
+        for path, notice in done.remarks.items():
+            out(f"{path}: {notice}")
+        out(f"To take this back: slotfs undo --run {done.run}" if done.changes else "Nothing needed changing")
+    for warning in done.warnings:
+        err(f"Warning: {warning}")
+    for path, why in done.refused.items():
+        err(f"Left {path} as it is: {why}")
     if done.refused:
         raise SlotfsError(
             f"{count(len(done.refused), 'path')} left unchanged."

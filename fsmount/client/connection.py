@@ -5,10 +5,10 @@ import select
 import socket
 from typing import Any
 
-from fsmount import protocol
+from fsmount import PROTOCOL, protocol
 from fsmount.host.membership import current_run
 from fsmount.host.places import socket_address
-from fsmount.protocol import UPGRADE, VERSION, R, Request, encode_request
+from fsmount.protocol import UPGRADE, R, Request, encode_request
 from policy.errors import SlotfsError
 from policy.names import SLOT_COMMANDS
 
@@ -64,12 +64,15 @@ class Daemon:
             if attempt or self._has_hung_up():
                 self.close()
                 self._connect()
-            if not request.is_stable and self.speaks != VERSION:
-                age = "an older" if self.speaks < VERSION else "a newer"
+            if not request.is_stable and self.speaks != PROTOCOL:
+                age = "an older" if self.speaks < PROTOCOL else "a newer"
                 raise SlotfsError(f"The daemon, process {self.pid}, is of {age} slotfs. {UPGRADE}.")
             if line := self._exchange(request):
                 return protocol.decode_reply(request, line)
         raise DaemonGone
+
+    def folder_of(self, address: str) -> str:
+        return f"{self.mountpoint}/{address}"
 
     def _has_hung_up(self) -> bool:
         poller = select.poll()

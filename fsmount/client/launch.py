@@ -10,9 +10,9 @@ from typing import NamedTuple
 from backends import syscalls
 from fsmount.client.connection import Daemon, connect
 from fsmount.host.mounts import trees_of
-from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
-from fsmount.protocol import UPGRADE, Restart, Unmount, raise_reported_error
-from policy.errors import SlotfsError, UsageError
+from fsmount.host.places import LAST_MOUNT, Places, find_places, refuse_overlap
+from fsmount.protocol import Restart, Unmount
+from policy.errors import SlotfsError, UsageError, raise_reported_error
 from policy.names import STATE_FOLDER
 
 _STOP_SECONDS = 60
@@ -23,6 +23,11 @@ class Mounted(NamedTuple):
     is_new: bool
     starter: str | None = None
     """The config file that was written for a first start."""
+
+
+def mounted() -> Daemon:
+    """The daemon of the user's store, which is started if need be."""
+    return ensure_mounted(find_places()).daemon
 
 
 def ensure_mounted(places: Places, *, allow_other: bool = False, by_owner: bool = False) -> Mounted:
@@ -108,7 +113,10 @@ def stop(daemon: Daemon, *, force: bool) -> None:
 def restart(daemon: Daemon) -> Daemon:
     """Returns the new one, once it serves."""
     if daemon.speaks < 2:
-        raise SlotfsError(f"The daemon is of slotfs 0.1, which cannot hand a mount over. {UPGRADE}.")
+        raise SlotfsError(
+            "The daemon is of slotfs 0.1, which cannot hand a mount over."
+            " Once its runs have ended, run `slotfs unmount` and then `slotfs mount`."
+        )
     _end(daemon, Restart(sys.executable))
     if successor := connect(daemon.home):
         return successor

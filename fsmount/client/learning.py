@@ -1,13 +1,10 @@
 """The owner's side of proposals: reviewing them, and letting them in."""
 
 import contextlib
-import os
-import sys
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backends.anchor import open_file
 from backends.git.learning import LearningBranch, open_branches
 from backends.git.pull_requests import NotOpened, open_or_reuse
 from backends.git.repository import GitError
@@ -15,21 +12,15 @@ from backends.git.source import GitSource
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.files import SlotFiles
-from fsmount.client.history.diffs import render_diff, without_secrets
-from fsmount.client.history.merging import merge
-from fsmount.client.paths import in_mount
-from fsmount.client.rpc import Attempt, resolve_to_write
 from policy.addresses import Address, SlotPath
+from policy.edits import Kind, State
 from policy.errors import SlotfsError, UsageError
-from policy.history.merging import CannotUndo
-from policy.history.plans import Change, State
-from policy.history.versions import Kind
-from policy.learning.proposals import Edit, Submission, Verdict, addition
-from policy.learning.tidying import LARGEST_CLEANUP, rebased
+from policy.history.diffs import render_diff, without_secrets
+from policy.history.plans import Change
+from policy.learning.proposals import Submission, TextEdit, Verdict, addition
 from policy.notes.secrets import leaks_in, mask_for
-
-_ATTEMPTS = 10
+from policy.notes.warnings import NoteWarning
+from policy.runs.ids import new_id
 
 
 class Learned(NamedTuple):
@@ -51,7 +42,6 @@ class Review:
         self._git = {
             address: GitSource(**memory.git) for address, memory in self._memories.items() if memory.git
         }
-        self.folder_of = in_mount(daemon)
 
     def submissions(self) -> list[Submission]:
         return self._daemon.ask(protocol.ListProposals())
@@ -77,10 +67,10 @@ class Review:
         if not edits:
             with (
                 contextlib.suppress(OSError),
-                open(f"{self.folder_of(place.slot)}/{place.path}", "rb") as file,
+                open(f"{self._daemon.folder_of(place.slot)}/{place.path}", "rb") as file,
             ):
                 old = file.read()
-            edits = (Edit(place.path, old, (old or b"") + addition(submission, old)),)
+            edits = (TextEdit(place.path, old, (old or b"") + addition(submission, old)),)
         return "".join(_diff(place.slot, edit, mask=self.scans_secrets(place.slot)) for edit in edits)
 
     def open_branches(self) -> list[dict[str, str]]:
@@ -90,66 +80,15 @@ class Review:
                 found |= {(source.repo, branch) for branch in open_branches(source)}
         return [{"repo": repo, "branch": branch} for repo, branch in sorted(found)]
 
-    def accept(self, given: str, wording: str | None = None) -> Submission:
-        """Returns it with the verdict that it had before. Whatever step fails, a retry adds it once."""
+    def accept(self, given: str, wording: str | None = None) -> tuple[Submission, list[NoteWarning]]:
+        """Returns it with the verdict that it had before, and the warnings of its memory."""
         with self._alone():
             submission = self.find(given)
-            if submission.verdict in (Verdict.PENDING, Verdict.REJECTED):
-                if submission.slot not in self._memories:
-                    raise SlotfsError(
-                        f"{submission.slot} is no longer in the config. Put it back, or reject this."
-                    )
-                if wording is not None:
-                    submission = submission._replace(proposal=submission.proposal.reworded(wording))
-                (self._apply if submission.edits else self._append)(submission)
-                self._decide(submission, Verdict.ACCEPTED)
-            return submission
-
-    def _apply(self, submission: Submission) -> None:
-        for _ in range(_ATTEMPTS):
-            edits = self._rebased(submission)
-            try:
-                if self._daemon.ask(protocol.ApplyEdits(submission.slot, edits, str(submission.author.run))):
-                    return
-            except SlotfsError as error:
-                raise SlotfsError(f"Nothing was changed, and the proposal still waits. {error}") from None
-        raise SlotfsError("Nothing was changed, since others keep editing these files. Try again later.")
-
-    def _rebased(self, submission: Submission) -> list[Edit]:
-        edits, conflicts = [], []
-        with contextlib.closing(SlotFiles(self.folder_of)) as files:
-            for edit in submission.edits:
-                place = SlotPath(submission.slot, edit.path)
-                try:
-                    now = files.read(place, LARGEST_CLEANUP)
-                    if now is not None and (now.kind is not Kind.FILE or now.data is None):
-                        raise CannotUndo("it is no readable text file now")
-                    edits.append(rebased(edit, now and now.data, merge))
-                except CannotUndo as reason:
-                    conflicts.append(f"Conflict in {place}: {reason}")
-        if conflicts:
-            raise SlotfsError(
-                "Nothing was changed: the clean-up conflicts with later edits. Reject it, and tidy again.",
-                conflicts,
-            )
-        return [edit for edit in edits if edit.old != edit.new]
-
-    def _append(self, submission: Submission) -> None:
-        place, folder = self.place(submission), self.folder_of(submission.slot)
-        attempt = Attempt(folder)
-        try:
-            real = place._replace(path=resolve_to_write(folder, place.path, follow_last=True))
-            with contextlib.closing(SlotFiles(self.folder_of)) as files:
-                present = files.read(real, sys.maxsize)
-                if added := addition(submission, present and present.data):
-                    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-                    with open(open_file(*files.parent_of(real, create=True), flags, 0o666), "wb") as file:
-                        file.write(added)
-                        file.flush()
-                        os.fsync(file)
-        except (OSError, SlotfsError) as error:
-            reason = attempt.explain(error) if isinstance(error, OSError) else error
-            raise SlotfsError(f"Cannot add to {place}, so the proposal still waits. {reason}") from None
+            if submission.verdict not in (Verdict.PENDING, Verdict.REJECTED):
+                return submission, []
+            warnings = self._daemon.ask(protocol.Accept(new_id(), submission.id, wording))
+        proposal = submission.proposal if wording is None else submission.proposal.reworded(wording)
+        return submission._replace(proposal=proposal), warnings
 
     def reject(self, given: str) -> Submission:
         with self._alone():
@@ -229,7 +168,7 @@ class Review:
         raise SlotfsError(f"There is no proposal `{given}`. See `slotfs inbox`.")
 
 
-def _diff(slot: Address, edit: Edit, *, mask: bool) -> str:
+def _diff(slot: Address, edit: TextEdit, *, mask: bool) -> str:
     states = (None if text is None else State(Kind.FILE, 0, text) for text in (edit.old, edit.new))
     change = Change(SlotPath(slot, edit.path), *states)
     return render_diff(without_secrets(change) if mask else change)

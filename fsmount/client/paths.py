@@ -5,31 +5,27 @@ from collections.abc import Callable, Collection
 
 from backends.store import MEMORY_FOLDERS
 from fsmount.client.connection import Daemon
-from fsmount.client.launch import ensure_mounted
+from fsmount.client.launch import mounted
 from fsmount.client.slots import Slots, find_slots
 from fsmount.host.membership import current_run
-from fsmount.host.places import Places
 from policy.addresses import Address, SlotPath, is_area, spellings, split_address
-from policy.errors import UsageError
+from policy.errors import SlotfsError, UsageError
 from policy.names import is_within
 
-FolderOf = Callable[[Address], str]
-"""Gives a slot's top folder, as this process sees it."""
 
-
-def in_mount(daemon: Daemon) -> FolderOf:
-    return lambda address: f"{daemon.mountpoint}/{address}"
-
-
-def locate(places: Callable[[], Places], *given: str) -> tuple[list[SlotPath], FolderOf]:
-    """For a command that works inside a run and outside one."""
+def locate(*given: str) -> tuple[list[SlotPath], Callable[[Address], str]]:
+    """For a command that works inside a run and outside one. The function gives a slot's top folder."""
     if current_run() is None:
-        daemon = ensure_mounted(places()).daemon
-        return [in_tree(daemon, path) for path in given], in_mount(daemon)
-    slots = find_slots(places, None)
-    return [_in_slots(slots, path) for path in given], lambda address: os.path.realpath(
-        slots.folders[address]
-    )
+        daemon = mounted()
+        return [in_tree(daemon, path) for path in given], daemon.folder_of
+    slots = find_slots(None)
+    return [_in_slots(slots, path) for path in given], slots.folders.__getitem__
+
+
+def in_memory(daemon: Daemon, given: str) -> SlotPath:
+    if not (place := in_tree(daemon, given)).slot.is_memory:
+        raise SlotfsError(f"{place} is in a scratchpad, which keeps no versions. Only memories do.")
+    return place
 
 
 def in_tree(daemon: Daemon, given: str) -> SlotPath:

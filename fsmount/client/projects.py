@@ -11,7 +11,6 @@ from backends.anchor import open_file
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.slots import folders_around
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from policy.access.patterns import Protection
 from policy.addresses import MISSIONS, Address
@@ -64,7 +63,7 @@ def init_project(daemon: Daemon, name: str | None) -> InitReport:
 
 def init_if_needed(daemon: Daemon) -> InitReport | None:
     """In a git work tree that has no project."""
-    if current_work_tree() is None or daemon.ask(protocol.FindProject(folders_around())):
+    if current_work_tree() is None or daemon.ask(protocol.FindProject(os.getcwd())):
         return None
     return init_project(daemon, None)
 

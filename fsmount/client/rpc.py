@@ -12,7 +12,6 @@ from policy.errors import SlotfsError
 from policy.names import CONTROL_FOLDER, RPC_FILE
 from policy.notes.remember import LARGEST_TEXT, LONGEST_WORDS
 from policy.notes.warnings import NoteWarning
-from policy.recall.hits import Recalled
 
 _LONGEST_NAME = 1024  # FUSE's own limit, which is above that of disks.
 
@@ -39,7 +38,7 @@ def ask_slot(folder: str, request: protocol.Request[R]) -> R:
         ) from None
 
 
-def _hand_in(folder: str, request: protocol.Request[R]) -> R:
+def hand_in(folder: str, request: protocol.Request[R]) -> R:
     attempt = Attempt(folder)
     try:
         return ask_slot(folder, request)
@@ -58,20 +57,12 @@ def remember(folder: str, text: bytes | None, replaces: str | None = None) -> pr
     """Without a `text`, it forgets."""
     # One more than the limit is refused already.
     words = replaces and replaces[: LONGEST_WORDS + 1].replace("\0", " ").encode(errors="replace").decode()
-    return _hand_in(folder, protocol.Remember(text and text[: LARGEST_TEXT + 1], words))
+    return hand_in(folder, protocol.Remember(text and text[: LARGEST_TEXT + 1], words))
 
 
 def propose(folder: str, fields: Mapping[str, str | None]) -> protocol.Proposed:
     text = json.dumps({name: value for name, value in fields.items() if value}, ensure_ascii=False)
-    return _hand_in(folder, protocol.Propose(text.encode(errors="replace")[: LARGEST_TEXT + 1]))
-
-
-def recall(folder: str, request: protocol.Recall) -> Recalled:
-    return _hand_in(folder, request)
-
-
-def resolve_to_write(folder: str, path: str, *, follow_last: bool) -> str:
-    return _hand_in(folder, protocol.Resolve(path, follow_last))
+    return hand_in(folder, protocol.Propose(text.encode(errors="replace")[: LARGEST_TEXT + 1]))
 
 
 def warnings_in(folder: str) -> list[NoteWarning]:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.slots import Slots, folders_around
+from fsmount.client.quick import working_folder
+from fsmount.client.slots import Slots
 from policy.addresses import Address
 from policy.names import CONTEXT_FILE, SCRATCH_SLOT
+from policy.runs.ids import new_id
 
 
 class Bind(NamedTuple):
@@ -46,5 +48,7 @@ def start_run(
     daemon: Daemon, mission: str, name: str | None, program: str | None, writable: Sequence[str] = ()
 ) -> StartedRun:
     """With a `program`, this process and its descendants are the run until it exits."""
-    request = protocol.StartRun(mission, name, program, next(iter(folders_around()), None), list(writable))
+    request = protocol.StartRun(
+        mission, new_id() if name is None else name, program, working_folder(), list(writable)
+    )
     return StartedRun(daemon.ask(request), daemon.mountpoint)

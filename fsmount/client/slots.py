@@ -1,15 +1,18 @@
 """A mission's slots as folders, found alike inside a run and outside one."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
+
+import msgspec
 
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.rpc import ask_slot, is_copy, recall
+from fsmount.client.launch import mounted
+from fsmount.client.quick import working_folder
+from fsmount.client.rpc import ask_slot, hand_in, is_copy
 from fsmount.host.membership import Membership, current_run
-from fsmount.host.places import Places
-from policy.addresses import SHARED, Address, resolve_slot
+from policy.addresses import PACKETS, SHARED, Address, resolve_slot
 from policy.context.slot_context import SCRATCH_CONTEXT, SlotContext, missing_slot
 from policy.errors import SlotfsError
 from policy.names import CONTEXT_FILE, CONTROL_FOLDER, MISSION_SLOT, SCRATCH_SLOT
@@ -35,15 +38,18 @@ class Slots(NamedTuple):
     def folder(self, given: str) -> str:
         return self.folders[self.address(given)]
 
+    def to_search(self, slot: str | None) -> Address | None:
+        """The memory or packet that is named, or else one through which to search them all."""
+        memories = [address for address in self.folders if address.traits.recall]
+        if slot:
+            return resolve_slot(slot, memories, self.mission, "memory")
+        return min(memories, key=lambda address: is_copy(self.folders[address]), default=None)
+
     def recall(self, query: str, limit: int, budget: int, slot: str | None = None) -> Recalled:
-        """In all its memories and packets, or the one that is named."""
-        memories = [address for address in self.folders if address.is_memory]
-        only = resolve_slot(slot, memories, self.mission, "memory") if slot else None
-        if not memories:
+        if (asked := self.to_search(slot)) is None:
             return Recalled([])
-        request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, self.mission, only)
-        served = (address for address in memories if not is_copy(self.folders[address]))
-        return recall(self.folders[only or next(served, memories[0])], request)
+        request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, self.mission, asked if slot else None)
+        return hand_in(self.folders[asked], request)
 
     def contexts(self, *, as_read: bool = True) -> list[SlotContext]:
         """Unless `as_read` is false, the run is taken to have read the notes in them."""
@@ -63,13 +69,12 @@ class Slots(NamedTuple):
             return context._replace(availability=None) if is_copy(self.folders[address]) else context
 
 
-def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:
+def find_slots(mission: str | None) -> Slots:
     """Outside a run, this mounts if needed."""
     if member := current_run():
         return _slots_of_this_run(member, mission)
-    from fsmount.client.launch import ensure_mounted
 
-    daemon = ensure_mounted(places()).daemon
+    daemon = mounted()
     mission = choose_mission(daemon, mission)
     listed = daemon.ask(protocol.ListSlots(mission))
     slots = Slots.in_mount(mission, daemon.mountpoint, [*listed.memories, *listed.packets])
@@ -78,50 +83,31 @@ def find_slots(places: Callable[[], Places], mission: str | None) -> Slots:
 
 def choose_mission(daemon: Daemon, named: str | None, run: str | None = None) -> str:
     """The one that is `named`, else that of the `run` to be resumed, else the project's, else the default."""
-    return daemon.ask(protocol.ChooseMission(named, run, folders_around()))
+    return daemon.ask(protocol.ChooseMission(named, run, working_folder()))
 
 
-def folders_around() -> list[str]:
-    """Those that may name the working folder's project."""
-    from fsmount.host.worktrees import project_folders
-
-    try:
-        return project_folders(os.getcwd())
-    except FileNotFoundError:
-        return []
-
-
-def find_memory(places: Callable[[], Places], mission: str | None, name: str) -> str:
+def find_memory(mission: str | None, name: str) -> str:
     """A slot's folder. The owner may name any shared memory or address, whatever the mission."""
     if current_run() or name in (MISSION_SLOT, SCRATCH_SLOT):
-        return find_slots(places, mission).folder(name)
-    from fsmount.client.launch import ensure_mounted
+        return find_slots(mission).folder(name)
 
-    daemon = ensure_mounted(places()).daemon
+    daemon = mounted()
     return f"{daemon.mountpoint}/{resolve_slot(name, daemon.ask(protocol.ListMemories()), None, 'memory')}"
 
 
-def recall_anywhere(
-    places: Callable[[], Places],
-    query: str,
-    limit: int,
-    budget: int,
-    mission: str | None,
-    slot: str | None,
-    everything: bool,
-) -> Recalled:
-    """The owner may search `everything`, or name any memory, whatever the mission."""
-    if not everything and (current_run() or slot in (None, MISSION_SLOT)):
-        return find_slots(places, mission).recall(query, limit, budget, slot)
-    from fsmount.client.launch import ensure_mounted
-
-    daemon = ensure_mounted(places()).daemon
-    memories = [*daemon.ask(protocol.ListMemories()), *daemon.ask(protocol.ListPackets())]
-    only = resolve_slot(slot, memories, None, "memory") if slot else None
-    if not memories:
-        return Recalled([])
-    request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, None, only, everything)
-    return recall(f"{daemon.mountpoint}/{only or memories[0]}", request)
+def printout(name: str, fields: dict[str, object]) -> tuple[str, str]:
+    """What `quick.printout` gives, in every case."""
+    kind = protocol.RecallCommand if name == protocol.RecallCommand.wire_name() else protocol.RememberCommand
+    request: protocol.RecallCommand | protocol.RememberCommand = protocol.from_json(fields, kind)
+    if current_run() is None or fields.get("everything"):
+        reply = mounted().ask(request)
+    elif isinstance(request, protocol.RememberCommand):
+        reply = hand_in(find_slots(request.mission).folder(request.slot), request)
+    elif asked := (slots := find_slots(request.mission)).to_search(request.slot):
+        reply = hand_in(slots.folders[asked], msgspec.structs.replace(request, folder=None))
+    else:
+        reply = protocol.Printout.of_recall(Recalled([]), as_json=request.as_json)
+    return reply.text, reply.notice
 
 
 def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
@@ -138,7 +124,7 @@ def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
     def address_of(name: str) -> Address:
         address = Address.of_slot(name, own, member.run)
         # A shared memory may be named like a packet.
-        is_shared = address.is_packet and os.path.exists(f"{top}/{name}/{CONTROL_FOLDER}/history")
+        is_shared = address.area == PACKETS and os.path.exists(f"{top}/{name}/{CONTROL_FOLDER}/history")
         return Address.of(SHARED, name) if is_shared else address
 
     return Slots(own, {address_of(name): f"{top}/{name}" for name in names})

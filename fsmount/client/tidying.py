@@ -7,19 +7,18 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from backends.anchor import open_file
+from backends.anchor import Anchor, Cursor, open_file
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.files import SlotFiles
-from fsmount.client.paths import in_mount
+from fsmount.client.files import read_tree
 from fsmount.client.rpc import Attempt, ask_slot
 from fsmount.client.slots import choose_mission
 from policy.addresses import MISSIONS, Address, SlotPath, resolve_slot
 from policy.errors import SlotfsError
 from policy.history.versions import is_versioned
-from policy.learning.proposals import Edit
+from policy.learning.proposals import TextEdit
 from policy.learning.tidying import LARGEST_CLEANUP, LARGEST_COPY
-from policy.names import CONTROL_FOLDER, MISSION_SLOT, STAGING_PREFIX, WARNINGS_FILE
+from policy.names import CONTROL_FOLDER, MISSION_SLOT, WARNINGS_FILE
 from policy.notes import findings
 from policy.notes.screening import LARGEST_SCANNED
 from policy.notes.warnings import NoteWarning
@@ -39,27 +38,17 @@ def read_folder(top: str, slot: Address) -> FolderTexts:
     """No link is followed."""
     found, size = FolderTexts({}, set(), {}), 0
 
-    def is_wanted(place: SlotPath) -> bool:
-        return is_versioned(place.path) and place.path not in _NOT_NOTES and STAGING_PREFIX not in place.path
-
-    with contextlib.closing(SlotFiles(lambda slot: top)) as files:
-        for place, st in files.walk(SlotPath(slot), is_wanted):
-            found.times[place.path], data = st.st_mtime, b"\0"
-            if stat.S_ISREG(st.st_mode) and st.st_size <= LARGEST_SCANNED:
-                with (
-                    contextlib.suppress(PermissionError, FileNotFoundError),
-                    open(open_file(*files.parent_of(place), os.O_RDONLY), "rb") as file,
-                ):
-                    data = file.read()
-            if b"\0" not in data:
-                found.texts[place.path] = data
-                size += len(data)
-            elif not stat.S_ISDIR(st.st_mode):
-                found.others.add(place.path)
-            if size > LARGEST_COPY:
-                raise SlotfsError(
-                    f"{slot} has more than 256 MiB of text, too much to tidy. Split the memory."
-                )
+    for path, st, data in read_tree(
+        top, LARGEST_SCANNED, lambda path: is_versioned(path) and path not in _NOT_NOTES
+    ):
+        found.times[path] = st.st_mtime
+        if data is not None and b"\0" not in data:
+            found.texts[path] = data
+            size += len(data)
+        elif not stat.S_ISDIR(st.st_mode):
+            found.others.add(path)
+        if size > LARGEST_COPY:
+            raise SlotfsError(f"{slot} has more than 256 MiB of text, too much to tidy. Split the memory.")
     return found
 
 
@@ -74,7 +63,7 @@ def memories_meant(daemon: Daemon, mission: str | None, slot: str | None) -> tup
 
 
 def examine(daemon: Daemon, slot: Address) -> tuple[FolderTexts, list[NoteWarning]]:
-    attempt = Attempt(top := in_mount(daemon)(slot))
+    attempt = Attempt(top := daemon.folder_of(slot))
     try:
         folder, warnings = read_folder(top, slot), ask_slot(top, protocol.GetWarnings())
     except OSError as error:
@@ -93,20 +82,22 @@ def examine(daemon: Daemon, slot: Address) -> tuple[FolderTexts, list[NoteWarnin
 
 
 def write_copy(top: str, texts: Mapping[str, bytes]) -> None:
-    with contextlib.closing(SlotFiles(lambda slot: top)) as files:
+    with contextlib.closing(Anchor(top)) as anchor, contextlib.closing(Cursor(anchor)) as cursor:
         for path, data in texts.items():
-            parent, name = files.parent_of(SlotPath(Address(), path), create=True)
+            parent, name = cursor.parent_of(path, create=True)
             with open(open_file(parent, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
                 file.write(data)
 
 
-def edits_between(before: FolderTexts, after: FolderTexts) -> list[Edit]:
+def edits_between(before: FolderTexts, after: FolderTexts) -> list[TextEdit]:
     if unfit := sorted(after.others | (before.others & after.texts.keys())):
         raise SlotfsError(
             f"The command left {unfit[0]}, which is no readable text file or would replace something that is"
             " none. So nothing was proposed. Have it write text files only."
         )
-    pairs = (Edit(p, before.texts.get(p), after.texts.get(p)) for p in sorted({*before.texts, *after.texts}))
+    pairs = (
+        TextEdit(p, before.texts.get(p), after.texts.get(p)) for p in sorted({*before.texts, *after.texts})
+    )
     edits = [edit for edit in pairs if edit.old != edit.new]
     if sum(len(edit.old or b"") + len(edit.new or b"") + len(edit.path) for edit in edits) > LARGEST_CLEANUP:
         raise SlotfsError("The changed files are more than 8 MiB, so nothing was proposed. Tidy in parts.")

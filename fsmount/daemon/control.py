@@ -10,9 +10,10 @@ from collections.abc import Callable
 import trio
 
 from backends.store import Store
+from fsmount.daemon import requests  # noqa: F401  (registers the handlers)
+from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.places import SOCKET_NAME, socket_address
 from fsmount.protocol import Audience
-from fsmount.routing import Router
 from policy.units import MIB
 
 _CREDENTIALS = struct.Struct("iII")
@@ -36,11 +37,9 @@ def listen(fd: int) -> socket.socket:
     return listener
 
 
-async def serve(
-    listener: socket.socket, router: Router[int], is_owner: Callable[[int, int], bool], stopping: trio.Event
-) -> None:
-    """The router's handlers are told the id of the process that asks. `is_owner` gets that, and its user."""
-    strangers = 0
+async def serve(listener: socket.socket, daemon: Services, is_owner: Callable[[int, int], bool]) -> None:
+    """`is_owner` gets the id of the process that asks, and its user."""
+    strangers, stopping = 0, daemon.stopping
 
     async def converse(stream: trio.SocketStream) -> None:
         nonlocal strangers
@@ -50,7 +49,7 @@ async def serve(
             await answer(stream, pid, Audience.OWNER, _LONGEST_REQUEST)
         elif strangers < _MOST_STRANGERS:  # They get only refusals.
             strangers += 1
-            await answer(stream, pid, Audience.READER, _LONGEST_REFUSED)
+            await answer(stream, 0, Audience.STRANGER, _LONGEST_REFUSED)
             strangers -= 1
 
     async def answer(stream: trio.SocketStream, pid: int, role: Audience, longest: int) -> None:
@@ -59,7 +58,7 @@ async def serve(
             while len(pending) <= longest and (chunk := await stream.receive_some()):
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in lines:
-                    reply = await router.answer(pid, line, role)
+                    reply = await ROUTER.answer(daemon._replace(sender=pid), line, role)
                     # Shielded, so that `unmount` is answered although it stops the daemon.
                     with trio.move_on_after(1 if stopping.is_set() else math.inf) as scope:
                         scope.shield = stopping.is_set()

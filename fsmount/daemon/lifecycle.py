@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 
 import trio
 
+from backends.background import logging_errors, spawn
 from backends.journal import FORMAT, Journal, new_journal
 from backends.store import Store
 from fsmount.daemon import control
@@ -25,7 +26,6 @@ from fsmount.daemon.keeper import send
 from fsmount.host import mountpoints
 from fsmount.host.checks import refuse_unfit_host
 from fsmount.host.places import LAST_MOUNT, SOCKET_NAME, Places, refuse_overlap
-from fsmount.protocol import UPGRADE
 from fsmount.vfs.fuse.takeover import CannotTakeOver
 from policy.errors import SlotfsError
 from policy.units import MIB
@@ -73,7 +73,7 @@ def run_daemon(
     try:
         link.introduce(with_descriptors=True)
         daemon = Assembly(store, config, mountpoint, allow_other, Journal(journal), link)
-        daemon.session.begin(held.device)
+        daemon.services.session.begin(held.device)
     except BaseException:
         _unmount(store, mountpoint, held, link)
         raise
@@ -87,7 +87,9 @@ def take_over(
 ) -> None:
     """Go on with another daemon's mount. If that `is_planned`, it serves until this one is sure to start."""
     if journal_format != FORMAT:
-        raise SlotfsError(f"This version cannot take over from that one. {UPGRADE}.")
+        raise SlotfsError(
+            "This version cannot take over from that one. Once its runs have ended, unmount and mount."
+        )
     # Until it serves, this process must not touch the mount.
     store, mountpoint = Store(places.home), places.mountpoint_or_default
     files = ConfigFiles(places, is_mounted=True)
@@ -145,7 +147,7 @@ def _run(
     log.info("serving %r at %r", store.home, mountpoint)
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     trio.run(serve)
-    daemon.history.close()
+    daemon.services.history.close()
     (store.state / LAST_MOUNT).unlink(missing_ok=True)
     _unmount(store, mountpoint, held, link)
     log.info("unmounted")
@@ -169,41 +171,41 @@ async def _serve(
 ) -> None:
     async def stop_on_signal() -> None:
         await anext(signals)
-        daemon.stopping.set()
+        daemon.services.stopping.set()
 
     async def answer_the_kernel() -> None:
-        await daemon.session.serve()
-        daemon.stopping.set()
+        await daemon.services.session.serve()
+        daemon.services.stopping.set()
 
     async with trio.open_nursery() as filesystem:
         # These end first: one may be waiting on the kernel, which may be waiting for an answer.
         async with trio.open_nursery() as background:
             listener = control.listen(held.listener)
-            await daemon.prepare(background)
+            await daemon.prepare()
             if kept is not None:
-                await daemon.session.take_over(held.device, kept)
+                await daemon.services.session.take_over(held.device, kept)
             # What is loaded by now lasts, and nodes are freed by hand: collections would only stall requests.
             gc.freeze()
             gc.set_threshold(20_000, 50, 100)
             gc.enable()
             filesystem.start_soon(answer_the_kernel)
-            daemon.start()
-            daemon.background.spawn(control.serve, listener, daemon.router, daemon.is_owner, daemon.stopping)
+            daemon.start(background)
+            background.start_soon(logging_errors, control.serve, listener, daemon.services, daemon.is_owner)
             background.start_soon(stop_on_signal)
             announce()
-            await daemon.stopping.wait()
+            await daemon.services.stopping.wait()
             if link.has_successor:
-                trio.lowlevel.spawn_system_task(_leave_in_time)
+                spawn(_leave_in_time)
             background.cancel_scope.cancel()
         await daemon.save_usage()
-        daemon.session.stop()
+        daemon.services.session.stop()
     if link.has_successor:
-        await daemon.session.hand_over()
+        await daemon.services.session.hand_over()
         with contextlib.suppress(OSError):
-            await daemon.history.commit()
+            await daemon.services.history.commit()
         log.info("handing over")
         os._exit(0)  # Every moment is part of the pause.
-    await daemon.session.end()
+    await daemon.services.session.end()
 
 
 async def _leave_in_time() -> None:

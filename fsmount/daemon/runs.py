@@ -1,19 +1,17 @@
 """Starting runs, and knowing which are alive."""
 
 import contextlib
-import json
-import secrets
-import time
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import trio
 
 from backends import syscalls
 from backends.anchor import closing
+from backends.background import spawn
 from backends.history import queries
 from backends.history.database import History
 from backends.run_links import LINKS_FOLDER
+from backends.run_records import Holder, RunRecords
 from backends.scratchpads import Scratchpads
 from backends.store import Store
 from fsmount.daemon.config_watch import ConfigWatch
@@ -24,19 +22,8 @@ from policy.callers import Author, Run
 from policy.errors import SlotfsError
 from policy.names import DEFAULT_MISSION
 from policy.runs.expiry import Record
-from policy.runs.ids import ID_ALPHABET, ID_LENGTH, choose_run, id_is_free, refuse_expired, split_run_name
-
-
-class Holder(NamedTuple):
-    """A process that, with its descendants, acts as `author`."""
-
-    author: Author
-    birth: str | None
-    reaches_config: bool = False
-
-
-def new_id() -> str:
-    return "".join(secrets.choice(ID_ALPHABET) for _ in range(ID_LENGTH))
+from policy.runs.ids import choose_run, id_is_free, refuse_expired, split_run_name
+from policy.units import DAY
 
 
 def links_folder(store: Store, run: str) -> str:
@@ -47,23 +34,18 @@ def links_folder(store: Store, run: str) -> str:
 class Runs:
     def __init__(
         self,
-        store: Store,
         scratchpads: Scratchpads,
         history: History,
         config: ConfigWatch,
         identifier: Identifier,
-        spawn: Callable[..., None],
     ) -> None:
-        self._store = store
-        self._scratchpads = scratchpads
+        self._scratchpads, self._records = scratchpads, scratchpads.records
         self._config = config
         self._identifier = identifier
-        self._spawn = spawn
         self._history = history
         self.when_ended: Callable[[Run], None] = lambda run: None
-        self._holders: dict[int, Holder] = {}
+        self._holders: dict[int, tuple[Run, Holder]] = {}
         self._changes = 0
-        self._last_ended: dict[Run, float] = {}
 
     def named(self, mission: str | None, name: str, default_mission: str = DEFAULT_MISSION) -> Run:
         """The known run of this name, or the one that it would start."""
@@ -81,30 +63,19 @@ class Runs:
             raise SlotfsError(f"There is no run `{name}`. `slotfs runs` and `slotfs log` show their ids.")
         return authors[0]
 
-    def note_ended(self, runs: Iterable[Run]) -> None:
-        self._last_ended |= dict.fromkeys(runs, time.monotonic())
-
-    def take_ended(self, seconds: float) -> set[Run]:
-        """The runs that ended more than `seconds` ago. Each is given once."""
-        long_ago = time.monotonic() - seconds
-        over = {run for run, ended in self._last_ended.items() if ended < long_ago} - self.live
-        for run in over:
-            del self._last_ended[run]
-        return over
-
     def _known(self, run_id: str) -> list[Run]:
         now = clock.now().earliest
         return [run for run in self._scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
 
-    def start(self, mission: str, name: str | None) -> tuple[Run, Record | None]:
+    def start(self, mission: str, name: str) -> tuple[Run, Record | None]:
         """Start a run, or resume the one of this name. Its record is None if that is damaged."""
         config, now = self._config.current, clock.now().earliest
-        run = self.named(mission, new_id() if name is None else name)
+        run = self.named(mission, name)
         known = run in self._known(run.id)
         has_scratchpad = config.mission(run.mission).has_scratchpad
         record = (self.record(run) if known else None) or Record(clock.now().latest)
         refuse_expired(run, record, now)
-        self._scratchpads.enter_in_ledger(run, record)
+        self._records.update(run, lifetime=record)
         if has_scratchpad:
             self._scratchpads.create(run, record)
         return run, self._scratchpads.record(run) if has_scratchpad else record
@@ -113,64 +84,74 @@ class Runs:
         self.start(run.mission, run.id)
 
     def record(self, run: Run) -> Record | None:
-        return self._scratchpads.record(run) or self._scratchpads.ledger_record(run)
+        return self._scratchpads.record(run) or self._records.get(run).lifetime
 
     def _is_forgotten(self, run: Run, now: float) -> bool:
-        record = None if self._scratchpads.exists(run) else self._scratchpads.ledger_record(run)
+        record = None if self._scratchpads.exists(run) else self._records.get(run).lifetime
         return record is not None and id_is_free(record, self._config.current.longest_history, now)
 
     @property
     def live(self) -> set[Run]:
-        return {run for holder in self._holders.values() if (run := holder.author.as_run)}
+        return {run for run, _ in self._holders.values()}
 
     def is_live(self, run: Run) -> bool:
         return run in self.live
 
-    def acting_as(self, pid: int) -> Author | None:
-        return self._holders[pid].author if pid in self._holders else None
+    def is_long_over(self, run: Run) -> bool:
+        """A run that is resumed within a day is still held to what it read."""
+        record = self._records.get(run)
+        ended = record.ended or (record.lifetime and record.lifetime.expires) or 0
+        return not self.is_live(run) and ended < clock.now().earliest - DAY
 
-    def hold(self, pid: int, author: Author, *, reaches_config: bool = False) -> None:
+    def acting_as(self, pid: int) -> Author | None:
+        run, holder = self._holders.get(pid, (None, None))
+        return run and holder and Author(holder.role, *run)
+
+    def hold(self, pid: int, run: Run, role: str, *, reaches_config: bool = False) -> None:
         """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
-        holder = Holder(author, birth_of(pid), reaches_config)
+        holder = Holder(role, birth_of(pid), reaches_config)
         if reaches_config:
             self._config.admission.close(self._config.present)
-        self._store.save(f"live/{pid}.json", json.dumps(holder))
-        self._adopt(pid, holder)
+        self._records.hold(run, pid, holder)
+        self._adopt(pid, run, holder)
 
     def adopt_survivors(self) -> None:
-        for pid, holder in surviving_holders(self._store).items():
-            self._adopt(pid, holder)
+        for pid, run, holder in surviving_holders(self._records):
+            self._adopt(pid, run, holder)
         self._update()
 
-    def _adopt(self, pid: int, holder: Holder) -> None:
-        self._holders[pid] = holder
+    def _adopt(self, pid: int, run: Run, holder: Holder) -> None:
+        self._holders[pid] = run, holder
         self._update()
-        self._spawn(self._release_at_exit, pid, holder)
+        spawn(self._release_at_exit, pid, self._holders[pid])
 
-    async def _release_at_exit(self, pid: int, holder: Holder) -> None:
+    async def _release_at_exit(self, pid: int, held: tuple[Run, Holder]) -> None:
         with contextlib.suppress(ProcessLookupError), closing(syscalls.pidfd_open(pid)) as process:
-            if birth_of(pid) == holder.birth:
+            if birth_of(pid) == held[1].birth:
                 await trio.lowlevel.wait_readable(process)
-        if self._holders.get(pid) is holder:
+        if self._holders.get(pid) is held:
             self.release(pid)
 
     def release(self, pid: int, exit_status: int | None = None) -> None:
-        if holder := self._holders.pop(pid, None):
-            if run := holder.author.as_run:
-                if holder.author.role == "agent":
-                    invocations = self._scratchpads.invocations
-                    ending = invocations.get(run)._replace(ended=clock.now().latest, exit_status=exit_status)
-                    invocations.save(run, ending)
-                self.note_ended([run])
-                self.when_ended(run)
+        if pid in self._holders:
+            run, holder = self._holders.pop(pid)
+            ending = (
+                {"ended": clock.now().latest, "exit_status": exit_status} if holder.role == "agent" else {}
+            )
+            self._records.release(run, pid, **ending)
+            self.when_ended(run)
             self._update()
-            (self._store.state / f"live/{pid}.json").unlink(missing_ok=True)
 
     def _update(self) -> None:
-        self._identifier.set_authors({pid: holder.author for pid, holder in self._holders.items()})
+        holders = self._holders
+        self._identifier.set_authors(
+            {pid: Author(holder.role, *run) for pid, (run, holder) in holders.items()}
+        )
         self._changes += 1
-        if self._config.admission.is_closed and not any(h.reaches_config for h in self._holders.values()):
-            self._spawn(self._reopen_config, self._changes)
+        if self._config.admission.is_closed and not any(
+            holder.reaches_config for _, holder in holders.values()
+        ):
+            spawn(self._reopen_config, self._changes)
 
     async def _reopen_config(self, changes: int) -> None:
         present = await self._config.find()
@@ -178,14 +159,10 @@ class Runs:
             self._config.admission.reopen(present)
 
 
-def surviving_holders(store: Store) -> dict[int, Holder]:
+def surviving_holders(records: RunRecords) -> Iterator[tuple[int, Run, Holder]]:
     """Those that an earlier daemon wrote down and that are still alive."""
-    holders = {}
-    for path in store.state.glob("live/*.json"):
-        with contextlib.suppress(ValueError, TypeError):
-            author, birth, reaches_config = json.loads(path.read_bytes())
-            if birth is not None and birth_of(int(path.stem)) == birth:
-                holders[int(path.stem)] = Holder(Author(*author), birth, reaches_config)
-                continue
-        path.unlink()
-    return holders
+    for pid, run, holder in records.held():
+        if holder.birth is not None and birth_of(pid) == holder.birth:
+            yield pid, run, holder
+        else:
+            records.release(run, pid)

@@ -98,7 +98,7 @@ class Sweeper:
             log.info("deleted the expired scratchpad %r", str(run))
             await self._vanished(run)
             # Second, since it needs room on the disk, and deleting must work when there is none.
-            self._scratchpads.enter_in_ledger(run, record)
+            self._scratchpads.records.update(run, lifetime=record)
         await trio.lowlevel.checkpoint()
 
     async def _remove_links(self, report: SweepReport) -> None:
@@ -118,7 +118,7 @@ class Sweeper:
         """A scratchpad that was spared may hold paths that lead through the links."""
         scratchpads = self._scratchpads
         return not (
-            scratchpads.exists(run) or can_resume(scratchpads.ledger_record(run), clock.now().earliest)
+            scratchpads.exists(run) or can_resume(scratchpads.records.get(run).lifetime, clock.now().earliest)
         )
 
     async def _purge(self, report: SweepReport) -> None:
@@ -128,18 +128,16 @@ class Sweeper:
                 await trio.to_thread.run_sync(self._scratchpads.purge, folder, abandon_on_cancel=True)
 
     async def free_ids(self, history_keep: float) -> None:
-        def find() -> list[Run]:
-            records = ((run, self._scratchpads.ledger_record(run)) for run in self._scratchpads.ledger())
-            return [
-                run
-                for run, record in records
-                if record and id_is_free(record, history_keep, clock.now().earliest)
-            ]
+        def is_free(run: Run) -> bool:
+            lifetime = records.get(run).lifetime
+            return lifetime is not None and id_is_free(lifetime, history_keep, clock.now().earliest)
 
-        for run in await trio.to_thread.run_sync(find):
-            record = self._scratchpads.ledger_record(run)
-            if record and id_is_free(record, history_keep, clock.now().earliest):
-                self._scratchpads.drop_from_ledger(run)
+        records = self._scratchpads.records
+        # Each is looked at again, since it may have been started anew meanwhile.
+        for run in filter(
+            is_free, await trio.to_thread.run_sync(lambda: list(filter(is_free, records.all())))
+        ):
+            records.drop(run)
 
 
 def sweep_unmounted(
@@ -151,8 +149,8 @@ def sweep_unmounted(
     """`showing` is given a way to count the files that have been deleted."""
     store = Store(places.home)
     with store.lock("start", wait=True), store.without_daemon():
-        live = {run for holder in surviving_holders(store).values() if (run := holder.author.as_run)}
         tops, scratchpads = (store.home, os.path.realpath(places.mountpoint_or_default)), Scratchpads(store)
+        live = {run for _, run, _ in surviving_holders(scratchpads.records)}
         sweeper = Sweeper(scratchpads, Caches(store), tops, lambda: live)
         with showing(lambda: scratchpads.deleted):
             return trio.run(lambda: sweeper.sweep(dry_run=dry_run))

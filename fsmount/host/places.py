@@ -34,18 +34,20 @@ class Places(NamedTuple):
         return self.mountpoint or os.path.expanduser(DEFAULT_MOUNT)
 
 
-def find_places(home: str | None = None, config: str | None = None, mountpoint: str | None = None) -> Places:
-    """An option wins over its variable."""
-    home = _chosen(home, "SLOTFS_HOME")
+def find_places(mountpoint: str | None = None) -> Places:
+    home = _absolute(os.environ.get("SLOTFS_HOME"))
     if home is None:
         import platformdirs
 
         home = platformdirs.user_data_dir("slotfs")
-    return Places(home, _chosen(config, "SLOTFS_CONFIG"), _chosen(mountpoint, "SLOTFS_MOUNT"))
+    return Places(
+        home,
+        _absolute(os.environ.get("SLOTFS_CONFIG")),
+        _absolute(mountpoint or os.environ.get("SLOTFS_MOUNT")),
+    )
 
 
-def _chosen(option: str | None, variable: str) -> str | None:
-    path = option or os.environ.get(variable)
+def _absolute(path: str | None) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 

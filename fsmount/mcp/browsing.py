@@ -3,14 +3,11 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
-
-import re2
-from pydantic import Field
+from typing import Any
 
 from fsmount.client.slots import Slots
 from fsmount.mcp.paths import path_in_slot
-from fsmount.mcp.tool import Amount, SlotName, SquadronTool
+from fsmount.mcp.tool import Tool
 from fsmount.protocol import O_SEARCHING
 from policy.errors import UsageError
 from policy.names import canonical, join
@@ -21,21 +18,18 @@ from policy.units import MIB, show_size
 _LONGEST_TEXT = 200
 _LONGEST_LINE = 16 * MIB
 
-Folder = Annotated[str, Field(description="A folder in the slot. By default its top.")]
-Recursive = Annotated[bool, Field(description="Also look in subfolders.")]
-Limit = Annotated[Amount, Field(description="The most rows to return.")]
-Offset = Annotated[Amount, Field(description="How many rows to skip.")]
 
-
-class FileList(SquadronTool):
-    """List the files and folders in a slot, in name order. Names that start with a dot are left out."""
+class FileList(Tool):
+    """List a folder, without dot-names."""
 
     tool_name = "file_list"
-    slot: SlotName
-    path: Folder = ""
-    recursive: Recursive = False
-    limit: Limit = 100
-    offset: Offset = 0
+    is_squadrons = True
+
+    slot: str
+    path: str = ""
+    recursive: bool = False
+    limit: int = 100
+    offset: int = 0
 
     def call(self, slots: Slots) -> str:
         top = slots.folder(self.slot)
@@ -44,15 +38,17 @@ class FileList(SquadronTool):
         return _page(rows, self.offset, self.limit or 100, "The folder is empty.")
 
 
-class FileSearch(SquadronTool):
-    """Find files by name, in a folder of a slot and all below it."""
+class FileSearch(Tool):
+    """Find files by base name (RE2)."""
 
     tool_name = "file_search"
-    slot: SlotName
-    pattern: Annotated[str, Field(description="An RE2 regular expression, sought in each file's base name.")]
-    path: Folder = ""
-    limit: Limit = 50
-    offset: Offset = 0
+    is_squadrons = True
+
+    slot: str
+    pattern: str
+    path: str = ""
+    limit: int = 50
+    offset: int = 0
 
     def call(self, slots: Slots) -> str:
         regex, canonical_regex = _compiled(self.pattern), _compiled(canonical(self.pattern))
@@ -71,16 +67,18 @@ class FileSearch(SquadronTool):
         return _page(rows, self.offset, self.limit or 50, "No file's name matches.", start)
 
 
-class FileGrep(SquadronTool):
-    """Find lines in the text files of a slot. Each row is `path:line: text`."""
+class FileGrep(Tool):
+    """Find lines (RE2) in a folder or file."""
 
     tool_name = "file_grep"
-    slot: SlotName
-    pattern: Annotated[str, Field(description="An RE2 regular expression, sought in each line.")]
-    path: Annotated[str, Field(description="A folder or a file in the slot. By default its top.")] = ""
-    recursive: Recursive = False
-    limit: Limit = 50
-    offset: Offset = 0
+    is_squadrons = True
+
+    slot: str
+    pattern: str
+    path: str = ""
+    recursive: bool = False
+    limit: int = 50
+    offset: int = 0
 
     def call(self, slots: Slots) -> str:
         regex, start = _compiled(self.pattern), path_in_slot(top := slots.folder(self.slot), self.path)
@@ -110,6 +108,8 @@ def _shown(line: bytes) -> str:
 
 def _compiled(pattern: str) -> Any:
     """RE2 takes linear time, so no pattern can hang the server."""
+    import re2
+
     options = re2.Options()
     options.log_errors = False
     try:

@@ -14,18 +14,16 @@ _PLACE_VARIABLES = ("SLOTFS_HOME", "SLOTFS_CONFIG", "SLOTFS_MOUNT", "XDG_DATA_HO
 _REMEDY = 'add "--home", "STORE" to the server\'s arguments; `slotfs status` in a terminal names the store'
 
 
-def join_or_start(
-    home: str | None, config: str | None, mission: str | None, name: str | None
-) -> tuple[Slots, str | None]:
+def join_or_start(mission: str | None, name: str | None) -> tuple[Slots, str | None]:
     """The slots of this process's run; if it is in none, it becomes one. And what to tell the user."""
     if current_run():
         if name is not None:
             raise UsageError("This process is in a run already. Drop --id.")
-        return find_slots(find_places, mission), None
-    if not (home or os.environ.get("SLOTFS_HOME")):
+        return find_slots(mission), None
+    if not os.environ.get("SLOTFS_HOME"):
         _inherit_places()
-    places = find_places(home, config)
-    notice = None if home or os.environ.get("SLOTFS_HOME") else _check_default_store(places)
+    places = find_places()
+    notice = None if os.environ.get("SLOTFS_HOME") else _check_default_store(places)
     daemon = ensure_mounted(places).daemon
     return start_run(daemon, choose_mission(daemon, mission, name), name, "slotfs mcp").on_host, notice
 

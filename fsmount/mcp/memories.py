@@ -3,7 +3,7 @@
 import json
 from typing import Annotated
 
-from pydantic import Field
+from msgspec import Meta
 
 from fsmount.client.context import context_of
 from fsmount.client.rpc import propose, remember
@@ -11,20 +11,20 @@ from fsmount.client.slots import Slots
 from fsmount.mcp.files import read_text
 from fsmount.mcp.tool import Tool
 from policy.context.skills import choose_skill
+from policy.learning.proposals import Proposal
 from policy.names import MISSION_SLOT
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, SMALLEST_BUDGET
 
-Memory = Annotated[str, Field(description="A memory's name. By default the mission's own.")]
 
-
-class Remember(Tool):
-    """Keep one short fact for later runs, as a dated line in a memory's memory.md."""
+class RememberTool(Tool):
+    """Keep one short fact for later runs. `replaces`: words of an old bullet to take out."""
 
     tool_name = "remember"
     effect = "adds"
-    text: Annotated[str, Field(description="The fact. Line breaks become spaces.")]
-    slot: Memory = MISSION_SLOT
-    replaces: Annotated[str, Field(description="For a correction: words of the one bullet to take out.")] = ""
+
+    text: str
+    slot: str = MISSION_SLOT
+    replaces: str = ""
 
     def call(self, slots: Slots) -> str:
         done = remember(slots.folder(self.slot), self.text.encode(errors="replace"), self.replaces or None)
@@ -32,64 +32,66 @@ class Remember(Tool):
 
 
 class Forget(Tool):
-    """Take one bullet that is no longer true out of a memory's memory.md. The user can undo it."""
+    """Take out the one bullet with these words."""
 
     tool_name = "forget"
     effect = "destroys"
-    words: Annotated[str, Field(description="Words that this bullet holds, and no other.")]
-    slot: Memory = MISSION_SLOT
+
+    words: str
+    slot: str = MISSION_SLOT
 
     def call(self, slots: Slots) -> str:
         return json.dumps(remember(slots.folder(self.slot), None, self.words).to_json("forgotten"))
 
 
-class Propose(Tool):
-    """Suggest one lesson, or one edit of a skill, for a person to review. A run has one proposal for each
-    memory: a later one replaces it."""
+class ProposeTool(Tool):
+    """Suggest a lesson or a skill edit for review, replacing your earlier one."""
 
     tool_name = "propose"
     effect = "adds"
-    lesson: Annotated[str, Field(description="One short rule for later runs.")] = ""
-    skill_name: Annotated[str, Field(description="In place of a lesson: the skill to change.")] = ""
-    skill_edit: Annotated[str, Field(description="What to change in that skill.")] = ""
-    summary: Annotated[str, Field(description="Why, for the reviewer.")] = ""
-    slot: Memory = MISSION_SLOT
+
+    lesson: str = ""
+    skill_name: str = ""
+    skill_edit: str = ""
+    summary: str = ""
+    slot: str = MISSION_SLOT
 
     def call(self, slots: Slots) -> str:
-        return str(propose(slots.folder(self.slot), self.model_dump(exclude={"slot"})))
+        return str(propose(slots.folder(self.slot), {name: getattr(self, name) for name in Proposal._fields}))
 
 
-class Recall(Tool):
-    """Search all memories for the passages that best answer some plain words."""
+class RecallTool(Tool):
+    """Search all memory in plain words. `budget`: bytes."""
 
     tool_name = "recall"
-    query: Annotated[str, Field(description="Plain words. Case, accents and word forms do not matter.")]
-    slot: Annotated[str, Field(description="Only this memory.")] = ""
-    limit: Annotated[int, Field(ge=1, le=10**6, description="The most passages.")] = DEFAULT_LIMIT
-    budget: Annotated[int, Field(ge=SMALLEST_BUDGET, le=2**31, description="The most bytes.")] = (
-        DEFAULT_BUDGET
-    )
+
+    query: str
+    slot: str = ""
+    limit: Annotated[int, Meta(ge=1, le=10**6)] = DEFAULT_LIMIT
+    budget: Annotated[int, Meta(ge=SMALLEST_BUDGET, le=2**31)] = DEFAULT_BUDGET
 
     def call(self, slots: Slots) -> str:
         return slots.recall(self.query, self.limit, self.budget, self.slot).render()
 
 
-class Context(Tool):
-    """Get what you should start with: the slots, skills, lessons, notes and warnings, as they are now."""
+class GetContext(Tool):
+    """Get the slots, skills, notes and what fits `task`."""
 
     tool_name = "context"
-    task: Annotated[str, Field(description="Your task, to add the passages that best fit it.")] = ""
+
+    task: str = ""
 
     def call(self, slots: Slots) -> str:
         return context_of(slots, task=self.task).text
 
 
 class UseSkill(Tool):
-    """Get the full text of a skill that the instructions list."""
+    """Get a listed skill's text."""
 
     tool_name = "use_skill"
-    name: Annotated[str, Field(description="The skill's name.")]
-    slot: Annotated[str, Field(description="Its memory, if several have a skill of this name.")] = ""
+
+    name: str
+    slot: str = ""
 
     def call(self, slots: Slots) -> str:
         only = self.slot and slots.folder(self.slot)

@@ -1,72 +1,119 @@
-"""The MCP server. Its tools go through the mount like any program, so it has no rules of its own."""
+"""The MCP server, on standard input and output. It has no rules of its own.
 
-import inspect
-from importlib.metadata import version
+The official SDK takes a second to import, for which an agent would wait at every start. The few methods that
+a server of tools needs are answered here instead, and the tests use the SDK's client.
+"""
+
+import json
+import sys
+import threading
 from typing import Any
 
-import anyio
-import anyio.to_thread
-from mcp import types
-from mcp.server.lowlevel import Server
-from mcp.server.stdio import stdio_server
-from mcp.shared.exceptions import MCPError
-from pydantic import ValidationError
-
+from fsmount import VERSION
 from fsmount.client.context import context_of
 from fsmount.client.rpc import Attempt
 from fsmount.client.slots import Slots
+from fsmount.host.membership import has_context_already
 from fsmount.mcp.browsing import FileGrep, FileList, FileSearch
 from fsmount.mcp.files import FileCreate, FileDelete, FileEdit, FileRead
-from fsmount.mcp.memories import Context, Forget, Propose, Recall, Remember, UseSkill
+from fsmount.mcp.joining import join_or_start
+from fsmount.mcp.memories import Forget, GetContext, ProposeTool, RecallTool, RememberTool, UseSkill
 from fsmount.mcp.tool import Tool
-from policy.errors import SlotfsError, UsageError
+from policy.errors import SlotfsError
 from policy.text import clip, count, printable
 
 _FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileEdit, FileDelete, FileSearch, FileGrep]
-_READING_TOOLS: list[type[Tool]] = [Context, Recall]
-_MEMORY_TOOLS: list[type[Tool]] = [Remember, Forget, Propose, UseSkill]
+_READING_TOOLS: list[type[Tool]] = [GetContext, RecallTool]
+_MEMORY_TOOLS: list[type[Tool]] = [RememberTool, Forget, ProposeTool, UseSkill]
 # Some clients cut the instructions here.
 _OPENING_LENGTH = 2048
 
 
-def serve(slots: Slots, notice: str | None, *, with_context: bool) -> None:
-    """`notice` is for the user, who seldom sees a server's standard error."""
-    offered = [
-        *(_FILE_TOOLS if slots.folders else []),
-        *(_READING_TOOLS if any(address.is_memory for address in slots.folders) else []),
-        *(_MEMORY_TOOLS if any(address.keeps_notes for address in slots.folders) else []),
-    ]
-    tools = {tool.tool_name: tool for tool in offered}
+_HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_STATELESS_VERSION, _META = "2026-07-28", "io.modelcontextprotocol/"
+_PARSE_ERROR, _INVALID_REQUEST, _METHOD_NOT_FOUND, _INVALID_PARAMS = -32700, -32600, -32601, -32602
 
-    async def list_tools(request: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_described(tool) for tool in offered])
 
-    async def call_tool(request: object, params: types.CallToolRequestParams) -> types.CallToolResult:
-        if params.name not in tools:
-            message = f"There is no tool `{params.name}`. There are: {', '.join(tools) or 'none'}."
-            raise MCPError(types.INVALID_PARAMS, printable(message))
+class _ProtocolError(Exception):
+    """With a code and a message."""
+
+
+def serve(mission: str | None, run_id: str | None) -> None:
+    slots, notice = join_or_start(mission, run_id)
+    if notice:
+        print(printable(notice), file=sys.stderr)
+    server = _Server(slots, notice)
+    for line in filter(bytes.strip, sys.stdin.buffer):
+        # Each in a thread, so that a slow call holds up no other.
+        threading.Thread(target=server.answer, args=(line,)).start()
+
+
+class _Server:
+    def __init__(self, slots: Slots, notice: str | None) -> None:
+        """`notice` is for the user, who seldom sees a server's standard error."""
+        offered = [
+            *(_FILE_TOOLS if slots.folders else []),
+            *(_READING_TOOLS if any(address.traits.recall for address in slots.folders) else []),
+            *(_MEMORY_TOOLS if any(address.traits.history for address in slots.folders) else []),
+        ]
+        self._slots, self._tools = slots, {tool.tool_name: tool for tool in offered}
+        self._instructions = _instructions(slots, list(self._tools), notice, not has_context_already())
+        self._writing = threading.Lock()
+
+    def answer(self, line: bytes) -> None:
+        reply: dict[str, object] = {"jsonrpc": "2.0", "id": None}
         try:
-            text = await anyio.to_thread.run_sync(
-                _call, _parsed(tools[params.name], params.arguments or {}), slots
+            match json.loads(line):
+                case {"id": str() | int() as number, "method": str(method), **rest}:
+                    reply["id"] = number
+                    reply["result"] = self._result(method, rest.get("params") or {})
+                case dict():  # A notification, or a reply.
+                    return
+                case _:
+                    raise _ProtocolError(_INVALID_REQUEST, "A message has to be one JSON object.")
+        except _ProtocolError as error:
+            reply["error"] = {"code": error.args[0], "message": printable(error.args[1])}
+        except (ValueError, RecursionError):
+            reply["error"] = {"code": _PARSE_ERROR, "message": "That line is not JSON."}
+        with self._writing:
+            print(json.dumps(reply, separators=(",", ":")), flush=True)
+
+    def _result(self, method: str, params: Any) -> dict[str, object]:
+        if not isinstance(params, dict):
+            raise _ProtocolError(_INVALID_PARAMS, "`params` has to be an object.")
+        about = {"name": "slotfs", "version": VERSION}
+        greeting = {"capabilities": {"tools": {}}, "instructions": self._instructions}
+        result: dict[str, object]
+        match method:
+            case "initialize":
+                wanted = params.get("protocolVersion")
+                agreed = wanted if wanted in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[-1]
+                return {"protocolVersion": agreed, "serverInfo": about, **greeting}
+            case "server/discover":
+                result = {"supportedVersions": [_STATELESS_VERSION], **greeting}
+            case "tools/list":
+                result = {"tools": [tool.described() for tool in self._tools.values()]}
+            case "tools/call":
+                result = self._called(params.get("name"), params.get("arguments") or {})
+            case "ping":
+                result = {}
+            case _:
+                raise _ProtocolError(_METHOD_NOT_FOUND, f"This server has only tools, and no `{method}`.")
+        if isinstance(meta := params.get("_meta"), dict) and f"{_META}protocolVersion" in meta:
+            result |= {"resultType": "complete", "_meta": {f"{_META}serverInfo": about}}
+            result |= {} if method in ("tools/call", "ping") else {"ttlMs": 0, "cacheScope": "private"}
+        return result
+
+    def _called(self, name: object, arguments: object) -> dict[str, object]:
+        if not (isinstance(name, str) and name in self._tools and isinstance(arguments, dict)):
+            raise _ProtocolError(
+                _INVALID_PARAMS, f"There is no tool `{name}`. There are: {', '.join(self._tools) or 'none'}."
             )
+        try:
+            text, is_error = _call(self._tools[name].parsed(arguments), self._slots), False
         except SlotfsError as error:
-            text = "\n".join(map(printable, [str(error), *error.listing]))
-            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
-        return types.CallToolResult(content=[types.TextContent(text=text)])
-
-    server: Server[Any] = Server(
-        "slotfs",
-        version=version("slotfs"),
-        instructions=_instructions(slots, list(tools), notice, with_context),
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
-    )
-
-    async def converse() -> None:
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-
-    anyio.run(converse)
+            text, is_error = "\n".join(map(printable, [str(error), *error.listing])), True
+        return {"content": [{"type": "text", "text": text}], "isError": is_error}
 
 
 def _instructions(slots: Slots, tools: list[str], notice: str | None, with_context: bool) -> str:
@@ -77,10 +124,10 @@ def _instructions(slots: Slots, tools: list[str], notice: str | None, with_conte
     if tools:
         lines.append(f"This server is memory that lasts between runs. Its tools: {', '.join(tools)}.")
         lines.append(f"They take paths relative to a slot, and its name: {clip(names, 300)}.")
-    if Recall.tool_name in tools:
-        keeping = ", and `remember` to keep a fact" if Remember.tool_name in tools else ""
+    if RecallTool.tool_name in tools:
+        keeping = ", and `remember` to keep a fact" if RememberTool.tool_name in tools else ""
         lines.append(f"Use `recall` before you work something out anew{keeping}.")
-    if with_context and Context.tool_name in tools:
+    if with_context and GetContext.tool_name in tools:
         lines.append(
             "The notes to start with follow. Your client may cut them: the tool `context` gives them whole."
         )
@@ -90,35 +137,6 @@ def _instructions(slots: Slots, tools: list[str], notice: str | None, with_conte
             break
         lines.append(f"Warning: {warning}")
     return "".join(f"{printable(line)}\n" for line in lines) + (f"\n{context.text}" if with_context else "")
-
-
-def _described(tool: type[Tool]) -> types.Tool:
-    schema = tool.model_json_schema()
-    properties = {
-        name: {k: v for k, v in field.items() if k != "title"} for name, field in schema["properties"].items()
-    }
-    return types.Tool(
-        name=tool.tool_name,
-        description=inspect.getdoc(tool),
-        input_schema={"type": "object", "properties": properties, "required": schema.get("required", [])},
-        annotations=types.ToolAnnotations(
-            read_only_hint=tool.effect == "reads",
-            destructive_hint=tool.effect == "destroys",
-            open_world_hint=False,
-        ),
-    )
-
-
-def _parsed(tool: type[Tool], arguments: dict[str, Any]) -> Tool:
-    if "folder" in arguments and not arguments.get("slot"):
-        raise UsageError("The parameter `folder` is now called `slot`. Call again with `slot`.")
-    try:
-        return tool.model_validate(arguments)
-    except ValidationError as error:
-        faults = "; ".join(
-            f"`{'.'.join(map(str, fault['loc']))}`: {fault['msg']}" for fault in error.errors()
-        )
-        raise UsageError(f"{faults}. {tool.tool_name} takes: {', '.join(tool.model_fields)}.") from None
 
 
 def _call(tool: Tool, slots: Slots) -> str:

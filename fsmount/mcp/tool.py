@@ -1,40 +1,70 @@
-"""What all tools share. Each is a model of its parameters, and its docstring is what an agent reads."""
+"""What all tools share. Each is a struct of its parameters, and its docstring is what an agent reads."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+import msgspec
 
 from fsmount.client.slots import Slots
+from policy.errors import UsageError
 
-SlotName = Annotated[str, Field(description="A slot's name, as the instructions list it.")]
-Amount = Annotated[int, AfterValidator(lambda number: max(number, 0))]
-"""A negative one stands for the default, as 0 does."""
-Effect = Literal["reads", "adds", "destroys"]
+_TYPES = {str: "string", int: "integer", bool: "boolean"}
+_HINTS = {
+    "reads": {"readOnlyHint": True},
+    "adds": {"destructiveHint": False},
+    "destroys": {"destructiveHint": True},
+}
 
 
-class Tool(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Tool(msgspec.Struct):
     tool_name: ClassVar[str]
-    effect: ClassVar[Effect] = "reads"
+    effect: ClassVar[Literal["reads", "adds", "destroys"]] = "reads"
+    is_squadrons: ClassVar[bool] = False
+    """If so, an unknown parameter is ignored, and a negative number stands for the default."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Some clients send null or "" for each parameter that they leave out."""
-        required = {name for name, field in cls.model_fields.items() if field.is_required()}
-        return {
-            name: value
-            for name, value in given.items()
-            if value is not None and (value != "" or name in required)
+    def described(cls) -> dict[str, object]:
+        """Every byte of this is in every prompt, so a default that means nothing is left out."""
+        fields = msgspec.structs.fields(cls)
+        properties = {
+            field.name: {"type": _TYPES[(*get_args(field.type), field.type)[0]]}
+            | ({} if field.required or not field.default else {"default": field.default})
+            for field in fields
         }
+        required = [field.name for field in fields if field.required]
+        return {
+            "name": cls.tool_name,
+            "description": " ".join((cls.__doc__ or "").split()),
+            "inputSchema": {"type": "object", "properties": properties}
+            | ({"required": required} if required else {}),
+            "annotations": _HINTS[cls.effect] | {"openWorldHint": False},
+        }
+
+    @classmethod
+    def parsed(cls, given: dict[str, Any]) -> Self:
+        if "folder" in given and not given.get("slot"):
+            raise UsageError("The parameter `folder` is now called `slot`. Call again with `slot`.")
+        fields, values, faults = {field.name: field for field in msgspec.structs.fields(cls)}, {}, []
+        for name, value in given.items():
+            # Some clients send null or "" for each parameter that they leave out.
+            if value is None or (value == "" and not (name in fields and fields[name].required)):
+                continue
+            if name not in fields:
+                faults += [] if cls.is_squadrons else [f"`{name}`: There is no such parameter"]
+                continue
+            try:
+                value = msgspec.convert(value, fields[name].type, strict=False)
+                values[name] = max(value, 0) if type(value) is int else value
+            except (msgspec.ValidationError, UnicodeError) as error:
+                faults.append(f"`{name}`: {error}")
+        faults += [
+            f"`{name}`: Field required"
+            for name, f in fields.items()
+            if f.required and given.get(name) is None
+        ]
+        if faults:
+            raise UsageError(f"{'; '.join(faults)}. {cls.tool_name} takes: {', '.join(fields)}.")
+        return cls(**values)
 
     def call(self, slots: Slots) -> str:
         """Blocks. Raises SlotfsError or OSError."""
         raise NotImplementedError
-
-
-class SquadronTool(Tool):
-    """As in Squadron, an unknown parameter is ignored."""
-
-    model_config = ConfigDict(extra="ignore")

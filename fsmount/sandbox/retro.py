@@ -6,8 +6,6 @@ import os
 from backends.anchor import closing
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.history.diffs import diffs_of_run
-from fsmount.client.history.queries import HistoryClient
 from fsmount.client.runs import StartedRun
 from fsmount.client.slots import Slots
 from fsmount.sandbox.read_only_run import ReadOnlyRun, one_memory
@@ -24,12 +22,12 @@ def run_retro(
 ) -> protocol.Proposed | None:
     run = StartedRun(daemon.ask(protocol.StartRetro(name)), daemon.mountpoint)
     address = one_memory(
-        run.mission, [address for address in run.slots.values() if address.keeps_notes], slot
+        run.mission, [address for address in run.slots.values() if address.traits.history], slot
     )
     prompt = render_prompt(
         Run(run.mission, run.id),
         outcome,
-        [entry.diff for entry in diffs_of_run(HistoryClient(daemon), f"{run.mission}/{run.id}", mask=True)],
+        [entry.diff for entry in daemon.ask(protocol.DiffRun(f"{run.mission}/{run.id}", mask=True))],
         _lessons(Slots.in_mount(run.mission, run.mountpoint, [address])),
         has_scratchpad=run.has_scratchpad,
     )

@@ -1,15 +1,14 @@
 """The one owner of what the kernel has cached: which attributes and pages, and when to drop them."""
 
 import os
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Protocol
 
-import trio
-
+from backends.background import spawn
 from backends.interface import File, Stat
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.slot import Slot
-from policy.names import join
 
 _SMALL_FILE = 32 * 1024
 _NO_PREFILL = os.O_ACCMODE | os.O_TRUNC | os.O_DIRECT
@@ -25,6 +24,7 @@ class Event(StrEnum):
     FOLDER_CREATED = "folder created"
     MODIFIED = "modified"
     DELETED = "deleted"
+    FOLDER_DELETED = "folder deleted"
 
 
 class Kernel(Protocol):
@@ -42,19 +42,27 @@ class Kernel(Protocol):
     async def invalidate_entry(self, parent: int, *names: str, abandon: bool) -> None:
         """Never from a handler: it waits for requests in `parent`. `abandon`: it may outlive the session."""
 
-    def announce(self, parent: int, name: str, path: str, event: Event) -> None:
-        """Raise a file event, soon. `path` is the entry's in the tree."""
+    def announce(self, folder: Node, name: str, event: Event) -> None:
+        """Raise a file event, soon."""
+
+    @property
+    def keep_open(self) -> Callable[[Node], None]:
+        """Call before an open file loses its name, so that its handles outlast a crash."""
 
 
 class CachedNode(Node):
     """A node whose attributes and pages the kernel may keep. Only `KernelCache` touches the stamps."""
 
-    __slots__ = ("attr_stamp", "page_stamp", "prefill_stamp")
+    __slots__ = ("attr_stamp", "echo", "kernel_size", "page_stamp", "prefill_stamp")
 
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot, "")
         self.attr_stamp: int | None = None
         """Of the attributes that the kernel has."""
+        self.kernel_size = 0
+        """Where the kernel believes the file to end."""
+        self.echo: int | None = None
+        """The stamp after our own last change. inotify reports that too, and this tells it from others'."""
         self.page_stamp: int | None = None
         """Of its pages. None if they cannot be trusted."""
         self.prefill_stamp: int | None = None
@@ -65,13 +73,13 @@ class KernelCache:
     """The methods that are not async are safe in a handler, and so is `opened`."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+        self._kernel, self.keep_open = kernel, kernel.keep_open
 
     def attributes_sent(self, node: CachedNode, st: Stat) -> None:
-        node.attr_stamp = stamp_of(st)
+        node.attr_stamp, node.kernel_size = stamp_of(st), st.st_size
 
     def created(self, node: CachedNode, st: Stat) -> None:
-        node.page_stamp = stamp_of(st)
+        node.page_stamp = node.echo = stamp_of(st)
 
     async def opened(self, node: CachedNode, file: File, st: Stat, flags: int, *, see_reads: bool) -> bool:
         """Returns whether the kernel may keep its pages. So a change in the store shows at the next open.
@@ -97,8 +105,8 @@ class KernelCache:
 
     def changed(self, node: CachedNode, st: Stat, *, kernel_agrees: bool) -> None:
         """After a change that the kernel asked for, and so has made in its own copy too."""
-        is_current = kernel_agrees and node.page_stamp is not None
-        node.attr_stamp = node.page_stamp = stamp_of(st) if is_current else None
+        node.echo = stamp_of(st)
+        node.attr_stamp = node.page_stamp = node.echo if kernel_agrees and node.page_stamp else None
 
     def has_pages_of(self, node: CachedNode, st: Stat) -> bool:
         return node.page_stamp == stamp_of(st)
@@ -107,7 +115,7 @@ class KernelCache:
         """They go at the next open; or `at_once`, for those who have the file open."""
         node.page_stamp = None
         if at_once:
-            trio.lowlevel.spawn_system_task(self._invalidate_pages, node)
+            spawn(self._invalidate_pages, node)
 
     def revalidate(self, node: CachedNode, st: Stat) -> None:
         """Drop the pages of an open file if it has changed behind the kernel's back."""
@@ -125,11 +133,8 @@ class KernelCache:
 
     def announce(self, folder: Node, name: str, event: Event) -> None:
         """Tell the programs that watch the mount of a change that the kernel did not ask for."""
-        if folder.lookups and folder.slot is not None:
-            path = f"{folder.slot.spec.address}/{join(folder.path, name)}"
-            self._kernel.announce(folder.number, name, path, event)
-            if event is Event.CREATED:
-                self._kernel.announce(folder.number, name, path, Event.MODIFIED)
+        if folder.lookups:
+            self._kernel.announce(folder, name, event)
 
     async def invalidate_pages(self, node: CachedNode) -> None:
         node.page_stamp = node.prefill_stamp = None

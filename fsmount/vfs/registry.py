@@ -3,17 +3,21 @@
 import logging
 from collections.abc import Callable, Collection
 
+from backends.background import logging_errors
 from backends.ciphers import Cipher
 from backends.kinds import open_backend
 from backends.locks import Backlog
 from backends.resources import Resources
+from backends.staging import unfinished
 from fsmount.vfs.cache import KernelCache
-from fsmount.vfs.slots import outside
+from fsmount.vfs.observers.registration import Observers
+from fsmount.vfs.slots import outside, service
 from fsmount.vfs.slots.file_nodes import SlotRoot, TopEntries
-from fsmount.vfs.slots.slot import Observer, Slot
+from fsmount.vfs.slots.slot import Slot
 from policy.addresses import Address
 from policy.callers import Run
 from policy.config.model import Config
+from policy.history.redacting import Redaction
 from policy.notes.warnings import NoteWarning
 from policy.slots import SlotSpec
 
@@ -27,7 +31,7 @@ class SlotRegistry:
         resources: Resources,
         cache: KernelCache,
         backlog: Backlog,
-        observers: Callable[[SlotRoot], list[Observer]],
+        observers: Observers,
         top_entries: Callable[["SlotRegistry"], TopEntries],
         *,
         hears_closes: bool = True,
@@ -36,7 +40,8 @@ class SlotRegistry:
         self.cache = cache
         self._resources = resources
         self._backlog = backlog
-        self._observers = observers
+        self._observers, self.indexes = observers, observers.indexes
+        resources.redactors.append(self._drop_copies)
         self._top_entries = top_entries
         self._hears_closes = hears_closes
         # A memory that leaves the config stays here, so that a sandbox's bind works again if it comes back.
@@ -65,7 +70,7 @@ class SlotRegistry:
         backend = open_backend(spec, self._resources)
         slot = Slot(spec, backend, self._backlog, hears_closes=self._hears_closes)
         root = SlotRoot(slot, self.cache, self._top_entries(self))
-        slot.observers = self._observers(root)
+        slot.observers = self._observers.of(root)
         slot.feed = outside.Follower(root)
         backend.watch(slot.feed)
         return root
@@ -88,7 +93,7 @@ class SlotRegistry:
         """Returns the memories that have a new top folder. `scratchpads` gives those that have a slot."""
         for address, root in list(self._memories.items()):
             slot, spec = root.slot, config.readable.get(address)
-            if slot.is_remote and slot.source and (spec is None or spec.source != slot.spec.source):
+            if slot.traits.remote and slot.source and (spec is None or spec.source != slot.spec.source):
                 await outside.leave(root)  # Its history stays encrypted until the address is a local one.
                 slot.source = None
         before, self.config = dict(self._memories), config
@@ -114,7 +119,7 @@ class SlotRegistry:
             return
         self._resources.ciphers[spec.address] = Cipher(spec.address)  # A backend may set its own.
         new = self._mount(spec)
-        if old is not None and not old.slot.is_remote and not new.slot.is_remote:
+        if old is not None and not old.slot.traits.remote and not new.slot.traits.remote:
             old.slot.spec = spec
             old.slot.attach(new.slot.backend)
             return
@@ -122,6 +127,23 @@ class SlotRegistry:
             old.slot.attach(None)
             old.dispose()
         self._memories[spec.address] = new
+
+    async def recover_edits(self) -> None:
+        """Finish what an earlier daemon died in. Those of a memory that has left the config wait for it."""
+        for intent in unfinished(self._resources.store):
+            if intent.slot in self.config.memories:
+                await logging_errors(service.recover, self._memories[Address(intent.slot)], intent)
+
+    async def tick(self) -> None:
+        for slot in self.readable:
+            slot.backend.tick()
+            slot.report_touched()
+        self._resources.close_cached()
+
+    async def _drop_copies(self, redaction: Redaction) -> None:
+        for observer in (observer for slot in self.readable for observer in slot.observers):
+            if not redaction.dry_run:
+                await observer.drop_copies()
 
     def wants_closes(self) -> bool:
         """Whether the kernel is to report closes. Once it has been told no, it never does again."""

@@ -6,11 +6,14 @@ import stat
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
+from policy.access.links import decide_leaving_link, stays_inside
 from policy.addresses import PACKETS, SHARED, Address
 from policy.callers import Caller
 from policy.config.model import Config
+from policy.edits import Edit, Kind
 from policy.errors import Refusal, SlotfsError
-from policy.names import CONTROL_FOLDER, PROPOSE_PATH, RECORD_FILE, WARNINGS_FILE
+from policy.kinds import TRAITS
+from policy.names import CONTROL_FOLDER, PROPOSE_PATH, RECORD_FILE, STAGING_PREFIX, WARNINGS_FILE
 from policy.slots import SlotSpec
 
 
@@ -41,7 +44,7 @@ def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat
         )
     if act is Act.READ:
         return
-    if slot.is_packet:
+    if not TRAITS[slot.kind].writable:
         raise Refusal(
             errno.EROFS,
             path,
@@ -59,6 +62,24 @@ def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat
             raise Refusal(errno.EPERM, path, reason, "Change what is inside it" + _why_not_owner(caller))
     if act is Act.CREATE or act is Act.HARD_LINK:
         _decide_new_name(slot, act, path, mode)
+
+
+def decide_edit(caller: Caller, slot: SlotSpec, edit: Edit) -> None:
+    """Decide on an edit as on the file calls that it stands for."""
+    path, old, new, _ = edit
+    if not slot.is_memory:
+        raise Refusal(errno.EPERM, path, "slotfs makes no edits in a scratchpad", "Write the file yourself")
+    if not {"", ".", ".."}.isdisjoint(path.split("/")) or "\0" in path:
+        raise Refusal(errno.EINVAL, path, "This is no path in the slot", "Name a file in it")
+    if old and new and (edit.is_rewrite or edit.sets_mode_only):
+        decide(caller, slot, Act.CHANGE if old.mode == new.mode else Act.SET_ACCESS, path, new.st_mode)
+        return
+    if old:
+        decide(caller, slot, Act.REMOVE, path, old.st_mode)
+    if new:
+        decide(caller, slot, Act.CREATE, path, new.st_mode)
+    if new and new.kind is Kind.LINK and not stays_inside(path, (new.data or b"").decode(errors="replace")):
+        decide_leaving_link(caller, slot, path, making=True, to_public_program=False)
 
 
 def reaches(caller: Caller, slot: SlotSpec) -> bool:
@@ -118,9 +139,11 @@ def _decide_new_name(slot: SlotSpec, act: Act, path: str, mode: int) -> None:
 
 
 def is_reserved(slot: SlotSpec, path: str) -> bool:
-    if slot.is_packet:
-        return path == CONTROL_FOLDER
-    return path == CONTROL_FOLDER or path == (WARNINGS_FILE if slot.is_memory else RECORD_FILE)
+    if path == WARNINGS_FILE:
+        return slot.traits.warnings
+    if path == RECORD_FILE:
+        return not slot.is_memory
+    return path == CONTROL_FOLDER or (path.startswith(STAGING_PREFIX) and slot.is_memory)
 
 
 def reserved_name(path: str) -> Refusal:
@@ -182,6 +205,20 @@ def recall_scope(
             else config.mission(asked.address.names[0]).readable
         )
     return [address for address in reach if only in (None, address) and address in config.readable]
+
+
+def decide_source(caller: Caller, config: Config, asked: SlotSpec, source: SlotSpec, path: str) -> None:
+    """For a copy that the daemon makes. An agent outside any run reaches only what it could recall."""
+    decide(caller, source, Act.READ, path)
+    is_seen = (
+        caller.is_owner
+        or caller.run
+        or source.address in recall_scope(caller, config, asked, None, None, False)
+    )
+    if not is_seen or ".." in path.split("/"):
+        raise Refusal(
+            errno.EACCES, path, f"{source.address} is out of reach from here", "Copy the file yourself"
+        )
 
 
 def decide_context(caller: Caller, mission: str) -> None:

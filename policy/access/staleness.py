@@ -68,9 +68,6 @@ class Readers:
         file.missed = {Run(mission, name): by and Author(*by) for mission, name, by in missed}
         file.suspect = changing and Author(*changing)
 
-    def runs(self) -> set[Run]:
-        return {run for file in self._files.values() for run in file.missed}
-
     def observe(self, path: str, stamp: Stamp) -> None:
         """Call with the file's stamp before each use, to notice a change that did not pass the mount."""
         file = self._files.get(path)
@@ -112,9 +109,10 @@ class Readers:
             file.changed_by(author)
             self.unsaved.add(path)
 
-    def created(self, caller: Caller, path: str) -> None:
+    def created(self, caller: Caller, path: str, stamp: Stamp) -> None:
         """Nothing was there to lose, so the creator is up to date."""
         self.changed(path, caller.author)
+        self.restamp(path, stamp)
         if (file := self._files.get(path)) and caller.run in file.missed:
             file.missed[caller.run] = None
 
@@ -122,8 +120,7 @@ class Readers:
         had_read = old in self._files and caller.run in self._files[old].missed
         missed = self._files[old].missed[caller.run] if had_read and caller.run else None
         self.changed(old, caller.author)
-        self.created(caller, new)
-        self.restamp(new, stamp)
+        self.created(caller, new, stamp)
         if had_read and caller.run:
             self.read(caller.run, new, stamp, missed and Writer(missed, only_appends=False))
 
@@ -143,10 +140,10 @@ class Readers:
             by = "directly in the store" if missed == NOBODY else f"by {missed}"
             raise Refusal(errno.ESTALE, path, f"The file was changed {by} after you read it", _REMEDY)
 
-    def keep_only(self, wanted: Callable[[Run], bool]) -> None:
+    def drop(self, is_over: Callable[[Run], bool]) -> None:
         for path, file in list(self._files.items()):
-            self.unsaved.update(() if all(map(wanted, file.missed)) else [path])
-            file.missed = {run: missed for run, missed in file.missed.items() if wanted(run)}
+            self.unsaved.update([path] if any(map(is_over, file.missed)) else ())
+            file.missed = {run: missed for run, missed in file.missed.items() if not is_over(run)}
             if not file.missed:
                 del self._files[path]
 

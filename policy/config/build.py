@@ -12,9 +12,10 @@ from policy.config.settings import read_backend, read_policy, read_project, read
 from policy.config.syntax import Block, parse
 from policy.config.values import Evaluator, Loader
 from policy.errors import ConfigError
+from policy.kinds import SlotKind
 from policy.names import CONTEXT_FILE, MISSION_SLOT, PACKET_PREFIX, SCRATCH_SLOT, name_fault
 from policy.runs.sandbox import SandboxSettings
-from policy.slots import Rules, SlotKind, SlotSpec
+from policy.slots import Rules, SlotSpec
 from policy.sources import IN_STORE, PacketSource, Source
 
 _OUR_BLOCKS = ("policy", "backend", "project", "sandbox")

@@ -7,9 +7,10 @@ from policy.addresses import Address
 from policy.callers import Run
 from policy.context.slot_context import SCRATCH_CONTEXT
 from policy.errors import ConfigError, UsageError
+from policy.kinds import SlotKind
 from policy.names import SCRATCH_SLOT
 from policy.runs.sandbox import SandboxSettings
-from policy.slots import Rules, SlotKind, SlotSpec
+from policy.slots import Rules, SlotSpec
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def show_expiry(record: Record | None) -> str:
 
 def _heading(spec: SlotSpec) -> str:
     text = f"# {printable(spec.address)}\n\nDescription: {one_line(spec.description)}\n"
-    if spec.is_packet:
+    if not spec.traits.writable:
         text += "A packet, which is read-only\n"
     elif spec.rules.read_only:
         text += "Read-only for agents\n"

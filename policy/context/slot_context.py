@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from policy.addresses import Address
-from policy.names import MISSION_SLOT, SCRATCH_SLOT
+from policy.names import SCRATCH_SLOT
 from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
 from policy.notes.warnings import NoteWarning
 from policy.text import printable
@@ -67,13 +67,13 @@ class SlotContext(NamedTuple):
 
 
 def missing_slot(name: str, address: Address) -> SlotContext:
-    kind = "mission" if name == MISSION_SLOT else "packet" if address.is_packet else "shared"
+    kind = address.kind.value
     return SlotContext(
         name,
         address,
         kind,
         "",
-        address.is_packet,
+        not address.traits.writable,
         0,
         availability=f"{address} is unavailable. Its folder is gone.",
     )

@@ -4,20 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from policy.addresses import SlotPath
-from policy.history.versions import Kind, Version
+from policy.edits import Edit, State, by_depth_first
+from policy.errors import SlotfsError
+from policy.history.versions import Version
 
 
-class State(NamedTuple):
-    """What is at a path."""
-
-    kind: Kind
-    mode: int
-    data: bytes | None = None
-    """A file's content or a link's target. None for a folder, and for content that history does not keep."""
-
-    @property
-    def is_known(self) -> bool:
-        return self.data is not None or self.kind is Kind.FOLDER
+class CannotUndo(SlotfsError):
+    """With the reason."""
 
 
 class Change(NamedTuple):
@@ -25,12 +18,18 @@ class Change(NamedTuple):
     old: State | None
     new: State | None
 
+    @property
+    def edit(self) -> Edit:
+        return Edit(self.place.path, self.old, self.new)
+
 
 class Plan(NamedTuple):
     changes: list[Change]
     refused: dict[SlotPath, str]
     """Left as they are, with the reason."""
     notices: dict[SlotPath, str]
+    unchanged: list[SlotPath]
+    """Where nothing of the run is left to take back. History notes that, so that it counts as undone."""
 
 
 class Timeline(Protocol):
@@ -46,12 +45,7 @@ class Timeline(Protocol):
 
 def in_working_order(changes: Iterable[Change]) -> list[Change]:
     """Removals from the bottom up, and then the rest from the top down."""
-    ordered = sorted(changes, key=lambda change: by_depth_first(change.place))
+    ordered = sorted(changes, key=lambda change: by_depth_first(str(change.place)))
     return [change for change in ordered[::-1] if not change.new] + [
         change for change in ordered if change.new
     ]
-
-
-def by_depth_first(place: SlotPath) -> str:
-    """A sort key that puts a folder's contents right after it."""
-    return str(place).replace("/", "\0")

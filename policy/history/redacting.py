@@ -1,8 +1,12 @@
 """What `redact` looks for, and what it puts there."""
 
 import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
+from policy.addresses import SlotPath
 from policy.errors import UsageError
+from policy.history.versions import Version
 from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
 from policy.text import decode, unwrapped
 
@@ -63,3 +67,22 @@ class Secret:
         while match and match.end() <= len(tail):
             match = self.pattern.search(window, match.start() + 1)
         return match is not None and match.start() < len(tail)
+
+
+@dataclass
+class Redaction:
+    """One `redact`, and what each holder of text has found."""
+
+    secret: Secret | None
+    """None if versions are redacted by their numbers. Then a holder only drops what it can make anew."""
+    dry_run: bool = False
+    named: set[SlotPath] = field(default_factory=set)
+    """The paths that have the secret in their names."""
+    versions: list[Version] = field(default_factory=list)
+    proposals: list[str] = field(default_factory=list)
+    left: list[str] = field(default_factory=list)
+    """What has the text or may have it, and cannot be changed, each with the remedy."""
+
+
+Redactors = list[Callable[[Redaction], Awaitable[None]]]
+"""Whatever keeps copies of notes adds itself here as it is made."""

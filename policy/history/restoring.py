@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from policy.addresses import SlotPath
+from policy.edits import Kind, State, by_depth_first
 from policy.errors import SlotfsError
-from policy.history.merging import CannotUndo
-from policy.history.plans import Change, Plan, State, Timeline, by_depth_first, in_working_order
-from policy.history.versions import SAVE_SECONDS, Action, Kind, Version, is_transient
+from policy.history.plans import CannotUndo, Change, Plan, Timeline, in_working_order
+from policy.history.versions import SAVE_SECONDS, Action, Version, is_transient
 from policy.names import STAGING_PREFIX
 from policy.text import count
 
@@ -26,7 +26,7 @@ def plan_restore(
     try:
         now = timeline.present(place)
     except CannotUndo as reason:
-        return Plan([], {place: str(reason)}, {})
+        return Plan([], {place: str(reason)}, {}, [])
     version = previous(own, now, timeline) if number is None else pick(versions, place, number)
     if version is None:
         raise SlotfsError(f"{place} has no earlier version. `slotfs log {place}` shows its history.")
@@ -38,7 +38,7 @@ def plan_restore(
             " Name another with --version."
         )
     new = timeline.state(version)
-    return Plan([Change(place, now, new)] if new != now else [], {}, {})
+    return Plan([Change(place, now, new)] if new != now else [], {}, {}, [])
 
 
 def pick(versions: Sequence[Version], place: SlotPath, number: int) -> Version:
@@ -67,8 +67,8 @@ def _plan_folder(
     # What is staged was never at any path of the user's.
     real = [v for v in versions if v.action is not Action.STRAY and STAGING_PREFIX not in v.path]
     wanted = last_removed(real) if number is None else as_of(real, number)
-    plan = Plan([], {}, {})
-    for version in sorted(wanted, key=lambda version: by_depth_first(version.place)):
+    plan = Plan([], {}, {}, [])
+    for version in sorted(wanted, key=lambda version: by_depth_first(version.path)):
         try:
             now = timeline.present(version.place)
             if now is not None and number is None:

@@ -1,5 +1,6 @@
 """What one author did to each path, from the versions of those paths."""
 
+import math
 import zlib
 from bisect import bisect_right
 from collections import defaultdict
@@ -9,7 +10,8 @@ from typing import NamedTuple
 
 from policy.addresses import SlotPath
 from policy.callers import Author
-from policy.history.versions import SAVE_SECONDS, Action, Kind, Version, is_same_step
+from policy.edits import Kind
+from policy.history.versions import SAVE_SECONDS, Action, Version, is_same_step
 
 Span = tuple[int, int]
 """Where some bytes start and end."""
@@ -23,8 +25,6 @@ class Step(NamedTuple):
     after: Version
     place_now: SlotPath
     """Others may have renamed the file since."""
-    is_latest: bool
-    is_undone: bool
     spans: Sequence[Span] = ()
     """For appends in turns: the parts of `after` that are this author's."""
 
@@ -45,6 +45,11 @@ def undo_prefix(run: str | None) -> str:
     return f"undo-{zlib.crc32((run or '').encode()):08x}"
 
 
+def undone_by(undo: str) -> str:
+    """The `undo_prefix` of the run that an undo of this id takes back."""
+    return undo[: len("undo-") + 8]
+
+
 class _Past:
     """One path's versions."""
 
@@ -52,14 +57,14 @@ class _Past:
         self.versions: list[Version] = []
         self.removals: list[int] = []
         """Indices into `versions`."""
-        self.undos: dict[str, Version] = {}
-        """The last version that each undo left."""
+        self._undos: dict[str, list[Version]] = defaultdict(list)
+        """By the `undo_prefix` of what they took back."""
 
     def add(self, version: Version) -> None:
         if version.kind is None:
             self.removals.append(len(self.versions))
         if version.author.role == "owner" and version.author.run:
-            self.undos[version.author.run] = version
+            self._undos[undone_by(version.author.run)].append(version)
         self.versions.append(version)
 
     def removal_after(self, number: int) -> tuple[Version, Version | None] | None:
@@ -70,100 +75,142 @@ class _Past:
         gone, *later = self.versions[self.removals[at] : self.removals[at] + 2]
         return gone, next(iter(later), None)
 
-    def has_undone(self, version: Version) -> bool:
-        prefix = undo_prefix(version.author.run)
-        undos = (undo for run, undo in self.undos.items() if run.startswith(prefix) and undo.id > version.id)
-        return any(not self.has_undone(undo) for undo in undos)
-
-
-class Trail(NamedTuple):
-    author: Author
-    versions: list[Version]
-    """In order: all of each path that the author changed, and of wherever those were moved afterwards."""
-    bases: dict[int, int]
-    """For a content that is stored as an append, the content that it follows."""
-    undos: dict[str, int]
-    """The id of each undo that history has, with its first version."""
-
-    def steps(self, author: Author | None = None) -> list[Step]:
-        """Oldest first. By default those of the trail's own author."""
-        pasts: dict[SlotPath, _Past] = defaultdict(_Past)
-        for version in self.versions:
-            if version.action is not Action.STRAY:
-                pasts[version.place].add(version)
-        steps = (
-            s for past in pasts.values() for s in _steps_in(author or self.author, past, pasts, self.bases)
+    def undone_at(self, version: Version) -> int:
+        """The version by which an undo that still stands took this one back, or 0."""
+        undos = self._undos.get(undo_prefix(version.author.run), ()) if self._undos else ()
+        return max(
+            (undo.id for undo in undos if undo.id > version.id and not self.undone_at(undo)), default=0
         )
+
+
+class Trail:
+    """All versions of each path that an author changed, and of wherever those were moved afterwards."""
+
+    def __init__(self, author: Author, versions: Sequence[Version], bases: Mapping[int, int]) -> None:
+        """`bases` has, for a content that is stored as an append, the content that it follows."""
+        self.author, self.versions, self._bases = author, versions, bases
+        self._pasts: dict[SlotPath, _Past] = defaultdict(_Past)
+        for version in versions:
+            if version.action is not Action.STRAY:
+                self._pasts[version.place].add(version)
+        self._undos = [
+            v for v in versions if v.author.role == "owner" and (v.author.run or "").startswith("undo-")
+        ]
+
+    def steps(self) -> list[Step]:
+        """The author's, oldest first."""
+        steps = (step for past in list(self._pasts.values()) for step in self._steps_in(past))
         return sorted(steps, key=lambda step: step.after.id)
 
-    def steps_of_undone_runs(self) -> Iterator[tuple[Step, int]]:
-        """What runs that have been undone did to these paths, each with the first version of the undo."""
-        others = {version.author for version in self.versions if version.author.as_run} - {self.author}
-        for author in others if self.author.as_run else ():
-            if undone_at := self._undone_at(author.run):
-                yield from ((step, undone_at) for step in self.steps(author))
+    def _steps_in(self, past: _Past) -> list[Step]:
+        steps: list[Step] = []
+        before: Version | None = None
+        spans: list[Span] = []
+        """Of the author's appends since the last change that was no append."""
+        for who, group in groupby(past.versions, lambda version: version.author):
+            turn = list(group)
+            appends = all(self._extends(old, new) for old, new in zip([before, *turn], turn, strict=False))
+            spans = spans if appends else []
+            if who == self.author:
+                step = Step(before, turn[0], turn[-1], self._route(turn[-1])[-1][0])
+                if appends and before:
+                    spans.append((before.size, step.after.size))
+                if len(spans) > 1:  # As one step, the file is read once, however many turns there were.
+                    earlier = steps.pop()
+                    step = step._replace(before=earlier.before, first=earlier.first, spans=spans)
+                steps.append(step)
+            before = turn[-1]
+        return steps
 
-    def _undone_at(self, run: str | None) -> int | None:
-        prefix = undo_prefix(run)
-        standing = (
-            at for undo, at in self.undos.items() if undo.startswith(prefix) and not self._undone_at(undo)
-        )
-        return max(standing, default=None)
+    def _extends(self, old: Version | None, new: Version) -> bool:
+        if old is None or not (old.kind is new.kind is Kind.FILE and old.content and new.content):
+            return False
+        is_append = new.action is Action.APPEND or self._bases.get(new.content) == old.content
+        is_undo = new.author.role == "owner" and new.author.run is not None
+        return is_append and not is_undo and old.mode == new.mode and old.size <= new.size
 
+    def append_series(self, versions: Sequence[Version]) -> list[list[Version]]:
+        """`versions` in groups, in each of which the later ones only append to the first."""
+        series: list[list[Version]] = []
+        for version in versions:
+            if series and self._extends(series[-1][-1], version):
+                series[-1].append(version)
+            else:
+                series.append([version])
+        return series
 
-def _steps_in(
-    author: Author, past: _Past, pasts: Mapping[SlotPath, _Past], bases: Mapping[int, int]
-) -> list[Step]:
-    steps: list[Step] = []
-    before: Version | None = None
-    spans: list[Span] = []
-    """Of the author's appends since the last change that was no append."""
-    for who, group in groupby(past.versions, lambda version: version.author):
-        turn = list(group)
-        appends = all(_extends(old, new, bases) for old, new in zip([before, *turn], turn, strict=False))
-        spans = spans if appends else []
-        if who == author:
-            last, place = turn[-1], _place_now(turn[-1], pasts)
-            is_undone = place in pasts and pasts[place].has_undone(last)
-            step = Step(before, turn[0], last, place, last is past.versions[-1], is_undone)
-            if appends and before and not is_undone:
-                spans.append((before.size, last.size))
-            if len(spans) > 1:  # As one step, the file is read once, however many turns there were.
-                earlier = steps.pop()
-                step = step._replace(before=earlier.before, first=earlier.first, spans=spans)
-            steps.append(step)
-        before = turn[-1]
-    return steps
+    def undone_at(self, version: Version) -> int:
+        """The version by which an undo that still stands took this one back, or 0."""
+        return self._pasts[self._route(version)[-1][0]].undone_at(version) if self._undos else 0
 
+    def standing_before(self, step: Step) -> Version | None:
+        """What was there before the step, but for what has been undone since."""
+        if step.before is None or not self.undone_at(step.before):
+            return step.before
+        earlier = (v for v in reversed(self._pasts[step.first.place].versions) if v.id < step.first.id)
+        return next((version for version in earlier if not self.undone_at(version)), None)
 
-def _extends(old: Version | None, new: Version, bases: Mapping[int, int]) -> bool:
-    if old is None or not (old.kind is new.kind is Kind.FILE and old.content and new.content):
-        return False
-    is_append = new.action is Action.APPEND or bases.get(new.content) == old.content
-    return is_append and old.mode == new.mode and old.size <= new.size
+    def latest_bearing_on(self, lineage: Sequence[Version]) -> Version | None:
+        """The last version that bears on this lineage: its own, or that of a later undo anywhere."""
+        return max([lineage[-1], *self._undos[-1:]])
 
+    def lineages(self, steps: Sequence[Step]) -> Iterator[tuple[list[Step], list[Version]]]:
+        """`steps` by the file that they changed, each with its versions under all of its names.
 
-def _place_now(version: Version, pasts: Mapping[SlotPath, _Past]) -> SlotPath:
-    """Follow the file through others' renames."""
-    place, since = version.place, version.id
-    while version.kind is not None and place in pasts and (removal := pasts[place].removal_after(since)):
-        gone, successor = removal
-        if pasts[place].has_undone(gone):
+        Those begin just before the first step; or before an earlier version, if that was undone later.
+        """
+        while steps:
+            first, route = steps[0].first, self._route(steps[0].after)
+            undone = {undone_by(undo.author.run or "") for undo in self._undos if undo.id > first.id}
+            past = self._pasts[first.place].versions
+            start = next(at for at, v in enumerate(past) if v == first or undo_prefix(v.author.run) in undone)
+            route[0] = first.place, past[max(start - 1, 0)].id - 1
+            ends = [*(since for _, since in route[1:]), math.inf]
+            lineage = [
+                version
+                for (place, since), end in zip(route, ends, strict=True)
+                for version in self._pasts[place].versions
+                if since < version.id < end
+            ]
+            known = set(lineage)
+            yield [step for step in steps if step.after in known], lineage
+            steps = [step for step in steps if step.after not in known]
+
+    def versions_of(self, steps: Sequence[Step], lineage: Sequence[Version]) -> set[int]:
+        """Those of the steps, and of the undos that have made them anew by taking an undo back."""
+        own, undoing, redoing = set(), {undo_prefix(self.author.run)}, set[str]()
+        for version in (version for version in lineage if version.id >= steps[0].first.id):
+            run = version.author.run or ""
+            if version.author == self.author and not self.undone_at(version):
+                own.add(version.id)
+            elif undone_by(run) in redoing:
+                own.add(version.id)
+                undoing.add(undo_prefix(run))
+            elif undone_by(run) in undoing:
+                redoing.add(undo_prefix(run))
+        return own
+
+    def _route(self, version: Version) -> list[tuple[SlotPath, int]]:
+        """Follow a file through others' renames: each place, with the version after which it was there."""
+        route, since = [(version.place, version.id)], version.id
+        while version.kind and (removal := (past := self._pasts[route[-1][0]]).removal_after(since)):
+            gone, successor = removal
             since = gone.id
-            continue
-        if gone.author == version.author or not gone.other:
-            break
-        aside = place._replace(path=gone.other)
-        if successor and _was_saved(gone, successor, pasts.get(aside)):
-            since = successor.id
-        else:
-            place, since = aside, gone.id
-    return place
+            if past.undone_at(gone):
+                continue
+            if gone.author == version.author or not gone.other:
+                break
+            aside = gone.place._replace(path=gone.other)
+            if successor and _was_saved(gone, successor, self._pasts[aside]):
+                since = successor.id
+            else:
+                route.append((aside, gone.id))
+        return route
 
 
-def _was_saved(gone: Version, successor: Version, aside: _Past | None) -> bool:
+def _was_saved(gone: Version, successor: Version, aside: _Past) -> bool:
     """Whether a file was moved aside only to write it anew, and the old one was then deleted."""
-    removal = aside and aside.removal_after(gone.id)
+    removal = aside.removal_after(gone.id)
     return bool(
         is_same_step(gone, successor.author, successor.time, SAVE_SECONDS)
         and removal

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from policy.addresses import Address, SlotPath
 from policy.callers import NOBODY, Author
+from policy.edits import Kind
+from policy.errors import UsageError
 from policy.names import STAGING_PREFIX
 from policy.text import clip
 from policy.units import show_time
@@ -14,7 +16,7 @@ from policy.units import show_time
 
 class Action(StrEnum):
     OBSERVED = "found"
-    """Not a change through the mount: this is how the path was met in the store."""
+    """No change through the mount: this is how the path was met in the store, or by an undo."""
     CREATE = "create"
     WRITE = "write"
     APPEND = "append"
@@ -24,12 +26,6 @@ class Action(StrEnum):
     MOVE_IN = "move-in"
     STRAY = "stray"
     """Written to a file that had lost its name. It can be restored, but was never at the path."""
-
-
-class Kind(StrEnum):
-    FILE = "file"
-    FOLDER = "folder"
-    LINK = "link"
 
 
 class Gap(StrEnum):
@@ -63,28 +59,30 @@ class Version(NamedTuple):
         return SlotPath(self.slot, self.path)
 
 
+class Diff(NamedTuple):
+    path: str
+    old_version: int | None
+    new_version: int | None
+    """None: the file as it is now."""
+    diff: str
+
+
 # How long after a step an author's next one still belongs to the same save, or the same run of appends.
 SAVE_SECONDS = 10.0
 APPEND_RUN_SECONDS = 600.0
 
-# Backup, swap and probe files of vim, Emacs, GTK and sed, and our own staging folders.
+# Backup, swap and probe files of vim, Emacs, GTK and sed, and the staging names in histories of 0.1 and 0.2.
 _TRANSIENT = re.compile(
     rf"(^|/)(\.[^/]+\.sw[a-px]|[^/]+~|\.?#[^/]+|4913|\.goutputstream-[^/]+|{re.escape(STAGING_PREFIX)}.*)\Z",
     re.S,
 )
-_STAGING = re.compile(f"{re.escape(STAGING_PREFIX)}[0-9a-f]{{12}}")
 # Agent programs make these as mount points for their own sandboxes, and remove them after each command.
 _PLACEHOLDERS = (".agents", ".aws", ".codex")
 _TEMPORARY = re.compile(r"\A\.|\Atmp|[._-](te?mp|new|part)\b", re.I)
 
 
 def is_versioned(path: str) -> bool:
-    return bool(path) and not (".git" in path and ".git" in path.split("/"))
-
-
-def is_staging(path: str) -> bool:
-    """Whether `promote`, `restore` or `undo` made it, to rename it into place."""
-    return STAGING_PREFIX in path and _STAGING.fullmatch(path.rpartition("/")[2]) is not None
+    return bool(path) and not (".git" in path and ".git" in path.split("/")) and STAGING_PREFIX not in path
 
 
 def is_transient(path: str) -> bool:
@@ -104,7 +102,7 @@ def is_draft_of(old: str, new: str, *, replacing: bool) -> bool:
     if new in companions_of(old):
         return False
     is_temporary = name != posixpath.basename(new) and _TEMPORARY.search(name) is not None
-    return replacing or is_temporary or STAGING_PREFIX in old
+    return replacing or is_temporary
 
 
 def companions_of(path: str) -> list[str]:
@@ -115,8 +113,7 @@ def companions_of(path: str) -> list[str]:
 
 
 def is_same_step(earlier: Version, author: Author, now: float, seconds: float) -> bool:
-    takes_long = STAGING_PREFIX in earlier.path
-    return earlier.author == author and (0 <= now - earlier.time <= seconds or takes_long)
+    return earlier.author == author and 0 <= now - earlier.time <= seconds
 
 
 def version_name(version: Version) -> str:
@@ -130,3 +127,16 @@ def version_name(version: Version) -> str:
 def version_in_name(name: str) -> int | None:
     match = re.match(r"[0-9T.-]{19}Z_v([0-9]{1,18})_", name)
     return int(match[1]) if match else None
+
+
+def version_number(given: str | None) -> int | None:
+    """From the number that `log` shows, or a version's file name under `history/`."""
+    if not given:
+        return None
+    digits = given.removeprefix("v")
+    number = (
+        int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 19 else version_in_name(given)
+    )
+    if number is None:
+        raise UsageError(f"`{given}` is no version. Give a number that `slotfs log` shows.")
+    return number

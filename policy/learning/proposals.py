@@ -66,7 +66,7 @@ class Proposal(NamedTuple):
         return new
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     """One file of a clean-up. None: there is no such file."""
 
     path: str
@@ -94,7 +94,7 @@ class Submission(NamedTuple):
     time: float
     proposal: Proposal
     verdict: Verdict = Verdict.PENDING
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[TextEdit, ...] = ()
 
     def __str__(self) -> str:
         """Without the text, which nobody has reviewed yet."""
@@ -118,7 +118,7 @@ def without(secret: Secret, submission: Submission) -> Submission:
         lambda text: secret.removed_from(text.encode()).decode(errors="replace")
     )
     edits = (
-        Edit(secret.removed_from_name(path), *(text and secret.removed_from(text) for text in texts))
+        TextEdit(secret.removed_from_name(path), *(text and secret.removed_from(text) for text in texts))
         for path, *texts in submission.edits
     )
     name = clean.skill_name and re.sub(r"[^\w-]", "", clean.skill_name)[:64]  # It holds no brackets.

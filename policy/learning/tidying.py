@@ -5,11 +5,13 @@ from itertools import accumulate
 
 from policy.access.decision import is_reserved
 from policy.addresses import Address
+from policy.edits import Edit, Kind, State
 from policy.errors import SlotfsError
-from policy.history.merging import CannotUndo, Merge, take_back
+from policy.history.plans import CannotUndo
 from policy.history.versions import is_versioned
-from policy.learning.proposals import Edit
-from policy.names import SANDBOX_SLOTS, STAGING_PREFIX, join
+from policy.history.weave import take_back
+from policy.learning.proposals import TextEdit
+from policy.names import SANDBOX_SLOTS, join
 from policy.notes.warnings import NoteWarning
 from policy.slots import SlotSpec
 from policy.text import count, printable, quoted
@@ -57,7 +59,7 @@ def report_line(finding: NoteWarning) -> str:
     return printable(f"{finding.slot}/{finding.path}:{finding.figures['line']}: {finding.text}")
 
 
-def refuse_unfit(spec: SlotSpec, edits: Sequence[Edit]) -> None:
+def refuse_unfit(spec: SlotSpec, edits: Sequence[TextEdit]) -> None:
     paths = {edit.path for edit in edits}
     for path, old, new in edits:
         names = path.split("/")
@@ -66,7 +68,7 @@ def refuse_unfit(spec: SlotSpec, edits: Sequence[Edit]) -> None:
                 f"A clean-up cannot swap a file and a folder, as for `{path}`. Use another name."
             )
         is_plain = {"", ".", ".."}.isdisjoint(names) and "\0" not in path
-        if not is_plain or not is_versioned(path) or is_reserved(spec, names[0]) or STAGING_PREFIX in path:
+        if not is_plain or not is_versioned(path) or is_reserved(spec, names[0]):
             raise SlotfsError(f"A clean-up cannot change `{path}`. Have the agent leave that name alone.")
         if max(len(old or b""), len(new or b"")) > spec.rules.history_max_file:
             raise SlotfsError(
@@ -74,17 +76,21 @@ def refuse_unfit(spec: SlotSpec, edits: Sequence[Edit]) -> None:
             )
 
 
-def rebased(edit: Edit, now: bytes | None, merge: Merge) -> Edit:
-    """The edit from the file as it is `now`, keeping others' changes. Raises CannotUndo for a conflict."""
-    path, old, new = edit
-    if now in (old, new):
-        return Edit(path, now, new)
-    if old is None or now is None:
-        raise CannotUndo(f"it has been {'deleted' if now is None else 'created'} since")
-    if new is None and not now.startswith(old):
-        raise CannotUndo("it was to be deleted, and has been edited since")
-    # To go from the old text to the new is to take back a change from the new to the old.
-    text, notice = take_back(path, new or b"", old, now, merge)
-    if notice:
-        raise CannotUndo("lines that were to go have been edited since")
-    return Edit(path, now, text)
+def merged(edit: TextEdit, now: State | None, mode: int) -> Edit:
+    """The edit from the file as it is `now`, keeping others' changes. Raises CannotUndo for a conflict.
+
+    `mode` is for a new file.
+    """
+    (path, old, new), text = edit, now and now.text
+    if now is not None and text is None:
+        raise CannotUndo("it is no readable text file now")
+    if text not in (old, new):
+        if old is None or text is None:
+            raise CannotUndo(f"it has been {'deleted' if text is None else 'created'} since")
+        if new is None and not text.startswith(old):
+            raise CannotUndo("it was to be deleted, and has been edited since")
+        # To go from the old text to the new is to take back a change from the new to the old.
+        new, notice = take_back(path, new or b"", old, text)
+        if notice:
+            raise CannotUndo("lines that were to go have been edited since")
+    return Edit(path, now, None if new is None else State(Kind.FILE, now.mode if now else mode, new))

@@ -1,5 +1,6 @@
 """Which run an id means, and whether it may start."""
 
+import random
 from collections.abc import Sequence
 
 from policy.callers import Run
@@ -8,8 +9,9 @@ from policy.names import name_fault
 from policy.runs.expiry import Record
 from policy.units import show_time
 
-ID_ALPHABET = "abcdefghijklmnopqrstuvwxyz0123456789"
-ID_LENGTH = 12
+
+def new_id() -> str:
+    return "".join(random.SystemRandom().choices("abcdefghijklmnopqrstuvwxyz0123456789", k=12))
 
 
 def split_run_name(name: str, mission: str | None = None) -> tuple[str | None, str]:

@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 
 from fsmount.daemon.config_files import ConfigFiles
-from fsmount.host.places import find_places
+from fsmount.host.places import Places
 from policy.errors import ConfigError
 from tests.support.mcp_client import connected
 from tests.support.site import CONFIG, Site, eventually, refused
@@ -117,7 +117,7 @@ def test_packets_follow_the_config(site):
 def load(tmp_path):
     def load(files):
         write(tmp_path / "top", files)
-        places = find_places(*(str(tmp_path / name) for name in ("top/state/store", "top", "mnt")))
+        places = Places(*(str(tmp_path / name) for name in ("top/state/store", "top", "mnt")))
         return ConfigFiles(places).load().config
 
     return load

@@ -1,16 +1,15 @@
 """Planning an undo or a restore, from a history that is written down here."""
 
 import pytest
+from policy.history.merging import CannotUndo
 
-from fsmount.client.history.merging import merge
 from policy.addresses import Address, SlotPath
 from policy.callers import OWNER, Author
-from policy.history.merging import CannotUndo
 from policy.history.plans import State
 from policy.history.restoring import plan_restore
 from policy.history.steps import Trail, undo_prefix
 from policy.history.undoing import plan_undo
-from policy.history.versions import Action, Kind, Version
+from policy.history.versions import Action, Version
 
 SLOT = Address("shared/notes")
 A, B = Author("agent", "m", "a"), Author("agent", "m", "b")
@@ -19,8 +18,6 @@ A, B = Author("agent", "m", "a"), Author("agent", "m", "b")
 class Story:
     def __init__(self):
         self.versions, self.states, self.now, self.time, self.fetches = [], {}, {}, 0.0, 0
-
-        self.undos = {}
 
     def add(self, author, action, path, data=None, other=None):
         number, state = (
@@ -54,7 +51,7 @@ class Story:
         return self.now.get(place.path)
 
     def undo(self, author):
-        self.plan = plan_undo(Trail(author, self.versions, {}, self.undos), self, merge)
+        self.plan = plan_undo(Trail(author, self.versions, {}), self)
         return {change.place.path: change.new and change.new.data.decode() for change in self.plan.changes}
 
     def restore(self):
@@ -84,7 +81,7 @@ def test_appends_in_turns_cost_one_reading(story, edited):
         story.add(OWNER, "write", "log", story.now["log"].data.decode().replace("start", "edited"))
     theirs = "".join(f"b{turn}\n" for turn in range(200))
     assert story.undo(A) == {"log": ("edited\n" if edited else "start\n") + theirs}
-    assert story.fetches == 1
+    assert story.fetches == 1 + edited
 
 
 def test_a_line_break_that_parts_two_other_lines_stays(story):
@@ -115,10 +112,15 @@ def test_a_rename_that_was_undone_is_not_followed(story):
 def test_what_an_undone_run_wrote_does_not_come_back_with_another_undo(story, undo):
     story.add(OWNER, "create", "a.md", "one\n")
     story.append(A, "a.md", "poison\n")
+    first = Author("owner", None, undo_prefix("a") + "123456")
+    if undo == "came before":
+        story.add(first, "write", "a.md", "one\n")
+        story.append(OWNER, "a.md", "poison\n")
     story.add(B, "delete", "a.md")
-    first = undo_prefix("a") + "123456"
-    story.undos = {first: 3 if undo == "came before" else 4}
-    story.undos |= {undo_prefix(first) + "123456": 5} if undo == "was taken back" else {}
+    if undo != "came before":
+        story.add(first, "found", "a.md")
+    if undo == "was taken back":
+        story.add(Author("owner", None, undo_prefix(first.run) + "123456"), "found", "a.md")
     assert story.undo(B) == {"a.md": "one\n" if undo == "stands" else "one\npoison\n"}
 
 

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fsmount.client.history.merging import merge
-from policy.history.merging import CannotUndo, take_back
+from policy.history.plans import CannotUndo
+from policy.history.weave import take_back
 
 
 def undone(before, after, now, path="a.md"):
     texts = (text.replace(" ", "\n").encode() for text in (before, after, now))
-    return take_back(path, *texts, merge).text.decode().replace("\n", " ")
+    return take_back(path, *texts)[0].decode().replace("\n", " ")
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,6 @@ def test_what_others_did_stays(before, after, now, result):
     ("before", "after", "now", "path"),
     [
         ("a ", "b ", "c ", "a.md"),
-        ("\0a", "\0b", "\0bc", "a.md"),
         ("{} ", "", "[] ", "a.json"),
         ("", "{ 1 } ", "{ 2 } ", "a.json"),
     ],

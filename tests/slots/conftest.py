@@ -17,7 +17,8 @@ from backends.resources import Resources
 from backends.store import Store
 from backends.usage import UsageLog
 from fsmount.vfs.cache import KernelCache
-from fsmount.vfs.observers.registration import observers_for
+from fsmount.vfs.observers.indexer import Indexes
+from fsmount.vfs.observers.registration import Observers
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots import entries, files
 from policy.addresses import Address
@@ -36,7 +37,10 @@ class RecordingKernel:
         self.told.append("attributes")
         return True
 
-    def announce(self, parent, name, path, event):
+    def keep_open(self, node):
+        pass
+
+    def announce(self, folder, name, event):
         self.told.append(event)
 
     def store(self, number, content):
@@ -60,15 +64,13 @@ class Layer:
         self.history = History(store.state / "history.db", resources.ciphers, backlog)
         with closing(new_journal()) as fd:
             journal = Journal(fd)
-        usage = UsageLog(store, resources.ciphers, 0)
+        usage = UsageLog(store, resources.ciphers, lambda: 0)
         self.slots = SlotRegistry(
             build_config({"main.hcl": CONFIG + RULES}, None, SOURCES),
             resources,
             KernelCache(self.kernel),
             backlog,
-            lambda root: observers_for(
-                root, self.history, lambda run: self.locked, store.state / "index", usage, journal
-            ),
+            Observers(self.history, lambda run: self.locked, Indexes(resources), usage, journal),
             lambda slots: None,
         )
         trio.run(self.slots.prepare)

@@ -5,8 +5,6 @@ import pytest
 
 from backends.interface import Metadata
 from fsmount.protocol import O_SEARCHING
-from fsmount.vfs.observers.quota import Quota
-from fsmount.vfs.observers.staging import StagingJanitor
 from fsmount.vfs.slots import changes, entries, files
 from fsmount.vfs.slots.slot import Observer
 from policy.callers import Run, agent
@@ -95,18 +93,7 @@ async def test_the_quota_refuses_and_gives_room_back(layer):
         await layer.write(R, "b", b"x" * 8192, root=pad)
     await entries.remove(R, pad, "a", is_folder=False)
     await layer.write(R, "b", b"x" * 8192, root=pad)
-    assert await pad.slot.observer(Quota).usage() == 8192
-
-
-async def test_the_janitor_spares_what_is_open(layer):
-    name, janitor = ".slotfs-staging-0123456789ab", layer.notes.slot.observer(StagingJanitor)
-    (layer.folder / name).write_text("half")
-    janitor.adopt(name)
-    async with layer.opened(A, name, os.O_RDONLY):
-        await janitor.clear()
-        assert os.listdir(layer.folder) == [name]
-    await janitor.clear()
-    assert os.listdir(layer.folder) == []
+    assert await pad.slot.usage() == 8192
 
 
 async def test_a_new_rule_is_one_observer(layer):
@@ -116,8 +103,8 @@ async def test_a_new_rule_is_one_observer(layer):
             root.slot.on(changes.SetMode, self.set_mode)
 
         async def set_mode(self, change):
-            self.refused.append(change.node.path)
-            raise Refusal(1, change.node.path, "No", "Stop")
+            self.refused.append(change.path)
+            raise Refusal(1, change.path, "No", "Stop")
 
         async def warnings(self):
             return [

@@ -1,31 +1,65 @@
-"""Starts daemons by forking, since importing is most of what a mount costs a test.
+"""Starts daemons and commands by forking, since importing is most of what they cost a test.
 
-It reads one line of JSON for each, with its environment and its argument, and answers with its report.
+Each request on its standard input has a channel for the exit status, and the three standard descriptors.
 """
 
+import importlib
 import json
 import os
 import runpy
+import signal
+import socket
 import sys
+import traceback
 
-import fsmount.daemon.lifecycle  # noqa: F401
-from policy.config.syntax import parse
+from fsmount.cli import commands, main
 
-parse("", "")  # Loads the parser's tables.
-for line in sys.stdin:
-    environment, argument = json.loads(line)
-    outlet, inlet = os.pipe()
-    if not (child := os.fork()):
-        os.setsid()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(inlet, 1)
-        os.closerange(3, 256)
-        os.environ.clear()
-        os.environ.update(environment)
-        sys.argv[1:] = [json.dumps(argument)]
-        runpy.run_module("fsmount.daemon")
+# A daemon's memory and open files are tested, so it gets no more than it would load itself.
+if sys.argv[1] == "daemon":
+    importlib.import_module("fsmount.daemon.lifecycle")
+    importlib.import_module("policy.config.syntax").parse("", "")  # Loads the parser's tables.
+else:
+    for module in ("cli.app", "cli.run_reports", "client.projects", "client.context", "agents.start"):
+        importlib.import_module(f"fsmount.{module}")
+    for name in commands.COMMANDS:
+        commands.load(name)
+
+
+def become(arguments, environment, folder, descriptors):
+    os.setsid()
+    for number, fd in enumerate(descriptors):
+        os.dup2(fd, number)
+    os.closerange(3, 256)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    kind, sys.argv = sys.argv[1], arguments
+    try:
+        if kind == "daemon":
+            runpy.run_module("fsmount.daemon")
+            return 0
+        with open("/proc/self/comm", "w") as name:
+            name.write("slotfs")
+        main.main()
+    except SystemExit as end:
+        return end.code or 0
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    finally:
+        sys.stdout.flush()
+
+
+requests = socket.socket(fileno=os.dup(0))
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+while (request := socket.recv_fds(requests, 1 << 20, 4))[0]:
+    message, (channel, *standard), _, _ = request
+    if not os.fork():
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if not (child := os.fork()):
+            os._exit(become(*json.loads(message), standard))
+        os.write(channel, b"%d\n" % child)
+        os.write(channel, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         os._exit(0)
-    os.close(inlet)
-    with open(outlet) as report:
-        print(report.read(), flush=True)
-    os.waitpid(child, 0)
+    for fd in (channel, *standard):
+        os.close(fd)

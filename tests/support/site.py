@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import errno
+import fcntl
 import functools
 import json
 import os
@@ -46,14 +47,43 @@ mission "empty" {}
 
 
 @functools.cache
-def _forker():
-    command = [sys.executable, "-P", "-X", "utf8", Path(__file__).with_name("forker.py")]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    atexit.register(process.communicate)
-    return process
+def _forker(kind):
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with theirs:
+        command = [sys.executable, "-P", "-X", "utf8", Path(__file__).with_name("forker.py"), kind]
+        atexit.register(subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL).wait)
+    atexit.register(ours.close)
+    return ours
+
+
+def _forked(kind, arguments, env, cwd, timeout, input=""):  # noqa: A002
+    """Like `subprocess.run`, for a daemon or a command."""
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(open(syscalls.memfd_create("test"), "r+b", 0)) for _ in range(3)]
+        for file in files[1:]:
+            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+        os.pwrite(files[0].fileno(), input.encode(errors="surrogateescape"), 0)
+        ours, theirs = map(stack.enter_context, socket.socketpair())
+        message = json.dumps([arguments, {name: str(value) for name, value in env.items()}, str(cwd)])
+        socket.send_fds(_forker(kind), [message.encode()], [file.fileno() for file in (theirs, *files)])
+        ours.settimeout(timeout)
+        replies = stack.enter_context(ours.makefile())
+        pid = int(replies.readline())
+        try:
+            status = int(replies.readline())
+        except TimeoutError:
+            os.kill(pid, signal.SIGKILL)
+            raise
+        if kind == "daemon":  # It reports once it has left the process that started it.
+            eventually(lambda: os.fstat(files[1].fileno()).st_size, timeout, pause=0.002)
+        texts = (os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace") for file in files[1:])
+        return subprocess.CompletedProcess(arguments, status, *(text.replace("\r\n", "\n") for text in texts))
 
 
 class Site:
+    forks = True
+    """Whether commands are forked. A benchmark, and a test of how they start, turns that off."""
+
     def __init__(self, root, seconds=100):
         self.root = Path(root)
         self.store, self.config, self.tree = (
@@ -112,19 +142,19 @@ class Site:
             self.slotfs("mount", *options)
             return self
         places = [self.env[f"SLOTFS_{name}"] for name in ("HOME", "CONFIG", "MOUNT")]
-        print(json.dumps([self.env, [places, False, True]]), file=_forker().stdin, flush=True)
-        report = _forker().stdout.readline()
+        report = _forked("daemon", ["", json.dumps([places, False, True])], self.env, "/", 60).stdout
         assert '"starter"' in report, report
         os.statvfs(places[2])
         return self
 
     def call(self, command, status=0, **options):
         options = {"cwd": self.work, "env": self.env, "timeout": 90} | options
-        if "input" not in options:
-            options.setdefault("stdin", subprocess.DEVNULL)
-        done = subprocess.run(
-            list(map(str, command)), capture_output=True, text=True, errors="replace", **options
-        )
+        command = list(map(str, command))
+        if command[0] == SLOTFS and options.keys() <= {"cwd", "env", "timeout", "input"} and self.forks:
+            done = _forked("command", command, **options)
+        else:
+            options |= {} if "input" in options else {"stdin": options.get("stdin", subprocess.DEVNULL)}
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, (done.returncode, done.stdout, done.stderr)
         return done
@@ -279,12 +309,12 @@ class Agent:
         assert self.process.wait(20) == 0
 
 
-def eventually(condition, seconds=10):
+def eventually(condition, seconds=10, pause=0.03):
     """The limit is generous: it guards against a hang, and measures nothing."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.03)
+        time.sleep(pause)
     return result
 
 

@@ -1,1 +1,15 @@
-"""What the owner may ask on the socket. Each class adds its requests to the router as it is made."""
+"""The handlers of the owner's requests, by subject. Importing a module registers its handlers."""
+
+from fsmount.daemon.requests import (
+    history,
+    learning,
+    mount,
+    projects,
+    redaction,
+    runs,
+    slots,
+    status,
+    tidying,
+)
+
+__all__ = ["history", "learning", "mount", "projects", "redaction", "runs", "slots", "status", "tidying"]

@@ -6,7 +6,7 @@ effect. It is no thread of the daemon's, since one that waits on the mount would
 
 import contextlib
 import ctypes
-import json
+import marshal
 import os
 import signal
 import sys
@@ -14,31 +14,17 @@ import sys
 _SET_PARENT_DEATH_SIGNAL, _AT_SYMLINK_NOFOLLOW = 1, 0x100
 # With the time of access left out, a change of times counts as one of content.
 _ONLY_MODIFIED_NOW = (ctypes.c_long * 4)(0, (1 << 30) - 2, 0, (1 << 30) - 1)
-_libc = ctypes.CDLL(None)
+_CALLS = {"deleted": os.unlink, "folder deleted": os.rmdir, "folder created": os.mkdir, "created": os.mknod}
 
-
-def _enact(folder: int, name: bytes, event: str) -> None:
-    if event == "deleted":
-        os.unlink(name, dir_fd=folder)
-    elif event == "folder created":
-        os.mkdir(name, dir_fd=folder)
-    elif event == "created":
-        os.mknod(name, dir_fd=folder)
-    else:
-        _libc.utimensat(folder, name, _ONLY_MODIFIED_NOW, _AT_SYMLINK_NOFOLLOW)
-
-
-def main(daemon: int, device: int) -> None:
-    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
-    for line in sys.stdin.buffer if os.getppid() == daemon else ():
-        path, event = json.loads(line)
-        parent, name = os.path.split(path.encode("utf-8", "surrogateescape"))
+if __name__ == "__main__":
+    libc = ctypes.CDLL(None)
+    libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
+    daemon, device, events = marshal.load(sys.stdin.buffer)
+    for parent, name, event in events if os.getppid() == daemon else ():
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(os.close, folder := os.open(parent, os.O_PATH | os.O_DIRECTORY))
             if os.fstat(folder).st_dev == device:  # Anywhere else, the call would be for real.
-                _enact(folder, name, event)
-        os.write(0, b".")
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+                if event in _CALLS:
+                    _CALLS[event](name, dir_fd=folder)
+                if event in ("created", "modified"):
+                    libc.utimensat(folder, name, _ONLY_MODIFIED_NOW, _AT_SYMLINK_NOFOLLOW)

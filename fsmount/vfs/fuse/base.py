@@ -18,7 +18,7 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 from backends.interface import Stat
 from backends.journal import Journal
 from fsmount.host.callers import Identifier
-from fsmount.vfs.fuse.announcing import Announcer
+from fsmount.vfs.fuse.notifications import Notifications
 from fsmount.vfs.fuse.tables import Handles, Inodes
 from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.file_nodes import FileNode
@@ -46,7 +46,7 @@ class Handlers(pyfuse3.Operations):
         journal: Journal,
         identifier: Identifier,
         symlinks: Symlinks,
-        announcer: Announcer,
+        notifications: Notifications,
         home: str,
     ) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class Handlers(pyfuse3.Operations):
         self.nodes, self.handles, self.allowances = inodes.by_number, table.by_number, table.allowances
         self.identify = identifier.identify
         self.symlinks = symlinks
-        self.announcer = announcer
+        self.notifications = notifications
         self.home = home
         self.uid = os.getuid()
         self.under_way = 0

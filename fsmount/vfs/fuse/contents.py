@@ -34,7 +34,7 @@ class ContentHandlers(Handlers):
         if not isinstance(handle, files.FileHandle):
             async with self.turn_of(handle.caller):
                 return await handle.write(off, buf)
-        if handle.node.slot.is_remote:
+        if handle.node.slot.commits_at_close:
             self.table.weigh(handle, off + len(buf))
         # By these, the next daemon tells whether an append that is repeated has landed.
         self.journal.words[handle.cell + OTHER_MARK] = handle.node.size
@@ -75,7 +75,7 @@ class ContentHandlers(Handlers):
     ) -> EntryAttributes:
         node = self.nodes[inode]
         # Programs truncate or touch what they are about to write.
-        if isinstance(node, Intake) or ctx.pid == self.announcer.pid:
+        if isinstance(node, Intake) or ctx.pid == self.notifications.announcer_pid:
             return attributes(node, await node.stat())
         handle = self.handles.get(fh or 0)
         metadata = Metadata(

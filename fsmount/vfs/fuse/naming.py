@@ -39,8 +39,10 @@ class NamingHandlers(Handlers):
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
-        if ctx.pid == self.announcer.pid:
-            return self.entry(*await self.nodes[parent_inode].find(decode(name)))
+        if ctx.pid == self.notifications.announcer_pid:
+            return self.entry(
+                *await self.notifications.make_for_announcer(self.nodes[parent_inode], decode(name))
+            )
         parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
         if isinstance(parent, ScratchFolder):
             parent.start(caller, decode(name))
@@ -58,8 +60,10 @@ class NamingHandlers(Handlers):
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
-        if ctx.pid == self.announcer.pid:
-            return self.entry(*await self.nodes[parent_inode].find(decode(name)))
+        if ctx.pid == self.notifications.announcer_pid:
+            return self.entry(
+                *await self.notifications.make_for_announcer(self.nodes[parent_inode], decode(name))
+            )
         caller = self.identify(ctx.pid, ctx.uid)
         made = await entries.make(
             caller,
@@ -89,7 +93,7 @@ class NamingHandlers(Handlers):
 
     @handler
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
-        if ctx.pid == self.announcer.pid:
+        if ctx.pid == self.notifications.announcer_pid:
             return
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(parent_inode)
         node = folder.children.get(decode(name))
@@ -103,6 +107,8 @@ class NamingHandlers(Handlers):
 
     @handler
     async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        if ctx.pid == self.notifications.announcer_pid:
+            return
         parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
         node = parent.children.get(decode(name))
         if isinstance(parent, ScratchFolder):

@@ -51,8 +51,8 @@ class ReadingHandlers(Handlers):
     @handler
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
         parent = self.nodes[parent_inode]
-        if ctx.pid == self.announcer.pid:
-            return self.entry(*await self.announcer.find(parent, decode(name)))
+        if ctx.pid == self.notifications.announcer_pid:
+            return self.entry(*await self.notifications.find_for_announcer(parent, decode(name)))
         try:
             return self.entry(*await parent.find(decode(name)))
         except FileNotFoundError:

@@ -128,7 +128,7 @@ async def _reopen(
     if identity_of(st) != identity or (is_lost and settled != stamp_of(st)):
         file.close()
         raise failure(errno.ESTALE)
-    node.identity, node.size = identity, st.st_size
+    node.identity, node.size, node.kernel_size = identity, st.st_size, st.st_size
     handle = FileHandle(node, caller, file, flags)
     handle.reports_read = reports_read
     if has_written:
@@ -144,7 +144,7 @@ async def _identity_at(node: FileNode) -> int | None:
 
 async def _open(node: FileNode, kept: PathHandle | None, access: int) -> File:
     backend = node.slot.backend
-    if node.slot.is_remote:
+    if node.slot.traits.remote:
         return await backend.open(node.located(), access)
     with contextlib.ExitStack() as stack:
         held = kept or stack.enter_context(contextlib.closing(await backend.hold(node.located())))

@@ -106,7 +106,7 @@ class Handles:
     def weigh(self, handle: Handle, size: int = 0) -> None:
         """What is in the journal is in the daemon too; and so is all of a remote file, of at least `size`."""
         node, weight = handle.node, self._words[handle.cell] * 8
-        if isinstance(node, FileNode) and node.slot.is_remote:
+        if isinstance(node, FileNode) and node.slot.commits_at_close:
             weight += max(node.size, size)
         growth, handle.weight = weight - handle.weight, weight
         self.allowances.buffered(handle.caller, growth, node.path)

@@ -125,7 +125,7 @@ def _unname(node: Node | None) -> Node | None:
 async def _take_back_making(handlers: Handlers, request: KernelRequest) -> None:
     folder, name = handlers.nodes[request.node], request.names[0]
     # An empty remote file may be another machine's lock.
-    if not isinstance(folder, FileNode) or (folder.slot.is_remote and request.opcode == Opcode.CREATE):
+    if not isinstance(folder, FileNode) or (folder.slot.traits.remote and request.opcode == Opcode.CREATE):
         return
     backend, path = folder.slot.backend, folder.child_path(name)
     if (st := await _stat(folder, name)) is None:

@@ -1,24 +1,20 @@
 """Versions of what a local memory holds, and of the changes that do not pass the mount."""
 
 import contextlib
-import logging
 import stat
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 import trio
 
+from backends.background import Worker
 from backends.history import queries
 from backends.history.database import History, HistoryError
 from backends.interface import Stat
 from backends.locks import Pace
-from fsmount.vfs.observers.contents import is_searched
 from fsmount.vfs.observers.recorder import VersionRecorder
-from fsmount.vfs.slots.file_nodes import SlotRoot
-from fsmount.vfs.slots.slot import Observer
+from fsmount.vfs.slots.slot import Observer, Slot
+from policy.history.versions import is_versioned
 from policy.names import outermost
-
-log = logging.getLogger(__name__)
 
 # A save has several steps, and a log never rests.
 _QUIET_SECONDS, _LONGEST_WAIT_SECONDS = 0.9, 60.0
@@ -27,52 +23,45 @@ _MOST_MARKED = 20_000
 
 
 class BackgroundRecorder(Observer):
-    def __init__(self, root: SlotRoot, history: History) -> None:
-        self._slot, self._history = root.slot, history
-        self._marked: dict[str, tuple[float, float]] = {}
+    def __init__(self, slot: Slot, recorder: VersionRecorder, history: History) -> None:
+        self._slot, self._recorder, self._history = slot, recorder, history
+        self._heard: dict[str, tuple[float, float]] = {}
         """By path: when it was first and last heard of."""
-        self._is_survey_due, self._next_survey = True, time.monotonic() + _QUIET_SECONDS
-        self._is_working = False
+        self._next_survey = 0.0
+        self._worker = Worker(self._work, quiet=_QUIET_SECONDS, longest=_QUIET_SECONDS)
 
-    def changed_outside(self, paths: Sequence[str]) -> None:
-        now = time.monotonic()
-        for path in () if self._slot.is_remote else paths:
-            if not path or len(self._marked) >= _MOST_MARKED:
-                self._is_survey_due = True
-            elif is_searched(path):
-                self._marked[path] = self._marked.get(path, (now,))[0], now
+    def changed(self, paths: Collection[str], *, is_outside: bool) -> None:
+        now = trio.current_time()
+        for path in paths if is_outside else {""}.intersection(paths):
+            if not path or len(self._heard) >= _MOST_MARKED:
+                self._worker.mark([""])
+            elif is_versioned(path):
+                self._heard[path] = self._heard.get(path, (now,))[0], now
+                self._worker.mark([path])
 
-    def tick(self) -> None:
-        if (self._marked or self._is_survey_due) and not (self._is_working or self._slot.is_remote):
-            self._is_working = True
-            trio.lowlevel.spawn_system_task(self._work)
-
-    async def _work(self) -> None:
-        try:
+    async def _work(self, paths: set[str]) -> None:
+        with contextlib.suppress(OSError):
             # While the whole folder is away, as on a disk that is unplugged, nothing in it counts as deleted.
             if stat.S_ISDIR((await self._slot.backend.stat("")).st_mode) and self._history.has_room():
-                await self._record_settled()
-        except OSError:
-            pass
-        except Exception:
-            log.exception("recording the changes in %r failed", self._slot.spec.address)
-        finally:
-            self._is_working = False
+                await self._record_settled(paths)
+        self._worker.mark(paths if self._slot.source else ())
 
-    async def _record_settled(self) -> None:
-        now = time.monotonic()
-        if self._is_survey_due and now > self._next_survey:
-            self._is_survey_due = False
+    async def _record_settled(self, waiting: set[str]) -> None:
+        """Takes what it has dealt with out of `waiting`."""
+        now = trio.current_time()
+        if "" in waiting and now > self._next_survey:
+            waiting.remove("")
             differing = await self._differing("", trusts_times=True)
-            self._next_survey = now + (time.monotonic() - now) / _SURVEYING_SHARE
-            await self._observe(path for path in differing if path not in self._marked)
-        settled = {
-            path: self._marked.pop(path)
-            for path, (first, last) in list(self._marked.items())
-            if now > min(last + _QUIET_SECONDS, first + _LONGEST_WAIT_SECONDS)
-        }
-        paths, pace = set(settled), Pace()
-        for path in outermost(settled):
+            self._next_survey = now + (trio.current_time() - now) / _SURVEYING_SHARE
+            await self._observe(path for path in differing if path not in self._heard)
+        paths, pace = set(), Pace()
+        for path in filter(None, list(waiting)):
+            first, last = self._heard.get(path, (0, 0))
+            if now >= min(last + _QUIET_SECONDS, first + _LONGEST_WAIT_SECONDS):
+                self._heard.pop(path, None)
+                paths.add(path)
+        waiting -= paths
+        for path in outermost(paths):
             if await self._may_hold_more(path):
                 paths.update(await self._differing(path, trusts_times=False))
             await pace()
@@ -89,21 +78,20 @@ class BackgroundRecorder(Observer):
         """The paths below `folder` that may not be as history has them."""
         address, found, pace = self._slot.spec.address, [], Pace()
         known = await self._history.read(lambda db: queries.present_below(db, address, folder))
-        async for path, st in self._slot.backend.scan(folder, is_searched):
+        async for path, st in self._slot.backend.scan(folder, is_versioned):
             state = known.pop(path, None)
             if not (trusts_times and state and _is_as_recorded(st, *state)):
                 found.append(path)
             await pace()
-        return list(filter(is_searched, [*known, *found]))
+        return list(filter(is_versioned, [*known, *found]))
 
     async def _observe(self, paths: Iterable[str]) -> None:
-        recorder = self._slot.observer(VersionRecorder)
         for path in paths:
             if not self._history.has_room():
-                self._is_survey_due = True
+                self._worker.mark([""])
                 return
             try:
-                await recorder.observe(path)
+                await self._recorder.observe(path)
             except HistoryError:
                 return
             except OSError:

@@ -8,8 +8,10 @@ from typing import TypeVar
 import trio
 
 from backends.index import Found, Index, IndexLost, NoteEntry
+from backends.resources import Resources
 from fsmount.vfs.observers.contents import ContentObserver
-from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.slots.slot import Slot
+from policy.history.redacting import Redaction
 from policy.recall.terms import LARGEST_NOTE
 
 _T = TypeVar("_T")
@@ -18,15 +20,14 @@ _T = TypeVar("_T")
 class Indexer(ContentObserver):
     largest_file = LARGEST_NOTE
 
-    def __init__(self, root: SlotRoot, folder: Path) -> None:
-        """`folder` holds the indexes of local memories."""
-        super().__init__(root)
-        self._index = Index(None if root.slot.is_remote else folder / f"{root.slot.spec.address}.db")
-        self._lock = trio.Lock()
+    def __init__(self, slot: Slot, file: Path | None) -> None:
+        super().__init__(slot)
+        self._index, self._lock = Index(file), trio.Lock()
+        self._titles: list[tuple[str, str]] | None = None
 
     def _start_over(self) -> None:
         super()._start_over()
-        self._titles: list[tuple[str, str]] | None = None
+        self._titles = None
 
     async def drop_copies(self) -> None:
         async with self._lock:
@@ -38,11 +39,9 @@ class Indexer(ContentObserver):
         async with self._slot.between_changes():  # `.slot/remember` may be writing.
             await self._slot.poll()
         await self._slot.backend.ready()
-        # The first round may have begun before the last change, or may find the index gone.
-        for attempt in range(3):
-            if self._marked or self._work is not None:
-                await self._begin().wait()
-            if attempt and "" not in self._marked:
+        for _ in range(2):  # The first try may find the index gone.
+            await self._worker.flush()
+            if "" not in self._worker.marked:
                 return self._slot.backend.health().warning is None
         return False
 
@@ -58,7 +57,7 @@ class Indexer(ContentObserver):
             self._titles = self._titles or await self._use(self._index.titles)
         return self._titles
 
-    async def _use(self, work: Callable[[], _T], epoch: float | None = None) -> _T:
+    async def _use(self, work: Callable[[], _T], epoch: int | None = None) -> _T:
         """Raises IndexLost, also if the index has been started over since `epoch`."""
         async with self._lock:
             if epoch not in (None, self._epoch):
@@ -72,6 +71,28 @@ class Indexer(ContentObserver):
     async def _stamps(self, tops: Sequence[str]) -> dict[str, int]:
         return await self._use(lambda: {p: s for top in tops for p, s in self._index.stamps(top).items()})
 
-    async def _store(self, batch: Sequence[NoteEntry], epoch: float) -> None:
+    async def _store(self, batch: Sequence[NoteEntry], epoch: int) -> None:
         await self._use(lambda: self._index.update(batch), epoch)
         self._titles = None
+
+
+class Indexes:
+    """Those of local slots are files in the store. A remote memory's is in RAM."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._folder = resources.store.state / "index"
+        resources.redactors.append(self._redact)
+        self._by_slot = dict[Slot, Indexer]()
+
+    def add(self, slot: Slot) -> Indexer:
+        file = None if slot.traits.remote else self._folder / f"{slot.spec.address}.db"
+        return self._by_slot.setdefault(slot, Indexer(slot, file))
+
+    def of(self, slot: Slot) -> Indexer:
+        return self._by_slot[slot]
+
+    async def _redact(self, redaction: Redaction) -> None:
+        """An index keeps the words of earlier contents. Each is made anew from the present notes."""
+        if not redaction.dry_run:
+            for file in self._folder.glob("*/*.db*"):  # Also those of memories that have left the config.
+                file.unlink(missing_ok=True)

@@ -3,10 +3,10 @@
 import stat
 import time
 
-from backends.interface import PathHandle, Stat
-from fsmount.vfs.slots.changes import Closed, Create, Created, Modified, Removed, Write
-from fsmount.vfs.slots.file_nodes import SlotRoot, identity_of
-from fsmount.vfs.slots.slot import Observer
+from backends.interface import Stat
+from fsmount.vfs.slots.changes import Changed, Committed, Create, Created, Modified, Removed, Write
+from fsmount.vfs.slots.file_nodes import FileNode, identity_of
+from fsmount.vfs.slots.slot import Observer, Slot
 from policy.access.decision import over_quota
 from policy.access.quota import BLOCK, blocks_touched, charge
 from policy.names import RECORD_FILE
@@ -18,19 +18,20 @@ def _charge_of(st: Stat) -> int:
 
 
 class Quota(Observer):
-    def __init__(self, root: SlotRoot) -> None:
-        self._slot = slot = root.slot
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
         self._charges: dict[int, int] | None = None
         """By identity, so that hard links count once. None until needed: most scratchpads are only listed."""
         self._used = 0
         self._next_count = 0.0
-        self._deleted_but_open: dict[int, PathHandle] = {}
+        self._deleted_but_open: dict[int, FileNode] = {}
         slot.on(Create, self._create)
         slot.on(Write, self._write)
         slot.on(Created, self._resized)
         slot.on(Modified, self._resized)
         slot.on(Removed, self._removed)
-        slot.on(Closed, self._closed)
+        slot.on(Committed, self._closed)
+        slot.on(Changed, self._resized)
 
     async def usage(self) -> int:
         async with self._slot.lock:
@@ -73,7 +74,7 @@ class Quota(Observer):
             and self._used + change.size + 2 * BLOCK <= slot.spec.rules.scratch_quota
         ):
             return
-        st = await change.stat()
+        st = await handle.file.stat()
         offset = st.st_size if change.offset is None else change.offset
         holes = await handle.file.unallocated(*blocks_touched(offset, change.size))
         if holes and slot.source is not None:
@@ -81,19 +82,19 @@ class Quota(Observer):
                 handle.node.path, charge(stat.S_IFREG, st.st_blocks * 512 + holes) - _charge_of(st)
             )
 
-    async def _resized(self, change: Created | Modified) -> None:
-        if change.node.path:
-            self._account(change.node.identity, _charge_of(change.st))
+    async def _resized(self, change: Created | Modified | Changed) -> None:
+        if isinstance(change, Created) or (change.node if isinstance(change, Modified) else change).path:
+            self._account(identity_of(change.st), _charge_of(change.st))
 
     async def _removed(self, change: Removed) -> None:
         node = change.node
-        if node.is_folder or change.st.st_nlink == 0:
+        if node and (node.is_folder or change.st.st_nlink == 1):
             if node.handles and not node.is_folder and not node.present:
-                self._deleted_but_open[node.identity] = change.unlinked
+                self._deleted_but_open[node.identity] = node
             else:
                 self._account(node.identity, 0)
 
-    async def _closed(self, change: Closed) -> None:
+    async def _closed(self, change: Committed) -> None:
         node = change.handle.node
         if not node.present and len(node.handles) == 1 and (await change.handle.file.stat()).st_nlink == 0:
             self._deleted_but_open.pop(node.identity, None)

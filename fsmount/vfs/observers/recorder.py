@@ -18,7 +18,7 @@ import trio
 from backends.history import queries
 from backends.history.database import Database, History, HistoryError
 from backends.history.recording import Capture, Recorder
-from backends.interface import File, Stat
+from backends.interface import File, PlainStat, Stat
 from backends.locks import Pace
 from fsmount.host import clock
 from fsmount.vfs.cache import stamp_of
@@ -26,11 +26,13 @@ from fsmount.vfs.nodes import encode
 from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.changes import Move
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
+from fsmount.vfs.slots.service import lstat
 from fsmount.vfs.slots.slot import Observer
 from fsmount.vfs.slots.symlinks import read_target
 from policy.callers import Author
+from policy.edits import Kind
 from policy.errors import Refusal
-from policy.history.versions import Action, Gap, Kind, is_versioned
+from policy.history.versions import Action, Gap, is_versioned
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -79,7 +81,9 @@ class VersionRecorder(Observer):
         slot.on(changes.Modified, self._modified)
         slot.on(changes.AppendedToUnseen, self._appended_to_unseen)
         slot.on(changes.SetMode, self._set_mode)
-        slot.on(changes.ModeSet, self._mode_set)
+        slot.on(changes.Changed, self._changed)
+        slot.on(changes.Applied, self._applied)
+        slot.on(changes.Recovered, self._recovered)
         slot.on(changes.Committed, self._committed)
         slot.on(changes.Remove, self._remove)
         slot.on(changes.Removed, self._removed)
@@ -87,28 +91,35 @@ class VersionRecorder(Observer):
         slot.on(changes.Moved, self._moved)
 
     async def _created(self, change: changes.Created) -> None:
-        author, node, st, handle = change.caller.author, change.node, change.st, change.handle
-        if handle is not None:
-            self._drafts[node] = _Draft(handle, Action.CREATE, st)
-        else:
-            with contextlib.suppress(OSError):
-                await self._record(author, Action.CREATE, node.path, st)
+        self._drafts[change.handle.node] = _Draft(change.handle, Action.CREATE, change.st)
 
     async def _resumed(self, change: changes.Resumed) -> None:
-        """What it has written so far is its author's, and not an outside change."""
-        handle, node, address = change.handle, change.handle.node, self._slot.spec.address
+        """What the handle has written so far is its author's, and not an outside change."""
+        handle, node = change.handle, change.handle.node
+        appends = handle.flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
         with contextlib.suppress(OSError):
-            head = await self._history.run(lambda db: queries.head(db, address, node.path))
-            appends = handle.flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
-            action = Action.CREATE if not (head and head.kind) else Action.APPEND if appends else Action.WRITE
+            action = await self._unless_new(node.path, Action.APPEND if appends else Action.WRITE)
             action = action if node.present else Action.STRAY
             await self._record(handle.caller.author, action, node.path, change.st, handle.file)
 
+    async def _recovered(self, change: changes.Recovered) -> None:
+        author, path = change.author, change.path
+        with contextlib.suppress(OSError):
+            if st := await lstat(self._slot, path):
+                await self._record(author, await self._unless_new(path, Action.WRITE), path, st)
+            else:
+                await self._history.run(lambda db: self._recorder(author).absence(db, path))
+
+    async def _unless_new(self, path: str, action: Action) -> Action:
+        head = await self._history.run(lambda db: queries.head(db, self._slot.spec.address, path))
+        return action if head and head.kind else Action.CREATE
+
     async def _write(self, change: changes.Write) -> None:
-        handle, st = change.handle, await change.stat()
-        node, draft, appends = handle.node, self._drafts.get(handle.node), change.only_appends(st)
+        handle, st = change.handle, change.st
+        assert st is not None
+        node, draft, appends = handle.node, self._drafts.get(handle.node), change.only_appends
         if draft is not None and draft.handle.caller.author == handle.caller.author:
-            if draft.stamp != stamp_of(st):
+            if draft.base and draft.stamp != stamp_of(st):
                 draft.base = None
             if appends or draft.action is not Action.APPEND:
                 return
@@ -143,14 +154,23 @@ class VersionRecorder(Observer):
             self._drafts[node] = _Draft(handle, Action.APPEND, change.st, base)
 
     async def _set_mode(self, change: changes.SetMode) -> None:
-        if change.node not in self._drafts:
+        if self._root.known(change.path) not in self._drafts:
             with contextlib.suppress(OSError):
-                await self._catch_up(change.node.path, change.st, change.node)
+                await self._catch_up(change.path, change.st, None)
 
-    async def _mode_set(self, change: changes.ModeSet) -> None:
-        if change.node not in self._drafts and change.node.present:
+    async def _changed(self, change: changes.Changed) -> None:
+        author, path, st = change.caller.author, change.path, change.st
+        if self._root.known(path) not in self._drafts:
+            if (
+                change.data is not None and len(change.data) != st.st_size
+            ):  # The rest is found as an outside change.
+                st = PlainStat(st.st_mode, st.st_uid, st.st_gid, len(change.data), 0, 0, 0)
             with contextlib.suppress(OSError):
-                await self._record(change.caller.author, Action.CHMOD, change.node.path, change.st)
+                await self._record(author, change.action, path, st, change.data)
+
+    async def _applied(self, change: changes.Applied) -> None:
+        with contextlib.suppress(HistoryError):
+            await self._history.commit()
 
     async def _committed(self, change: changes.Committed) -> None:
         draft = self._drafts.get(change.handle.node)
@@ -164,9 +184,7 @@ class VersionRecorder(Observer):
         async with self._slot.lock:
             if (node := self._root.known(path)) in self._drafts:
                 return
-            st = None
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                st = await self._slot.backend.stat(path)
+            st = await lstat(self._slot, path)
             head = await self._history.run(lambda db: queries.head(db, address, path))
             if head is None and path in self._slot.spec.starters and not await self._is_worth_it(path, st):
                 return
@@ -192,7 +210,7 @@ class VersionRecorder(Observer):
         return True
 
     async def _remove(self, change: changes.Remove) -> None:
-        await self._preserve(change.node.path, change.st, change.node)
+        await self._preserve(change.path, change.st, change.node)
 
     async def _preserve(self, path: str, st: Stat, node: FileNode | None, file: File | None = None) -> None:
         """Make sure that history has what is at `path`, past a crash too. Raises a Refusal if it cannot."""
@@ -211,7 +229,7 @@ class VersionRecorder(Observer):
             raise Refusal(errno.EACCES, path, reason, "Make the file readable first: chmod u+r") from None
 
     async def _removed(self, change: changes.Removed) -> None:
-        author, path = change.caller.author, change.node.path
+        author, path = change.caller.author, change.path
         if not change.replaced and is_versioned(path):
             self._saved.pop(path, None)
             with contextlib.suppress(HistoryError):
@@ -299,7 +317,7 @@ class VersionRecorder(Observer):
         action: Action,
         path: str,
         st: Stat,
-        file: File | None = None,
+        file: File | bytes | None = None,
         base: _Saved | None = None,
     ) -> _Saved | None:
         if not is_versioned(path):
@@ -328,7 +346,7 @@ class VersionRecorder(Observer):
         return saved
 
     async def _capture(
-        self, path: str, st: Stat, file: File | None, base: _Saved | None
+        self, path: str, st: Stat, file: File | bytes | None, base: _Saved | None
     ) -> "tuple[Capture | None, _Hash | None]":
         mode = stat.S_IMODE(st.st_mode)
         if stat.S_ISDIR(st.st_mode):
@@ -351,7 +369,9 @@ class VersionRecorder(Observer):
             hasher.update(data)
         return Capture(Kind.FILE, mode, start + len(data), hasher.digest(), data, base_digest), hasher
 
-    async def _read(self, path: str, file: File | None, offset: int, size: int) -> bytes:
+    async def _read(self, path: str, file: File | bytes | None, offset: int, size: int) -> bytes:
+        if isinstance(file, bytes):
+            return file[offset : offset + size]
         if file is not None:
             return await file.read(offset, size)
         with contextlib.closing(await self._slot.backend.open(path, os.O_RDONLY)) as opened:

@@ -15,6 +15,7 @@ from fsmount.vfs.slots.slot import Observer
 from policy.access.staleness import Readers, Stamp, Writer, lock_covers
 from policy.callers import Author, Caller, Run
 from policy.errors import Refusal
+from policy.history.versions import Action
 
 HeldLocks = Callable[[Run], Collection[int]]
 """The numbers of the nodes on which a run's processes hold a lock. It may take milliseconds."""
@@ -28,11 +29,11 @@ class StaleGuard(Observer):
     def __init__(self, root: SlotRoot, held_locks: HeldLocks, journal: Journal) -> None:
         self._root, slot = root, root.slot
         self._held_locks = held_locks
-        self.readers = Readers(slot.backend.outsider)
+        self._readers = Readers(slot.backend.outsider)
         self._journal, self._kind = journal, f"read {slot.spec.address}"
         self._cells: dict[str, int] = {}
         for path, (cell, saved) in journal.take(self._kind).items():
-            self.readers.recover(path, saved)
+            self._readers.recover(path, saved)
             self._cells[path] = cell
         self._writers: dict[FileNode, dict[Author, bool]] = {}
         """Who has changed an open file since last closing it, and whether only by appending."""
@@ -53,21 +54,23 @@ class StaleGuard(Observer):
         slot.on(changes.Move, self._move)
         slot.on(changes.Removed, self._removed)
         slot.on(changes.Moved, self._moved)
+        slot.on(changes.Changed, self._changed)
+        slot.on(changes.Sweep, self._sweep)
 
     def _save(self, changing: Author | None = None, path: str = "") -> None:
         """Bring the journal level. If a crash follows, what has happened to `path` is `changing`'s doing."""
-        unsaved = self.readers.unsaved
+        unsaved = self._readers.unsaved
         if path in self._cells:
             unsaved.add(path)
         while unsaved:
             old = self._cells.pop(each := unsaved.pop(), 0)
-            if saved := self.readers.saved(each, changing if each == path else None):
+            if saved := self._readers.saved(each, changing if each == path else None):
                 self._cells[each] = self._journal.put((self._kind, each, saved), old)
             elif old:
                 self._journal.drop(old)
 
-    def keep_only(self, wanted: Callable[[Run], bool]) -> None:
-        self.readers.keep_only(wanted)
+    async def _sweep(self, change: changes.Sweep) -> None:
+        self._readers.drop(change.is_over)
         self._save()
 
     async def _resumed(self, change: changes.Resumed) -> None:
@@ -86,13 +89,13 @@ class StaleGuard(Observer):
             return
         if not node.present:
             if node.removed_by:
-                self.readers.miss(run, node.path, node.removed_by)
+                self._readers.miss(run, node.path, node.removed_by)
                 self._save()
             return
         # Reads that the page cache answers never reach us, so an open counts as a first read. It counts
         # as reading again only once a read arrives, which for an empty file it never does.
         writer, is_empty = self._other_writer(node, run), not change.st.st_size
-        if missed := self.readers.read(run, node.path, _stamp(change.st), writer, first=not is_empty):
+        if missed := self._readers.read(run, node.path, _stamp(change.st), writer, first=not is_empty):
             self._missed_until_opened[handle] = missed
             handle.reports_read = not is_empty
         self._save()
@@ -101,13 +104,13 @@ class StaleGuard(Observer):
         node, run = change.handle.node, change.handle.caller.reads_for
         if run is not None and node.present:
             stamp = _stamp(await change.handle.file.stat())
-            self.readers.read(run, node.path, stamp, self._other_writer(node, run))
+            self._readers.read(run, node.path, stamp, self._other_writer(node, run))
             self._save()
 
     async def _quoted(self, change: changes.Quoted) -> None:
         if run := change.reader.reads_for:
             writer = self._other_writer(self._root.known(change.path), run)
-            self.readers.read(run, change.path, _stamp(change.st), writer, first=change.in_context)
+            self._readers.read(run, change.path, _stamp(change.st), writer, first=change.is_first_read)
             self._save()
 
     async def _create(self, change: changes.Create) -> None:
@@ -118,21 +121,28 @@ class StaleGuard(Observer):
             return
         for handle, missed in self._missed_until_opened.items():
             if handle.caller == caller and handle in original.handles:
-                self.readers.miss(caller.run, path[:-1], missed)
+                self._readers.miss(caller.run, path[:-1], missed)
                 handle.reports_read = False
 
     async def _created(self, change: changes.Created) -> None:
-        self.readers.created(change.caller, change.node.path)
-        self.readers.restamp(change.node.path, _stamp(change.st))
+        handle, node = change.handle, change.handle.node
+        self._readers.created(handle.caller, node.path, _stamp(change.st))
         self._save()
-        if change.handle is not None:
-            self._writers[change.node] = {change.caller.author: bool(change.handle.flags & os.O_APPEND)}
+        self._writers[node] = {handle.caller.author: bool(handle.flags & os.O_APPEND)}
+
+    async def _changed(self, change: changes.Changed) -> None:
+        if change.action is Action.CREATE:
+            self._readers.created(change.caller, change.path, _stamp(change.st))
+        elif change.action is Action.WRITE:
+            self._readers.changed(change.path, change.caller.author)
+            self._readers.restamp(change.path, _stamp(change.st))
+        self._save()
 
     async def _write(self, change: changes.Write) -> None:
-        handle, node, st = change.handle, change.handle.node, await change.stat()
-        if node.present:
-            self.readers.observe(node.path, _stamp(st))
-            if handle.caller.run and not change.only_appends(st):
+        handle, node = change.handle, change.handle.node
+        if node.present and node.path in self._cells and change.st:
+            self._readers.observe(node.path, _stamp(change.st))
+            if handle.caller.run and not change.only_appends:
                 writer = self._other_writer(node, handle.caller.run)
                 self._decide(handle.caller, node, None if writer and writer.only_appends else writer, handle)
             self._save(handle.caller.author, node.path)
@@ -140,28 +150,33 @@ class StaleGuard(Observer):
     async def _truncate(self, change: changes.Truncate) -> None:
         handle, node = change.handle, change.handle.node
         if node.present:
-            self.readers.observe(node.path, _stamp(change.st))
+            self._readers.observe(node.path, _stamp(change.st))
         in_place = handle if handle.flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR else None
         self._decide(handle.caller, node, self._other_writer(node, handle.caller.run), in_place)
         self._save(handle.caller.author, node.path)
 
     async def _replace(self, change: changes.Remove | changes.Move) -> None:
-        self.readers.observe(change.node.path, _stamp(change.st))
-        self._decide(change.caller, change.node, self._other_writer(change.node, change.caller.run), None)
-        self._save(change.caller.author, change.node.path)
+        path, caller = change.old if isinstance(change, changes.Move) else change.path, change.caller
+        if path in self._cells:
+            self._readers.observe(path, _stamp(change.st))
+            if change.node is None:
+                self._readers.decide_replace(caller, path, None)
+            else:
+                self._decide(caller, change.node, self._other_writer(change.node, caller.run), None)
+            self._save(caller.author, path)
 
     async def _move(self, change: changes.Move) -> None:
         await self._replace(change)
         for path, st in change.below if change.is_exchange else ():  # That is how a folder is replaced.
-            self.readers.observe(path, _stamp(st))
+            self._readers.observe(path, _stamp(st))
             writer = self._other_writer(self._root.known(path), change.caller.run)
-            self.readers.decide_replace(change.caller, path, writer)
+            self._readers.decide_replace(change.caller, path, writer)
 
     def _decide(
         self, caller: Caller, node: FileNode, writer: Writer | None, in_place: OpenFile | None
     ) -> None:
         try:
-            self.readers.decide_replace(caller, node.path, writer)
+            self._readers.decide_replace(caller, node.path, writer)
         except Refusal:
             if in_place not in self._use_locks and not self._locks_for(caller, node, in_place is not None):
                 raise
@@ -185,14 +200,14 @@ class StaleGuard(Observer):
         if author is not None:
             writers = self._writers.setdefault(node, {})
             writers[author] = change.appended and writers.get(author, True)
-        if node.present:
-            self.readers.restamp(node.path, _stamp(change.st))
+        if node.present and node.path in self._cells:
+            self._readers.restamp(node.path, _stamp(change.st))
             if author is not None:
-                self.readers.changed(node.path, author)
+                self._readers.changed(node.path, author)
             self._save()
 
     async def _appended_to_unseen(self, change: changes.AppendedToUnseen) -> None:
-        self.readers.observe(change.handle.node.path, _stamp(change.under))
+        self._readers.observe(change.handle.node.path, _stamp(change.under))
 
     async def _committed(self, change: changes.Committed) -> None:
         node = change.handle.node
@@ -202,13 +217,13 @@ class StaleGuard(Observer):
                 del self._writers[node]
 
     async def _removed(self, change: changes.Removed) -> None:
-        self.readers.changed(change.node.path, change.caller.author)
-        self._save(change.caller.author if change.replaced else None, change.node.path)
+        self._readers.changed(change.path, change.caller.author)
+        self._save(change.caller.author if change.replaced else None, change.path)
 
     async def _moved(self, change: changes.Moved) -> None:
         pace = Pace()
         for old, new, st in (step for move in change.moves for step in move.each()):
             await pace()
             if stat.S_ISREG(st.st_mode):
-                self.readers.moved(change.caller, old, new, _stamp(st))
+                self._readers.moved(change.caller, old, new, _stamp(st))
         self._save()

@@ -1,12 +1,13 @@
 """What observers are told. A change in the present tense is about to happen, and they may refuse it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from backends.interface import PathHandle, Stat
+from backends.interface import Stat
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile
-from policy.callers import Author, Caller
+from policy.callers import Author, Caller, Run
+from policy.history.versions import Action
 
 
 class Create(Struct):
@@ -16,10 +17,10 @@ class Create(Struct):
 
 
 class Created(Struct):
-    caller: Caller
-    node: FileNode
+    """A new file, which is open. Anything else that is new is `Changed`."""
+
+    handle: OpenFile
     st: Stat
-    handle: OpenFile | None
 
 
 class Write(Struct):
@@ -27,15 +28,12 @@ class Write(Struct):
     offset: int | None
     """None: at the true end."""
     size: int
-    _st: Stat | None = None
+    st: Stat | None
+    """Only a slot with history gets it, since it costs a system call."""
 
-    async def stat(self) -> Stat:
-        """The file before the write. It costs a system call, once, so only those who need it ask."""
-        self._st = self._st or await self.handle.file.stat()
-        return self._st
-
-    def only_appends(self, st: Stat) -> bool:
-        return self.offset is None or self.offset >= st.st_size
+    @property
+    def only_appends(self) -> bool:
+        return self.offset is None or self.offset >= self.handle.node.size
 
 
 class Truncate(Struct):
@@ -53,31 +51,37 @@ class Modified(Struct):
 
 
 class SetMode(Struct):
-    caller: Caller
-    node: FileNode
-    st: Stat
-
-
-class ModeSet(Struct):
-    caller: Caller
-    node: FileNode
+    path: str
     st: Stat
 
 
 class Remove(Struct):
-    """Also for the file that a rename replaces."""
+    """Also for a file that a rename or an edit replaces."""
 
     caller: Caller
-    node: FileNode
+    path: str
+    node: FileNode | None
     st: Stat
 
 
 class Removed(Struct):
     caller: Caller
-    node: FileNode
-    unlinked: PathHandle
+    path: str
+    node: FileNode | None
     st: Stat
-    replaced: bool
+    """From before."""
+    replaced: bool = False
+
+
+class Changed(Struct):
+    """A path has been made or changed in one step, with no handle."""
+
+    caller: Caller
+    path: str
+    action: Action
+    st: Stat
+    data: bytes | None = None
+    """A file's content, if it is at hand. Somebody may have appended to the file already."""
 
 
 class Move(Struct):
@@ -104,6 +108,10 @@ class Moved(Struct):
     replacing: bool
 
 
+class Applied(Struct):
+    """All of a list of edits have been made. What observers know of them has to outlive a crash now."""
+
+
 class Opened(Struct):
     """For reading, perhaps among other things."""
 
@@ -118,6 +126,13 @@ class Resumed(Struct):
     st: Stat
 
 
+class Recovered(Struct):
+    """An earlier daemon died in the middle of this author's edit of a path, which is now finished."""
+
+    author: Author
+    path: str
+
+
 class Read(Struct):
     """The first read through a handle that `reports_read`."""
 
@@ -130,17 +145,19 @@ class Quoted(Struct):
     reader: Caller
     path: str
     st: Stat
-    in_context: bool
+    is_first_read: bool
+    """If so, it does not count as reading the file again."""
+
+
+class Recalled(Struct):
+    """A passage of this file is in the reply to a recall."""
+
+    reader: Caller
+    path: str
 
 
 class Committed(Struct):
     """What a handle has written is whole: it is being closed, or the backend has taken it."""
-
-    handle: OpenFile
-
-
-class Closed(Struct):
-    """Only for a writable handle, or one to a removed file. The file is still open."""
 
     handle: OpenFile
 
@@ -151,3 +168,8 @@ class AppendedToUnseen(Struct):
     handle: OpenFile
     under: Stat
     st: Stat
+
+
+class Sweep(Struct):
+    is_over: Callable[[Run], bool]
+    """Whether a run has been over for so long that what it read no longer matters."""

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
 from backends.interface import Backend, PathHandle, Stat
 from backends.locks import Pace
-from fsmount.vfs.cache import stamp_of
-from fsmount.vfs.slots.changes import Create, Created, Move, Moved, Remove, Removed
-from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
+from fsmount.vfs.slots.changes import Changed, Create, Move, Moved, Remove, Removed
+from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, likeness_of
 from policy.access.decision import Act, decide_move, reserved_name
 from policy.callers import Caller
+from policy.history.versions import Action
 
 
 async def make(
@@ -24,7 +24,9 @@ async def make(
         await slot.emit(Create(caller, path, mode))
         await maker(slot.backend, path)
         node, st = await existing(folder, name)
-        await slot.emit(Created(caller, node, st, None))
+        node.echo = likeness_of(st)
+        slot.touch(path)
+        await slot.emit(Changed(caller, path, Action.CREATE, st))
         return node, st
 
 
@@ -41,10 +43,7 @@ async def hard_link(caller: Caller, node: FileNode, folder: FileNode, name: str)
         return await existing(folder, name)
 
 
-async def remove(
-    caller: Caller, folder: FileNode, name: str, *, is_folder: bool, stamp: int | None = None
-) -> None:
-    """With a `stamp`, it fails with ESTALE if the file no longer has that."""
+async def remove(caller: Caller, folder: FileNode, name: str, *, is_folder: bool) -> None:
     slot = folder.slot
     async with slot.lock:
         path = folder.child_path(name)
@@ -52,12 +51,10 @@ async def remove(
         slot.check(caller, Act.REMOVE, path, node.type)
         if node.is_folder != is_folder:  # The store has changed since the kernel looked.
             raise failure(errno.EISDIR if node.is_folder else errno.ENOTDIR)
-        if stamp not in (None, stamp_of(st)):
-            raise failure(errno.ESTALE)
-        await slot.emit(Remove(caller, node, st))
+        await slot.emit(Remove(caller, path, node, st))
         held = await _hold_through(slot.backend, path, lambda: slot.backend.remove(path, st))
         node.drop_name(folder, name)
-        await _after_unlink(caller, node, held, replaced=False)
+        await _after_unlink(Removed(caller, path, node, st), node, held)
 
 
 async def rename(
@@ -88,8 +85,11 @@ async def rename(
             displaced.drop_name(new_folder, new_name)
         for move, place in zip(moves, [(new_folder, new_name), (folder, name)], strict=False):
             move.node.add_name(*place)
-        if victim and held:
-            await _after_unlink(caller, victim, held, replaced=True)
+            move.node.echo = likeness_of(move.st)
+            slot.touch(move.old)
+            slot.touch(move.new)
+        if victim and held and expected:
+            await _after_unlink(Removed(caller, new, victim, expected, replaced=True), victim, held)
         await slot.emit(Moved(caller, moves, replacing=victim is not None))
 
 
@@ -112,8 +112,8 @@ async def _checked_victim(caller: Caller, folder: FileNode, name: str) -> tuple[
         node, st = await existing(folder, name)
     except FileNotFoundError:
         return None, None
-    folder.slot.check(caller, Act.REMOVE, folder.child_path(name), node.type)
-    await folder.slot.emit(Remove(caller, node, st))
+    folder.slot.check(caller, Act.REMOVE, path := folder.child_path(name), node.type)
+    await folder.slot.emit(Remove(caller, path, node, st))
     return node, st
 
 
@@ -145,14 +145,15 @@ async def _hold_through(backend: Backend, path: str, removal: Callable[[], Await
     return held
 
 
-async def _after_unlink(caller: Caller, node: FileNode, held: PathHandle, *, replaced: bool) -> None:
+async def _after_unlink(removed: Removed, node: FileNode, held: PathHandle) -> None:
     """Tell the observers that `node` has lost a name, and keep `held` if that was its last."""
     try:
-        await node.slot.emit(Removed(caller, node, held, await held.stat(), replaced))
+        node.slot.touch(removed.path)
+        await node.slot.emit(removed)
     finally:
         if node.present:
             held.close()
         else:
-            node.unlinked_fd, node.removed_by = held, caller.author
+            node.unlinked_fd, node.removed_by = held, removed.caller.author
             node.root.linger(node)
             node.prune()

@@ -23,10 +23,24 @@ def identity_of(st: Stat) -> int:
     return st.st_dev << 64 | st.st_ino
 
 
+def likeness_of(st: Stat) -> int:
+    """Like `stamp_of`, but a rename leaves it as it is."""
+    content = () if stat.S_ISDIR(st.st_mode) else (st.st_size, st.st_mtime_ns)
+    return hash((st.st_ino, st.st_mode, *content))
+
+
 class FileNode(CachedNode):
     __slots__ = (
-        "aliases", "echo", "identity", "present", "removed_by", "root", "size", "type", "unlinked_fd", "watch"
-    )  # fmt: skip
+        "aliases",
+        "identity",
+        "present",
+        "removed_by",
+        "root",
+        "size",
+        "type",
+        "unlinked_fd",
+        "watch",
+    )
 
     slot: Slot
 
@@ -45,8 +59,6 @@ class FileNode(CachedNode):
         self.size = 0
         self.watch: Watch | None = None
         """Of a folder, from when the kernel may keep what is in it for long."""
-        self.echo: int | None = None
-        """By which the feed's news of our own last change is known."""
 
     @property
     def can_be_linked(self) -> bool:
@@ -62,7 +74,7 @@ class FileNode(CachedNode):
         return SHORT_SECONDS if self.aliases else LONG_SECONDS, LONG_SECONDS if is_heard else SHORT_SECONDS
 
     def miss_timeout(self) -> float:
-        if self.slot.is_remote:
+        if self.slot.traits.remote:
             return 0.0
         return LONG_SECONDS if self.watch and self.slot.backend.trusts_watches else SHORT_SECONDS
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import stat
 from collections.abc import Callable
@@ -14,7 +15,9 @@ from fsmount.vfs.slots.entries import existing, folder_at
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot, identity_of
 from policy.access.decision import Act, permitted_mode
 from policy.callers import Caller
+from policy.edits import Append
 from policy.errors import Refusal
+from policy.history.versions import Action
 
 _WRITES = os.O_ACCMODE | os.O_TRUNC
 
@@ -43,34 +46,43 @@ class FileHandle(OpenFile):
         return await self.file.read(offset, size)
 
     async def write(self, offset: int, data: bytes) -> int:
-        written = 0
+        node, written, end = self.node, 0, offset + len(data)
+        # The kernel's idea of the end may be old, so an append ignores it. But the pages of a mapping come
+        # back through a read-write handle too. They begin at a page, and lie inside the file.
+        is_page = self.flags & os.O_RDWR and not offset % mmap.PAGESIZE and end <= node.kernel_size
+        appends = self.direct or (self.flags & os.O_APPEND and not is_page)
         try:
-            async with self.node.slot.lock:
-                written = await self._write(offset, data)
+            async with node.slot.lock:
+                size = max(node.size, end)
+                written = await self._write(None if appends else offset, data)
+                node.kernel_size = max(node.kernel_size, offset + written)
+                if node.size != size or (appends and size != end):
+                    node.root.cache.distrust_pages(node, at_once=bool(self.flags & os.O_RDWR))
             return written
         finally:
             if written < len(data):
                 # The kernel put these bytes in its cache before it asked, and would serve them to readers.
-                self.node.root.cache.distrust_pages(self.node, at_once=True)
+                node.root.cache.distrust_pages(node, at_once=True)
 
-    async def _write(self, offset: int, data: bytes) -> int:
-        node, flags = self.node, self.flags
-        # The kernel's idea of the end may be old, so an append ignores it. But pages of a mapping
-        # come back through any read-write handle, and those lie inside the file.
-        appends = self.direct or bool(
-            flags & os.O_APPEND and not (flags & os.O_RDWR and offset + len(data) <= node.size)
-        )
-        await self._ask(changes.Write(self, None if appends else offset, len(data)))
-        old_size = node.size
-        written = await (self.file.append(data) if appends else self.file.write(offset, data))
-        if node.slot.commits_at_close:
+    async def _write(self, offset: int | None, data: bytes) -> int:
+        """Without an `offset`, it appends."""
+        node, slot, appends = self.node, self.node.slot, offset is None
+        before = node.note(await self.file.stat()) if slot.traits.history else None
+        await self._ask(changes.Write(self, offset, len(data), before))
+        written = await (self.file.append(data) if offset is None else self.file.write(offset, data))
+        if slot.commits_at_close:
             await self._after_buffered_write(appended=appends)
-        st = node.note(await self.file.stat())
-        node.root.cache.changed(node, st, kernel_agrees=st.st_size == max(old_size, offset + written))
-        await node.slot.emit(changes.Modified(node, st, self.caller.author, appends))
-        if appends and node.slot.commits_at_close:
+        await self._modified(appended=appends)
+        if appends and slot.commits_at_close:
             await self._if_committed()
         return written
+
+    async def _modified(self, *, appended: bool) -> None:
+        node = self.node
+        st = node.note(await self.file.stat())
+        node.root.cache.changed(node, st, kernel_agrees=True)
+        node.slot.touch(node.path)
+        await node.slot.emit(changes.Modified(node, st, self.caller.author, appended))
 
     async def _after_buffered_write(self, *, appended: bool) -> None:
         node, file = self.node, self.file
@@ -78,7 +90,7 @@ class FileHandle(OpenFile):
             await file.commit()
         if not appended:
             return
-        node.root.cache.distrust_pages(node, at_once=len(node.handles) > 1)  # It has passed them by.
+        node.root.cache.distrust_pages(node, at_once=len(node.handles) > 1)  # Direct I/O passes the pages by.
         if not file.is_pending:
             st = await file.stat()
             node.identity = identity_of(st)  # Another machine may have been first to create it.
@@ -91,12 +103,10 @@ class FileHandle(OpenFile):
             await self.node.slot.emit(changes.Committed(self))
 
     async def _truncate(self, size: int) -> None:
-        node = self.node
         await self._ask(changes.Truncate(self, await self.file.stat()))
         await self.file.truncate(size)
-        st = node.note(await self.file.stat())
-        node.root.cache.changed(node, st, kernel_agrees=True)
-        await node.slot.emit(changes.Modified(node, st, self.caller.author))
+        self.node.kernel_size = size
+        await self._modified(appended=False)
 
     async def _ask(self, change: changes.Write | changes.Truncate) -> None:
         if self.refusal is not None:
@@ -143,7 +153,6 @@ class FileHandle(OpenFile):
         finally:
             try:
                 await slot.emit(changes.Committed(self))
-                await slot.emit(changes.Closed(self))
             finally:
                 await super().close()
                 self.file.close()
@@ -209,103 +218,57 @@ async def _create(
     node = folder.place(name, st)
     folder.root.cache.created(node, st)
     handle = FileHandle(node, caller, file, flags | os.O_TRUNC)
-    await slot.emit(changes.Created(caller, node, st, handle))
+    slot.touch(path)
+    await slot.emit(changes.Created(handle, st))
     return handle, st
 
 
-async def append(
-    caller: Caller, root: SlotRoot, path: str, text_after: Callable[[int, bytes], bytes]
-) -> None:
-    """Append for the daemon itself, whole or not at all, making the file if need be. Waits for the disk.
-
-    `text_after` is given the file's size, and its last byte or nothing. No link is followed.
-    """
-    slot = root.slot
+async def append(caller: Caller, root: SlotRoot, addition: Append) -> None:
+    """Append for the daemon itself, whole or not at all. Waits for the disk. No link is followed."""
+    slot, (path, text, starts_line) = root.slot, addition
+    parent, _, name = path.rpartition("/")
     async with slot.lock:
-        handle, is_new = await _open_to_append(caller, root, path)
+        folder, flags = await folder_at(root, parent), os.O_WRONLY | os.O_APPEND
+        try:
+            node, _ = await existing(folder, name)
+            if node.type != stat.S_IFREG:
+                raise failure(errno.EISDIR if node.is_folder else errno.EINVAL)
+            handle, event = await _open(caller, node, flags), Event.MODIFIED
+        except FileNotFoundError:
+            handle, event = (await _create(caller, folder, name, 0o644, flags))[0], Event.CREATED
         node, size = handle.node, handle.node.size
         try:
-            text = text_after(size, await handle.file.read(size - 1, 1) if size else b"")
-            if await handle._write(size, text) < len(text):
+            if starts_line and size and await handle.file.read(size - 1, 1) != b"\n":
+                text = b"\n" + text
+            if await handle._write(None, text) < len(text):
                 await handle.file.truncate(size)
                 raise failure(errno.ENOSPC)
             file = await handle.file.reopen(os.O_RDONLY)
         finally:
             # This write has not passed through the kernel's caches.
-            root.cache.distrust_pages(node)
+            root.cache.distrust_pages(node, at_once=len(node.handles) > 1)
             root.cache.invalidate_attributes(node)
-            _announce(node, Event.CREATED if is_new else Event.MODIFIED)
+            root.cache.announce(folder, name, event)
             await handle._close()
     with contextlib.closing(file):
         if not slot.commits_at_close:
             await file.sync()
-    if is_new:
-        await slot.backend.sync_folder(path.rpartition("/")[0])
+    if event is Event.CREATED:
+        await slot.backend.sync_folder(parent)
+        if parent:  # The kernel may remember that it was missing. At a memory's top it never does.
+            await root.cache.invalidate_entry(folder, name)
 
 
-def _announce(node: FileNode, event: Event) -> None:
-    if node.parent is not None:
-        node.root.cache.announce(node.parent, node.name, event)
-
-
-async def _open_to_append(caller: Caller, root: SlotRoot, path: str) -> tuple[FileHandle, bool]:
-    parent, _, name = path.rpartition("/")
-    folder = await folder_at(root, parent)
-    flags = os.O_WRONLY | os.O_APPEND
-    try:
-        node, _ = await existing(folder, name)
-    except FileNotFoundError:
-        return (await _create(caller, folder, name, 0o644, flags))[0], True
-    if node.type != stat.S_IFREG:
-        raise failure(errno.EISDIR if node.is_folder else errno.EINVAL)
-    return await _open(caller, node, flags), False
-
-
-async def rewrite(
-    caller: Caller, root: SlotRoot, file: str | FileNode, edit: Callable[[FileNode, bytes], bytes]
-) -> None:
-    """Edit a file for the daemon itself: in place, and in one step among other writers.
-
-    `file` is a path, or a node that has none. Not for a handler of that file.
-    """
-    async with root.slot.lock:
-        if isinstance(file, str):
-            parent, _, name = file.rpartition("/")
-            file, _ = await existing(await folder_at(root, parent), name)
-        if file.type != stat.S_IFREG:
-            raise failure(errno.EISDIR if file.is_folder else errno.EINVAL)
-        handle = await _open(caller, file, os.O_RDWR)
+async def patch(caller: Caller, node: FileNode, edit: Callable[[bytes], bytes]) -> None:
+    """Change bytes of an open file and shift none, so that its writers keep their positions."""
+    async with node.slot.lock:
+        handle = await _open(caller, node, os.O_RDWR)
         try:
-            old = await handle.file.read(0, file.size)
-            if (new := edit(file, old)) != old:
-                await _replace_content(handle, old, new)
-                _announce(file, Event.MODIFIED)
+            await handle._write(0, edit(await handle.file.read(0, node.size)))
+            await handle.file.sync()
         finally:
             await handle._close()
-    await root.cache.invalidate_pages(file)
-
-
-async def _replace_content(handle: FileHandle, old: bytes, new: bytes) -> None:
-    is_whole = not new or await handle._write(0, new) == len(new)
-    if not is_whole:  # The disk is full. The old text has its room already.
-        await handle._write(0, old)
-    await handle._truncate(len(new if is_whole else old))
-    await handle.file.sync()
-    if not is_whole:
-        raise failure(errno.ENOSPC)
-
-
-def refuse_busy(node: FileNode) -> None:
-    """For an `edit` that shifts text."""
-    if has_positioned_writer(node):
-        reason = "Another program has the file open for writing, so nothing was changed"
-        raise Refusal(errno.EBUSY, node.path, reason, "Try again when it has closed it")
-
-
-def has_positioned_writer(node: FileNode) -> bool:
-    """For an `edit`: whether someone else would go on writing at an offset that it shifts."""
-    writers = (h for h in node.handles if isinstance(h, OpenFile) and h.writable)
-    return sum(not writer.flags & os.O_APPEND for writer in writers) > 1
+    await node.root.cache.invalidate_pages(node)
 
 
 async def revalidate(node: FileNode) -> None:
@@ -341,14 +304,15 @@ async def _change_metadata(caller: Caller, node: FileNode, metadata: Metadata) -
         chmod = metadata.mode not in (None, stat.S_IMODE(before.st_mode))
         if chmod or metadata.uid not in (None, before.st_uid) or metadata.gid not in (None, before.st_gid):
             slot.check(caller, Act.SET_ACCESS, node.path, node.type | (metadata.mode or 0))
-        if chmod:
-            await slot.emit(changes.SetMode(caller, node, before))
+        if chmod and node.present:
+            await slot.emit(changes.SetMode(node.path, before))
         await held.change(metadata)
         st = node.note(await held.stat())
         cache.changed(node, st, kernel_agrees=cache.has_pages_of(node, before))
         await slot.emit(changes.Modified(node, st))
-        if chmod:
-            await slot.emit(changes.ModeSet(caller, node, st))
+        slot.touch(node.path)
+        if chmod and node.present:
+            await slot.emit(changes.Changed(caller, node.path, Action.CHMOD, st))
         return st
     finally:
         if borrowed is None:

@@ -1,18 +1,14 @@
 """Taking back what the kernel may keep for long of a local slot, once it has changed in the store."""
 
 import contextlib
-import logging
 import stat
 from collections import defaultdict
 from collections.abc import Iterable
 
-import trio
-
+from backends.background import Worker
 from backends.interface import Stat
 from backends.locks import Pace
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, identity_of
-
-log = logging.getLogger(__name__)
 
 
 class Revalidator:
@@ -20,37 +16,23 @@ class Revalidator:
 
     def __init__(self, root: SlotRoot) -> None:
         self._root, self._cache = root, root.cache
-        self._paths: set[str] = set()
-        self._is_all_due = self._watches_are_lost = self._is_working = False
+        self._watches_are_lost = False
+        self._worker = Worker[str | None](self._work)
+        """None stands for every path."""
 
     def check(self, paths: Iterable[str]) -> None:
-        self._paths.update(filter(None, paths))
-        self._start()
+        self._worker.mark(filter(None, paths))
 
     def check_all(self, *, watches_too: bool) -> None:
-        self._is_all_due = True
         self._watches_are_lost |= watches_too
-        self._start()
+        self._worker.mark([None])
 
-    def _start(self) -> None:
-        if not self._is_working and (self._paths or self._is_all_due):
-            self._is_working = True
-            trio.lowlevel.spawn_system_task(self._work)
-
-    async def _work(self) -> None:
-        try:
-            while self._paths or self._is_all_due:
-                paths, self._paths = self._paths, set()
-                if self._is_all_due:
-                    watch_anew = self._watches_are_lost
-                    self._is_all_due = self._watches_are_lost = False
-                    self._cache.invalidate_attributes(self._root)
-                    await self._check_tree(self._root, watch_anew=watch_anew)
-                await self._check_paths(paths)
-        except Exception:
-            log.exception("telling the kernel of a change in %r failed", self._root.slot.spec.address)
-        finally:
-            self._is_working = False
+    async def _work(self, paths: set[str | None]) -> None:
+        if None in paths:
+            watch_anew, self._watches_are_lost = self._watches_are_lost, False
+            self._cache.invalidate_attributes(self._root)
+            await self._check_tree(self._root, watch_anew=watch_anew)
+        await self._check_paths(filter(None, paths))
 
     async def _check_paths(self, paths: Iterable[str]) -> None:
         by_folder: dict[str, list[str]] = defaultdict(list)

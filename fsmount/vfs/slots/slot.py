@@ -2,7 +2,7 @@
 
 import errno
 import stat
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -16,23 +16,23 @@ from policy.notes.warnings import NoteWarning
 from policy.slots import SlotSpec
 
 _C = TypeVar("_C")
-_O = TypeVar("_O", bound="Observer")
 
 
 class Observer:
     """A rule that needs state. It names the changes that it wants with `Slot.on`, as it is made."""
 
-    def changed_outside(self, paths: Sequence[str]) -> None:
-        """From the backend's feed. Each path stands for all below it too."""
-
-    def tick(self) -> None:
-        """About once a second."""
+    def changed(self, paths: Collection[str], *, is_outside: bool) -> None:
+        """Told within a second, and at every `Slot.poll`. Each path stands for all below it too."""
 
     async def drop_copies(self) -> None:
         """Keep nothing that was read from the slot: it has been left, or something has been redacted."""
 
     async def warnings(self) -> list[NoteWarning]:
         return []
+
+    async def usage(self) -> int:
+        """The bytes that count against a quota."""
+        return 0
 
 
 class Slot:
@@ -46,13 +46,15 @@ class Slot:
         self.spec = spec
         self.source: Backend | None = backend
         """None once the slot has left the tree. Open files go on working."""
-        self.is_remote, self.commits_at_close = backend.is_remote, backend.commits_at_close
+        self.traits, self.commits_at_close = spec.traits, backend.commits_at_close
         self.hears_closes = hears_closes
         """If the kernel reports no closes, a backend that would commit then has to at every write."""
         self.backlog = backlog
         self.lock = QuickLock(backlog)
         self.refusals = RefusalLog()
         self.observers: list[Observer] = []
+        self.touched = {""}
+        """The paths that have changed since the observers were last told. At first, anything may have."""
         self._hooks: dict[type, list[Callable[[Any], Awaitable[None]]]] = {}
 
     @property
@@ -69,16 +71,29 @@ class Slot:
         self.feed.lost()
 
     async def poll(self) -> None:
-        """Let the observers hear of the outside changes that can be known without waiting."""
+        """Tell the observers of all changes that can be known without waiting."""
         self.backend.poll()
-        await self.feed.passed_on()
+        await self.feed.flush()
+        self.report_touched()
+
+    def touch(self, path: str) -> None:
+        if self.traits.recall:  # A scratchpad's observers do not ask.
+            self.touched.add(path)
+
+    def report_touched(self) -> None:
+        touched, self.touched = self.touched, set()
+        self.report(touched, is_outside=False)
+
+    def report(self, paths: Collection[str], *, is_outside: bool) -> None:
+        for observer in self.observers if paths else ():
+            observer.changed(paths, is_outside=is_outside)
 
     def between_changes(self) -> AbstractAsyncContextManager[object]:
         """Hold this at the start of a read, so that it sees no change half done.
 
         A remote slot's reads are of whole copies, and must not wait for a write to a slow server.
         """
-        return nullcontext() if self.is_remote else self.lock
+        return nullcontext() if self.traits.remote else self.lock
 
     def check(self, caller: Caller, act: Act, path: str, mode: int = stat.S_IFREG) -> None:
         decide(caller, self.spec, act, path, mode)
@@ -91,15 +106,16 @@ class Slot:
         for hook in self._hooks.get(type(change), ()):
             await hook(change)
 
-    def observer(self, kind: type[_O]) -> _O:
-        return next(observer for observer in self.observers if isinstance(observer, kind))
-
     async def warnings(self) -> list[NoteWarning]:
         # `.slot/remember` writes at release, which may be waiting here though its `close` has returned.
         async with self.between_changes():
             pass
+        await self.poll()
         found = [warning for observer in self.observers for warning in await observer.warnings()]
         return sorted(found, key=lambda warning: warning.path)
+
+    async def usage(self) -> int:
+        return sum([await observer.usage() for observer in self.observers])
 
     async def warning_lines(self) -> list[str]:
         """All that agents are warned of: the backend's state, and then the notes."""

@@ -8,9 +8,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-import trio
-
 from backends.anchor import failure
+from backends.background import spawn
 from backends.interface import PlainStat, Stat
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.nodes import Handle, Node
@@ -95,9 +94,7 @@ class QueryFolder(Folder):
     def asked(self, name: str) -> None:
         self._queries.append(name)
         if len(self._queries) > 2 * _MOST_QUERIES:
-            trio.lowlevel.spawn_system_task(
-                self._forget, [self._queries.popleft() for _ in range(_MOST_QUERIES)]
-            )
+            spawn(self._forget, [self._queries.popleft() for _ in range(_MOST_QUERIES)])
 
     async def _forget(self, names: Sequence[str]) -> None:
         await self._cache.invalidate_entry(self, *names, abandon=True)
@@ -126,10 +123,14 @@ Renderer = Callable[[Caller | None], Awaitable[bytes]]
 """Gets the caller at an open, and None when only the size is wanted."""
 
 
+async def _nothing(caller: Caller | None) -> bytes:
+    return b""
+
+
 class Text(Synthetic):
     mode = stat.S_IFREG | 0o444
 
-    def __init__(self, render: Renderer, slot: Slot | None = None) -> None:
+    def __init__(self, render: Renderer = _nothing, slot: Slot | None = None) -> None:
         super().__init__(slot)
         self._render = render
         self._fingerprint: int | None = None

@@ -10,8 +10,6 @@ from collections.abc import Collection, Sequence
 import trio
 
 from fsmount.protocol import Core
-from fsmount.vfs.observers.contents import is_searched
-from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
@@ -26,10 +24,11 @@ from policy.callers import Caller
 from policy.context.excerpts import condensed, has_dated_bullets
 from policy.context.rendering import render_context
 from policy.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
+from policy.history.versions import is_versioned
+from policy.kinds import SlotKind
 from policy.names import CORE_FILE, SKILLS_FOLDER
 from policy.notes.encoding import whole_characters
 from policy.notes.screening import screened
-from policy.slots import SlotKind
 from policy.units import MIB
 
 _MOST_NOTES = 256
@@ -52,7 +51,9 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
     contexts = [SCRATCH_CONTEXT] if plan.has_scratchpad else []
 
     async def gather(address: Address) -> None:
-        contexts.append(await slot_context(slots.root_of(address).slot, reader, wait=reader is not None))
+        contexts.append(
+            await slot_context(slots, slots.root_of(address).slot, reader, wait=reader is not None)
+        )
 
     async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
         for address in plan.readable:
@@ -62,10 +63,10 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
 
 def limited_wait(slot: Slot) -> trio.CancelScope:
     """An agent's start waits only so long for a server."""
-    return trio.move_on_after(remote.FIRST_ANSWER_SECONDS if slot.is_remote else math.inf)
+    return trio.move_on_after(remote.FIRST_ANSWER_SECONDS if slot.traits.remote else math.inf)
 
 
-async def slot_context(slot: Slot, reader: Caller | None, *, wait: bool) -> SlotContext:
+async def slot_context(slots: SlotRegistry, slot: Slot, reader: Caller | None, *, wait: bool) -> SlotContext:
     """The notes in it count as read by `reader`'s run. Without `wait`, it has what is known already."""
     spec = slot.spec
     if await slot.missing():
@@ -85,24 +86,24 @@ async def slot_context(slot: Slot, reader: Caller | None, *, wait: bool) -> Slot
             manual_skills=skills.manual,
             warnings=tuple(with_faults(context.warnings, skills)),
         )
-        return _with_others(context, await _titles(slot, wait=wait), set(skills.notes))._replace(
+        return _with_others(context, await _titles(slots, slot, wait=wait), set(skills.notes))._replace(
             availability=slot.backend.health().warning
         )
     silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
     return context._replace(availability=slot.backend.health().warning or silent)
 
 
-async def _titles(slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
+async def _titles(slots: SlotRegistry, slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
     """From the index. While that is not ready, and for a remote memory, the names alone."""
-    indexer, titles = slot.observer(Indexer), None
-    with trio.move_on_after(0 if slot.is_remote else _INDEX_SECONDS), contextlib.suppress(OSError):
+    indexer, titles = slots.indexes.of(slot), None
+    with trio.move_on_after(0 if slot.traits.remote else _INDEX_SECONDS), contextlib.suppress(OSError):
         for _ in range(2):  # The first try may find the index damaged.
             titles = (
                 await indexer.titles() if titles is None and (not wait or await indexer.settle()) else titles
             )
     if titles is None and wait:
-        files = [path async for path, st in slot.backend.scan("", is_searched) if stat.S_ISREG(st.st_mode)]
-        return sorted((path, "") for path in files if is_searched(path))
+        files = [path async for path, st in slot.backend.scan("", is_versioned) if stat.S_ISREG(st.st_mode)]
+        return sorted((path, "") for path in files if is_versioned(path))
     return titles or ()
 
 
@@ -153,7 +154,7 @@ async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
         real = await resolve(slot, path)
         st, start = await slot.backend.peek(real, 0, 2 * reach)
         if reader is not None:
-            await slot.emit(Quoted(reader, real, st, in_context=True))
+            await slot.emit(Quoted(reader, real, st, is_first_read=True))
         if st.st_size <= 2 * reach:
             return Note(path, len(whole := screened(start, rules)), whole)
         if has_dated_bullets(start):  # The newest may be anywhere in it. Of a huge one, only the end is read.
@@ -180,7 +181,7 @@ async def core_of(slot: Slot, reader: Caller) -> Core:
             async with slot.between_changes():
                 real = await resolve(slot, CORE_FILE)
                 st, data = await slot.backend.peek(real, 0, _LARGEST_CORE + 1)
-                await slot.emit(Quoted(reader, real, st, in_context=False))
+                await slot.emit(Quoted(reader, real, st, is_first_read=False))
             is_whole = len(data) <= _LARGEST_CORE
             content, reason = (data, None) if is_whole else (None, "It is more than 16 MiB. Prune it.")
     except FileNotFoundError:

@@ -4,24 +4,20 @@ import errno
 import stat
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from backends.anchor import failure
-from backends.inbox import Inbox
-from backends.scratchpads import Scratchpads
 from fsmount.protocol import request_in_name
 from fsmount.vfs.nodes import Node
-from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.sizes import note_sizes
-from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
+from fsmount.vfs.slots.service import lstat
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import QueryFolder, Text
 from fsmount.vfs.synthetic.propose import ProposeFile
 from fsmount.vfs.synthetic.recall import RecallFolder
 from fsmount.vfs.synthetic.remember import RememberFile
-from fsmount.vfs.synthetic.rpc import RpcFile
-from fsmount.vfs.synthetic.versions import OpenVersions, VersionsFolder
+from fsmount.vfs.synthetic.rpc import RpcFile, SlotServices
+from fsmount.vfs.synthetic.versions import VersionsFolder
 from policy.access.decision import Act, is_reserved, reserved_name
 from policy.callers import Caller, Run
 from policy.context import pages
@@ -32,19 +28,11 @@ from policy.notes.warnings import NoteWarning, warnings_page
 _LONGEST_SIZE_LIST = 50
 
 
-class Records(NamedTuple):
-    """The daemon's state that `.slot/` shows or adds to."""
-
-    versions: OpenVersions
-    inbox: Inbox
-    scratchpads: Scratchpads
-
-
 class ControlEntries:
     """One slot's `TopEntries`."""
 
-    def __init__(self, records: Records, slots: SlotRegistry) -> None:
-        self._records, self._slots = records, slots
+    def __init__(self, services: SlotServices) -> None:
+        self._services = services
         self.dismissed: list[NoteWarning] = []
 
     async def find(self, root: SlotRoot, name: str) -> Node | None:
@@ -55,7 +43,7 @@ class ControlEntries:
         if not is_reserved(slot.spec, name):
             return None
         known = root.children.get(name)
-        if name == WARNINGS_FILE and (await _is_stored(slot, name) or not await self._has_page(slot)):
+        if name == WARNINGS_FILE and (await lstat(slot, name) or not await self._has_page(slot)):
             if isinstance(known, WarningsPage):
                 known.drop_name(root, name)
             return None
@@ -65,11 +53,7 @@ class ControlEntries:
             return known
         if known is not None:
             known.drop_name(root, name)
-        node = (
-            ControlFolder(root, self._records, self._slots)
-            if name == CONTROL_FOLDER
-            else WarningsPage(slot, self)
-        )
+        node = ControlFolder(root, self._services) if name == CONTROL_FOLDER else WarningsPage(slot, self)
         node.add_name(root, name)
         return node
 
@@ -88,29 +72,21 @@ class ControlEntries:
         return await slot.warnings() not in ([], self.dismissed)
 
 
-async def _is_stored(slot: Slot, path: str) -> bool:
-    try:
-        await slot.backend.stat(path)
-    except FileNotFoundError:
-        return False
-    return True
-
-
 class ControlFolder(QueryFolder):
     slot: Slot
 
-    def __init__(self, root: SlotRoot, records: Records, slots: SlotRegistry) -> None:
+    def __init__(self, root: SlotRoot, services: SlotServices) -> None:
         super().__init__(slot := root.slot, root.cache)
-        self._records, self._rpc = records, partial(RpcFile, root, records.inbox, slots)
+        self._services, self._rpc = services, partial(RpcFile, services, root)
         self._entries: dict[str, Callable[[], Node]] = {
             "status": lambda: Text(self._status, slot),
             "remember": lambda: RememberFile(root),
-            "propose": lambda: ProposeFile(slot, records.inbox),
+            "propose": lambda: ProposeFile(slot, services.inbox),
             RPC_FILE: lambda: self._rpc(None),
-            "recall": lambda: RecallFolder(slot, slots),
+            "recall": lambda: RecallFolder(slot, services.slots),
         }
-        if slot.spec.address.keeps_notes:
-            self._entries["history"] = lambda: VersionsFolder(slot, records.versions)
+        if slot.traits.history:
+            self._entries["history"] = lambda: VersionsFolder(slot, services.versions)
 
     async def names(self) -> Sequence[str]:
         return ("history", "propose", "remember", "status") if "history" in self._entries else ("status",)
@@ -128,12 +104,12 @@ class ControlFolder(QueryFolder):
         slot, spec = self.slot, self.slot.spec
         if not spec.is_memory:
             used, record = (
-                await slot.observer(Quota).usage(),
-                self._records.scratchpads.record(Run(*spec.address.names)),
+                await slot.usage(),
+                self._services.scratchpads.record(Run(*spec.address.names)),
             )
             return pages.scratch_status(spec, used, record, slot.refusals.latest).encode()
         warnings = await slot.warning_lines()
-        if spec.is_packet:
+        if not slot.traits.writable:
             return pages.packet_status(spec, warnings, slot.refusals.latest).encode()
         sizes = (await note_sizes(slot))[:_LONGEST_SIZE_LIST]
         return pages.memory_status(spec, sizes, warnings, slot.refusals.latest).encode()

@@ -10,8 +10,8 @@ from backends.index import Found, best_passages
 from fsmount.protocol import Recall
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.indexer import Indexer
-from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.registry import SlotRegistry
+from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import QueryFolder, Text, check_quoting
 from policy.access.decision import Act, recall_scope
@@ -40,7 +40,7 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
     censuses: list[Census] = []
 
     async def search(slot: Slot) -> None:
-        (best, census), is_complete = await _best_notes(slot, terms)
+        (best, census), is_complete = await _best_notes(slots.indexes.of(slot), terms)
         censuses.append(census)
         # Scores of different indexes do not compare: in a small one, no word is rare.
         found.extend((score / best[0][1], path, slot) for path, score in best)
@@ -60,13 +60,12 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
         best_passages, notes, terms, reduce(Census.joined, censuses), selection
     )
     for hit in reply.hits:
-        if not hit.slot.is_packet:
-            slots.root_of(hit.slot).slot.observer(UseRecorder).add(caller, hit.path)
+        await slots.root_of(hit.slot).slot.emit(changes.Recalled(caller, hit.path))
     return reply
 
 
-async def _best_notes(slot: Slot, terms: Sequence[str]) -> tuple[Found, bool]:
-    indexer, deadline = slot.observer(Indexer), trio.current_time() + _WAIT_SECONDS
+async def _best_notes(indexer: Indexer, terms: Sequence[str]) -> tuple[Found, bool]:
+    deadline = trio.current_time() + _WAIT_SECONDS
     for _ in range(2):  # The first try may find the index damaged.
         is_complete = False
         with trio.move_on_at(deadline), contextlib.suppress(OSError):

@@ -3,20 +3,21 @@
 import contextlib
 import errno
 import os
-import random
 import time
-import zlib
 
+import msgspec
 import trio
 
 from fsmount.protocol import Remembered
-from fsmount.vfs.slots import files
-from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
+from fsmount.vfs.slots import service
+from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic.intake import Intake
 from fsmount.vfs.synthetic.once import Once
 from policy.access.decision import Act
 from policy.callers import Caller
+from policy.edits import Append, Edit, Kind, State, ended
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
 from policy.notes import corrections, encoding
@@ -27,26 +28,30 @@ from policy.notes.secrets import mask_for
 from policy.text import decode
 from policy.units import KIB
 
-_ATTEMPTS = 20
-_COMPARED_BYTES, _APPENDED_SINCE = 64 * KIB, 4096 * KIB
+_COMPARED_BYTES = 64 * KIB
 
 
-async def remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> None:
-    path = await _memory_file(root, caller)
-    bullets.refuse_too_long(len(text))
-    bullet = bullets.bullet(text, time.time())
-    await _refuse_other_encoding(root, path)
+async def remember_or_correct(
+    root: SlotRoot, caller: Caller, text: bytes | None, replaces: str | None, once: Once
+) -> Remembered:
+    if replaces is not None:
+        removed = await _correct(root, caller, replaces, text, once)
+        return msgspec.structs.replace(await memory_report(root), removed=removed)
+    close = await _close_bullets(root, text or b"")
+    await _remember(root, caller, text or b"", once)
+    return msgspec.structs.replace(await memory_report(root), close=close)
 
-    def after(size: int, last: bytes) -> bytes:
-        once.begin((size, bullet))
-        return bullet if last in (b"", b"\n") else b"\n" + bullet
+
+async def _remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> None:
+    async def plan() -> tuple[Append, None]:
+        path = await _memory_file(root, caller)
+        bullets.refuse_too_long(len(text))
+        bullet = bullets.bullet(text, time.time())
+        await refuse_other_encoding(root.slot, path)
+        return Append(path, bullet), None
 
     try:
-        if once.note is not None:
-            with contextlib.suppress(FileNotFoundError):
-                if once.note[1] in (await root.slot.backend.peek(path, once.note[0], _APPENDED_SINCE))[1]:
-                    return
-        await files.append(caller, root, path, after)
+        await once.edit(root, caller, plan)
     except Refusal:
         raise
     except OSError as error:
@@ -54,41 +59,29 @@ async def remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> N
         raise Refusal(error.errno or errno.EIO, MEMORY_FILE, reason, "Mend that and write it again") from None
 
 
-async def correct(root: SlotRoot, caller: Caller, words: str, text: bytes | None, once: Once) -> str:
+async def _correct(root: SlotRoot, caller: Caller, words: str, text: bytes | None, once: Once) -> str:
     """Take out the bullet that holds `words`, and add `text` if there is one. Returns what was taken out."""
-    path, mask = await _memory_file(root, caller), mask_for(root.slot.spec.rules.scan_secrets)
+    slot, path = root.slot, await _memory_file(root, caller)
+    mask = mask_for(slot.spec.rules.scan_secrets)
     bullets.refuse_too_long(len(text or b""))
-    added, removed = b"" if text is None else bullets.bullet(text, time.time()), []
-    begun = once.note
+    added = b"" if text is None else bullets.bullet(text, time.time())
 
-    def edit(node: FileNode, old: bytes) -> bytes:
-        if begun is not None and zlib.crc32(old[: begun[0]]) != begun[1]:
-            removed.append(str(begun[2]))
-            return old
-        files.refuse_busy(node)
-        if added or encoding.is_binary(old):
-            encoding.refuse_mixing(path, old, len(old))
-        rest, bullet = corrections.without_bullet(old, words, mask)
-        removed.append(corrections.shown(bullet, mask))
-        once.begin((len(old), zlib.crc32(old), removed[-1]))
-        return rest + (b"\n" if added and rest[-1:] not in (b"", b"\n") else b"") + added
+    async def plan() -> tuple[list[Edit], str]:
+        if st := await service.lstat(slot, path):
+            bullets.refuse_too_large_to_edit(st.st_size)
+        await service.refuse_read_only(slot, path)
+        now = await service.read(slot, path, 2**62) or State(Kind.FILE, 0o644)
+        if added or encoding.is_binary(now.data or b""):
+            encoding.refuse_mixing(path, now.data or b"", len(now.data or b""))
+        rest, bullet = await trio.to_thread.run_sync(corrections.without_bullet, now.text or b"", words, mask)
+        new = now._replace(data=ended(rest) + added if added else rest)
+        return [Edit(path, now, new)], corrections.shown(bullet, mask)
 
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        try:
-            bullets.refuse_too_large_to_edit((await root.slot.backend.stat(path)).st_size)
-            # It edits the text as it is now. So it is no stale write, nor does the run get to read the file.
-            await files.rewrite(caller._replace(run=None), root, path, edit)
-            break
-        except FileNotFoundError:
-            corrections.without_bullet(b"", words, mask)
-        except OSError as error:
-            if error.errno != errno.ESTALE or not attempts_left:  # Or another machine has come between.
-                raise
-            await trio.sleep(random.random() / 10)
-    return removed[-1]
+    # It edits the text as it is now. So it is no stale write, nor does the run get to read the file.
+    return await once.edit(root, caller._replace(run=None), plan)
 
 
-async def close_bullets(root: SlotRoot, text: bytes) -> list[str]:
+async def _close_bullets(root: SlotRoot, text: bytes) -> list[str]:
     """Those at the end of `memory.md` that are like `text`."""
     slot = root.slot
     try:
@@ -112,9 +105,9 @@ async def _memory_file(root: SlotRoot, caller: Caller) -> str:
     return path
 
 
-async def _refuse_other_encoding(root: SlotRoot, path: str) -> None:
+async def refuse_other_encoding(slot: Slot, path: str) -> None:
     try:
-        st, start = await root.slot.backend.peek(path, 0, encoding.CHECKED_BYTES)
+        st, start = await slot.backend.peek(path, 0, encoding.CHECKED_BYTES)
     except OSError:
         return  # It is new, or the write will say what is wrong.
     encoding.refuse_mixing(path, start, st.st_size)
@@ -145,7 +138,7 @@ class RememberFile(Intake):
         with contextlib.suppress(FileNotFoundError):
             async with self.slot.lock:
                 (await self.slot.backend.open(path, os.O_RDWR)).close()
-        await _refuse_other_encoding(self._root, path)
+        await refuse_other_encoding(self.slot, path)
 
     def check_start(self, text: bytes) -> None:
         bullets.refuse_too_long(len(text))
@@ -153,4 +146,4 @@ class RememberFile(Intake):
             self._root.cache.invalidate_attributes(known)
 
     async def deliver(self, caller: Caller, text: bytes, once: Once) -> None:
-        await remember(self._root, caller, text, once)
+        await _remember(self._root, caller, text, once)

@@ -1,100 +1,153 @@
-"""`.slot/rpc`: the protocol's requests about one slot, for callers who cannot reach the socket."""
+"""The protocol's requests about one slot, and `.slot/rpc`, for callers who cannot reach the socket."""
 
 import errno
+import json
 import os
 import stat
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
-
-import msgspec
 
 from backends.anchor import failure
 from backends.inbox import Inbox
+from backends.scratchpads import Scratchpads
 from fsmount import protocol
 from fsmount.protocol import Audience
 from fsmount.routing import Router
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
-from fsmount.vfs.slots.symlinks import resolve
-from fsmount.vfs.synthetic import context
+from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.synthetic import context, edit_file, promote, propose, recall, remember
 from fsmount.vfs.synthetic.base import Text, TextHandle, check_quoting
 from fsmount.vfs.synthetic.once import Once
-from fsmount.vfs.synthetic.propose import propose
-from fsmount.vfs.synthetic.recall import recall
-from fsmount.vfs.synthetic.remember import close_bullets, correct, memory_report, remember
-from policy.callers import Caller
+from fsmount.vfs.synthetic.versions import OpenVersions
+from policy.access.decision import decide_source
+from policy.addresses import Address, SlotPath
+from policy.callers import Caller, Run
 from policy.context.slot_context import SlotContext
+from policy.errors import SlotfsError
+from policy.file_tools import LARGEST_WRITE
 from policy.notes.warnings import NoteWarning
-from policy.recall.hits import Recalled
-from policy.units import KIB
+from policy.recall.hits import LONGEST_QUERY, SMALLEST_BUDGET, Recalled
+from policy.units import parse_budget
 
-# Room for the longest text that `remember` takes, in base64, and for the words that it replaces.
-_LARGEST_REQUEST = 192 * KIB
+_LARGEST_REQUEST = LARGEST_WRITE * 4 // 3 + 8192  # Text travels in base64.
+
+
+class SlotServices(NamedTuple):
+    """The daemon's state that `.slot/` shows or adds to."""
+
+    slots: SlotRegistry
+    versions: OpenVersions
+    inbox: Inbox
+    scratchpads: Scratchpads
 
 
 class Asking(NamedTuple):
+    services: SlotServices
     root: SlotRoot
-    inbox: Inbox
-    slots: SlotRegistry
     caller: Caller
-    once: Once = Once(lambda: None)
+    once: Once
 
 
+_ROUTER = Router[Asking]()
+
+
+@_ROUTER.handles
 async def _slot_context(asking: Asking, request: protocol.GetSlotContext) -> SlotContext:
-    return await context.slot_context(asking.root.slot, asking.caller if request.as_read else None, wait=True)
+    reader = asking.caller if request.as_read else None
+    return await context.slot_context(asking.services.slots, asking.root.slot, reader, wait=True)
 
 
+@_ROUTER.handles
 async def _core(asking: Asking, request: protocol.GetCore) -> protocol.Core:
     return await context.core_of(asking.root.slot, asking.caller)
 
 
+@_ROUTER.handles
 async def _warnings(asking: Asking, request: protocol.GetWarnings) -> list[NoteWarning]:
     return await asking.root.slot.warnings()
 
 
+@_ROUTER.handles
 async def _recall(asking: Asking, request: protocol.Recall) -> Recalled:
-    return await recall(asking.slots, asking.root.slot, asking.caller, request)
+    return await recall.recall(asking.services.slots, asking.root.slot, asking.caller, request)
 
 
+@_ROUTER.handles
+async def recall_command(asking: Asking, request: protocol.RecallCommand) -> protocol.Printout:
+    only = asking.root.slot.spec.address if request.slot else None
+    query, budget = request.query[:LONGEST_QUERY], min(parse_budget(request.budget, SMALLEST_BUDGET), 2**62)
+    found = await _recall(
+        asking, protocol.Recall(query, request.limit, budget, request.mission, only, request.everything)
+    )
+    return protocol.Printout.of_recall(found, as_json=request.as_json)
+
+
+@_ROUTER.handles
 async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
     refused = asking.root.slot.refusals.met_by(asking.caller.thread, request.errno, request.since)
     return refused and refused.message
 
 
+@_ROUTER.handles
 async def _remember(asking: Asking, request: protocol.Remember) -> protocol.Remembered:
-    root, caller, removed, close = asking.root, asking.caller, None, []
+    _, root, caller, once = asking
     with root.slot.refusals.noting(time.time, caller, "remember"):
-        if request.replaces is not None:
-            removed = await correct(root, caller, request.replaces, request.text, asking.once)
-        else:
-            close = await close_bullets(root, request.text or b"")
-            await remember(root, caller, request.text or b"", asking.once)
-    return msgspec.structs.replace(await memory_report(root), removed=removed, close=close)
+        return await remember.remember_or_correct(root, caller, request.text, request.replaces, once)
 
 
+@_ROUTER.handles
+async def remember_command(asking: Asking, request: protocol.RememberCommand) -> protocol.Printout:
+    text = None if request.text is None else os.fsencode(request.text)
+    done = await _remember(asking, protocol.Remember(text, request.replaces))
+    verb, undo_id = (
+        "forgotten" if text is None else "remembered",
+        asking.caller.is_owner and asking.caller.author.run,
+    )
+    if request.as_json:
+        fields = done.to_json(verb) | ({"run": undo_id} if undo_id else {})
+        return protocol.Printout(json.dumps(fields, indent=2) + "\n")
+    return protocol.Printout(done.to_text(verb, undo_id or None))
+
+
+@_ROUTER.handles
 async def _propose(asking: Asking, request: protocol.Propose) -> protocol.Proposed:
-    with asking.root.slot.refusals.noting(time.time, asking.caller, "propose"):
+    services, root, caller, once = asking
+    with root.slot.refusals.noting(time.time, caller, "propose"):
         return protocol.Proposed(
-            *await propose(asking.root.slot, asking.inbox, asking.caller, request.text, asking.once)
+            *await propose.propose(root.slot, services.inbox, caller, request.text, once)
         )
 
 
-async def _resolve(asking: Asking, request: protocol.Resolve) -> str:
-    return await resolve(asking.root.slot, request.path, to_write=True, follow_last=request.follow_last)
+@_ROUTER.handles
+async def _edit_file(asking: Asking, request: protocol.EditFile) -> None:
+    _, root, caller, once = asking
+    with root.slot.refusals.noting(time.time, caller, request.how):
+        await edit_file.edit_file(root, caller, request, once)
 
 
-_ROUTER = Router[Asking]()
-_ROUTER.add(protocol.GetSlotContext, _slot_context)
-_ROUTER.add(protocol.GetCore, _core)
-_ROUTER.add(protocol.GetWarnings, _warnings)
-_ROUTER.add(protocol.Recall, _recall)
-_ROUTER.add(protocol.Explain, _explain)
-_ROUTER.add(protocol.Remember, _remember)
-_ROUTER.add(protocol.Propose, _propose)
-_ROUTER.add(protocol.Resolve, _resolve)
+@_ROUTER.handles
+async def _promote(asking: Asking, request: protocol.Promote) -> SlotPath:
+    (services, root, caller, once), (address, path) = asking, request.source
+    origin = _slot_at(services, address)
+    try:
+        with root.slot.refusals.noting(time.time, caller, "promote"):
+            decide_source(caller, services.slots.config, root.slot.spec, origin.spec, path)
+            return await promote.promote(
+                origin, path, root, request.path, caller, once, overwrite=request.overwrite
+            )
+    except OSError as error:
+        raise SlotfsError(f"Nothing was promoted. {str(error.strerror).rstrip('.')}.") from None
+
+
+def _slot_at(services: SlotServices, address: Address) -> Slot:
+    if address in services.slots.config.readable:
+        return services.slots.root_of(address).slot
+    if address.is_memory or not services.slots.config.has_scratchpads(address.names[0]):
+        raise SlotfsError(f"There is no {address}. Check the path.")
+    return services.slots.new_scratchpad(Run(*address.names)).slot
 
 
 class RpcFile(Text):
@@ -105,40 +158,37 @@ class RpcFile(Text):
 
     mode = stat.S_IFREG | 0o644
 
-    def __init__(self, root: SlotRoot, inbox: Inbox, slots: SlotRegistry, in_name: bytes | None) -> None:
-        super().__init__(self._nothing, root.slot)
-        self._asking, self._in_name = partial(Asking, root, inbox, slots), in_name
+    def __init__(self, services: SlotServices, root: SlotRoot, in_name: bytes | None) -> None:
+        super().__init__(slot=root.slot)
+        self._services, self._root, self._in_name = services, root, in_name
 
-    async def _nothing(self, caller: Caller | None) -> bytes:
-        return b""
+    async def answer(self, caller: Caller, request: bytes, role: Audience, once: Once) -> bytes:
+        return await _ROUTER.answer(Asking(self._services, self._root, caller, once), request, role)
 
     async def open(self, caller: Caller, flags: int) -> Handle:
         self.check_read(caller)
-        asking = self._asking(caller)
-        await check_quoting(asking.root.slot, caller)
+        await check_quoting(self._root.slot, caller)
         if self._in_name is not None:
-            return TextHandle(self, caller, await _ROUTER.answer(asking, self._in_name, Audience.READER))
-        return _Exchange(self, asking) if flags & os.O_ACCMODE else TextHandle(self, caller, b"")
+            return TextHandle(self, caller, await self.answer(caller, self._in_name, Audience.READER, Once()))
+        return _Exchange(self, caller) if flags & os.O_ACCMODE else TextHandle(self, caller, b"")
 
     def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
-        is_exchange = saved[0] == "exchange"
         return (
-            _Exchange(self, self._asking(caller), *saved[1:])
-            if is_exchange
-            else super().resume(caller, saved)
+            _Exchange(self, caller, *saved[1:]) if saved[0] == "exchange" else super().resume(caller, saved)
         )
 
 
 class _Exchange(Handle):
+    node: RpcFile
+
     def __init__(
-        self, node: RpcFile, asking: Asking, request: bytes = b"", reply: bytes = b"", note: object = None
+        self, node: RpcFile, caller: Caller, request: bytes = b"", reply: bytes = b"", note: object = None
     ) -> None:
-        super().__init__(node, asking.caller)
-        self._asking = asking._replace(once=Once(lambda: self.on_change(self), note))
-        self._request, self._reply = request, reply
+        super().__init__(node, caller)
+        self._request, self._reply, self._once = request, reply, Once(lambda: self.on_change(self), note)
 
     def saved(self) -> tuple[object, ...]:
-        return "exchange", self._request, self._reply, self._asking.once.note
+        return "exchange", self._request, self._reply, self._once.note
 
     async def finish_write(self, offset: int, data: bytes) -> bool:
         return bool(self._reply) or len(self._request) == offset + len(data)
@@ -147,8 +197,8 @@ class _Exchange(Handle):
         if self._reply or len(request := self._request + data) > _LARGEST_REQUEST:
             raise failure(errno.EFBIG)
         if request.endswith(b"\n"):
-            self._reply = await _ROUTER.answer(self._asking, request, Audience.WRITER)
-        self._request = request
+            self._reply = await self.node.answer(self.caller, request, Audience.WRITER, self._once)
+        self._request = b"" if self._reply else request
         self.on_change(self)
         return len(data)
 

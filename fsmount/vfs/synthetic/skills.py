@@ -21,7 +21,7 @@ _MOST_LINKED_FOLDERS = 10_000
 
 
 async def skills_of(slot: Slot) -> Catalogue:
-    if slot.spec.is_packet or not slot.backend.health().is_listed:
+    if not slot.traits.history or not slot.backend.health().is_listed:
         return Catalogue()
     search = _Search(slot)
     await search.enter(SKILLS_FOLDER, SKILLS_FOLDER, ())

@@ -84,16 +84,13 @@ class _VersionFile(Text):
     slot: Slot
 
     def __init__(self, slot: Slot, contents: OpenVersions, version: Version) -> None:
-        super().__init__(self._nothing, slot)
+        super().__init__(slot=slot)
         self.contents = contents
         self._version = version
         self.changed_ns = int(version.time * 1e9)
 
     async def size(self) -> int:
         return self._version.size
-
-    async def _nothing(self, caller: Caller | None) -> bytes:
-        return b""
 
     async def open(self, caller: Caller, flags: int) -> Handle:
         await (await super().open(caller, flags)).close()

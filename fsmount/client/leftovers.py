@@ -7,14 +7,12 @@ from collections.abc import Iterator
 
 from backends.anchor import Anchor
 from backends.git.source import GitSource
-from backends.store import MEMORY_FOLDERS, folder_of
+from backends.store import folder_of
 from fsmount import protocol
-from fsmount.client.files import SlotFiles
-from fsmount.client.history.queries import HistoryClient
-from policy.addresses import SCRATCHPADS, Address, SlotPath
-from policy.history.plans import State
+from fsmount.client.connection import Daemon
+from fsmount.client.files import read_tree
+from policy.addresses import SCRATCHPADS, Address
 from policy.history.redacting import Secret
-from policy.history.versions import Kind
 from policy.text import count
 from policy.units import MIB
 
@@ -22,10 +20,10 @@ _LARGEST_SEARCHED = 16 * MIB
 _MOST_COMMITS = 20
 
 
-def leftovers(history: HistoryClient, secret: Secret, report: protocol.TextRedaction) -> Iterator[str]:
+def leftovers(daemon: Daemon, secret: Secret, report: protocol.TextRedaction) -> Iterator[str]:
     """A line for each, with what to do."""
-    yield from _in_store(history, secret)
-    for address, memory in history.memories.items():
+    yield from _in_store(daemon, secret)
+    for address, memory in daemon.ask(protocol.ListMemories()).items():
         if memory.git:
             yield from _in_commits(GitSource(**memory.git), secret)
         if memory.is_remote:
@@ -37,40 +35,29 @@ def leftovers(history: HistoryClient, secret: Secret, report: protocol.TextRedac
         yield f"The commits in {place} were not searched."
 
 
-def _in_store(history: HistoryClient, secret: Secret) -> Iterator[str]:
+def _in_store(daemon: Daemon, secret: Secret) -> Iterator[str]:
     """Scratchpads, and the folders of memories that have left the config or have moved elsewhere."""
-    home = history.daemon.home
-    with contextlib.closing(Anchor(home)) as store:
-        pads = [
-            Address.of(SCRATCHPADS, m, run)
-            for m in store.subfolders(SCRATCHPADS)
-            for run in store.subfolders(f"{SCRATCHPADS}/{m}")
-        ]
-    unmounted = [
-        Address(name)
-        for name in history.daemon.ask(protocol.Status()).unmounted
-        if name.partition("/")[0] in MEMORY_FOLDERS
-    ]
-    for address in [*pads, *unmounted]:
-        with contextlib.closing(SlotFiles(lambda address: f"{home}/{folder_of(address)}")) as files:
-            verdict = _search(files, address, secret)
-        if verdict:
-            where = (
-                address if not address.is_memory else f"{home}/{folder_of(address)}, which is not mounted,"
+    with contextlib.closing(Anchor(daemon.home)) as store:
+        missions = [f"{SCRATCHPADS}/{mission}" for mission in store.subfolders(SCRATCHPADS)]
+        pads = [Address.of(mission, run) for mission in missions for run in store.subfolders(mission)]
+    unmounted = [Address(name) for name in daemon.ask(protocol.Status()).unmounted]
+    for address in [*pads, *(address for address in unmounted if address.is_memory)]:
+        if verdict := _search(folder := f"{daemon.home}/{folder_of(address)}", secret):
+            yield (
+                f"{folder}, which is not mounted, {verdict}."
+                if address.is_memory
+                else f"{address} {verdict}."
             )
-            yield f"{where} {verdict}."
 
 
-def _search(files: SlotFiles, address: Address, secret: Secret) -> str | None:
+def _search(folder: str, secret: Secret) -> str | None:
     doubt = None
     try:
-        for place, st in files.walk(SlotPath(address)):
-            if stat.S_ISREG(st.st_mode):
-                data = (files.read(place, _LARGEST_SEARCHED) or State(Kind.FILE, 0, b"")).data
-                if data is None:
-                    doubt = "may have it: a file there is too large to search, or cannot be read"
-                elif secret.is_in(data):
-                    return f"still has it, in {secret.removed_from_name(place.path)}. Delete that"
+        for path, st, data in read_tree(folder, _LARGEST_SEARCHED):
+            if data is None and stat.S_ISREG(st.st_mode):
+                doubt = "may have it: a file there is too large to search, or cannot be read"
+            elif data and secret.is_in(data):
+                return f"still has it, in {secret.removed_from_name(path)}. Delete that"
     except OSError as error:
         return f"may have it, and could not be searched: {error.strerror}"
     return doubt

@@ -1,36 +1,26 @@
 """Showing a change as a unified diff."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import patiencediff
 
-from fsmount.client.history.queries import HistoryClient, version_number
 from policy.addresses import SlotPath
+from policy.edits import Kind, State
 from policy.errors import UsageError
-from policy.history.plans import Change, State
+from policy.history.plans import Change, Timeline
 from policy.history.restoring import pick, previous
 from policy.history.steps import Step
-from policy.history.undoing import states_around
-from policy.history.versions import Kind, Version
-from policy.names import is_within
+from policy.history.versions import Diff, Version
 from policy.notes.secrets import masked
 from policy.text import printable
 
 
-class Diff(NamedTuple):
-    path: str
-    old_version: int | None
-    new_version: int | None
-    """None: the file as it is now."""
-    diff: str
-
-
-def diff_of_file(history: HistoryClient, place: SlotPath, old: str | None, new: str | None) -> Diff:
-    history.refuse_unmounted(place.slot)
-    versions = history.versions(place)
-    newer = pick(versions, place, version_number(new)) if new else None
-    state = history.state(newer) if newer else history.present(place)
+def diff_of_file(
+    timeline: Timeline, place: SlotPath, versions: Sequence[Version], old: int | None, new: int | None
+) -> Diff:
+    newer = None if new is None else pick(versions, place, new)
+    state = timeline.state(newer) if newer else timeline.present(place)
     if state and state.kind is Kind.FOLDER:
         raise UsageError(f"{place} is a folder. Name a file; `slotfs log {place}` shows which have changed.")
     if state is None and not versions:
@@ -38,30 +28,20 @@ def diff_of_file(history: HistoryClient, place: SlotPath, old: str | None, new: 
     earlier = [
         version for version in versions if version.place == place and (not newer or version.id < newer.id)
     ]
-    older = pick(versions, place, version_number(old)) if old else previous(earlier, state, history)
-    return _between(Change(place, history.state(older), state), older, newer)
+    older = previous(earlier, state, timeline) if old is None else pick(versions, place, old)
+    return _between(Change(place, timeline.state(older), state), older, newer)
 
 
-def steps_of_run(history: HistoryClient, run: str) -> list[Step]:
-    """Those that had an effect."""
-    return [step for step in history.trail(run).steps() if step.effect]
-
-
-def diffs_of_run(
-    history: HistoryClient, run: str, within: SlotPath | None = None, *, mask: bool = False
-) -> list[Diff]:
-    def change(step: Step) -> Change:
-        made, memory = (
-            Change(step.after.place, *states_around(step, history)),
-            history.memories.get(step.after.slot),
-        )
-        return without_secrets(made) if mask and (memory is None or memory.scan_secrets) else made
-
-    return [
-        _between(change(step), step.before, step.after)
-        for step in steps_of_run(history, run)
-        if within is None or is_within(str(step.after.place), str(within))
-    ]
+def diff_of_step(timeline: Timeline, step: Step, *, mask: bool) -> Diff:
+    before = after = timeline.state(step.after)
+    if step.spans and after and after.data is not None:
+        starts, ends = zip(*step.spans, strict=True)
+        others = zip((0, *ends), (*starts, None), strict=True)
+        before = after._replace(data=b"".join(after.data[start:end] for start, end in others))
+    else:
+        before = timeline.state(step.before)
+    change = Change(step.after.place, before, after)
+    return _between(without_secrets(change) if mask else change, step.before, step.after)
 
 
 def without_secrets(change: Change) -> Change:

@@ -1,0 +1,35 @@
+"""Which commands there are."""
+
+import os
+
+from fsmount.cli.options import PLACES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# Each heading of the help, with its module in `fsmount.cli` and the functions there.
+_GROUPS = {
+    "The mount": ("mounting", ["mount", "unmount", "restart", "status", "check", "sweep"]),
+    "Runs": ("runs", ["agent", "init", "run", "runs", "binds", "promote"]),
+    "For agents": ("agents", ["context", "recall", "remember", "forget", "propose", "mcp", "core"]),
+    "History": ("history", ["log", "diff", "restore", "undo", "redact"]),
+    "Learning": ("learning", ["tidy", "retro", "inbox", "accept", "reject", "learn"]),
+    "Remote memory": ("remote", ["keygen", "leave", "salvage"]),
+}
+COMMANDS = {name: (heading, module) for heading, (module, names) in _GROUPS.items() for name in names}
+
+
+def load(name: str) -> "Callable[..., int | None]":
+    """The command's function. It may return an exit status."""
+    command: Callable[..., int | None] = getattr(
+        __import__(f"fsmount.cli.{COMMANDS[name][1]}", fromlist=[name]), name
+    )
+    return command
+
+
+def set_places(values: dict[str, str | None]) -> None:
+    """Take `--home` and `--config` out of `values`, and put them in the environment."""
+    for option, variable in PLACES.items():
+        if path := values.pop(option, None):
+            os.environ[variable] = path

@@ -1,1 +1,0 @@
-"""The owner's side of history. Whatever it changes, it changes through the mount."""

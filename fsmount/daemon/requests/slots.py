@@ -1,0 +1,39 @@
+"""The owner's `recall` and `remember`, for which the daemon finds the mission and the slot."""
+
+import msgspec
+
+from fsmount import protocol
+from fsmount.daemon.requests.projects import mission_at
+from fsmount.daemon.services import ROUTER, Services
+from fsmount.vfs.synthetic import rpc
+from fsmount.vfs.synthetic.once import Once
+from policy.addresses import resolve_slot
+from policy.callers import OWNER, Author, Caller
+from policy.names import MISSION_SLOT, SCRATCH_SLOT
+from policy.recall.hits import Recalled
+
+
+@ROUTER.handles
+async def recall(daemon: Services, request: protocol.RecallCommand) -> protocol.Printout:
+    config, name, mission = await daemon.config.refresh(), request.slot, None
+    if not request.everything and name in (None, MISSION_SLOT):
+        mission = request.mission or await mission_at(daemon, request.folder)
+    if not (memories := list(config.mission(mission).readable if mission else config.readable)) and not name:
+        return protocol.Printout.of_recall(Recalled([]), as_json=request.as_json)
+    root = daemon.slots.root_of(resolve_slot(name, memories, mission, "memory") if name else memories[0])
+    asking = rpc.Asking(daemon.for_slots, root, Caller(daemon.sender, OWNER), Once())
+    return await rpc.recall_command(asking, msgspec.structs.replace(request, mission=mission))
+
+
+@ROUTER.handles
+async def remember(daemon: Services, request: protocol.RememberCommand) -> protocol.Printout:
+    config, name = await daemon.config.refresh(), request.slot
+    if name in (MISSION_SLOT, SCRATCH_SLOT):
+        mission = request.mission or await mission_at(daemon, request.folder)
+        name = resolve_slot(name, config.mission(mission).memories, mission)
+    # A correction gets an id, by which it can be undone.
+    author = OWNER if request.replaces is None else Author("owner", None, f"forget-{request.id[:6]}")
+    asking = rpc.Asking(
+        daemon.for_slots, daemon.memory(name), Caller(daemon.sender, author), daemon.receipts.of(request.id)
+    )
+    return await rpc.remember_command(asking, request)

@@ -1,0 +1,52 @@
+"""The daemon's parts, as the handlers of the owner's requests get them."""
+
+from typing import NamedTuple
+
+import trio
+
+from backends.history.database import History
+from backends.scratchpads import Scratchpads
+from backends.store import Store
+from backends.usage import UsageLog
+from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.daemon.handover import KeeperLink
+from fsmount.daemon.retention import Retention
+from fsmount.daemon.runs import Runs
+from fsmount.protocol import Greeting
+from fsmount.routing import Router
+from fsmount.vfs.fuse.session import FuseSession
+from fsmount.vfs.registry import SlotRegistry
+from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.synthetic.once import Receipts
+from fsmount.vfs.synthetic.rpc import SlotServices
+from fsmount.vfs.synthetic.tree import Tree
+from policy.addresses import resolve_slot
+from policy.history.redacting import Redactors
+
+
+class Services(NamedTuple):
+    about: Greeting
+    store: Store
+    config: ConfigWatch
+    slots: SlotRegistry
+    for_slots: SlotServices
+    tree: Tree
+    session: FuseSession
+    runs: Runs
+    scratchpads: Scratchpads
+    history: History
+    usage: UsageLog
+    retention: Retention
+    redactors: Redactors
+    receipts: Receipts
+    link: KeeperLink
+    stopping: trio.Event
+    last_crash: tuple[float, int] | None
+    sender: int = 0
+    """The id of the process that asks."""
+
+    def memory(self, given: str) -> SlotRoot:
+        return self.slots.root_of(resolve_slot(given, self.slots.config.memories, None, "memory"))
+
+
+ROUTER = Router[Services]()
