@@ -60,10 +60,10 @@ class _Past:
         self._undos: dict[str, list[Version]] = defaultdict(list)
         """By the `undo_prefix` of what they took back."""
 
-    def add(self, version: Version) -> None:
+    def add(self, version: Version, *, stands: bool) -> None:
         if version.kind is None:
             self.removals.append(len(self.versions))
-        if version.author.role == "owner" and version.author.run:
+        if stands and version.author.role == "owner" and version.author.run:
             self._undos[undone_by(version.author.run)].append(version)
         self.versions.append(version)
 
@@ -92,7 +92,9 @@ class Trail:
         self._pasts: dict[SlotPath, _Past] = defaultdict(_Past)
         for version in versions:
             if version.action is not Action.STRAY:
-                self._pasts[version.place].add(version)
+                self._pasts[version.place].add(
+                    version, stands=version.author != author
+                )  # It is to be undone.
         self._undos = [
             v for v in versions if v.author.role == "owner" and (v.author.run or "").startswith("undo-")
         ]
@@ -161,9 +163,11 @@ class Trail:
         """
         while steps:
             first, route = steps[0].first, self._route(steps[0].after)
-            undone = {undone_by(undo.author.run or "") for undo in self._undos if undo.id > first.id}
             past = self._pasts[first.place].versions
-            start = next(at for at, v in enumerate(past) if v == first or undo_prefix(v.author.run) in undone)
+            start, undos = past.index(first), list(self._undos)
+            while undos and undos[-1].id > past[start].id:
+                undone = undone_by(undos.pop().author.run or "")
+                start = next((at for at in range(start) if undo_prefix(past[at].author.run) == undone), start)
             route[0] = first.place, past[max(start - 1, 0)].id - 1
             ends = [*(since for _, since in route[1:]), math.inf]
             lineage = [

@@ -160,16 +160,13 @@ class _Undoing:
 
     def _texts(self, own: set[int]) -> Iterator[tuple[Version, bytes, bool]]:
         """Each version's text, or with True what it added. A series of appends is read once."""
-        versions = [
-            version
-            for version, later in zip(self._lineage, [*self._lineage[1:], None], strict=True)
+        later = dict(pairwise(self._lineage))
+        for whole in self._trail.append_series(self._lineage):
             # A save may empty or remove a file before it writes it anew.
-            if not version.gap and (version.size or version.id in own or not _is_saved_over(version, later))
-        ]
-        for series in self._trail.append_series(versions):
-            state = self._timeline.state(series[-1])
+            series = [v for v in whole if not v.gap and (v.size or v.id in own or not _is_saved_over(v, later.get(v)))]
+            state = self._timeline.state(series[-1]) if series else None
             text = (state and state.text) or b""
-            yield series[0], text[: series[0].size], False
+            yield from ((version, text[: version.size], False) for version in series[:1])
             for earlier, version in pairwise(series):
                 yield version, text[earlier.size : version.size], True
 

@@ -4,8 +4,9 @@ Comparing contents is not enough: a line that was removed and then written again
 same, and is theirs.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class Revision(NamedTuple):
     """Whether it is to be taken back."""
     revives: bool = False
     """Whether it brings old lines back, as an undo or a restore does, and writes none of its own."""
-    takes_back: Container[int] = ()
+    takes_back: Collection[int] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -66,6 +67,7 @@ class Weave:
         self._text = bytearray()
         self._own: set[int] = set()
         self._reviving: set[int] = set()
+        self._taken_back: set[int] = set()
         self._hunks: list[_Hunk] = []
         self._was_emptied = False
 
@@ -75,6 +77,7 @@ class Weave:
             added[0].continues = True
         if revision.is_own:
             self._own.add(revision.id)
+            self._was_emptied &= not data
             self._hunks.append(_Hunk([], added, bool(self._text) or self._is_note))
         self._lines += added
         self._text += data
@@ -121,22 +124,26 @@ class Weave:
         # A line stays its author's when somebody else changes only its ending.
         keys = [[text if revision.is_own else text.rstrip(b"\r\n") for text in side] for side in (old, new)]
         at = new_at = 0
-        for start, new_start, length in PatienceSequenceMatcher(None, keys[0], keys[1]).get_matching_blocks():
-            removed = [line for row in rows[at:start] for line in row]
+        for row, index in [*_matches(keys[0], keys[1]), (len(old), len(new))]:
+            removed = [line for lines in rows[at:row] for line in lines]
             for line in removed:
                 line.removed_by = revision.id
-            if removed or new_at < new_start:
-                yield removed, new[new_at:new_start], rows[start][0] if length else None
-            for row, was, text in zip(
-                rows[start : start + length], old[start:], new[new_start:], strict=False
-            ):
-                row[-1].text = text[len(was) - len(row[-1].text) :]
-            at, new_at = start + length, new_start + length
+            if removed or new_at < index:
+                yield removed, new[new_at:index], rows[row][0] if row < len(old) else None
+            if row < len(old):
+                rows[row][-1].text = new[index][len(old[row]) - len(rows[row][-1].text) :]
+            at, new_at = row + 1, index + 1
 
     def _known_lines(self, revision: Revision) -> dict[bytes, list[Line]]:
         """The removed lines that an added one may be: moved by this revision, or brought back."""
         known: dict[bytes, list[Line]] = defaultdict(list)
-        for line in sorted(self._lines, key=lambda line: line.removed_by or 0):
+        self._taken_back.update(revision.takes_back)
+
+        def likelihood(line: Line) -> tuple[bool, ...]:
+            is_due = line.removed_by in revision.takes_back
+            return line.removed_by == revision.id, is_due, is_due and line.added_by not in self._taken_back
+
+        for line in sorted(self._lines, key=lambda line: (likelihood(line), line.removed_by or 0)):
             if line.removed_by and (
                 not revision.is_own if line.removed_by == revision.id else revision.revives
             ):
@@ -179,6 +186,25 @@ class Weave:
                 later[line.key] -= 1
                 again.add(line)
         return again if again == removed else {line for line in again if line.key.strip()}
+
+
+def _matches(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int]]:
+    """The indices of the lines that both have, in order."""
+    at = new_at = 0
+    for start, new_start, length in PatienceSequenceMatcher(None, old, new).get_matching_blocks():
+        # That matcher passes over repeated lines. Here each of the shorter side takes the next equal one.
+        gaps = range(at, start), range(new_at, new_start)
+        is_shrunk = len(gaps[0]) > len(gaps[1])
+        (short, shorter), (long, longer) = [(old, gaps[0]), (new, gaps[1])][:: -1 if is_shrunk else 1]
+        places, last = defaultdict[bytes, list[int]](list), -1
+        for index in longer if shorter else ():
+            places[long[index]].append(index)
+        for index in shorter:
+            if (found := bisect_right(alike := places[short[index]], last)) < len(alike):
+                last = alike[found]
+                yield (last, index) if is_shrunk else (index, last)
+        at, new_at = start + length, new_start + length
+        yield from zip(range(start, at), range(new_start, new_at), strict=True)
 
 
 def _line_for(revision: Revision, text: bytes, known: dict[bytes, list[Line]]) -> Line:

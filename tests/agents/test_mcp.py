@@ -28,9 +28,9 @@ def notes(common):
 
 def test_the_parameters_are_squadrons(client):
     def parameters(name):
-        schema = client.tools[name].input_schema
+        schema, empty = client.tools[name].input_schema, {"string": "", "boolean": False, "integer": 0}
         return {
-            key: "*" if key in schema["required"] else field["default"]
+            key: "*" if key in schema.get("required", ()) else field.get("default", empty[field["type"]])
             for key, field in schema["properties"].items()
         }
 

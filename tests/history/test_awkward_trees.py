@@ -1,7 +1,6 @@
 """Undo, restore, promote and remember among links, deep trees and interruptions."""
 
 import os
-import signal
 import sys
 
 import pytest
@@ -70,23 +69,20 @@ def test_an_agent_cannot_lock_a_slot_and_a_folders_mode_comes_back_exactly(site)
     assert site.sh("stat -c %a d; ls d", cwd=site.notes).stdout == "555\nf\n"
 
 
-@pytest.mark.parametrize("daemon_dies", [False, True])
-def test_what_an_interrupted_promote_has_staged_is_cleared(site, daemon_dies):
+@pytest.mark.parametrize("keeper_dies", [False, True])
+def test_what_an_interrupted_promote_has_staged_is_cleared(site, keeper_dies):
     source = site.plant_scratchpad("pad", days_old=0) / "many"
     source.mkdir()
-    for number in range(3000):
+    for number in range(300):
         (source / str(number)).write_text("x")
     promoting = site.spawn(SLOTFS, "promote", "scratchpads/default/pad/many", "shared/notes")
-    eventually(lambda: len(list(site.stored_notes.glob("*/*"))) > 20)
-    promoting.send_signal(signal.SIGSTOP)
-    if daemon_dies:
-        site.json("log")
-        eventually(lambda: (site.store / ".slotfs/history.db-wal").stat().st_size > 40_000)
-        site.kill()
-    promoting.kill()
-    site.mount()
-    eventually(lambda: os.listdir(site.stored_notes) == [])
+    eventually(lambda: list(site.stored_notes.glob(".slotfs-staging-*/*")), pause=0)
     assert os.listdir(site.notes) == []
+    site.kill() if keeper_dies else site.crash()
+    assert promoting.wait(60) == keeper_dies
+    site.mount()
+    assert os.listdir(site.stored_notes) == ([] if keeper_dies else ["many"])
+    assert len(list(site.notes.glob("*/*"))) == (0 if keeper_dies else 300)
 
 
 def test_no_mode_that_a_run_leaves_keeps_it_from_being_undone(site):

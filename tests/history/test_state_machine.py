@@ -69,14 +69,17 @@ def test_the_way_back_can_be_trusted(site, seed, in_turns):
         row | {"size": 0} for row in log
     ]
 
-    named = set()
+    named = {}
     for name in sorted(names, key=turns[::-1].index):
         report = site.json("undo", "--run", name, "--yes", status=None)
-        named |= {path.removeprefix("shared/notes/") for path in [*report["refused"], *report["remarks"]]}
+        named |= {
+            path.removeprefix("shared/notes/"): why
+            for path, why in (report["refused"] | report["remarks"]).items()
+        }
         assert protected(snapshot(site.notes)) == cleaned(guarded)
-    assert in_turns or not named
+    assert in_turns or not named, named
     unlike = differences(cleaned(start), snapshot(site.notes))
-    assert [path for path in unlike if not related(path, named | owners)] == []
+    assert [path for path in unlike if not related(path, {*named, *owners})] == []
 
     tree = snapshot(site.notes)
     for path in site.notes.iterdir():

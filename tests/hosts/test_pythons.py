@@ -45,7 +45,7 @@ ctypes.CDLL.__getitem__ = lambda libc, name: found(libc, name.replace("pwritev2"
 def with_python(site, preamble):
     """Every Python that the site starts runs this first. It lies where a run sees it too."""
     (site.work / "sitecustomize.py").write_text(preamble)
-    site.env["PYTHONPATH"] = str(site.work)
+    site.env["PYTHONPATH"], site.forks = str(site.work), False
     return site.configure()
 
 

@@ -3,10 +3,6 @@
 import pytest
 from inotify_simple import INotify, flags
 
-from fsmount import protocol
-from fsmount.client.connection import connect
-from policy.addresses import Address
-from policy.learning.proposals import Edit
 from tests.support.history import contents
 from tests.support.site import eventually
 
@@ -33,13 +29,13 @@ def test_remember_and_forget_are_heard(site, hears):
     (site.notes / ".slot/remember").write_text("first")
     hears("memory.md", flags.CREATE)
     hears("memory.md", flags.MODIFY)
-    before = (site.stored_notes / "memory.md").stat()
+    before = (site.stored_notes / "memory.md").read_bytes()
     site.slotfs("remember", "--slot", "notes", "second")
     hears("memory.md", flags.MODIFY)
     site.slotfs("forget", "--slot", "notes", "second")
     hears("memory.md", flags.MODIFY)
-    assert (site.stored_notes / "memory.md").stat()[:7] == before[:7]
-    assert len(contents(site.notes, "memory.md")[-1]) == before.st_size
+    assert (site.stored_notes / "memory.md").read_bytes() == before
+    assert contents(site.notes, "memory.md")[-1] == before
 
 
 def test_the_page_of_warnings_is_heard(site, hears):
@@ -54,17 +50,18 @@ def test_the_page_of_warnings_is_heard(site, hears):
     hears("_WARNINGS.md", flags.DELETE)
 
 
-def test_an_accepted_clean_up_is_heard(site, hears):
-    for name in ("old.md", "edited.md"):
+def test_an_undo_is_heard(site, hears):
+    for name in ("gone.md", "edited.md"):
         (site.stored_notes / name).write_text("old")
-    edits = [
-        Edit("old.md", b"old", None),
-        Edit("edited.md", b"old", b"new"),
-        Edit("sub/new.md", None, b"new"),
-    ]
-    daemon = connect(str(site.store))
-    assert daemon.ask(protocol.ApplyEdits(Address("shared/notes"), edits, "r1"))
-    daemon.close()
-    for name, event in {"old.md": flags.DELETE, "edited.md": flags.MODIFY, "sub": flags.CREATE}.items():
+    site.run("cd /slots/notes; rm gone.md; echo new | tee edited.md new.md; mkdir sub", "--id", "r")
+    events = {"gone.md": flags.DELETE, "edited.md": flags.MODIFY, "new.md": flags.CREATE, "sub": flags.CREATE}
+    for name, event in events.items():
         hears(name, event)
-    assert [(site.notes / name).read_text() for name in ("edited.md", "sub/new.md")] == ["new", "new"]
+    site.slotfs("undo", "--run", "r", "--yes")
+    events = {"gone.md": flags.CREATE, "edited.md": flags.MODIFY, "new.md": flags.DELETE, "sub": flags.DELETE}
+    for name, event in events.items():
+        hears(name, event)
+    assert {path.name: path.read_text() for path in site.notes.iterdir()} == {
+        "gone.md": "old",
+        "edited.md": "old",
+    }

@@ -1,11 +1,11 @@
 """Planning an undo or a restore, from a history that is written down here."""
 
 import pytest
-from policy.history.merging import CannotUndo
 
 from policy.addresses import Address, SlotPath
 from policy.callers import OWNER, Author
-from policy.history.plans import State
+from policy.edits import Kind, State
+from policy.history.plans import CannotUndo
 from policy.history.restoring import plan_restore
 from policy.history.steps import Trail, undo_prefix
 from policy.history.undoing import plan_undo

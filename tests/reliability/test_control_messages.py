@@ -28,6 +28,8 @@ def likely(kind):
             return TEXTS | st.from_regex(pattern)
         case kinds.EnumType():
             return st.sampled_from(kind.cls)
+        case kinds.LiteralType():
+            return st.sampled_from(kind.values)
         case kinds.ListType():
             return st.lists(likely(kind.item_type), max_size=2)
         case kinds.NamedTupleType():
@@ -62,21 +64,22 @@ def through_slot(folder, line):
 def test_any_request_gives_a_result_or_a_clear_error(site):
     site.run("echo x > /slots/notes/a", "--id", "r1")
 
-    @settings(max_examples=600)
-    @given(st.sampled_from(REQUESTS), st.booleans(), st.data())
+    @settings(max_examples=20)
+    @given(is_wild=st.booleans(), data=st.data())
     def ask(kind, is_wild, data):
         fields = kinds.type_info(kind).fields
         values = {field.name: data.draw(ANYTHING if is_wild else likely(field.type)) for field in fields}
         line = json.dumps([kind.wire_name(), values]).encode() + b"\n"
-        reply = (
-            on_socket(line) if kind.audience is protocol.Audience.OWNER else through_slot(site.notes, line)
-        )
+        is_for_socket = kind.audience in (protocol.Audience.OWNER, protocol.Audience.STRANGER)
+        is_for_socket |= kind.__name__.endswith("Command") and data.draw(st.booleans())
+        reply = on_socket(line) if is_for_socket else through_slot(site.notes, line)
         complaints.add(reply.get("error", ""))
         understood.update([] if "does not know" in reply.get("error", "") else [kind])
 
     complaints, understood = set(), set()
     with raw_socket(site) as on_socket:
-        ask()
+        for kind in REQUESTS:
+            ask(kind)
     assert [text for text in complaints if "met a bug" in text or "has stopped" in text] == []
     assert understood == set(REQUESTS)
 

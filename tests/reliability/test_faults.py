@@ -131,6 +131,7 @@ def test_a_clock_that_jumps(unmounted):
 def test_unmount_while_busy(site):
     fd = os.open(site.notes / "a", os.O_WRONLY | os.O_CREAT)
     os.write(fd, b"kept")
+    os.close(os.dup(fd))  # From the first close on, the kernel reports none.
     assert "1 file open for writing" in site.slotfs("unmount", status=1).stderr
     site.slotfs("unmount", "--yes")
     with refused("ENOTCONN"):

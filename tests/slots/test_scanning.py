@@ -32,7 +32,7 @@ async def test_catching_up_misses_no_removal_and_does_not_hold_every_files_attri
     gone = set(sorted(notes)[::100])
     for path in gone:
         (layer.folder / path).unlink()
-    indexer.changed_outside([""])
+    indexer.changed([""], is_outside=True)
     tracemalloc.start()
     try:
         assert await indexer.settle()

@@ -76,7 +76,10 @@ def _forked(kind, arguments, env, cwd, timeout, input=""):  # noqa: A002
             raise
         if kind == "daemon":  # It reports once it has left the process that started it.
             eventually(lambda: os.fstat(files[1].fileno()).st_size, timeout, pause=0.002)
-        texts = (os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace") for file in files[1:])
+        texts = (
+            os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
+            for file in files[1:]
+        )
         return subprocess.CompletedProcess(arguments, status, *(text.replace("\r\n", "\n") for text in texts))
 
 

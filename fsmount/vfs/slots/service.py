@@ -99,7 +99,7 @@ async def _missing_folders(slot: Slot, edits: Sequence[Edit]) -> list[Edit]:
                 missing += [] if now else [Edit(folder, None, planned[folder])]
             if (state := planned[folder]) is None or state.kind is not Kind.FOLDER:
                 reason = "A file or a symlink stands where its folder was"
-                raise Refusal(errno.ENOTDIR, folder, reason, "Move that away")
+                raise Refusal(errno.ENOTDIR, f"{folder}/", reason, "Move that away")
             if is_planned:
                 break
     return missing
