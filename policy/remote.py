@@ -17,7 +17,7 @@ INSTALL_REMOTE = (
 
 
 def is_fetched_ahead(rules: Rules, path: str) -> bool:
-    """What an agent starts with is read before anyone asks."""
+    """Whether an agent starts with this file, which is then fetched before anyone asks."""
     top, _, rest = path.partition("/")
     is_skill = top == SKILLS_FOLDER and (rest.endswith("/SKILL.md") or "/" not in rest)
     return path == CORE_FILE or is_skill or compiled(rules.inject).matches(path)

@@ -1,29 +1,29 @@
-"""What this machine knows of a remote memory, and the rules by which news may replace it."""
+"""What this machine knows of a remote memory, and the rules by which a snapshot may replace it."""
 
 from collections.abc import Callable
 
 from backends.remote.entries import Copy, Entry, Snapshot, folder_of
 
-_Age = tuple[int, int]
+_Stamp = tuple[int, int]
 """A connection's number, then the server's own count of changes. That count alone would do, but for a
 database that is restored from a backup."""
 
 
 class Cache:
-    def __init__(self, limit: int, goes_last: Callable[[str], bool]) -> None:
-        self._goes_last = goes_last
+    def __init__(self, limit: int, evict_last: Callable[[str], bool]) -> None:
+        self._evict_last = evict_last
         self.limit = limit
-        """On the bytes of content. Past it, what was used longest ago goes."""
+        """The most bytes of content. Past it, the copy that was used longest ago is evicted."""
         self.size = 0
         self.is_damaged = False
-        """From a partial answer until a whole listing. Meanwhile nothing that is known is replaced."""
+        """True from a partial snapshot until a whole listing. Meanwhile no known entry is replaced."""
         self.connection = 0
-        """The one whose news count."""
-        self._known: dict[str, tuple[_Age, Entry | None]] = {}
-        self._absent: set[str] = set()
+        """The number of the present connection. Snapshots from earlier ones are ignored."""
+        self._known: dict[str, tuple[_Stamp, Entry | None]] = {}
+        self._tombstones: set[str] = set()
         self._names: dict[str, set[str]] = {}
         self._copies: dict[str, Copy] = {}
-        self._listed: _Age | None = None
+        self._listed: _Stamp | None = None
 
     @property
     def is_listed(self) -> bool:
@@ -34,7 +34,7 @@ class Cache:
         return self.connection
 
     def clear(self) -> None:
-        """Also fences the reads that are under way."""
+        """Forget everything, and ignore the results of the reads that are under way."""
         self.replace_connection()
         self._known, self._names, self._copies, self._listed, self.size = {}, {}, {}, None, 0
         self.is_damaged = False
@@ -55,15 +55,13 @@ class Cache:
         return copy
 
     def copies(self, paths: list[str] | None) -> dict[str, Copy]:
-        """Of these paths, or of all. The result may go to another thread."""
-        return (
-            dict(self._copies) if paths is None else {p: self._copies[p] for p in paths if p in self._copies}
-        )
+        """The copies of these paths, or of all, in a new dictionary that another thread may use."""
+        return {p: self._copies[p] for p in (self._copies if paths is None else paths) if p in self._copies}
 
     def keep(self, connection: int, snapshot: Snapshot) -> list[str]:
         """Take in whatever is newer than what is known. Returns the paths that changed."""
-        age = connection, snapshot.sequence
-        if connection != self.connection or (self._listed is not None and age < self._listed):
+        stamp = connection, snapshot.sequence
+        if connection != self.connection or (self._listed is not None and stamp < self._listed):
             return []
         news = dict(snapshot.entries)
         self.is_damaged = snapshot.is_partial or (self.is_damaged and not snapshot.is_listing)
@@ -73,35 +71,32 @@ class Cache:
             }
         elif snapshot.is_listing:
             news = dict.fromkeys(self._known) | news
-            self._listed = age
-        news = {p: entry for p, entry in news.items() if p not in self._known or self._known[p][0] <= age}
+            self._listed = stamp
+        news = {p: entry for p, entry in news.items() if p not in self._known or self._known[p][0] <= stamp}
         changed = [path for path, entry in news.items() if entry != self.entry(path)]
         # By version, so that a file that was only renamed or touched keeps its content.
         dropped = {copy.entry.version: copy.data for path in changed if (copy := self._drop_copy(path))}
         for path, entry in news.items():
-            self._note(path, age, entry)
-            if (
-                entry is not None
-                and (data := snapshot.contents.get(path, dropped.get(entry.version))) is not None
-            ):
+            self._set_entry(path, stamp, entry)
+            if entry and (data := snapshot.contents.get(path, dropped.get(entry.version))) is not None:
                 self._add_copy(Copy(entry, data))
         return changed
 
-    def tidy(self) -> None:
+    def drop_tombstones(self) -> None:
         """Drop the records of absent paths, which a listing implies.
 
         Call when no read is under way: the records keep an older read from bringing a path back.
         """
-        for path in self._absent if self._listed is not None else ():
+        for path in self._tombstones if self._listed is not None else ():
             if self.entry(path) is None:
                 self._known.pop(path, None)
-        self._absent = set()
+        self._tombstones = set()
 
-    def _note(self, path: str, age: _Age, entry: Entry | None) -> None:
-        self._known[path] = age, entry
+    def _set_entry(self, path: str, stamp: _Stamp, entry: Entry | None) -> None:
+        self._known[path] = stamp, entry
         folder, name = folder_of(path), path.rpartition("/")[2]
         if entry is None:
-            self._absent.add(path)
+            self._tombstones.add(path)
             self.names(folder).discard(name)
             if not self.names(folder):
                 self._names.pop(folder, None)
@@ -120,5 +115,5 @@ class Cache:
             self.size += len(copy.data)
         while self.size > self.limit:
             self._drop_copy(
-                next((path for path in self._copies if not self._goes_last(path)), next(iter(self._copies)))
+                next((path for path in self._copies if not self._evict_last(path)), next(iter(self._copies)))
             )

@@ -10,7 +10,7 @@ _UID, _GID = os.getuid(), os.getgid()
 
 
 class Entry(NamedTuple):
-    """Also a `Stat`. Its fields are stored by name, so they are part of the database's format."""
+    """A path's metadata, usable as a `Stat`. The names of its fields are part of the database's format."""
 
     path: str
     st_mode: int
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     """Names the content's pieces. A replacement gets a new name, and an append adds a piece."""
     pieces: int = 0
     target: str = ""
-    """Of a symlink."""
+    """Where a symlink leads."""
 
     @property
     def version(self) -> tuple[int, str, int]:
@@ -78,4 +78,4 @@ class Snapshot(NamedTuple):
     is_partial: bool = False
     """Some entries that were asked for could not be read."""
     unreadable: tuple[str, ...] = ()
-    """Files whose content could not."""
+    """The files whose content could not be read."""

@@ -19,7 +19,7 @@ _KEY_TEXT = re.compile(r"slotfs-key-1:([A-Za-z0-9_-]{43}=)")
 
 
 def write_key(path: str) -> None:
-    """Never over another: what that one sealed would be lost."""
+    """Write a new key file. It never replaces one, since what that key encrypted would be lost."""
     try:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -45,6 +45,7 @@ def read_key(path: str) -> bytes:
 
 
 def exposure_of(path: str) -> str | None:
+    """A warning, if other users can read the key file."""
     with contextlib.suppress(OSError):
         if os.stat(path).st_mode & (stat.S_IRGRP | stat.S_IROTH):
             return f"Other users can read the key {path}. Run: chmod 600 {path}"
@@ -59,14 +60,14 @@ class Keys:
         self._box = Aead(derived(b"slotfs seal"))
         self._hashing = derived(b"slotfs hash")
         self.slot = hashlib.sha256(f"slotfs slot {address}".encode()).digest()
-        """The same under any key, so that a wrong one finds the slot and is told so."""
+        """The slot's id. It does not depend on the key, so a wrong key finds the slot and is reported."""
         self.name = self.digest(b"key name", b"")
 
     def digest(self, purpose: bytes, data: bytes) -> bytes:
         return hashlib.blake2b(data, key=self._hashing, person=purpose, digest_size=Aead.NONCE_SIZE).digest()
 
     def seal(self, data: bytes, about: bytes, *, repeatable: bool = False) -> bytes:
-        """It opens only with the same `about`. `repeatable` gives equal results for equal arguments."""
+        """Encrypt. Unsealing needs the same `about`. `repeatable` makes the result deterministic."""
         nonce = self.digest(b"nonce", about + b"\0" + data) if repeatable else None
         return bytes(self._box.encrypt(data, about, nonce))
 
@@ -79,7 +80,7 @@ class Keys:
 
 
 class KeyedCipher(Cipher):
-    """For this machine's history of a remote memory, and for proposals to it."""
+    """Encrypts this machine's history of a remote memory, and the proposals to it."""
 
     encrypts = True
 

@@ -17,13 +17,12 @@ from policy import remote
 from policy.remote import RemoteError
 
 if TYPE_CHECKING:
-    from backends.remote.link import Link
+    from backends.remote.connection import Connection
     from backends.remote.pool import Pool
 
 _WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 0.01
-_BEAT_SECONDS = 1.0
-_ANSWER_SECONDS = 5.0
+_HEARTBEAT_SECONDS = 1.0
 # Only in a transaction does every version of the server time a connection out.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '4s';"
 
@@ -32,14 +31,14 @@ class Leases:
     def __init__(self, pool: "Pool", keys: Keys) -> None:
         self._pool = pool
         self._keys = keys
-        self._link: Link | None = None
-        self._turn = trio.Lock()
+        self._connection: Connection | None = None
+        self._lock = trio.Lock()
         self._has_any = trio.Event()
         self.held = Counter[str]()
-        """By path."""
+        """How often each path's lease has been taken."""
 
     async def take(self, path: str) -> None:
-        """Waits a moment for another machine's. Raises RemoteError."""
+        """Take a path's lease, waiting a moment if another machine has it. Raises RemoteError."""
         give_up = trio.current_time() + _WAIT_SECONDS
         while not await self._try(path):
             if trio.current_time() > give_up:
@@ -47,45 +46,43 @@ class Leases:
             await trio.sleep(_RETRY_SECONDS)
 
     async def _try(self, path: str) -> bool:
-        async with self._turn:
-            self._link = self._link or await self._pool.take_spare()
+        async with self._lock:
+            self._connection = self._connection or await self._pool.take_spare()
             locking = f"SELECT pg_try_advisory_lock({lock_key(self._keys, path)})"
             if is_taken := await self._ask(locking if self.held else _BEGIN + locking):
                 self.held[path] += 1
                 self._has_any.set()
             elif not self.held:
                 await self._ask("COMMIT; SELECT true")
-                self._free_link()
+                self._free_connection()
             return is_taken
 
     async def give_back(self, path: str) -> None:
-        async with self._turn:
+        async with self._lock:
             ending = "COMMIT;" if self.held.total() == 1 else ""
-            with contextlib.suppress(RemoteError):  # Then it has ended with the connection.
+            with contextlib.suppress(RemoteError):  # The lease has ended with the connection.
                 await self._ask(f"{ending} SELECT pg_advisory_unlock({lock_key(self._keys, path)})")
             self.held -= Counter([path])
-            self._free_link()
+            self._free_connection()
 
-    def _free_link(self) -> None:
-        if self._link and not self.held:
-            self._pool.give_back(self._link)
-            self._link = None
+    def _free_connection(self) -> None:
+        if self._connection and not self.held:
+            self._pool.give_back(self._connection)
+            self._connection = None
 
     async def keep_alive(self) -> None:
         while True:
             await self._has_any.wait()
-            await trio.sleep(_BEAT_SECONDS)
-            async with self._turn:
+            await trio.sleep(_HEARTBEAT_SECONDS)
+            async with self._lock:
                 if self.held:
                     await self._ask("SELECT true")
                 else:
                     self._has_any = trio.Event()
 
     async def _ask(self, statements: str) -> bool:
-        """What the last of them selects."""
+        """Run them on the leases' connection. Returns the boolean that the last one selects."""
         row = await self._pool.run(
-            lambda db, answered: db.execute(statements.encode()).set_result(-1).fetchone(),
-            _ANSWER_SECONDS,
-            on=self._link,
+            lambda held: held.db.execute(statements.encode()).set_result(-1).fetchone(), on=self._connection
         )
-        return bool(row and row[0])
+        return row == (True,)

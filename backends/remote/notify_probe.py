@@ -13,7 +13,6 @@ from policy.remote import RemoteError
 if TYPE_CHECKING:
     from backends.remote.pool import Pool
 
-_ANSWER_SECONDS = 5.0
 _ECHO_SECONDS = 3.0
 _TEST_EVERY_SECONDS = 30.0
 _RETRY_SECONDS = 1.0
@@ -33,7 +32,7 @@ class NotifyProbe:
     async def listen(self) -> None:
         """Before there is a spare, and so on the first connection."""
         command = f"LISTEN {channel_of(self._keys)}".encode()
-        await self._pool.run(lambda db, answered: db.execute(command), _ANSWER_SECONDS)
+        await self._pool.run(lambda main: main.db.execute(command))
 
     def heard(self, notice: bytes) -> None:
         if notice == self._sent.encode():
@@ -64,20 +63,18 @@ class NotifyProbe:
         values = [channel_of(self._keys), self._sent]
         with contextlib.ExitStack() as taken:
             try:
-                spare = await pool.take_spare() if pool.is_pooled else None
+                spare = await pool.take_spare() if pool.main.is_pooled else None
             except RemoteError:
                 return None
             try:
-                taken.callback(pool.give_back, first := await pool.take_first())
+                taken.callback(pool.give_back, main := await pool.take_main())
                 await pool.run(
-                    lambda db, answered: db.execute("SELECT pg_notify(%s, %s)", values),
-                    _ANSWER_SECONDS,
-                    on=spare or first,
+                    lambda one: one.db.execute("SELECT pg_notify(%s, %s)", values), on=spare or main
                 )
             finally:
                 if spare:
                     pool.give_back(spare)
             with trio.move_on_after(_ECHO_SECONDS):
                 await self._has_echoed.wait()
-            pool.pass_notices_on()  # The time may have run out because this machine stood still.
+            pool.deliver_notices()  # The time may have run out because this machine stood still.
             return self._has_echoed.is_set()

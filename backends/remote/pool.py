@@ -1,7 +1,8 @@
 """Sharing connections to the server, which may allow few.
 
-The first hears the notices, and is enough for all but a lease. Spares are opened while work waits, and closed
-soon after. One that is refused costs nothing but time, while a failure of one in use ends them all.
+The main connection receives the notifications, and is enough for everything but a lease. Spares are opened
+while work waits, and closed soon after. A spare that is refused costs only time, but the failure of any
+connection in use ends the whole pool.
 """
 
 import contextlib
@@ -12,8 +13,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 import psycopg
 import trio
 
-from backends.remote.link import Link, address_of
-from backends.remote.tables import Connection
+from backends.remote.connection import Connection, conninfo_of
 from policy import remote
 from policy.remote import RemoteError
 from policy.text import one_line
@@ -23,90 +23,84 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
-Work = Callable[[Connection, Callable[[], None]], _T]
-"""Gets a connection, and a function to call at the server's first answer."""
-
 _ANSWER_SECONDS = 5.0
 _CONNECT_SECONDS = 20.0
-_MOST = 7
-_QUEUE_SECONDS = 0.02
+_MAX_CONNECTIONS = 7
+_GROW_AFTER_SECONDS = 0.02
 _RETRY_SECONDS = 0.5
-# Shorter than anyone waits for a spare, so that another memory or machine can have its place.
-_SPARE_SECONDS = 1.0
+# Shorter than anyone waits for a spare, so that another memory or machine can have its place on the server.
+_SPARE_IDLE_SECONDS = 1.0
 
 
 class Pool:
-    _heard: Callable[[bytes], None]
+    _on_notice: Callable[[bytes], None]
+    main: Connection
 
     def __init__(self, url: str) -> None:
-        self._address = address_of(url)
+        self._conninfo = conninfo_of(url)
         self.error: RemoteError | None = None
-        self._links: list[Link] = []
+        """What ended the pool."""
+        self._connections: list[Connection] = []
+        """The main one, then the spares."""
         self._queue = trio.Lock()
-        self._change, self._wants_spare = trio.Event(), trio.Event()
-        self._refusal = ""
+        self._changed, self._wants_spare = trio.Event(), trio.Event()
+        self._last_refusal = ""
 
-    async def open(self, heard: Callable[[bytes], None]) -> None:
-        """Make the first connection. Raises RemoteError."""
-        self._heard = heard
-        with trio.move_on_after(_CONNECT_SECONDS):
-            try:
-                return await self._add()
-            except psycopg.Error as error:
-                raise self._failure(error) from None
-        raise self._failure(f"no answer in {_CONNECT_SECONDS:.0f} s")
-
-    @property
-    def is_pooled(self) -> bool:
-        """Whether a pooler stands before the server."""
-        return any(link.is_pooled for link in self._links[:1])
+    async def open(self, on_notice: Callable[[bytes], None]) -> None:
+        """Make the main connection. Raises RemoteError."""
+        self._on_notice = on_notice
+        try:
+            with trio.fail_after(_CONNECT_SECONDS):
+                self.main = await self._connect()
+        except psycopg.Error as error:
+            raise self._fail(error) from None
+        except trio.TooSlowError:
+            raise self._fail(f"no answer in {_CONNECT_SECONDS:.0f} s") from None
 
     @property
     def busy_since(self) -> float:
-        """Notices are held back while the first connection works."""
-        return self._links[0].since if self._links and self._links[0].is_working else math.inf
+        """When the main connection began its present work, which holds notifications back; else infinity."""
+        return self.main.since if self.main.is_working else math.inf
 
     async def run(
         self,
-        work: Work[_T],
-        seconds: float,
-        first_seconds: float = _ANSWER_SECONDS,
+        work: Callable[[Connection], _T],
+        seconds: float = _ANSWER_SECONDS,
         *,
-        on: Link | None = None,
+        on: Connection | None = None,
     ) -> _T:
         """Do `work` in a thread, `on` a connection that the caller has taken, or the next that is free.
 
-        Raises RemoteError if the server fails, gives no sign of life in `first_seconds` or takes more than
-        `seconds` in all. That is the end of the pool. The wait for a connection does not count.
+        Raises RemoteError, and ends the pool, if the server fails or is too slow. It has five seconds, or
+        `seconds` in all once it has begun a transaction. The wait for a connection does not count.
         """
-        link = on or await self._take_any()
+        connection = on or await self._take_any()
         started, token = trio.current_time(), trio.lowlevel.current_trio_token()
-
-        def answered() -> None:
-            token.run_sync_soon(setattr, waiting, "deadline", started + seconds)
-
         try:
-            with trio.move_on_after(first_seconds) as waiting:
-                return await self._in_thread(link, lambda: work(link.db, answered))
-            raise self._failure(f"no answer in {trio.current_time() - started:.0f} s")
+            with trio.move_on_after(_ANSWER_SECONDS) as timeout:
+                connection.on_begin = lambda: token.run_sync_soon(
+                    setattr, timeout, "deadline", started + seconds
+                )
+                return await self._in_thread(connection, work)
+            raise self._fail(f"no answer in {trio.current_time() - started:.0f} s")
         except psycopg.Error as error:
-            raise self._failure(error) from None
+            raise self._fail(error) from None
         finally:
             if on is None:
-                self.give_back(link)
+                self.give_back(connection)
 
-    async def _in_thread(self, link: Link, work: Callable[[], _T]) -> _T:
-        """Not trio's `to_thread`, which would not tell when work that was abandoned is over."""
+    async def _in_thread(self, connection: Connection, work: Callable[[Connection], _T]) -> _T:
+        """Like trio's `to_thread`, which would not tell when work that was abandoned is over."""
         self._require_open()
         token, done = trio.lowlevel.current_trio_token(), trio.Event()
         results: list[Outcome[_T]] = []
 
         def finish() -> None:
-            link.is_working, link.since = False, trio.current_time()
+            connection.is_working, connection.since = False, trio.current_time()
             if self.error is not None:
-                link.close()
-            elif link is self._links[0] and not link.db.closed:
-                self.pass_notices_on()
+                connection.close()
+            elif connection is self._connections[0] and not connection.db.closed:
+                self.deliver_notices()
             done.set()
             self._wake()
 
@@ -115,124 +109,123 @@ class Pool:
             with contextlib.suppress(trio.RunFinishedError):
                 token.run_sync_soon(finish)
 
-        link.is_working, link.since = True, trio.current_time()
-        trio.lowlevel.start_thread_soon(work, deliver)
+        connection.is_working, connection.since = True, trio.current_time()
+        trio.lowlevel.start_thread_soon(lambda: work(connection), deliver)
         await done.wait()
         return results[0].unwrap()
 
-    async def _take_any(self) -> Link:
-        grow_at = trio.current_time() + _QUEUE_SECONDS
+    async def _take_any(self) -> Connection:
+        grow_at = trio.current_time() + _GROW_AFTER_SECONDS
         async with self._queue:
             with trio.move_on_at(grow_at):
                 return await self._take(slice(None), grow=False)
             return await self._take(slice(None), grow=True)
 
-    async def take_first(self) -> Link:
+    async def take_main(self) -> Connection:
         return await self._take(slice(1), grow=False)
 
-    async def take_spare(self) -> Link:
+    async def take_spare(self) -> Connection:
         """Raises RemoteError, and the pool goes on, if none is to be had."""
         with trio.move_on_after(_ANSWER_SECONDS):
             return await self._take(slice(1, None), grow=True)
-        raise remote.no_spare_connection(self._refusal)
+        raise remote.no_spare_connection(self._last_refusal)
 
-    async def _take(self, among: slice, *, grow: bool) -> Link:
+    async def _take(self, among: slice, *, grow: bool) -> Connection:
         while True:
             self._require_open()
-            # All that a server says to an idle spare is goodbye.
-            self._close_spares(lambda link: link.has_input)
-            for link in self._links[among]:
-                if link.is_free:
-                    link.is_taken = True
-                    return link
+            # A server writes to an idle spare only to say that it is closing it.
+            self._close_spares(lambda spare: spare.has_input)
+            for connection in self._connections[among]:
+                if connection.is_free:
+                    connection.is_taken = True
+                    return connection
             if grow:
                 self._wants_spare.set()
-            await self._change.wait()
+            await self._changed.wait()
 
-    def give_back(self, link: Link) -> None:
-        link.is_taken = False
+    def give_back(self, connection: Connection) -> None:
+        connection.is_taken = False
         self._wake()
 
     def _wake(self) -> None:
-        self._change.set()
-        self._change = trio.Event()
+        self._changed.set()
+        self._changed = trio.Event()
 
-    async def _add(self) -> None:
-        link = await trio.to_thread.run_sync(
-            Link, self._address, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+    async def _connect(self) -> Connection:
+        connection = await trio.to_thread.run_sync(
+            Connection, self._conninfo, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
         )
         if self.error is not None:
-            link.close()
+            connection.close()
             raise self.error.at("")
-        self._links.append(link)
+        self._connections.append(connection)
         try:
-            await self._in_thread(link, link.set_up)  # A pooler that is full keeps us waiting here.
+            await self._in_thread(connection, Connection.set_up)  # A full pooler keeps us waiting here.
         except psycopg.Error:
-            if link in self._links:
-                self._links.remove(link)
-                link.close()
+            if connection in self._connections:
+                self._connections.remove(connection)
+                connection.close()
             raise
-        self.give_back(link)
+        self.give_back(connection)
+        return connection
 
     async def keep_adding_spares(self) -> NoReturn:
         while True:
             await self._wants_spare.wait()
             try:
-                if len(self._links) < _MOST:
-                    await self._add()
-                    self._refusal = ""
+                if len(self._connections) < _MAX_CONNECTIONS:
+                    await self._connect()
+                    self._last_refusal = ""
             except psycopg.Error as error:
-                self._refusal = one_line(str(error))
+                self._last_refusal = one_line(str(error))
                 await trio.sleep(_RETRY_SECONDS)
                 self._wake()  # Whoever still waits will ask again.
             self._wants_spare = trio.Event()
 
     async def keep_closing_spares(self) -> NoReturn:
         while True:
-            while len(self._links) < 2:
-                await self._change.wait()
+            while len(self._connections) < 2:
+                await self._changed.wait()
             await trio.sleep(_RETRY_SECONDS)
-            self._close_spares(lambda link: trio.current_time() > link.since + _SPARE_SECONDS)
+            self._close_spares(lambda spare: trio.current_time() > spare.since + _SPARE_IDLE_SECONDS)
 
-    def _close_spares(self, is_due: Callable[[Link], bool]) -> None:
-        for link in self._links[1:]:
-            if link.is_free and is_due(link):
-                self._links.remove(link)
-                link.close()
+    def _close_spares(self, is_due: Callable[[Connection], bool]) -> None:
+        for spare in self._connections[1:]:
+            if spare.is_free and is_due(spare):
+                self._connections.remove(spare)
+                spare.close()
 
     async def keep_listening(self) -> NoReturn:
         while True:
             self._require_open()
-            if self._links[0].is_working:
-                await self._change.wait()
+            if self.main.is_working:
+                await self._changed.wait()
                 continue
             with contextlib.suppress(trio.ClosedResourceError):
-                await trio.lowlevel.wait_readable(self._links[0].socket)
-            self.pass_notices_on()
+                await trio.lowlevel.wait_readable(self.main.socket)
+            self.deliver_notices()
 
-    def pass_notices_on(self) -> None:
+    def deliver_notices(self) -> None:
         try:
-            for notice in self._links[0].notices() if self._links and self.busy_since == math.inf else ():
-                self._heard(notice)
+            if self._connections and not self._connections[0].is_working:
+                for notice in self._connections[0].notices():
+                    self._on_notice(notice)
         except psycopg.Error as error:
-            self._failure(error)
+            self._fail(error)
 
     def _require_open(self) -> None:
         if self.error is not None:
             raise self.error.at("")
 
-    def _failure(self, cause: object) -> RemoteError:
+    def _fail(self, cause: object) -> RemoteError:
         return self.cut(remote.unreachable(one_line(str(cause)))).at("")
 
     def cut(self, error: RemoteError) -> RemoteError:
         """End all connections. Returns the first cause."""
         self.error = self.error or error
-        links, self._links = self._links, []
-        for link in links:
-            trio.lowlevel.notify_closing(link.socket)
-            if link.is_working:
-                link.cut()
-            else:
-                link.close()
+        connections, self._connections = self._connections, []
+        for connection in connections:
+            trio.lowlevel.notify_closing(connection.socket)
+            connection.close()
         self._wake()
         return self.error

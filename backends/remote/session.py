@@ -1,4 +1,4 @@
-"""One connection's worth of keeping the cache in step: listening, listing, reading and writing."""
+"""Keeping the cache in step with the server, from connecting until the first failure."""
 
 import math
 import secrets
@@ -15,7 +15,7 @@ from backends.remote.entries import Entry, Snapshot
 from backends.remote.keys import Keys
 from backends.remote.leases import Leases
 from backends.remote.notify_probe import NotifyProbe
-from backends.remote.tables import Connection, Tables
+from backends.remote.tables import Tables
 from backends.remote.transaction import Transaction, ensure_slot, transact
 from policy import remote
 from policy.names import CORE_FILE
@@ -23,11 +23,12 @@ from policy.remote import RemoteError
 from policy.slots import SlotSpec
 
 if TYPE_CHECKING:
+    from backends.remote.connection import Connection
     from backends.remote.pool import Pool
 
 _T = TypeVar("_T")
 
-_CONNECT_SECONDS = 20.0
+_PREPARE_SECONDS = 20.0
 _SHORT_SECONDS = 5.0
 _SLOWEST_BYTES_A_SECOND = 256 * 1024
 _LONG_SECONDS = 300.0
@@ -36,7 +37,7 @@ _POLL_SECONDS = 1.0
 
 @dataclass
 class PendingRead:
-    """Of one path, shared by all who want it meanwhile."""
+    """A read of one path that is under way. All who want the path meanwhile share it."""
 
     started: float
     done: trio.Event = field(default_factory=trio.Event)
@@ -64,8 +65,8 @@ class Session:
         self._spec = spec
         self._changed = changed
         self._origin = secrets.token_hex(8)
-        self._number = 0
-        self._under_way = 0
+        self._generation = 0
+        self._queries_in_flight = 0
         self._behind_since = math.inf
         self._complete_at = -1
         """The server's count of changes, up to which the cache is known to have them all."""
@@ -75,17 +76,17 @@ class Session:
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
 
     async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> RemoteError:
-        """Returns what ended it."""
+        """Connect, and follow the server's changes until something fails. Returns that failure."""
 
-        def prepare(db: Connection, answered: Callable[[], None]) -> None:
-            tables.ensure_schema(db)
-            ensure_slot(Tables(db, self._keys, answered), self._spec().starters)
+        def prepare(connection: "Connection") -> None:
+            tables.ensure_schema(connection)
+            ensure_slot(Tables(connection, self._keys), self._spec().starters)
 
         async def begin() -> None:
-            await self.pool.open(self._heard)
-            await self.pool.run(prepare, _CONNECT_SECONDS, _CONNECT_SECONDS)
+            await self.pool.open(self._on_notice)
+            await self.pool.run(prepare, _PREPARE_SECONDS)
             await self.notify_probe.listen()
-            self._number = self._cache.replace_connection()
+            self._generation = self._cache.replace_connection()
             connected()
             for task in (
                 self.pool.keep_listening,
@@ -94,7 +95,7 @@ class Session:
                 self.leases.keep_alive,
                 lambda: self.notify_probe.keep_testing(self.list_soon),
                 lambda: self._keep_listing(listed),
-                self._keep_following,
+                self._keep_fetching_stale,
             ):
                 self._tasks.start_soon(self._until_error, task)
 
@@ -114,14 +115,14 @@ class Session:
 
     @property
     def is_current(self) -> bool:
-        """Not before the first listing, nor while news is slow to come."""
+        """Whether the cache is up to date: it has been listed, and no change has been waiting for long."""
         behind_since = min(self._behind_since, self.pool.busy_since)
         return self.is_listed and trio.current_time() < behind_since + _SHORT_SECONDS
 
     def list_soon(self) -> None:
         self._wants_listing.set()
 
-    def _heard(self, notice: bytes) -> None:
+    def _on_notice(self, notice: bytes) -> None:
         self.notify_probe.heard(notice)
         paths = tables.read_notice(self._keys, self._origin, notice)
         if paths is None:
@@ -130,7 +131,7 @@ class Session:
             self._stale.update(paths)
             self._has_stale.set()
 
-    async def _keep_following(self) -> None:
+    async def _keep_fetching_stale(self) -> None:
         while True:
             await self._has_stale.wait()
             paths, self._stale, self._has_stale = list(self._stale), set(), trio.Event()
@@ -184,16 +185,16 @@ class Session:
         return self._reads[path]
 
     async def read(self, path: str) -> Snapshot:
-        """With its content."""
+        """Read a path's entry and content from the server."""
         known = self._cache.entry(path)
         snapshot = await self._fetch([path], self._seconds_for(path), with_content=True)
         if known and not snapshot.entries.get(path):
-            self.list_soon()  # It went without a notice, and only a listing tells whether rightly.
+            self.list_soon()  # Only a listing's tally tells a deletion from a row that was lost.
         return snapshot
 
     async def change(self, path: str, work: Callable[[Transaction], _T], size: int) -> _T:
         leased = set(self.leases.held)
-        snapshot, result = await self._exchange(
+        snapshot, result = await self._run_and_cache(
             lambda slot: transact(slot, self._origin, work, leased), self._seconds_for(path, size), ours=True
         )
         if isinstance(result, OSError):
@@ -203,7 +204,7 @@ class Session:
         return result
 
     async def mend(self, work: Callable[[Tables], _T]) -> _T:
-        """For work on the whole slot, which is then listed anew."""
+        """Do `work` on the whole slot, then list the slot anew."""
         result = await self._run(work, _LONG_SECONDS)
         await self._list()
         return result
@@ -226,7 +227,7 @@ class Session:
             room -= entry.st_size
             return with_content or room >= 0
 
-        snapshot, _ = await self._exchange(
+        snapshot, _ = await self._run_and_cache(
             lambda slot: (slot.read(paths, copies, wanted), None), seconds, ours=False
         )
         self.unreadable.update(snapshot.unreadable)
@@ -237,21 +238,21 @@ class Session:
         }
         return snapshot._replace(contents=unchanged | dict(snapshot.contents))
 
-    async def _exchange(
+    async def _run_and_cache(
         self, work: Callable[[Tables], tuple[Snapshot, _T]], seconds: float, *, ours: bool
     ) -> tuple[Snapshot, _T]:
-        """The one way into the cache. Unless a change is `ours`, whoever caches further is told of it."""
-        self._under_way += 1
+        """Do `work`, and put its snapshot in the cache. Changes that are not `ours` are reported."""
+        self._queries_in_flight += 1
         try:
             snapshot, result = await self._run(work, seconds)
-            changed = self._cache.keep(self._number, snapshot)
+            changed = self._cache.keep(self._generation, snapshot)
         finally:
-            self._under_way -= 1
-        if not self._under_way and self.pool.error is None:
-            self._cache.tidy()
+            self._queries_in_flight -= 1
+        if not self._queries_in_flight and self.pool.error is None:
+            self._cache.drop_tombstones()
         if changed and (not ours or isinstance(result, OSError)):
             self._changed(changed)
         return snapshot, result
 
     async def _run(self, work: Callable[[Tables], _T], seconds: float) -> _T:
-        return await self.pool.run(lambda db, answered: work(Tables(db, self._keys, answered)), seconds)
+        return await self.pool.run(lambda connection: work(Tables(connection, self._keys)), seconds)

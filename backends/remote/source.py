@@ -76,7 +76,7 @@ class PostgresSource(Source):
         )
 
     def check(self) -> None:
-        """All but the server, which may be down without anything being wrong here."""
+        """Check the key and the address. The server may be down without anything being wrong here."""
         from backends.remote.keys import read_key
 
         try:

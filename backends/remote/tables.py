@@ -2,10 +2,12 @@
 
 import base64
 import contextlib
+import functools
 import json
+import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from backends.remote.entries import Copy, Entry, Snapshot
 from backends.remote.keys import Keys
@@ -14,9 +16,7 @@ from policy.names import CORE_FILE
 from policy.remote import RemoteError
 
 if TYPE_CHECKING:
-    import psycopg
-
-Connection: TypeAlias = "psycopg.Connection[tuple[Any, ...]]"
+    from backends.remote.connection import Connection
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -37,8 +37,9 @@ _SCHEMA_LOCK = int.from_bytes(b"slotfs")
 _LONGEST_NOTICE = 7000
 
 
-def ensure_schema(db: Connection) -> None:
-    with db.transaction():
+def ensure_schema(connection: "Connection") -> None:
+    db = connection.db
+    with connection.transaction():
         db.execute("SELECT pg_advisory_xact_lock(%s)", [_SCHEMA_LOCK])
         query = """SELECT FROM pg_tables
             WHERE tablename = 'slotfs_format' AND schemaname = ANY(current_schemas(false))"""
@@ -54,7 +55,7 @@ def channel_of(keys: Keys) -> str:
 
 
 def lock_key(keys: Keys, path: str) -> int:
-    """Of the advisory lock that is a path's lease."""
+    """The key of the advisory lock that is a path's lease."""
     return int.from_bytes(keys.digest(b"lease", os.fsencode(path))[:8]) >> 1
 
 
@@ -65,7 +66,7 @@ def write_notice(keys: Keys, origin: str, paths: Iterable[str]) -> str:
 
 
 def read_notice(keys: Keys, origin: str, notice: bytes) -> list[str] | None:
-    """The paths that someone else has changed. None for any."""
+    """The paths that another mount has changed, or None if any path may have changed."""
     try:
         sender, *paths = json.loads(keys.unseal(base64.b64decode(notice), b"notice"))
     except (RemoteError, ValueError):
@@ -74,6 +75,8 @@ def read_notice(keys: Keys, origin: str, notice: bytes) -> list[str] | None:
 
 
 class Tally(NamedTuple):
+    """A checksum of a slot's entries: the exclusive or of a keyed hash of each, which is its share."""
+
     total: int = 0
     core: int = 0
     """The share of `core.md` alone, which is read and believed before all the rest."""
@@ -82,20 +85,12 @@ class Tally(NamedTuple):
 class Tables:
     """One slot's rows. An entry opens only under its path's id, and a piece only where its entry says."""
 
-    def __init__(self, db: Connection, keys: Keys, answered: Callable[[], None]) -> None:
-        """`answered` is called once the server has shown a sign of life."""
-        self.db = db
+    def __init__(self, connection: "Connection", keys: Keys) -> None:
+        self.db, self.transaction = connection.db, connection.transaction
         self.keys = keys
-        self._answered = answered
-
-    @contextlib.contextmanager
-    def transaction(self, *, roll_back: bool = False) -> Iterator[None]:
-        with self.db.transaction(force_rollback=roll_back):
-            self._answered()
-            yield
 
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
-        """The query's first parameter is the slot."""
+        """Run a query whose first parameter is the slot."""
         return self.db.execute(query.encode(), [self.keys.slot, *values], binary=True).fetchall()
 
     def id_of(self, path: str) -> bytes:
@@ -123,7 +118,7 @@ class Tables:
             return sequence, None
 
     def sealed_entries(self, paths: Iterable[str] | None) -> dict[bytes, bytes]:
-        """By id: of these paths, or of all."""
+        """The rows of these paths, or of all, by id."""
         query = "SELECT id, sealed FROM slotfs_entries WHERE slot = %s"
         if paths is None:
             return dict(self.rows(query))
@@ -142,7 +137,7 @@ class Tables:
         )
 
     def content(self, entry: Entry, have: Copy | None = None) -> bytes:
-        """Fetches only what has been appended to `have`, if that is all the difference."""
+        """A file's bytes. If it has only grown since the copy that we `have`, just the rest is fetched."""
         if have is None or have.entry.content != entry.content or have.entry.pieces > entry.pieces:
             have = Copy(entry._replace(pieces=0), b"")
         positions = range(have.entry.pieces, entry.pieces)
@@ -160,7 +155,7 @@ class Tables:
     def read(
         self, paths: list[str] | None, copies: Mapping[str, Copy], wanted: Callable[[Entry], bool]
     ) -> Snapshot:
-        """These paths, or all. With the contents that are `wanted`, and those that `copies` has older."""
+        """Read these paths, or all, with the contents that are `wanted` or are outdated in `copies`."""
         with self.transaction():
             self.db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             sequence, tally = self.head()
@@ -183,17 +178,13 @@ class Tables:
         return Snapshot(sequence, absent | found, contents, paths is None, is_partial, tuple(unreadable))
 
     def intact(self, rows: Mapping[bytes, bytes]) -> dict[str, Entry]:
+        """The entries that can be decrypted, by path."""
         entries = {}
         for entry_id, sealed in rows.items():
-            try:
+            with contextlib.suppress(RemoteError):
                 entry = self.open_entry(entry_id, sealed)
-            except RemoteError:
-                continue
-            entries[entry.path] = entry
+                entries[entry.path] = entry
         return entries
 
     def tally_of(self, rows: Iterable[bytes]) -> int:
-        tally = 0
-        for sealed in rows:
-            tally ^= self.share_of(sealed)
-        return tally
+        return functools.reduce(operator.xor, map(self.share_of, rows), 0)

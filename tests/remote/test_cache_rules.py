@@ -29,7 +29,7 @@ def test_an_older_read_does_not_bring_back_what_was_deleted():
     cache.keep(connection, Snapshot(5, {"core.md": None}, {}))
     cache.keep(connection, state(4, b"old", is_listing=True))
     cache.keep(connection, Snapshot(6, {}, {}, is_listing=True))
-    cache.tidy()
+    cache.drop_tombstones()
     cache.keep(connection, state(5, b"old"))
     assert (cache.entry("core.md"), cache.names("")) == (None, set())
 

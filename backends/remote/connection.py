@@ -1,16 +1,16 @@
-"""One connection to the server. Its blocking work goes to a thread, so that a server that hangs holds up
-nothing else."""
+"""One connection to the server. The pool does its blocking work in a thread."""
 
 import contextlib
 import logging
 import os
 import select
 import socket
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from backends.remote.tables import Connection
 from policy import remote
 
 _DEFAULTS = {
@@ -33,8 +33,8 @@ SELECT set_config('idle_session_timeout', '0', false)
 logging.getLogger("psycopg").setLevel(logging.CRITICAL)  # Each of its complaints also reaches us as an error.
 
 
-def address_of(url: str) -> str:
-    """Raises RemoteError."""
+def conninfo_of(url: str) -> str:
+    """The URL as libpq's key=value pairs, with our defaults. Raises RemoteError."""
     try:
         return make_conninfo("", **_DEFAULTS | conninfo_to_dict(url))
     except psycopg.Error:
@@ -42,18 +42,21 @@ def address_of(url: str) -> str:
         raise remote.no_address("it is neither a postgresql:// URL nor key=value pairs") from None
 
 
-class Link:
-    def __init__(self, address: str) -> None:
-        """Blocks."""
-        self.db: Connection = psycopg.connect(address, autocommit=True)
+class Connection:
+    def __init__(self, conninfo: str) -> None:
+        """Connect. Blocks."""
+        self.db: psycopg.Connection[tuple[Any, ...]] = psycopg.connect(conninfo, autocommit=True)
         self.socket = socket.socket(fileno=os.dup(self.db.fileno()))
-        """A duplicate, by which the connection can be cut under the thread that waits on it."""
+        """A duplicate, through which the connection can be shut down while a thread waits on it."""
         self.is_pooled = True
+        """Whether a pooler stands between it and the server."""
         self.is_taken = True
         self.is_working = False
-        """Then only its thread may touch `db`. That may outlast a caller who was cancelled."""
+        """While a thread uses `db`, nobody else may. The thread may outlast a caller who was cancelled."""
         self.since = 0.0
         """When its work last began or ended."""
+        self.on_begin: Callable[[], None] = lambda: None
+        """Called in the thread when a transaction has begun, which shows that the server is alive."""
         self._notices: list[psycopg.pq.PGnotify] = []
         self.db.pgconn.notify_handler = self._notices.append
 
@@ -76,18 +79,25 @@ class Link:
             self.db.prepare_threshold = None  # The next transaction may get another session.
         self.db.execute(_SESSION)
 
+    @contextlib.contextmanager
+    def transaction(self, *, roll_back: bool = False) -> Iterator[None]:
+        with self.db.transaction(force_rollback=roll_back):
+            self.on_begin()
+            yield
+
     def notices(self) -> list[bytes]:
-        """Those that have come since the last call. It never waits."""
+        """The payloads of the notifications that have come since the last call. It never waits."""
         self.db.pgconn.consume_input()
         self._notices.extend(iter(self.db.pgconn.notifies, None))
         payloads = [notice.extra for notice in self._notices]
         self._notices.clear()
         return payloads
 
-    def cut(self) -> None:
-        with contextlib.suppress(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)
-
     def close(self) -> None:
-        self.socket.close()
-        self.db.close()
+        """If a thread is at work, this only makes that work fail. Call it again once the thread is done."""
+        if self.is_working:
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+        else:
+            self.socket.close()
+            self.db.close()
