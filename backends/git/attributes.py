@@ -11,14 +11,12 @@ from policy.names import LESSONS_FILE, MEMORY_FILE
 
 
 def merge_by_union(source: GitSource) -> None:
-    """In this clone's own attributes, unless the file has a way of merging already.
+    """Set `merge=union` in this clone's own attributes, for the notes that have no `merge` attribute.
 
     Not in a `.gitattributes`: two people would each have an untracked one, which git refuses to pull over.
     """
-    repository, paths = (
-        Repository(source.repo),
-        [source.in_repo(name) for name in (MEMORY_FILE, LESSONS_FILE)],
-    )
+    repository = Repository(source.repo)
+    paths = [source.in_repo(name) for name in (MEMORY_FILE, LESSONS_FILE)]
     with contextlib.suppress(GitError, OSError):
         settings = repository.git("check-attr", "-z", "merge", "--", *paths).split("\0")[2::3]
         unset = [path for path, setting in zip(paths, settings, strict=True) if setting == "unspecified"]
@@ -26,10 +24,8 @@ def merge_by_union(source: GitSource) -> None:
             file = Path(source.repo, repository.git("rev-parse", "--git-path", "info/attributes"))
             file.parent.mkdir(exist_ok=True)
             lines = "".join(f"/{_pattern(path)} merge=union\n" for path in unset)
-            with open(
-                os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644),
-                "wb",
-            ) as out:
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(file, flags, 0o644), "wb") as out:
                 out.write(os.fsencode(f"\n# Added by slotfs\n{lines}"))
 
 

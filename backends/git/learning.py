@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from backends.anchor import Anchor, open_file
 from backends.git.repository import Branch, GitError, Repository
 from backends.git.source import GitSource
-from backends.git.starter import is_untracked, withdraw_starter
+from backends.git.starter import is_untracked, remove_unused_starter
 from policy.learning.proposals import Submission, TextEdit, addition
 from policy.names import LESSONS_FILE
 from policy.text import count
@@ -19,7 +19,7 @@ _TRAILER = "Slotfs-Proposal"
 
 
 class LearningBranch:
-    """For the memories of one repository that share a branch prefix."""
+    """The day's branch for the memories of one repository that share a branch prefix."""
 
     def __init__(self, sources: Mapping[str, GitSource], now: float) -> None:
         """`sources` are by address. Fetches from the remote, if there is one. Raises GitError."""
@@ -34,7 +34,7 @@ class LearningBranch:
         self._published: str | None = None
         if self.remote:
             self.base, self._published = self._fetch(self.remote)
-            self._start = self._joined(_own_work(self.repository).get(self.name), self._published)
+            self._start = self._newer_of(_unpushed_branches(self.repository).get(self.name), self._published)
         else:
             self.base = self._base_among(local)
             self._start = local.get(self.name, self.base.commit)
@@ -54,7 +54,7 @@ class LearningBranch:
         )
 
     def _fetch(self, remote: str) -> tuple[Branch, str | None]:
-        """The remote's main branch, never the checkout's: that may hold commits not meant to be pushed."""
+        """Fetch the day's branch, if any, and the main one: the checkout's may hold private commits."""
         heads, declared = {}, None
         for row in self.repository.git("ls-remote", "--symref", remote, "HEAD", "refs/heads/*").splitlines():
             target, _, ref = row.partition("\t")
@@ -73,7 +73,7 @@ class LearningBranch:
         fetched = self.repository.refs(f"refs/remotes/{remote}/")
         return Branch(base.name, fetched[base.name]), fetched[self.name] if self.name in heads else None
 
-    def _joined(self, local: str | None, published: str | None) -> str:
+    def _newer_of(self, local: str | None, published: str | None) -> str:
         is_ancestor = self.repository.is_ancestor
         if local is None:
             return published or self.base.commit
@@ -97,7 +97,7 @@ class LearningBranch:
                 tree.git("add", "--force", "--sparse", "--", *{edit.path for edit in edits})
                 tree.git("commit", "--quiet", "--cleanup=whitespace", "--file=-", feed=_message(submissions))
                 tip = tree.git("rev-parse", "HEAD")
-        if strays := self.repository.strays(self.base.commit, tip, self._allowed):
+        if strays := self.repository.changes_outside(self.base.commit, tip, self._allowed):
             where = f"on {self.remote}" if self._start == self._published else f"in {self.repository.folder}"
             raise GitError(
                 f"{self.name} changes {count(len(strays), 'file')} outside {' and '.join(self._allowed)}:"
@@ -107,21 +107,19 @@ class LearningBranch:
 
     @contextlib.contextmanager
     def _work_tree(self) -> Iterator[Repository]:
-        """With a whole index and no files, so that a large repository costs little."""
+        """A temporary work tree with only the memories' files, so that a large repository costs little."""
         with tempfile.TemporaryDirectory(prefix="slotfs-learn-") as top:
             self.repository.git("worktree", "add", "--detach", "--no-checkout", f"{top}/tree", self._start)
             try:
                 tree = Repository(f"{top}/tree")
                 tree.git("read-tree", "HEAD")
-                present = tree.git("ls-files", "-z", "--", *self._tops())
+                # From the top folder, so that a link on the way is checked out too, and not replaced.
+                tops = {folder.partition("/")[0] for folder in self._allowed}
+                present = tree.git("ls-files", "-z", "--", *tops)
                 tree.git("checkout-index", "-z", "--stdin", feed=present)
                 yield tree
             finally:
                 self.repository.git("worktree", "remove", "--force", f"{top}/tree")
-
-    def _tops(self) -> set[str]:
-        # From the top, so that a link on the way is checked out too, and is met instead of replaced.
-        return {folder.partition("/")[0] for folder in self._allowed}
 
     def _add(self, tree: Repository, submission: Submission) -> TextEdit | None:
         path = self._sources[submission.slot].in_repo(submission.proposal.path)
@@ -143,7 +141,7 @@ class LearningBranch:
         return TextEdit(path, old, (old or b"") + added) if added else None
 
     def publish(self, tip: str) -> None:
-        """The local branch moves last, so that a failed push leaves nothing behind."""
+        """Push `tip` as the day's branch. The local one moves last, so a failed push leaves nothing."""
         if self.remote is None:
             self.repository.git("branch", "--force", self.name, tip)
             return
@@ -158,11 +156,11 @@ class LearningBranch:
             self.repository.git("branch", f"--set-upstream-to={self.remote}/{self.name}", self.name)
 
     def clear_way_for_pull(self) -> list[str]:
-        """Returns what the owner should know."""
+        """Remove starters that would block a pull of the branch. Returns what the owner should know."""
         remarks = []
         for source in self._sources.values():
             path = source.in_repo(LESSONS_FILE)
-            if withdraw_starter(source):
+            if remove_unused_starter(source):
                 remarks.append(
                     f"The untouched starter {path} has moved to the branch, and comes back with the merge."
                 )
@@ -173,8 +171,8 @@ class LearningBranch:
         return remarks
 
 
-def _own_work(repository: Repository) -> dict[str, str]:
-    """The local branches, but for those that are just as we pushed them: there the remote decides."""
+def _unpushed_branches(repository: Repository) -> dict[str, str]:
+    """The local branches, except those that are just as we pushed them: for those the remote decides."""
     pushed = repository.refs(_PUSHED)
     return {
         name: commit for name, commit in repository.refs("refs/heads/").items() if pushed.get(name) != commit
@@ -199,7 +197,7 @@ def open_branches(source: GitSource) -> list[str]:
     bases = list(filter(None, (repository.base(local, prefix), repository.base(fetched, prefix, "HEAD"))))
     return sorted(
         name
-        for name, commit in (_own_work(repository) | fetched).items()
+        for name, commit in (_unpushed_branches(repository) | fetched).items()
         if name.startswith(prefix)
         and not any(repository.is_merged(commit, base.commit, folders) for base in bases)
     )

@@ -25,7 +25,7 @@ class NotOpened(Exception):
 
 
 def open_or_reuse(repository: Repository, remote: str | None, branch: str, base: str) -> str:
-    """Its address. Raises NotOpened, or GitError if gh was asked and failed."""
+    """Returns the pull request's URL. Raises NotOpened, or GitError if gh was asked and failed."""
     environment = {k: v for k, v in repository.environment.items() if k not in _TERMINAL_VARIABLES}
 
     def gh(*arguments: str) -> subprocess.CompletedProcess[str]:
@@ -81,7 +81,7 @@ def place_of(repository: Repository, remote: str | None) -> tuple[str, str]:
 
 
 def _behind_alias(host: str) -> str:
-    """People with two accounts give the host other names in ssh's config."""
+    """The real name of a host. People with two accounts give it other names in ssh's config."""
     with contextlib.suppress(OSError):
         settings = subprocess.run(
             ["ssh", "-G", host], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"

@@ -38,7 +38,7 @@ class Repository:
         self.environment = {k: v for k, v in os.environ.items() if k not in _PLACE_VARIABLES}
 
     def git(self, *arguments: str, feed: str = "", hooks: bool = False) -> str:
-        """Its output, without the last newline. Raises GitError.
+        """Run git, and return its output without the last newline. Raises GitError.
 
         Git passes its options on to hooks, as variables. So with `hooks`, it gets none of ours.
         """
@@ -58,11 +58,9 @@ class Repository:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def refs(self, prefix: str = "refs/") -> dict[str, str]:
-        """Commits by the rest of their ref's name."""
-        rows = (
-            row.partition(" ")
-            for row in self.git("for-each-ref", "--format=%(objectname) %(refname)").split("\n")
-        )
+        """The commit of each ref that starts with `prefix`, by the rest of its name."""
+        listing = self.git("for-each-ref", "--format=%(objectname) %(refname)")
+        rows = (row.partition(" ") for row in listing.split("\n"))
         return {ref.removeprefix(prefix): commit for commit, _, ref in rows if ref.startswith(prefix)}
 
     def any_branch_has(self, path: str) -> bool:
@@ -85,31 +83,21 @@ class Repository:
         return next((Branch(name, heads[name]) for name in names if name and name in plain), None)
 
     def is_merged(self, commit: str, base: str, folders: Sequence[str]) -> bool:
-        """Also by a squash or a rebase. The sign of that is that `base` has had each line that it adds."""
+        """Whether `base` has `commit`, or after a squash or rebase has had each line that it adds."""
         if self.is_ancestor(commit, base):
             return True
-        if not self.git("log", "-1", "--format=%H", f"{commit}..{base}", "--", *folders) or self.strays(
-            base, commit, folders
-        ):
+        has_base_moved = self.git("log", "-1", "--format=%H", f"{commit}..{base}", "--", *folders)
+        if not has_base_moved or self.changes_outside(base, commit, folders):
             return False
         adding = _added_lines(self.git("diff", *_PLAIN_PATCH, f"{base}...{commit}", "--"))
         had = _added_lines(self.git("log", *_PLAIN_PATCH, "--format=", f"{commit}..{base}", "--", *folders))
         return bool(adding) and adding <= had
 
-    def strays(self, base: str, commit: str, folders: Sequence[str]) -> list[str]:
+    def changes_outside(self, base: str, commit: str, folders: Sequence[str]) -> list[str]:
         """What merging `commit` would change outside `folders`."""
-        paths = self.git(
-            "diff",
-            "--name-only",
-            "--no-renames",
-            "--ignore-submodules=none",
-            "-z",
-            f"{base}...{commit}",
-            "--",
-        )
-        return [
-            path for path in paths.split("\0")[:-1] if not any(is_within(path, folder) for folder in folders)
-        ]
+        options = ("--name-only", "--no-renames", "--ignore-submodules=none", "-z")
+        paths = self.git("diff", *options, f"{base}...{commit}", "--").split("\0")[:-1]
+        return [path for path in paths if not any(is_within(path, folder) for folder in folders)]
 
 
 def _added_lines(patch: str) -> set[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from backends.git.repository import GitError, Repository
 from policy.config.readers import Readers, Value, read_text
 from policy.errors import ConfigError
 from policy.names import SKILLS_FOLDER, is_within
@@ -58,9 +59,26 @@ class GitSource(Source):
 
     def located(self, locator: Locator) -> Self:
         source = replace(self, repo=locator.real(self.repo))
-        if fault := _fault_of(source):
-            raise ConfigError(self.declared_at, *fault)
+        source._check_work_tree()
         return source
+
+    def _check_work_tree(self) -> None:
+        """Raises ConfigError if the work tree cannot hold the memory. Blocks."""
+        where = self.declared_at
+        if not os.path.lexists(f"{self.repo}/.git"):
+            cause = f"{self.repo} is not the top of a git work tree"
+            raise ConfigError(where, cause, "Clone the repository there, or mend the path")
+        for setting, folder in (("dir", self.path), ("skills", self.skills_path)):
+            if (real := os.path.realpath(folder)) != folder:
+                remedy = f'Name the real folder: {setting} = "{os.path.relpath(real, self.repo)}"'
+                raise ConfigError(where, f"{folder} leads through a symlink", remedy)
+        try:
+            files = Repository(self.repo).git("ls-files", "-t", "--", self.dir, self.skills).split("\n")
+        except GitError as error:
+            raise ConfigError(where, str(error).rstrip("."), "Mend that") from None
+        if any(file.startswith("S ") for file in files):
+            remedy = f"Run there: git sparse-checkout add {self.dir} {self.skills}"
+            raise ConfigError(where, f"the sparse checkout of {self.repo} leaves the memory out", remedy)
 
     @property
     def path(self) -> str:
@@ -81,30 +99,3 @@ class GitSource(Source):
         """Where a path of the slot is in the repository."""
         top, slash, rest = path.partition("/")
         return self.skills + slash + rest if top == SKILLS_FOLDER else f"{self.dir}/{path}"
-
-
-def _fault_of(source: GitSource) -> tuple[str, str] | None:
-    """Why the work tree cannot hold the memory, and the remedy. Blocks."""
-    from backends.git.repository import GitError, Repository
-
-    if not os.path.lexists(f"{source.repo}/.git"):
-        return (
-            f"{source.repo} is not the top of a git work tree",
-            "Clone the repository there, or mend the path",
-        )
-    for setting, folder in (("dir", source.path), ("skills", source.skills_path)):
-        if (real := os.path.realpath(folder)) != folder:
-            return (
-                f"{folder} leads through a symlink",
-                f'Name the real folder: {setting} = "{os.path.relpath(real, source.repo)}"',
-            )
-    try:
-        files = Repository(source.repo).git("ls-files", "-t", "--", source.dir, source.skills).split("\n")
-    except GitError as error:
-        return str(error).rstrip("."), "Mend that"
-    if any(file.startswith("S ") for file in files):
-        return (
-            f"the sparse checkout of {source.repo} leaves the memory out",
-            f"Run there: git sparse-checkout add {source.dir} {source.skills}",
-        )
-    return None

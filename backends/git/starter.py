@@ -16,16 +16,16 @@ from policy.notes.templates import LESSONS_TEMPLATE
 _STARTER = LESSONS_TEMPLATE.encode()
 
 
-def tend_starter(source: GitSource) -> None:
+def update_starter(source: GitSource) -> None:
     with contextlib.suppress(GitError), contextlib.closing(Anchor(source.repo)) as anchor:
         if os.path.lexists(f"{source.path}/{LESSONS_FILE}"):
-            withdraw_starter(source)
+            remove_unused_starter(source)
         elif not _is_on_a_branch(source):
             anchor.write_new(source.dir, LESSONS_FILE, _STARTER)
 
 
-def withdraw_starter(source: GitSource) -> bool:
-    """Only one that nobody has changed or added."""
+def remove_unused_starter(source: GitSource) -> bool:
+    """Remove the starter if a branch has the file and nobody has changed or added it. True if it did."""
     with contextlib.suppress(OSError), contextlib.closing(Anchor(source.repo)) as anchor:
         is_untouched = anchor.read(source.dir, LESSONS_FILE, len(_STARTER) + 1) == _STARTER
         if is_untouched and is_untracked(source) and _is_on_a_branch(source):

@@ -9,7 +9,7 @@ from backends.anchor import Cursor
 from backends.directory import DirectoryBackend
 from backends.git.attributes import merge_by_union
 from backends.git.source import GitSource
-from backends.git.starter import tend_starter
+from backends.git.starter import update_starter
 from backends.interface import Stat
 from backends.resources import Resources
 from policy.names import SKILLS_FOLDER, is_within
@@ -25,11 +25,10 @@ class GitBackend(DirectoryBackend):
         # It keeps no descriptors: git replaces folders whenever it likes.
         super().__init__(spec, resources, resources.uncached_root, source.path.lstrip("/"))
         self._source = source
-        self._repo = source.repo
         self._skills = source.skills_path.lstrip("/")
 
     async def prepare(self) -> None:
-        for work in (tend_starter, merge_by_union):
+        for work in (update_starter, merge_by_union):
             await trio.to_thread.run_sync(work, self._source)
 
     def _full(self, path: str) -> str:
@@ -39,13 +38,13 @@ class GitBackend(DirectoryBackend):
 
     def _at(self, path: str) -> tuple[int, str]:
         if "/" not in path:
-            self._keep_folder(self._root)
+            self._ensure_folder(self._root)
         folder, _, name = self._full(path).rpartition("/")
         return self._anchor.borrow(folder), name
 
-    def _keep_folder(self, folder: str) -> None:
-        """On a branch without it, the slot is empty. Git takes no notice of an empty folder."""
-        if not os.path.lexists(f"/{folder}") and os.path.lexists(f"{self._repo}/.git"):
+    def _ensure_folder(self, folder: str) -> None:
+        """Create a folder that the present branch lacks. Git takes no notice of an empty one."""
+        if not os.path.lexists(f"/{folder}") and os.path.lexists(f"{self._source.repo}/.git"):
             with self._anchor.folder(folder, create=True):
                 pass
 
@@ -59,7 +58,7 @@ class GitBackend(DirectoryBackend):
     async def names(self, folder: str) -> list[str]:
         if folder:
             return await super().names(folder)
-        self._keep_folder(self._root)
+        self._ensure_folder(self._root)
         return await super().names("") + [name for name, _ in self._skills_entry()]
 
     def _entries(self, cursor: Cursor, folder: str) -> list[tuple[str, Stat]]:
@@ -67,7 +66,7 @@ class GitBackend(DirectoryBackend):
 
     def _make_way_for(self, path: str) -> None:
         if path == SKILLS_FOLDER:
-            self._keep_folder(self._skills.rpartition("/")[0])
+            self._ensure_folder(self._skills.rpartition("/")[0])
 
     async def mkdir(self, path: str, mode: int) -> None:
         self._make_way_for(path)
