@@ -25,7 +25,7 @@ from policy.units import MIB
 
 _LARGEST_FILE = MIB
 # Emacs's locks and macOS's resource forks.
-_LITTER = (".#", "._")
+_JUNK_PREFIXES = (".#", "._")
 
 
 Texts = tuple[list[str], dict[str, str]]
@@ -40,7 +40,7 @@ class Loaded(NamedTuple):
 
 class ConfigFiles:
     def __init__(self, places: Places, *, is_mounted: bool = False) -> None:
-        """`is_mounted`: the mount point is a real path, and a look at it would wait for this very daemon."""
+        """With `is_mounted` the mount point is not resolved: that would wait for this very daemon."""
         self.root = places.config_or_default
         self.is_folder = (
             os.path.isdir(self.root) if os.path.lexists(self.root) else not self.root.endswith(".hcl")
@@ -50,14 +50,14 @@ class ConfigFiles:
         self._home = os.path.realpath(places.home)
         self._folder = self.root if self.is_folder else os.path.dirname(self.root)
         self._real_folder = os.path.realpath(self._folder)
-        self._packets = PacketFolders(self._real_folder, lambda path: _real(path, self._mountpoint))
+        self._packets = PacketFolders(self._real_folder, self._real)
         self._slot_folders: set[str] = set()
         self.texts: list[str] = []
         """The files that `load("...")` last asked for, found or not, and any packet's missing folder."""
-        self._as_read: dict[str, str] = {}
+        self._contents: dict[str, str] = {}
 
     def find(self) -> list[str]:
-        """In name order. What agents can write, a slot's folder for one, is never config."""
+        """The config files, in name order. Folders that agents can write, such as a slot's, are left out."""
         if not self.is_folder:
             return [self.root] if os.path.lexists(self.root) else []
         found, pending = [], [""]
@@ -69,7 +69,7 @@ class ConfigFiles:
                 continue
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
-                    if entry.name.endswith(".hcl") and not entry.name.startswith(_LITTER):
+                    if entry.name.endswith(".hcl") and not entry.name.startswith(_JUNK_PREFIXES):
                         found.append(entry.path)
                 elif not entry.name.startswith(".") and not self._holds_memory(f"{folder}/{entry.name}"):
                     pending.append(f"{folder}/{entry.name}")
@@ -80,7 +80,7 @@ class ConfigFiles:
         return folder in (self._mountpoint, self._home) or folder in self._slot_folders
 
     def write_starter(self) -> str | None:
-        """Only where there is no config at all. Returns the file written."""
+        """Write the starter config if there is no config at all. Returns the file written."""
         if self.find():
             return None
         path = Path(self.root, "slotfs.hcl") if self.is_folder else Path(self.root)
@@ -107,7 +107,7 @@ class ConfigFiles:
 
     def load(self, admits: Callable[[str], bool] = lambda file: True, earlier: Texts | None = None) -> Loaded:
         """Blocks. Raises ConfigError."""
-        self._slot_folders, self._as_read = set(), dict(earlier[1]) if earlier else {}
+        self._slot_folders, self._contents = set(), dict(earlier[1]) if earlier else {}
         found = sorted(
             earlier[0] if earlier else filter(admits, self.find()), key=lambda file: file.count("/")
         )
@@ -118,12 +118,12 @@ class ConfigFiles:
             )
         files = sorted(texts, key=lambda path: path.split("/"))
         self.texts = []
-        config = build_config({file: texts[file] for file in files}, self._load, SOURCES)
+        config = build_config({file: texts[file] for file in files}, self._load_text, SOURCES)
         config = self._with_real_folders(config, files, packets_exist=earlier is None)
-        return Loaded(config, files, (files, self._as_read))
+        return Loaded(config, files, (files, self._contents))
 
     def _config_texts(self, found: list[str]) -> dict[str, str]:
-        """Of those files that lie in no slot's folder. The shallowest come first."""
+        """The texts of the files that lie in no slot's folder. `found` has the shallowest first."""
         texts: dict[str, str] = {}
         unreadable: dict[str, ConfigError] = {}
         for file in found:
@@ -142,11 +142,11 @@ class ConfigFiles:
         return texts
 
     def _is_in_slot(self, file: str) -> bool:
-        return any(is_within(_real(file, self._mountpoint), folder) for folder in self._slot_folders)
+        return any(is_within(self._real(file), folder) for folder in self._slot_folders)
 
     def _backend_folders(self, file: str, text: str) -> set[str]:
         paths = declared_folders(file, text, SOURCES) if self.is_folder and "backend" in text else []
-        folders = (_real(_beside(file, path), self._mountpoint) for path in paths)
+        folders = (self._real(_beside(file, path)) for path in paths)
         return {folder for folder in folders if not is_within(self._real_folder, folder)}
 
     def stat(self, file: str) -> os.stat_result:
@@ -169,19 +169,19 @@ class ConfigFiles:
 
     def _read(self, file: str) -> str:
         """Raises ValueError with the cause."""
-        if file in self._as_read:
-            return self._as_read[file]
+        if file in self._contents:
+            return self._contents[file]
         try:
             st = self.stat(file)
             if not stat.S_ISREG(st.st_mode):
                 raise ValueError("it is not a regular file")
             if st.st_size > _LARGEST_FILE:
                 raise ValueError("it is larger than 1 MiB")
-            return self._as_read.setdefault(file, Path(file).read_text("utf-8-sig"))
+            return self._contents.setdefault(file, Path(file).read_text("utf-8-sig"))
         except OSError as error:
             raise ValueError(f"it cannot be read ({error.strerror})") from None
 
-    def _load(self, declaring_file: str, name: str) -> str:
+    def _load_text(self, declaring_file: str, name: str) -> str:
         if not name.lower().endswith((".md", ".txt")):
             raise ValueError("it is not a .md or .txt file")
         starts = [self._folder] if name.startswith("@/") else [self._folder, os.path.dirname(declaring_file)]
@@ -191,7 +191,10 @@ class ConfigFiles:
             raise ValueError("it lies outside the config folder")
         # Squadron starts at the top. Release 0.1 also looked beside the file, and such configs still work.
         self.texts += map(os.path.normpath, paths)
-        return self._read(next((p for p in paths if p in self._as_read or os.path.lexists(p)), paths[0]))
+        return self._read(next((p for p in paths if p in self._contents or os.path.lexists(p)), paths[0]))
+
+    def _real(self, path: str) -> str:
+        return _real(path, self._mountpoint)
 
     def _is_inside(self, path: str) -> bool:
         return not passes_through(path, [self._mountpoint]) and is_within(
@@ -218,12 +221,11 @@ class ConfigFiles:
         taken |= {f"{self._home}/{top}": "a slot" for top in ("memories", "scratchpads")}
         for source in (spec.source for spec in memories.values()):
             for key, (folder, name) in itertools.product(source.key_files, taken.items()):
-                if is_within(_real(key, self._mountpoint), folder):
+                if is_within(self._real(key), folder):
                     remedy = "Keep it where agents cannot read it"
                     raise ConfigError(source.declared_at, f"the key lies in {name}", remedy)
         projects = projects_by_folder(
-            (_real(_beside(self.root, folder), self._mountpoint), project)
-            for folder, project in config.projects.items()
+            (self._real(_beside(self.root, folder)), project) for folder, project in config.projects.items()
         )
         return replace(config, memories=memories, projects=projects, packets=packets)
 
@@ -246,7 +248,7 @@ def _beside(declaring_file: str, path: str) -> str:
 
 
 def _real(path: str, mountpoint: str) -> str:
-    """It stops at the mount, where the daemon would wait on itself."""
+    """Like `realpath`, but it stops at the mount, where the daemon would wait on itself."""
     return mountpoint if passes_through(path, [mountpoint]) else os.path.realpath(path)
 
 

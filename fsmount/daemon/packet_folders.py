@@ -16,7 +16,7 @@ class PacketFolders:
         self._top, self._real = top, real
 
     def real(self, source: Source) -> str:
-        """Raises ConfigError unless it lies strictly inside the top."""
+        """A packet's real folder. Raises ConfigError unless it lies strictly inside the top."""
         (path,), beside = source.folders, os.path.dirname(_file_of(source))
         folder = self._real(f"{self._top}/{path[2:]}" if path.startswith("@/") else f"{beside}/{path}")
         if folder == self._top or not is_within(folder, self._top):
@@ -25,11 +25,11 @@ class PacketFolders:
         return folder
 
     def holds(self, folders: Collection[str], file: str) -> bool:
-        """By where the file's name is: in a packet, a link is no config either, wherever it leads."""
+        """Whether the file lies in one of the folders. For a link, where it leads does not count."""
         return any(is_within(self._real(os.path.dirname(file)), folder) for folder in folders)
 
     def folders_in(self, texts: Mapping[str, str]) -> set[str]:
-        """Of the packets that the files declare. A block that lies in a packet itself is only a sample."""
+        """The folders of the packets that the files declare. A block inside a packet is only a sample."""
         if not any("packet" in text for text in texts.values()):
             return set()
         claims: list[tuple[str, str]] = []

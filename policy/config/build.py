@@ -28,7 +28,7 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
     """
     blocks = [block for file, text in files.items() for block in parse(file, text).blocks()]
     for block in blocks:
-        _refuse_stray(block)
+        _refuse_misnamed(block)
     values = _evaluator(blocks, load)
     shared = _by_label(blocks, "memory", squadron.declared_name)
     mission_blocks = _by_label(blocks, "mission", squadron.declared_name)
@@ -47,31 +47,19 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
 
     defaults = refined(Rules(), "")
 
-    def memory(address: Address, kind: SlotKind, description: str, users: list[str]) -> SlotSpec:
+    def memory(address: Address, kind: SlotKind, description: str, users: Iterable[str]) -> SlotSpec:
         source = read_backend(backends[address], values, kinds) if address in backends else IN_STORE
-        return SlotSpec(
-            address,
-            address.slot_name,
-            kind,
-            description,
-            refined(defaults, address),
-            frozenset(users),
-            source,
-        )
+        rules = refined(defaults, address)
+        return SlotSpec(address, address.slot_name, kind, description, rules, frozenset(users), source)
 
-    specs = [
-        memory(
-            Address.of(SHARED, name),
-            SlotKind.SHARED,
-            squadron.read_description(block, values),
-            [user for user, mission in missions.items() if name in mission.shared],
-        )
-        for name, block in shared.items()
-    ] + [
-        memory(Address.of(MISSIONS, name), SlotKind.MISSION, mission.memory_description, [name])
-        for name, mission in missions.items()
-        if mission.memory_description
-    ]
+    specs = []
+    for name, block in shared.items():
+        users = (user for user, mission in missions.items() if name in mission.shared)
+        description = squadron.read_description(block, values)
+        specs.append(memory(Address.of(SHARED, name), SlotKind.SHARED, description, users))
+    for name, mission in missions.items():
+        if description := mission.memory_description:
+            specs.append(memory(Address.of(MISSIONS, name), SlotKind.MISSION, description, [name]))
     memories = {spec.address: spec for spec in sorted(specs, key=lambda spec: spec.address)}
 
     # Defaults that guard memory would make a scratchpad useless; it takes them only from its own block.
@@ -139,7 +127,7 @@ def _packets(
 def _sandboxes(
     blocks: list[Block], missions: Collection[str], values: Evaluator
 ) -> dict[str, SandboxSettings]:
-    """By mission."""
+    """Each mission's sandbox settings."""
     labelled = _by_label(blocks, "sandbox", lambda b: _mission_named(b, missions) if b.labels else "")
     settings = {label: read_sandbox(block, values) for label, block in labelled.items()}
     unset = SandboxSettings()
@@ -164,7 +152,7 @@ def declared_folders(file: str, text: str, kinds: Mapping[str, type[Source]]) ->
 
 
 def declared_packets(files: Mapping[str, str]) -> list[PacketSource]:
-    """As far as they can be made out: some of `files` may be a packet's samples, and broken.
+    """The packets that `files` declare. Errors are skipped, since a file may be a packet's broken sample.
 
     Of two variables with one name, that of the earlier file counts.
     """
@@ -186,7 +174,7 @@ def _no_loading(file: str, name: str) -> str:
     raise ValueError(name)
 
 
-def _refuse_stray(block: Block) -> None:
+def _refuse_misnamed(block: Block) -> None:
     if block.type == "shared_folder":
         name = block.labels[0] if block.labels else "NAME"
         raise ConfigError(

@@ -11,16 +11,14 @@ from policy.names import MISSION_SLOT, SCRATCH_SLOT, name_fault
 from policy.sources import PacketSource
 
 _USE_SCRATCHPAD = "Write scratchpad = true"
-_RETIRED_BLOCKS = {
-    "folder": 'Write memory { description = "..." }',
-    "run_folder": _USE_SCRATCHPAD,
-    "scratchpad": _USE_SCRATCHPAD,
-}
+_USE_MEMORY = 'Write memory { description = "..." }'
+_RETIRED_BLOCKS = {"folder": _USE_MEMORY, "run_folder": _USE_SCRATCHPAD, "scratchpad": _USE_SCRATCHPAD}
 
 
 class MissionBlock(NamedTuple):
     shared: tuple[str, ...]
-    memory_description: str | None
+    memory_description: str
+    """Empty if the mission has no memory of its own."""
     has_scratchpad: bool
     packets: tuple[str, ...]
 
@@ -38,16 +36,20 @@ def declared_name(block: Block) -> str:
     return name
 
 
+def _unknown_parts(block: Block, *known: str) -> list[tuple[str, str]]:
+    """The name and the line of each attribute that is not `known`, and of each inner block."""
+    attributes = [(name, found.where) for name, found in block.attributes().items() if name not in known]
+    return attributes + [(inner.type, inner.where) for inner in block.blocks()]
+
+
 def read_description(block: Block, values: Evaluator) -> str:
-    attributes = block.attributes()
-    others = [(name, attribute.where) for name, attribute in attributes.items() if name != "description"]
-    for name, where in others + [(inner.type, inner.where) for inner in block.blocks()]:
+    for name, where in _unknown_parts(block, "description"):
         remedy = {
             "path": 'Set the path in a backend block: backend "ADDRESS" { type = "directory", path = "..." }',
             "editable": "Remove it; `read_only` in a `policy` block keeps agents from writing",
         }.get(name, "Remove it; only `description` belongs here")
         raise ConfigError(where, f"a `memory` block cannot have `{name}`", remedy)
-    attribute = attributes.get("description")
+    attribute = block.attributes().get("description")
     description = values.value(attribute) if attribute else None
     if not isinstance(description, str) or not description.strip():
         raise ConfigError(
@@ -59,16 +61,13 @@ def read_description(block: Block, values: Evaluator) -> str:
 
 
 def read_packet(block: Block, values: Evaluator) -> tuple[PacketSource, str]:
-    """Its folder and its description."""
+    """A packet's folder and description."""
     if block.labels[0] in (MISSION_SLOT, SCRATCH_SLOT):
         raise ConfigError(block.where, f"the name `{block.labels[0]}` is reserved", "Rename the packet")
-    attributes = block.attributes()
-    others = [
-        (name, found.where) for name, found in attributes.items() if name not in ("path", "description")
-    ]
-    for name, where in others + [(inner.type, inner.where) for inner in block.blocks()]:
+    for name, where in _unknown_parts(block, "path", "description"):
         remedy = "Remove it; only `path` and `description` belong here"
         raise ConfigError(where, f"a `packet` block cannot have `{name}`", remedy)
+    attributes = block.attributes()
     description = values.value(attributes["description"]) if "description" in attributes else None
     if not isinstance(description, str | None):
         raise ConfigError(attributes["description"].where, "this description is not text", "Put it in quotes")
@@ -89,7 +88,7 @@ def read_packet_source(block: Block, values: Evaluator) -> PacketSource:
 def read_mission(
     block: Block, shared_names: Collection[str], packet_names: Collection[str], values: Evaluator
 ) -> MissionBlock:
-    description = None
+    description = ""
     for inner in block.blocks():
         if inner.type in _RETIRED_BLOCKS:
             raise ConfigError(
@@ -97,27 +96,27 @@ def read_mission(
             )
         if inner.type != "memory":
             continue
-        if description is not None:
+        if description:
             raise ConfigError(inner.where, "this is the mission's second `memory` block", "Keep one of them")
         if inner.labels:
-            raise ConfigError(inner.where, "a mission's own memory has no name", _RETIRED_BLOCKS["folder"])
+            raise ConfigError(inner.where, "a mission's own memory has no name", _USE_MEMORY)
         description = read_description(inner, values)
 
     attributes = block.attributes()
     if "folders" in attributes:
         raise ConfigError(attributes["folders"].where, "a mission has no `folders`", "Write memories = [...]")
     if "memory" in attributes:
-        raise ConfigError(attributes["memory"].where, "`memory` is a block", _RETIRED_BLOCKS["folder"])
+        raise ConfigError(attributes["memory"].where, "`memory` is a block", _USE_MEMORY)
     scratchpad = values.value(attributes["scratchpad"]) if "scratchpad" in attributes else False
     if not isinstance(scratchpad, bool):
         raise ConfigError(attributes["scratchpad"].where, "`scratchpad` is not a boolean", _USE_SCRATCHPAD)
     users = [block, *(inner for inner in block.blocks() if inner.type == "task")]
-    packets = [name for user in users for name in _listed(user, "packets", "packet", packet_names, values)]
-    shared = _listed(block, "memories", "memory", shared_names, values)
+    packets = [name for user in users for name in _names_in(user, "packets", "packet", packet_names, values)]
+    shared = _names_in(block, "memories", "memory", shared_names, values)
     return MissionBlock(shared, description, scratchpad, tuple(dict.fromkeys(packets)))
 
 
-def _listed(
+def _names_in(
     block: Block, key: str, noun: str, declared: Collection[str], values: Evaluator
 ) -> tuple[str, ...]:
     attribute = block.attributes().get(key)

@@ -21,31 +21,21 @@ _USUAL_MISTAKES = (
     "Look here and just above for a missing or curly quote, a missing `=` or an unclosed bracket"
 )
 _NEVER_VALID = "\u201c\u201d\u2018\u2019'`;"
-_LINE_END = r"[ \t]*(?:\n|#|//)"
+# Valid HCL that the parser cannot read: a pattern with NUL where it fails, its name, and the remedy.
 _LIMITS = (
-    # What stands before the place where the parser has failed, what follows it, its name, and the remedy.
-    (r"\$\{", "~", "`~` in `${}`", "Remove the `~`, and the white space that it strips"),
-    (r"\$\{.*", r"~\}", "`~` in `${}`", "Remove the `~`, and the white space that it strips"),
-    ("", r"[ \t]*/\*", "a comment inside a line", "Move the comment to a line of its own"),
+    (r"\$\{\0~|\$\{.*\0~\}", "`~` in `${}`", "Remove the `~`, and the white space that it strips"),
     (
-        r"\S[ \t]*/\*(?s:.*)\*/[ \t]*",
-        r"\S",
+        r"\0[ \t]*/\*|\S[ \t]*/\*(?s:.*)\*/[ \t]*\0\S",
         "a comment inside a line",
         "Move the comment to a line of its own",
     ),
-    (r"[$%]\{[^{}]*", rf"{_LINE_END}[^{{}}]*\}}[^\n]*\"", "a line break inside `${}`", "Put it on one line"),
+    (r'[$%]\{[^{}]*\0[ \t]*(\n|#|//)[^{}]*\}.*"', "a line break inside `${}`", "Put it on one line"),
     (
-        r"[(\[][^()\[\]]*\n\s*",
-        r"[-+*/%?.<>]|[=!]=|&&|\|\|",
+        r"[(\[][^()\[\]]*\n\s*\0([-+*/%?.<>]|[=!]=|&&|\|\|)",
         "a line break before an operator",
         "Put it on one line",
     ),
-    (
-        "",
-        r"[^\W\x00-\x7f]",
-        "letters beyond ASCII in a name",
-        'Put the name in quotes, as in memories["NAME"]',
-    ),
+    (r"\0[^\W\x00-\x7f]", "letters beyond ASCII in a name", 'Put the name in quotes, as in memories["NAME"]'),
 )
 
 
@@ -73,7 +63,7 @@ class Block:
         found: dict[str, Attribute] = {}
         for node in subtrees(self._body, "attribute"):
             name, *_, expression = subtrees(node)
-            attribute = Attribute(word(name), f"{self.file}:{node.meta.line}", expression, self._text)
+            attribute = Attribute(token_text(name), f"{self.file}:{node.meta.line}", expression, self._text)
             if attribute.name in found:
                 raise ConfigError(attribute.where, f"`{attribute.name}` is set twice", "Keep one of them")
             found[attribute.name] = attribute
@@ -85,13 +75,13 @@ class Block:
             kind, *labels, body = subtrees(node)
             names = tuple(self._label(label) for label in labels)
             found.append(
-                Block(word(kind), names, f"{self.file}:{node.meta.line}", self.file, body, self._text)
+                Block(token_text(kind), names, f"{self.file}:{node.meta.line}", self.file, body, self._text)
             )
         return found
 
     def _label(self, node: Syntax) -> str:
         if node.data != "string":
-            return word(node)
+            return token_text(node)
         return process_escape_sequences(self._text[node.meta.start_pos + 1 : node.meta.end_pos - 1])
 
 
@@ -106,7 +96,7 @@ def parse(file: str, text: str) -> Block:
 
 
 def _unreadable(file: str, text: str, error: Exception) -> ConfigError:
-    """The parser knows less than HCL allows, so its failure alone does not make a file invalid."""
+    """Explain a failure of the parser. It knows less than HCL allows, so the file may be valid."""
     at = len(text.rstrip())
     if isinstance(error, UnexpectedInput) and getattr(getattr(error, "token", None), "type", "") != "$END":
         at = min(error.pos_in_stream or 0, at)
@@ -115,8 +105,8 @@ def _unreadable(file: str, text: str, error: Exception) -> ConfigError:
     where = f"{file}:{line}"
     if isinstance(error, RecursionError):
         return ConfigError(file, "this is nested too deeply for slotfs's parser", "Write it plainly")
-    for end, start, what, remedy in _LIMITS:
-        if re.search(rf"(?:{end})\Z", before[-500:]) and re.match(start, after):
+    for pattern, what, remedy in _LIMITS:
+        if re.search(pattern, f"{before[-500:]}\0{after[:500]}"):
             cause = f"HCL allows {what}, as at column {column}, but slotfs's parser cannot read that"
             return ConfigError(where, cause, f"This is a limit of slotfs. {remedy}")
     if not after.strip() or after[0] in _NEVER_VALID:
@@ -133,6 +123,6 @@ def subtrees(node: Syntax, kind: str | None = None) -> list[Syntax]:
     return [tree for tree in trees if (tree.data == kind if kind else tree.data != "new_line_or_comment")]
 
 
-def word(node: Syntax) -> str:
+def token_text(node: Syntax) -> str:
     """The text of a node that holds only tokens."""
     return "".join(child for child in node.children if isinstance(child, Token))

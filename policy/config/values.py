@@ -8,7 +8,7 @@ from dataclasses import replace
 from hcl2.utils import process_escape_sequences
 
 from policy.config.readers import Value
-from policy.config.syntax import Attribute, Syntax, parse, subtrees, word
+from policy.config.syntax import Attribute, Syntax, parse, subtrees, token_text
 from policy.errors import ConfigError
 
 Loader = Callable[[str, str], str]
@@ -44,9 +44,9 @@ class Evaluator:
             case "expr_term":
                 return self._evaluate(attribute, parts[0])
             case "literal_value":
-                return _LITERALS[word(node)]
+                return _LITERALS[token_text(node)]
             case "int_lit" | "float_lit":
-                return float(word(node))
+                return float(token_text(node))
             case "tuple":
                 return [self._evaluate(attribute, part) for part in parts]
             case "string":
@@ -55,13 +55,13 @@ class Evaluator:
                 return self._heredoc(attribute, node)
             case "get_attr_expr_term" | "index_expr_term":
                 return self._reference(attribute, node)
-            case "function_call" if word(parts[0]) == "load" and parts[-1].data == "arguments":
+            case "function_call" if token_text(parts[0]) == "load" and parts[-1].data == "arguments":
                 return self._loaded(attribute, parts[-1])
         raise _unsupported(attribute, node)
 
     def _string_part(self, attribute: Attribute, part: Syntax) -> str:
         if not subtrees(part):
-            text = word(part)
+            text = token_text(part)
             return text[1:] if text.startswith(("$${", "%%{")) else process_escape_sequences(text)
         inner = subtrees(part)[0]
         if inner.data == "interpolation":
@@ -72,7 +72,7 @@ class Evaluator:
         return attribute.as_written(part)
 
     def _heredoc(self, attribute: Attribute, node: Syntax) -> str:
-        body = "".join(line + "\n" for line in word(node).split("\n")[1:-2])
+        body = "".join(line + "\n" for line in token_text(node).split("\n")[1:-2])
         if node.data == "heredoc_template_trim":
             body = textwrap.dedent(body)
         return _IN_HEREDOC.sub(lambda match: self._heredoc_part(attribute, match), body)
@@ -95,7 +95,7 @@ class Evaluator:
         if scope not in ("memories", "packets", "vars") or not subtrees(selector):
             raise _unsupported(attribute, node)
         key = subtrees(selector)[0]
-        name = word(key) if selector.data == "get_attr" else _as_text(self._evaluate(attribute, key))
+        name = token_text(key) if selector.data == "get_attr" else _as_text(self._evaluate(attribute, key))
         return self._variable(name) if scope == "vars" else name
 
     def _variable(self, name: str) -> Value:
@@ -113,11 +113,8 @@ class Evaluator:
         try:
             return self._load(attribute.where.rpartition(":")[0], name)
         except ValueError as error:
-            raise ConfigError(
-                attribute.where,
-                f'cannot load "{name}": {error}',
-                "Name a .md or .txt file inside the config folder",
-            ) from None
+            remedy = "Name a .md or .txt file inside the config folder"
+            raise ConfigError(attribute.where, f'cannot load "{name}": {error}', remedy) from None
 
 
 class _Unsupported(ConfigError):
