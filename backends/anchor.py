@@ -37,29 +37,21 @@ class Anchor:
         if now > self._expiry:
             self.forget()
             self._expiry = now + self._cache_seconds
-        fd = self._cache.get(folder)
-        if fd is None:
-            parent, _, name = folder.rpartition("/")
-            above = self._cache.get(parent)
-            if above is None and parent:
-                above = self._walk_caching(parent)
-            fd = self._cache[folder] = self._walk(folder) if above is None else _step(above, name)
-            while len(self._cache) > _CACHE_SIZE:
-                os.close(self._cache.pop(next(iter(self._cache))))
+        fd = self._cached(folder, _CACHED_ANCESTORS)
+        while len(self._cache) > _CACHE_SIZE:
+            os.close(self._cache.pop(next(iter(self._cache))))
         return fd
 
-    def _walk_caching(self, folder: str) -> int:
-        """Open `folder`, and cache it with those just above, which a climb out of a deep tree wants next."""
-        top, *names = folder.rsplit("/", _CACHED_ANCESTORS)
-        if top not in self._cache:
-            self._cache[top] = self._walk(top)
-        fd = self._cache[top]
-        for name in names:
-            top = f"{top}/{name}"
-            if top not in self._cache:
-                self._cache[top] = _step(fd, name)
-            fd = self._cache[top]
-        return fd
+    def _cached(self, folder: str, ancestors: int) -> int:
+        """Open and cache `folder`, and so many of its `ancestors`, which a climb out of a deep tree needs."""
+        if folder not in self._cache:
+            parent, _, name = folder.rpartition("/")
+            self._cache[folder] = (
+                _open_folder(self._cached(parent, ancestors - 1), name)
+                if parent and ancestors
+                else self._walk(folder)
+            )
+        return self._cache[folder]
 
     def forget(self, emptied: str | None = None) -> None:
         """Close the cached descriptors, after a folder has moved; or only that of one that was `emptied`."""
@@ -77,7 +69,7 @@ class Anchor:
             return os.listdir(listing)
 
     def subfolders(self, folder: str) -> list[str]:
-        """Sorted; none if `folder` itself is missing."""
+        """The sorted names of its folders; none if `folder` itself is missing."""
         try:
             with self.folder(folder) as fd, closing(readable(fd)) as listing, os.scandir(listing) as entries:
                 return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
@@ -110,7 +102,7 @@ class Anchor:
                 if create:
                     with contextlib.suppress(FileExistsError):
                         os.mkdir(name, 0o755, dir_fd=above)
-                fd = _step(above, name)
+                fd = _open_folder(above, name)
         return fd
 
 
@@ -136,7 +128,7 @@ class Cursor:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(name, dir_fd=self._fd)
             above = _identity(self._fd)
-            self._move(_step(self._fd, name), join(self._path, name))
+            self._move(_open_folder(self._fd, name), join(self._path, name))
             self._above.append(above)
         return self._fd
 
@@ -167,7 +159,7 @@ def _identity(fd: int) -> tuple[int, int]:
     return st.st_dev, st.st_ino
 
 
-def _step(parent: int, name: str) -> int:
+def _open_folder(parent: int, name: str) -> int:
     if name == "..":
         raise OSError(errno.EINVAL, "a path in the store cannot hold `..`")
     return os.open(name, _FOLDER, dir_fd=parent)
@@ -179,6 +171,7 @@ def open_file(parent: int, name: str, flags: int, mode: int = 0) -> int:
 
 
 def readable(folder: int) -> int:
+    """A new descriptor of the folder that can be listed, which an O_PATH one cannot."""
     return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
 
 

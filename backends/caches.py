@@ -13,7 +13,7 @@ _TAG = ("CACHEDIR.TAG", b"Signature: 8a477f597d28d172789f06886806bc55\n")
 
 
 class Caches:
-    """The time of a mission's folder is that of its last use. Runs see only `files`, below it."""
+    """The mtime of a mission's folder is the time of its last use. Runs see only its subfolder `files`."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -33,7 +33,7 @@ class Caches:
             os.utime(f"{self._store.home}/{_TOP}/{mission}")
 
     def unused_since(self, cutoff: float) -> list[str]:
-        """Missions."""
+        """The missions whose caches were last used before `cutoff`."""
         missions = (name for name in self._store.anchor.subfolders(_TOP) if not name_fault(name))
         return [name for name in missions if os.stat(f"{self._store.home}/{_TOP}/{name}").st_mtime < cutoff]
 

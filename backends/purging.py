@@ -12,7 +12,7 @@ _CONDEMNED = ".slotfs-deleting-"
 
 
 def condemn(anchor: Anchor, path: str) -> str:
-    """Take a folder's name away. Returns where it went, for `purge`."""
+    """Hide a folder by renaming it. Returns its new path, for `purge`."""
     parent, _, name = path.rpartition("/")
     new_name = _CONDEMNED + os.urandom(8).hex()
     with anchor.folder(parent) as folder:
@@ -43,8 +43,8 @@ def _enter(parent: int, name: str) -> int:
 
 
 def _empty(top: int, progress: Callable[[], None]) -> None:
-    """Each subfolder is first moved up to `top`. So depth costs neither stack nor descriptors, and a
-    mount point, which cannot be moved, is never entered."""
+    """Delete all that is in `top`. Each subfolder is first moved up to `top`, so depth costs neither stack
+    nor descriptors, and a mount point, which cannot be moved, is never entered."""
     errors: list[OSError] = []
     hoisted: list[str] = []
     batch, serial = os.urandom(8).hex(), itertools.count()
