@@ -43,6 +43,11 @@ def unreachable(detail: str) -> RemoteError:
     )
 
 
+def not_allowed(detail: str) -> RemoteError:
+    remedy = "The owner has to use a server and a role that may write, with a schema in its `search_path`"
+    return RemoteError(errno.EHOSTDOWN, "The database does not let slotfs use its tables", remedy, detail)
+
+
 def no_spare_connection(detail: str) -> RemoteError:
     remedy = "Try again, or have the owner raise the connection limit of the server or its pooler"
     return RemoteError(

@@ -11,9 +11,11 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from backends.remote import settings
 from policy import remote
 
 _DEFAULTS = {
+    "client_encoding": "UTF8",
     "connect_timeout": "10",
     "fallback_application_name": "slotfs",
     # A peer that vanishes without a word is noticed within half a minute.
@@ -22,13 +24,6 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
-# A commit is on the server's disk, and a machine that freezes in its turn does not keep the others waiting.
-# Waiting for notices is not being idle. Servers before 14 have no limit on that.
-_SESSION = b"""SET default_transaction_isolation = 'read committed';
-SET idle_in_transaction_session_timeout = '30s';
-SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-SELECT set_config('idle_session_timeout', '0', false)
-    WHERE current_setting('idle_session_timeout', true) <> '0'"""
 
 logging.getLogger("psycopg").setLevel(logging.CRITICAL)  # Each of its complaints also reaches us as an error.
 
@@ -73,17 +68,30 @@ class Connection:
     def set_up(self) -> None:
         """Blocks."""
         # A pooler greets us with a process id of its own invention.
-        greeted = self.db.info.backend_pid
-        self.is_pooled = self.db.execute("SELECT pg_backend_pid()").fetchone() != (greeted,)
+        self.is_pooled = self.session_id() != self.db.info.backend_pid
         if self.is_pooled:
             self.db.prepare_threshold = None  # The next transaction may get another session.
-        self.db.execute(_SESSION)
+        else:
+            self.db.execute(settings.NO_IDLE_TIMEOUT)
+
+    def session_id(self) -> int:
+        """The process id of the server's session that answers just now. Blocks."""
+        ((pid,),) = self.db.execute("SELECT pg_backend_pid()")
+        return int(pid)
 
     @contextlib.contextmanager
-    def transaction(self, *, roll_back: bool = False) -> Iterator[None]:
-        with self.db.transaction(force_rollback=roll_back):
+    def transaction(self, isolation: str = "READ COMMITTED", *, roll_back: bool = False) -> Iterator[None]:
+        """Unlike psycopg's own, it begins and makes our settings in one round trip, and does not nest."""
+        assert self.db.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS
+        self.db.execute(settings.begin(isolation).encode())
+        try:
             self.on_begin()
             yield
+            if not roll_back:
+                self.db.commit()
+        finally:
+            if not self.db.closed:
+                self.db.rollback()  # After a commit, this sends nothing.
 
     def notices(self) -> list[bytes]:
         """The payloads of the notifications that have come since the last call. It never waits."""

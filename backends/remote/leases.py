@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from backends.remote import settings
 from backends.remote.keys import Keys
 from backends.remote.tables import lock_key
 from policy import remote
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 _WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 0.01
 _HEARTBEAT_SECONDS = 1.0
-# Only in a transaction does every version of the server time a connection out.
-_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '4s';"
+# Only in a transaction does every server time a connection out, and a pooler keep its session for us.
+_BEGIN = settings.begin(idle_seconds=4)
 
 
 class Leases:
@@ -53,15 +54,15 @@ class Leases:
                 self.held[path] += 1
                 self._has_any.set()
             elif not self.held:
-                await self._ask("COMMIT; SELECT true")
+                await self._ask("COMMIT")
                 self._free_connection()
             return is_taken
 
     async def give_back(self, path: str) -> None:
         async with self._lock:
-            ending = "COMMIT;" if self.held.total() == 1 else ""
+            unlocking = f"SELECT pg_advisory_unlock({lock_key(self._keys, path)})"
             with contextlib.suppress(RemoteError):  # The lease has ended with the connection.
-                await self._ask(f"{ending} SELECT pg_advisory_unlock({lock_key(self._keys, path)})")
+                await self._ask(f"{unlocking}; COMMIT" if self.held.total() == 1 else unlocking)
             self.held -= Counter([path])
             self._free_connection()
 
@@ -81,8 +82,10 @@ class Leases:
                     self._has_any = trio.Event()
 
     async def _ask(self, statements: str) -> bool:
-        """Run them on the leases' connection. Returns the boolean that the last one selects."""
-        row = await self._pool.run(
-            lambda held: held.db.execute(statements.encode()).set_result(-1).fetchone(), on=self._connection
-        )
-        return row == (True,)
+        """Run them on the leases' connection. Returns whether the last one selects true."""
+
+        def ask(connection: "Connection") -> bool:
+            last = connection.db.execute(statements.encode()).set_result(-1)
+            return last.description is not None and last.fetchone() == (True,)
+
+        return await self._pool.run(ask, on=self._connection)

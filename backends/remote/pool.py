@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import psycopg
 import trio
+from psycopg.errors import InsufficientPrivilege, InvalidSchemaName, ReadOnlySqlTransaction
 
 from backends.remote.connection import Connection, conninfo_of
 from policy import remote
@@ -30,6 +31,7 @@ _GROW_AFTER_SECONDS = 0.02
 _RETRY_SECONDS = 0.5
 # Shorter than anyone waits for a spare, so that another memory or machine can have its place on the server.
 _SPARE_IDLE_SECONDS = 1.0
+_NOT_ALLOWED = (InsufficientPrivilege, InvalidSchemaName, ReadOnlySqlTransaction)
 
 
 class Pool:
@@ -218,7 +220,8 @@ class Pool:
             raise self.error.at("")
 
     def _fail(self, cause: object) -> RemoteError:
-        return self.cut(remote.unreachable(one_line(str(cause)))).at("")
+        describe = remote.not_allowed if isinstance(cause, _NOT_ALLOWED) else remote.unreachable
+        return self.cut(describe(one_line(str(cause)))).at("")
 
     def cut(self, error: RemoteError) -> RemoteError:
         """End all connections. Returns the first cause."""

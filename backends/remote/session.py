@@ -57,7 +57,7 @@ class Session:
     ) -> None:
         self.pool = pool
         self.leases = Leases(pool, keys)
-        self.notify_probe = NotifyProbe(pool, keys)
+        self.notify_probe = NotifyProbe(pool, keys, self.list_soon)
         self.is_listed = False
         self.unreadable: set[str] = set()
         self._keys = keys
@@ -85,7 +85,8 @@ class Session:
         async def begin() -> None:
             await self.pool.open(self._on_notice)
             await self.pool.run(prepare, _PREPARE_SECONDS)
-            await self.notify_probe.listen()
+            if not self.pool.main.is_pooled:  # Behind a pooler, the probe first finds out whether it may.
+                await self.notify_probe.listen()
             self._generation = self._cache.replace_connection()
             connected()
             for task in (
@@ -93,7 +94,7 @@ class Session:
                 self.pool.keep_adding_spares,
                 self.pool.keep_closing_spares,
                 self.leases.keep_alive,
-                lambda: self.notify_probe.keep_testing(self.list_soon),
+                self.notify_probe.keep_testing,
                 lambda: self._keep_listing(listed),
                 self._keep_fetching_stale,
             ):

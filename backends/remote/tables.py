@@ -156,8 +156,7 @@ class Tables:
         self, paths: list[str] | None, copies: Mapping[str, Copy], wanted: Callable[[Entry], bool]
     ) -> Snapshot:
         """Read these paths, or all, with the contents that are `wanted` or are outdated in `copies`."""
-        with self.transaction():
-            self.db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        with self.transaction("REPEATABLE READ, READ ONLY"):
             sequence, tally = self.head()
             rows = self.sealed_entries(paths)
             found = self.intact(rows)

@@ -69,7 +69,7 @@ class Postgres:
         return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
 
     def sql(self, database, query):
-        with psycopg.connect(self.url(database), autocommit=True) as connection:
+        with psycopg.connect(self.url(database), autocommit=True, client_encoding="UTF8") as connection:
             cursor = connection.execute(query)
             return cursor.fetchall() if cursor.description else None
 
@@ -84,13 +84,14 @@ class Postgres:
 class Pooler:
     """PgBouncer, with `size` connections to the server."""
 
-    def __init__(self, server, mode, size):
+    def __init__(self, server, mode, size, settings=""):
         self._folder, self.port = _servers_folder(), _free_port()
         (self._folder / "users").write_text(f'"team" "{PASSWORD}"\n')
         (self._folder / "ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
             f"auth_type = plain\nauth_file = users\npool_mode = {mode}\ndefault_pool_size = {size}\n"
+            + settings
         )
         program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
         self._process = subprocess.Popen([program, "--quiet", "ini"], cwd=self._folder, **_AS)

@@ -26,9 +26,9 @@ class Team:
         self.machines.append(site)
         return site
 
-    def pooler(self, mode, size=20):
+    def pooler(self, mode, size=20, settings=""):
         """Its port."""
-        return self._stack.enter_context(contextlib.closing(Pooler(self.server, mode, size))).port
+        return self._stack.enter_context(contextlib.closing(Pooler(self.server, mode, size, settings))).port
 
     def user(self, connections):
         """Its name. A superuser would have no limit."""
