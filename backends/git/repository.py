@@ -1,6 +1,8 @@
 """Asking git about a repository, and telling it what to do."""
 
+import functools
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -40,12 +42,37 @@ class Repository:
     def git(self, *arguments: str, feed: str = "", hooks: bool = False) -> str:
         """Run git, and return its output without the last newline. Raises GitError.
 
-        Git passes its options on to hooks, as variables. So with `hooks`, it gets none of ours.
+        No hook runs without `hooks`. With it, git gets none of our options, which it would pass on to them.
         """
-        environment = {k: v for k, v in self.environment.items() if hooks or k not in _PATHSPEC_VARIABLES}
+        if hooks:
+            return self._run(arguments, self.environment, feed=feed)
+        return self._run(arguments, self._own_environment, _OWN_OPTIONS, feed)
+
+    @functools.cached_property
+    def _own_environment(self) -> dict[str, str]:
+        """It disables the hooks in git's config, which git 2.54 and later run despite `core.hooksPath`.
+
+        2.54 can only disable them by name. That takes variables, since `-c` would end a name at its `=`.
+        """
+        environment = {k: v for k, v in self.environment.items() if k not in _PATHSPEC_VARIABLES}
+        keys = self._run(("config", "--list", "--name-only", "--null"), environment).split("\0")
+        hooks = {key.removesuffix(".event") for key in keys if re.fullmatch(r"hook\..*\.event", key)}
+        for number, hook in enumerate(hooks, int(environment.get("GIT_CONFIG_COUNT") or 0)):
+            environment[f"GIT_CONFIG_KEY_{number}"] = f"{hook}.enabled"
+            environment[f"GIT_CONFIG_VALUE_{number}"] = "false"
+            environment["GIT_CONFIG_COUNT"] = str(number + 1)
+        return environment
+
+    def _run(
+        self,
+        arguments: Sequence[str],
+        environment: dict[str, str],
+        options: Sequence[str] = (),
+        feed: str = "",
+    ) -> str:
         try:
             done = subprocess.run(
-                ["git", "-C", self.folder, *(() if hooks else _OWN_OPTIONS), *arguments],
+                ["git", "-C", self.folder, *options, *arguments],
                 input=os.fsencode(feed),
                 capture_output=True,
                 env=environment,

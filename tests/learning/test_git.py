@@ -143,6 +143,22 @@ def test_hooks_see_what_they_would_in_a_push_by_hand(site):
     assert (site.root / "seen").read_text() == (site.root / "by-hand").read_text()
 
 
+def test_hooks_in_gits_config_run_only_for_the_push(site, branch, monkeypatch):
+    """Git runs them from 2.54 on. An older one can still say whether we have disabled them."""
+    events = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "post-index-change")
+    for scope, name in (("--global", "Lint"), ("--local", "a.b=c d")):
+        site.sh(f"git config {scope} 'hook.{name}.command' 'touch ~/ran; false'")
+        site.sh("; ".join(f"git config {scope} --add 'hook.{name}.event' {event}" for event in events))
+    propose(site, "r1", lesson="One")
+    site.slotfs("learn")
+    assert (learned(site, branch), (site.root / "ran").exists()) == (["One"], False)
+
+    for name, value in {"COUNT": "1", "KEY_0": "user.name", "VALUE_0": "Kept"}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    git, enabled = Repository(str(site.work)).git, ("config", "--default=true", "hook.a.b=c d.enabled")
+    assert (git(*enabled), git(*enabled, hooks=True), git("config", "user.name")) == ("false", "true", "Kept")
+
+
 @pytest.mark.parametrize("where", ["local", "remote"])
 def test_a_stray_file_on_the_branch_stops_the_push(site, branch, where):
     site.sh(
