@@ -67,7 +67,6 @@ def sqlite() -> Finding:
     import sqlite3
 
     uses = {
-        "RETURNING (from 3.35), which redact needs": "CREATE TABLE a (b); DELETE FROM a RETURNING b",
         "JSON, which history needs": "SELECT * FROM json_each('[]')",
         "FTS5, which recall needs": "CREATE VIRTUAL TABLE c USING fts5(d)",
     }

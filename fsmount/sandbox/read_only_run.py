@@ -46,9 +46,8 @@ class ReadOnlyRun(NamedTuple):
         binds |= {writable.name: writable} if writable else {}
         environment = inherited_environment(info.hidden) | run.variables(SANDBOX_SLOTS)
         environment.pop("TMPDIR", None)
-        opened = copy.copy(
-            run
-        )  # A program's own sandbox fails on a folder that it wrongly takes for writable.
+        # A program's own sandbox fails on a folder that it wrongly takes for writable.
+        opened = copy.copy(run)
         opened.slots = {name: address for name, address in run.slots.items() if not binds[name].read_only}
         command, variables = program.launch(opened, SANDBOX_SLOTS)
         deadline = time.monotonic() + self.seconds
@@ -64,10 +63,8 @@ class ReadOnlyRun(NamedTuple):
         with open(syscalls.memfd_create("prompt"), "w+b") as question:
             question.write(prompt.encode())
             question.seek(0)
-            arguments, exchange = (
-                bubblewrap.bind_arguments(list(binds.values())),
-                Exchange(question.fileno(), output, attend_in_time),
-            )
+            arguments = bubblewrap.bind_arguments(list(binds.values()))
+            exchange = Exchange(question.fileno(), output, attend_in_time)
             status = sandbox.run(arguments, command, environment | dict(variables), exchange)
         if status:
             raise SlotfsError(

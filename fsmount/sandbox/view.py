@@ -42,6 +42,7 @@ class View:
             if any(is_within(path, replaced) for replaced in _REPLACED) and not is_within(path, "/dev/shm"):
                 raise UsageError(f"A run cannot write in {path}. Choose another folder.")
             self._layers[path] = Layer.WRITABLE if writes_in_workdir or path in writes else Layer.READ_ONLY
+        self._work_trees = [step for step in steps(workdir) if os.path.lexists(f"{step}/.git")]
         self._guarded: list[str] = []
         self._devices: list[str] = []
         self.repositories: dict[str, list[str]] = {}
@@ -123,8 +124,7 @@ class View:
     def _guard_packets(self, folders: Sequence[str], config: str) -> None:
         """A run has its own under /slots. In the project that it works in they stay, but read-only."""
         top = os.path.dirname(config) if os.path.isfile(config) else config
-        projects = [step for step in steps(self._workdir) if os.path.lexists(f"{step}/.git")]
-        projects += [top] if any(is_within(path, top) for path in self._given) else []
+        projects = self._work_trees + ([top] if any(is_within(path, top) for path in self._given) else [])
         for folder in sorted(filter(os.path.isdir, folders)):
             if self.shows(folder) and folder not in self._writes:
                 is_near = any(is_within(folder, project) for project in projects)
@@ -158,8 +158,7 @@ class View:
 
     def _belongs_to_project(self, path: str) -> bool:
         """Whether git, run in the working folder, would miss it."""
-        folders = [step for step in steps(self._workdir) if os.path.lexists(f"{step}/.git")]
-        return is_within(path, self._workdir) and bool(folders)
+        return is_within(path, self._workdir) and bool(self._work_trees)
 
     def _show_all_but(self, folder: str, files: Sequence[str]) -> None:
         """Rebuilds the folder, since a mask on a file falls off when an editor replaces that file."""
