@@ -40,7 +40,15 @@ def check_setup(places: Places) -> list[Finding]:
 
 
 def check_host() -> list[Finding]:
-    return [*checks.for_mounting(), checks.sqlite(), checks.other_users(), checks.bubblewrap()]
+    sandbox = checks.bubblewrap()
+    findings = [
+        *checks.for_mounting(),
+        checks.crash_survival(),
+        checks.sqlite(),
+        checks.other_users(),
+        sandbox,
+    ]
+    return findings if sandbox.problem else [*findings, checks.nesting()]
 
 
 def _tried(subject: str, check: Callable[[], object]) -> Finding:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,6 +12,10 @@ from backends import syscalls
 from backends.anchor import closing
 from fsmount.host import apparmor
 from policy.errors import SlotfsError
+from policy.text import one_line
+
+_BWRAP = ("bwrap", "--unshare-user", "--ro-bind", "/", "/")
+_SANDBOX = (*_BWRAP, "--unshare-pid", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
 
 
 class Finding(NamedTuple):
@@ -101,16 +106,46 @@ def bubblewrap() -> Finding:
         return Finding(
             "bubblewrap", "bwrap is not on PATH. Install the package bubblewrap, or use run --no-sandbox"
         )
-    probe = ["bwrap", "--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
-    done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    if done.returncode == 0:
+    complaint = _complaint_of(*_SANDBOX, "--perms", "1777", "--tmpfs", "/dev/shm", "true")
+    if complaint is None:
         return Finding("bubblewrap")
+    if "--perms" in complaint:
+        return Finding(
+            "bubblewrap",
+            "This bubblewrap is too old: it lacks --perms. Install 0.5 or later, or use run --no-sandbox",
+        )
     return Finding(
         "bubblewrap",
-        f"No sandbox can start ({done.stderr.strip()}). Allow user namespaces: see the sysctl"
+        f"No sandbox can start ({complaint}). Allow user namespaces: see the sysctl"
         " user.max_user_namespaces, and on Ubuntu 24.04 give bwrap an AppArmor profile with `userns,`."
         " Or use run --no-sandbox",
     )
+
+
+def nesting() -> Finding:
+    """Whether an agent program can start its own sandbox in ours. Root cannot, nor anyone on Ubuntu 25.04."""
+    complaint = _complaint_of(*_SANDBOX, *_BWRAP, "--unshare-net", "true")
+    problem = complaint and (
+        f"No sandbox can start inside a run ({complaint}). So `agent` turns Codex's and Claude Code's"
+        " own off, and slotfs's stays on. To have theirs instead, use agent --no-sandbox"
+    )
+    return Finding("nested sandboxes", problem, needed=False)
+
+
+def _complaint_of(*command: str) -> str | None:
+    """None if it succeeds."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    return (one_line(done.stderr) or f"exit status {done.returncode}") if done.returncode else None
+
+
+def crash_survival() -> Finding:
+    release = os.uname().release
+    is_old = [int(number) for number in re.findall(r"\d+", release)[:2]] < [6, 9]
+    problem = (
+        f"That takes Linux 6.9, and this is {release}. If the daemon crashes, what was saved is safe, but"
+        " running agents lose their slots. Run `slotfs mount` then"
+    )
+    return Finding("surviving a crash", problem if is_old else None, needed=False)
 
 
 def for_mounting() -> list[Finding]:
