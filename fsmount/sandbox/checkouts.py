@@ -1,77 +1,79 @@
-"""Making a checkout in a run fail whole, where it would have to change a memory's read-only folders.
-
-Git only warns of a file that it cannot remove, and has no hook before a checkout. So one after it goes back.
-"""
+"""Hooks that make a checkout in a run fail whole, where it would have to change read-only files."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from backends.git.repository import GitError, Repository
+from fsmount.sandbox.plan import GIT_PLACE
+from fsmount.sandbox.view import View
+from policy.names import is_within
 
-_PLACE = "/run/slotfs-git"
-_POST_CHECKOUT = """\
-#!/bin/sh
-has() {{ [ -e "$(git rev-parse --git-path "$1")" ]; }}
-plain() {{ git --literal-pathspecs -c core.hooksPath=/dev/null "$@"; }}
-if [ "$3" = 1 ] && [ "$(git rev-parse --show-toplevel)" = {top} ] && git cat-file -e "$1" 2>/dev/null &&
-    ! plain diff --quiet "$1" "$2" -- {folders} && ! has rebase-merge && ! has rebase-apply; then
-    plain reset --quiet "$1" -- {folders} && plain checkout --quiet - &&
-        echo "slotfs: The checkout was taken back: it would change memory or skills, which a run cannot." \\
-            "Use git worktree add, or ask the owner to switch." >&2
-    exit 1
-fi
-[ -x {own} ] || exit 0
-exec {own} "$@"
-"""
+_MEMORY_REMEDY = (
+    "it would change memory or skills, which a run cannot. Use git worktree add, or ask the owner to switch."
+)
+_SUBFOLDER_REMEDY = (
+    "it would change files that are read-only in this run. Use git worktree add, or ask the owner to start"
+    " the run in {top}."
+)
 
 
-def guard_checkouts(
-    repositories: Mapping[str, Sequence[str]], files: str, environment: dict[str, str]
-) -> list[str]:
-    """`repositories` has the read-only folders of each, and `files` is a private folder.
+def guard_checkouts(view: View, partly_writable: str | None, files: str, environment: dict[str, str]) -> None:
+    """Guard the git backends' repositories, and the work tree of which the run can write only a part.
 
-    Adds to the `environment`, and returns arguments for bubblewrap.
+    Writes in `files`, which the run has at GIT_PLACE, and adds to the `environment`.
     """
     settings = []
-    for number, (top, folders) in enumerate(repositories.items()):
+    for number, top in enumerate({*view.repositories, *filter(None, [partly_writable])}):
+        repository = Repository(top)
         try:
-            git_dir, hooks = _places_in(top)
+            own_hooks = os.path.join(top, repository.git("rev-parse", "--git-path", "hooks", hooks=True))
+            git_dir = repository.git("rev-parse", "--absolute-git-dir")
         except GitError:
             continue
-        _write_hooks(Path(files, str(number)), top, folders, hooks)
-        Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {_PLACE}/{number}\n")
-        settings.append(f"{_quoted(f'includeIf.gitdir:{git_dir}.path')}='{_PLACE}/{number}.config'")
+        _write_hooks(Path(files, str(number)), _guard(view, top, own_hooks), own_hooks)
+        Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {GIT_PLACE}/{number}\n")
+        # Git reads the folder as a pattern, and allows no line break in a key.
+        pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", git_dir).replace("\n", "?")
+        settings.append(f"{_quoted(f'includeIf.gitdir:{pattern}.path')}='{GIT_PLACE}/{number}.config'")
     # Not GIT_CONFIG_KEY_n: agent programs drop variables with KEY in their names, and git then fails.
-    inherited = environment.get("GIT_CONFIG_PARAMETERS")
-    environment["GIT_CONFIG_PARAMETERS"] = " ".join(filter(None, [inherited, *settings]))
-    return ["--ro-bind", files, _PLACE]
+    if settings := list(filter(None, [environment.get("GIT_CONFIG_PARAMETERS"), *settings])):
+        environment["GIT_CONFIG_PARAMETERS"] = " ".join(settings)
 
 
-def _places_in(top: str) -> tuple[str, str]:
-    repository = Repository(top)
-    hooks = repository.git("rev-parse", "--git-path", "hooks", hooks=True)
-    return repository.git("rev-parse", "--absolute-git-dir"), os.path.join(top, hooks)
+def script(name: str, variables: Mapping[str, str]) -> str:
+    """The shell script of that name beside this module, with these variables set."""
+    assignments = "".join(f"{variable}={shlex.quote(value)}\n" for variable, value in variables.items())
+    return assignments + Path(__file__).with_name(name).read_text()
 
 
-def _write_hooks(folder: Path, top: str, folders: Sequence[str], own_hooks: str) -> None:
+def write_program(path: Path, text: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(os.fsencode(text))
+    path.chmod(0o755)
+
+
+def _guard(view: View, top: str, own_hooks: str) -> str:
+    def call(magic: str, paths: Sequence[str]) -> str:
+        inner = (os.path.relpath(path, top) for path in paths if is_within(path, top))
+        return '"$@" ' + shlex.join(f":({magic}){path}" for path in inner)
+
+    calls = [call("literal", view.repositories[top])] if top in view.repositories else []
+    calls += [] if view.can_write(top) else [call("literal,exclude", view.given)]
+    remedy = _MEMORY_REMEDY if view.can_write(top) else _SUBFOLDER_REMEDY.format(top=top)
+    guard = script("checkout_guard.sh", {"top": top, "own_hooks": own_hooks, "remedy": remedy})
+    return f"#!/bin/sh\nfor_read_only() {{ {'; '.join(calls)}; }}\n{guard}"
+
+
+def _write_hooks(folder: Path, guard: str, own_hooks: str) -> None:
     """The repository's own go on working."""
-    names = os.listdir(own_hooks) if os.path.isdir(own_hooks) else []
-    scripts = {
-        name: f'#!/bin/sh\nexec {shlex.quote(f"{own_hooks}/{name}")} "$@"\n'
-        for name in names
-        if os.access(f"{own_hooks}/{name}", os.X_OK)
-    }
-    scripts["post-checkout"] = _POST_CHECKOUT.format(
-        top=shlex.quote(top),
-        folders=shlex.join(os.path.relpath(path, top) for path in folders),
-        own=shlex.quote(f"{own_hooks}/post-checkout"),
-    )
-    folder.mkdir()
-    for name, script in scripts.items():
-        (folder / name).write_bytes(os.fsencode(script))
-        (folder / name).chmod(0o755)
+    for name in os.listdir(own_hooks) if os.path.isdir(own_hooks) else ():
+        if os.access(f"{own_hooks}/{name}", os.X_OK):
+            write_program(folder / name, f'#!/bin/sh\nexec {shlex.quote(f"{own_hooks}/{name}")} "$@"\n')
+    for name in ("pre-checkout", "post-checkout", "post-merge"):
+        write_program(folder / name, guard)
 
 
 def _quoted(text: str) -> str:

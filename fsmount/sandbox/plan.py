@@ -6,10 +6,10 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fsmount.host.mounts import read_mounts, source_name
-from fsmount.host.worktrees import find_work_tree
+from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.repository import OpenedRepository
@@ -19,6 +19,9 @@ from fsmount.sandbox.view import View
 from policy.errors import UsageError
 from policy.names import is_within
 from policy.runs.sandbox import SandboxSettings
+
+GIT_PLACE = "/run/slotfs-git"
+"""Where a run has our hooks and our wrapper of git, if it needs them."""
 
 
 class Sandbox:
@@ -30,17 +33,22 @@ class Sandbox:
         *,
         readable: Sequence[str] = (),
         writes_in_workdir: bool = True,
+        whole_work_tree: bool = False,
     ) -> None:
-        """Raises UsageError if there can be no such sandbox. `readable` is shown wherever it lies."""
-        self.workdir, self.writes = existing_path("."), [existing_path(path) for path in settings.write]
+        """Raises UsageError if there can be no such sandbox. `readable` is shown wherever it lies.
+
+        With `whole_work_tree`, the top of the git work tree counts as the working folder.
+        """
+        start, self.writes = existing_path("."), [existing_path(path) for path in settings.write]
         self._network = settings.has_network
-        self.view = view = View(self.workdir, self.writes, writes_in_workdir=writes_in_workdir)
         mounts = [mount.point for mount in read_mounts() if mount.source == source_name(hidden_paths.home)]
         hidden = [absolute_path(path) for path in settings.hide]
-        tree = find_work_tree(self.workdir) if writes_in_workdir else None
-        self.repository = tree and OpenedRepository(
-            view, tree, [hidden_paths.home, *mounts, *hidden_paths.secrets.folders, *hidden]
-        )
+        unseen = [hidden_paths.home, *mounts, *hidden_paths.secrets.folders, *hidden]
+        tree = find_work_tree(start) if writes_in_workdir else None
+        guarded = [*unseen, *(path for _, paths in hidden_paths.secrets.repositories for path in paths)]
+        self.workdir = tree.top if tree and whole_work_tree and _is_project(tree, start, guarded) else start
+        self.view = view = View(self.workdir, self.writes, writes_in_workdir=writes_in_workdir)
+        self.repository = tree and OpenedRepository(view, tree, [start, *self.writes], unseen)
         view.hide_paths(hidden)
         view.keep_readable(
             [*_installation(), "/etc/resolv.conf", *(path for path in readable if not view.shows(path))]
@@ -55,16 +63,23 @@ class Sandbox:
         command: Sequence[str],
         environment: Mapping[str, str],
         exchange: Exchange | None = None,
+        notify: Callable[[str], None] = lambda line: None,
     ) -> int:
         """Returns the exit status. `binds` are further arguments for bubblewrap."""
         view, path = self.view, environment.get("PATH", os.defpath)
         environment = {**environment, "PATH": ":".join(map(_reachable, path.split(":")))}
         with contextlib.ExitStack() as stack:
-            if view.repositories:
+            opened = self.repository and self.repository.opened
+            if view.repositories or opened:
                 from fsmount.sandbox.checkouts import guard_checkouts
+                from fsmount.sandbox.git_wrapper import wrapped_git
 
                 files = stack.enter_context(private_folder())
-                binds = [*binds, *guard_checkouts(view.repositories, files, environment)]
+                top = self.repository.top if self.repository and opened else None
+                guard_checkouts(view, top if top and not view.can_write(top) else None, files, environment)
+                binds = [*binds, "--ro-bind", files, GIT_PLACE]
+                if opened and view.shows(f"{opened}/config"):
+                    binds += stack.enter_context(wrapped_git(opened, files, environment, notify))
             return bubblewrap.run_sandboxed(
                 view.arguments(binds),
                 command,
@@ -73,6 +88,16 @@ class Sandbox:
                 network=self._network,
                 exchange=exchange,
             )
+
+
+def _is_project(tree: WorkTree, start: str, guarded: Sequence[str]) -> bool:
+    """Not a home folder that is under git, another user's tree, or one that is entered at a guarded place."""
+    return (
+        tree.git_dir is not None
+        and os.stat(tree.top).st_uid == os.geteuid()
+        and not is_within(os.path.realpath(os.path.expanduser("~")), tree.top)
+        and not any(is_within(start, os.path.realpath(path)) for path in guarded)
+    )
 
 
 def _reachable(folder: str) -> str:

@@ -49,7 +49,7 @@ class ReadOnlyRun(NamedTuple):
         # A program's own sandbox fails on a folder that it wrongly takes for writable.
         opened = copy.copy(run)
         opened.slots = {name: address for name, address in run.slots.items() if not binds[name].read_only}
-        command, variables = program.launch(opened, SANDBOX_SLOTS)
+        command, variables, _ = program.launch(opened, SANDBOX_SLOTS)
         deadline = time.monotonic() + self.seconds
 
         def attend_in_time() -> None:

@@ -15,7 +15,11 @@ _STEERING = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 class OpenedRepository:
     """Opens the git folder for writing, but for what steers the owner's own git."""
 
-    def __init__(self, view: View, tree: WorkTree, hidden: Sequence[str]) -> None:
+    def __init__(self, view: View, tree: WorkTree, given: Sequence[str], hidden: Sequence[str]) -> None:
+        """A git folder within one of the `given` paths stays as it is: writable throughout."""
+        self.top = tree.top
+        self.opened: str | None = None
+        """The git folder, if it has been opened."""
         self.notices: list[str] = []
         self._repositories: list[str] = []
         if tree.git_dir is None or tree.common_dir is None:
@@ -25,7 +29,7 @@ class OpenedRepository:
                     " If it has been moved, run `git worktree repair`"
                 )
             return
-        if view.can_write(tree.common_dir):
+        if any(is_within(tree.common_dir, path) for path in given):
             return
         git_dirs = list(dict.fromkeys([tree.git_dir, *_git_dirs_in(tree.common_dir)]))
         steering = [f"{folder}/{name}" for folder in git_dirs for name in _STEERING]
@@ -37,6 +41,8 @@ class OpenedRepository:
             self._decline(f"{link} is a symlink, which cannot be kept read-only")
         else:
             self._open(view, tree.top, tree.common_dir, git_dirs, steering)
+        if not self.opened and view.can_write(tree.common_dir):
+            view.keep_readable([tree.common_dir])
 
     def _decline(self, reason: str) -> None:
         self.notices.append(f"git cannot commit in this run: {reason}. --write opens a folder as it is.")
@@ -52,6 +58,7 @@ class OpenedRepository:
         for folder in git_dirs:
             os.close(os.open(f"{folder}/config.worktree", os.O_RDONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
         view.open(common_dir)
+        self.opened = common_dir
         view.keep_readable([*steering, *([f"{top}/.git"] if os.path.isfile(f"{top}/.git") else [])])
 
     def remove_planted(self) -> list[str]:

@@ -15,6 +15,7 @@ from fsmount.client.slots import choose_mission
 from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap, caches
 from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
+from fsmount.sandbox.pnpm import pnpm_binds
 from fsmount.sandbox.supervise import supervise
 from policy.errors import SlotfsError, UsageError
 from policy.names import SANDBOX_SLOTS, is_within
@@ -44,6 +45,8 @@ class RunOptions(NamedTuple):
 class Launch(NamedTuple):
     command: Sequence[str]
     variables: Mapping[str, str] = {}
+    binds: Sequence[str] = ()
+    """Further arguments for bubblewrap."""
 
 
 class Program(NamedTuple):
@@ -53,6 +56,8 @@ class Program(NamedTuple):
     defaults: SandboxSettings = SandboxSettings()
     """The config and the command line refine these."""
     readable: Sequence[str] = ()
+    whole_work_tree: bool = False
+    """Whether it may write all of the git work tree that it starts in."""
 
     @classmethod
     def plain(cls, command: Sequence[str]) -> "Program":
@@ -70,7 +75,13 @@ def run_program(
     if info.config_error:
         notify(f"The run has the last good config's settings, not your edit's. {info.config_error}")
     if options.sandbox:
-        sandbox = Sandbox(hidden_paths, settings, home_as_named, readable=program.readable)
+        sandbox = Sandbox(
+            hidden_paths,
+            settings,
+            home_as_named,
+            readable=program.readable,
+            whole_work_tree=program.whole_work_tree,
+        )
         for path in settings.hide:
             if not os.path.exists(absolute_path(path)):
                 notify(f"There is no {path} to hide.")
@@ -107,15 +118,18 @@ def _run_in_sandbox(
     cache, is_new = stored_caches.use(run.mission)
     caches.link_host_files(cache, redirected, is_new=is_new, offline=not settings.has_network)
     binds = bubblewrap.slot_arguments(run, hidden_paths.home if settings.direct_scratch else None)
+    binds += ["--bind", cache, caches.SANDBOX_CACHE]
+    binds += pnpm_binds(sandbox.view, os.path.dirname(cache), environment)
+    if settings.key_agents:
+        from fsmount.sandbox.key_agents import key_agent_binds
+
+        binds += key_agent_binds(sandbox.view, environment)
     for notice in sandbox.repository.notices if sandbox.repository else ():
         notify(notice)
-    command, variables = program.launch(run, SANDBOX_SLOTS)
+    launch = program.launch(run, SANDBOX_SLOTS)
+    environment = caches.with_caches(environment, redirected) | dict(launch.variables)
     try:
-        return sandbox.run(
-            [*binds, "--bind", cache, caches.SANDBOX_CACHE],
-            command,
-            caches.with_caches(environment, redirected) | dict(variables),
-        )
+        return sandbox.run([*binds, *launch.binds], launch.command, environment, notify=notify)
     finally:
         stored_caches.touch(run.mission)
         for notice in sandbox.repository.remove_planted() if sandbox.repository else ():
@@ -133,7 +147,7 @@ def _run_on_host(
     if settings.tmpdir == "private":
         own.pop("TMPDIR", None)
     _link_slots(run)
-    command, variables = program.launch(run, run.links)
+    command, variables, _ = program.launch(run, run.links)
     # By this descriptor, a `slotfs` that has lost its environment finds the run.
     with closing(os.open(run.links, os.O_PATH)):
         try:

@@ -33,12 +33,12 @@ class View:
     def __init__(self, workdir: str, writes: Sequence[str], *, writes_in_workdir: bool = True) -> None:
         self._workdir = workdir
         self._writes = writes
-        self._given = [workdir, *writes]
+        self.given = [workdir, *writes]
         self._layers = {"/": Layer.READ_ONLY, "/sys": Layer.READ_ONLY, "/run": Layer.EMPTY}
         self._layers |= {
             path: Layer.PRIVATE for path in _PRIVATE if os.path.isdir(path) and not os.path.islink(path)
         }
-        for path in self._given:
+        for path in self.given:
             if any(is_within(path, replaced) for replaced in _REPLACED) and not is_within(path, "/dev/shm"):
                 raise UsageError(f"A run cannot write in {path}. Choose another folder.")
             self._layers[path] = Layer.WRITABLE if writes_in_workdir or path in writes else Layer.READ_ONLY
@@ -84,7 +84,7 @@ class View:
 
     def _guard_repository(self, repo: str, memory_folders: Sequence[str]) -> None:
         """Hide a repository's memory. A run that works there gets it read-only, or git would miss it."""
-        if not any(overlap(repo, path) for path in self._given):
+        if not any(overlap(repo, path) for path in self.given):
             self._hide_folders(memory_folders)
             return
         self._refuse_start_within(memory_folders)
@@ -97,7 +97,7 @@ class View:
                 self.repositories.setdefault(repo, []).append(folder)
 
     def _refuse_start_within(self, folders: Sequence[str]) -> None:
-        for folder, path in itertools.product(folders, self._given):
+        for folder, path in itertools.product(folders, self.given):
             if is_within(path, folder):
                 raise UsageError(
                     f"{path} lies in {folder}, which a run must not see. Start from another folder;"
@@ -124,7 +124,7 @@ class View:
     def _guard_packets(self, folders: Sequence[str], config: str) -> None:
         """A run has its own under /slots. In the project that it works in they stay, but read-only."""
         top = os.path.dirname(config) if os.path.isfile(config) else config
-        projects = self._work_trees + ([top] if any(is_within(path, top) for path in self._given) else [])
+        projects = self._work_trees + ([top] if any(is_within(path, top) for path in self.given) else [])
         for folder in sorted(filter(os.path.isdir, folders)):
             if self.shows(folder) and folder not in self._writes:
                 is_near = any(is_within(folder, project) for project in projects)
@@ -134,7 +134,7 @@ class View:
         """Files or folders. What the run was given by name inside a folder stays."""
         for spelling in filter(os.path.exists, paths):
             path = os.path.realpath(spelling)
-            if path in (*self._given, "/"):
+            if path in (*self.given, "/"):
                 raise UsageError(
                     f"The run needs {path}, which is to be hidden. Hide less, or start elsewhere."
                 )
@@ -145,7 +145,7 @@ class View:
     def _hide_config(self, hidden: HiddenPaths) -> None:
         root = os.path.realpath(hidden.config)
         files = [os.path.realpath(file) for file in hidden.config_files if os.path.exists(file)]
-        if os.path.isdir(root) and root not in self._given and self.shows(root):
+        if os.path.isdir(root) and root not in self.given and self.shows(root):
             if self._belongs_to_project(root):
                 self._guard(root, Layer.READ_ONLY)
             else:

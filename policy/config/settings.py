@@ -73,7 +73,8 @@ def _tmpdir(value: Value) -> Value:
 
 def read_sandbox(block: Block, values: Evaluator) -> SandboxSettings:
     lists = dict.fromkeys(("write", "hide", "devices"), partial(_paths, block.file))
-    readers: Readers = {**lists, "network": read_flag, "direct_scratch": read_flag, "tmpdir": _tmpdir}
+    flags = dict.fromkeys(("network", "direct_scratch", "key_agents"), read_flag)
+    readers: Readers = {**lists, **flags, "tmpdir": _tmpdir}
     return SandboxSettings(**_read(block, readers, values))
 
 

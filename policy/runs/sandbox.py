@@ -8,6 +8,14 @@ from policy.units import DAY
 CACHE_KEEP = 30 * DAY
 """How long a mission's package caches outlast its latest run."""
 
+READ_ONLY_ADVICE = (
+    "In a run's sandbox only slots, `/tmp`, package caches and the working folder (under `slotfs agent`, its"
+    " git work tree) are writable. The rest is read-only, and git's config and hooks may be. If that stops"
+    " you, ask the user to start with `--write PATH`, or for ssh-agent and signing to set `key_agents = true`"
+    " in slotfs's `sandbox` block."
+)
+"""For the context."""
+
 Tmpdir = Literal["scratchpad", "private"]
 
 
@@ -37,6 +45,7 @@ class SandboxSettings(NamedTuple):
     """None, here and below: not set."""
     direct_scratch: bool | None = None
     tmpdir: Tmpdir | None = None
+    key_agents: bool | None = None
 
     def refined(self, by: "SandboxSettings") -> "SandboxSettings":
         """Lists add up, so that a mission's own block cannot uncover what is hidden from all."""
@@ -47,6 +56,7 @@ class SandboxSettings(NamedTuple):
             self.network if by.network is None else by.network,
             self.direct_scratch if by.direct_scratch is None else by.direct_scratch,
             by.tmpdir or self.tmpdir,
+            self.key_agents if by.key_agents is None else by.key_agents,
         )
 
     @property

@@ -13,7 +13,7 @@ import pytest
 from backends.kinds import SOURCES
 from policy.config.build import build_config
 from policy.errors import ConfigError
-from tests.support.site import CHECKOUT, CONFIG, SLOTFS, Site
+from tests.support.site import CHECKOUT, CONFIG, SLOTFS, Site, eventually
 
 COMMIT = "date +%N >a; git add a; git commit -qm change; git status --short"
 
@@ -27,6 +27,7 @@ def home():
     ):
         site.env = {k: v for k, v in site.env.items() if not re.match("(?i)npm_|pip_|uv_|cargo_|go", k)}
         site.env["PATH"] = f"{Path(SLOTFS).parent}:/usr/bin:{site.env['PATH']}"
+        site.env["PNPM_HOME"] = f"{top}/.cache/pnpm-home"  # Where pnpm is installed, a run makes this folder.
         yield site.mount()
 
 
@@ -170,6 +171,24 @@ def test_ssh_accepts_its_system_config_in_an_ordinary_users_run():
         prepare = ["unshare", "--mount", "bash", "-ec", including, "bash"] if as_root else []
         done = site.call([*prepare, *command], cwd=CHECKOUT, env={"PATH": os.environ["PATH"]})
     assert ("port 2222" if as_root else "port ") in done.stdout
+
+
+def test_one_setting_lets_a_run_sign_with_the_agents_keys(home):
+    home.env["SSH_AUTH_SOCK"] = str(home.root / "agent.sock")
+    home.spawn("ssh-agent", "-D", "-a", home.env["SSH_AUTH_SOCK"])
+    eventually((home.root / "agent.sock").exists)
+    by_ssh = "git -c gpg.format=ssh -c user.signingKey=$HOME/key.pub commit -qS --allow-empty -m ssh"
+    by_gpg = "git commit -qS --allow-empty -m gpg"
+    try:
+        home.sh("""git init -q; ssh-keygen -qt ed25519 -N '' -f ~/key; ssh-add -q ~/key; rm ~/key
+            gpg -q --batch --passphrase '' --quick-gen-key 'Test <test@example.com>' ed25519""")
+        home.run(f"{by_ssh} || {by_gpg}", status=128)
+        home.sh("gpgconf --kill all")
+        home.configure("sandbox { key_agents = true }")
+        home.run(f"{by_ssh}; {by_gpg}")
+        home.sh("git verify-commit HEAD; git cat-file commit HEAD~ | grep 'SSH SIGNATURE'")
+    finally:
+        home.sh("gpgconf --kill all")
 
 
 def test_sandbox_settings_last_and_add_up(home):

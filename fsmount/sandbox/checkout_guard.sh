@@ -1,0 +1,42 @@
+# Keeps git from a checkout that could only half succeed, because it changes files that the run cannot write.
+# Git does not stop at such a file, and the next `commit -a` would revert it.
+#
+# This runs as the hooks post-checkout and post-merge, and as pre-checkout, which git_wrapper.sh calls.
+# checkouts.py puts before it: $top, $own_hooks, $remedy, and `for_read_only`, which calls a command with pathspecs.
+
+plain() {
+    GIT_LITERAL_PATHSPECS=0 GIT_GLOB_PATHSPECS=0 GIT_ICASE_PATHSPECS=0 git -c core.hooksPath=/dev/null "$@"
+}
+# changed FROM TO: the read-only paths that differ.
+changed() { for_read_only plain diff-tree -r -z --name-only --no-renames --ignore-submodules "$1" "$2" --; }
+on_paths() { xargs -0r env -u GIT_GLOB_PATHSPECS -u GIT_ICASE_PATHSPECS git --literal-pathspecs "$@" --; }
+is_rebasing() { [ -e "$(git rev-parse --git-path rebase-merge)" ] || [ -e "$(git rev-parse --git-path rebase-apply)" ]; }
+
+take_back() {
+    # What a sparse checkout leaves out has the tag S, and git did not need to write it.
+    changed "$1" HEAD 2>/dev/null | on_paths ls-files -t --cached --others | grep -qv ^S || return 0
+    is_rebasing && return
+    changed "$1" HEAD | on_paths reset --quiet "$1" &&
+        if [ "$hook" = post-checkout ] && [ "$(git rev-parse -q --verify '@{-1}')" = "$1" ]; then
+            plain checkout --quiet -
+        else # The branch itself has moved.
+            plain read-tree -m -u HEAD "$1" && plain reset --soft "$1"
+        fi && echo "slotfs: The ${hook#post-} was taken back: $remedy" >&2
+    exit 1
+}
+
+hook=${0##*/}
+if [ "$(git rev-parse --show-toplevel)" = "$top" ]; then
+    case $hook in
+    pre-checkout)
+        if [ "$(git config --bool core.sparseCheckout)" != true ] && changed "$1" "$2" | grep -qz .; then
+            echo "slotfs: Nothing was changed: $remedy" >&2
+            exit 1
+        fi
+        ;;
+    post-checkout) [ "$3" = 1 ] && take_back "$1" ;;
+    post-merge) take_back "$(git rev-parse ORIG_HEAD)" ;;
+    esac
+fi
+[ "$hook" != pre-checkout ] && [ -x "$own_hooks/$hook" ] || exit 0
+exec "$own_hooks/$hook" "$@"
