@@ -36,9 +36,11 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     else:
         files = sandbox["filesystem"] = dict(sandbox.get("filesystem", {}))
         files["allowWrite"] = [*files.get("allowWrite", ()), *handover.slots.values()]
-    if not handover.can_nest and _last([s.get("sandbox", {}) for s in theirs], "enabled"):
+    if _last([s.get("sandbox", {}) for s in theirs], "enabled") and not handover.can_nest:
         sandbox["enabled"] = False
-        handover.notify("Claude Code's own sandbox is off: it cannot nest for root. slotfs's is on.")
+        handover.notify("Claude Code's own sandbox is off: it cannot nest here. slotfs's is on.")
+    hooks = settings["hooks"] = dict(given.get("hooks", {}))
+    hooks["SessionStart"] = [*hooks.get("SessionStart", ()), *handover.start_hooks()]
     omitted = []
     if MISSION_SLOT in handover.slots:
         settings["autoMemoryDirectory"] = handover.slots[MISSION_SLOT]
@@ -97,7 +99,7 @@ def _saved_settings() -> list[Settings]:
 def _parsed(text: str | bytes) -> Settings:
     settings = json.loads(text)
     if not isinstance(settings, dict) or not all(
-        isinstance(settings.get(key, {}), dict) for key in ("sandbox", "permissions")
+        isinstance(settings.get(key, {}), dict) for key in ("sandbox", "permissions", "hooks")
     ):
         raise ValueError("not settings")
     return settings
@@ -116,4 +118,11 @@ def _loads_its_memory(settings: list[Settings], arguments: list[str]) -> bool:
     )
 
 
-ADAPTER = Adapter("@anthropic-ai/claude-code", _state, _launch, ("-p", "--print"), ["-p"])
+ADAPTER = Adapter(
+    "@anthropic-ai/claude-code",
+    _state,
+    _launch,
+    headless=("-p", "--print"),
+    piped=["-p"],
+    resuming=("-r", "--resume", "-c", "--continue", "--from-pr"),
+)

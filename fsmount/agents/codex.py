@@ -1,19 +1,26 @@
 """Codex, which takes what we add as a profile: a layer on top of the user's config."""
 
+import json
 import os
-import tempfile
-from pathlib import Path
-from typing import Any
+from functools import reduce
 
-from fsmount.agents.adapter import SERVER, Adapter, Handover, state_folder, take_option
-from fsmount.host.worktrees import find_work_tree
+from fsmount.agents.adapter import SERVER, Adapter, Handover, state_folder, take_option, take_values
+from fsmount.agents.codex_choices import Config, keep_choices, merged, read_config, standing_choices
+from fsmount.host.worktrees import ancestors, find_work_tree
 from fsmount.sandbox.run import Launch
 from policy.errors import UsageError
-
-Config = dict[str, Any]
+from policy.names import is_within
 
 _OURS = "slotfs"
 _NO_SANDBOX = "danger-full-access"
+_MODE_KEYS = ("sandbox_mode", "default_permissions")
+# We set these too. Given with `-c`, they would replace ours.
+_SHARED_KEYS = (*_MODE_KEYS, "sandbox_workspace_write", "developer_instructions")
+_MANAGEMENT = (
+    *("login", "logout", "mcp", "plugin", "features", "update", "doctor", "completion", "help", "sandbox"),
+    *("app-server", "exec-server", "remote-control", "cloud", "apply", "execpolicy", "migrate-rollouts"),
+    *("migrate-nfs-db", "debug models", "debug app-server", "debug help"),
+)
 
 
 def _state() -> list[str]:
@@ -24,108 +31,117 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     import tomli_w
 
     (home,) = _state()
+    saved, link = f"{home}/{_OURS}.config.toml", f"{home}/{_OURS}-run.config.toml"
+    base = read_config(f"{home}/config.toml") if os.path.exists(f"{home}/config.toml") else {}
     # Codex takes only one profile, so the user's goes into ours.
     named = take_option(arguments, "--profile", "-p")
-    saved = f"{home}/{_OURS}.config.toml"
-    profile = _merged(_read_own(saved), _read(f"{home}/{named}.config.toml") if named else {})
-    base = _read(f"{home}/config.toml") if os.path.exists(f"{home}/config.toml") else {}
-    theirs = (base | profile).get("developer_instructions")
-    profile["developer_instructions"] = "\n".join(filter(None, [theirs, handover.context()]))
+    profile = merged(
+        standing_choices(saved, base), read_config(f"{home}/{named}.config.toml") if named else {}
+    )
+    overrides, options = _take_overrides(arguments)
+    layers = [base, dict(profile), overrides]
+    theirs = reduce(merged, layers).get("developer_instructions")
+    profile["developer_instructions"] = "\n".join(map(str, filter(None, [theirs, handover.context()])))
     approved = {"default_tools_approval_mode": "approve", "required": True}
     profile.setdefault("mcp_servers", {})[SERVER] = handover.mcp_server | approved
     # A shared background server would work outside this run.
     profile.setdefault("features", {})["daemon_auto_start"] = False
-    options = _open_slots(handover, base, profile, arguments)
+    for group in handover.start_hooks():
+        _add_start_hook(profile, link, group)
+    options += _open_slots(handover, layers, profile, arguments)
     written = handover.write("codex.toml", tomli_w.dumps(profile))
-    handover.link(f"{home}/{_OURS}-run.config.toml", "codex.toml")
-    handover.afterwards.callback(_keep_choices, profile, written, saved)
+    handover.link(link, "codex.toml")
+    handover.afterwards.callback(keep_choices, profile, written, saved, base)
     return handover.launch([program, f"--profile={_OURS}-run", *options, *arguments])
 
 
-def _keep_choices(given: Config, file: str, saved: str) -> None:
-    """Codex saves a choice, such as trust in a folder, to the profile in use, which ends with the run."""
-    import tomli_w
+def _take_overrides(arguments: list[str]) -> tuple[Config, list[str]]:
+    """Remove each `-c`. Returns those of the settings that we set too, and the others as options again."""
+    import tomllib
 
-    if choices := _changes(given, _read_own(file)):
-        with tempfile.NamedTemporaryFile(dir=os.path.dirname(saved), delete=False) as draft:
-            tomli_w.dump(_merged(_read_own(saved), choices), draft)
-        os.replace(draft.name, saved)
-
-
-def _changes(old: Config, new: Config) -> Config:
-    changes = {}
-    for key, value in new.items():
-        if value != old.get(key):
-            are_tables = isinstance(value, dict) and isinstance(old.get(key), dict)
-            changes[key] = _changes(old[key], value) if are_tables else value
-    return changes
-
-
-def _merged(below: Config, above: Config) -> Config:
-    both = (
-        key for key, value in above.items() if isinstance(value, dict) and isinstance(below.get(key), dict)
-    )
-    return below | above | {key: _merged(below[key], above[key]) for key in both}
+    shared: Config = {}
+    others = []
+    for setting in take_values(arguments, "--config", "-c"):
+        key, has_value, value = (part.strip() for part in setting.partition("="))
+        if not has_value or key.partition(".")[0] not in _SHARED_KEYS:
+            others.append(f"--config={setting}")
+            continue
+        try:
+            parsed = tomllib.loads(f"value = {value}")["value"]
+        except ValueError:  # Codex takes it as a string then.
+            parsed = value.strip("\"'")
+        shared = merged(shared, reduce(lambda inner, name: {name: inner}, key.split(".")[::-1], parsed))
+    return shared, others
 
 
-def _open_slots(handover: Handover, base: Config, profile: Config, arguments: list[str]) -> list[str]:
-    """Let Codex's own sandbox write in the slots, and nowhere new besides. Returns options for that."""
+def _add_start_hook(profile: Config, file: str, group: Config) -> None:
+    """With the digest by which Codex knows a hook as approved. It would skip any other."""
+    import hashlib
+
+    hooks = profile.setdefault("hooks", {})
+    groups = hooks.setdefault("SessionStart", [])
+    filled = [{"async": False, "timeout": 600} | hook for hook in group["hooks"]]
+    identity = {"event_name": "session_start", "hooks": filled}
+    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    digest = hashlib.sha256(os.fsencode(text)).hexdigest()
+    hooks.setdefault("state", {})[f"{file}:session_start:{len(groups)}:0"] = {
+        "trusted_hash": f"sha256:{digest}"
+    }
+    groups.append(group)
+
+
+def _open_slots(handover: Handover, layers: list[Config], profile: Config, arguments: list[str]) -> list[str]:
+    """Let Codex's own sandbox write in the slots, and nowhere new besides. Returns options for that.
+
+    `layers` are the user's settings, weakest first.
+    """
+    tree = find_work_tree(os.getcwd())
+    projects = reduce(merged, layers).get("projects", {})
+    known = [path for path in (os.getcwd(), *((tree.top, tree.main_top) if tree else ())) if path in projects]
+    if known and projects[known[0]].get("trust_level") == "trusted":
+        folders = (f for f in ancestors(os.getcwd()) if is_within(f, tree.top if tree else os.getcwd()))
+        files = [file for folder in folders if os.path.isfile(file := f"{folder}/.codex/config.toml")]
+        layers = [*layers[:-1], *map(read_config, reversed(files)), layers[-1]]
     given = take_option(arguments, "--sandbox", "-s")
-    mode = (
-        given
-        or _configured_mode(profile)
-        or _configured_mode(base)
-        or _default_mode(_merged(base, profile), arguments)
-    )
-    if mode in (_NO_SANDBOX, f":{_NO_SANDBOX}") or "--dangerously-bypass-approvals-and-sandbox" in arguments:
-        return [f"--sandbox={given}"] if given else []
+    mode = given or next((layer[key] for layer in layers[::-1] for key in _MODE_KEYS if key in layer), None)
+    if not mode and {"exec", "e"} & set(arguments) and "--trust" not in arguments and not known:
+        mode = (
+            "read-only"  # Otherwise it may come to write: in a project that it knows, or once it has asked.
+        )
+    if {"--dangerously-bypass-approvals-and-sandbox", "--yolo"} & set(arguments):
+        return []
+    if mode in (_NO_SANDBOX, f":{_NO_SANDBOX}"):
+        return [f"--sandbox={_NO_SANDBOX}"]
     if not handover.can_nest:
-        handover.notify("Codex's own sandbox is off: it cannot nest for root. slotfs's is on.")
+        handover.notify("Codex's own sandbox is off: it cannot nest here. slotfs's is on.")
         return [f"--sandbox={_NO_SANDBOX}"]
     # Each slot by itself: it makes a `.git` in every writable folder, which the one above cannot hold.
     slots = list(handover.slots.values())
-    workspace = base.get("sandbox_workspace_write", {}) | profile.get("sandbox_workspace_write", {})
-    profile["sandbox_workspace_write"] = workspace | {
-        "writable_roots": [*workspace.get("writable_roots", ()), *slots]
-    }
+    workspace = reduce(merged, layers).get("sandbox_workspace_write", {})
+    if not isinstance(workspace, dict) or not isinstance(workspace.get("writable_roots", []), list):
+        raise UsageError("Codex's sandbox_workspace_write is a table, and writable_roots a list. Mend them.")
+    workspace = workspace | {"writable_roots": [*workspace.get("writable_roots", ()), *slots]}
+    # As options, since a project's config outranks a profile.
+    options = [
+        f"--config=sandbox_workspace_write.{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in workspace.items()
+    ]
     if mode in (None, "workspace-write"):
-        return [f"--sandbox={given}"] if given else []
+        return [*options, *([f"--sandbox={mode}"] if given or "sandbox_mode" in layers[-1] else [])]
     profile.pop("sandbox_mode", None)
-    profile["default_permissions"] = _OURS
     profile.setdefault("permissions", {})[_OURS] = {
         "extends": ":read-only" if mode == "read-only" else mode,
         "filesystem": dict.fromkeys(slots, "write"),
     }
-    return []
-
-
-def _configured_mode(config: Config) -> str | None:
-    """A sandbox mode, or the name of a permission profile."""
-    return config.get("sandbox_mode") or config.get("default_permissions")
-
-
-def _default_mode(config: Config, arguments: list[str]) -> str | None:
-    """None if it may come to write in the workspace: in a project that it knows, or once it has asked."""
-    tree = find_work_tree(os.getcwd())
-    is_known = {os.getcwd(), *((tree.top, tree.main_top) if tree else ())} & set(config.get("projects", ()))
-    is_headless = {"exec", "e"} & set(arguments) and "--trust" not in arguments
-    return "read-only" if is_headless and not is_known else None
-
-
-def _read_own(file: str) -> Config:
-    """Empty if there is none. A run can write these files, so a link is not followed."""
-    return _read(file) if os.path.isfile(file) and not os.path.islink(file) else {}
-
-
-def _read(file: str) -> Config:
-    import tomllib
-
-    try:
-        return tomllib.loads(Path(file).read_text("utf-8-sig"))
-    except ValueError as error:
-        raise UsageError(f"{file} is not valid TOML: {error}. Mend it.") from None
+    return [*options, f"--config=default_permissions={_OURS}"]
 
 
 ADAPTER = Adapter(
-    "@openai/codex", _state, _launch, ("exec", "e"), ["exec", "--skip-git-repo-check", "--sandbox=read-only"]
+    "@openai/codex",
+    _state,
+    _launch,
+    headless=("exec", "e"),
+    piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],
+    resuming=("resume", "fork"),
+    management=_MANAGEMENT,
 )

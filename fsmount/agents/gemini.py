@@ -26,6 +26,7 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     manifest = {"name": SERVER, "version": "1.0.0", "mcpServers": {SERVER: handover.mcp_server}}
     handover.write("gemini/gemini-extension.json", json.dumps(manifest))
     handover.write("gemini/GEMINI.md", handover.context())
+    handover.write("gemini/hooks/hooks.json", json.dumps({"hooks": {"SessionStart": handover.start_hooks()}}))
     handover.link(f"{home}/extensions/{SERVER}", "gemini")
 
     theirs, project = _settings(f"{home}/settings.json"), _settings(".gemini/settings.json")
@@ -67,7 +68,7 @@ def _sandbox_variables(handover: Handover, settings: list[Settings], arguments: 
         handover.notify(
             "Gemini CLI's tool sandbox asks before its shell writes in a slot. Its other tools need not."
             if handover.can_nest
-            else "Gemini CLI's tool sandbox cannot nest for root. Turn `security.toolSandboxing` off."
+            else "Gemini CLI's tool sandbox cannot nest here. Turn `security.toolSandboxing` off."
         )
     wants_container = (
         os.environ.get("GEMINI_SANDBOX", "").lower() not in ("", "0", "false")
@@ -95,5 +96,11 @@ def _settings(file: str) -> Settings:
 
 
 ADAPTER = Adapter(
-    "@google/gemini-cli", _state, _launch, ("-p", "--prompt"), ["-p", "Do as the text above says."]
+    "@google/gemini-cli",
+    _state,
+    _launch,
+    headless=("-p", "--prompt"),
+    piped=["-p", "Do as the text above says."],
+    resuming=("-r", "--resume"),
+    management=["mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"],
 )

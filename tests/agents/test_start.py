@@ -3,11 +3,14 @@
 import json
 import os
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
 
 from fsmount.agents.adapter import take_option
+from fsmount.agents.codex_choices import keep_choices, standing_choices
+from fsmount.agents.start import ADAPTERS
 from tests.support.mcp_client import connected
 from tests.support.site import SLOTFS
 
@@ -74,11 +77,58 @@ def test_a_missing_or_unknown_program_is_named_before_anything_starts(unmounted)
         (["-p", "a", "exec"], "a", ["exec"]),
         (["exec", "--profile=a", "-p", "b"], "b", ["exec"]),
         (["exec", "--", "-p", "a"], None, ["exec", "--", "-p", "a"]),
+        (["-pa", "exec"], "a", ["exec"]),
+        (["-p=a=b", "--profiles"], "a=b", ["--profiles"]),
         (["-p"], None, ["-p"]),
     ],
 )
 def test_an_option_that_we_set_too_is_taken_out(given, value, rest):
     assert (take_option(given, "--profile", "-p"), given) == (value, rest)
+
+
+@pytest.mark.parametrize(
+    ("words", "manages"),
+    [
+        ("codex login status", True),
+        ("codex -c a=b --strict-config -mx features list", True),
+        ("codex debug models", True),
+        ("gemini -d mcp list", True),
+        ("codex debug prompt-input", False),
+        ("codex -p doctor exec login", False),
+        ("codex -- login", False),
+        ("gemini -p mcp", False),
+    ],
+)
+def test_a_subcommand_is_told_from_a_prompt_or_a_value(words, manages):
+    name, *arguments = words.split()
+    assert ADAPTERS[name].manages(arguments) == manages
+
+
+def test_a_choice_in_codex_holds_until_the_user_edits_that_setting(tmp_path):
+    profile, saved = tmp_path / "run.toml", str(tmp_path / "saved.toml")
+    profile.write_text('ours = 1\nmodel = "chosen"\nprojects."/a.b".trust_level = "trusted"')
+    trust = {"projects": {"/a.b": {"trust_level": "trusted"}}}
+    keep_choices({"ours": 1}, str(profile), saved, {"model": "first"})
+    assert standing_choices(saved, {"model": "first", "other": 1}) == {"model": "chosen", **trust}
+    assert standing_choices(saved, {"model": "edited"}) == standing_choices(saved, {}) == trust
+    assert standing_choices(saved, {"projects": {"/a.b": {"trust_level": "untrusted"}}}) == {}
+    keep_choices({}, str(tmp_path / "none"), saved, {"model": "edited"})
+    assert standing_choices(saved, {"model": "first"}) == trust
+    Path(saved).write_text('model = "chosen"\neffort = "high"')  # As 0.2 saved it.
+    assert standing_choices(saved, {"model": "edited"}) == {"effort": "high"}
+
+
+def test_a_conversation_resumes_the_run_that_it_began_in_and_needs_no_dashes(site):
+    env = stand_in(site, 'echo "${@: -1}" >>/run/slotfs/conversations; echo $SLOTFS_RUN')
+    first, second, unknown = (str(uuid.UUID(int=number)) for number in range(3))
+
+    def run_of(*arguments):
+        return site.slotfs("agent", "claude", *arguments, env=env).stdout.strip()
+
+    assert [run_of("--id", "a", first), run_of("--id", "b", second)] == ["a", "b"]
+    assert run_of("--continue", f"about {first}") == "b"
+    assert run_of("--resume", first) == run_of("--resume") == "a"
+    assert run_of("--resume", unknown) not in ("a", "b")
 
 
 def test_the_anthropic_packages_memory_tool_works_on_a_slot(site):

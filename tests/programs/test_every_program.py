@@ -39,6 +39,7 @@ def test_memory_reaches_the_prompt_lands_under_the_run_stays_in_its_project_and_
 
     rig.drive(name, shop, *WORK, flags=["--id", "work"])
     assert rig.requests[0].count("zebras need the VPN") == 1
+    assert rig.requests[0].count("start with `--write PATH`") == 1
     assert rig.requests[0].count("# Memory of mission") == 1
     report = rig.json("runs", "work")
     assert (report["program"], report["folder"], report["exit_status"]) == (name, str(shop), 0)
@@ -158,6 +159,97 @@ def test_codex_keeps_the_users_profile_and_instructions(rig):
     assert "# Memory of mission" in rig.requests[0]
 
 
+READ_ONLY = {
+    "attached": ["-sread-only"],
+    "override": ["-c", 'sandbox_mode="read-only"', "-cdeveloper_instructions=Be brief"],
+    "permissions": ["--config=default_permissions=:read-only"],
+    "project": [],
+}
+
+
+@pytest.mark.parametrize("way", READ_ONLY)
+def test_a_read_only_codex_still_writes_in_slots(rig, way):
+    project = rig.project("shop")
+    rig.put(".codex/config.toml", f'{CODEX_CONFIG}[projects."{project}"]\ntrust_level = "trusted"\n')
+    mode = "read-only" if way == "project" else "workspace-write"
+    rig.put("shop/.codex/config.toml", f'sandbox_mode = "{mode}"\n')
+    rig.script(WORK[0], ["shell", "touch made"])
+    command = [SLOTFS, "agent", "codex", "--", "exec", *READ_ONLY[way], "-c", "model=chosen", "Do the work"]
+    rig.call(rig.isolated(*command), cwd=project)
+    assert "Remembered" in rig.results[0]
+    assert "Read-only file system" in rig.results[1]
+    assert json.loads(rig.requests[0])["model"] == "chosen"
+    assert "# Memory of mission" in rig.requests[0]
+    assert ("Be brief" in rig.requests[0]) == (way == "override")
+
+
+def test_codex_keeps_the_users_writable_roots_and_hooks_beside_ours(rig):
+    project, out = rig.project("shop"), rig.put("out/file", "").parent
+    hook = f'[[hooks.SessionStart]]\nhooks = [{{type = "command", command = "touch {out}/hooked"}}]\n'
+    rig.put(".codex/config.toml", CODEX_CONFIG + hook)
+    roots = ["-c", f'sandbox_workspace_write.writable_roots=["{out}"]', "--dangerously-bypass-hook-trust"]
+    rig.drive(
+        "codex", project, WORK[0], ["shell", f"touch {out}/made"], flags=["--write", out], arguments=roots
+    )
+    assert "Remembered" in rig.results[0]
+    assert sorted(path.name for path in out.iterdir()) == ["file", "hooked", "made"]
+
+
+def test_codex_works_where_an_ordinary_users_sandbox_cannot_nest(rig):
+    """`--disable-userns` stands in for Ubuntu's AppArmor profile."""
+    project = rig.project("shop")
+    assert "own sandbox is off" not in rig.drive("codex", project).stderr
+    script = (
+        '#!/bin/sh\ncase "$*" in *--cap-drop*) set -- --disable-userns "$@";; esac\nexec /usr/bin/bwrap "$@"'
+    )
+    rig.put("bin/bwrap", script).chmod(0o755)
+    rig.variables["PATH"] = f"{rig.root}/bin:{rig.variables['PATH']}"
+    assert "own sandbox is off" in rig.drive("codex", project, WORK[0]).stderr
+    assert "Remembered" in rig.results[0]
+    assert "note  nested sandboxes" in rig.call(rig.isolated(SLOTFS, "check"), status=None).stdout
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "claude mcp list",
+        "claude auth status",
+        "codex login status",
+        "codex -c model=x features list",
+        "codex mcp list",
+        "gemini mcp list",
+        "gemini --debug extensions list",
+    ],
+)
+def test_a_subcommand_answers_as_it_does_alone(rig, words):
+    name, *arguments = words.split()
+    alone = rig.call(rig.isolated(name, *arguments), status=None)
+    done = rig.call(rig.isolated(SLOTFS, "agent", name, "--", *arguments), status=alone.returncode)
+    assert done.stdout == alone.stdout
+    assert alone.stderr.strip().rpartition("\n")[2] in done.stderr
+
+
+@each_program
+def test_a_resumed_conversation_finds_its_scratchpad(rig, name):
+    project = rig.project("shop")
+    for word in ("first", "second"):
+        rig.drive(name, project, ["edit", f"/slots/scratchpad/{word}.md", "x\n"], flags=["--id", word])
+    record = rig.store / f".slotfs/caches/shop/{name}/first"
+    first = json.loads(record.read_text())["session_id"]
+
+    latest, by_id = {
+        "claude": (["--continue", "-p"], ["--resume", first, "-p"]),
+        "codex": (["exec", "resume", "--last"], ["exec", "resume", first]),
+        "gemini": (["--resume", "latest", "-p"], [f"--resume={first}", "-p"]),
+    }[name]
+    for words, wanted in ((latest, "second"), (by_id, "first")):
+        rig.script(None, ["shell", f"slotfs promote /slots/scratchpad/{wanted}.md /slots/memory/"])
+        *options, _, prompt = HEADLESS[name]
+        rig.call(rig.isolated(SLOTFS, "agent", name, *options, *words, prompt), cwd=project)
+        assert (rig.tree / f"missions/shop/{wanted}.md").exists()
+    assert len(rig.json("runs")) == 2
+
+
 def test_geminis_own_policies_outrank_ours(rig):
     rig.put(
         ".gemini/policies/mine.toml", '[[rule]]\ntoolName = "write_file"\ndecision = "deny"\npriority = 10\n'
@@ -191,6 +283,9 @@ def test_codex_works_at_a_terminal_and_keeps_what_the_user_chose(rig):
         press("Enter", until=ANSWER)
         press("C-d", until="has ended")
         assert rig.slotfs("diff", "--run", "typed").stdout.count("from ") == 3
+        assert (
+            rig.store / ".slotfs/caches/shop/codex/typed"
+        ).read_text()  # The start hook needed no approval.
         assert str(project) in eventually(
             lambda: (file := rig.root / ".codex/slotfs.config.toml").exists() and file.read_text()
         )
