@@ -1,21 +1,28 @@
 """A scripted model behind the APIs of Anthropic, OpenAI and Google. Usage: model.py FOLDER
 
 It makes the calls that FOLDER/script.json lists, one a turn, and adds each request to FOLDER/requests.jsonl.
-A call is ["shell", COMMAND], ["edit", PATH, TEXT], or ["mcp", SERVER, TOOL, ARGUMENTS].
+A call is ["shell", COMMAND], ["edit", PATH, TEXT], ["mcp", SERVER, TOOL, ARGUMENTS],
+or ["tool", NAME, ARGUMENTS] for any other tool. After them, and for a null, it gives the script's answer.
 """
 
+import contextlib
 import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PORT = 8111
 ANSWER = "All done."
+ASIDE = "Said aside."
+"""The answer to a subagent, and to a request for a title or a summary."""
+ERRAND = "Run an errand"
+"""The prompt by which a subagent is known."""
 
 
-def anthropic(call, turn):
+def anthropic(call, turn, answer, tokens):
     match call:
         case ["shell", command]:
             name, arguments = "Bash", {"command": command}
@@ -23,12 +30,14 @@ def anthropic(call, turn):
             name, arguments = "Write", {"file_path": path, "content": text}
         case ["mcp", server, tool, arguments]:
             name = f"mcp__{server}__{tool}"
+        case ["tool", name, arguments]:
+            pass
     if call:
         block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     else:
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": ANSWER}
-    usage = {"input_tokens": 1, "output_tokens": 1}
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": answer}
+    usage = {"input_tokens": tokens, "output_tokens": 1}
     message = {"id": f"msg_{turn}", "type": "message", "role": "assistant", "model": "m", "content": []}
     return [
         {"type": "message_start", "message": message | {"usage": usage}},
@@ -44,7 +53,7 @@ def anthropic(call, turn):
     ]
 
 
-def openai(call, turn):
+def openai(call, turn, answer, tokens):
     item = {"type": "function_call", "call_id": f"call_{turn}", "name": "exec_command"}
     match call:
         case ["shell", command]:
@@ -55,20 +64,24 @@ def openai(call, turn):
             item["arguments"] = json.dumps({"cmd": f"apply_patch <<'EOF'\n{patch}\nEOF"})
         case ["mcp", server, tool, arguments]:
             item |= {"namespace": f"mcp__{server}", "name": tool, "arguments": json.dumps(arguments)}
+        case ["tool", name, arguments]:
+            namespace, _, name = name.rpartition(".")
+            item |= {"namespace": namespace or None, "name": name, "arguments": json.dumps(arguments)}
         case None:
             item = {
                 "type": "message",
                 "role": "assistant",
-                "content": [{"type": "output_text", "text": ANSWER}],
+                "content": [{"type": "output_text", "text": answer}],
             }
+    usage = {"input_tokens": tokens, "output_tokens": 1, "total_tokens": tokens + 1}
     return [
         {"type": "response.created", "response": {"id": f"resp_{turn}"}},
         {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": f"resp_{turn}"}},
+        {"type": "response.completed", "response": {"id": f"resp_{turn}", "usage": usage}},
     ]
 
 
-def google(call, turn):
+def google(call, turn, answer, tokens):
     match call:
         case ["shell", command]:
             name, arguments = "run_shell_command", {"command": command}
@@ -76,14 +89,44 @@ def google(call, turn):
             name, arguments = "write_file", {"file_path": path, "content": text}
         case ["mcp", server, tool, arguments]:
             name = f"mcp_{server}_{tool}"
-    part = {"functionCall": {"name": name, "args": arguments}} if call else {"text": ANSWER}
-    return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
+        case ["tool", name, arguments]:
+            pass
+    part = {"functionCall": {"name": name, "args": arguments}} if call else {"text": answer}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return [{"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens}}]
+
+
+def chat(call, turn, answer, tokens, *, is_opencode):
+    """OpenAI's chat completions, which opencode and Copilot CLI speak."""
+    match call:
+        case ["shell", command]:
+            name, arguments = "bash", {"command": command, "description": "A step"}
+        case ["edit", path, text] if is_opencode:
+            name, arguments = "write", {"filePath": path, "content": text}
+        case ["edit", path, text]:
+            name, arguments = "create", {"path": path, "file_text": text}
+        case ["mcp", server, tool, arguments]:
+            name = f"{server}{'_' if is_opencode else '-'}{tool}"
+        case ["tool", name, arguments]:
+            pass
+    delta = {"role": "assistant", "content": None if call else answer}
+    if call:
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        delta["tool_calls"] = [{"index": 0, "id": f"call_{turn}", "type": "function", "function": function}]
+    chunk = {"id": f"chat_{turn}", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+    ending = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
+    usage = {"prompt_tokens": tokens, "completion_tokens": 1, "total_tokens": tokens + 1}
+    return [
+        chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
+        chunk | {"choices": [ending], "usage": usage},
+    ]
 
 
 def results_in(value):
-    """What the tools have answered so far, in any of the three formats."""
+    """What the tools have answered so far, in any of the formats."""
     if isinstance(value, dict):
-        if value.get("type") in ("tool_result", "function_call_output") or "functionResponse" in value:
+        kind = value.get("type") or value.get("role")
+        if kind in ("tool_result", "function_call_output", "tool") or "functionResponse" in value:
             return [json.dumps(value, ensure_ascii=False)]
         value = list(value.values())
     return [result for part in value for result in results_in(part)] if isinstance(value, list) else []
@@ -93,22 +136,37 @@ class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         folder, request = Path(sys.argv[1]), json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         path = self.path.partition("?")[0]
-        apis = {"/messages": anthropic, "/responses": openai, ":streamGenerateContent": google}
+        apis = {
+            "/messages": anthropic,
+            "/responses": openai,
+            ":streamGenerateContent": google,
+            ":generateContent": google,
+            "/chat/completions": partial(chat, is_opencode=path.startswith("/opencode/")),
+        }
         api = next((api for end, api in apis.items() if path.endswith(end)), None)
         if api is None:
             self.send_error(404)
             return
         turn, script = len(results_in(request)), json.loads((folder / "script.json").read_text())
-        is_main = bool(request.get("tools"))  # Others ask for a title, or the like.
+        is_main = request.get("tools") and (turn or ERRAND not in json.dumps(request))
+        tokens = script["tokens"] if is_main and not (folder / "requests.jsonl").stat().st_size else 1
         if is_main:
             with open(folder / "requests.jsonl", "a") as log:
                 print(json.dumps(request), file=log)
+        call = script["calls"][turn] if is_main and turn < len(script["calls"]) else None
+        events = api(call, turn, script["answer"] if is_main else ASIDE, tokens)
+        is_stream = not path.endswith(":generateContent")
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
         self.end_headers()
-        for event in api(script[turn] if is_main and turn < len(script) else None, turn):
+        for event in events:
             kind = f"event: {event['type']}\n" if "type" in event else ""
-            self.wfile.write(f"{kind}data: {json.dumps(event)}\n\n".encode())
+            text = f"{kind}data: {json.dumps(event)}\n\n" if is_stream else json.dumps(event)
+            self.wfile.write(text.encode())
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # A program may end without waiting for a subagent.
+            super().handle()
 
     def log_message(self, *_):
         pass

@@ -4,16 +4,22 @@ import json
 import sys
 from pathlib import Path
 
-from tests.programs.model import PORT, results_in
+from fsmount.agents.start import ADAPTERS
+from tests.programs.model import ANSWER, PORT, results_in
 from tests.support.site import SLOTFS, Site
 
 PROGRAMS = Path(sys.prefix, "agents/node_modules/.bin")
 URL = f"http://127.0.0.1:{PORT}"
-HEADLESS = {
-    "claude": ["-p", "Do the work"],
-    "codex": ["exec", "Do the work"],
-    "gemini": ["-m", "gemini-2.5-pro", "-p", "Do the work"],
+BEFORE_PROMPT = {
+    "claude": ["-p"],
+    "codex": ["exec"],
+    "gemini": ["-m", "gemini-2.5-pro", "-p"],
+    "opencode": ["run"],
+    "copilot": ["-p"],
 }
+"""The arguments that make each program headless."""
+HEADLESS = {name: [*words, "Do the work"] for name, words in BEFORE_PROMPT.items() if name in ADAPTERS}
+"""For the programs that `slotfs agent` starts."""
 CODEX_CONFIG = f"""\
 model = "scripted"
 model_provider = "scripted"
@@ -35,7 +41,21 @@ GEMINI_SETTINGS = {
     "telemetry": {"enabled": False},
     "general": {"enableAutoUpdate": False},
 }
+OPENCODE_CONFIG = {
+    "$schema": "https://opencode.ai/config.json",  # Or it adds this to the file.
+    "model": "scripted/scripted",
+    "provider": {
+        "scripted": {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{URL}/opencode/v1", "apiKey": "dummy"},
+            "models": {"scripted": {"limit": {"context": 200_000, "output": 8000}}},
+        }
+    },
+}
 QUIET = (
+    "OPENCODE_DISABLE_MODELS_FETCH",
+    "OPENCODE_DISABLE_AUTOUPDATE",
+    "OPENCODE_DISABLE_LSP_DOWNLOAD",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "DISABLE_TELEMETRY",
     "DISABLE_ERROR_REPORTING",
@@ -51,6 +71,7 @@ class Rig(Site):
         self.model.mkdir()
         self.put(".codex/config.toml", CODEX_CONFIG)
         self.put(".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+        self.put(".config/opencode/opencode.json", json.dumps(OPENCODE_CONFIG))
         self.variables = {
             **{name: self.env[name] for name in ("HOME", "SLOTFS_HOME", "LC_ALL")},
             "PATH": f"{PROGRAMS}:/usr/bin:/bin",
@@ -58,6 +79,12 @@ class Rig(Site):
             "ANTHROPIC_BASE_URL": URL,
             "GOOGLE_GEMINI_BASE_URL": URL,
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            "npm_config_offline": "true",  # Or opencode with a plugin waits a minute for the registry.
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_AUTO_UPDATE": "false",
+            "COPILOT_MODEL": "scripted",
+            "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+            "COPILOT_PROVIDER_API_KEY": "dummy",
             **dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "dummy"),
             **dict.fromkeys(QUIET, "1"),
         }
@@ -81,8 +108,10 @@ class Rig(Site):
         enter += ["unshare", "--map-root-user"] if as_root else []
         return [*enter, "env", "-i", *(f"{name}={value}" for name, value in self.variables.items()), *command]
 
-    def script(self, *calls):
-        (self.model / "script.json").write_text(json.dumps(calls))
+    def script(self, *calls, answer=ANSWER, tokens=1):
+        """The model reports `tokens` as the size of the first prompt. Many bring on a compaction."""
+        script = {"calls": calls, "answer": answer, "tokens": tokens}
+        (self.model / "script.json").write_text(json.dumps(script))
         (self.model / "requests.jsonl").write_text("")
 
     def drive(self, name, folder, *calls, flags=(), arguments=(), as_root=False):
@@ -90,6 +119,13 @@ class Rig(Site):
         self.script(*calls)
         command = [SLOTFS, "agent", name, *flags, "--", *arguments, *HEADLESS[name]]
         return self.call(self.isolated(*command, as_root=as_root), cwd=folder)
+
+    def ask(self, name, folder, prompt, *arguments, **options):
+        """One prompt to the program, started plainly. `arguments` come just before the prompt's own."""
+        words = BEFORE_PROMPT[name]
+        at = 0 if words[0].startswith("-") else 1
+        command = [name, *words[:at], *arguments, *words[at:], prompt]
+        return self.call(self.isolated(*command), cwd=folder, **options)
 
     @property
     def requests(self):
