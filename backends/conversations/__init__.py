@@ -1,0 +1,1 @@
+"""Conversations: finding and reading the programs' transcripts, and keeping them as pages."""

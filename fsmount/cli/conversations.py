@@ -1,0 +1,110 @@
+"""The command that turns the agent programs' transcripts into conversations."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fsmount.cli.options import AsJson, Config, Home
+from fsmount.cli.output import err, out, out_json
+from fsmount.host.places import find_places
+from policy.errors import UsageError
+from policy.text import count
+
+if TYPE_CHECKING:
+    from backends.conversations.importer import ImportReport, Scope
+    from fsmount.client.connection import Daemon
+
+
+def import_(
+    every_project: Annotated[
+        bool, typer.Option("--all", help="Every project's, not only this one's.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be imported.")] = False,
+    trusted: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--trust", metavar="PATH", help="Take what was held back, at or below PATH. Repeatable."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    home: Home = None,
+    config: Config = None,
+) -> None:
+    """Keep this project's conversations with Claude Code, Codex, Gemini CLI, opencode and Copilot CLI.
+
+    Example: slotfs import --dry-run
+    """
+    from backends.conversations.importer import import_conversations
+    from backends.store import Store
+    from fsmount.client.conversations import configured_scope
+    from fsmount.client.launch import ensure_mounted
+
+    daemon = ensure_mounted(find_places(home, config)).daemon
+    scope = configured_scope(daemon)._replace(trusted=[os.path.realpath(path) for path in trusted or ()])
+    if not every_project:
+        scope = _of_this_project(daemon, scope, dry_run)
+    with _progress_bar() as advance:
+        report = import_conversations(
+            Store(daemon.home), os.environ, scope, dry_run=dry_run, on_progress=advance
+        )
+    if not every_project:
+        report.no_mission.clear()
+    if as_json:
+        out_json(report)
+    else:
+        _print_report(report, dry_run)
+
+
+def _of_this_project(daemon: "Daemon", scope: "Scope", dry_run: bool) -> "Scope":
+    """A git work tree gets its mission now, as under `agent`. A dry run only supposes one."""
+    from fsmount.client.projects import current_work_tree, init_if_needed
+    from policy.config.projects import mission_name
+    from policy.names import is_within
+
+    if not dry_run and (project := init_if_needed(daemon)):
+        for line in project.report():
+            err(line)
+    if mission := scope.mission_of(os.getcwd()):
+        return scope._replace(mission=mission)
+    if (tree := current_work_tree()) is None:
+        raise UsageError("This folder is in no project. Make it one with `slotfs init`, or add --all.")
+    name = mission_name(tree.main_top, lambda name: False)
+    return scope._replace(mission=name, mission_of=lambda at: name if is_within(at, tree.main_top) else None)
+
+
+def _print_report(report: "ImportReport", dry_run: bool) -> None:
+    for page in [*report.new, *report.grown] if dry_run else ():
+        out(f"conversations/{page}")
+    new, grown = count(len(report.new), "conversation"), len(report.grown)
+    if not (report.new or grown):
+        out("There is nothing new to import")
+    elif dry_run:
+        out(f"Would import {new}{f', and add to {grown:,}' if grown else ''}. Nothing was changed.")
+    else:
+        out(f"Imported {new}{f', and added to {grown:,}' if grown else ''}")
+    for folder, number in sorted(report.no_mission.items()):
+        remedy = f"run `slotfs init` in {folder}" if folder else "import in the folder that they were held in"
+        err(f"Left {count(number, 'conversation')} of no known project: {remedy}.")
+    for path, problem in report.problems.items():
+        err(f"{path}: {problem}")
+    for path, run in report.held.items():
+        err(f"Held back {path}: the run {run}, of another mission, could have written it.")
+    if report.held:
+        err("If a conversation that was held back is yours, import it with --trust PATH.")
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Importing", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,23 @@
+from policy.units import show_time
+from tests.conversations.homes import Home, claude
+
+
+def test_import_takes_this_project_or_all_and_a_dry_run_changes_nothing(site):
+    home = Home(site.root)
+    home.store.anchor.close()
+    shop, bank = site.root / "shop", site.root / "bank"
+    for folder in (shop, bank):
+        site.call(["git", "init", "-q", folder])
+        home.claude(claude(f"in {folder.name}", cwd=f"{folder}/gone", timestamp=None), name=folder.name)
+    assert "slotfs init" in site.slotfs("import", status=2).stderr
+    assert "Would import 1 conversation." in site.slotfs("import", "--dry-run", cwd=shop).stdout
+    assert not [*site.config.glob("project-*"), *site.store.glob("conversations")]
+
+    (page,) = site.json("import", cwd=shop)["new"]
+    day = show_time((site.store / "conversations" / page).stat().st_mtime)[:10]
+    assert page == f"shop/{day}-in-shop-shop.md"
+    done = site.slotfs("import", "--all")
+    assert (done.stdout, str(bank) in done.stderr) == ("There is nothing new to import\n", True)
+    site.slotfs("init", cwd=bank)
+    assert site.slotfs("import", "--all").stdout == "Imported 1 conversation\n"
+    assert "Only the owner" in site.run("slotfs import", status=1).stderr

@@ -1,0 +1,109 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from policy.conversations import pages
+from policy.conversations.entries import AGENT, TOOL, USER, Entry
+from policy.conversations.fingerprints import cleaned, fingerprints_of
+from policy.conversations.pages import Head, Turn
+from policy.names import name_fault
+
+NOON = 1_767_355_200.0
+PIECES = [
+    *(
+        "\n",
+        "\r",
+        "\u2028",
+        "\x85",
+        "\x1b[2J",
+        "\0",
+        "\ud83d",
+        " ",
+        "    ",
+        "`",
+        "```",
+        "~~~",
+        "\\",
+        "---",
+        "/",
+    ),
+    *("..", "a", "語", "## User, 2026-01-02 03:04 UTC", "- Run: `x`", "</blockquote>", "<h2>", "<!--", "> "),
+]
+hostile = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+
+
+def page_of(*entries, head=None):
+    previous = ["", *(entry.speaker for entry in entries)]
+    turns = (pages.render_entry(entry, before, str) for entry, before in zip(entries, previous, strict=False))
+    return pages.render_head(head or Head("A title")) + "".join(turns)
+
+
+def test_a_page_and_who_spoke_each_line():
+    head = Head("Why `x` <fails>", "Codex 1.0", "abcdefgh-1", "/a b", "", NOON, NOON + 60, ("one", "two"))
+    page = page_of(
+        Entry(USER, "Is `List<T>` a List<T>?\n\n![](http://a.example)", NOON, ""),
+        Entry(TOOL, "ls\n  -l", NOON + 60, "", "Bash"),
+        Entry(TOOL, " ", NOON + 60, "", "TodoWrite"),
+        Entry(AGENT, "```html\n<b>\n```", NOON + 60, ""),
+        head=head,
+    )
+    assert page.split("\n") == [
+        *(r"# Why \`x\` \<fails>", ""),
+        *("- Program: `Codex 1.0`", "- Conversation: `abcdefgh-1`", "- Folder: `/a b`"),
+        *("- Started: 2026-01-02T12:00:00Z", "- Ended: 2026-01-02T12:01:00Z", "- Run: `one`", "- Run: `two`"),
+        *("", "## User, 2026-01-02 12:00 UTC", "", r"> Is `List<T>` a List\<T>?", ">"),
+        *(r"> !\[](http://a.example)", "", "## Agent, 2026-01-02 12:01 UTC", ""),
+        *("- Bash: `ls -l`", "- TodoWrite", "", "> ```html", "> <b>", "> ```", ""),
+    ]
+    assert pages.parse_head(page) == head
+    user, agent = Turn(11, USER, NOON), Turn(17, AGENT, NOON + 60)
+    spoke = [pages.turn_at(pages.turns_in(page), line) for line in (1, 10, 11, 16, 17, 24)]
+    assert spoke == [None, None, user, user, agent, agent]
+
+
+@given(hostile, hostile, hostile)
+def test_text_forges_no_speaker_head_or_path(text, other, field):
+    head = Head(pages.title_from(text), "Codex", field, field, other, NOON, NOON)
+    entries = (Entry(USER, text, NOON, ""), Entry(TOOL, other, NOON, "", field), Entry(USER, other, NOON, ""))
+    page = page_of(*entries, head=head)
+    assert [turn.speaker for turn in pages.turns_in(page)] == [USER, AGENT, USER]
+    assert page.replace("\n", "").isprintable()
+    assert pages.parse_head(page)[5:] == (NOON, NOON, ())
+    assert name_fault(pages.page_name(head)) is None
+    outside_quotes = re.sub("(?s)<blockquote>.*</blockquote>", "", MarkdownIt().render(page_of(entries[0])))
+    assert outside_quotes.count("<h2>") == 1
+    viewed = MarkdownIt().render(page)
+    assert viewed.count("<h2>User, 2026-01-02 12:00") == 2
+    assert viewed.count("<blockquote>") == viewed.count("</blockquote>")
+
+
+@pytest.mark.parametrize(
+    ("title", "slug"),
+    [
+        ("../../Fix: the *build*!", "fix-the-build"),
+        ("デプロイ が 失敗", "デプロイ-が-失敗"),
+        ("हिन्दी में", "हिन्दी-में"),
+        ("word " * 30, "-".join(["word"] * 9)),
+        ("???", "untitled"),
+    ],
+)
+def test_a_name_has_the_titles_words_in_any_script(title, slug):
+    assert pages.page_name(Head(title, "", "abcdefgh-1", started=NOON)) == f"2026-01-02-{slug}-abcdefgh.md"
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "a<b [c] `d` \\e", "one line\n\n  and another", "pässwörd"])
+def test_a_redaction_finds_a_text_however_the_page_spells_it(secret):
+    entries = (Entry(USER, f"it is {secret}.", NOON, ""), Entry(TOOL, f"echo {secret}", NOON, "", "Bash"))
+    page = pages.redacted_page(page_of(*entries, head=Head(f"it is {secret}")), secret)
+    assert page.count("[REDACTED]") == 3
+
+
+@given(st.text("ab \n語", min_size=4, max_size=40).map(str.strip), st.text("ab", max_size=40))
+def test_a_fingerprint_finds_its_text_and_no_other(secret, around):
+    secret = f"<{secret}>"
+    prints = fingerprints_of(secret, b"salt")
+    text = f"{around}{secret}{secret}{secret[:-1]}{around}"
+    assert cleaned(text, prints) == text.replace(secret, "[REDACTED]")
