@@ -1,13 +1,13 @@
 """Importing: judging each transcript that has changed, then adding what is new in it to its page."""
 
-import copy
 import functools
 import os
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import IO, NamedTuple
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import IO
 
 from msgspec import Struct, field, msgpack, structs
 
@@ -23,29 +23,13 @@ from policy.conversations.attribution import Change, Span, Verdict, attribute
 from policy.conversations.entries import USER, Facts, entries_in
 from policy.conversations.fingerprints import cleaned
 from policy.conversations.pages import Head
+from policy.conversations.scope import PROGRAM_NAMES, Scope
 from policy.names import is_within
 from policy.text import count, one_line
 from policy.units import MIB, show_size
 
 _BATCH_SECONDS = 1.0
 _HELD, _PAGE = "/held", "/page"  # Kinds of keys in the archive, which no mission can be called.
-
-
-class Scope(NamedTuple):
-    """What to import."""
-
-    mission_of: Callable[[str], str | None]
-    """A folder's."""
-    lifetime_of: Callable[[str], float | None]
-    """A mission's conversations', in seconds. None if it keeps none."""
-    mission: str | None = None
-    """Only this one's."""
-    span: Span | None = None
-    """Only the conversations of this run, with its program."""
-    folders: Sequence[str] = ()
-    """Those of projects, as far as they are known."""
-    trusted: Sequence[str] = ()
-    """Real paths, at or below which the owner vouches for what was held back."""
 
 
 class ImportReport(Struct):
@@ -70,6 +54,10 @@ class _Progress(Struct):
     suspect: Run | None = None
     ended: float | None = None
     """Known if it was read, and found older than its mission's lifetime."""
+
+
+def _copy_of(progress: _Progress) -> _Progress:
+    return structs.replace(progress, facts=copy(progress.facts), position=copy(progress.position))
 
 
 def import_conversations(
@@ -102,7 +90,7 @@ class _Importer:
         self._clean = functools.partial(cleaned, fingerprints=redacted_fingerprints(store))
         self._lifetime_of = functools.cache(scope.lifetime_of)
         self._mission_of = functools.cache(
-            lambda folder: scope.mission_of(folder) if folder[:1] == "/" and folder.isprintable() else None
+            lambda folder: scope.mission_of(folder) if folder[:1] == "/" and "\0" not in folder else None
         )
         self.report = ImportReport(problems=search.problems)
 
@@ -138,14 +126,13 @@ class _Importer:
             return progress
         if not progress.position.offset or not transcript.is_continued_at(progress.position):
             progress.facts, progress.position = transcript.first_facts(), Position()
-            next(
-                entries_in(transcript.records(Position()), PROGRAMS[transcript.program].read, progress.facts),
-                0,
-            )
+            reader = PROGRAMS[transcript.program].read
+            next(entries_in(transcript.records(Position()), reader, progress.facts), None)
         progress.run, suspect = self._verdict(transcript, progress, transcript.changed, spans)
-        progress.suspect, progress.ended = suspect or progress.suspect, None
-        if suspect:  # By its id too, since a program may move a transcript.
-            self._archive.is_new(_HELD, transcript.program, progress.facts.id)
+        progress.ended = None
+        if suspect and (progress.facts.folder or progress.facts.is_understood):  # Or it has only just begun.
+            progress.suspect = suspect
+            self._archive.is_new(_HELD, transcript.program, progress.facts.id)  # Its program may move it.
         self._save(transcript, progress, is_waiting=not progress.facts.is_aside)
         return progress
 
@@ -180,25 +167,23 @@ class _Importer:
 
     def _name_if_strange(self, transcript: Transcript, facts: Facts) -> None:
         if facts.has_unknown_records and not facts.is_understood:
-            version = facts.version or transcript.version() or "of an unknown version"
+            version = facts.version[:40] or transcript.version() or "of an unknown version"
             self.report.problems[transcript.path] = (
-                f"nothing in it was understood. It is by {PROGRAMS[transcript.program].title} {version}."
+                f"nothing in it was understood. It is by {PROGRAM_NAMES[transcript.program]} {version}."
                 " A later slotfs may read it."
             )
 
     def take(self, transcript: Transcript, progress: _Progress, mission: str) -> None:
         """All that is new in it, or nothing."""
         conversation = one_line(self._clean(progress.facts.id or os.path.basename(transcript.path)))[:200]
-        if (
-            mission,
-            conversation,
-        ) in self._archive.drafted or time.monotonic() > self._committed + _BATCH_SECONDS:
+        is_due = time.monotonic() > self._committed + _BATCH_SECONDS
+        if is_due or (mission, conversation) in self._archive.drafted:
             self.commit()
         page = self._archive.find(mission, conversation)
         is_deleted = not page and self._archive.has(_PAGE, mission, conversation)
         self._db.execute("savepoint transcript")
         with tempfile.SpooledTemporaryFile(4 * MIB, dir=str(self._store.state)) as turns:
-            after, head = copy.deepcopy(progress), None
+            after, head = _copy_of(progress), None
             with self._search.noting(transcript.path):
                 # A deleted page's too, so that a fork cannot bring back what was said in it.
                 head = self._read(transcript, after, mission, turns, after.speaker if page else "")
@@ -244,7 +229,7 @@ class _Importer:
             self.report.problems[transcript.path], progress.position.too_large = f"left out {large}.", 0
         title = pages.title_from(clean((facts.title or prompt)[: pages.LONGEST_MESSAGE]))
         name, runs = (
-            f"{program.title} {clean(facts.version)[:40]}".strip(),
+            f"{PROGRAM_NAMES[transcript.program]} {clean(facts.version)[:40]}".strip(),
             (progress.run.id,) if progress.run else (),
         )
         return Head(title, name, "", clean(facts.folder), clean(facts.branch)[:200], started, ended, runs)

@@ -62,7 +62,7 @@ class Session(Transcript):
                     yield from ({"message": message | {"role": role}, "part": part} for part in inner)
             except sqlite3.DataError:
                 position.too_large += 1
-            position.offset = int(created)
+            position.offset = int(min(max(created, 0), 2**53))
 
     def _data(self, table: str, column: str, value: str) -> Iterator[bytes]:
         query = f"select cast(data as blob) from {table} where {column} = ? order by id"

@@ -14,8 +14,6 @@ from policy.conversations import claude, codex, copilot, gemini, opencode
 from policy.conversations.entries import Reader
 from policy.units import MIB
 
-UNREADABLE = (OSError, sqlite3.Error)
-
 
 class Search(contextlib.ExitStack):
     """One look for transcripts. They can be read until it is closed."""
@@ -54,7 +52,7 @@ class Search(contextlib.ExitStack):
             yield
         except FileNotFoundError:
             pass
-        except UNREADABLE as error:
+        except (OSError, sqlite3.Error, LookupError, TypeError, ValueError) as error:
             self.problems[path] = f"it cannot be read. {getattr(error, 'strerror', None) or error}."
 
 
@@ -111,15 +109,14 @@ def _small(path: str) -> bytes:
 
 
 class AgentProgram(NamedTuple):
-    title: str
     find: Callable[[Search], Iterator[Transcript]]
     read: Reader
 
 
 PROGRAMS = {
-    "claude": AgentProgram("Claude Code", _claude, claude.read),
-    "codex": AgentProgram("Codex", _codex, codex.read),
-    "gemini": AgentProgram("Gemini CLI", _gemini, gemini.read),
-    "opencode": AgentProgram("opencode", _opencode, opencode.read),
-    "copilot": AgentProgram("Copilot CLI", _copilot, copilot.read),
+    "claude": AgentProgram(_claude, claude.read),
+    "codex": AgentProgram(_codex, codex.read),
+    "gemini": AgentProgram(_gemini, gemini.read),
+    "opencode": AgentProgram(_opencode, opencode.read),
+    "copilot": AgentProgram(_copilot, copilot.read),
 }

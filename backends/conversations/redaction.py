@@ -9,13 +9,19 @@ import msgspec
 from backends.conversations.programs import Search
 from backends.store import Store
 from policy.conversations.fingerprints import Fingerprint, fingerprints_of
+from policy.errors import SlotfsError
 
 _FILE = "conversations/redacted.json"
 
 
 def redacted_fingerprints(store: Store) -> list[Fingerprint]:
     path = store.state / _FILE
-    return msgspec.json.decode(path.read_bytes(), type=list[Fingerprint]) if path.exists() else []
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=list[Fingerprint]) if path.exists() else []
+    except ValueError:
+        raise SlotfsError(
+            f"{path} is damaged. Restore it, or delete it and redact those texts again."
+        ) from None
 
 
 def record_redaction(store: Store, text: str) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from backends.invocations import Invocations
 from backends.store import Store
 from policy.callers import Run
 from policy.conversations.attribution import Span
@@ -29,26 +30,40 @@ def recorded(store: Store, span: Span) -> Iterator[Span]:
         try:
             yield span
         finally:
-            _end(path)
+            _end(path, time.time())
 
 
 def spans_since(store: Store, earliest: float) -> list[Span]:
-    """A run whose command was killed counts as live until now, when that is noticed."""
-    while True:
-        with contextlib.suppress(FileNotFoundError):  # One has ended meanwhile.
-            paths = (_settled(path) for path in (store.state / _FOLDER).glob("[l0-9]*"))
-            ends = ((path, float(path.name.split("-")[0].replace("live", "inf"))) for path in paths)
-            found = [(json.loads(path.read_bytes()), end) for path, end in ends if end >= earliest]
-            return [Span(Run(*run), *rest)._replace(end=end) for (run, *rest), end in found]
+    """Those that had not ended by then. The live are read first, so one that ends meanwhile is not missed."""
+    folder, spans = store.state / _FOLDER, []
+    for path in folder.glob("live-*"):
+        with contextlib.suppress(FileNotFoundError, ValueError), open(path) as file:
+            span = _parsed(file.read())
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                _end(path, _end_of_killed(store, span))
+            except BlockingIOError:
+                spans.append(span)
+    for path in folder.glob("[0-9]*"):
+        with contextlib.suppress(ValueError):  # A power cut may leave a file empty.
+            if (end := float(path.name.partition("-")[0])) >= earliest:
+                spans.append(_parsed(path.read_text())._replace(end=end))
+    return spans
 
 
-def _settled(path: Path) -> Path:
-    if path.name.startswith("live"):
-        with contextlib.suppress(BlockingIOError), open(path) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return _end(path)
-    return path
+def _parsed(text: str) -> Span:
+    run, *rest = json.loads(text)
+    return Span(Run(*run), *rest)
 
 
-def _end(path: Path) -> Path:
-    return path.rename(path.with_name(path.name.replace("live", str(time.time()))))
+def _end_of_killed(store: Store, span: Span) -> float:
+    """When the daemon saw its command die, or this machine started, or else now."""
+    seen, booted = (
+        Invocations(store).get(span.run).ended,
+        time.time() - time.clock_gettime(time.CLOCK_BOOTTIME),
+    )
+    return min([time.time(), *(end for end in (seen and seen + 1, booted) if end and end >= span.start)])
+
+
+def _end(path: Path, end: float) -> None:
+    path.rename(path.with_name(path.name.replace("live", str(end))))

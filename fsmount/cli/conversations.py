@@ -11,11 +11,12 @@ import typer
 from fsmount.cli.options import AsJson, Config, Home
 from fsmount.cli.output import err, out, out_json
 from fsmount.host.places import find_places
+from policy.conversations.scope import Scope
 from policy.errors import UsageError
 from policy.text import count
 
 if TYPE_CHECKING:
-    from backends.conversations.importer import ImportReport, Scope
+    from backends.conversations.importer import ImportReport
     from fsmount.client.connection import Daemon
 
 
@@ -59,21 +60,25 @@ def import_(
         _print_report(report, dry_run)
 
 
-def _of_this_project(daemon: "Daemon", scope: "Scope", dry_run: bool) -> "Scope":
+def _of_this_project(daemon: "Daemon", scope: Scope, dry_run: bool) -> Scope:
     """A git work tree gets its mission now, as under `agent`. A dry run only supposes one."""
-    from fsmount.client.projects import current_work_tree, init_if_needed
+    if mission := scope.mission_of(os.getcwd()):
+        return scope._replace(mission=mission)
+    from fsmount.client.projects import current_work_tree, init_project
     from policy.config.projects import mission_name
     from policy.names import is_within
 
-    if not dry_run and (project := init_if_needed(daemon)):
-        for line in project.report():
-            err(line)
-    if mission := scope.mission_of(os.getcwd()):
-        return scope._replace(mission=mission)
     if (tree := current_work_tree()) is None:
         raise UsageError("This folder is in no project. Make it one with `slotfs init`, or add --all.")
-    name = mission_name(tree.main_top, lambda name: False)
-    return scope._replace(mission=name, mission_of=lambda at: name if is_within(at, tree.main_top) else None)
+    if dry_run:
+        name, top = mission_name(tree.main_top, lambda name: False), tree.main_top
+        return scope._replace(
+            mission=name, mission_of=lambda folder: name if is_within(folder, top) else None
+        )
+    project = init_project(daemon, None)
+    for line in project.report():
+        err(line)
+    return scope._replace(mission=project.mission)
 
 
 def _print_report(report: "ImportReport", dry_run: bool) -> None:
@@ -87,7 +92,9 @@ def _print_report(report: "ImportReport", dry_run: bool) -> None:
     else:
         out(f"Imported {new}{f', and added to {grown:,}' if grown else ''}")
     for folder, number in sorted(report.no_mission.items()):
-        remedy = f"run `slotfs init` in {folder}" if folder else "import in the folder that they were held in"
+        remedy = (
+            f"run `slotfs init` in {folder}" if folder else "import in the folder in which they took place"
+        )
         err(f"Left {count(number, 'conversation')} of no known project: {remedy}.")
     for path, problem in report.problems.items():
         err(f"{path}: {problem}")

@@ -6,8 +6,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 
-from backends.conversations.importer import Scope, import_conversations
-from backends.conversations.programs import PROGRAMS
 from backends.conversations.spans import recorded
 from backends.store import Store
 from fsmount import protocol
@@ -15,6 +13,7 @@ from fsmount.client.connection import Daemon
 from fsmount.client.slots import folders_around
 from fsmount.host.worktrees import project_folders
 from policy.conversations.attribution import Span
+from policy.conversations.scope import PROGRAM_NAMES, Scope
 from policy.errors import SlotfsError
 from policy.units import DAY
 
@@ -37,29 +36,27 @@ def following(store: Store, scope: Scope, span: Span, notify: Callable[[str], No
     Until the block ends, another thread calls the functions of `scope`.
     """
 
-    def take(span: Span, *, wait: bool) -> None:
-        import_conversations(store, os.environ, scope._replace(span=span), wait=wait)
+    def take(span: Span, *, wait: bool = True) -> None:
+        from backends.conversations.importer import import_conversations
+
+        try:
+            import_conversations(store, os.environ, scope._replace(span=span), wait=wait)
+        except (OSError, SlotfsError) as error:
+            if wait:
+                notify(f"Conversations were not imported, so run `slotfs import` later. {error}")
 
     def take_until_ended() -> None:
         while not has_ended.wait(_EVERY_SECONDS):
-            with contextlib.suppress(OSError, SlotfsError):  # The last import reports what lasts.
-                take(span, wait=False)
+            take(span, wait=False)
 
-    @contextlib.contextmanager
-    def reporting() -> Iterator[None]:
-        try:
+    if span.program not in PROGRAM_NAMES:
+        with recorded(store, span):
             yield
-        except (OSError, SlotfsError) as error:
-            notify(f"Conversations were not imported: {error} Run `slotfs import` later.")
-
-    if span.program == "opencode":  # One file has all its conversations, and the run is about to change that.
-        with reporting():
-            take(span._replace(end=0), wait=True)
+        return
+    if span.program == "opencode":  # One file has all its conversations, and the run is about to change it.
+        take(span._replace(end=0))
     has_ended, follower = threading.Event(), threading.Thread(target=take_until_ended, daemon=True)
     with recorded(store, span) as span:
-        if span.program not in PROGRAMS:
-            yield
-            return
         # The supervisor waits for signals, so this thread must take none.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         follower.start()
@@ -69,5 +66,4 @@ def following(store: Store, scope: Scope, span: Span, notify: Callable[[str], No
         finally:
             has_ended.set()
     follower.join()
-    with reporting():
-        take(span._replace(end=span.start), wait=True)
+    take(span._replace(end=span.start))  # The store's record has its end.

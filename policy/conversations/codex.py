@@ -50,7 +50,7 @@ def _start(meta: Record, facts: Facts) -> None:
         facts.began = seconds(meta.get("timestamp"))
         facts.is_aside = isinstance(meta.get("source"), dict) and "subagent" in meta["source"]
     if not facts.is_understood:  # A fork that copies starts with its ancestors' heads, the oldest last.
-        facts.chain = str(thread if "history_base" in meta else meta.get("forked_from_id") or thread)
+        facts.chain = _digest(thread if "history_base" in meta else meta.get("forked_from_id") or thread)
     branch = (meta.get("git") or {}).get("branch")
     facts.learn(id=thread, folder=meta.get("cwd"), version=meta.get("cli_version"), branch=branch)
 

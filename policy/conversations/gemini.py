@@ -28,7 +28,7 @@ def read(record: Record, facts: Facts) -> Iterator[Entry]:
 def _message(record: Record, facts: Facts) -> Iterator[Entry]:
     time = seconds(record.get("timestamp")) or facts.began
     text = text_of(record.get("displayContent") or record["content"])
-    key = f"{time}{record.get('id')}"
+    key = f"{time}{record.get('id')!a}"
     if time < facts.copies_until:
         return
     if record["type"] == "user":

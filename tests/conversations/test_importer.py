@@ -9,11 +9,12 @@ import pytest
 
 from backends.conversations import spans
 from backends.conversations.archive import locked_archive
-from backends.conversations.importer import Scope, import_conversations
+from backends.conversations.importer import import_conversations
 from backends.conversations.redaction import record_redaction, transcripts_holding
 from policy.callers import Run
 from policy.conversations.attribution import Span
 from policy.conversations.pages import parse_head, redacted_page
+from policy.conversations.scope import Scope
 from policy.units import DAY
 from tests.conversations.homes import BANK, SHOP, claude
 from tests.support.site import CHECKOUT, files_holding
@@ -239,3 +240,13 @@ def test_runs_at_one_time_each_get_their_own_and_a_named_mission_wins_over_the_f
     assert not home.take().held
     assert (home.said(), home.said("bank")) == ([], ["theirs", "beside another program"])
     assert parse_head(home.pages("audit")[0]).runs == ("one", "three")
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "copilot", "gemini"])
+def test_a_runs_own_transcript_is_not_held_back_for_naming_no_folder_yet(home, name):
+    with run_of(home, "shop", SHOP, writable=f".{name}", program=name) as span:
+        for _, _ in zip(range(8), lines := home.recorded(name), strict=False):
+            home.take(span=span)
+        list(lines)
+    assert not home.take().held
+    assert "Zebras need the VPN." in home.said()
