@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from policy.context.slot_context import Note
 from policy.notes.bullets import date_of, fact_of
+from policy.notes.encoding import whole_characters
 
 _DATED = re.compile(rb"^[ \t]*[-*] \((\d{4}-\d\d-\d\d)\) ", re.M)
 # At each line, unless it only continues the one before.
@@ -88,12 +89,7 @@ def without_repeats(note: Note, given: set[str]) -> Note:
 
 def _first_lines(data: bytes, size: int) -> bytes:
     whole = data[: data.rfind(b"\n", 0, size) + 1]
-    if whole.strip():
-        return whole
-    end = min(size, len(data))
-    while 0 < end < len(data) and size - end < 3 and _continues_character(data[end]):
-        end -= 1
-    return data[:end]
+    return whole if whole.strip() else whole_characters(data[:size], 0, len(data))
 
 
 def _last_lines(data: bytes, size: int) -> bytes:
@@ -101,11 +97,4 @@ def _last_lines(data: bytes, size: int) -> bytes:
     line_break = data.find(b"\n", max(start - 1, 0))
     if line_break >= 0 and data[line_break + 1 :].strip():
         return data[line_break + 1 :]
-    limit = min(start + 3, len(data))
-    while start < limit and _continues_character(data[start]):
-        start += 1
-    return data[start:]
-
-
-def _continues_character(byte: int) -> bool:
-    return byte & 0xC0 == 0x80
+    return whole_characters(data[start:], start + 1, len(data))  # `data` may itself be the end of a file.

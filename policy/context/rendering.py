@@ -112,7 +112,7 @@ def render_context(
         notice = _listing("Left out for lack of room", left_out, budget // 8)
         quoted_notes = (section.render(share) for section in sections[:kept])
         parts = [instructions, texts["slots"], texts["skills"], texts["first"], *quoted_notes, notice]
-        return Context(_joined([*parts, texts["others"], texts["warnings"]]), left_out)
+        return Context("\n".join(filter(None, [*parts, texts["others"], texts["warnings"]])), left_out)
 
     def fits(kept: int, share: int) -> bool:
         return len(assemble(kept, share).text.encode()) <= budget
@@ -127,7 +127,7 @@ def render_context(
             texts[name] = listing.render(min(before + unused, max(listing.size, listing.most)))
             unused -= len(texts[name].encode()) - before
     context = assemble(kept, share)
-    return context._replace(text=_within(budget, [context.text]))
+    return context._replace(text=_within(budget, context.text))
 
 
 def with_passages(context: str, hits: Sequence[Hit], size: int) -> str:
@@ -280,12 +280,7 @@ def _quoted(data: bytes) -> str:
     return quoted(data.decode(errors="replace"))
 
 
-def _joined(parts: Sequence[str]) -> str:
-    return "\n".join(filter(None, parts))
-
-
-def _within(budget: int, parts: Sequence[str]) -> str:
+def _within(budget: int, text: str) -> str:
     """Cuts only where very long names meet a very small budget."""
-    text = _joined(parts)
     kept = clip(text, budget)
     return kept if kept == text else re.sub(r"\n## .*\n*\Z", "", kept[: kept.rfind("\n") + 1])
