@@ -5,16 +5,30 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from policy.notes.credentials import FORMATS
+from policy.notes.credentials import BY_CONTEXT, FORMATS
 
+_PATTERNS = FORMATS | BY_CONTEXT
+_KINDS = list(_PATTERNS)
 _MARKED = re.compile(rb"slotfs:allow|gitleaks:allow|pragma: allowlist secret")
 # What documentation and scripts put where a secret would be.
 _STAND_IN = re.compile(
-    rb"EXAMPLE|REDACTED|[xX]{8}|-your-|\A(?:/[a-z]+){3}|\A(?:[A-Z]+(?:_[A-Z]+)+|"
-    rb"\$[A-Z_a-z]\w*|\$[{(].*|\{.*\}|\[.*\]|%\w*%?|%\(.*|[*xX.]+"
+    rb"EXAMPLE|REDACTED|[xX]{8}|-your-|\A(?i:your[_-])|\A(?:/[a-z]+){3}|\A(?:[A-Z]+(?:_[A-Z]+)+|"
+    rb"\$[A-Z_a-z]\w*|\$[{(].*|\{.*\}|\[.*\]|%\w*%?|%\(.*|[*xX.]+|.{1,3}|[a-z_.]+[(\[].*"
     rb"|(?i:(?:your|my|the|db|user)?[_-]?(?:pass(?:word|wd)?|pwd?|secret|token|api[_-]?key)"
     rb"|changeme|guest|postgres|x-oauth-basic))\Z"
 )
+# A call, an attribute, a path, a variable, an address, a colour, or something left out.
+_CODE = re.compile(
+    rb"[\w.:>*-]*[(\[{]|[a-z_][a-z_0-9]*\.[A-Za-z_][\w.]*\W*\Z|[~.]*/[a-z.]+/|[%<=:]|\$[A-Za-z_]+\b|\w+://"
+    rb"|#[0-9A-Fa-f]+\Z|[A-Z]+-[0-9]+\Z|.*(?:\.\.\.|\xe2\x80\xa6|\*\*\*|\$[{(]|::|%[0-9]\w[a-z]{3})"
+)
+_SAMPLE_WORDS = re.compile(
+    rb"(?i)example|your|dummy|sample|fake|test|placeholder|123456|abc123|abcdef|passw|token|key"
+)
+# Such as `base64-encoded` and `prod-db-v2`.
+_NAME = re.compile(rb"(?:(?:[a-z]{1,14}[0-9]{0,3}|[0-9]{1,4})[_./-])+(?:[a-z]{2,14}|v[0-9]+)")
+_PIECE = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+_SHORTEST, _LONGEST_JUDGED = 7, 200
 
 
 class Leak(NamedTuple):
@@ -32,27 +46,53 @@ def _engine() -> tuple[Any, Any]:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # Any bytes, then.
     every = re2.Set.SearchSet(options)
-    for pattern in FORMATS.values():
+    for pattern in _PATTERNS.values():
         every.Add(pattern.encode())
     every.Compile()
-    return every, cache(lambda kind: re2.compile(FORMATS[kind].encode(), options))
+    return every, cache(lambda kind: re2.compile(_PATTERNS[kind].encode(), options))
 
 
 def _matches(data: bytes) -> Iterator[tuple[int, int, str]]:
     """One pass says which formats are there at all, and for most notes that is the end of it."""
-    (every, compiled), kinds = _engine(), list(FORMATS)
-    for kind in (kinds[number] for number in every.Match(data) or ()):
+    every, compiled = _engine()
+    for kind in (_KINDS[number] for number in every.Match(data) or ()):
         for match in compiled(kind).finditer(data):
-            is_image = data.startswith(b"@sha256:", match.end(1))  # A container's, pinned by its digest.
-            if match[1].startswith(b"-----") or not (is_image or _STAND_IN.search(match[1])):
-                yield *match.span(1), kind
+            start, end = match.span(match.lastindex)
+            if _is_secret(data[start:end], kind) and not data.startswith(b"@sha256:", end):  # A pinned image.
+                yield start, end, kind
+
+
+def _is_secret(value: bytes, kind: str) -> bool:
+    if kind in BY_CONTEXT and not _looks_secret(value[:_LONGEST_JUDGED].rstrip(b".:)!?")):
+        return False
+    return value.startswith(b"-----") or not _STAND_IN.search(value)
+
+
+def _looks_secret(value: bytes) -> bool:
+    """Whether it is random, or else mixes letters with digits or signs as a password does."""
+    pieces = _PIECE.findall(value)
+    if len(value) < _SHORTEST or _CODE.match(value) or not any(map(bytes.isalpha, pieces)):
+        return False
+    in_words = sum(len(piece) for piece in pieces if len(piece) > 2 and piece[1:].islower())
+    if _NAME.fullmatch(value):
+        return False
+    if len(pieces) > max(len(value) / 4, 4) and in_words < 0.7 * len(value):
+        return True
+    is_mixed = re.search(rb"[0-9!@#$%^+]|[a-z]{20}|[A-Z]{20}", value)
+    return bool(is_mixed) and not _SAMPLE_WORDS.search(value)
+
+
+def _precedence(match: tuple[int, int, str]) -> tuple[int, bool, int, str]:
+    """A provider's format names a secret better than its context does."""
+    start, end, kind = match
+    return start, kind in BY_CONTEXT, -end, kind
 
 
 def leaks_in(data: bytes) -> list[Leak]:
     """In order, and none inside another."""
     leaks: list[Leak] = []
     line, line_end, is_marked = 0, -1, False
-    for start, end, kind in sorted(_matches(data), key=lambda found: (found[0], -found[1], found[2])):
+    for start, end, kind in sorted(_matches(data), key=_precedence):
         if start > line_end:
             line += data.count(b"\n", line_end + 1, start) + 1
             line_end = data.find(b"\n", start) % (len(data) + 1)

@@ -46,7 +46,7 @@ SAMPLES = {
     "a Slack token": ("", "xoxb-" + f"1234567890-1234567890-{a(24)}", ""),
     "a Slack webhook": ("https://hooks.slack.com/services/", f"T1234ABCD/B1234ABCD/{a(24)}", ""),
     "a Discord webhook": ("https://discord.com/api/webhooks/123456789012345678/", a(68), ""),
-    "a Discord bot token": ("", f"M{a(25)}.{a(6)}.{a(38)}", ""),
+    "a Discord bot token": ("", f"MT{a(24)}.{a(6)}.{a(38)}", ""),
     "a Telegram bot token": ("/bot", "1234567890:AA" + a(33), "/getMe"),
     "a Twilio key": ("", "SK" + h(32), ""),
     "a SendGrid key": ("", f"SG.{a(22)}.{a(43)}", ""),
@@ -63,19 +63,99 @@ SAMPLES = {
     "an xAI key": ("", "xai-" + a(80), ""),
     "a Perplexity key": ("", "pplx-" + a(48), ""),
     "a Replicate token": ("", "r8_" + a(37), ""),
+    "a password in a connection string": ("Server=db;User Id=app;Password=", "opensesame", ";"),
+    "a password in a variable": ("export PGPASSWORD=", "open&sesame", ""),
+    "an AWS session token": ("", f"IQoJb3JpZ2lu{a(300)}/+{a(300)}==", ""),
+    "a Bedrock key": ("", f"ABSK{a(127)}=", ""),
+    "a Google refresh token": ("", f"1//0{a(40)}-{a(58)}", ""),
+    "a Vercel token": ("", "vcp_" + a(56), ""),
+    "a Fly.io token": ("FlyV1 ", "fm2_" + a(400), ""),
+    "a Tailscale key": ("", f"tskey-auth-{a(17)}-{a(32)}", ""),
+    "a Terraform token": (a(14) + ".atlasv1.", a(67), ""),
+    "a Pulumi token": ("", "pul-" + h(40), ""),
+    "a Doppler token": ("", "dp.st.prd." + a(43), ""),
+    "a 1Password token": ("", "ops_eyJ" + a(300), ""),
+    "a PlanetScale secret": ("", "pscale_pw_" + a(43), ""),
+    "a Neon key": ("", "napi_" + a(64), ""),
+    "a Sentry token": ("", "sntryu_" + h(64), ""),
+    "a Grafana token": ("", f"glsa_{a(32)}_{h(8)}", ""),
+    "a Linear key": ("", "lin_api_" + a(40), ""),
+    "a Notion token": ("", "ntn_" + a(46), ""),
+    "a Figma token": ("", "figd_" + a(40), ""),
+    "a Postman key": ("", f"PMAK-{h(24)}-{h(34)}", ""),
+    "an Airtable token": ("", f"pat{a(14)}.{h(64)}", ""),
+    "a Cerebras key": ("", "csk-" + h(48), ""),
+    "an NVIDIA key": ("", "nvapi-" + a(64), ""),
+    "a Together key": ("", "tgp_v1_" + a(43), ""),
+    "a LangSmith key": ("", f"lsv2_pt_{h(32)}_{h(10)}", ""),
+    "a Pinecone key": ("", f"pcsk_{a(6)}_{a(63)}", ""),
 }
 
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_each_format_is_found_and_masked_whole(kind):
     before, secret, after = SAMPLES[kind]
-    for around in ("{}", "é\r\n- Use `{}`, then go\r\n", '\n{{"token": "{}"}}'):
+    for around in ("{}", "é\r\n- Use `{}`, then go\r\n", '\n{{"text": "{}"}}'):
         data = around.format(before + secret + after).encode()
         (leak,) = leaks_in(data)
         assert (data[leak.start : leak.end], leak.kind) == (secret.encode(), kind)
         assert leak.line == 1 + (around != "{}")
         assert leaks_in(masked(data)) == []
         assert masked(data).count(b"\n") == data.count(b"\n")
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        f"AQ.Ab8RN6{a(44)}",
+        f"bedrock-api-key-{a(400)}=",
+        "xoxc-" + f"1234567890-1234567890-1234567890-{h(64)}",
+        "xoxd-" + f"{a(50)}%2F{a(50)}%3D",
+    ],
+    ids=range(4),
+)
+def test_a_providers_other_formats(secret):
+    assert masked(f"Use {secret} there".encode()).split(b"masked]")[1:] == [b" there"]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "curl -H 'Authorization: Bearer @@' https://host",
+        "authorization: Basic @@",
+        '{"Authorization": "Token @@"}',
+        'headers["Authorization"] = "@@"',
+        "X-Api-Key: @@\r\n",
+        "PRIVATE-TOKEN: @@",
+        "Cookie: theme=dark; sessionid=@@; lang=en",
+        "Driver={ODBC};Server=db;Uid=app;Pwd={@@};",
+        "Password=@@;Server=db",
+        "host=db user=app password=@@ sslmode=require",
+        "jdbc:mysql://db/shop?user=app&password=@@&ssl=true",
+        "cache:6380,password=@@,ssl=True",
+        "export AWS_SESSION_TOKEN=@@",
+        "SECRET_KEY_BASE: @@",
+        "MAILER_KEY=@@",
+        "const clientSecret = '@@';",
+        r'{\"api_key\": \"@@\"}',
+        "- **Password:** `@@`",
+        "The admin password is @@",
+        "<password>@@</password>",
+        "curl -s -u admin:@@ https://host",
+        "mysql -u root -p@@ shop",
+        "deploy --api-token @@ --yes",
+    ],
+)
+def test_a_secret_with_no_format_is_known_by_its_place(place):
+    for secret in (a(18), h(32), a(20) + "/+" + a(20) + "=="):
+        data = place.replace("@@", secret).encode()
+        assert [data[leak.start : leak.end] for leak in leaks_in(data)] == [secret.encode()]
+        assert leaks_in(masked(data)) == []
+
+
+@pytest.mark.parametrize("password", ["hunter2", "Summer2031!", "s3cr3t-pw", "P@ssw0rd"])
+def test_a_password_that_a_person_chose(password):
+    assert leaks_in(f"db_password: {password}".encode())
 
 
 @pytest.mark.parametrize(
@@ -113,6 +193,13 @@ def test_harmless_lines_raise_no_alarm():
         "Keys start with -----BEGIN PRIVATE KEY----- and tokens with sk-ant- or xoxb-",
         "npm_config_registry_for_the_whole_project_is_set and hf_hub_download",
         f"{github_token()} <!-- slotfs:allow -->",
+        "Authorization: Bearer $TOKEN, Authorization: Bearer YOUR_ACCESS_TOKEN or Bearer authentication",
+        "Server=db;Password=<password>; Server=db;Password=${DB_PASS}; DB_PASSWORD=$(pass show db2)",
+        "token = base64.b64encode(raw); private_key: Ed25519PrivateKey; secret = args.secret2",
+        "The password is required. max_tokens=4096000, api_key: your-key-123, Token: '#d8dee9'",
+        "password: /run/secrets/db1, secret: op://team/db1/pw, API_KEY=${{ secrets.API2 }}",
+        "DB_PASSWORD=your_password_here, DB_PASSWORD=changeme, the token is 64-character hex",
+        "secret: prod-db-credentials-v2, the token is base64-encoded, and the secret is SHA-256",
     ]
     assert [line for line in lines if leaks_in(line.encode())] == []
 
