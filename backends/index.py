@@ -5,27 +5,31 @@ It picks notes. Lines are then matched in those alone, which keeps it small and 
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from policy.context.front_matter import title_of
 from policy.notes.encoding import is_binary, legible
+from policy.notes.scope import counts_as_note
+from policy.recall.forms import Term, forms_of, one_typo_from, stem_keys
 from policy.recall.hits import Recalled
-from policy.recall.ranking import Candidate, Census, Selection, rank, units_of
-from policy.recall.terms import searchable
+from policy.recall.ranking import LOOSE_SHARE, Candidate, Census, Selection, rank, rarity, units_of
+from policy.recall.terms import STOP_WORDS, folded, searchable, vocabulary_of
 from policy.text import decode
 
-# Raise it when the tables, `searchable` or `title_of` change.
-_FORMAT = 2
+# Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
+_FORMAT = 3
 _WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
 _SCHEMA = f"""
 CREATE TABLE notes (id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp INTEGER, title TEXT);
 CREATE VIRTUAL TABLE words USING fts5(name, body, {_WORDS});
+CREATE TABLE vocabulary (key TEXT, word TEXT, PRIMARY KEY (key, word)) WITHOUT ROWID;
 PRAGMA user_version = {_FORMAT};
 """
 # A table without content cannot delete. A note's old words stay, unreachable, until there are too many.
 _MOST_OUTDATED = 2000
+_MOST_NEARBY, _MOST_PARAMETERS = 1000, 900
 
 
 class IndexLost(OSError):
@@ -97,37 +101,77 @@ class Index:
 
     def update(self, entries: Sequence[NoteEntry]) -> None:
         with self._opened() as db:
+            texts: list[str] = []
             for path, stamp, data in entries:
                 db.execute("DELETE FROM notes WHERE path = ?", (_stored(path),))
-                text = None if data is None or is_binary(data) else decode(legible(data, with_notices=False))
+                text = _text_of(path, data)
                 title = None if text is None else title_of(text)
                 if stamp is not None:
                     row = db.execute(
                         "INSERT INTO notes VALUES (NULL, ?, ?, ?)", (_stored(path), stamp, title)
                     )
                     if text is not None:
-                        words = (row.lastrowid, searchable(name_of(path, title or "")), searchable(text))
+                        name = name_of(path, title or "")
+                        words = (row.lastrowid, searchable(name), searchable(text))
                         db.execute("INSERT INTO words (rowid, name, body) VALUES (?, ?, ?)", words)
+                        texts += name, text
+            _add_words(db, vocabulary_of(*texts))
             added, kept = db.execute("SELECT coalesce(max(id), 0), count(*) FROM notes").fetchone()
             if added - kept > kept + _MOST_OUTDATED:
                 raise sqlite3.DatabaseError
 
-    def best(self, terms: Sequence[str], limit: int) -> Found:
-        query = """SELECT path, score FROM (SELECT rowid, -bm25(words, 3, 1) AS score FROM words(?))
-            AS found CROSS JOIN notes ON notes.id = found.rowid ORDER BY score DESC, id DESC LIMIT ?"""
+    def best(self, words: Sequence[str], limit: int) -> Found:
         with self._opened() as db:
-            rows = db.execute(query, (" OR ".join(map(_phrase, terms)), limit)).fetchall()
-            holders = [
-                db.execute("SELECT count(*) FROM words(?)", (_phrase(t),)).fetchone()[0] for t in terms
-            ]
+            terms = [_term(db, word) for word in words]
             (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
-            return Found([(_path(path), score) for path, score in rows], Census(notes, holders))
+            count = "SELECT count(*) FROM words(?)"
+            holders = [db.execute(count, (_any(term.sure | term.loose),)).fetchone()[0] for term in terms]
+            parts = ["SELECT rowid, -bm25(words, 3, 1) AS score FROM words(?)"]
+            values: list[object] = [_any(form for term in terms for form in term.sure)]
+            # BM25 would give each loose form a rarity of its own, and add them up.
+            for term, held in zip(terms, holders, strict=True):
+                if term.loose:
+                    parts.append("SELECT rowid, ? FROM words(?)")
+                    values += LOOSE_SHARE * rarity(held, notes), f"{_any(term.loose)} NOT {_any(term.sure)}"
+            query = f"""SELECT path, sum(score) AS total FROM ({" UNION ALL ".join(parts)} LIMIT -1) AS found
+                CROSS JOIN notes ON id = found.rowid GROUP BY id ORDER BY total DESC, id DESC LIMIT ?"""
+            rows = db.execute(query, (*values, limit)).fetchall()
+            return Found([(_path(path), score) for path, score in rows], Census(notes, holders, terms))
 
     def titles(self) -> list[tuple[str, str]]:
-        """Of all text files, by path."""
+        """Of all notes, by path."""
         with self._opened() as db:
             rows = db.execute("SELECT path, title FROM notes WHERE title NOT NULL ORDER BY path")
             return [(_path(path), title) for path, title in rows]
+
+
+def _text_of(path: str, data: bytes | None) -> str | None:
+    if data is None or is_binary(data) or not counts_as_note(path):
+        return None
+    return decode(legible(data, with_notices=False))
+
+
+def _add_words(db: sqlite3.Connection, words: Collection[str]) -> None:
+    insert = "INSERT OR IGNORE INTO vocabulary VALUES (?, ?)"
+    new = [word for word in sorted(words) if db.execute(insert, (folded(word), word)).rowcount]
+    db.executemany(insert, stem_keys(new))
+
+
+def _term(db: sqlite3.Connection, word: str) -> Term:
+    def starting_with(start: str) -> list[str]:
+        query = "SELECT word FROM vocabulary WHERE key BETWEEN ? AND ? ORDER BY length(key) LIMIT ?"
+        return [word for (word,) in db.execute(query, (start, start + "\U0010ffff", _MOST_NEARBY))]
+
+    term = forms_of(word, starting_with)
+    query = "SELECT 1 FROM words(?) AS found CROSS JOIN notes ON id = found.rowid LIMIT 1"
+    if db.execute(query, (_any(term.sure),)).fetchone():
+        return term._replace(guessed=frozenset(), is_found=True)
+    typos, meant = list(one_typo_from(word)), set[str]()
+    for at in range(0, len(typos), _MOST_PARAMETERS):
+        some = typos[at : at + _MOST_PARAMETERS]
+        query = f"SELECT key, word FROM vocabulary WHERE key IN ({','.join('?' * len(some))})"
+        meant.update(key for key, known in db.execute(query, some) if key == folded(known))
+    return term._replace(guessed=term.guessed | (meant - STOP_WORDS))
 
 
 def name_of(path: str, title: str) -> str:
@@ -136,20 +180,25 @@ def name_of(path: str, title: str) -> str:
     return f"{stem.encode(errors='replace').decode()} {title}"
 
 
-def lines_matching(lines: Sequence[str], terms: Sequence[str]) -> list[list[int]]:
-    """For each term, the indices of the lines that hold it."""
+def lines_matching(lines: Sequence[str], terms: Sequence[Term]) -> list[dict[int, float]]:
+    """For each term, the indices of the lines that hold it, and how much each counts."""
     with contextlib.closing(_connect(":memory:")) as db:
         db.execute(f"CREATE VIRTUAL TABLE lines USING fts5(body, detail=none, columnsize=0, {_WORDS})")
         db.executemany("INSERT INTO lines (rowid, body) VALUES (?, ?)", enumerate(map(searchable, lines)))
-        found: list[list[int]] = [[] for _ in terms]
-        for term, rows in zip(terms, found, strict=True):
-            with contextlib.suppress(sqlite3.OperationalError):  # It splits a few that Python does not.
-                rows += (row for (row,) in db.execute("SELECT rowid FROM lines(?)", (_phrase(term),)))
-        return found
+
+        def holding(forms: Collection[str]) -> Iterator[int]:
+            for form in forms:
+                with contextlib.suppress(sqlite3.OperationalError):  # It splits a few that Python does not.
+                    yield from (row for (row,) in db.execute("SELECT rowid FROM lines(?)", (_any([form]),)))
+
+        return [
+            dict.fromkeys(holding(term.loose), LOOSE_SHARE) | dict.fromkeys(holding(term.sure), 1.0)
+            for term in terms
+        ]
 
 
-def _phrase(term: str) -> str:
-    return f'"{term}"'
+def _any(words: Iterable[str]) -> str:
+    return "(" + " OR ".join(f'"{word}"' for word in sorted(words)) + ")"
 
 
 def _connect(file: Path | str) -> sqlite3.Connection:
@@ -170,10 +219,8 @@ def _path(stored: bytes) -> str:
     return stored.decode(errors="surrogateescape")
 
 
-def best_passages(
-    notes: Sequence[Candidate], terms: Sequence[str], census: Census, selection: Selection
-) -> Recalled:
+def best_passages(notes: Sequence[Candidate], census: Census, selection: Selection) -> Recalled:
     units = units_of(notes)
     names = [name_of(note.place.path, title_of("\n".join(note.lines[:100]))) for note in notes]
     lines = [names[unit.note] if unit.line < 0 else notes[unit.note].lines[unit.line] for unit in units]
-    return selection.choose(rank(notes, units, lines_matching(lines, terms), census))
+    return selection.choose(rank(notes, units, lines_matching(lines, census.terms), census))

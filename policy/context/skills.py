@@ -14,6 +14,7 @@ from policy.errors import UsageError
 from policy.names import MISSION_SLOT, SKILLS_FOLDER, canonical, join
 from policy.notes import warnings
 from policy.notes.encoding import first_bad_line, is_binary
+from policy.notes.scope import counts_as_note, may_hold_notes
 from policy.notes.screening import screened
 from policy.notes.warnings import NoteWarning
 from policy.slots import Rules
@@ -21,11 +22,6 @@ from policy.text import count, decode
 
 _LONGEST_DESCRIPTION = 1024
 _MOST_NAMED = 50
-# In capitals only, but for a README: `changelog.md` may well be a skill.
-_ABOUT_THE_FOLDER = re.compile(
-    r"(?:(?i:readme(?:[._-][a-z]{2}(?:[_-][a-z]{2,4})?)?)"
-    r"|LICEN[CS]E|CHANGELOG|CONTRIBUTING|CODE_OF_CONDUCT|PROPOSED_EDITS)\.(?i:md)"
-)
 
 
 class Catalogue(NamedTuple):
@@ -38,8 +34,8 @@ class Catalogue(NamedTuple):
 
 
 def is_looked_at(path: str) -> bool:
-    name = posixpath.basename(path)
-    return not name.startswith(".") and name != "node_modules"
+    """By its own name: a link may lead to a skill that lies in a dot-folder."""
+    return may_hold_notes(posixpath.basename(path))
 
 
 def _is_main_file(path: str) -> bool:
@@ -52,7 +48,7 @@ def candidates(paths: Collection[str]) -> list[str]:
 
     def stands_alone(path: str) -> bool:
         *folders, name = path.split("/")
-        is_markdown = name.lower().endswith(".md") and not _ABOUT_THE_FOLDER.fullmatch(name)
+        is_markdown = name.lower().endswith(".md") and counts_as_note(path)
         return is_markdown and not any(folder in taken for folder in accumulate(folders, join))
 
     return sorted(path for path in paths if _is_main_file(path) or stands_alone(path))

@@ -7,6 +7,7 @@ from policy.addresses import SlotPath
 from policy.notes import warnings
 from policy.notes.encoding import first_bad_line, is_binary, is_note, legible
 from policy.notes.fences import fenced
+from policy.notes.scope import counts_as_note
 from policy.notes.secrets import leaks_in, masked
 from policy.notes.warnings import NoteWarning
 from policy.slots import Rules
@@ -45,7 +46,9 @@ def screened(data: bytes, rules: Rules) -> bytes:
 
 def encoding_faults(place: SlotPath, data: bytes, rules: Rules) -> list[NoteWarning]:
     """Only a note has to be text."""
-    is_text = is_note(place.path) or compiled(rules.inject).matches(place.path)
+    is_text = (is_note(place.path) and counts_as_note(place.path)) or compiled(rules.inject).matches(
+        place.path
+    )
     line = first_bad_line(data) if is_text else None
     return [warnings.not_utf8(place, line)] if line else []
 

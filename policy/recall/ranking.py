@@ -7,19 +7,22 @@ its whole note matches. Rare terms count for more, as in BM25.
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from policy.addresses import SlotPath
 from policy.notes.bullets import date_of, fact_of
+from policy.recall.forms import Term
 from policy.recall.hits import INCOMPLETE, LEAD, Hit, Recalled, quoted_line
 
 # What a term counts by its distance in lines. An answer follows its question more often than not.
 _NEARNESS = {0: 1.0, 1: 0.5, -1: 0.35, 2: 0.25, -2: 0.15}
-_IN_HEADING = 0.7
-_SATURATION = 1.0
-_NOTE_SHARE = 0.3
+_IN_HEADING = 0.4
+LOOSE_SHARE = 0.5
+"""What a word counts that is only like the query's."""
+_SATURATION = 0.7
+_NOTE_SHARE = 0.5
 _LONGEST_PASSAGE = 9
 _WEAKEST_NEIGHBOUR = 0.3
 
@@ -43,9 +46,11 @@ class Census(NamedTuple):
     notes: int
     holders: Sequence[int]
     """For each term, how many notes hold it."""
+    terms: Sequence[Term]
 
     def joined(self, other: "Census") -> "Census":
-        return Census(self.notes + other.notes, list(map(operator.add, self.holders, other.holders)))
+        holders = list(map(operator.add, self.holders, other.holders))
+        return Census(self.notes + other.notes, holders, list(map(Term.joined, self.terms, other.terms)))
 
 
 def units_of(notes: Sequence[Candidate]) -> list[Unit]:
@@ -57,10 +62,11 @@ def units_of(notes: Sequence[Candidate]) -> list[Unit]:
 
 
 def rank(
-    notes: Sequence[Candidate], units: Sequence[Unit], matches: Sequence[Collection[int]], census: Census
+    notes: Sequence[Candidate], units: Sequence[Unit], matches: Sequence[Mapping[int, float]], census: Census
 ) -> dict[Unit, float]:
-    """`matches` has, for each term, the indices of the `units` that hold it."""
+    """`matches` has, for each term, the indices of the `units` that hold it, and how much each counts."""
     stands_alone = [unit.line < 0 or bool(date_of(notes[unit.note].lines[unit.line])) for unit in units]
+    needed = _half_saturations(notes)
     sections = dict(_sections(notes, units))
     scores: dict[int, float] = defaultdict(float)
     note_scores: dict[int, float] = defaultdict(float)
@@ -69,18 +75,18 @@ def rank(
             continue
         presence: dict[int, float] = defaultdict(float)
         counts: dict[int, float] = defaultdict(float)
-        for holder in holders:
-            counts[units[holder].note] += 3 if units[holder].line < 0 else 1
+        for holder, strength in holders.items():
+            counts[units[holder].note] += strength * (3 if units[holder].line < 0 else 1)
             for near, share in _around(holder, units, stands_alone):
-                presence[near] += share
+                presence[near] += strength * share
             for below in sections.get(holder, ()):
-                presence[below] += _IN_HEADING
+                presence[below] += strength * _IN_HEADING
         in_all = max(in_all, len(counts))
-        weight = _rarity(len(holders) * in_all / len(counts), len(units) * census.notes / len(notes))
+        weight = rarity(len(holders) * in_all / len(counts), len(units) * census.notes / len(notes))
         for index, amount in presence.items():
             scores[index] += weight * amount / (amount + _SATURATION)
         for note, count in counts.items():
-            note_scores[note] += _rarity(in_all, census.notes) * count / (count + 1.2)
+            note_scores[note] += rarity(in_all, census.notes) * count / (count + needed[note])
     if not scores:
         return {}
     bonus = _NOTE_SHARE * max(scores.values()) / max(note_scores.values())
@@ -94,6 +100,13 @@ def rank(
     return ranked
 
 
+def _half_saturations(notes: Sequence[Candidate]) -> list[float]:
+    """How often each note has to hold a term to get half its weight. As in BM25, a long one needs more."""
+    sizes = [sum(map(len, note.lines)) for note in notes]
+    total = sum(sizes) or 1
+    return [1.2 * (0.25 + 0.75 * size * len(sizes) / total) for size in sizes]
+
+
 def _around(holder: int, units: Sequence[Unit], stands_alone: Sequence[bool]) -> Iterator[tuple[int, float]]:
     """The units that a term in this one counts for, and how much."""
     for distance, share in _NEARNESS.items():
@@ -103,7 +116,7 @@ def _around(holder: int, units: Sequence[Unit], stands_alone: Sequence[bool]) ->
             yield near, share
 
 
-def _rarity(holders: float, total: float) -> float:
+def rarity(holders: float, total: float) -> float:
     return math.log(1 + (max(total - holders, 0) + 0.5) / (holders + 0.5))
 
 

@@ -160,19 +160,26 @@ def test_a_folder_without_events_is_rescanned(site, tmp_path_factory, common):
 
 def test_what_is_left_out(site):
     (site.notes / ".git").mkdir()
-    for path, more in ((".git/x", b""), ("binary", b"\0"), ("large.log", b"\n" * 2**20)):
+    for path, more in ((".git/x", b""), ("binary", b"\0"), ("large.log", b"\n" * 2**20), ("a.svg", b"")):
         (site.notes / path).write_bytes(b"walrus" + more)
     assert found(site.notes, "walrus") == []
     assert "recall leaves it out: shared/notes/large.log" in site.slotfs("status").stdout
+
+
+def test_a_typo_is_guessed_at_only_if_no_memory_has_the_word(site):
+    (site.notes / "a.md").write_text("The trail is long\n")
+    assert found(site.memory, "trial") == ["a.md"]
+    (site.memory / "b.md").write_text("The trial is long\n")
+    assert found(site.memory, "trial") == ["b.md"]
 
 
 def test_the_index_is_a_cache(site):
     (site.notes / "a.md").write_text("walrus\n")
     index = site.store / ".slotfs/index/shared/notes.db"
 
-    def newer_format():
+    def older_format():
         db = sqlite3.connect(index)
-        db.execute("PRAGMA user_version = 99")
+        db.execute("PRAGMA user_version = 2")
         db.close()
 
     def scribble():
@@ -180,7 +187,7 @@ def test_the_index_is_a_cache(site):
             file.seek(4096)
             file.write(b"\xff" * index.stat().st_size)
 
-    for harm in (lambda: None, index.unlink, lambda: os.truncate(index, 5000), scribble, newer_format):
+    for harm in (lambda: None, index.unlink, lambda: os.truncate(index, 5000), scribble, older_format):
         harm()
         assert found(site.notes, "walrus") == ["a.md"]
     site.slotfs("unmount")

@@ -18,9 +18,10 @@ from policy.access.decision import Act, recall_scope
 from policy.addresses import SlotPath
 from policy.callers import Caller
 from policy.notes.screening import screened
+from policy.recall.forms import Term
 from policy.recall.hits import LARGEST_BUDGET, Recalled
 from policy.recall.ranking import Candidate, Census, Selection
-from policy.recall.terms import LARGEST_NOTE, terms_of
+from policy.recall.terms import LARGEST_NOTE, folded, terms_of
 from policy.text import decode
 from policy.units import KIB
 
@@ -56,9 +57,7 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
     notes = await _read(found, max(_FEWEST_NOTES, len(memories)))
     reply = Recalled([], not incomplete, by_address=request.everything)
     selection = Selection(notes, request.limit, min(request.budget, LARGEST_BUDGET), reply)
-    reply = await trio.to_thread.run_sync(
-        best_passages, notes, terms, reduce(Census.joined, censuses), selection
-    )
+    reply = await trio.to_thread.run_sync(best_passages, notes, reduce(Census.joined, censuses), selection)
     for hit in reply.hits:
         await slots.root_of(hit.slot).slot.emit(changes.Recalled(caller, hit.path))
     return reply
@@ -72,7 +71,7 @@ async def _best_notes(indexer: Indexer, terms: Sequence[str]) -> tuple[Found, bo
             is_complete = await indexer.settle()
         if (best := await indexer.best(terms, _MOST_NOTES)) is not None:
             return best, is_complete
-    return Found([], Census(0, [0] * len(terms))), False
+    return Found([], Census(0, [0] * len(terms), [Term(frozenset([folded(t)])) for t in terms])), False
 
 
 async def _read(found: Sequence[tuple[float, str, Slot]], fewest: int) -> list[Candidate]:
