@@ -93,3 +93,13 @@ def title_of(text: str) -> str:
     heading = _HEADING.search("\n".join(line for at, line in enumerate(lines) if at not in code))
     title = document.field("description") or one_line(heading[1] or heading[2] if heading else "")
     return masked_text(title)[:_LONGEST_TITLE]  # An index keeps it, under any rules.
+
+
+def names_of(text: str) -> list[str]:
+    """What a link may call a note, apart from its file's name: by front matter, or by Logseq's properties."""
+    document = Document.of(text)
+    properties = re.findall(r"(?im)^[-* \t]*(?:#\+)?(?:title|alias)(?:::|(?<=\+.....):) (.*)", document.body)
+    fields = [document.field(name) for name in ("name", "title", "id", "permalink", "alias", "aliases")]
+    written = [*filter(None, fields), *properties]
+    listed = (name for names in written for name in re.split(r",|(?:^| )- ", names))
+    return [name.strip("[]'\" ") for name in (*written, *listed)]

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from policy.notes.fences import fenced
+from policy.notes.fences import not_prose
 
 _DATED = re.compile(r"[-*] \((\d{4}-\d\d-\d\d)\) ")
-_MARKER = re.compile(r"[ \t]*[-*+][ \t]+(?=\S)")
+_MARKER = re.compile(r"[ \t]*[-*+][ \t]+(?=\S)(?![-*\s]*$)")  # `* * *` is a rule.
 
 
 class Bullet(NamedTuple):
@@ -18,6 +18,13 @@ class Bullet(NamedTuple):
     """In lines: those below it that are indented further belong to it."""
     text: str
     """On one line, without its marker."""
+    under: int = 0
+    """The line of the bullet that it belongs to, or else of the heading or text above its list."""
+    is_nested: bool = False
+
+    @property
+    def date(self) -> str:
+        return date_of(f"- {self.text}")
 
     @property
     def fact(self) -> str:
@@ -25,15 +32,25 @@ class Bullet(NamedTuple):
 
 
 def bullets_in(lines: Sequence[str]) -> Iterator[Bullet]:
-    code = fenced(lines)
+    code, heading, parents = not_prose(lines), 0, list[Bullet]()
     for at, line in enumerate(lines):
         line = line if at else line.removeprefix("\ufeff")
-        if at not in code and (marker := _MARKER.match(line)):
+        if at in code:
+            continue
+        if marker := _MARKER.match(line):
             end, depth = at + 1, _indent(line)
             while end < len(lines) and lines[end].strip() and _indent(lines[end]) > depth:
                 end += 1
             own = takewhile(lambda below: not _MARKER.match(below), lines[at + 1 : end])
-            yield Bullet(at + 1, end - at, " ".join(" ".join([line[marker.end() :], *own]).split()))
+            text = " ".join(" ".join([line[marker.end() :], *own]).split())
+            while parents and parents[-1].line + parents[-1].length <= at + 1:
+                parents.pop()
+            parents.append(
+                Bullet(at + 1, end - at, text, parents[-1].line if parents else heading, bool(parents))
+            )
+            yield parents[-1]
+        elif line[:1].strip():
+            heading = at + 1
 
 
 def _indent(line: str) -> int:

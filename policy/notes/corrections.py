@@ -1,19 +1,25 @@
-"""Finding the bullet that some words mean, taking it out, and telling which bullets are alike."""
+"""Finding the bullet that some words mean, and taking it out."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 from policy.errors import SlotfsError, UsageError
 from policy.names import MEMORY_FILE
 from policy.notes.bullets import Bullet, bullets_in
 from policy.notes.remember import LONGEST_WORDS
-from policy.recall.terms import gist_of, words_of
+from policy.recall.terms import STOP_WORDS, gist_of, spaced, words_of
 from policy.text import count, printable
 
-_CLOSE, _NEARLY_EQUAL = 0.4, 0.7
+_CLOSE = 0.4
 _MOST_CLOSE, _MOST_CANDIDATES, _LONGEST_SHOWN = 3, 10, 300
-_MOST_COMPARED = 200
+# An address, a number such as `3.11.2`, `12:30` or `1/2`, or a name such as `react-dom` or `can't`.
+_COMPOUND = re.compile(
+    r"\w{1,20}://[^\s)>]+|(?:[\w\x80-\U0010ffff]|(?<=[^\s.-])[.@:-](?=\w)|(?<=\d)[,/](?=\d)|'(?=t\b))+[+#]*"
+)
+_FARTHEST_NUMBER = 4
+"""In words, from another of those given. In `Node 18 listens on port 22`, the 22 is not Node's."""
 
 Mask = Callable[[str], str]
 
@@ -29,41 +35,128 @@ def shown(bullet: Bullet, mask: Mask) -> str:
     return printable(f"- {text[:_LONGEST_SHOWN]}{'…' if len(text) > _LONGEST_SHOWN else ''}{below}")
 
 
-def without_bullet(data: bytes, words: str, mask: Mask) -> tuple[bytes, Bullet]:
-    """Equal bullets are one, as in the context, and all go. Raises SlotfsError, with the candidates."""
+class Correction(NamedTuple):
+    changed: dict[str, bytes]
+    """By path, what is left of each file that held the bullet."""
+    path: str
+    bullet: Bullet
+
+
+class _Entry(NamedTuple):
+    path: str
+    bullet: Bullet
+    meaning: tuple[object, ...]
+    """Alike for bullets that the context gives once."""
+
+
+def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correction:
+    """Take the one bullet that `words` mean out of the `files`. Raises SlotfsError, with the candidates."""
     if not words_of(words) or len(words) > LONGEST_WORDS:
         raise UsageError(f"Give some words of the bullet, in up to {LONGEST_WORDS:,} characters.")
-    lines = lines_of(data)
-    bullets = list(bullets_in(lines))
-    holders = _holders(bullets, words)
-    if len(facts := {bullet.fact for bullet in holders}) != 1:
-        cause = (
-            f"{count(len(holders), 'bullet')} in {MEMORY_FILE} hold those words. Give more, or a whole line:"
-            if holders
-            else f"No bullet in {MEMORY_FILE} holds those words."
-        )
-        candidates = holders[-_MOST_CANDIDATES:] or close_to(words, bullets, least=0.01)
-        lead = " The closest:" if candidates and not holders else ""
-        raise SlotfsError(f"Nothing was changed. {cause}{lead}", [f"> {shown(b, mask)}" for b in candidates])
-    doomed = {at for b in bullets if b.fact in facts for at in range(b.line - 1, b.line - 1 + b.length)}
-    lines = [line for at, line in enumerate(lines) if at not in doomed] + [""] * (len(lines) - 1 in doomed)
-    return "\n".join(lines).encode(errors="surrogateescape"), holders[-1]
+    texts = {path: lines_of(data) for path, data in files.items()}
+    entries = [
+        _Entry(path, bullet, _meaning(path, bullet, lines))
+        for path, lines in texts.items()
+        for bullet in bullets_in(lines)
+    ]
+    holders = _named(entries, words, mask) or _holders(entries, words)
+    if len({holder.meaning for holder in holders}) != 1:
+        raise _not_one(list(files), entries, holders, words, mask)
+    gone: dict[str, set[int]] = {}
+    for path, bullet, meaning in entries:
+        if meaning == holders[-1].meaning:
+            gone.setdefault(path, set()).update(range(bullet.line - 1, bullet.line - 1 + bullet.length))
+    changed = {path: _without_lines(texts[path], lines) for path, lines in gone.items()}
+    return Correction(changed, holders[-1].path, holders[-1].bullet)
 
 
-def _holders(bullets: Sequence[Bullet], given: str) -> list[Bullet]:
-    """Those that are the given line; or else have the words in a row; or else have them all."""
+def _meaning(path: str, bullet: Bullet, lines: Sequence[str]) -> tuple[object, ...]:
+    """An undated bullet may mean something else under another heading, and any under another bullet."""
+    place = () if bullet.date and not bullet.is_nested else (path, bullet.under)
+    return place, bullet.fact, *map(str.strip, lines[bullet.line : bullet.line - 1 + bullet.length])
 
-    def spaced(text: str) -> str:
-        return f" {' '.join(words_of(text))} "
 
+def _without_lines(lines: Sequence[str], gone: set[int]) -> bytes:
+    kept = [line for at, line in enumerate(lines) if at not in gone] + [""] * (len(lines) - 1 in gone)
+    return "\n".join(kept).encode(errors="surrogateescape")
+
+
+def _not_one(
+    paths: Sequence[str], entries: Sequence[_Entry], holders: Sequence[_Entry], words: str, mask: Mask
+) -> SlotfsError:
+    where = printable(", ".join(paths) or MEMORY_FILE)
+    if holders:
+        cause = f"{count(len(holders), 'bullet')} in {where} hold those words. Give more, or a whole line:"
+        candidates = holders[-_MOST_CANDIDATES:]
+    else:
+        by_bullet = {entry.bullet: entry for entry in entries}
+        candidates = [by_bullet[bullet] for bullet in close_to(words, list(by_bullet), least=0.01)]
+        cause = f"No bullet in {where} holds those words.{' The closest:' if candidates else ''}"
+    lines = [shown(entry.bullet, mask) for entry in candidates]
+    if len(paths) > 1 or len(set(lines)) < len(lines):
+        lines = [line + _place(entry) for line, entry in zip(lines, candidates, strict=True)]
+    return SlotfsError(f"Nothing was changed. {cause}", [f"> {line}" for line in lines])
+
+
+def _place(entry: _Entry) -> str:
+    return printable(f" [{entry.path}:{entry.bullet.line}]")
+
+
+def _named(entries: Sequence[_Entry], given: str, mask: Mask) -> list[_Entry]:
+    """Those that are the given line, as it is written or as a refusal has listed it."""
     line = " ".join(given.split()).removeprefix("> ")
-    # Without its date or marker, a short bullet's text may as well be meant as a part of a longer one.
-    same = [b for b in bullets if line == f"- {b.text}" or (line == b.text and b.text != b.fact)]
-    parts, texts = [spaced(part) for part in set(given.split()) if words_of(part)], {}
-    for bullet in bullets:
-        if all(part in (text := spaced(bullet.text)) for part in parts):
-            texts[bullet] = text
-    return same or [bullet for bullet in texts if spaced(given) in texts[bullet]] or list(texts)
+
+    def is_named(entry: _Entry) -> bool:
+        # Without its date or marker, a short bullet's text may as well be meant as a part of a longer one.
+        if not line.startswith(("- ", "* ", "+ ")):
+            return line == entry.bullet.text and bool(entry.bullet.date)
+        text = line[2:].removesuffix(_place(entry))
+        return text in (entry.bullet.text, shown(entry.bullet, mask)[2:])
+
+    return list(filter(is_named, entries))
+
+
+def _holders(entries: Sequence[_Entry], given: str) -> list[_Entry]:
+    """Those that have the words in a row, or else have them all. A bullet's date only narrows the choice."""
+    wanted = _compounds(given)
+    dates = {entry.bullet.date for entry in entries}
+    in_a_row, apart = [], []
+    words_by_date = {date: [word for word in wanted if word != date] for date in dates & {*wanted}}
+    for entry in entries:
+        words = words_by_date.get(entry.bullet.date, wanted)
+        held = _compounds(entry.bullet.fact)
+        if STOP_WORDS.issuperset(words):
+            continue
+        if _positions(" ".join(words), held):
+            in_a_row.append(entry)
+        elif all(_is_held(word, words, held) for word in words):
+            apart.append(entry)
+    return in_a_row or apart
+
+
+def _compounds(text: str) -> list[str]:
+    """The words, each with those that are joined to it. A number keeps its signs."""
+    found = _COMPOUND.findall(spaced(text.replace("\u2019", "'")))
+    plain = (word if re.fullmatch(r"[\d.,:/-]+", word) else " ".join(words_of(word)) for word in found)
+    return list(filter(None, plain))
+
+
+def _positions(words: str, held: Sequence[str]) -> list[int]:
+    """Where `words` stand in a row, and are whole compounds."""
+    first, length = words.partition(" ")[0], words.count(" ") + 1
+    return [
+        at
+        for at, compound in enumerate(held)
+        if compound.startswith(first) and words in accumulate(held[at : at + length], "{} {}".format)
+    ]
+
+
+def _is_held(word: str, words: Sequence[str], held: Sequence[str]) -> bool:
+    places = _positions(word, held)
+    if not (places and word[0].isdigit() and any(not other[0].isdigit() for other in words)):
+        return bool(places)
+    others = [at for other in words if other != word for at in _positions(other, held)]
+    return any(abs(place - other) <= _FARTHEST_NUMBER for place in places for other in others)
 
 
 def _likeness(one: frozenset[str], other: frozenset[str]) -> float:
@@ -75,22 +168,3 @@ def close_to(fact: str, bullets: Sequence[Bullet], least: float = _CLOSE) -> lis
     gist = gist_of(fact)
     scored = [(_likeness(gist, gist_of(b.fact)), b) for b in {b.fact: b for b in bullets}.values()]
     return [bullet for score, bullet in sorted(scored, reverse=True)[:_MOST_CLOSE] if score >= least]
-
-
-def nearly_equal(facts: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """The index of each fact that is much like an earlier one, with that one's.
-
-    Two such facts share one of their rarest words, so only those are looked up.
-    """
-    gists = [gist_of(fact) for fact in facts]
-    frequency = Counter(word for gist in gists for word in gist)
-    earlier: dict[str, list[int]] = defaultdict(list)
-    for at, gist in enumerate(gists):
-        spare = len(gist) - math.ceil(len(gist) * _NEARLY_EQUAL / (2 - _NEARLY_EQUAL))
-        rarest = sorted(gist, key=lambda word: (frequency[word], word))[: spare + 1]
-        others = {other for word in rarest for other in earlier[word][-_MOST_COMPARED:]}
-        score, best = max(((_likeness(gist, gists[other]), other) for other in others), default=(0, 0))
-        if score >= _NEARLY_EQUAL:
-            yield at, best
-        for word in rarest:
-            earlier[word].append(at)

@@ -1,11 +1,7 @@
-from itertools import combinations
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from policy.errors import SlotfsError
-from policy.notes.corrections import nearly_equal, without_bullet
+from policy.notes.corrections import without_bullet
 
 LINES = [
     "\ufeff- (2026-01-01) Use npm\r\n",
@@ -35,7 +31,7 @@ NOTE = "".join(LINES).encode(errors="surrogateescape")
 )
 def test_the_one_bullet_goes_and_every_other_byte_stays(words, gone):
     rest = "".join(line for at, line in enumerate(LINES) if at not in gone)
-    assert without_bullet(NOTE, words, str)[0] == rest.encode(errors="surrogateescape")
+    assert without_bullet({"a": NOTE}, words, str).changed == {"a": rest.encode(errors="surrogateescape")}
 
 
 @pytest.mark.parametrize(
@@ -43,12 +39,59 @@ def test_the_one_bullet_goes_and_every_other_byte_stays(words, gone):
 )
 def test_with_none_or_several_the_candidates_are_listed(words, listed):
     with pytest.raises(SlotfsError) as caught:
-        without_bullet(NOTE, words, str)
+        without_bullet({"a": NOTE}, words, str)
     assert len(caught.value.listing) == listed
 
 
-@given(st.lists(st.sets(st.sampled_from("bcefghjk"), min_size=1), max_size=12))
-def test_no_nearly_equal_pair_is_missed(facts):
-    pairs = combinations(enumerate(facts), 2)
-    wanted = {at for (_, one), (at, other) in pairs if 20 * len(one & other) >= 7 * (len(one) + len(other))}
-    assert {at for at, _ in nearly_equal([" ".join(fact) for fact in facts])} == wanted
+@pytest.mark.parametrize(
+    ("fact", "meant", "not_meant"),
+    [
+        (
+            "Node is pinned",
+            ["2026-03-22 node"],
+            ["node 22", "2026", "03 22", "2026-03-22", "is", "2026-03-21 node"],
+        ),
+        ("Python 3.11.2 is used.", ["python 3.11.2", "used"], ["python 3", "python 11", "3.11", "python 2"]),
+        ("Host 10.0.0.22 at 12:30, 1,500 ms", ["10.0.0.22", "12:30"], ["host 22", "30", "500 ms"]),
+        ("Frozen since 2025-11-04", ["2025-11-04"], ["frozen 11", "2025"]),
+        ("Node 18 always listens on port 22", ["node 18", "22 port"], ["node 22"]),
+        ("Pin react-dom in docker-compose", ["react-dom", "docker compose"], ["react", "pin docker"]),
+        ("See https://host/node/pull/22", ["https://host/node/pull/22"], ["node 22", "pull"]),
+        ("[Tabs](feedback_style.md) in .env.local", ["tabs", ".env.local"], ["style", "md", ".env"]),
+        ("Ann's team can\u2019t run bin/ship.sh", ["ann", "can't run", "ship.sh"], ["can run"]),
+    ],
+)
+def test_a_piece_of_a_date_a_number_or_a_name_is_no_word(fact, meant, not_meant):
+    files = {"a": f"- (2026-03-22) {fact}\n".encode()}
+    for words in meant:
+        assert without_bullet(files, words, str).changed == {"a": b""}
+    for words in not_meant:
+        with pytest.raises(SlotfsError, match="No bullet"):
+            without_bullet(files, words, str)
+
+
+def test_a_dated_bullet_goes_from_every_file():
+    files = {"a": b"- (2026-01-01) Use npm\n", "b": b"- other\n", "c": b"# C\n- (2026-02-02) Use npm\n"}
+    changed, path, bullet = without_bullet(files, "npm", str)
+    assert (changed, path, bullet.line) == ({"a": b"", "c": b"# C\n"}, "c", 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Web\n- Use npm\n# App\n- Use npm\n",
+        "- Web\n  - Use npm\n- App\n  - Use npm\n",
+        "- Use npm\n  - a\n- Use npm\n  - b\n",
+    ],
+)
+def test_equal_words_in_two_places_are_two_bullets_and_a_listed_line_names_one(text):
+    with pytest.raises(SlotfsError) as caught:
+        without_bullet({"a": text.encode()}, "npm", str)
+    left = {without_bullet({"a": text.encode()}, line, str).changed["a"] for line in caught.value.listing}
+    assert [rest.count(b"npm") for rest in left] == [1, 1]
+
+
+@pytest.mark.parametrize("text", [b"---\ntags:\n  - npm\n---\n", b"<!--\n- npm\n-->\n"])
+def test_front_matter_and_comments_have_no_bullets(text):
+    with pytest.raises(SlotfsError, match="No bullet"):
+        without_bullet({"a": text}, "npm", str)

@@ -137,7 +137,7 @@ def test_a_providers_other_formats(secret):
         "SECRET_KEY_BASE: @@",
         "MAILER_KEY=@@",
         "const clientSecret = '@@';",
-        r'{\"api_key\": \"@@\"}',
+        r"{\"api_key\": \"@@\"}",
         "- **Password:** `@@`",
         "The admin password is @@",
         "<password>@@</password>",
