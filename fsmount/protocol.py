@@ -20,7 +20,7 @@ from policy.errors import raise_reported_error
 from policy.file_tools import How
 from policy.history.versions import Diff, Version
 from policy.learning.proposals import Submission, TextEdit, Verdict
-from policy.names import RPC_FILE
+from policy.names import MEMORY_FILE, RPC_FILE
 from policy.notes.warnings import NoteWarning
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, Recalled
 from policy.runs.sandbox import SandboxSettings, Secrets
@@ -548,7 +548,7 @@ class RememberCommand(Request[Printout]):
     """As a command line has it: a surrogate stands for a byte that is not UTF-8."""
     replaces: Text | None
     mission: Text | None
-    slot: Text
+    slot: Text | None
     as_json: bool
     id: Name
     folder: Text | None = None
@@ -586,6 +586,7 @@ class Remembered(Struct):
     file_bytes: int
     warnings: list[NoteWarning]
     removed: str | None = None
+    removed_from: str | None = None
     close: list[str] = []
     """Earlier bullets that the new one may be meant to replace."""
 
@@ -593,6 +594,7 @@ class Remembered(Struct):
         optional = {
             "warning": " ".join(map(str, self.warnings)),
             "removed": self.removed,
+            "removed_from": self.removed_from != MEMORY_FILE and self.removed_from,
             "close": self.close,
             "advice": self.close
             and "If one of `close` is wrong now, `forget` it. Next time give `replaces`.",
@@ -602,7 +604,8 @@ class Remembered(Struct):
 
     def to_text(self, done: str, undo_id: str | None) -> str:
         lines = [f"{done.capitalize()}. {self.slot}/memory.md is {self.file_bytes} bytes."]
-        lines += ["Taken out:", f"> {self.removed}"] if self.removed else []
+        where = "" if self.removed_from == MEMORY_FILE else f" of {self.removed_from}"
+        lines += [f"Taken out{where}:", f"> {self.removed}"] if self.removed else []
         lines += [f"To take this back: slotfs undo --run {undo_id}"] if undo_id else []
         if self.close:
             lines += ["These earlier bullets are close to it:", *(f"> {line}" for line in self.close)]
@@ -620,6 +623,8 @@ class Remember(Request[Remembered]):
     text: bytes | None
     """None, to forget."""
     replaces: Text | None = None
+    anywhere: bool = False
+    """Whether the bullet may also be in the caller's other memories."""
 
 
 class Propose(Request[Proposed]):

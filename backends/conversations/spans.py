@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from backends.invocations import Invocations
+from backends.run_records import RunRecords
 from backends.store import Store
 from policy.callers import Run
 from policy.conversations.attribution import Span
@@ -59,7 +59,7 @@ def _parsed(text: str) -> Span:
 def _end_of_killed(store: Store, span: Span) -> float:
     """When the daemon saw its command die, or this machine started, or else now."""
     seen, booted = (
-        Invocations(store).get(span.run).ended,
+        RunRecords(store).get(span.run).ended,
         time.time() - time.clock_gettime(time.CLOCK_BOOTTIME),
     )
     return min([time.time(), *(end for end in (seen and seen + 1, booted) if end and end >= span.start)])

@@ -7,7 +7,7 @@ import sys
 from fsmount.cli.options import AS_JSON, MISSION, ONLY_SLOT, RUN_ID, argument, flag, option
 from fsmount.client import quick
 
-_MEMORY = option("--slot", "SLOT", "A memory's name or address.", "memory")
+_MEMORY = option("--slot", "SLOT", "A memory's name or address. By default the mission's.")
 _LONGEST_INPUT = 64 * 1024 + 1  # One byte past a limit is enough to be refused.
 
 
@@ -77,7 +77,7 @@ def recall(
 def remember(
     words: list[str] = argument("TEXT", "The fact. `-` reads standard input."),
     replaces: str | None = option("--replaces", "WORDS", "Take out the one bullet that holds these."),
-    slot: str = _MEMORY,
+    slot: str | None = _MEMORY,
     mission: str | None = MISSION,
     as_json: bool = AS_JSON,
 ) -> None:
@@ -93,7 +93,7 @@ def remember(
 
 def forget(
     words: list[str] = argument("WORDS", "Enough of the bullet to name it."),
-    slot: str = _MEMORY,
+    slot: str | None = _MEMORY,
     mission: str | None = MISSION,
     as_json: bool = AS_JSON,
 ) -> None:
@@ -129,7 +129,7 @@ def propose(
     words: list[str] = argument("TEXT", "The lesson. `-` reads standard input."),
     skill: str | None = option("--skill", "NAME", "TEXT is an edit of this skill instead."),
     summary: str | None = option("--summary", "TEXT", "Why, for the reviewer."),
-    slot: str = _MEMORY,
+    slot: str | None = _MEMORY,
     mission: str | None = MISSION,
     as_json: bool = AS_JSON,
 ) -> None:
@@ -144,7 +144,7 @@ def propose(
     from policy.notes.encoding import first_bad_line
     from policy.text import decode
 
-    folder, data = find_memory(mission, slot), _text_of(words)
+    folder, data = find_memory(mission, slot or "memory"), _text_of(words)
     if len(data) < _LONGEST_INPUT and first_bad_line(data):
         raise UsageError("The text is not UTF-8, so nothing was proposed. Give it as UTF-8.")
     fields = {"skill_name": skill, "skill_edit": decode(data)} if skill else {"lesson": decode(data)}

@@ -13,6 +13,7 @@ _GROUPS = {
     "The mount": ("mounting", ["mount", "unmount", "restart", "status", "check", "sweep"]),
     "Runs": ("runs", ["agent", "init", "run", "runs", "binds", "promote"]),
     "For agents": ("agents", ["context", "recall", "remember", "forget", "propose", "mcp", "core"]),
+    "Conversations": ("conversations", ["import"]),
     "History": ("history", ["log", "diff", "restore", "undo", "redact"]),
     "Learning": ("learning", ["tidy", "retro", "inbox", "accept", "reject", "learn"]),
     "Remote memory": ("remote", ["keygen", "leave", "salvage"]),
@@ -22,9 +23,8 @@ COMMANDS = {name: (heading, module) for heading, (module, names) in _GROUPS.item
 
 def load(name: str) -> "Callable[..., int | None]":
     """The command's function. It may return an exit status."""
-    command: Callable[..., int | None] = getattr(
-        __import__(f"fsmount.cli.{COMMANDS[name][1]}", fromlist=[name]), name
-    )
+    module = vars(__import__(f"fsmount.cli.{COMMANDS[name][1]}", fromlist=[name]))
+    command: Callable[..., int | None] = module.get(name) or module[f"{name}_"]
     return command
 
 

@@ -4,13 +4,10 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from fsmount.cli.options import AsJson, Config, Home
+from fsmount.cli.options import AS_JSON, flag, option
 from fsmount.cli.output import err, out, out_json
-from fsmount.host.places import find_places
 from policy.conversations.scope import Scope
 from policy.errors import UsageError
 from policy.text import count
@@ -21,19 +18,10 @@ if TYPE_CHECKING:
 
 
 def import_(
-    every_project: Annotated[
-        bool, typer.Option("--all", help="Every project's, not only this one's.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be imported.")] = False,
-    trusted: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--trust", metavar="PATH", help="Take what was held back, at or below PATH. Repeatable."
-        ),
-    ] = None,
-    as_json: AsJson = False,
-    home: Home = None,
-    config: Config = None,
+    every_project: bool = flag("--all", "Every project's, not only this one's."),
+    dry_run: bool = flag("--dry-run", "Only say what would be imported."),
+    trusted: list[str] | None = option("--trust", "PATH", "Take what was held back, at or below PATH."),
+    as_json: bool = AS_JSON,
 ) -> None:
     """Keep this project's conversations with Claude Code, Codex, Gemini CLI, opencode and Copilot CLI.
 
@@ -42,9 +30,9 @@ def import_(
     from backends.conversations.importer import import_conversations
     from backends.store import Store
     from fsmount.client.conversations import configured_scope
-    from fsmount.client.launch import ensure_mounted
+    from fsmount.client.launch import mounted
 
-    daemon = ensure_mounted(find_places(home, config)).daemon
+    daemon = mounted()
     scope = configured_scope(daemon)._replace(trusted=[os.path.realpath(path) for path in trusted or ()])
     if not every_project:
         scope = _of_this_project(daemon, scope, dry_run)

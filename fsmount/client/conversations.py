@@ -10,7 +10,6 @@ from backends.conversations.spans import recorded
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.slots import folders_around
 from fsmount.host.worktrees import project_folders
 from policy.conversations.attribution import Span
 from policy.conversations.scope import PROGRAM_NAMES, Scope
@@ -24,9 +23,9 @@ def configured_scope(daemon: Daemon) -> Scope:
     """Every project's conversations."""
 
     def mission_of(folder: str) -> str | None:
-        return daemon.ask(protocol.FindProject(project_folders(os.path.realpath(folder))))
+        return daemon.ask(protocol.FindProject(os.path.realpath(folder)))
 
-    return Scope(mission_of, lambda mission: 365 * DAY, folders=folders_around())
+    return Scope(mission_of, lambda mission: 365 * DAY, folders=project_folders(os.getcwd()))
 
 
 @contextlib.contextmanager

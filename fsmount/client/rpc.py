@@ -53,11 +53,11 @@ def is_copy(folder: str) -> bool:
     return os.path.isdir(folder) and not os.path.exists(f"{folder}/{CONTROL_FOLDER}")
 
 
-def remember(folder: str, text: bytes | None, replaces: str | None = None) -> protocol.Remembered:
+def remember(folder: str, text: bytes | None, replaces: str | None, *, anywhere: bool) -> protocol.Remembered:
     """Without a `text`, it forgets."""
     # One more than the limit is refused already.
     words = replaces and replaces[: LONGEST_WORDS + 1].replace("\0", " ").encode(errors="replace").decode()
-    return hand_in(folder, protocol.Remember(text and text[: LARGEST_TEXT + 1], words))
+    return hand_in(folder, protocol.Remember(text and text[: LARGEST_TEXT + 1], words, anywhere))
 
 
 def propose(folder: str, fields: Mapping[str, str | None]) -> protocol.Proposed:

@@ -102,7 +102,7 @@ def printout(name: str, fields: dict[str, object]) -> tuple[str, str]:
     if current_run() is None or fields.get("everything"):
         reply = mounted().ask(request)
     elif isinstance(request, protocol.RememberCommand):
-        reply = hand_in(find_slots(request.mission).folder(request.slot), request)
+        reply = hand_in(find_slots(request.mission).folder(request.slot or MISSION_SLOT), request)
     elif asked := (slots := find_slots(request.mission)).to_search(request.slot):
         reply = hand_in(slots.folders[asked], msgspec.structs.replace(request, folder=None))
     else:

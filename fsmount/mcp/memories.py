@@ -23,12 +23,12 @@ class RememberTool(Tool):
     effect = "adds"
 
     text: str
-    slot: str = MISSION_SLOT
+    slot: str = ""
     replaces: str = ""
 
     def call(self, slots: Slots) -> str:
-        done = remember(slots.folder(self.slot), self.text.encode(errors="replace"), self.replaces or None)
-        return json.dumps(done.to_json())
+        folder, text = slots.folder(self.slot or MISSION_SLOT), self.text.encode(errors="replace")
+        return json.dumps(remember(folder, text, self.replaces or None, anywhere=not self.slot).to_json())
 
 
 class Forget(Tool):
@@ -38,10 +38,11 @@ class Forget(Tool):
     effect = "destroys"
 
     words: str
-    slot: str = MISSION_SLOT
+    slot: str = ""
 
     def call(self, slots: Slots) -> str:
-        return json.dumps(remember(slots.folder(self.slot), None, self.words).to_json("forgotten"))
+        done = remember(slots.folder(self.slot or MISSION_SLOT), None, self.words, anywhere=not self.slot)
+        return json.dumps(done.to_json("forgotten"))
 
 
 class ProposeTool(Tool):

@@ -207,6 +207,12 @@ def recall_scope(
     return [address for address in reach if only in (None, address) and address in config.readable]
 
 
+def correction_scope(caller: Caller, config: Config, asked: SlotSpec) -> list[Address]:
+    """The other memories in which a `forget` that names no slot looks for its bullet."""
+    reach = recall_scope(caller, config, asked, None, None, False) if caller.is_owner or caller.run else ()
+    return [address for address in reach if address.traits.writable and address != asked.address]
+
+
 def decide_source(caller: Caller, config: Config, asked: SlotSpec, source: SlotSpec, path: str) -> None:
     """For a copy that the daemon makes. An agent outside any run reaches only what it could recall."""
     decide(caller, source, Act.READ, path)

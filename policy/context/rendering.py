@@ -13,6 +13,7 @@ from policy.context.excerpts import excerpt, without_repeats
 from policy.context.slot_context import Note, SlotContext
 from policy.names import CORE_FILE, LESSONS_FILE, MEMORY_FILE, MISSION_SLOT, SCRATCH_SLOT
 from policy.recall.hits import Hit, quoted_line
+from policy.runs.sandbox import READ_ONLY_ADVICE
 from policy.text import clip, count, one_line, printable, quoted
 
 BUDGET = 64 * 1024
@@ -211,7 +212,7 @@ def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str
         "If a change is refused, the slot's `.slot/status` says why. After `Stale file handle`,"
         " read the file again and retry."
     )
-    return title + "".join(f"- {line}\n" for line in [*lines, _QUOTED_NOTES])
+    return title + "".join(f"- {line}\n" for line in [*lines, READ_ONLY_ADVICE, _QUOTED_NOTES])
 
 
 def _slot_line(context: SlotContext) -> str:

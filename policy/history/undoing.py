@@ -163,7 +163,11 @@ class _Undoing:
         later = dict(pairwise(self._lineage))
         for whole in self._trail.append_series(self._lineage):
             # A save may empty or remove a file before it writes it anew.
-            series = [v for v in whole if not v.gap and (v.size or v.id in own or not _is_saved_over(v, later.get(v)))]
+            series = [
+                v
+                for v in whole
+                if not v.gap and (v.size or v.id in own or not _is_saved_over(v, later.get(v)))
+            ]
             state = self._timeline.state(series[-1]) if series else None
             text = (state and state.text) or b""
             yield from ((version, text[: version.size], False) for version in series[:1])

@@ -54,11 +54,7 @@ def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correc
     if not words_of(words) or len(words) > LONGEST_WORDS:
         raise UsageError(f"Give some words of the bullet, in up to {LONGEST_WORDS:,} characters.")
     texts = {path: lines_of(data) for path, data in files.items()}
-    entries = [
-        _Entry(path, bullet, _meaning(path, bullet, lines))
-        for path, lines in texts.items()
-        for bullet in bullets_in(lines)
-    ]
+    entries = _entries(texts)
     holders = _named(entries, words, mask) or _holders(entries, words)
     if len({holder.meaning for holder in holders}) != 1:
         raise _not_one(list(files), entries, holders, words, mask)
@@ -68,6 +64,19 @@ def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correc
             gone.setdefault(path, set()).update(range(bullet.line - 1, bullet.line - 1 + bullet.length))
     changed = {path: _without_lines(texts[path], lines) for path, lines in gone.items()}
     return Correction(changed, holders[-1].path, holders[-1].bullet)
+
+
+def has_bullet(files: Sequence[bytes], words: str) -> bool:
+    entries = _entries({str(number): lines_of(data) for number, data in enumerate(files)})
+    return len(words) <= LONGEST_WORDS and bool(_named(entries, words, str) or _holders(entries, words))
+
+
+def _entries(texts: Mapping[str, Sequence[str]]) -> list[_Entry]:
+    return [
+        _Entry(path, bullet, _meaning(path, bullet, lines))
+        for path, lines in texts.items()
+        for bullet in bullets_in(lines)
+    ]
 
 
 def _meaning(path: str, bullet: Bullet, lines: Sequence[str]) -> tuple[object, ...]:

@@ -6,7 +6,19 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks import agents, daemon, files, floor, recall, remote, restarts, scale, undo
+from benchmarks import (
+    agents,
+    conversations,
+    daemon,
+    files,
+    floor,
+    recall,
+    relevance,
+    remote,
+    restarts,
+    scale,
+    undo,
+)
 
 PARTS = {
     "files": files.workloads,
@@ -23,6 +35,8 @@ PARTS = {
     "scale": scale.scale,
     "undo": undo.undo,
     "recall": recall.recall,
+    "relevance": relevance.relevance,
+    "conversations": conversations.conversations,
     "remote": remote.remote,
 }
 

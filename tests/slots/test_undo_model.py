@@ -115,4 +115,6 @@ async def test_an_undo_takes_out_only_what_that_run_wrote(layer, seed):
         for _ in range(25):
             act = world.chance.choice(acts)
             world.log.append((act.__name__, await act()))
-            assert Counter(world.found()) == Counter(line.fact for line in world.present()), "\n".join(map(str, world.log))
+            assert Counter(world.found()) == Counter(line.fact for line in world.present()), "\n".join(
+                map(str, world.log)
+            )

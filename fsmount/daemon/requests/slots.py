@@ -27,7 +27,7 @@ async def recall(daemon: Services, request: protocol.RecallCommand) -> protocol.
 
 @ROUTER.handles
 async def remember(daemon: Services, request: protocol.RememberCommand) -> protocol.Printout:
-    config, name = await daemon.config.refresh(), request.slot
+    config, name = await daemon.config.refresh(), request.slot or MISSION_SLOT
     if name in (MISSION_SLOT, SCRATCH_SLOT):
         mission = request.mission or await mission_at(daemon, request.folder)
         name = resolve_slot(name, config.mission(mission).memories, mission)

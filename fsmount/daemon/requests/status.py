@@ -18,6 +18,7 @@ from fsmount.vfs.synthetic.skills import skills_of, with_faults
 from policy.callers import Run
 from policy.errors import SlotfsError
 from policy.history.versions import is_versioned
+from policy.notes.scope import counts_as_note
 from policy.notes.warnings import NoteWarning
 from policy.recall.terms import LARGEST_NOTE
 from policy.runs.expiry import shown_expiry
@@ -160,6 +161,6 @@ async def _slot_status(slot: Slot) -> protocol.SlotStatus:
         too_large_for_history=sorted(too_large) if slot.traits.history else [],
         cache=health.cache,
         too_large_for_recall=sorted(
-            path for path, size in files if size > LARGEST_NOTE and is_versioned(path)
+            path for path, size in files if size > LARGEST_NOTE and counts_as_note(path)
         ),
     )

@@ -12,6 +12,7 @@ from backends.resources import Resources
 from fsmount.vfs.observers.contents import ContentObserver
 from fsmount.vfs.slots.slot import Slot
 from policy.history.redacting import Redaction
+from policy.notes.scope import counts_as_note
 from policy.recall.terms import LARGEST_NOTE
 
 _T = TypeVar("_T")
@@ -24,6 +25,9 @@ class Indexer(ContentObserver):
         super().__init__(slot)
         self._index, self._lock = Index(file), trio.Lock()
         self._titles: list[tuple[str, str]] | None = None
+
+    def _wants(self, path: str) -> bool:
+        return counts_as_note(path)
 
     def _start_over(self) -> None:
         super()._start_over()

@@ -24,10 +24,10 @@ from policy.callers import Caller
 from policy.context.excerpts import condensed, has_dated_bullets
 from policy.context.rendering import render_context
 from policy.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
-from policy.history.versions import is_versioned
 from policy.kinds import SlotKind
 from policy.names import CORE_FILE, SKILLS_FOLDER
 from policy.notes.encoding import whole_characters
+from policy.notes.scope import counts_as_note, may_hold_notes
 from policy.notes.screening import screened
 from policy.units import MIB
 
@@ -102,8 +102,8 @@ async def _titles(slots: SlotRegistry, slot: Slot, *, wait: bool) -> Sequence[tu
                 await indexer.titles() if titles is None and (not wait or await indexer.settle()) else titles
             )
     if titles is None and wait:
-        files = [path async for path, st in slot.backend.scan("", is_versioned) if stat.S_ISREG(st.st_mode)]
-        return sorted((path, "") for path in files if is_versioned(path))
+        files = [path async for path, st in slot.backend.scan("", may_hold_notes) if stat.S_ISREG(st.st_mode)]
+        return sorted((path, "") for path in files if counts_as_note(path))
     return titles or ()
 
 
@@ -116,7 +116,6 @@ def _with_others(
         (path, title)
         for path, title in titles
         if path not in shown
-        and "/." not in f"/{path}"
         and (
             path in among_skills
             or context.kind == SlotKind.PACKET
@@ -128,12 +127,15 @@ def _with_others(
     return context._replace(others=named, folders=tuple(sorted(folders.items())[:_MOST_TITLES]))
 
 
-async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:
+async def injected_paths(slot: Slot) -> list[str]:
+    """The files that the context quotes."""
     inject = compiled(slot.spec.rules.inject)
     entries = slot.backend.scan("", inject.may_match_below)
-    paths = sorted(
-        [path async for path, st in entries if not stat.S_ISDIR(st.st_mode) and inject.matches(path)]
-    )
+    return sorted([p async for p, st in entries if not stat.S_ISDIR(st.st_mode) and inject.matches(p)])
+
+
+async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:
+    paths = await injected_paths(slot)
     notes, unread, seen = [], paths[_MOST_NOTES:], set(paths)
     for path in paths[:_MOST_NOTES]:
         try:

@@ -1,4 +1,4 @@
-"""`remember` and `forget`: the one implementation behind the file, the commands and the tools."""
+"""`remember`: the one implementation behind the file, the command and the tool."""
 
 import contextlib
 import errno
@@ -9,7 +9,6 @@ import msgspec
 import trio
 
 from fsmount.protocol import Remembered
-from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import resolve
@@ -17,34 +16,28 @@ from fsmount.vfs.synthetic.intake import Intake
 from fsmount.vfs.synthetic.once import Once
 from policy.access.decision import Act
 from policy.callers import Caller
-from policy.edits import Append, Edit, Kind, State, ended
+from policy.edits import Append
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
 from policy.notes import corrections, encoding
 from policy.notes import remember as bullets
 from policy.notes.bullets import bullets_in
 from policy.notes.screening import screened
-from policy.notes.secrets import mask_for
 from policy.text import decode
 from policy.units import KIB
 
 _COMPARED_BYTES = 64 * KIB
 
 
-async def remember_or_correct(
-    root: SlotRoot, caller: Caller, text: bytes | None, replaces: str | None, once: Once
-) -> Remembered:
-    if replaces is not None:
-        removed = await _correct(root, caller, replaces, text, once)
-        return msgspec.structs.replace(await memory_report(root), removed=removed)
-    close = await _close_bullets(root, text or b"")
-    await _remember(root, caller, text or b"", once)
+async def remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> Remembered:
+    close = await _close_bullets(root, text)
+    await _remember(root, caller, text, once)
     return msgspec.structs.replace(await memory_report(root), close=close)
 
 
 async def _remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> None:
     async def plan() -> tuple[Append, None]:
-        path = await _memory_file(root, caller)
+        path = await memory_file(root, caller)
         bullets.refuse_too_long(len(text))
         bullet = bullets.bullet(text, time.time())
         await refuse_other_encoding(root.slot, path)
@@ -57,28 +50,6 @@ async def _remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> 
     except OSError as error:
         reason = f"The text was not remembered: {error.strerror}"
         raise Refusal(error.errno or errno.EIO, MEMORY_FILE, reason, "Mend that and write it again") from None
-
-
-async def _correct(root: SlotRoot, caller: Caller, words: str, text: bytes | None, once: Once) -> str:
-    """Take out the bullet that holds `words`, and add `text` if there is one. Returns what was taken out."""
-    slot, path = root.slot, await _memory_file(root, caller)
-    mask = mask_for(slot.spec.rules.scan_secrets)
-    bullets.refuse_too_long(len(text or b""))
-    added = b"" if text is None else bullets.bullet(text, time.time())
-
-    async def plan() -> tuple[list[Edit], str]:
-        if st := await service.lstat(slot, path):
-            bullets.refuse_too_large_to_edit(st.st_size)
-        await service.refuse_read_only(slot, path)
-        now = await service.read(slot, path, 2**62) or State(Kind.FILE, 0o644)
-        if added or encoding.is_binary(now.data or b""):
-            encoding.refuse_mixing(path, now.data or b"", len(now.data or b""))
-        rest, bullet = await trio.to_thread.run_sync(corrections.without_bullet, now.text or b"", words, mask)
-        new = now._replace(data=ended(rest) + added if added else rest)
-        return [Edit(path, now, new)], corrections.shown(bullet, mask)
-
-    # It edits the text as it is now. So it is no stale write, nor does the run get to read the file.
-    return await once.edit(root, caller._replace(run=None), plan)
 
 
 async def _close_bullets(root: SlotRoot, text: bytes) -> list[str]:
@@ -95,7 +66,7 @@ async def _close_bullets(root: SlotRoot, text: bytes) -> list[str]:
     return [corrections.shown(bullet, str) for bullet in close]
 
 
-async def _memory_file(root: SlotRoot, caller: Caller) -> str:
+async def memory_file(root: SlotRoot, caller: Caller) -> str:
     """Where `memory.md` leads, if the caller may add to that."""
     slot = root.slot
     if not slot.spec.is_memory:
@@ -134,7 +105,7 @@ class RememberFile(Intake):
         return bullets.size_report(report.slot, report.file_bytes, report.warnings).encode()
 
     async def check_open(self, caller: Caller) -> None:
-        path = await _memory_file(self._root, caller)
+        path = await memory_file(self._root, caller)
         with contextlib.suppress(FileNotFoundError):
             async with self.slot.lock:
                 (await self.slot.backend.open(path, os.O_RDWR)).close()

@@ -18,11 +18,11 @@ from fsmount.vfs.nodes import Handle
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic import context, edit_file, promote, propose, recall, remember
+from fsmount.vfs.synthetic import context, edit_file, forget, promote, propose, recall, remember
 from fsmount.vfs.synthetic.base import Text, TextHandle, check_quoting
 from fsmount.vfs.synthetic.once import Once
 from fsmount.vfs.synthetic.versions import OpenVersions
-from policy.access.decision import decide_source
+from policy.access.decision import correction_scope, decide_source
 from policy.addresses import Address, SlotPath
 from policy.callers import Caller, Run
 from policy.context.slot_context import SlotContext
@@ -93,15 +93,19 @@ async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
 
 @_ROUTER.handles
 async def _remember(asking: Asking, request: protocol.Remember) -> protocol.Remembered:
-    _, root, caller, once = asking
+    (_, root, caller, once), slots = asking, asking.services.slots
     with root.slot.refusals.noting(time.time, caller, "remember"):
-        return await remember.remember_or_correct(root, caller, request.text, request.replaces, once)
+        if request.replaces is None:
+            return await remember.remember(root, caller, request.text or b"", once)
+        others = correction_scope(caller, slots.config, root.slot.spec) if request.anywhere else []
+        roots = [root, *map(slots.root_of, others)]
+        return await forget.correct(roots, caller, request.replaces, request.text, once)
 
 
 @_ROUTER.handles
 async def remember_command(asking: Asking, request: protocol.RememberCommand) -> protocol.Printout:
     text = None if request.text is None else os.fsencode(request.text)
-    done = await _remember(asking, protocol.Remember(text, request.replaces))
+    done = await _remember(asking, protocol.Remember(text, request.replaces, not request.slot))
     verb, undo_id = (
         "forgotten" if text is None else "remembered",
         asking.caller.is_owner and asking.caller.author.run,
