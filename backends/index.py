@@ -1,35 +1,42 @@
 """A memory's search index, in SQLite's FTS5. It is a cache: whatever is wrong with it, it is made anew.
 
-It picks notes. Lines are then matched in those alone, which keeps it small and quick. Everything here blocks.
+It picks notes, and parts of conversations. Lines are then matched in those alone, which keeps it small and
+quick. Everything here blocks.
 """
 
 import contextlib
+import hashlib
+import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from backends.conversations.transcripts import open_regular
 from policy.context.front_matter import title_of
+from policy.conversations.pages import Part, parse_head, parts_of, spoken
 from policy.notes.encoding import is_binary, legible
-from policy.notes.scope import counts_as_note
 from policy.recall.forms import Term, forms_of, one_typo_from, stem_keys
-from policy.recall.hits import Recalled
-from policy.recall.ranking import LOOSE_SHARE, Candidate, Census, Selection, rank, rarity, units_of
-from policy.recall.terms import STOP_WORDS, folded, searchable, vocabulary_of
+from policy.recall.ranking import LOOSE_SHARE, Candidate, Census, Ranking, rank, rarity, terms_held, units_of
+from policy.recall.terms import LARGEST_NOTE, STOP_WORDS, folded, searchable, vocabulary_of
 from policy.text import decode
 
 # Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
-_FORMAT = 3
+_FORMAT = 4
 _WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
 _SCHEMA = f"""
-CREATE TABLE notes (id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, stamp INTEGER, title TEXT);
+CREATE TABLE notes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB, stamp INTEGER, title TEXT,
+    digest BLOB, offset INTEGER, size INTEGER, line INTEGER, heading TEXT
+);
+CREATE INDEX paths ON notes (path);
 CREATE VIRTUAL TABLE words USING fts5(name, body, {_WORDS});
 CREATE TABLE vocabulary (key TEXT, word TEXT, PRIMARY KEY (key, word)) WITHOUT ROWID;
 PRAGMA user_version = {_FORMAT};
 """
 # A table without content cannot delete. A note's old words stay, unreachable, until there are too many.
 _MOST_OUTDATED = 2000
-_MOST_NEARBY, _MOST_PARAMETERS = 1000, 900
+_MOST_NEARBY, _MOST_PARAMETERS, _MANY_HOLDERS = 1000, 900, 500
 
 
 class IndexLost(OSError):
@@ -45,15 +52,15 @@ class NoteEntry(NamedTuple):
 
 
 class Found(NamedTuple):
-    best: list[tuple[str, float]]
-    """Paths with their scores, best first."""
+    best: list[tuple[str, Part, float]]
+    """Each with its path and its score, best first."""
     census: Census
 
 
 class Index:
-    def __init__(self, file: Path | None) -> None:
-        """Without a `file` it is in RAM."""
-        self._file = file
+    def __init__(self, file: Path | None, pages: str | None = None) -> None:
+        """Without a `file` it is in RAM. Given a folder of conversations, `pages`, it reads them itself."""
+        self._file, self._pages = file, pages
         self._in_ram: sqlite3.Connection | None = None
 
     def erase(self) -> None:
@@ -101,42 +108,60 @@ class Index:
 
     def update(self, entries: Sequence[NoteEntry]) -> None:
         with self._opened() as db:
-            texts: list[str] = []
+            vocabulary: set[str] = set()
             for path, stamp, data in entries:
+                rows = db.execute("SELECT digest, id FROM notes WHERE path = ?", (_stored(path),))
+                unchanged = dict(rows.fetchall())
                 db.execute("DELETE FROM notes WHERE path = ?", (_stored(path),))
-                text = _text_of(path, data)
-                title = None if text is None else title_of(text)
-                if stamp is not None:
-                    row = db.execute(
-                        "INSERT INTO notes VALUES (NULL, ?, ?, ?)", (_stored(path), stamp, title)
-                    )
-                    if text is not None:
-                        name = name_of(path, title or "")
-                        words = (row.lastrowid, searchable(name), searchable(text))
+                for title, part, text in self._parts(path, data) if stamp is not None else ():
+                    digest = hashlib.sha1(f"{title}\n{text}".encode()).digest()[:8]
+                    row = (unchanged.pop(digest, None), _stored(path), stamp, title, digest, *part)
+                    added = db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+                    if title is not None and row[0] is None:
+                        name = title if self._pages else name_of(path, title)
+                        words = (added.lastrowid, searchable(name), searchable(text))
                         db.execute("INSERT INTO words (rowid, name, body) VALUES (?, ?, ?)", words)
-                        texts += name, text
-            _add_words(db, vocabulary_of(*texts))
+                        vocabulary |= vocabulary_of(name, text)
+            _add_words(db, vocabulary)
             added, kept = db.execute("SELECT coalesce(max(id), 0), count(*) FROM notes").fetchone()
             if added - kept > kept + _MOST_OUTDATED:
                 raise sqlite3.DatabaseError
 
-    def best(self, words: Sequence[str], limit: int) -> Found:
+    def _parts(self, path: str, data: bytes | None) -> Iterator[tuple[str | None, Part, str]]:
+        """Each with the file's title, or None if the file is not searched, and its own text."""
+        if self._pages:
+            with contextlib.suppress(OSError), open_regular(f"{self._pages}/{path}") as page:
+                title = parse_head(decode(os.pread(page.fileno(), 1024, 0))).title
+                for part, data in parts_of(page):
+                    yield title, part, "\n".join(piece for piece, _ in spoken(decode(data), part))
+        elif data is None or is_binary(data):
+            yield None, Part(), ""
+        else:
+            text = decode(legible(data, with_notices=False))
+            yield title_of(text), Part(size=LARGEST_NOTE), text
+
+    def best(self, words: Sequence[str], limit: int, *, is_quick: bool = False) -> Found:
+        """A search that `is_quick` guesses at no word, and is not led by one that very many notes hold."""
         with self._opened() as db:
-            terms = [_term(db, word) for word in words]
+            terms = [_term(db, word, is_quick) for word in words]
             (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
             count = "SELECT count(*) FROM words(?)"
             holders = [db.execute(count, (_any(term.sure | term.loose),)).fetchone()[0] for term in terms]
             parts = ["SELECT rowid, -bm25(words, 3, 1) AS score FROM words(?)"]
-            values: list[object] = [_any(form for term in terms for form in term.sure)]
+            most = max(_MANY_HOLDERS, min(filter(None, holders), default=0)) if is_quick else notes
+            leading = [term for term, held in zip(terms, holders, strict=True) if held <= most]
+            values: list[object] = [_any(form for term in leading for form in term.sure)]
             # BM25 would give each loose form a rarity of its own, and add them up.
             for term, held in zip(terms, holders, strict=True):
                 if term.loose:
                     parts.append("SELECT rowid, ? FROM words(?)")
                     values += LOOSE_SHARE * rarity(held, notes), f"{_any(term.loose)} NOT {_any(term.sure)}"
-            query = f"""SELECT path, sum(score) AS total FROM ({" UNION ALL ".join(parts)} LIMIT -1) AS found
-                CROSS JOIN notes ON id = found.rowid GROUP BY id ORDER BY total DESC, id DESC LIMIT ?"""
+            query = f"""SELECT path, offset, size, line, heading, sum(score) AS total
+                FROM ({" UNION ALL ".join(parts)} LIMIT -1) AS found CROSS JOIN notes ON id = found.rowid
+                GROUP BY id ORDER BY total DESC, id DESC LIMIT ?"""
             rows = db.execute(query, (*values, limit)).fetchall()
-            return Found([(_path(path), score) for path, score in rows], Census(notes, holders, terms))
+            best = [(_path(path), Part(*part), score) for path, *part, score in rows]
+            return Found(best, Census(notes, holders, terms))
 
     def titles(self) -> list[tuple[str, str]]:
         """Of all notes, by path."""
@@ -145,23 +170,19 @@ class Index:
             return [(_path(path), title) for path, title in rows]
 
 
-def _text_of(path: str, data: bytes | None) -> str | None:
-    if data is None or is_binary(data) or not counts_as_note(path):
-        return None
-    return decode(legible(data, with_notices=False))
-
-
 def _add_words(db: sqlite3.Connection, words: Collection[str]) -> None:
     insert = "INSERT OR IGNORE INTO vocabulary VALUES (?, ?)"
     new = [word for word in sorted(words) if db.execute(insert, (folded(word), word)).rowcount]
     db.executemany(insert, stem_keys(new))
 
 
-def _term(db: sqlite3.Connection, word: str) -> Term:
+def _term(db: sqlite3.Connection, word: str, is_quick: bool) -> Term:
     def starting_with(start: str) -> list[str]:
         query = "SELECT word FROM vocabulary WHERE key BETWEEN ? AND ? ORDER BY length(key) LIMIT ?"
         return [word for (word,) in db.execute(query, (start, start + "\U0010ffff", _MOST_NEARBY))]
 
+    if is_quick:  # The engine itself knows English endings.
+        return Term(frozenset([word]) if word.isascii() else forms_of(word, starting_with).sure)
     term = forms_of(word, starting_with)
     query = "SELECT 1 FROM words(?) AS found CROSS JOIN notes ON id = found.rowid LIMIT 1"
     if db.execute(query, (_any(term.sure),)).fetchone():
@@ -219,8 +240,8 @@ def _path(stored: bytes) -> str:
     return stored.decode(errors="surrogateescape")
 
 
-def best_passages(notes: Sequence[Candidate], census: Census, selection: Selection) -> Recalled:
+def ranked_lines(notes: Sequence[Candidate], census: Census) -> Ranking:
     units = units_of(notes)
-    names = [name_of(note.place.path, title_of("\n".join(note.lines[:100]))) for note in notes]
-    lines = [names[unit.note] if unit.line < 0 else notes[unit.note].lines[unit.line] for unit in units]
-    return selection.choose(rank(notes, units, lines_matching(lines, census.terms), census))
+    lines = [notes[unit.note].name if unit.line < 0 else notes[unit.note].lines[unit.line] for unit in units]
+    matches = lines_matching(lines, census.terms)
+    return Ranking(notes, rank(notes, units, matches, census), terms_held(units, matches))

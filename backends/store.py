@@ -85,7 +85,7 @@ class Store:
 
 def folder_of(address: Address) -> str:
     """Where in the store a slot is, unless a `backend` block puts it elsewhere."""
-    return f"{MEMORY_FOLDERS[address.area]}/{address.names[0]}" if address.is_memory else address
+    return f"{MEMORY_FOLDERS[address.area]}/{address.names[0]}" if address.area in MEMORY_FOLDERS else address
 
 
 def refuse_unknown_format(home: str) -> None:

@@ -176,6 +176,7 @@ class SweepReport(Struct):
     without_record: list[str] = []
     caches: list[str] = []
     """The missions whose package caches were deleted."""
+    conversations: list[str] = []
     errors: list[str] = []
 
 
@@ -202,6 +203,14 @@ class MemoryInfo(Struct):
 
 class ListMemories(Request[dict[Address, MemoryInfo]]):
     pass
+
+
+class ListLifetimes(Request[dict[str, float]]):
+    """Of the conversations of each mission that keeps them, in seconds."""
+
+
+class IndexConversations(Request[None]):
+    """The reply comes once all that was imported can be found."""
 
 
 class Leave(Request[Address]):
@@ -248,7 +257,8 @@ class InitProject(Request[Initialised]):
 class MissionSlots(Struct):
     memories: list[Address]
     has_scratchpad: bool
-    packets: list[Address] = []
+    read_only: list[Address] = []
+    """Its packets and its conversations."""
 
 
 class ListSlots(Request[MissionSlots]):
@@ -402,6 +412,7 @@ class TextRedaction(Struct):
     """What has the text or may have it, and cannot be changed, each with the remedy."""
     repositories: list[SlotPath]
     """The `.git` folders inside memories."""
+    conversations: list[str] = []
 
 
 class RedactText(Request[TextRedaction]):
@@ -509,6 +520,8 @@ class Recall(Request[Recalled], omit_defaults=True):
     mission: Text | None = None
     only: Address | None = None
     everything: bool = False
+    with_conversations: bool = False
+    """An MCP server of 0.2 leaves it out, and gets hits of the shape that it knows."""
 
 
 class Printout(Struct):

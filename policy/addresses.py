@@ -5,20 +5,31 @@ from typing import NamedTuple
 
 from policy.errors import UsageError
 from policy.kinds import TRAITS, SlotKind, Traits
-from policy.names import MISSION_SLOT, PACKET_PREFIX, SCRATCH_SLOT, canonical, join, name_fault
+from policy.names import (
+    CONVERSATIONS_SLOT,
+    MISSION_SLOT,
+    PACKET_PREFIX,
+    SCRATCH_SLOT,
+    canonical,
+    join,
+    name_fault,
+)
 
 SHARED, MISSIONS, PACKETS, SCRATCHPADS = "shared", "missions", "packets", "scratchpads"
+CONVERSATIONS = CONVERSATIONS_SLOT
 _KINDS = {
     SHARED: SlotKind.SHARED,
     MISSIONS: SlotKind.MISSION,
     PACKETS: SlotKind.PACKET,
+    CONVERSATIONS: SlotKind.CONVERSATIONS,
     SCRATCHPADS: SlotKind.SCRATCHPAD,
 }
-_NAMES_BELOW = {SHARED: 1, MISSIONS: 1, PACKETS: 1, SCRATCHPADS: 2}
+_SLOT_NAMES = {MISSIONS: MISSION_SLOT, CONVERSATIONS: CONVERSATIONS_SLOT, SCRATCHPADS: SCRATCH_SLOT}
+_NAMES_BELOW = {SHARED: 1, MISSIONS: 1, PACKETS: 1, CONVERSATIONS: 1, SCRATCHPADS: 2}
 
 
 class Address(str):
-    """`shared/NAME`, `missions/MISSION`, `packets/NAME` or `scratchpads/MISSION/RUN`."""
+    """Such as `shared/NAME`, `missions/MISSION`, `conversations/MISSION` or `scratchpads/MISSION/RUN`."""
 
     __slots__ = ()
 
@@ -33,7 +44,8 @@ class Address(str):
             return cls.of(SCRATCHPADS, mission, run)
         if name.startswith(PACKET_PREFIX):
             return cls.of(PACKETS, name.removeprefix(PACKET_PREFIX))
-        return cls.of(MISSIONS, mission) if name == MISSION_SLOT else cls.of(SHARED, name)
+        area = next((area for area, own in _SLOT_NAMES.items() if own == name), None)
+        return cls.of(area, mission) if area else cls.of(SHARED, name)
 
     @property
     def area(self) -> str:
@@ -55,7 +67,7 @@ class Address(str):
 
     @property
     def is_memory(self) -> bool:
-        """A packet counts: it is searched and guarded like a memory, but nobody changes it."""
+        """Packets and conversations count: they are searched and guarded like a memory."""
         return self.area != SCRATCHPADS
 
     @property
@@ -63,7 +75,7 @@ class Address(str):
         """As an agent sees it."""
         if self.area == PACKETS:
             return PACKET_PREFIX + self.names[0]
-        return {MISSIONS: MISSION_SLOT, SCRATCHPADS: SCRATCH_SLOT}.get(self.area) or self.names[0]
+        return _SLOT_NAMES.get(self.area) or self.names[0]
 
 
 class SlotPath(NamedTuple):

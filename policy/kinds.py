@@ -8,6 +8,7 @@ class SlotKind(StrEnum):
     SHARED = "shared"
     MISSION = "mission"
     PACKET = "packet"
+    CONVERSATIONS = "conversations"
     SCRATCHPAD = "scratchpad"
 
 
@@ -21,6 +22,8 @@ class Traits(NamedTuple):
     warnings: bool
     """Whether notes that are too long or hold a secret raise warnings."""
     quota: bool
+    imported: bool = False
+    """Whether `import` fills it. Then the owner may delete a file, and it is shown once it has a folder."""
     remote: bool = False
     """Whether a server holds it. Then a call may wait long, and no file is fetched unless it is needed."""
 
@@ -30,5 +33,8 @@ TRAITS = {
     SlotKind.SHARED: _MEMORY,
     SlotKind.MISSION: _MEMORY,
     SlotKind.PACKET: Traits(writable=False, history=False, recall=True, warnings=False, quota=False),
+    SlotKind.CONVERSATIONS: Traits(
+        writable=False, history=False, recall=True, warnings=False, quota=False, imported=True
+    ),
     SlotKind.SCRATCHPAD: Traits(writable=True, history=False, recall=False, warnings=False, quota=True),
 }

@@ -21,6 +21,8 @@ STAGING_PREFIX = ".slotfs-staging-"
 
 MISSION_SLOT = "memory"
 SCRATCH_SLOT = "scratchpad"
+CONVERSATIONS_SLOT = "conversations"
+PERSONAL_SLOT = "me"
 PACKET_PREFIX = "packet."
 DEFAULT_MISSION = "default"
 SANDBOX_SLOTS = "/slots"

@@ -26,6 +26,9 @@ class Rules:
     history_keep: float = 90 * DAY
     history_max_file: int = 16 * MIB
     scan_secrets: bool = True
+    conversations: bool = True
+    conversations_keep: float = 365 * DAY
+    prompt_recall: bool = True
 
     def watches_size_of(self, path: str) -> bool:
         return compiled(self.warn).matches(path) or compiled(self.inject).matches(path)
@@ -62,7 +65,7 @@ class SlotSpec:
 
     @property
     def is_memory(self) -> bool:
-        """A packet counts: it is searched and guarded like a memory, but nobody changes it."""
+        """Packets and conversations count: they are searched and guarded like a memory."""
         return self.kind is not SlotKind.SCRATCHPAD
 
     @property

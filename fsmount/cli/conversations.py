@@ -4,17 +4,23 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
+from backends.conversations.importer import ImportReport, import_conversations
+from backends.store import Store
+from fsmount import protocol
 from fsmount.cli.options import AS_JSON, flag, option
 from fsmount.cli.output import err, out, out_json
+from fsmount.cli.progress import showing
+from fsmount.client.connection import Daemon
+from fsmount.client.conversations import configured_scope
+from fsmount.client.launch import mounted
+from fsmount.client.projects import current_work_tree, init_project
+from policy.config.projects import mission_name
 from policy.conversations.scope import Scope
 from policy.errors import UsageError
+from policy.names import is_within
+from policy.slots import Rules
 from policy.text import count
-
-if TYPE_CHECKING:
-    from backends.conversations.importer import ImportReport
-    from fsmount.client.connection import Daemon
 
 
 def import_(
@@ -27,19 +33,19 @@ def import_(
 
     Example: slotfs import --dry-run
     """
-    from backends.conversations.importer import import_conversations
-    from backends.store import Store
-    from fsmount.client.conversations import configured_scope
-    from fsmount.client.launch import mounted
-
     daemon = mounted()
-    scope = configured_scope(daemon)._replace(trusted=[os.path.realpath(path) for path in trusted or ()])
-    if not every_project:
-        scope = _of_this_project(daemon, scope, dry_run)
+    scope = configured_scope(daemon) if every_project else _of_this_project(daemon, dry_run)
+    scope = scope._replace(trusted=[os.path.realpath(path) for path in trusted or ()])
+    if scope.mission and scope.lifetime_of(scope.mission) is None:
+        raise UsageError(
+            f"Mission {scope.mission} keeps no conversations. Set `conversations = true` for it."
+        )
     with _progress_bar() as advance:
         report = import_conversations(
             Store(daemon.home), os.environ, scope, dry_run=dry_run, on_progress=advance
         )
+    with showing(lambda: "Indexing"):
+        daemon.ask(protocol.IndexConversations())
     if not every_project:
         report.no_mission.clear()
     if as_json:
@@ -48,28 +54,26 @@ def import_(
         _print_report(report, dry_run)
 
 
-def _of_this_project(daemon: "Daemon", scope: Scope, dry_run: bool) -> Scope:
+def _of_this_project(daemon: Daemon, dry_run: bool) -> Scope:
     """A git work tree gets its mission now, as under `agent`. A dry run only supposes one."""
-    if mission := scope.mission_of(os.getcwd()):
-        return scope._replace(mission=mission)
-    from fsmount.client.projects import current_work_tree, init_project
-    from policy.config.projects import mission_name
-    from policy.names import is_within
-
+    if mission := daemon.ask(protocol.FindProject(os.getcwd())):
+        return configured_scope(daemon)._replace(mission=mission)
     if (tree := current_work_tree()) is None:
         raise UsageError("This folder is in no project. Make it one with `slotfs init`, or add --all.")
     if dry_run:
         name, top = mission_name(tree.main_top, lambda name: False), tree.main_top
-        return scope._replace(
-            mission=name, mission_of=lambda folder: name if is_within(folder, top) else None
+        return Scope(
+            lambda folder: name if is_within(folder, top) else None,
+            lambda _: Rules().conversations_keep,
+            name,
         )
     project = init_project(daemon, None)
     for line in project.report():
         err(line)
-    return scope._replace(mission=project.mission)
+    return configured_scope(daemon)._replace(mission=project.mission)
 
 
-def _print_report(report: "ImportReport", dry_run: bool) -> None:
+def _print_report(report: ImportReport, dry_run: bool) -> None:
     for page in [*report.new, *report.grown] if dry_run else ():
         out(f"conversations/{page}")
     new, grown = count(len(report.new), "conversation"), len(report.grown)

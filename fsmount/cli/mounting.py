@@ -138,7 +138,7 @@ def sweep(
     as_json: bool = AS_JSON,
     yes: bool = NEEDLESS_YES,
 ) -> None:
-    """Delete expired scratchpads and unused package caches now, as the timer would.
+    """Delete expired scratchpads and conversations, and unused package caches, now, as the timer would.
 
     Example: slotfs sweep --dry-run
     """
@@ -154,6 +154,7 @@ def sweep(
     verb = "Would delete" if dry_run else "Deleted"
     lines = [f"{verb} scratchpads/{run}" for run in report.deleted]
     lines += [f"{verb} the unused package caches of mission {name}" for name in report.caches]
+    lines += [f"{verb} conversations/{page}" for page in report.conversations]
     lines += [f"Spared scratchpads/{run}: in use ({use})" for run, use in report.spared.items()]
     lines += [f"Left scratchpads/{run}: it has no readable record" for run in report.without_record]
     if as_json:

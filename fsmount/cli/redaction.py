@@ -76,7 +76,7 @@ def read_secret() -> bytes:
 def redact_text(daemon: Daemon, given: bytes, options: Options) -> None:
     """Fails at the end if a memory may still have it."""
     report = daemon.ask(protocol.RedactText(given, dry_run=True))
-    is_found = bool(report.notes or report.versions or report.proposals)
+    is_found = bool(report.notes or report.versions or report.proposals or report.conversations)
     if not options.as_json or not (options.yes or options.dry_run):
         _print_holders(report)
     if not options.dry_run:
@@ -94,6 +94,7 @@ def redact_text(daemon: Daemon, given: bytes, options: Options) -> None:
                 "notes": list(map(str, report.notes)),
                 "redacted": [version.id for version in report.versions],
                 "proposals": report.proposals,
+                "conversations": report.conversations,
                 "left": report.left,
                 "elsewhere": elsewhere,
             }
@@ -102,9 +103,11 @@ def redact_text(daemon: Daemon, given: bytes, options: Options) -> None:
         notes, versions = count(len(report.notes), "note"), count(len(report.versions), "version")
         proposals = count(len(report.proposals), "proposal")
         out(f"{'Would replace' if options.dry_run else 'Replaced'} it in {notes}, {versions} and {proposals}")
+        if report.conversations:
+            out(f"And in {count(len(report.conversations), 'conversation')}")
         for line in [*report.left, *elsewhere]:
             err(f"Warning: {line}")
-        err("Backups, agents' own transcripts and encoded copies were not searched. Revoke a leaked key.")
+        err("Backups and encoded copies were not searched. Revoke a leaked key.")
     if report.left and not options.dry_run:
         raise SlotfsError("A memory may still have the text. See to the warnings, and redact again.")
 
@@ -114,5 +117,7 @@ def _print_holders(report: protocol.TextRedaction) -> None:
         out(f"In the note {place}")
     for place, number in Counter(version.place for version in report.versions).items():
         out(f"In {count(number, 'version')} of {place}")
+    for page in report.conversations:
+        out(f"In conversations/{page}")
     for proposal in report.proposals:
         out(f"In the proposal {proposal}")

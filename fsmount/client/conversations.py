@@ -1,20 +1,24 @@
-"""Importing conversations for the owner's commands: `import`, and `agent` while its program runs."""
+"""Conversations for the owner's commands: importing them, also while a run goes on, and finding a run's."""
 
 import contextlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from backends.conversations.spans import recorded
-from backends.store import Store
+from backends.store import Store, folder_of
 from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.runs import StartedRun
 from fsmount.host.worktrees import project_folders
+from policy.callers import Run
 from policy.conversations.attribution import Span
+from policy.conversations.pages import LARGEST_HEAD, Head, parse_head
 from policy.conversations.scope import PROGRAM_NAMES, Scope
 from policy.errors import SlotfsError
-from policy.units import DAY
+from policy.text import decode
 
 _EVERY_SECONDS = 10
 
@@ -25,21 +29,27 @@ def configured_scope(daemon: Daemon) -> Scope:
     def mission_of(folder: str) -> str | None:
         return daemon.ask(protocol.FindProject(os.path.realpath(folder)))
 
-    return Scope(mission_of, lambda mission: 365 * DAY, folders=project_folders(os.getcwd()))
+    return Scope(mission_of, daemon.ask(protocol.ListLifetimes()).get, folders=project_folders(os.getcwd()))
 
 
 @contextlib.contextmanager
-def following(store: Store, scope: Scope, span: Span, notify: Callable[[str], None]) -> Iterator[None]:
+def following(
+    daemon: Daemon, run: StartedRun, program: str, writable: Sequence[str], notify: Callable[[str], None]
+) -> Iterator[None]:
     """Around every run's program: records its span, and imports an agent's conversation as it grows.
 
-    Until the block ends, another thread calls the functions of `scope`.
+    Until the block ends, another thread uses `daemon`.
     """
+    store, span = (
+        Store(daemon.home),
+        Span(Run(run.mission, run.id), os.path.basename(program), os.getcwd(), writable),
+    )
 
     def take(span: Span, *, wait: bool = True) -> None:
         from backends.conversations.importer import import_conversations
 
         try:
-            import_conversations(store, os.environ, scope._replace(span=span), wait=wait)
+            import_conversations(store, os.environ, configured_scope(daemon)._replace(span=span), wait=wait)
         except (OSError, SlotfsError) as error:
             if wait:
                 notify(f"Conversations were not imported, so run `slotfs import` later. {error}")
@@ -66,3 +76,11 @@ def following(store: Store, scope: Scope, span: Span, notify: Callable[[str], No
             has_ended.set()
     follower.join()
     take(span._replace(end=span.start))  # The store's record has its end.
+
+
+def pages_of(daemon: Daemon, run: StartedRun) -> Iterator[tuple[Path, Head]]:
+    """The conversations that `run` can read, the oldest first."""
+    for address in (address for address in run.slots.values() if address.traits.imported):
+        for page in sorted(Path(daemon.home, folder_of(address)).glob("*.md")):
+            with contextlib.suppress(FileNotFoundError), page.open("rb") as file:
+                yield page, parse_head(decode(file.read(LARGEST_HEAD)))

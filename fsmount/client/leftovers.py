@@ -1,11 +1,13 @@
-"""Where a secret may be that slotfs does not rewrite: scratchpads, git commits and other machines."""
+"""Copies of a secret that slotfs does not rewrite: in scratchpads, transcripts, git and other machines."""
 
 import contextlib
+import os
 import stat
 import subprocess
 from collections.abc import Iterator
 
 from backends.anchor import Anchor
+from backends.conversations.redaction import transcripts_holding
 from backends.git.source import GitSource
 from backends.store import folder_of
 from fsmount import protocol
@@ -23,6 +25,8 @@ _MOST_COMMITS = 20
 def leftovers(daemon: Daemon, secret: Secret, report: protocol.TextRedaction) -> Iterator[str]:
     """A line for each, with what to do."""
     yield from _in_store(daemon, secret)
+    for path in transcripts_holding(secret.text, os.environ):
+        yield f"The agent program's own transcript {path} still has it. Delete or edit that."
     for address, memory in daemon.ask(protocol.ListMemories()).items():
         if memory.git:
             yield from _in_commits(GitSource(**memory.git), secret)

@@ -12,7 +12,7 @@ from fsmount.client.launch import mounted
 from fsmount.client.quick import working_folder
 from fsmount.client.rpc import ask_slot, hand_in, is_copy
 from fsmount.host.membership import Membership, current_run
-from policy.addresses import PACKETS, SHARED, Address, resolve_slot
+from policy.addresses import SHARED, Address, resolve_slot
 from policy.context.slot_context import SCRATCH_CONTEXT, SlotContext, missing_slot
 from policy.errors import SlotfsError
 from policy.names import CONTEXT_FILE, CONTROL_FOLDER, MISSION_SLOT, SCRATCH_SLOT
@@ -48,7 +48,10 @@ class Slots(NamedTuple):
     def recall(self, query: str, limit: int, budget: int, slot: str | None = None) -> Recalled:
         if (asked := self.to_search(slot)) is None:
             return Recalled([])
-        request = protocol.Recall(query[:LONGEST_QUERY], limit, budget, self.mission, asked if slot else None)
+        only = asked if slot else None
+        request = protocol.Recall(
+            query[:LONGEST_QUERY], limit, budget, self.mission, only, with_conversations=True
+        )
         return hand_in(self.folders[asked], request)
 
     def contexts(self, *, as_read: bool = True) -> list[SlotContext]:
@@ -77,7 +80,7 @@ def find_slots(mission: str | None) -> Slots:
     daemon = mounted()
     mission = choose_mission(daemon, mission)
     listed = daemon.ask(protocol.ListSlots(mission))
-    slots = Slots.in_mount(mission, daemon.mountpoint, [*listed.memories, *listed.packets])
+    slots = Slots.in_mount(mission, daemon.mountpoint, [*listed.memories, *listed.read_only])
     return slots._replace(mountpoint=daemon.mountpoint, lacks_scratchpad=listed.has_scratchpad)
 
 
@@ -123,8 +126,8 @@ def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
 
     def address_of(name: str) -> Address:
         address = Address.of_slot(name, own, member.run)
-        # A shared memory may be named like a packet.
-        is_shared = address.area == PACKETS and os.path.exists(f"{top}/{name}/{CONTROL_FOLDER}/history")
+        # A shared memory may be named like a packet, or like the conversations.
+        is_shared = not address.traits.writable and os.path.exists(f"{top}/{name}/{CONTROL_FOLDER}/history")
         return Address.of(SHARED, name) if is_shared else address
 
     return Slots(own, {address_of(name): f"{top}/{name}" for name in names})

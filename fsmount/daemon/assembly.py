@@ -7,6 +7,7 @@ import trio
 
 from backends.background import Task, Timer, logging_errors
 from backends.caches import Caches
+from backends.conversations import upkeep
 from backends.history import scrubbing
 from backends.history.database import History
 from backends.inbox import Inbox
@@ -59,6 +60,7 @@ class Assembly:
         backlog, resources, scratchpads = Backlog(), Resources(store), Scratchpads(store)
         history = History(store.state / "history.db", resources.ciphers, backlog)
         scrubbing.register(history, resources.redactors)
+        resources.redactors.append(partial(upkeep.redact, store))  # Before the indexes, which read the pages.
         usage = UsageLog(store, resources.ciphers, lambda: clock.now().latest)
         inbox, versions = Inbox(resources, backlog), OpenVersions(history)
         notifications = Notifications(store.home, mountpoint, journal, handles.keep)
@@ -81,7 +83,7 @@ class Assembly:
         session = FuseSession(operations, backlog)
         places = (store.home, mountpoint)
         sweeper = Sweeper(scratchpads, Caches(store), places, lambda: runs.live, session.has_open, tree.drop)
-        retention, stopping = Retention(sweeper, slots, runs, history, inbox), trio.Event()
+        retention, stopping = Retention(store, sweeper, slots, runs, history, inbox), trio.Event()
         self.services = Services(
             Greeting(os.getpid(), store.home, mountpoint, config.files.root, allow_other, PROTOCOL),
             store,

@@ -1,12 +1,16 @@
-"""All that is dropped with age, in one pass: scratchpads, ids, reads, versions and decided proposals."""
+"""All that is dropped with age: scratchpads, conversations, ids, reads, versions and verdicts."""
 
 import contextlib
 import functools
 from typing import NamedTuple
 
+import trio
+
+from backends.conversations.upkeep import expire_pages
 from backends.history import retention
 from backends.history.database import History, HistoryError
 from backends.inbox import Inbox
+from backends.store import Store
 from fsmount.daemon.runs import Runs
 from fsmount.daemon.sweep import Sweeper
 from fsmount.host import clock
@@ -16,6 +20,7 @@ from fsmount.vfs.slots.changes import Sweep
 
 
 class Retention(NamedTuple):
+    store: Store
     sweeper: Sweeper
     slots: SlotRegistry
     runs: Runs
@@ -24,6 +29,10 @@ class Retention(NamedTuple):
 
     async def sweep(self, dry_run: bool = False) -> SweepReport:
         report = await self.sweeper.sweep(dry_run=dry_run)
+        now, rules_of = clock.now().earliest, self.slots.config.conversation_rules
+        report.conversations = await trio.to_thread.run_sync(
+            lambda: expire_pages(self.store, lambda m: now - rules_of(m).conversations_keep, dry_run=dry_run)
+        )
         if not dry_run:
             longest, old_reads = (
                 self.slots.config.longest_history,

@@ -1,11 +1,14 @@
 """An agent that is given one prompt, and a sandbox in which all is read-only: for `retro` and `tidy`."""
 
 import copy
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from backends import syscalls
+from backends.conversations.spans import recorded
+from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.runs import Bind, StartedRun
@@ -14,6 +17,8 @@ from fsmount.sandbox.plan import Sandbox, inherited_environment
 from fsmount.sandbox.run import Program
 from fsmount.sandbox.supervise import Exchange
 from policy.addresses import Address, resolve_slot
+from policy.callers import Run
+from policy.conversations.attribution import Span
 from policy.errors import SlotfsError, UsageError
 from policy.names import MISSION_SLOT, SANDBOX_SLOTS
 from policy.runs.sandbox import SandboxSettings
@@ -65,7 +70,11 @@ class ReadOnlyRun(NamedTuple):
             question.seek(0)
             arguments = bubblewrap.bind_arguments(list(binds.values()))
             exchange = Exchange(question.fileno(), output, attend_in_time)
-            status = sandbox.run(arguments, command, environment | dict(variables), exchange)
+            # So that an import knows who could have written a transcript meanwhile.
+            with recorded(
+                Store(daemon.home), Span(Run(run.mission, run.id), "", os.getcwd(), sandbox.writes)
+            ):
+                status = sandbox.run(arguments, command, environment | dict(variables), exchange)
         if status:
             raise SlotfsError(
                 f"The command exited with {status}, so nothing was proposed. Mend it and try again."

@@ -6,6 +6,7 @@ import os
 from backends.anchor import closing
 from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.conversations import pages_of
 from fsmount.client.runs import StartedRun
 from fsmount.client.slots import Slots
 from fsmount.sandbox.read_only_run import ReadOnlyRun, one_memory
@@ -29,6 +30,7 @@ def run_retro(
         outcome,
         [entry.diff for entry in daemon.ask(protocol.DiffRun(f"{run.mission}/{run.id}", mask=True))],
         _lessons(Slots.in_mount(run.mission, run.mountpoint, [address])),
+        [decode(page.read_bytes()) for page, head in pages_of(daemon, run) if run.id in head.runs],
         has_scratchpad=run.has_scratchpad,
     )
     output, (outlet, inlet) = bytearray(), os.pipe()

@@ -10,6 +10,7 @@ from backends.caches import Caches
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon, DaemonGone
+from fsmount.client.conversations import following
 from fsmount.client.runs import StartedRun, start_run
 from fsmount.client.slots import choose_mission
 from fsmount.protocol import HiddenPaths
@@ -85,13 +86,16 @@ def run_program(
         for path in settings.hide:
             if not os.path.exists(absolute_path(path)):
                 notify(f"There is no {path} to hide.")
-        run = start_run(daemon, mission, options.name, program.name, [sandbox.workdir, *sandbox.writes])
-        status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
+        writable = [sandbox.workdir, *sandbox.writes]
+        run = start_run(daemon, mission, options.name, program.name, writable)
+        with following(daemon, run, program.name, writable, notify):
+            status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
     else:
         if configured.hide or not configured.has_network:
             notify("Without the sandbox, the config's `hide` and `network` do not apply.")
         run = start_run(daemon, mission, options.name, program.name)
-        status = _run_on_host(hidden_paths, settings, run, program, notify)
+        with following(daemon, run, program.name, [], notify):
+            status = _run_on_host(hidden_paths, settings, run, program, notify)
     for line in _closing_words(daemon, run, status):
         notify(line)
     return status

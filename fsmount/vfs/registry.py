@@ -1,7 +1,8 @@
 """Which slots are mounted, in step with the config."""
 
 import logging
-from collections.abc import Callable, Collection
+import os
+from collections.abc import Callable, Collection, Iterable
 
 from backends.background import logging_errors
 from backends.ciphers import Cipher
@@ -9,6 +10,7 @@ from backends.kinds import open_backend
 from backends.locks import Backlog
 from backends.resources import Resources
 from backends.staging import unfinished
+from backends.store import folder_of
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.observers.registration import Observers
 from fsmount.vfs.slots import outside, service
@@ -46,7 +48,7 @@ class SlotRegistry:
         self._hears_closes = hears_closes
         # A memory that leaves the config stays here, so that a sandbox's bind works again if it comes back.
         self._memories: dict[Address, SlotRoot] = {}
-        for spec in config.readable.values():
+        for spec in config.searchable.values():
             self._adopt(spec)
 
     @property
@@ -58,9 +60,24 @@ class SlotRegistry:
         """The memories and the packets."""
         return [self._memories[address].slot for address in self.config.readable]
 
+    @property
+    def _searchable(self) -> list[Slot]:
+        return [self._memories[address].slot for address in self.config.searchable]
+
     def root_of(self, address: Address) -> SlotRoot:
-        """Of a memory or a packet in the config."""
+        """Of a slot in the config that is no scratchpad."""
         return self._memories[address]
+
+    def present(self, addresses: Iterable[Address]) -> list[Address]:
+        """Without the conversations of a mission that has had none."""
+        home = self._resources.store.home
+        return [a for a in addresses if not a.traits.imported or os.path.isdir(f"{home}/{folder_of(a)}")]
+
+    def of_mission(self, name: str) -> list[Address]:
+        """What its runs have beside a scratchpad. A shared memory named `conversations` keeps that name."""
+        addresses = self.present(self.config.mission(name).readable)
+        names = [address.slot_name for address in addresses]
+        return [address for at, address in enumerate(addresses) if names.index(address.slot_name) == at]
 
     def new_scratchpad(self, run: Run) -> SlotRoot:
         """It is not kept here: a scratchpad has a slot only while the kernel knows its folder."""
@@ -92,14 +109,14 @@ class SlotRegistry:
     ) -> list[Address]:
         """Returns the memories that have a new top folder. `scratchpads` gives those that have a slot."""
         for address, root in list(self._memories.items()):
-            slot, spec = root.slot, config.readable.get(address)
+            slot, spec = root.slot, config.searchable.get(address)
             if slot.traits.remote and slot.source and (spec is None or spec.source != slot.spec.source):
                 await outside.leave(root)  # Its history stays encrypted until the address is a local one.
                 slot.source = None
         before, self.config = dict(self._memories), config
-        for address in before.keys() - config.readable.keys():
+        for address in before.keys() - config.searchable.keys():
             before[address].slot.attach(None)
-        for spec in config.readable.values():
+        for spec in config.searchable.values():
             self._adopt(spec)
         for run, root in scratchpads().items():
             if not config.has_scratchpads(run.mission):
@@ -135,13 +152,13 @@ class SlotRegistry:
                 await logging_errors(service.recover, self._memories[Address(intent.slot)], intent)
 
     async def tick(self) -> None:
-        for slot in self.readable:
+        for slot in self._searchable:
             slot.backend.tick()
             slot.report_touched()
         self._resources.close_cached()
 
     async def _drop_copies(self, redaction: Redaction) -> None:
-        for observer in (observer for slot in self.readable for observer in slot.observers):
+        for observer in (observer for slot in self._searchable for observer in slot.observers):
             if not redaction.dry_run:
                 await observer.drop_copies()
 

@@ -44,6 +44,11 @@ def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat
         )
     if act is Act.READ:
         return
+    if TRAITS[slot.kind].imported:
+        if act is Act.REMOVE and caller.is_owner:
+            return
+        reason = "Conversations are a record of what was said, and read-only"
+        raise Refusal(errno.EROFS, path, reason, "Write in another slot; the owner may delete one")
     if not TRAITS[slot.kind].writable:
         raise Refusal(
             errno.EROFS,
@@ -188,14 +193,14 @@ def recall_scope(
     only: Address | None,
     everything: bool,
 ) -> Sequence[Address]:
-    """The memories and packets that a recall covers. `asked` is the slot through which the caller has come.
+    """The slots that a recall covers. `asked` is the slot through which the caller has come.
 
     An agent outside any run may be in a sandbox that shows just a few slots, so it chooses nothing.
     """
     if everything and not caller.is_owner:
         raise SlotfsError("Only the owner may search all memories. Drop --all.")
     if everything or (only and caller.is_owner):
-        reach: Sequence[Address] = list(config.readable)
+        reach: Sequence[Address] = list(config.searchable)
     elif caller.run or (mission and caller.is_owner):
         reach = config.mission(caller.run.mission if caller.run else mission or "").readable
     else:
@@ -204,7 +209,8 @@ def recall_scope(
             if asked.address.area in (SHARED, PACKETS)
             else config.mission(asked.address.names[0]).readable
         )
-    return [address for address in reach if only in (None, address) and address in config.readable]
+    allowed = config.readable if caller.is_other_user else config.searchable
+    return [address for address in reach if only in (None, address) and address in allowed]
 
 
 def correction_scope(caller: Caller, config: Config, asked: SlotSpec) -> list[Address]:

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from policy.addresses import MISSIONS, PACKETS, SHARED, Address
+from policy.addresses import CONVERSATIONS, MISSIONS, PACKETS, SHARED, Address
 from policy.config import squadron
 from policy.config.model import Config, Mission, Project, projects_by_folder
 from policy.config.settings import read_backend, read_policy, read_project, read_sandbox, suggest
@@ -19,6 +19,7 @@ from policy.slots import Rules, SlotSpec
 from policy.sources import IN_STORE, PacketSource, Source
 
 _OUR_BLOCKS = ("policy", "backend", "project", "sandbox")
+_CONVERSATIONS = "What was said in earlier conversations"
 
 
 def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, type[Source]]) -> Config:
@@ -71,8 +72,16 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
         if folder in folders and not name_fault(run):
             scratch_rules[label] = refined(scratch_rules[folder], label)
 
+    conversations = {}
+    for name in missions:
+        address = Address.of(CONVERSATIONS, name)
+        rules = replace(refined(defaults, address), warn=(), inject=(), protected=(), read_only=True)
+        conversations[address] = SlotSpec(
+            address, address.slot_name, address.kind, _CONVERSATIONS, rules, frozenset([name])
+        )
+
     _refuse_unknown_addresses(
-        {label: policies[label] for label in policies if label}, [*memories, *scratch_rules]
+        {label: policies[label] for label in policies if label}, [*memories, *scratch_rules, *conversations]
     )
     _refuse_unknown_addresses(backends, memories)
     sandboxes = _sandboxes(blocks, missions, values)
@@ -86,6 +95,7 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
                 mission.has_scratchpad,
                 sandboxes[name],
                 tuple(a for a, spec in packets.items() if name in spec.missions),
+                conversations[Address.of(CONVERSATIONS, name)].rules.conversations,
             )
             for name, mission in missions.items()
         },
@@ -98,6 +108,7 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
             for folder in read_project(block, values)
         ),
         packets,
+        conversations,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from policy.addresses import Address
+from policy.addresses import CONVERSATIONS, Address
 from policy.callers import Run
 from policy.context.slot_context import SCRATCH_CONTEXT
 from policy.errors import ConfigError, UsageError
@@ -21,11 +21,13 @@ class Mission:
     has_scratchpad: bool
     sandbox: SandboxSettings
     packets: tuple[Address, ...] = ()
+    keeps_conversations: bool = False
 
     @property
     def readable(self) -> tuple[Address, ...]:
         """What its context and its recalls cover."""
-        return (*self.memories, *self.packets)
+        conversations = [Address.of(CONVERSATIONS, self.name)] if self.keeps_conversations else []
+        return (*self.memories, *self.packets, *conversations)
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,24 @@ class Config:
     projects: Mapping[str, Project]
     """By folder."""
     packets: Mapping[Address, SlotSpec]
+    conversations: Mapping[Address, SlotSpec]
+    """Of every mission, also those that keep none."""
 
     @property
     def readable(self) -> Mapping[Address, SlotSpec]:
-        """All slots but the scratchpads."""
+        """The memories and the packets."""
         return {**self.memories, **self.packets}
+
+    @property
+    def searchable(self) -> Mapping[Address, SlotSpec]:
+        """All slots but the scratchpads."""
+        kept = {address: spec for address, spec in self.conversations.items() if spec.rules.conversations}
+        return {**self.readable, **kept}
+
+    def conversation_rules(self, mission: str) -> Rules:
+        """The defaults, for a mission that has left the config."""
+        spec = self.conversations.get(Address.of(CONVERSATIONS, mission))
+        return spec.rules if spec else self.defaults
 
     @property
     def longest_history(self) -> float:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, get_args
 
 from policy.access.patterns import compiled
+from policy.addresses import CONVERSATIONS, SCRATCHPADS
 from policy.config.readers import Readers, Value, read_duration, read_flag, read_size, read_text
 from policy.config.syntax import Block
 from policy.config.values import Evaluator
@@ -36,20 +37,27 @@ _MEMORY: Readers = {
     "history_max_file": read_size,
     "scan_secrets": read_flag,
 }
-_DEFAULTS: Readers = {**_MEMORY, **_SCRATCHPAD, "sweep_every": read_duration}
+_CONVERSATIONS: Readers = {
+    "conversations": read_flag,
+    "conversations_keep": read_duration,
+    "prompt_recall": read_flag,
+}
+_DEFAULTS: Readers = {**_MEMORY, **_SCRATCHPAD, **_CONVERSATIONS, "sweep_every": read_duration}
 
 
 def read_policy(block: Block, values: Evaluator) -> dict[str, Any]:
     """The fields of `Rules` that the block sets."""
     if not block.labels:
         return _read(block, _DEFAULTS, values)
-    readers = _SCRATCHPAD if block.labels[0].startswith("scratchpads/") else _MEMORY
+    area = block.labels[0].partition("/")[0]
+    readers = {SCRATCHPADS: _SCRATCHPAD, CONVERSATIONS: _CONVERSATIONS}.get(area, _MEMORY)
     for name, attribute in block.attributes().items():
         if name in _DEFAULTS and name not in readers:
             raise ConfigError(
                 attribute.where,
                 f"`{name}` does not apply to {block.labels[0]}",
-                "Move it to the `policy` block without a label",
+                "Move it to the `policy` block without a label"
+                + (', or to `policy "conversations/MISSION"`' if name in _CONVERSATIONS else ""),
             )
     return _read(block, readers, values)
 

@@ -18,6 +18,7 @@ The levels above the slots follow the config, and are read-only.
 """
 _HINTS = """\
 - `context/<mission>.md` is the text that an agent of that mission starts with.
+- `conversations/<mission>/` has what was said to its agents, once `slotfs import` or a hook has kept any.
 - `history/` leads to earlier versions of memory files, deleted ones included.
 - Each slot has an unlisted `.slot/status`, which gives its sizes and says why a change was refused.
 - Reading a memory's `.slot/recall/some words` searches its notes.
@@ -92,7 +93,7 @@ def show_expiry(record: Record | None) -> str:
 def _heading(spec: SlotSpec) -> str:
     text = f"# {printable(spec.address)}\n\nDescription: {one_line(spec.description)}\n"
     if not spec.traits.writable:
-        text += "A packet, which is read-only\n"
+        text += "Read-only\n" if spec.traits.imported else "A packet, which is read-only\n"
     elif spec.rules.read_only:
         text += "Read-only for agents\n"
     if spec.rules.protected:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from policy.context.excerpts import excerpt, without_repeats
 from policy.context.slot_context import Note, SlotContext
+from policy.kinds import SlotKind
 from policy.names import CORE_FILE, LESSONS_FILE, MEMORY_FILE, MISSION_SLOT, SCRATCH_SLOT
 from policy.recall.hits import Hit, quoted_line
 from policy.runs.sandbox import READ_ONLY_ADVICE
@@ -22,6 +23,7 @@ SMALLEST_BUDGET = 2048
 _SMALLEST_SHARE = 512
 _LARGEST_CATALOGUE = 24 * 1024
 _NARROWEST_LINE = 120
+CONVERSATIONS_HEADING = "## Conversations"
 _SKILLS_LEAD = "Read a skill's file when its description fits your task."
 _OTHERS_LEAD = "Not quoted here; their titles are data too. Read one that fits your task, or use `recall`."
 _KINDS = {
@@ -86,7 +88,8 @@ def render_context(
     mountpoint: str | None = None,
 ) -> Context:
     """At most `budget` bytes. `mountpoint` is for an agent that has no $SLOTFS_SLOTS."""
-    contexts = sorted(contexts, key=lambda context: context.name)
+    past = "".join(_conversations(c) for c in contexts if c.kind == SlotKind.CONVERSATIONS and c.others)
+    contexts = sorted((c for c in contexts if c.kind != SlotKind.CONVERSATIONS), key=lambda c: c.name)
     sections = _sections(contexts, includes)
     unread = [_label(context, path) for context in contexts for path in context.unread]
     listings = {
@@ -113,7 +116,7 @@ def render_context(
         notice = _listing("Left out for lack of room", left_out, budget // 8)
         quoted_notes = (section.render(share) for section in sections[:kept])
         parts = [instructions, texts["slots"], texts["skills"], texts["first"], *quoted_notes, notice]
-        return Context("\n".join(filter(None, [*parts, texts["others"], texts["warnings"]])), left_out)
+        return Context("\n".join(filter(None, [*parts, texts["others"], texts["warnings"], past])), left_out)
 
     def fits(kept: int, share: int) -> bool:
         return len(assemble(kept, share).text.encode()) <= budget
@@ -213,6 +216,14 @@ def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str
         " read the file again and retry."
     )
     return title + "".join(f"- {line}\n" for line in [*lines, READ_ONLY_ADVICE, _QUOTED_NOTES])
+
+
+def _conversations(context: SlotContext) -> str:
+    titles = " | ".join(f"{clip(title, 80)} ({name[:10]})" for name, title in context.others)
+    return (
+        f"{CONVERSATIONS_HEADING}\n\n`recall` also searches the earlier ones, in the read-only slot"
+        f" `{context.name}`. The latest:\n{quoted_line(titles)}"
+    )
 
 
 def _slot_line(context: SlotContext) -> str:

@@ -6,19 +6,21 @@ that starts with `#` or `-` is always ours.
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from policy.conversations.entries import AGENT, TOOL, USER, Entry, seconds
 from policy.history.redacting import MARKER
-from policy.text import clip, one_line, printable
+from policy.text import clip, decode, one_line, printable
 from policy.units import KIB, MIB, show_time
 
 LARGEST_HEAD = 64 * KIB
 LONGEST_MESSAGE = MIB
 _LONGEST_CALL, _LONGEST_TITLE, _LONGEST_SLUG, _MOST_RUNS = 300, 80, 48, 100
 _TURN = re.compile(r"## (User|Agent), (\d{4}-\d\d-\d\d \d\d:\d\d) UTC")
+_PART_BYTES = 6 * KIB
+_PIECE = re.compile(r".{1,500}$|.{150,500}[.!?。] ?(?<=[ 。])|.{150,500} |.{500}")
 _FIELD = re.compile(r"^- (\w+): (`*) ?(.*?) ?\2$", re.MULTILINE)
 # Code and escapes, which stay; then what a viewer would take for HTML or fetch as a picture.
 _MARKUP = re.compile(
@@ -47,6 +49,16 @@ class Turn(NamedTuple):
     """Of its heading, from 1."""
     speaker: str
     time: float
+
+
+class Part(NamedTuple):
+    """Where in a file a piece lies that is searched by itself. A note is one part."""
+
+    offset: int = 0
+    size: int = 0
+    line: int = 1
+    heading: str = ""
+    """Of the turn in which it starts."""
 
 
 def short_id(conversation: str) -> str:
@@ -128,18 +140,43 @@ def _code(text: str) -> str:
 
 
 def turns_in(page: str) -> list[Turn]:
-    """For `turn_at`. Lines end at `\\n` alone."""
-    return [
-        Turn(number, found[1].lower(), seconds(f"{found[2]}Z"))
-        for number, line in enumerate(page.split("\n"), 1)
-        if line.startswith("## ") and (found := _TURN.match(line))
-    ]
+    """Lines end at `\\n` alone."""
+    return [turn for number, line in enumerate(page.split("\n"), 1) if (turn := _turn_of(line, number))]
+
+
+def _turn_of(line: str, number: int) -> Turn | None:
+    found = line.startswith("## ") and _TURN.match(line)
+    return Turn(number, found[1].lower(), seconds(f"{found[2]}Z")) if found else None
 
 
 def turn_at(turns: list[Turn], line: int) -> Turn | None:
     """Who spoke this line, and when. None for the head."""
     at = bisect_right(turns, line, key=lambda turn: turn.line)
     return turns[at - 1] if at else None
+
+
+def parts_of(lines: Iterable[bytes]) -> Iterator[tuple[Part, bytes]]:
+    """A page's turns, in parts of a few KiB. As the page grows, only its last part changes."""
+    start, held, size, heading = Part(0, 0, 1, ""), list[bytes](), 0, ""
+    for number, line in enumerate(lines, 1):
+        is_turn = line.startswith(b"## ")
+        if (is_turn and not heading) or size >= (_PART_BYTES if is_turn else 2 * _PART_BYTES):
+            yield from [(start._replace(size=size), b"".join(held))] if heading else ()
+            start, held, size = Part(start.offset + size, 0, number, heading), [], 0
+        heading = decode(line[:80]) if is_turn else heading
+        held.append(line)
+        size += len(line)
+    yield start._replace(size=size), b"".join(held)
+
+
+def spoken(text: str, part: Part) -> Iterator[tuple[str, Turn]]:
+    """What was said in a part, in pieces that fit a prompt. Each has its turn, with its own line's number."""
+    turn = _turn_of(part.heading, 0)
+    for number, line in enumerate(text.split("\n"), part.line):
+        turn = _turn_of(line, number) or turn
+        if turn and line.startswith(("> ", "- ")):
+            pieces = _PIECE.findall(line.removeprefix("> "))
+            yield from ((piece.rstrip(), turn._replace(line=number)) for piece in pieces if piece.strip())
 
 
 def redacted_page(page: str, text: str) -> str:

@@ -42,6 +42,7 @@ class Secret:
                 " Give the whole secret on standard input."
             )
         forms = {text, text.replace(b"\n", b"\r\n"), unwrapped(decode(text)).encode() or text}
+        self.text = decode(text)
         self.longest = max(map(len, forms))
         self.longest_line = max(text.splitlines(), key=len).strip()
         self.pattern = re.compile(b"|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
@@ -80,6 +81,7 @@ class Redaction:
     """The paths that have the secret in their names."""
     versions: list[Version] = field(default_factory=list)
     proposals: list[str] = field(default_factory=list)
+    conversations: list[str] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
     """What has the text or may have it, and cannot be changed, each with the remedy."""
 

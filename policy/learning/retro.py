@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from policy.callers import Run
 from policy.errors import Refusal, SlotfsError
 from policy.learning.proposals import Proposal, from_json, refuse_too_long, unfenced
-from policy.names import SANDBOX_SLOTS, SCRATCH_SLOT
+from policy.names import CONVERSATIONS_SLOT, SANDBOX_SLOTS, SCRATCH_SLOT
 from policy.text import clip, count, printable, quoted
 
 _LARGEST_OUTCOME = 16 * 1024
 _LARGEST_CHANGES = 48 * 1024
+_LARGEST_CONVERSATION = 48 * 1024
 _SMALLEST_DIFF = 1024
 _ANSWER = """\
 ## Your answer
@@ -26,7 +27,13 @@ Print one JSON object of at most 16 KiB, and nothing else. It is one of:
 
 
 def render_prompt(
-    run: Run, outcome: str | None, diffs: Sequence[str], lessons: str, *, has_scratchpad: bool
+    run: Run,
+    outcome: str | None,
+    diffs: Sequence[str],
+    lessons: str,
+    pages: Sequence[str],
+    *,
+    has_scratchpad: bool,
 ) -> str:
     scratchpad = (
         f"Its scratchpad is at {SANDBOX_SLOTS}/{SCRATCH_SLOT}"
@@ -40,10 +47,20 @@ def render_prompt(
     )
     sections = {
         "Outcome": _within(outcome or "", _LARGEST_OUTCOME) or "Not given.\n",
+        **({"The run's conversation": _conversation(pages)} if pages else {}),
         "What the run changed in memory": _changes(diffs) or "Nothing.\n",
         "Present lessons": quoted(lessons.strip()) or "None.\n",
     }
     return "\n".join([opening, *(f"## {title}\n\n{text}" for title, text in sections.items()), _ANSWER])
+
+
+def _conversation(pages: Sequence[str]) -> str:
+    """Of a long one its start and its end, which say what was wanted and how it turned out."""
+    text, half = quoted("\n".join(pages)), _LARGEST_CONVERSATION // 2
+    if len(text) <= 2 * half:
+        return text
+    start, end = text[:half].rpartition("\n")[0], text[-half:].partition("\n")[2]
+    return f"{start}\n[the middle is left out; the pages are in {SANDBOX_SLOTS}/{CONVERSATIONS_SLOT}]\n{end}"
 
 
 def _changes(diffs: Sequence[str]) -> str:

@@ -22,13 +22,19 @@ class Hit(NamedTuple):
     last_line: int
     text: str
     score: float
+    speaker: str | None = None
+    """In a conversation: `user` or `agent`."""
+    date: str | None = None
 
     def label(self, by_address: bool) -> str:
         lines = f"{self.first_line}-{self.last_line}" if self.last_line > self.first_line else self.first_line
         return printable(f"{self.slot if by_address else self.slot.slot_name}/{self.path}:{lines}")
 
     def render(self, by_address: bool) -> str:
-        return f"\n{self.label(by_address)}\n" + "".join(map(quoted_line, self.text.split("\n")))
+        about = ", ".join(filter(None, (self.speaker, self.date)))
+        return f"\n{self.label(by_address)}{about and f' ({about})'}\n" + "".join(
+            map(quoted_line, self.text.split("\n"))
+        )
 
 
 def quoted_line(line: str) -> str:

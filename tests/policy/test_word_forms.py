@@ -4,10 +4,11 @@ import contextlib
 
 import pytest
 
-from backends.index import Index, IndexLost, NoteEntry, best_passages
+from backends.index import Index, IndexLost, NoteEntry, ranked_lines
 from policy.addresses import Address, SlotPath
 from policy.recall.hits import Recalled
-from policy.recall.ranking import Candidate, Selection
+from policy.recall.ranking import Candidate
+from policy.recall.selection import Selection
 from policy.recall.terms import terms_of
 
 # What a note says, and another form of it.
@@ -57,9 +58,14 @@ def searching(*texts):
 
     def search(query):
         best, census = index.best(terms_of(query), 100)
-        notes = [Candidate(SlotPath(Address("shared/a"), path), [texts[int(path)]], 0) for path, _ in best]
+        notes = [
+            Candidate(SlotPath(Address("shared/a"), path), [texts[int(path)]], 0, path) for path, _, _ in best
+        ]
         return [
-            hit.text for hit in best_passages(notes, census, Selection(notes, 30, 4000, Recalled([]))).hits
+            hit.text
+            for hit in Selection(notes, 30, 4000, Recalled([]))
+            .choose(ranked_lines(notes, census).scores)
+            .hits
         ]
 
     return search

@@ -60,7 +60,7 @@ async def redact_versions(daemon: Services, request: protocol.RedactVersions) ->
 @ROUTER.handles
 async def redact_text(daemon: Services, request: protocol.RedactText) -> protocol.TextRedaction:
     job = Redaction(secret := Secret(request.text), request.dry_run)
-    report = protocol.TextRedaction([], job.versions, job.proposals, job.left, [])
+    report = protocol.TextRedaction([], job.versions, job.proposals, job.left, [], job.conversations)
     # The notes come first: history saves what they held, and is scrubbed afterwards.
     for address in (await daemon.config.refresh()).memories:
         notes = _Notes(

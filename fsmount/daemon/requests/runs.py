@@ -16,7 +16,8 @@ from policy.runs.sandbox import Secrets
 @ROUTER.handles
 async def list_slots(daemon: Services, request: protocol.ListSlots) -> protocol.MissionSlots:
     plan = (await daemon.config.refresh()).mission(request.mission)
-    return protocol.MissionSlots(list(plan.memories), plan.has_scratchpad, list(plan.packets))
+    others = [address for address in daemon.slots.of_mission(plan.name) if address not in plan.memories]
+    return protocol.MissionSlots(list(plan.memories), plan.has_scratchpad, others)
 
 
 @ROUTER.handles
@@ -35,8 +36,8 @@ async def describe_sandbox(daemon: Services, request: protocol.DescribeSandbox) 
 async def start_run(daemon: Services, request: protocol.StartRun) -> protocol.RunInfo:
     config, files = await daemon.config.refresh(), daemon.config.files
     run, record = daemon.runs.start(request.mission, request.name)
-    plan = config.mission(run.mission)
-    for address in plan.readable:
+    plan, readable = config.mission(run.mission), daemon.slots.of_mission(run.mission)
+    for address in readable:
         if missing := await daemon.slots.root_of(address).slot.missing():
             raise SlotfsError(missing)
     daemon.scratchpads.records.update(
@@ -46,7 +47,7 @@ async def start_run(daemon: Services, request: protocol.StartRun) -> protocol.Ru
         root = os.path.realpath(files.root)
         exposed = files.is_folder and any(is_within(path, root) for path in request.writable)
         daemon.runs.hold(daemon.sender, run, "agent", reaches_config=exposed)
-    slots = [*plan.readable, *([run.scratch_address] if plan.has_scratchpad else [])]
+    slots = [*readable, *([run.scratch_address] if plan.has_scratchpad else [])]
     return protocol.RunInfo(
         run.mission, run.id, slots, shown_expiry(record), links_folder(daemon.store, str(run))
     )
@@ -59,7 +60,7 @@ async def start_retro(daemon: Services, request: protocol.StartRetro) -> protoco
         raise SlotfsError(f"`{request.run}` is an undo or a restore. Name an agent's run.")
     if daemon.runs.is_live(run):
         raise SlotfsError(f"Run {run.id} is still going, or is in another retro. Let that end first.")
-    slots = list(config.mission(run.mission).readable)
+    slots = daemon.slots.of_mission(run.mission)
     if config.has_scratchpads(run.mission) and daemon.scratchpads.exists(run):
         slots.append(run.scratch_address)
     daemon.runs.hold(daemon.sender, run, "retro")

@@ -1,4 +1,4 @@
-"""The owner's `recall` and `remember`, for which the daemon finds the mission and the slot."""
+"""The owner's `recall`, `remember` and `import`. The daemon finds the mission and the slot."""
 
 import msgspec
 
@@ -9,16 +9,19 @@ from fsmount.vfs.synthetic import rpc
 from fsmount.vfs.synthetic.once import Once
 from policy.addresses import resolve_slot
 from policy.callers import OWNER, Author, Caller
-from policy.names import MISSION_SLOT, SCRATCH_SLOT
+from policy.names import CONVERSATIONS_SLOT, MISSION_SLOT, SCRATCH_SLOT
 from policy.recall.hits import Recalled
 
 
 @ROUTER.handles
 async def recall(daemon: Services, request: protocol.RecallCommand) -> protocol.Printout:
     config, name, mission = await daemon.config.refresh(), request.slot, None
-    if not request.everything and name in (None, MISSION_SLOT):
+    if not request.everything and name in (None, MISSION_SLOT, CONVERSATIONS_SLOT):
         mission = request.mission or await mission_at(daemon, request.folder)
-    if not (memories := list(config.mission(mission).readable if mission else config.readable)) and not name:
+    if (
+        not (memories := list(config.mission(mission).readable if mission else config.searchable))
+        and not name
+    ):
         return protocol.Printout.of_recall(Recalled([]), as_json=request.as_json)
     root = daemon.slots.root_of(resolve_slot(name, memories, mission, "memory") if name else memories[0])
     asking = rpc.Asking(daemon.for_slots, root, Caller(daemon.sender, OWNER), Once())
@@ -37,3 +40,16 @@ async def remember(daemon: Services, request: protocol.RememberCommand) -> proto
         daemon.for_slots, daemon.memory(name), Caller(daemon.sender, author), daemon.receipts.of(request.id)
     )
     return await rpc.remember_command(asking, request)
+
+
+@ROUTER.handles
+async def list_lifetimes(daemon: Services, request: protocol.ListLifetimes) -> dict[str, float]:
+    specs = (await daemon.config.refresh()).conversations.values()
+    return {s.address.names[0]: s.rules.conversations_keep for s in specs if s.rules.conversations}
+
+
+@ROUTER.handles
+async def index_conversations(daemon: Services, request: protocol.IndexConversations) -> None:
+    for address in daemon.slots.present(daemon.slots.config.searchable):
+        if address.traits.imported:
+            await daemon.slots.indexes.of(daemon.slots.root_of(address).slot).settle()

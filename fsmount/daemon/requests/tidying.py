@@ -25,7 +25,7 @@ async def get_usage(daemon: Services, request: protocol.GetUsage) -> protocol.Us
 async def start(daemon: Services, request: protocol.StartTidy) -> protocol.RunInfo:
     plan, name = (await daemon.config.refresh()).mission(request.mission), f"tidy-{new_id()[:8]}"
     daemon.runs.hold(daemon.sender, Run(plan.name, name), "retro")
-    return protocol.RunInfo(plan.name, name, list(plan.readable))
+    return protocol.RunInfo(plan.name, name, daemon.slots.of_mission(plan.name))
 
 
 @ROUTER.handles

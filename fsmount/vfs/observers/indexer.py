@@ -9,6 +9,7 @@ import trio
 
 from backends.index import Found, Index, IndexLost, NoteEntry
 from backends.resources import Resources
+from backends.store import folder_of
 from fsmount.vfs.observers.contents import ContentObserver
 from fsmount.vfs.slots.slot import Slot
 from policy.history.redacting import Redaction
@@ -19,11 +20,10 @@ _T = TypeVar("_T")
 
 
 class Indexer(ContentObserver):
-    largest_file = LARGEST_NOTE
-
-    def __init__(self, slot: Slot, file: Path | None) -> None:
+    def __init__(self, slot: Slot, file: Path | None, pages: str | None) -> None:
         super().__init__(slot)
-        self._index, self._lock = Index(file), trio.Lock()
+        self._index, self._lock = Index(file, pages), trio.Lock()
+        self.largest_file = -1 if pages else LARGEST_NOTE
         self._titles: list[tuple[str, str]] | None = None
 
     def _wants(self, path: str) -> bool:
@@ -49,10 +49,10 @@ class Indexer(ContentObserver):
                 return self._slot.backend.health().warning is None
         return False
 
-    async def best(self, terms: Sequence[str], limit: int) -> Found | None:
+    async def best(self, terms: Sequence[str], limit: int, *, is_quick: bool) -> Found | None:
         """None if the index has turned out to be unusable, and has to be made anew."""
         with contextlib.suppress(OSError):
-            return await self._use(lambda: self._index.best(terms, limit))
+            return await self._use(lambda: self._index.best(terms, limit, is_quick=is_quick))
         return None
 
     async def titles(self) -> list[tuple[str, str]] | None:
@@ -84,13 +84,14 @@ class Indexes:
     """Those of local slots are files in the store. A remote memory's is in RAM."""
 
     def __init__(self, resources: Resources) -> None:
-        self._folder = resources.store.state / "index"
+        self._home, self._folder = resources.store.home, resources.store.state / "index"
         resources.redactors.append(self._redact)
         self._by_slot = dict[Slot, Indexer]()
 
     def add(self, slot: Slot) -> Indexer:
         file = None if slot.traits.remote else self._folder / f"{slot.spec.address}.db"
-        return self._by_slot.setdefault(slot, Indexer(slot, file))
+        pages = f"{self._home}/{folder_of(slot.spec.address)}" if slot.traits.imported else None
+        return self._by_slot.setdefault(slot, Indexer(slot, file, pages))
 
     def of(self, slot: Slot) -> Indexer:
         return self._by_slot[slot]

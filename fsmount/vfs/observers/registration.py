@@ -41,5 +41,5 @@ class Observers(NamedTuple):
         if traits.warnings:
             observers += [SizeWarnings(slot), WarningsNotifier(root)]
         if traits.recall:
-            observers += [Scanner(slot), self.indexes.add(slot)]
+            observers += [*([] if traits.imported else [Scanner(slot)]), self.indexes.add(slot)]
         return observers

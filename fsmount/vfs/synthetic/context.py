@@ -24,15 +24,18 @@ from policy.callers import Caller
 from policy.context.excerpts import condensed, has_dated_bullets
 from policy.context.rendering import render_context
 from policy.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
+from policy.conversations.pages import parse_head
 from policy.kinds import SlotKind
 from policy.names import CORE_FILE, SKILLS_FOLDER
 from policy.notes.encoding import whole_characters
 from policy.notes.scope import counts_as_note, may_hold_notes
 from policy.notes.screening import screened
+from policy.text import decode
 from policy.units import MIB
 
 _MOST_NOTES = 256
 _MOST_TITLES = 500
+_LATEST_CONVERSATIONS = 3
 _INDEX_SECONDS = 1.0
 _LARGEST_LOG = 4 * MIB
 _LONGEST_END = MIB
@@ -43,10 +46,11 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
     """Without a `reader`, only its size is wanted."""
     if mission not in slots.config.missions:
         raise FileNotFoundError(errno.ENOENT, mission)
-    plan = slots.config.mission(mission)
+    plan, addresses = slots.config.mission(mission), slots.of_mission(mission)
     if reader is not None:
         decide_context(reader, mission)
-        for address in plan.readable:
+        addresses = [a for a in addresses if not (a.traits.imported and reader.is_other_user)]
+        for address in addresses:
             await check_quoting(slots.root_of(address).slot, reader)
     contexts = [SCRATCH_CONTEXT] if plan.has_scratchpad else []
 
@@ -56,7 +60,7 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
         )
 
     async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
-        for address in plan.readable:
+        for address in addresses:
             nursery.start_soon(gather, address)
     return render_context(mission, contexts).text.encode()
 
@@ -74,6 +78,8 @@ async def slot_context(slots: SlotRegistry, slot: Slot, reader: Caller | None, *
     context = SlotContext(
         spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
     )
+    if slot.traits.imported:
+        return await _with_latest(slot, context)
     with limited_wait(slot):
         if wait:
             await slot.backend.ready()
@@ -91,6 +97,17 @@ async def slot_context(slots: SlotRegistry, slot: Slot, reader: Caller | None, *
         )
     silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
     return context._replace(availability=slot.backend.health().warning or silent)
+
+
+async def _with_latest(slot: Slot, context: SlotContext) -> SlotContext:
+    """A conversation's name starts with its first day, so only those of the last names are opened."""
+    names, heads = sorted(filter(counts_as_note, await slot.backend.names(""))), []
+    for name in names[-4 * _LATEST_CONVERSATIONS :]:
+        with contextlib.suppress(OSError):
+            st, start = await slot.backend.peek(name, 0, 1024)
+            heads.append((st.st_mtime_ns, name, parse_head(decode(screened(start, slot.spec.rules))).title))
+    latest = sorted(heads, reverse=True)[:_LATEST_CONVERSATIONS]
+    return context._replace(others=tuple(head[1:] for head in latest), folders=(("", len(names)),))
 
 
 async def _titles(slots: SlotRegistry, slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:

@@ -1,12 +1,13 @@
 """`recall`: the one implementation behind `.slot/recall/`, the command and the tool."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
 import trio
 
-from backends.index import Found, best_passages
+from backends.index import Found, name_of, ranked_lines
 from fsmount.protocol import Recall
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.indexer import Indexer
@@ -15,77 +16,128 @@ from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import QueryFolder, Text, check_quoting
 from policy.access.decision import Act, recall_scope
-from policy.addresses import SlotPath
+from policy.addresses import Address, SlotPath
 from policy.callers import Caller
+from policy.context.front_matter import title_of
+from policy.conversations.pages import Part, spoken
 from policy.notes.screening import screened
 from policy.recall.forms import Term
-from policy.recall.hits import LARGEST_BUDGET, Recalled
-from policy.recall.ranking import Candidate, Census, Selection
-from policy.recall.terms import LARGEST_NOTE, folded, terms_of
+from policy.recall.hits import LARGEST_BUDGET, Hit, Recalled
+from policy.recall.merging import merged
+from policy.recall.ranking import Candidate, Census, Ranking
+from policy.recall.selection import Selection
+from policy.recall.terms import folded, terms_of
 from policy.text import decode
 from policy.units import KIB
 
-_WAIT_SECONDS = 4.0
-# The best notes are read whole: the first few at any size, and more while they are small in all.
-_FEWEST_NOTES, _MOST_NOTES, _ENOUGH_BYTES = 10, 100, 160 * KIB
+
+class Effort(NamedTuple):
+    seconds: float
+    """How long it waits for an index."""
+    fewest: int
+    """The best notes are read whole: this many at any size, and more while they are within `enough` bytes."""
+    enough: int
+    is_quick: bool = False
+
+
+_THOROUGH, _MOST_NOTES = Effort(4.0, 10, 160 * KIB), 100
 
 
 async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Recall) -> Recalled:
     """`asked` is the slot through which the caller has come."""
     scope = recall_scope(caller, slots.config, asked.spec, request.mission, request.only, request.everything)
-    memories, terms = [slots.root_of(address).slot for address in scope], terms_of(request.query)
-    if not (terms and memories):
+    scope = [
+        address
+        for address in slots.present(scope)
+        if request.with_conversations or not address.traits.imported
+    ]
+    if not (scope and (terms := terms_of(request.query))):
         return Recalled([])
-    found: list[tuple[float, str, Slot]] = []
-    incomplete: list[Slot] = []
-    censuses: list[Census] = []
-
-    async def search(slot: Slot) -> None:
-        (best, census), is_complete = await _best_notes(slots.indexes.of(slot), terms)
-        censuses.append(census)
-        # Scores of different indexes do not compare: in a small one, no word is rare.
-        found.extend((score / best[0][1], path, slot) for path, score in best)
-        incomplete.extend(() if is_complete else [slot])
-
-    for slot in memories:
-        slot.check(caller, Act.READ, "")
-        await check_quoting(slot, caller)
-    async with trio.open_nursery() as nursery:
-        for slot in memories:
-            nursery.start_soon(search, slot)
-    found.sort(key=lambda entry: (-entry[0], entry[2].spec.address))
-    notes = await _read(found, max(_FEWEST_NOTES, len(memories)))
-    reply = Recalled([], not incomplete, by_address=request.everything)
-    selection = Selection(notes, request.limit, min(request.budget, LARGEST_BUDGET), reply)
-    reply = await trio.to_thread.run_sync(best_passages, notes, reduce(Census.joined, censuses), selection)
-    for hit in reply.hits:
-        await slots.root_of(hit.slot).slot.emit(changes.Recalled(caller, hit.path))
+    ranking, _, is_complete = await search(slots, scope, caller, terms, _THOROUGH)
+    reply = Recalled([], is_complete, by_address=request.everything)
+    selection = Selection(ranking.notes, request.limit, min(request.budget, LARGEST_BUDGET), reply)
+    reply = await trio.to_thread.run_sync(selection.choose, ranking.scores)
+    await note_recalled(slots, caller, reply.hits)
     return reply
 
 
-async def _best_notes(indexer: Indexer, terms: Sequence[str]) -> tuple[Found, bool]:
-    deadline = trio.current_time() + _WAIT_SECONDS
+async def note_recalled(slots: SlotRegistry, caller: Caller, hits: Sequence[Hit]) -> None:
+    for hit in hits:
+        await slots.root_of(hit.slot).slot.emit(changes.Recalled(caller, hit.path))
+
+
+async def search(
+    slots: SlotRegistry, scope: Sequence[Address], caller: Caller, terms: Sequence[str], effort: Effort
+) -> tuple[Ranking, Census, bool]:
+    """The last is whether every index was complete."""
+    results: dict[Slot, tuple[Found, bool]] = {}
+
+    async def ask(slot: Slot) -> None:
+        results[slot] = await _best_notes(slots.indexes.of(slot), terms, effort)
+
+    asked = [slots.root_of(address).slot for address in sorted(scope)]
+    for slot in asked:
+        slot.check(caller, Act.READ, "")
+        await check_quoting(slot, caller)
+    async with trio.open_nursery() as nursery:
+        for slot in asked:
+            nursery.start_soon(ask, slot)
+    rankings = []
+    for is_said in (False, True):
+        found = {slot: results[slot][0] for slot in asked if slot.traits.imported == is_said}
+        census = reduce(Census.joined, (one.census for one in found.values()), _no_census(terms))
+        notes = await _read(found, effort)
+        rankings.append(
+            await trio.to_thread.run_sync(ranked_lines, notes, census) if notes else Ranking([], {}, {})
+        )
+    census = reduce(Census.joined, (found.census for found, _ in results.values()))
+    return merged(rankings[0], rankings[1], census), census, all(done for _, done in results.values())
+
+
+def _no_census(terms: Sequence[str]) -> Census:
+    return Census(0, [0] * len(terms), [Term(frozenset([folded(term)])) for term in terms])
+
+
+async def _best_notes(indexer: Indexer, terms: Sequence[str], effort: Effort) -> tuple[Found, bool]:
+    deadline = trio.current_time() + effort.seconds
     for _ in range(2):  # The first try may find the index damaged.
         is_complete = False
         with trio.move_on_at(deadline), contextlib.suppress(OSError):
             is_complete = await indexer.settle()
-        if (best := await indexer.best(terms, _MOST_NOTES)) is not None:
+        if (best := await indexer.best(terms, _MOST_NOTES, is_quick=effort.is_quick)) is not None:
             return best, is_complete
-    return Found([], Census(0, [0] * len(terms), [Term(frozenset([folded(t)])) for t in terms])), False
+    return Found([], _no_census(terms)), False
 
 
-async def _read(found: Sequence[tuple[float, str, Slot]], fewest: int) -> list[Candidate]:
+async def _read(found: Mapping[Slot, Found], effort: Effort) -> list[Candidate]:
+    # Scores of different indexes do not compare: in a small one, no word is rare.
+    ordered = sorted(
+        (
+            (score / best[0][2], slot, path, part)
+            for slot, (best, _) in found.items()
+            for path, part, score in best
+        ),
+        key=lambda entry: -entry[0],
+    )
     notes: list[Candidate] = []
     size = 0
-    for _, path, slot in found[:_MOST_NOTES]:
-        if size > _ENOUGH_BYTES and len(notes) >= fewest:
+    for _, slot, path, part in ordered[:_MOST_NOTES]:
+        if size > effort.enough and len(notes) >= max(effort.fewest, len(found)):
             break
         with contextlib.suppress(OSError):
-            st, data = await slot.backend.peek(path, 0, LARGEST_NOTE)
-            lines = decode(screened(data, slot.spec.rules)).replace("\r\n", "\n").split("\n")
-            notes.append(Candidate(SlotPath(slot.spec.address, path), lines, st.st_mtime_ns))
-            size += len(data)
+            notes.append(await _candidate(slot, path, part))
+            size += sum(map(len, notes[-1].lines))
     return notes
+
+
+async def _candidate(slot: Slot, path: str, part: Part) -> Candidate:
+    st, data = await slot.backend.peek(path, part.offset, part.size)
+    place, text = SlotPath(slot.spec.address, path), decode(screened(data, slot.spec.rules))
+    if slot.traits.imported:
+        said = list(spoken(text, part))
+        return Candidate(place, [line for line, _ in said], st.st_mtime_ns, "", [turn for _, turn in said])
+    lines = text.replace("\r\n", "\n").split("\n")
+    return Candidate(place, lines, st.st_mtime_ns, name_of(path, title_of("\n".join(lines[:100]))))
 
 
 class RecallFolder(QueryFolder):
@@ -110,4 +162,8 @@ class RecallFolder(QueryFolder):
     async def _reply(self, query: str, caller: Caller | None) -> bytes:
         if caller is None:  # Nobody needs its size, so a lookup searches nothing.
             return b""
-        return (await recall(self._slots, self.slot, caller, Recall(query))).render().encode()
+        return (
+            (await recall(self._slots, self.slot, caller, Recall(query, with_conversations=True)))
+            .render()
+            .encode()
+        )

@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from backends.anchor import failure
 from backends.inbox import Inbox
@@ -29,7 +29,7 @@ from policy.context.slot_context import SlotContext
 from policy.errors import SlotfsError
 from policy.file_tools import LARGEST_WRITE
 from policy.notes.warnings import NoteWarning
-from policy.recall.hits import LONGEST_QUERY, SMALLEST_BUDGET, Recalled
+from policy.recall.hits import LONGEST_QUERY, SMALLEST_BUDGET, Hit, Recalled
 from policy.units import parse_budget
 
 _LARGEST_REQUEST = LARGEST_WRITE * 4 // 3 + 8192  # Text travels in base64.
@@ -72,7 +72,10 @@ async def _warnings(asking: Asking, request: protocol.GetWarnings) -> list[NoteW
 
 @_ROUTER.handles
 async def _recall(asking: Asking, request: protocol.Recall) -> Recalled:
-    return await recall.recall(asking.services.slots, asking.root.slot, asking.caller, request)
+    found = await recall.recall(asking.services.slots, asking.root.slot, asking.caller, request)
+    return (
+        found if request.with_conversations else found._replace(hits=[cast(Hit, h[:6]) for h in found.hits])
+    )
 
 
 @_ROUTER.handles
@@ -80,7 +83,7 @@ async def recall_command(asking: Asking, request: protocol.RecallCommand) -> pro
     only = asking.root.slot.spec.address if request.slot else None
     query, budget = request.query[:LONGEST_QUERY], min(parse_budget(request.budget, SMALLEST_BUDGET), 2**62)
     found = await _recall(
-        asking, protocol.Recall(query, request.limit, budget, request.mission, only, request.everything)
+        asking, protocol.Recall(query, request.limit, budget, request.mission, only, request.everything, True)
     )
     return protocol.Printout.of_recall(found, as_json=request.as_json)
 
@@ -147,7 +150,7 @@ async def _promote(asking: Asking, request: protocol.Promote) -> SlotPath:
 
 
 def _slot_at(services: SlotServices, address: Address) -> Slot:
-    if address in services.slots.config.readable:
+    if address in services.slots.config.searchable:
         return services.slots.root_of(address).slot
     if address.is_memory or not services.slots.config.has_scratchpads(address.names[0]):
         raise SlotfsError(f"There is no {address}. Check the path.")

@@ -15,7 +15,7 @@ from fsmount.vfs.synthetic.base import Folder, MappedFolder, Symlink, Text
 from fsmount.vfs.synthetic.context import context_of
 from policy.access.decision import decide_scratchpad_change
 from policy.access.refusals import RefusalLog
-from policy.addresses import MISSIONS, PACKETS, SCRATCHPADS, SHARED, Address
+from policy.addresses import CONVERSATIONS, MISSIONS, PACKETS, SCRATCHPADS, SHARED, Address
 from policy.callers import Caller, Run
 from policy.config.model import Config
 from policy.context import pages
@@ -47,8 +47,7 @@ class Tree:
             "history": lambda: MappedFolder(lambda: self._memory_folders(_history_link)),
             **self._memory_folders(slots.root_of),
         }
-        with_packets: _Entries = {**top, PACKETS: lambda: MappedFolder(self._packet_folders)}
-        self.root = MappedFolder(lambda: with_packets if slots.config.packets else top)
+        self.root = MappedFolder(lambda: top | self._optional_areas())
 
     def known_scratchpad(self, run: Run) -> SlotRoot | None:
         root = self.root.descendant(run.scratch_address)
@@ -85,8 +84,8 @@ class Tree:
     def _configured_paths(self) -> set[str]:
         memories = self.slots.config.memories
         folders = (f"{SCRATCHPADS}/{name}" for name in self._scratch_folders())
-        packets = [PACKETS, *self.slots.config.packets] if self.slots.config.packets else []
-        return {*memories, *packets, *(f"history/{address}" for address in memories), *folders}
+        slots = [*self.slots.config.searchable, *self._optional_areas()]
+        return {*slots, *(f"history/{address}" for address in memories), *folders}
 
     def _memory_folders(self, entry: Callable[[Address], Node]) -> _Entries:
         def entries(area: str) -> _Entries:
@@ -95,10 +94,15 @@ class Tree:
 
         return {area: partial(MappedFolder, partial(entries, area)) for area in (MISSIONS, SHARED)}
 
-    def _packet_folders(self) -> _Entries:
-        return {
-            address.names[0]: partial(self.slots.root_of, address) for address in self.slots.config.packets
-        }
+    def _optional_areas(self) -> _Entries:
+        """Each is there only while it has a slot."""
+
+        def entries(area: str) -> _Entries:
+            addresses = self.slots.present(a for a in self.slots.config.searchable if a.area == area)
+            return {address.names[0]: partial(self.slots.root_of, address) for address in addresses}
+
+        areas = filter(entries, (PACKETS, CONVERSATIONS))
+        return {area: partial(MappedFolder, partial(entries, area)) for area in areas}
 
     def _scratch_folders(self) -> _Entries:
         missions = filter(self.slots.config.has_scratchpads, self.slots.config.missions)
