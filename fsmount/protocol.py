@@ -534,8 +534,10 @@ class Printout(Struct):
     def of_recall(cls, found: Recalled, *, as_json: bool) -> "Printout":
         notice = printable(" ".join(found.notice.splitlines()))
         if as_json:
-            hits = {"hits": [hit._asdict() for hit in found.hits], "complete": found.is_complete}
-            return cls(json.dumps(to_json(hits), indent=2) + "\n", notice)
+            hits = [{key: v for key, v in hit._asdict().items() if v is not None} for hit in found.hits]
+            return cls(
+                json.dumps(to_json({"hits": hits, "complete": found.is_complete}), indent=2) + "\n", notice
+            )
         return cls(found.render()) if found.hits else cls("", notice)
 
 

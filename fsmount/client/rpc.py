@@ -53,7 +53,9 @@ def is_copy(folder: str) -> bool:
     return os.path.isdir(folder) and not os.path.exists(f"{folder}/{CONTROL_FOLDER}")
 
 
-def remember(folder: str, text: bytes | None, replaces: str | None, *, anywhere: bool) -> protocol.Remembered:
+def remember(
+    folder: str, text: bytes | None, replaces: str | None = None, *, anywhere: bool = False
+) -> protocol.Remembered:
     """Without a `text`, it forgets."""
     # One more than the limit is refused already.
     words = replaces and replaces[: LONGEST_WORDS + 1].replace("\0", " ").encode(errors="replace").decode()

@@ -9,7 +9,7 @@ from policy.errors import SlotfsError, UsageError
 from policy.names import MEMORY_FILE
 from policy.notes.bullets import Bullet, bullets_in
 from policy.notes.remember import LONGEST_WORDS
-from policy.recall.terms import STOP_WORDS, gist_of, spaced, words_of
+from policy.recall.terms import STOP_WORDS, gist_of, likeness, spaced, words_of
 from policy.text import count, printable
 
 _CLOSE = 0.4
@@ -168,12 +168,8 @@ def _is_held(word: str, words: Sequence[str], held: Sequence[str]) -> bool:
     return any(abs(place - other) <= _FARTHEST_NUMBER for place in places for other in others)
 
 
-def _likeness(one: frozenset[str], other: frozenset[str]) -> float:
-    return 2 * len(one & other) / (len(one) + len(other) or 1)
-
-
 def close_to(fact: str, bullets: Sequence[Bullet], least: float = _CLOSE) -> list[Bullet]:
     """The closest first, and of equal ones the last."""
     gist = gist_of(fact)
-    scored = [(_likeness(gist, gist_of(b.fact)), b) for b in {b.fact: b for b in bullets}.values()]
+    scored = [(likeness(gist, gist_of(b.fact)), b) for b in {b.fact: b for b in bullets}.values()]
     return [bullet for score, bullet in sorted(scored, reverse=True)[:_MOST_CLOSE] if score >= least]

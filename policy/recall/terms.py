@@ -102,6 +102,11 @@ def gist_of(text: str) -> frozenset[str]:
     return frozenset(english_stems(words - STOP_WORDS or words))
 
 
+def likeness(one: frozenset[str], other: frozenset[str]) -> float:
+    """Of two gists, from 0 to 1."""
+    return 2 * len(one & other) / (len(one) + len(other) or 1)
+
+
 def english_stems(words: Iterable[str]) -> list[str]:
     stems: list[str] = Stemmer("english", 0).stemWords(words)
     return stems

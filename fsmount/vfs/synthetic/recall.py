@@ -91,7 +91,7 @@ async def search(
             await trio.to_thread.run_sync(ranked_lines, notes, census) if notes else Ranking([], {}, {})
         )
     census = reduce(Census.joined, (found.census for found, _ in results.values()))
-    return merged(rankings[0], rankings[1], census), census, all(done for _, done in results.values())
+    return merged(rankings[0], rankings[1], census, terms), census, all(done for _, done in results.values())
 
 
 def _no_census(terms: Sequence[str]) -> Census:
