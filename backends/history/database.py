@@ -16,6 +16,7 @@ from backends.anchor import closing
 from backends.background import Worker
 from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
+from policy.addresses import SlotPath
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -69,6 +70,7 @@ _SYNC_DELAY = 1.0
 _LONG_LOG_BYTES = 4 << 20
 _RESERVE_BYTES = 1 << 30
 _MOST_READERS = 4
+_MOST_DEFERRED = 64  # A batch holds up the event loop for about a millisecond.
 
 
 class HistoryError(OSError):
@@ -79,8 +81,11 @@ class Database(sqlite3.Connection):
     ciphers: Ciphers
 
 
+Work = Callable[[Database], object]
+
+
 class History:
-    """Work is gathered in one transaction, which is committed shortly afterwards, or at once by whoever is
+    """Gathers work in one transaction, which is committed shortly afterwards, or at once by whoever is
     about to destroy something. A commit outlives the process; the disk is synced a second later.
 
     One connection writes, and all slots wait for it, so each turn at it is short. It alone makes checkpoints:
@@ -91,9 +96,11 @@ class History:
         self.path = path
         self._ciphers = ciphers
         self.epoch = 0
-        """Goes up whenever rows may have vanished, to void what callers remember of them."""
+        """Goes up whenever rows may have vanished. What a caller noted in an earlier epoch is void."""
         self.committed = 0
         """Versions up to this id outlive the process."""
+        self.deferred: dict[SlotPath, Work] = {}
+        """Done in one batch, in this order, before any other work."""
         self.problem: str | None = None
         self._is_heavy = True
         """Whether the next commit has much to write, or starts the log over, which syncs the disk."""
@@ -120,8 +127,20 @@ class History:
                 if not self._committer.marked and self._connection and self._connection.in_transaction:
                     self._committer.mark([None])
 
+    def defer(self, place: SlotPath, work: Work, replacing: Work | None = None) -> bool:
+        """Put off short work on one path until the next batch. If this returns False, `run` it instead."""
+        is_busy = self._lock.is_held or len(self.deferred) >= _MOST_DEFERRED
+        # A remote memory's key may be gone by the time of the batch.
+        if is_busy or self._ciphers[place.slot].encrypts or self.deferred.get(place) is not replacing:
+            return False
+        self.deferred.pop(place, None)
+        self.deferred[place] = work
+        if not self._committer.marked:
+            self._committer.mark([None])
+        return True
+
     def has_room(self) -> bool:
-        """For versions that nobody has asked for."""
+        """Whether the disk has room to spare for versions of outside changes."""
         disk = shutil.disk_usage(self.path.parent)
         return disk.free > min(disk.total // 20, _RESERVE_BYTES)
 
@@ -136,8 +155,8 @@ class History:
         self.problem = None
 
     async def read(self, work: Callable[[Database], _T]) -> _T:
-        """For work that may take long. It sees history as it is at the call, and keeps no writer waiting."""
-        if self._connection is None or self._lock.is_held or self._connection.in_transaction:
+        """Run a query that may take long. It sees history as it is now, and keeps no writer waiting."""
+        if self.deferred or self._lock.is_held or not self._connection or self._connection.in_transaction:
             await self.commit()
 
         def reading() -> _T:
@@ -149,7 +168,7 @@ class History:
             return await trio.to_thread.run_sync(reading)
 
     async def rewrite(self, work: Callable[[Database], _T]) -> _T:
-        """For work that takes contents from versions."""
+        """Run work that removes or changes stored contents, in a transaction of its own."""
 
         def committed(connection: Database) -> _T:
             self._commit(connection)
@@ -177,7 +196,7 @@ class History:
             os.fsync(file)
 
     def _swap(self, connection: Database) -> int:
-        """Returns a descriptor of the old file."""
+        """Put the copy in the database's place. Returns a descriptor of the old file."""
         self._commit(connection)
         connection.execute("ATTACH CAST(? AS TEXT) AS copy", (os.fsencode(self._copy),))
         connection.executescript(_CATCH_UP)
@@ -201,7 +220,7 @@ class History:
                 await self.run(self._checkpoint, slow=True)
 
     def _sync_log(self) -> int:
-        """Returns its size."""
+        """Write the write-ahead log to the disk. Returns the log's size."""
         with closing(os.open(f"{self.path}-wal", os.O_RDONLY)) as file:
             os.fdatasync(file)
             return os.fstat(file).st_size
@@ -217,10 +236,14 @@ class History:
         self._disconnect()
 
     def _guarded(self, work: Callable[[Database], _T]) -> _T:
+        batch, self.deferred = self.deferred, {}
         try:
             if self._connection is None:
                 self._connection = _connect(self.path)
                 self._connection.ciphers = self._ciphers
+            for place, deferred in batch.items():
+                if not self._ciphers[place.slot].encrypts:  # Or a remote memory has taken its address.
+                    deferred(self._connection)
             return work(self._connection)
         except sqlite3.Error:
             self._disconnect()

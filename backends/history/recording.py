@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from backends.ciphers import Cipher
 from backends.history import queries
 from backends.history.database import Database
@@ -36,24 +38,23 @@ class Capture(NamedTuple):
     """If set, the digest of a stored content, and `data` is only what follows it."""
 
 
-class Recorder:
-    """Changes of one author, at one time, in one slot."""
+class Recorder(NamedTuple):
+    """Records the changes of one author, at one time, in one slot."""
 
-    def __init__(self, slot: Address, author: Author, now: float) -> None:
-        self._slot = slot
-        self._author = author
-        self._now = now
+    slot: Address
+    author: Author
+    now: float
 
     def state(self, db: Database, path: str, action: Action, state: Capture) -> int:
         """Record `state`, unless it is what history has already. Returns its version's id."""
-        content = store_content(db, db.ciphers[self._slot], state)
+        content = store_content(db, db.ciphers[self.slot], state)
         gap = Gap.TOO_LARGE if content is None and state.kind is not Kind.FOLDER else None
         new = Version(
             0,
-            self._slot,
+            self.slot,
             path,
-            self._now,
-            self._author,
+            self.now,
+            self.author,
             action,
             state.kind,
             state.mode,
@@ -63,7 +64,7 @@ class Recorder:
         )
         if action is Action.CREATE:
             return self.arrival(db, new, replacing=False)
-        head = None if action is Action.STRAY else queries.head(db, self._slot, path)
+        head = None if action is Action.STRAY else queries.head(db, self.slot, path)
         if head is not None:
             same = _state_of(head) == _state_of(new)
             if same and (gap is None or action is Action.OBSERVED):
@@ -73,32 +74,30 @@ class Recorder:
         return _insert(db, new)
 
     def removal(self, db: Database, path: str) -> None:
-        head = queries.head(db, self._slot, path)
-        if head is not None and was_placeholder(head) and head.author.role == self._author.role:
+        head = queries.head(db, self.slot, path)
+        if head is not None and was_placeholder(head) and head.author.role == self.author.role:
             newest = queries.search(db, head.place, limit=1)
-            if newest == [head]:  # Nothing was ever put in it.
+            if newest == [head]:  # The placeholder stayed empty, so it leaves no version.
                 _delete(db, head)
                 return
-        _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
+        _insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
 
     def absence(self, db: Database, path: str) -> None:
         """Record that nothing is at `path`, unless history knows that."""
-        if (head := queries.head(db, self._slot, path)) is not None and head.kind is not None:
-            _insert(db, Version(0, self._slot, path, self._now, self._author, Action.DELETE, None))
+        if (head := queries.head(db, self.slot, path)) is not None and head.kind is not None:
+            _insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
 
     def unchanged(self, db: Database, path: str) -> None:
         """Record that the author, an undo, has found nothing to take back at `path`."""
-        if head := queries.head(db, self._slot, path):
-            _insert(
-                db, head._replace(time=self._now, author=self._author, action=Action.OBSERVED, other=None)
-            )
+        if head := queries.head(db, self.slot, path):
+            _insert(db, head._replace(time=self.now, author=self.author, action=Action.OBSERVED, other=None))
 
     def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
         """The first half of a move. Returns the version for `arrival`, if history knows `old`."""
-        head = queries.head(db, self._slot, old)
+        head = queries.head(db, self.slot, old)
         if head is None or head.kind is None:
             return None
-        moved = head._replace(path=new, time=self._now, author=self._author)
+        moved = head._replace(path=new, time=self.now, author=self.author)
         if (
             head.action is Action.CREATE
             and self._continues(head)
@@ -106,13 +105,13 @@ class Recorder:
         ):
             _delete(db, head)
             return moved
-        _insert(db, Version(0, self._slot, old, self._now, self._author, Action.MOVE_OUT, None, other=new))
+        _insert(db, Version(0, self.slot, old, self.now, self.author, Action.MOVE_OUT, None, other=new))
         return moved._replace(action=Action.MOVE_IN, other=old)
 
     def arrival(self, db: Database, new: Version, *, replacing: bool) -> int:
-        head = None if replacing else queries.head(db, self._slot, new.path)
+        head = None if replacing else queries.head(db, self.slot, new.path)
         if head is not None and head.kind is not None:
-            _insert(db, Version(0, self._slot, new.path, self._now, NOBODY, Action.OBSERVED, None))
+            _insert(db, Version(0, self.slot, new.path, self.now, NOBODY, Action.OBSERVED, None))
         elif head is not None and head.other in companions_of(new.path) and self._continues(head):
             _delete(db, head)  # The editor had moved the old file aside to write this one.
             replacing = True
@@ -121,7 +120,29 @@ class Recorder:
         )
 
     def _continues(self, earlier: Version, seconds: float = SAVE_SECONDS) -> bool:
-        return is_same_step(earlier, self._author, self._now, seconds)
+        return is_same_step(earlier, self.author, self.now, seconds)
+
+
+class NewState(Struct):
+    """A state that has yet to be recorded."""
+
+    recorder: Recorder
+    path: str
+    action: Action
+    state: Capture
+
+    def __call__(self, db: Database) -> int:
+        return self.recorder.state(db, self.path, self.action, self.state)
+
+    def joined_to(self, earlier: object) -> "NewState | None":
+        """Both as one, if this append continues that one: they would end as one version anyway."""
+        if not isinstance(earlier, NewState) or earlier.recorder.author != self.recorder.author:
+            return None
+        old, new = earlier.state, self.state
+        if not (earlier.action is self.action is Action.APPEND and new.base and new.base == old.sha256):
+            return None
+        whole = new._replace(data=old.data + new.data, base=old.base)
+        return NewState(self.recorder, self.path, self.action, whole)
 
 
 def _state_of(version: Version) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Versions of what a local memory holds, and of the changes that do not pass the mount."""
+"""Recording what a local memory holds at first, and the changes made directly in the store."""
 
 import contextlib
 import stat
@@ -16,7 +16,7 @@ from fsmount.vfs.slots.slot import Observer, Slot
 from policy.history.versions import is_versioned
 from policy.names import outermost
 
-# A save has several steps, and a log never rests.
+# Wait for the last step of a save, but not for ever: a busy log is never quiet.
 _QUIET_SECONDS, _LONGEST_WAIT_SECONDS = 0.9, 60.0
 _SURVEYING_SHARE = 0.05
 _MOST_MARKED = 20_000
@@ -47,7 +47,7 @@ class BackgroundRecorder(Observer):
         self._worker.mark(paths if self._slot.source else ())
 
     async def _record_settled(self, waiting: set[str]) -> None:
-        """Takes what it has dealt with out of `waiting`."""
+        """Record the paths that have been quiet for long enough, and take them out of `waiting`."""
         now = trio.current_time()
         if "" in waiting and now > self._next_survey:
             waiting.remove("")
@@ -95,7 +95,7 @@ class BackgroundRecorder(Observer):
             except HistoryError:
                 return
             except OSError:
-                pass  # It cannot be read.
+                pass  # An unreadable file gets no version.
             await trio.lowlevel.checkpoint()
 
 

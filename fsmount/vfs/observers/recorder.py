@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import trio
 
 from backends.history import queries
-from backends.history.database import Database, History, HistoryError
-from backends.history.recording import Capture, Recorder
+from backends.history.database import History, HistoryError
+from backends.history.recording import Capture, NewState, Recorder
 from backends.interface import File, PlainStat, Stat
 from backends.locks import Pace
 from fsmount.host import clock
@@ -29,6 +29,7 @@ from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
 from fsmount.vfs.slots.service import lstat
 from fsmount.vfs.slots.slot import Observer
 from fsmount.vfs.slots.symlinks import read_target
+from policy.addresses import SlotPath
 from policy.callers import Author
 from policy.edits import Kind
 from policy.errors import Refusal
@@ -94,7 +95,7 @@ class VersionRecorder(Observer):
         self._drafts[change.handle.node] = _Draft(change.handle, Action.CREATE, change.st)
 
     async def _resumed(self, change: changes.Resumed) -> None:
-        """What the handle has written so far is its author's, and not an outside change."""
+        """Record what the handle wrote under an earlier daemon as its author's change."""
         handle, node = change.handle, change.handle.node
         appends = handle.flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
         with contextlib.suppress(OSError):
@@ -161,9 +162,8 @@ class VersionRecorder(Observer):
     async def _changed(self, change: changes.Changed) -> None:
         author, path, st = change.caller.author, change.path, change.st
         if self._root.known(path) not in self._drafts:
-            if (
-                change.data is not None and len(change.data) != st.st_size
-            ):  # The rest is found as an outside change.
+            # What has been appended since is found later, as an outside change.
+            if change.data is not None and len(change.data) != st.st_size:
                 st = PlainStat(st.st_mode, st.st_uid, st.st_gid, len(change.data), 0, 0, 0)
             with contextlib.suppress(OSError):
                 await self._record(author, change.action, path, st, change.data)
@@ -179,14 +179,18 @@ class VersionRecorder(Observer):
                 await self._finish(change.handle.node)
 
     async def observe(self, path: str) -> None:
-        """Bring history level with a path that may have changed outside. Raises OSError."""
+        """Record a path that may have changed directly in the store. Raises OSError."""
         address, recorder = self._slot.spec.address, self._recorder(self._outsider)
         async with self._slot.lock:
             if (node := self._root.known(path)) in self._drafts:
                 return
             st = await lstat(self._slot, path)
             head = await self._history.run(lambda db: queries.head(db, address, path))
-            if head is None and path in self._slot.spec.starters and not await self._is_worth_it(path, st):
+            if (
+                head is None
+                and path in self._slot.spec.starters
+                and not await self._starter_has_changed(path, st)
+            ):
                 return
             if st is None:
                 self._saved.pop(path, None)
@@ -194,8 +198,8 @@ class VersionRecorder(Observer):
             elif not (head and head.gap is Gap.REDACTED and st.st_ctime_ns / 1e9 < head.time):
                 await self._catch_up(path, st, node)
 
-    async def _is_worth_it(self, path: str, st: Stat | None) -> bool:
-        """What slotfs has put in a new memory gets its first version only once it changes."""
+    async def _starter_has_changed(self, path: str, st: Stat | None) -> bool:
+        """Whether a new memory's starter file has changed. Until then it gets no version."""
         data = self._slot.spec.starters[path]
         if st is not None and data is None:
             return not stat.S_ISDIR(st.st_mode)
@@ -232,8 +236,10 @@ class VersionRecorder(Observer):
         author, path = change.caller.author, change.path
         if not change.replaced and is_versioned(path):
             self._saved.pop(path, None)
-            with contextlib.suppress(HistoryError):
-                await self._history.run(lambda db: self._recorder(author).removal(db, path))
+            removal = partial(self._recorder(author).removal, path=path)
+            if not self._history.defer(SlotPath(self._slot.spec.address, path), removal):
+                with contextlib.suppress(HistoryError):
+                    await self._history.run(removal)
 
     async def _move(self, move: Move) -> None:
         # The arrival is recorded as a copy of the last version under the old name, so that must be current.
@@ -289,7 +295,7 @@ class VersionRecorder(Observer):
     async def _catch_up(
         self, path: str, st: Stat, node: FileNode | None, file: File | None = None
     ) -> _Saved | None:
-        """Bring history level with the file. None if it keeps no versions of it."""
+        """Record the file, unless history has it already. None if it keeps no versions of it."""
         if node in self._drafts and node is not None:
             return await self._finish(node)
         if node is not None and not node.present:
@@ -328,22 +334,30 @@ class VersionRecorder(Observer):
         history, last = self._history, self._saved.get(path)
         if action is Action.OBSERVED and last is not None and last.epoch == history.epoch:
             state = await _as_append_to(last, state)
-
-        def record(db: Database) -> _Saved:
-            version = self._recorder(author).state(db, path, action, state)
-            appender = author if action is Action.APPEND else None
-            return _Saved(stamp_of(st), state.size, hasher, history.epoch, version, appender)
-
         try:
-            saved = await history.run(record, slow=len(state.data) > _SLOW_BYTES)
+            version = await self._store(NewState(self._recorder(author), path, action, state), base)
         except LookupError:  # What it was appended to has just been pruned or redacted.
             self._saved.pop(path, None)
             return await self._record(author, action, path, st, file)
+        appender = author if action is Action.APPEND else None
+        saved = _Saved(stamp_of(st), state.size, hasher, history.epoch, version, appender)
         if action is not Action.STRAY:
             if len(self._saved) >= _REMEMBERED_PATHS:
                 del self._saved[next(iter(self._saved))]
             self._saved[path] = saved
         return saved
+
+    async def _store(self, new: NewState, base: _Saved | None) -> int:
+        """Returns the version's id; or, if it waits for the next batch, the lowest uncommitted id."""
+        history, place = self._history, SlotPath(new.recorder.slot, new.path)
+        # Within an epoch no content vanishes, so the batch will find the base of an append.
+        if new.action is not Action.OBSERVED and (base is None or base.epoch == history.epoch):
+            earlier = history.deferred.get(place)
+            whole = new.joined_to(earlier) or new
+            replacing = None if whole is new else earlier
+            if len(whole.state.data) <= _SLOW_BYTES and history.defer(place, whole, replacing):
+                return history.committed + 1
+        return await history.run(new, slow=len(new.state.data) > _SLOW_BYTES)
 
     async def _capture(
         self, path: str, st: Stat, file: File | bytes | None, base: _Saved | None
