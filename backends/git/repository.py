@@ -44,32 +44,7 @@ class Repository:
 
         No hook runs without `hooks`. With it, git gets none of our options, which it would pass on to them.
         """
-        if hooks:
-            return self._run(arguments, self.environment, feed=feed)
-        return self._run(arguments, self._own_environment, _OWN_OPTIONS, feed)
-
-    @functools.cached_property
-    def _own_environment(self) -> dict[str, str]:
-        """It disables the hooks in git's config, which git 2.54 and later run despite `core.hooksPath`.
-
-        2.54 can only disable them by name. That takes variables, since `-c` would end a name at its `=`.
-        """
-        environment = {k: v for k, v in self.environment.items() if k not in _PATHSPEC_VARIABLES}
-        keys = self._run(("config", "--list", "--name-only", "--null"), environment).split("\0")
-        hooks = {key.removesuffix(".event") for key in keys if re.fullmatch(r"hook\..*\.event", key)}
-        for number, hook in enumerate(hooks, int(environment.get("GIT_CONFIG_COUNT") or 0)):
-            environment[f"GIT_CONFIG_KEY_{number}"] = f"{hook}.enabled"
-            environment[f"GIT_CONFIG_VALUE_{number}"] = "false"
-            environment["GIT_CONFIG_COUNT"] = str(number + 1)
-        return environment
-
-    def _run(
-        self,
-        arguments: Sequence[str],
-        environment: dict[str, str],
-        options: Sequence[str] = (),
-        feed: str = "",
-    ) -> str:
+        options, environment = ((), self.environment) if hooks else (_OWN_OPTIONS, self._own_environment)
         try:
             done = subprocess.run(
                 ["git", "-C", self.folder, *options, *arguments],
@@ -83,6 +58,18 @@ class Repository:
             said = one_line(done.stderr.decode(errors="replace")).rstrip(".")
             raise GitError(f"`git {arguments[0]}` failed: {said}.")
         return os.fsdecode(done.stdout).removesuffix("\n")
+
+    @functools.cached_property
+    def _own_environment(self) -> dict[str, str]:
+        environment = {k: v for k, v in self.environment.items() if k not in _PATHSPEC_VARIABLES}
+        add_settings(environment, self.config_hooks_off())
+        return environment
+
+    def config_hooks_off(self) -> list[str]:
+        """Settings that disable each hook in git's config: git 2.54 runs those despite `core.hooksPath`."""
+        keys = self.git("config", "--list", "--name-only", "--null", hooks=True).split("\0")
+        hooks = {key.removesuffix(".event") for key in keys if re.fullmatch(r"hook\..*\.event", key)}
+        return [setting(f"{hook}.enabled", "false") for hook in hooks]
 
     def refs(self, prefix: str = "refs/") -> dict[str, str]:
         """The commit of each ref that starts with `prefix`, by the rest of its name."""
@@ -103,14 +90,14 @@ class Repository:
         return "origin" if "origin" in names else next(iter(names), None)
 
     def base(self, heads: dict[str, str], prefix: str, declared: str | None = None) -> Branch | None:
-        """The one of `heads` that others are merged into. Never a guess among several."""
+        """The main branch among `heads`, or None if several could be. `declared` is the remote's HEAD."""
         plain = [name for name in heads if not name.startswith(prefix)]
         configured = self.git("config", "--default", "", "init.defaultBranch")
         names = (declared, configured, *_USUAL_BASES, *(plain if len(plain) == 1 else ()))
         return next((Branch(name, heads[name]) for name in names if name and name in plain), None)
 
     def is_merged(self, commit: str, base: str, folders: Sequence[str]) -> bool:
-        """Whether `base` has `commit`, or after a squash or rebase has had each line that it adds."""
+        """Whether `commit` is in `base`: as an ancestor, or line for line after a squash or rebase."""
         if self.is_ancestor(commit, base):
             return True
         has_base_moved = self.git("log", "-1", "--format=%H", f"{commit}..{base}", "--", *folders)
@@ -125,6 +112,17 @@ class Repository:
         options = ("--name-only", "--no-renames", "--ignore-submodules=none", "-z")
         paths = self.git("diff", *options, f"{base}...{commit}", "--").split("\0")[:-1]
         return [path for path in paths if not any(is_within(path, folder) for folder in folders)]
+
+
+def setting(key: str, value: str) -> str:
+    """An entry of GIT_CONFIG_PARAMETERS. Unlike `git -c`, that allows an `=` in the key."""
+    return "=".join("'" + text.replace("'", "'\\''") + "'" for text in (key, value))
+
+
+def add_settings(environment: dict[str, str], settings: Sequence[str]) -> None:
+    # Not GIT_CONFIG_KEY_n: agent programs drop variables with KEY in their names, and git then fails.
+    if joined := " ".join(filter(None, [environment.get("GIT_CONFIG_PARAMETERS"), *settings])):
+        environment["GIT_CONFIG_PARAMETERS"] = joined
 
 
 def _added_lines(patch: str) -> set[str]:

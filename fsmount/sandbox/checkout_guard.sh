@@ -2,10 +2,12 @@
 # Git does not stop at such a file, and the next `commit -a` would revert it.
 #
 # This runs as the hooks post-checkout and post-merge, and as pre-checkout, which git_wrapper.sh calls.
-# checkouts.py puts before it: $top, $own_hooks, $remedy, and `for_read_only`, which calls a command with pathspecs.
+# checkouts.py puts before it: $top, $own_hooks, $remedy; $hooks_off, which disables the hooks in git's config;
+# and `for_read_only`, which calls a command with pathspecs.
 
 plain() {
-    GIT_LITERAL_PATHSPECS=0 GIT_GLOB_PATHSPECS=0 GIT_ICASE_PATHSPECS=0 git -c core.hooksPath=/dev/null "$@"
+    GIT_CONFIG_PARAMETERS="${GIT_CONFIG_PARAMETERS:+$GIT_CONFIG_PARAMETERS }$hooks_off" \
+        GIT_LITERAL_PATHSPECS=0 GIT_GLOB_PATHSPECS=0 GIT_ICASE_PATHSPECS=0 git -c core.hooksPath=/dev/null "$@"
 }
 # changed FROM TO: the read-only paths that differ.
 changed() { for_read_only plain diff-tree -r -z --name-only --no-renames --ignore-submodules "$1" "$2" --; }

@@ -3,10 +3,10 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from backends.git.repository import GitError, Repository
+from backends.git.repository import GitError, Repository, add_settings, setting
 from fsmount.sandbox.plan import GIT_PLACE
 from fsmount.sandbox.view import View
 from policy.names import is_within
@@ -25,25 +25,24 @@ def guard_checkouts(view: View, partly_writable: str | None, files: str, environ
 
     Writes in `files`, which the run has at GIT_PLACE, and adds to the `environment`.
     """
-    settings = []
     for number, top in enumerate({*view.repositories, *filter(None, [partly_writable])}):
         repository = Repository(top)
         try:
             own_hooks = os.path.join(top, repository.git("rev-parse", "--git-path", "hooks", hooks=True))
             git_dir = repository.git("rev-parse", "--absolute-git-dir")
+            hooks_off = " ".join(repository.config_hooks_off())
         except GitError:
             continue
-        _write_hooks(Path(files, str(number)), _guard(view, top, own_hooks), own_hooks)
+        _write_hooks(Path(files, str(number)), _guard(view, top, own_hooks, hooks_off), own_hooks)
         Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {GIT_PLACE}/{number}\n")
         # Git reads the folder as a pattern, and allows no line break in a key.
         pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", git_dir).replace("\n", "?")
-        settings.append(f"{_quoted(f'includeIf.gitdir:{pattern}.path')}='{GIT_PLACE}/{number}.config'")
-    # Not GIT_CONFIG_KEY_n: agent programs drop variables with KEY in their names, and git then fails.
-    if settings := list(filter(None, [environment.get("GIT_CONFIG_PARAMETERS"), *settings])):
-        environment["GIT_CONFIG_PARAMETERS"] = " ".join(settings)
+        add_settings(
+            environment, [setting(f"includeIf.gitdir:{pattern}.path", f"{GIT_PLACE}/{number}.config")]
+        )
 
 
-def script(name: str, variables: Mapping[str, str]) -> str:
+def script(name: str, **variables: str) -> str:
     """The shell script of that name beside this module, with these variables set."""
     assignments = "".join(f"{variable}={shlex.quote(value)}\n" for variable, value in variables.items())
     return assignments + Path(__file__).with_name(name).read_text()
@@ -55,7 +54,7 @@ def write_program(path: Path, text: str) -> None:
     path.chmod(0o755)
 
 
-def _guard(view: View, top: str, own_hooks: str) -> str:
+def _guard(view: View, top: str, own_hooks: str, hooks_off: str) -> str:
     def call(magic: str, paths: Sequence[str]) -> str:
         inner = (os.path.relpath(path, top) for path in paths if is_within(path, top))
         return '"$@" ' + shlex.join(f":({magic}){path}" for path in inner)
@@ -63,7 +62,7 @@ def _guard(view: View, top: str, own_hooks: str) -> str:
     calls = [call("literal", view.repositories[top])] if top in view.repositories else []
     calls += [] if view.can_write(top) else [call("literal,exclude", view.given)]
     remedy = _MEMORY_REMEDY if view.can_write(top) else _SUBFOLDER_REMEDY.format(top=top)
-    guard = script("checkout_guard.sh", {"top": top, "own_hooks": own_hooks, "remedy": remedy})
+    guard = script("checkout_guard.sh", top=top, own_hooks=own_hooks, hooks_off=hooks_off, remedy=remedy)
     return f"#!/bin/sh\nfor_read_only() {{ {'; '.join(calls)}; }}\n{guard}"
 
 
@@ -74,7 +73,3 @@ def _write_hooks(folder: Path, guard: str, own_hooks: str) -> None:
             write_program(folder / name, f'#!/bin/sh\nexec {shlex.quote(f"{own_hooks}/{name}")} "$@"\n')
     for name in ("pre-checkout", "post-checkout", "post-merge"):
         write_program(folder / name, guard)
-
-
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "'\\''") + "'"

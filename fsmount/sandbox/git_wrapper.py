@@ -29,9 +29,8 @@ def wrapped_git(
         return
     for file in (before, copy):
         shutil.copyfile(config, file)
-    variables = {"git": os.path.abspath(git), "place": GIT_PLACE, "common": common_dir}
-    # With -p, bash reads no $BASH_ENV.
-    write_program(Path(files, "bin/git"), f"#!{bash} -p\n{script('git_wrapper.sh', variables)}")
+    wrapper = script("git_wrapper.sh", git=os.path.abspath(git), place=GIT_PLACE, common=common_dir)
+    write_program(Path(files, "bin/git"), f"#!{bash} -p\n{wrapper}")  # With -p, bash reads no $BASH_ENV.
     environment["PATH"] = f"{GIT_PLACE}/bin:{environment['PATH']}"
     yield ["--bind", str(copy), f"{GIT_PLACE}/config", "--ro-bind", str(copy), str(config)]
     if not filecmp.cmp(before, copy, shallow=False):

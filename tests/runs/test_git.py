@@ -37,6 +37,21 @@ def test_a_checkout_from_a_subfolder_is_whole_or_not_at_all(site, top):
     assert f"start the run in {top}." in done.stderr
 
 
+def test_taking_a_checkout_back_runs_no_hook_of_gits_config(site, top):
+    """Git runs them from 2.54 on. The trace of an older one still says whether we have disabled them."""
+    hook = "hook.it's a=b"
+    site.sh(
+        f'git config "{hook}.event" post-checkout; git config "{hook}.command" "echo >>/tmp/ran"', cwd=top
+    )
+    script = """touch /tmp/ran; export GIT_TRACE2=/tmp/trace GIT_TRACE2_CONFIG_PARAMS='hook.*.enabled'
+        if "$(git --exec-path)/git" checkout -q edits >&2; then exit 9; fi; wc -l </tmp/ran; cat /tmp/trace"""
+    done = site.run(script, cwd=top / "app")
+    times_run, _, trace = done.stdout.partition("\n")
+    assert "was taken back" in done.stderr
+    assert int(times_run) <= 1  # For the run's own checkout.
+    assert f"{hook}.enabled=false" in trace.partition("checkout --quiet -")[2]
+
+
 def test_a_checkout_that_changes_only_what_the_run_may_write_goes_through(site, top):
     site.run(
         "git checkout -q inside; git switch -qC edits; git merge main; git checkout adds -- a",
