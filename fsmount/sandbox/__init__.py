@@ -1,1 +1,1 @@
-"""Running a command with its own slots and nothing else of ours."""
+"""Running a command that sees its own slots, and nothing else of slotfs's."""

@@ -34,7 +34,7 @@ def for_docker(run: StartedRun) -> str:
 
 
 def _docker_mount(bind: Bind) -> str:
-    """Docker reads this as one CSV record, which, unlike `--volume`, can hold any path."""
+    """The value of Docker's `--mount`: one CSV record, which, unlike `--volume`, can hold any path."""
     fields = ["type=bind", f"source={bind.source}", f"target={SANDBOX_SLOTS}/{bind.name}"]
     record = io.StringIO()
     csv.writer(record).writerow([*fields, *(["readonly"] if bind.read_only else [])])
@@ -51,7 +51,6 @@ def notices(run: StartedRun, form: str, *, allow_other: bool) -> list[str]:
     if not run.has_scratchpad:
         notes.append(
             f"Mission {run.mission} has no scratchpad to identify the run by, so its changes will carry"
-            " no run id"
-            " and are not guarded against lost updates. Add `scratchpad = true` to the mission."
+            " no run id and are not guarded against lost updates. Add `scratchpad = true` to the mission."
         )
     return notes

@@ -34,15 +34,18 @@ def find_bubblewrap() -> str:
 
 
 def bind_arguments(binds: Sequence[Bind]) -> list[str]:
-    return [
-        word
-        for bind in binds
-        for word in ("--ro-bind" if bind.read_only else "--bind", bind.source, f"{SANDBOX_SLOTS}/{bind.name}")
-    ]
+    arguments = []
+    for bind in binds:
+        arguments += [
+            "--ro-bind" if bind.read_only else "--bind",
+            bind.source,
+            f"{SANDBOX_SLOTS}/{bind.name}",
+        ]
+    return arguments
 
 
 def slot_arguments(run: StartedRun, direct_from: str | None) -> list[str]:
-    """`direct_from` is the store, if the scratchpad is to be bound from there."""
+    """Binds of the run's slots. `direct_from` is the store, if the scratchpad is to bypass the mount."""
     if direct_from is None or not run.has_scratchpad:
         return bind_arguments(run.binds())
     direct = Bind(SCRATCH_SLOT, f"{direct_from}/{run.slots[SCRATCH_SLOT]}")
@@ -59,7 +62,7 @@ def run_sandboxed(
     network: bool,
     exchange: Exchange | None = None,
 ) -> int:
-    """`copies` are shown in place of the host's files at those paths."""
+    """Returns the exit status. The command sees `copies` in place of the host's files at those paths."""
     arguments = [find_bubblewrap(), *_ISOLATION, *([] if network else ["--unshare-net"]), *mounts]
     with contextlib.ExitStack() as stack:
         inherited: list[int] = []
@@ -72,10 +75,8 @@ def run_sandboxed(
         for path, content in copies.items():
             arguments += ["--perms", "0644", "--ro-bind-data", str(memory_file(content)), path]
         arguments += ["--remount-ro", "/", "--chdir", os.getcwd()]
-        terminal_filter, report = hardening.terminal_filter(), memory_file(b"")
-        arguments += (
-            ["--seccomp", str(memory_file(terminal_filter))] if terminal_filter else ["--new-session"]
-        )
+        seccomp, report = hardening.terminal_filter(), memory_file(b"")
+        arguments += ["--seccomp", str(memory_file(seccomp))] if seccomp else ["--new-session"]
         status = supervise(
             [*arguments, "--json-status-fd", str(report), "--", *_starter(), *command],
             environment,
@@ -91,7 +92,7 @@ def run_sandboxed(
 
 
 def _starter() -> list[str]:
-    """By real paths: a sandbox shows our installation, but not every link that leads to it."""
+    """The command line of starter.py, by real paths: a sandbox may lack the links that lead to it."""
     python, script = map(os.path.realpath, (sys.executable, f"{os.path.dirname(__file__)}/starter.py"))
     return [python, "-I", "-S", "-X", "utf8", script, " ".join(str(n.value) for n in relayed_signals())]
 

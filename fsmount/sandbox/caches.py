@@ -32,7 +32,7 @@ _DOWNLOADS = (
 
 
 def redirected_caches(environment: Mapping[str, str], is_given: Callable[[str], bool]) -> dict[str, str]:
-    """The host's folder for each variable that is to be replaced: not where that `is_given` to the run."""
+    """The host's folder for each cache variable to redirect. A folder that `is_given` to the run stays."""
     environment = _go_settings(environment) | dict(environment)
     places = {
         "cache": environment.get("XDG_CACHE_HOME") or "~/.cache",
@@ -97,21 +97,20 @@ def _link_npm(anchor: Anchor, host: str) -> None:
 
 
 def _files_below(top: str) -> Iterator[tuple[str, list[str]]]:
-    """Without those that a tool rewrites or locks."""
+    """Each folder with its files, except the files that a package manager rewrites or locks."""
     for folder, subfolders, files in os.walk(top):
         subfolders[:] = set(subfolders) - {".git"}
         yield folder, [name for name in files if name != "list" and not name.endswith(".lock")]
 
 
 def _link(anchor: Anchor, folder: str, source: str, names: list[str]) -> None:
-    """Link those that exist, and drop links to files that the host no longer has."""
+    """Link the `names` in `source` into `folder`, and drop links to files that the host no longer has."""
     with contextlib.suppress(OSError), anchor.folder(folder, create=True) as parent:
         present = set(anchor.names(folder))
         for name in present:
             with contextlib.suppress(OSError):
-                if os.readlink(name, dir_fd=parent) == f"{source}/{name}" and not os.path.exists(
-                    f"{source}/{name}"
-                ):
+                target = os.readlink(name, dir_fd=parent)
+                if target == f"{source}/{name}" and not os.path.exists(target):
                     os.unlink(name, dir_fd=parent)
         for name in set(names) - present:
             if os.path.exists(f"{source}/{name}"):

@@ -55,6 +55,8 @@ def write_program(path: Path, text: str) -> None:
 
 
 def _guard(view: View, top: str, own_hooks: str, hooks_off: str) -> str:
+    """The text of checkout_guard.sh for the work tree at `top`."""
+
     def call(magic: str, paths: Sequence[str]) -> str:
         inner = (os.path.relpath(path, top) for path in paths if is_within(path, top))
         return '"$@" ' + shlex.join(f":({magic}){path}" for path in inner)
@@ -67,7 +69,7 @@ def _guard(view: View, top: str, own_hooks: str, hooks_off: str) -> str:
 
 
 def _write_hooks(folder: Path, guard: str, own_hooks: str) -> None:
-    """The repository's own go on working."""
+    """Fill `folder` with the guard, and with scripts that pass on to the repository's own hooks."""
     for name in os.listdir(own_hooks) if os.path.isdir(own_hooks) else ():
         if os.access(f"{own_hooks}/{name}", os.X_OK):
             write_program(folder / name, f'#!/bin/sh\nexec {shlex.quote(f"{own_hooks}/{name}")} "$@"\n')

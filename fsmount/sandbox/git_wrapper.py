@@ -7,8 +7,10 @@ takes each branch's upstream from that copy, and nothing else: other settings ca
 import contextlib
 import filecmp
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from backends.git.repository import Repository
@@ -42,15 +44,15 @@ def wrapped_git(
 
 
 def _keep_upstreams(config: Path, draft: Path, old: dict[str, str], new: dict[str, str]) -> list[str]:
-    """Returns the names of the other settings that the run has added or changed."""
+    """Copy changed upstreams into `config`. Returns the other keys that the run has added or changed."""
     changed = sorted(key for key in old | new if old.get(key) != new.get(key))
-    remotes = {".", *(key[len("remote.") : -len(".url")] for key in old if _is(key, "remote", "url"))}
+    remotes = {".", *(found[1] for key in old if (found := re.fullmatch(r"remote\.(.*)\.url", key)))}
     kept = [
         key
         for key in changed
-        if _is(key, "branch", "merge")
-        or (_is(key, "branch", "remote") and new.get(key, ".") in remotes)
-        or (_is(key, "branch", "rebase") and new.get(key, "true") == "true")
+        if fnmatchcase(key, "branch.*.merge")
+        or (fnmatchcase(key, "branch.*.remote") and new.get(key, ".") in remotes)
+        or (fnmatchcase(key, "branch.*.rebase") and new.get(key, "true") == "true")
     ]
     lock = config.with_suffix(".lock")  # Other runs can write beside the config, so it is not our draft.
     lock.touch(0o600, exist_ok=False)
@@ -68,10 +70,6 @@ def _keep_upstreams(config: Path, draft: Path, old: dict[str, str], new: dict[st
     finally:
         lock.unlink()
     return [key for key in changed if key in new and key not in kept]
-
-
-def _is(key: str, section: str, name: str) -> bool:
-    return key.startswith(f"{section}.") and key.endswith(f".{name}") and key.count(".") > 1
 
 
 def _settings(file: Path) -> dict[str, str]:

@@ -16,7 +16,7 @@ _ALLOW, _EPERM = 0x7FFF0000, 0x00050001
 
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _SCOPE_ABSTRACT_SOCKETS = 1
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
+_PR_SET_NO_NEW_PRIVS = 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -48,23 +48,14 @@ def terminal_filter() -> bytes | None:
 
 
 def shut_out_abstract_sockets() -> None:
-    """They belong to the network, which a run shares. Does nothing before Linux 6.12, or without Landlock."""
+    """Bar the host's abstract sockets, which a shared network exposes. Needs Landlock and Linux 6.12."""
     attributes = struct.pack("QQQ", 0, 0, _SCOPE_ABSTRACT_SOCKETS)
     ruleset = _libc.syscall(_LANDLOCK_CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0)
     if ruleset >= 0:
-        _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        prctl(_PR_SET_NO_NEW_PRIVS, 1)
         _libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0)
         os.close(ruleset)
 
 
-def adopt_orphans() -> None:
-    """So that a process that detaches still descends from the run."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, 9)
-
-
-def _prctl(option: int, value: int) -> None:
+def prctl(option: int, value: int) -> None:
     _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

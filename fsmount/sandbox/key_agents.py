@@ -24,7 +24,7 @@ def _gpg_binds(view: View) -> list[str]:
     places = {name: os.path.realpath(unquote(path)) for name, _, path in listed}
     if not os.path.isdir(places.get("homedir", "")) or not view.shows(places["homedir"]):
         return []
-    # Started in the run, these could not make their sockets. Since GnuPG 2.4, keyboxd may have the keyring.
+    # In the run, these daemons could not make their sockets. Since GnuPG 2.4, keyboxd may have the keyring.
     for daemon in ("gpg-agent", "keyboxd") if "keyboxd-socket" in places else ("gpg-agent",):
         _gpgconf("--launch", daemon)
     # gpg looks in a folder below /run only if that is private.

@@ -1,19 +1,20 @@
 """One command's sandbox: what it sees and may change, for `run`, `agent` and `retro` alike."""
 
 import contextlib
+import glob
 import os
 import re
+import shlex
 import shutil
-import stat
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.repository import OpenedRepository
-from fsmount.sandbox.ssh import ssh_includes
 from fsmount.sandbox.supervise import Exchange
 from fsmount.sandbox.view import View
 from policy.errors import UsageError
@@ -55,7 +56,7 @@ class Sandbox:
         )
         view.hide(hidden_paths, mounts, home_as_named)
         view.hide_sockets(_listening_sockets())
-        view.add_devices(map(_device, settings.devices))
+        view.devices = [_device(path) for path in settings.devices]
 
     def run(
         self,
@@ -84,14 +85,14 @@ class Sandbox:
                 view.arguments(binds),
                 command,
                 environment,
-                copies={path: text for path, text in ssh_includes().items() if view.shows(path)},
+                copies={path: text for path, text in _ssh_config_files().items() if view.shows(path)},
                 network=self._network,
                 exchange=exchange,
             )
 
 
 def _is_project(tree: WorkTree, start: str, guarded: Sequence[str]) -> bool:
-    """Not a home folder that is under git, another user's tree, or one that is entered at a guarded place."""
+    """Whether a run may have all of `tree`: it is ours, holds no home folder, and `start` is not guarded."""
     return (
         tree.git_dir is not None
         and os.stat(tree.top).st_uid == os.geteuid()
@@ -101,12 +102,12 @@ def _is_project(tree: WorkTree, start: str, guarded: Sequence[str]) -> bool:
 
 
 def _reachable(folder: str) -> str:
-    """Some version managers put a link on the PATH that lies below /run, which a run does not see."""
+    """Resolve a PATH entry below /run, which a run does not see. Some version managers put a link there."""
     return os.path.realpath(folder) if is_within(folder, "/run") else folder
 
 
 def private_folder() -> contextlib.AbstractContextManager[str]:
-    """In RAM, since it may hold text of a remote memory, which never reaches the disk in clear."""
+    """A temporary folder in RAM, since a remote memory's text must never reach the disk in clear."""
     import tempfile
 
     return tempfile.TemporaryDirectory("", "slotfs-", "/dev/shm", ignore_cleanup_errors=True)
@@ -136,7 +137,7 @@ def _device(given: str) -> str:
 
 
 def inherited_environment(hidden_paths: HiddenPaths) -> dict[str, str]:
-    """Ours, without slotfs's own variables and secrets, and with `slotfs` on its PATH."""
+    """This process's environment, without slotfs's variables and secrets, and with `slotfs` on its PATH."""
     secrets = hidden_paths.secrets
     values = {os.environ[name] for name in secrets.variables if os.environ.get(name)}
     names = re.compile("|".join(["SLOTFS_.*", *secrets.variable_patterns]), re.S)
@@ -157,16 +158,25 @@ def _installation() -> list[str]:
     ]
 
 
-def _listening_sockets() -> list[str]:
+def _listening_sockets() -> Iterator[str]:
     with open("/proc/net/unix", "rb") as table:
         names = {os.fsdecode(line.rstrip(b"\n").split(None, 7)[-1]) for line in table}
-    sockets = []
     for name in names:
         with contextlib.suppress(OSError):
-            if (
-                name.startswith("/")
-                and not name.startswith("/proc/")
-                and stat.S_ISSOCK(os.stat(name).st_mode)
-            ):
-                sockets.append(os.path.realpath(name))
-    return sockets
+            if name.startswith("/") and not name.startswith("/proc/") and Path(name).is_socket():
+                yield os.path.realpath(name)
+
+
+def _ssh_config_files() -> dict[str, bytes]:
+    """Copies of ssh's system config. In a run root's files seem to be nobody's, and ssh refuses those."""
+    copies: dict[str, bytes] = {}
+    pending = ["/etc/ssh/ssh_config"] if os.geteuid() else []
+    while pending:
+        path = os.path.realpath(pending.pop())
+        if path not in copies and os.path.isfile(path):
+            with contextlib.suppress(OSError, ValueError):
+                copies[path] = Path(path).read_bytes()
+                for line in re.findall(rb"(?im)^[ \t]*include[ \t=]+(.*)$", copies[path]):
+                    for pattern in shlex.split(os.fsdecode(line), comments=True):
+                        pending += glob.glob(os.path.join("/etc/ssh", pattern))
+    return copies

@@ -26,7 +26,7 @@ def pnpm_binds(view: View, own: str, environment: dict[str, str]) -> list[str]:
         for kind, usual in (("DATA", "~/.local/share"), ("CACHE", "~/.cache"))
     )
     home = environment.get("PNPM_HOME") or f"{data}/pnpm"
-    # From version 11 on, and up to 10. npm warns of the second, so it is kept from npm's projects.
+    # pnpm 11 reads the first variable, older ones the second. npm warns of that, so its projects lack it.
     names = [
         "pnpm_config_store_dir",
         *([] if os.path.exists("package-lock.json") else ["npm_config_store_dir"]),
@@ -36,7 +36,7 @@ def pnpm_binds(view: View, own: str, environment: dict[str, str]) -> list[str]:
     binds = _covering(view, f"{cache}/pnpm", f"{own}/pnpm-cache")
     if covered := _covering(view, store, f"{own}/pnpm-store"):
         binds += covered
-        # Packages that were installed with -g live in these, pnpm itself among them.
+        # Packages that were installed with -g live in `links`, pnpm itself among them.
         for links in glob.glob("v*/links", root_dir=store):
             if os.path.realpath(f"{own}/pnpm-store/{links}") == f"{os.path.realpath(own)}/pnpm-store/{links}":
                 binds += ["--ro-bind", *[f"{os.path.realpath(store)}/{links}"] * 2]

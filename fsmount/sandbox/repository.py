@@ -8,12 +8,12 @@ from fsmount.host.worktrees import WorkTree, named_git_dir
 from fsmount.sandbox.view import View
 from policy.names import is_within
 
-# These make git run a program, or say where to find one that does.
+# The entries of a git folder that can make git run a program, or that say where such entries are.
 _STEERING = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 
 
 class OpenedRepository:
-    """Opens the git folder for writing, but for what steers the owner's own git."""
+    """Makes the git folder writable, except for the entries that could make the owner's git run a program."""
 
     def __init__(self, view: View, tree: WorkTree, given: Sequence[str], hidden: Sequence[str]) -> None:
         """A git folder within one of the `given` paths stays as it is: writable throughout."""
@@ -52,12 +52,12 @@ class OpenedRepository:
             view.keep_readable([top])  # Or git would take the files outside the working folder for deleted.
         self._repositories = [folder for folder in git_dirs if os.path.exists(f"{folder}/config")]
         self.notices += self.remove_planted()  # By a run that was killed.
-        # What is missing, the run could add. Git takes no notice of an empty one.
+        # Create the missing entries, or the run could. Git ignores an empty hooks folder or config.
         for folder in self._repositories:
             os.makedirs(f"{folder}/hooks", exist_ok=True)
         for folder in git_dirs:
             os.close(os.open(f"{folder}/config.worktree", os.O_RDONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
-        view.open(common_dir)
+        view.make_writable(common_dir)
         self.opened = common_dir
         view.keep_readable([*steering, *([f"{top}/.git"] if os.path.isfile(f"{top}/.git") else [])])
 
@@ -75,7 +75,7 @@ class OpenedRepository:
 
 
 def _git_dirs_in(git_dir: str) -> Iterator[str]:
-    """It, and those of its linked work trees and submodules."""
+    """`git_dir`, and the git folders of its linked work trees and submodules."""
     yield git_dir
     pending = [f"{git_dir}/worktrees", f"{git_dir}/modules"]
     while pending:

@@ -7,16 +7,16 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fsmount.sandbox import hardening
+from fsmount.sandbox.hardening import prctl
 
 _FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT}
 _FOR_GROUP = {*_FROM_TERMINAL, signal.SIGHUP}
-_SI_KERNEL = 0x80
+_SI_KERNEL, _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 0x80, 1, 36
 _ATTEND_SECONDS = 0.05
 
 
 class Exchange(NamedTuple):
-    """For a command that is asked one question, in place of our own standard input and output."""
+    """The input and output of a command that is given one prompt, and does not use ours."""
 
     stdin: int
     stdout: int
@@ -25,7 +25,7 @@ class Exchange(NamedTuple):
 
 
 def relayed_signals() -> set[signal.Signals]:
-    """Not those that we were started ignoring, as under nohup."""
+    """The signals to pass on to the command: not those that we were started ignoring, as under nohup."""
     wanted = (*_FOR_GROUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
     return {number for number in wanted if signal.getsignal(number) is not signal.SIG_IGN}
 
@@ -45,13 +45,13 @@ def supervise(
     relayed = relayed_signals()
 
     def in_child() -> None:
-        hardening.die_with_parent()
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in relayed:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, {*mask, *relayed} if wrappers else mask)
         prepare()
 
-    hardening.adopt_orphans()
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)  # So that a process that detaches still descends from the run.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*relayed, signal.SIGCHLD, signal.SIGTTOU})
     with _terminal() as shares_terminal:
@@ -66,16 +66,10 @@ def supervise(
         )
         try:
             while (status := _reap(child.pid)) is None:
-                received = _next_signal({*relayed, signal.SIGCHLD}, exchange)
-                typed = (
-                    shares_terminal and received.si_signo in _FROM_TERMINAL and received.si_code == _SI_KERNEL
-                )
-                if (
-                    received.si_signo != signal.SIGCHLD
-                    and not typed
-                    and not _relay(child.pid, wrappers, received.si_signo)
-                ):
-                    return 128 + received.si_signo
+                number, origin, *_ = _next_signal({*relayed, signal.SIGCHLD}, exchange)
+                was_typed = shares_terminal and number in _FROM_TERMINAL and origin == _SI_KERNEL
+                if number != signal.SIGCHLD and not was_typed and not _relay(child.pid, wrappers, number):
+                    return 128 + number
         finally:
             child.returncode = 0  # Reaped here, not by Popen.
             _end_descendants()
@@ -92,7 +86,7 @@ def _next_signal(wanted: set[signal.Signals], exchange: Exchange | None) -> sign
 
 @contextlib.contextmanager
 def _terminal() -> Iterator[bool]:
-    """Whether there is one. A shell in a sandbox takes it, and cannot name us to give it back."""
+    """Yields whether we have a terminal. Takes it back at the end: a sandboxed shell cannot return it."""
     try:
         terminal = os.open("/dev/tty", os.O_RDONLY)
     except OSError:
@@ -118,16 +112,14 @@ def _group_exists(group: int) -> bool:
 
 def _reap(child: int) -> int | None:
     """Collects every process that has ended. Returns `child`'s exit code if it is one of them."""
-    while ended := os.waitpid(-1, os.WNOHANG):
-        if ended[0] == 0:
-            break
+    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
         if ended[0] == child:
             return os.waitstatus_to_exitcode(ended[1])
     return None
 
 
 def _relay(child: int, wrappers: int, number: int) -> bool:
-    """False if the command has not started yet."""
+    """Send the signal to the command below the `wrappers`. False if the command has not started yet."""
     import psutil
 
     with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
@@ -147,7 +139,7 @@ def _relay(child: int, wrappers: int, number: int) -> bool:
 
 
 def _end_descendants() -> None:
-    """Orphans come to us, so killing our children until there are none ends them all."""
+    """Kill our children until there are none. We adopt orphans, so that ends every descendant."""
     while True:
         try:
             if os.waitpid(-1, os.WNOHANG)[0]:

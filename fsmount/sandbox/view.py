@@ -44,9 +44,9 @@ class View:
             self._layers[path] = Layer.WRITABLE if writes_in_workdir or path in writes else Layer.READ_ONLY
         self._work_trees = [step for step in steps(workdir) if os.path.lexists(f"{step}/.git")]
         self._guarded: list[str] = []
-        self._devices: list[str] = []
+        self.devices: list[str] = []
         self.repositories: dict[str, list[str]] = {}
-        """Of git backends that the run can change, each with its folders that it cannot."""
+        """The git backends' repositories that the run can write, each with its read-only folders."""
 
     def _layer_at(self, path: str) -> Layer:
         while path not in self._layers:
@@ -59,25 +59,22 @@ class View:
     def can_write(self, path: str) -> bool:
         return self._layer_at(path) is Layer.WRITABLE
 
-    def open(self, path: str) -> None:
-        """Make it writable. Call this before anything is hidden."""
+    def make_writable(self, path: str) -> None:
+        """Call this before anything is hidden."""
         self._layers[path] = Layer.WRITABLE
-
-    def add_devices(self, paths: Iterable[str]) -> None:
-        self._devices += paths
 
     def _guard(self, path: str, layer: Layer) -> None:
         self._layers[path] = layer
         self._guarded.append(path)
 
     def keep_readable(self, paths: Iterable[str]) -> None:
-        """Reachable and read-only, wherever they lie."""
+        """Show the paths read-only, even inside a hidden or a writable folder."""
         for path in sorted(map(os.path.realpath, paths)):
             if os.path.exists(path) and self._layer_at(path) is not Layer.READ_ONLY:
                 self._guard(path, Layer.READ_ONLY)
 
     def hide_sockets(self, paths: Iterable[str]) -> None:
-        """Mask them, since a read-only mount does not stop a connection. `--write` lets one through."""
+        """Mask sockets, since a read-only mount does not stop a connection. `--write` lets one through."""
         for path in paths:
             if self.shows(path) and not any(is_within(path, allowed) for allowed in self._writes):
                 self._layers[path] = Layer.MASKED
@@ -89,9 +86,9 @@ class View:
             return
         self._refuse_start_within(memory_folders)
         for folder in sorted([*(f"{repo}/{name}" for name in AGENT_SETTINGS_FOLDERS), *memory_folders]):
-            self._guard_spelling(folder)
+            self._refuse_replaceable_links(folder)
             if self._layer_at(folder) is Layer.WRITABLE and not os.path.lexists(folder):
-                os.makedirs(folder, exist_ok=True)  # Or the run could. Git takes no notice of an empty one.
+                os.makedirs(folder, exist_ok=True)  # Or the run could make it. Git ignores an empty folder.
             self.keep_readable([folder])
             if self.can_write(repo):
                 self.repositories.setdefault(repo, []).append(folder)
@@ -118,11 +115,11 @@ class View:
         self.hide_paths(hidden.secrets.files)
         self._hide_config(hidden)
         self._guard_packets(hidden.packets, os.path.realpath(hidden.config))
-        for spelling in (home_as_named, hidden.config, *hidden.config_files):
-            self._guard_spelling(spelling)
+        for path in (home_as_named, hidden.config, *hidden.config_files):
+            self._refuse_replaceable_links(path)
 
     def _guard_packets(self, folders: Sequence[str], config: str) -> None:
-        """A run has its own under /slots. In the project that it works in they stay, but read-only."""
+        """Hide the packets' folders. Those in the project that the run works in stay, read-only."""
         top = os.path.dirname(config) if os.path.isfile(config) else config
         projects = self._work_trees + ([top] if any(is_within(path, top) for path in self.given) else [])
         for folder in sorted(filter(os.path.isdir, folders)):
@@ -131,16 +128,16 @@ class View:
                 self._guard(folder, Layer.READ_ONLY if is_near else Layer.EMPTY)
 
     def hide_paths(self, paths: Iterable[str]) -> None:
-        """Files or folders. What the run was given by name inside a folder stays."""
-        for spelling in filter(os.path.exists, paths):
-            path = os.path.realpath(spelling)
+        """Hide files or folders. A path inside one stays if the run was given it by name."""
+        for as_named in filter(os.path.exists, paths):
+            path = os.path.realpath(as_named)
             if path in (*self.given, "/"):
                 raise UsageError(
                     f"The run needs {path}, which is to be hidden. Hide less, or start elsewhere."
                 )
             if self.shows(path):
                 self._guard(path, Layer.EMPTY if os.path.isdir(path) else Layer.MASKED)
-            self._guard_spelling(spelling)
+            self._refuse_replaceable_links(as_named)
 
     def _hide_config(self, hidden: HiddenPaths) -> None:
         root = os.path.realpath(hidden.config)
@@ -161,7 +158,7 @@ class View:
         return is_within(path, self._workdir) and bool(self._work_trees)
 
     def _show_all_but(self, folder: str, files: Sequence[str]) -> None:
-        """Rebuilds the folder, since a mask on a file falls off when an editor replaces that file."""
+        """Rebuild `folder` without `files`: a mask on a file would fall off when an editor replaces it."""
         self._guard(folder, Layer.EMPTY)
         for entry in os.scandir(folder):
             if entry.path in files or entry.path in self._layers:
@@ -171,16 +168,16 @@ class View:
             else:
                 self._layers[entry.path] = Layer.LINK if entry.is_symlink() else Layer.READ_ONLY
 
-    def _guard_spelling(self, spelling: str) -> None:
-        for step in steps(spelling):
+    def _refuse_replaceable_links(self, as_named: str) -> None:
+        for step in steps(as_named):
             if os.path.islink(step) and self._layer_at(step) is Layer.WRITABLE:
                 raise UsageError(
-                    f"The run could replace the symlink {step}, and so swap {spelling}."
+                    f"The run could replace the symlink {step}, and so swap {as_named}."
                     " Start from a folder that does not hold that link, or name the real path."
                 )
 
     def arguments(self, extra: Sequence[str] = ()) -> list[str]:
-        """For bubblewrap. `extra` mounts may lie in an empty folder. The root is left writable."""
+        """bubblewrap's arguments. `extra` mounts may lie in an empty folder. The root is left writable."""
         layers = dict(self._layers)
         # A mount point cannot be renamed, so each writable folder on the way to a guarded path becomes one.
         for path in self._guarded:
@@ -194,7 +191,7 @@ class View:
         arguments = ["--proc", "/proc", "--dev", "/dev"]
         for path in sorted(layers):
             arguments += _mount(path, layers[path])
-        arguments += [word for path in self._devices for word in ("--dev-bind", path, path)]
+        arguments += [word for path in self.devices for word in ("--dev-bind", path, path)]
         return [*arguments, *extra] + [
             word for path in layers if layers[path] is Layer.EMPTY for word in ("--remount-ro", path)
         ]
