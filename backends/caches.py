@@ -19,7 +19,7 @@ class Caches:
         self._store = store
 
     def use(self, mission: str) -> tuple[str, bool]:
-        """Returns the folder for its runs, and whether that is new."""
+        """Returns the cache folder for the mission's runs, and whether it has just been made."""
         self._store.anchor.write_new(_TOP, *_TAG)
         folder = f"{self._store.home}/{_TOP}/{mission}"
         is_new = not os.path.isdir(f"{folder}/files")

@@ -1,4 +1,4 @@
-"""Deleting a tree that an agent has written: first out of sight in one step, then at leisure."""
+"""Deleting a tree that an agent has written: `condemn` hides it in one step, and `purge` empties it."""
 
 import itertools
 import os

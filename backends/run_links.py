@@ -22,7 +22,7 @@ class RunLinks:
         return [Run(mission, name) for name in self._anchor.subfolders(f"{LINKS_FOLDER}/{mission}")]
 
     def remove(self, run: Run) -> None:
-        """A file that the run has put beside its links stays, and with it the folder."""
+        """Remove the run's links. A file that the run has put beside them stays, and with it the folder."""
         with (
             self._anchor.folder(f"{LINKS_FOLDER}/{run}") as folder,
             closing(readable(folder)) as listing,

@@ -36,10 +36,10 @@ class Step(NamedTuple):
     path: str
     staged: str = ""
     inode: int | None = None
-    """Of what was at the path. Whatever else is found there is left alone."""
+    """The inode that was at the path. Whatever else is found there is left alone."""
     size: int | None = None
     checksum: int = 0
-    """Of the old file's first `size` bytes. What follows them was appended, and is kept."""
+    """The CRC of the old file's first `size` bytes. What follows them was appended, and is kept."""
     mode: int = 0
 
 
@@ -47,14 +47,14 @@ class Intent(NamedTuple):
     """Edits that are under way."""
 
     name: str
-    """Of the staging folder."""
+    """The staging folder's name."""
     slot: str
     author: Author
     steps: Sequence[Step] = ()
 
 
 def unfinished(store: Store) -> list[Intent]:
-    """Those that an earlier daemon left."""
+    """The edits that an earlier daemon began and did not finish."""
     saved = (json.loads(file.read_bytes() or "0") for file in store.state.glob(f"{_FOLDER}/*.json"))
     return [
         Intent(name, slot, Author(*author), [Step(*step) for step in steps])
@@ -72,7 +72,7 @@ class Staging:
         self._store, self._anchor, self._full, self.intent = store, anchor, full, intent
         self._folder, self._file = full(intent.name), f"{_FOLDER}/{intent.name}.json"
         self.names: dict[str, str] = {}
-        """In the staging folder, by path."""
+        """For each edited path, the name of its new content in the staging folder."""
 
     def begin(self) -> None:
         self._store.save(self._file, json.dumps(self.intent))
@@ -92,7 +92,7 @@ class Staging:
                 _append(file, edit.new.data or b"")
 
     def commit(self, edits: Sequence[Edit], open_for_writing: Collection[str]) -> None:
-        """If it raises before the steps are saved, nothing has changed. `edits` are in working order."""
+        """Save the steps, then take them. Nothing changes before that. `edits` are in working order."""
         with contextlib.closing(Cursor(self._anchor)) as cursor, self._anchor.folder(self._folder) as staging:
             steps = [step for edit in edits for step in self._steps(cursor, staging, edit, open_for_writing)]
             _sync(staging)
@@ -104,9 +104,8 @@ class Staging:
 
     def _steps(self, cursor: Cursor, staging: int, edit: Edit, in_place: Collection[str]) -> Iterator[Step]:
         path, old, new, _ = edit
-        step = Step(
-            "put", path, self.names.setdefault(path, str(len(self.names))), mode=new.mode if new else 0
-        )
+        staged = self.names.setdefault(path, str(len(self.names)))
+        step = Step("put", path, staged, mode=new.mode if new else 0)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):  # Then another step makes it.
             folder, _ = cursor.parent_of(self._full(path))
             if not (edit.sets_mode_only or os.access(".", os.W_OK, dir_fd=folder)):
@@ -143,9 +142,8 @@ class Staging:
             changed = set()
             for step in self.intent.steps:
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                    _take(
-                        step, *cursor.parent_of(self._full(step.path), create=step.verb == "mkdir"), staging
-                    )
+                    place = cursor.parent_of(self._full(step.path), create=step.verb == "mkdir")
+                    _take(step, *place, staging)
                 changed.add(self._full(step.path).rpartition("/")[0])
             for folder in sorted(changed):
                 with contextlib.suppress(OSError):
@@ -225,7 +223,7 @@ def _common_length(one: bytes, other: bytes) -> int:
 
 
 def _keep_copy(folder: int, name: str, staging: int, step: Step) -> None:
-    """Of a file that is about to be overwritten. By it, the next daemon tells how far that had come."""
+    """Copy a file that is about to be overwritten, so that after a crash we can tell how far that got."""
     os.close(open_file(folder, name, os.O_RDWR))  # Fails now, while nothing has changed.
     with closing(open_file(staging, f"{step.staged}.old", os.O_WRONLY | os.O_CREAT, 0o600)) as copy:
         _append(copy, _read(folder, name)[: step.size])

@@ -24,7 +24,7 @@ _LAYOUTS = (("session", "message"), ("session_v2", "session_message"))
 
 
 class Session(Transcript):
-    """Its path is the database's, with its id as one more step."""
+    """A conversation in the database. Its `path` is the database's, then a slash and its id."""
 
     def __init__(
         self, db: sqlite3.Connection, path: str, st: os.stat_result, row: Record, table: str
@@ -81,6 +81,8 @@ class Session(Transcript):
 
 
 class StoredSession(Transcript):
+    """A conversation of an older opencode, which has a JSON file for each message and each part."""
+
     def __init__(self, storage: str, path: str) -> None:
         self._storage, self._messages = storage, f"{storage}/message/{os.path.basename(path)[:-5]}"
         stats = [os.lstat(one) for one in (path, *_files(self._messages)[-1:])]
@@ -97,15 +99,14 @@ class StoredSession(Transcript):
                 yield from ({"message": message, "part": _value(_read(part))} for part in self._parts(file))
 
     def chunks(self) -> Iterator[bytes]:
-        return map(
-            _read, [self.path, *(part for file in _files(self._messages) for part in self._parts(file))]
-        )
+        parts = [part for file in _files(self._messages) for part in self._parts(file)]
+        return map(_read, [self.path, *parts])
 
 
 def sessions_in(path: str, closing: contextlib.ExitStack) -> Iterator[Transcript]:
     """Raises sqlite3.Error if the database is not as opencode makes it."""
     open_regular(path).close()
-    # Without a log there is no writer, and a plain reader would make one.
+    # Without a write-ahead log there is no writer, and a reader in `mode=ro` would create that log.
     st, mode = _latest(path), "mode=ro" if os.path.isfile(f"{path}-wal") else "immutable=1"
     db = sqlite3.connect(f"file:{quote(os.fsencode(path))}?{mode}", uri=True)
     closing.callback(db.close)
@@ -124,10 +125,9 @@ def sessions_in(path: str, closing: contextlib.ExitStack) -> Iterator[Transcript
 
 
 def _latest(database: str) -> os.stat_result:
-    """Of the database or its log, whichever changed last."""
-    return max(
-        map(os.stat, filter(os.path.exists, (database, f"{database}-wal"))), key=lambda st: st.st_ctime
-    )
+    """The status of the database or of its write-ahead log, whichever changed last."""
+    files = filter(os.path.exists, (database, f"{database}-wal"))
+    return max(map(os.stat, files), key=lambda st: st.st_ctime)
 
 
 def _is_unfinished(message: Any, role: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""A transcript, and reading one that is a file, in little memory. A run may have put anything at its path."""
+"""Reading a transcript file in little memory. A run may have put anything at its path."""
 
 import json
 import os
@@ -26,7 +26,7 @@ class Position(Struct):
 
     offset: int = 0
     check: int = 0
-    """Of the bytes before the offset, to notice a file that was written anew."""
+    """A checksum of the bytes before the offset, to notice a file that was written anew."""
     too_large: int = 0
     """How many records were passed over for their size."""
 
@@ -63,7 +63,7 @@ class Transcript:
             file.seek(offset := position.offset)
             # No further than the size that was judged, and not into a line that is still being written.
             while offset < self.size and (line := file.readline(_CHUNK)):
-                if line[-1] == 10:
+                if line.endswith(b"\n"):
                     offset += len(line)
                     yield from [decoded(line)] if not line.isspace() else ()
                     continue
@@ -76,7 +76,7 @@ class Transcript:
             position.offset, position.check = offset, _check(file, offset)
 
     def version(self) -> str:
-        """For a transcript that its reader does not understand."""
+        """The program's version, searched for in a transcript that its reader does not understand."""
         with open_regular(self.path) as file:
             found = _VERSION.search(file.read(256 * KIB))
         return found[1].decode() if found else ""
@@ -127,12 +127,11 @@ def _check(file: IO[bytes], offset: int) -> int:
 
 
 def _chat(file: IO[bytes]) -> Iterator[Any]:
-    """The header, then each message. A large file is taken apart by its indentation."""
+    """Gemini CLI's single object: its header, then each message. A large one is split by indentation."""
     if chat := decoded(file.read(min(os.fstat(file.fileno()).st_size, LARGEST_RECORD))):
         yield chat
-        yield from (
-            chat["messages"] if isinstance(chat, dict) and isinstance(chat.get("messages"), list) else ()
-        )
+        if isinstance(chat, dict) and isinstance(chat.get("messages"), list):
+            yield from chat["messages"]
         return
     file.seek(0)
     record = bytearray()

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from backends.anchor import Anchor, open_file
+from backends.git.clone_files import is_untracked, remove_unused_starter
 from backends.git.repository import Branch, GitError, Repository
 from backends.git.source import GitSource
-from backends.git.starter import is_untracked, remove_unused_starter
 from policy.learning.proposals import Submission, TextEdit, addition
 from policy.names import LESSONS_FILE
 from policy.text import count
@@ -45,16 +45,14 @@ class LearningBranch:
         if base := self.repository.base(heads, self._prefix, declared):
             return base
         if not heads:
-            raise GitError(
-                f"There is no branch to start from."
-                f" {f'Push one to {self.remote}' if self.remote else 'Commit'} first."
-            )
+            remedy = f"Push one to {self.remote}" if self.remote else "Commit"
+            raise GitError(f"There is no branch to start from. {remedy} first.")
         raise GitError(
             "It is not clear which branch is the main one. Name it: git config init.defaultBranch NAME."
         )
 
     def _fetch(self, remote: str) -> tuple[Branch, str | None]:
-        """Fetch the day's branch, if any, and the main one: the checkout's may hold private commits."""
+        """Fetch the main branch, whose local copy may hold private commits, and the day's if it exists."""
         heads, declared = {}, None
         for row in self.repository.git("ls-remote", "--symref", remote, "HEAD", "refs/heads/*").splitlines():
             target, _, ref = row.partition("\t")
@@ -172,7 +170,7 @@ class LearningBranch:
 
 
 def _unpushed_branches(repository: Repository) -> dict[str, str]:
-    """The local branches, except those that are just as we pushed them: for those the remote decides."""
+    """The local branches, except those unchanged since our last push: for those the remote's copy counts."""
     pushed = repository.refs(_PUSHED)
     return {
         name: commit for name, commit in repository.refs("refs/heads/").items() if pushed.get(name) != commit

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+from typing import Any
 
 from backends.git.repository import GitError, Repository
 from policy.text import one_line
@@ -12,7 +13,7 @@ from policy.text import one_line
 _PATH = r"/*(?P<name>[\w.-]+/[\w.-]+?)(?:\.git)?/*"
 _URL = re.compile(rf"(?P<scheme>[\w+]+)://(?:[^/]*@)?(?P<host>\w[\w.-]*)(?::\d*)?/{_PATH}")
 _SCP_LIKE = re.compile(rf"(?:[^/:]*@)?(?P<host>\w[\w.-]*):{_PATH}")
-# They would have gh put colours into its JSON.
+# With these set, gh puts colours into its JSON.
 _TERMINAL_VARIABLES = ("GH_FORCE_TTY", "CLICOLOR_FORCE")
 _BODY = (
     "Agents proposed these lessons and skill edits, and `slotfs learn` gathered them. Whatever is merged"
@@ -29,15 +30,7 @@ def open_or_reuse(repository: Repository, remote: str | None, branch: str, base:
     environment = {k: v for k, v in repository.environment.items() if k not in _TERMINAL_VARIABLES}
 
     def gh(*arguments: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            ["gh", *arguments],
-            cwd=repository.folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        return _run("gh", *arguments, cwd=repository.folder, env=environment)
 
     def failure(done: subprocess.CompletedProcess[str]) -> GitError:
         said = one_line(done.stderr or done.stdout).rstrip(".") or "it gave no reason"
@@ -46,7 +39,7 @@ def open_or_reuse(repository: Repository, remote: str | None, branch: str, base:
     host, name = place_of(repository, remote)
     if not shutil.which("gh"):
         raise NotOpened("GitHub's `gh` is not on PATH")
-    # Any account's expired token fails the first, and only a newer gh knows the second.
+    # Plain `auth status` fails if any account's token has expired, and only a newer gh has --active.
     if all(gh("auth", "status", "--hostname", host, *only).returncode for only in ([], ["--active"])):
         raise NotOpened(f"gh is not signed in to {host}. If that is a GitHub, see `gh auth status`")
     # Left to itself, gh prefers a remote named `upstream`, or $GH_REPO.
@@ -83,9 +76,10 @@ def place_of(repository: Repository, remote: str | None) -> tuple[str, str]:
 def _behind_alias(host: str) -> str:
     """The real name of a host. People with two accounts give it other names in ssh's config."""
     with contextlib.suppress(OSError):
-        settings = subprocess.run(
-            ["ssh", "-G", host], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-        )
-        if real := re.search(r"^hostname (\S+)", settings.stdout, re.MULTILINE):
+        if real := re.search(r"^hostname (\S+)", _run("ssh", "-G", host).stdout, re.MULTILINE):
             return real[1]
     return host
+
+
+def _run(*command: str, **options: Any) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, input="", capture_output=True, text=True, errors="replace", **options)

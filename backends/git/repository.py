@@ -77,11 +77,6 @@ class Repository:
         rows = (row.partition(" ") for row in listing.split("\n"))
         return {ref.removeprefix(prefix): commit for commit, _, ref in rows if ref.startswith(prefix)}
 
-    def any_branch_has(self, path: str) -> bool:
-        commits = set(self.refs().values())
-        found = self.git("cat-file", "--batch-check=found", feed="".join(f"{c}:{path}\n" for c in commits))
-        return "found" in found.split("\n")
-
     def is_ancestor(self, older: str, newer: str) -> bool:
         return not self.git("rev-list", "-1", older, f"^{newer}", "--")
 

@@ -96,6 +96,6 @@ class GitSource(Source):
         return Secrets(repositories=[(self.repo, self.folders)])
 
     def in_repo(self, path: str) -> str:
-        """Where a path of the slot is in the repository."""
+        """The repository's path for a `path` of the slot."""
         top, slash, rest = path.partition("/")
         return self.skills + slash + rest if top == SKILLS_FOLDER else f"{self.dir}/{path}"

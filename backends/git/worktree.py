@@ -7,9 +7,8 @@ import trio
 
 from backends.anchor import Cursor
 from backends.directory import DirectoryBackend
-from backends.git.attributes import merge_by_union
+from backends.git.clone_files import merge_by_union, update_starter
 from backends.git.source import GitSource
-from backends.git.starter import update_starter
 from backends.interface import Stat
 from backends.resources import Resources
 from policy.names import SKILLS_FOLDER, is_within
@@ -22,7 +21,7 @@ class GitBackend(DirectoryBackend):
     tops = ("", SKILLS_FOLDER)
 
     def __init__(self, spec: SlotSpec, source: GitSource, resources: Resources) -> None:
-        # It keeps no descriptors: git replaces folders whenever it likes.
+        # No folder descriptor is cached, since git replaces folders at any time.
         super().__init__(spec, resources, resources.uncached_root, source.path.lstrip("/"))
         self._source = source
         self._skills = source.skills_path.lstrip("/")

@@ -1,0 +1,67 @@
+"""What slotfs adds to the user's clone: a starter `lessons.md`, and merge attributes for the notes."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from backends.anchor import Anchor
+from backends.git.repository import GitError, Repository
+from backends.git.source import GitSource
+from policy.names import LESSONS_FILE, MEMORY_FILE
+from policy.notes.templates import LESSONS_TEMPLATE
+
+_STARTER = LESSONS_TEMPLATE.encode()
+
+
+def update_starter(source: GitSource) -> None:
+    """Keep a starter only while no branch has the file: git refuses to pull over an untracked one."""
+    with contextlib.suppress(GitError), contextlib.closing(Anchor(source.repo)) as anchor:
+        if os.path.lexists(f"{source.path}/{LESSONS_FILE}"):
+            remove_unused_starter(source)
+        elif not _is_on_a_branch(source):
+            anchor.write_new(source.dir, LESSONS_FILE, _STARTER)
+
+
+def remove_unused_starter(source: GitSource) -> bool:
+    """Remove the starter if a branch has the file and nobody has changed or added it. True if it did."""
+    with contextlib.suppress(OSError), contextlib.closing(Anchor(source.repo)) as anchor:
+        is_untouched = anchor.read(source.dir, LESSONS_FILE, len(_STARTER) + 1) == _STARTER
+        if is_untouched and is_untracked(source) and _is_on_a_branch(source):
+            with anchor.folder(source.dir) as folder:
+                os.unlink(LESSONS_FILE, dir_fd=folder)
+            return True
+    return False
+
+
+def is_untracked(source: GitSource) -> bool:
+    return bool(Repository(source.repo).git("ls-files", "--others", "--", source.in_repo(LESSONS_FILE)))
+
+
+def _is_on_a_branch(source: GitSource) -> bool:
+    repository, path = Repository(source.repo), source.in_repo(LESSONS_FILE)
+    objects = "".join(f"{commit}:{path}\n" for commit in set(repository.refs().values()))
+    return "found" in repository.git("cat-file", "--batch-check=found", feed=objects).split("\n")
+
+
+def merge_by_union(source: GitSource) -> None:
+    """Have git keep both sides' lines of a note, unless the note has a `merge` attribute already.
+
+    Not in a `.gitattributes`: two people would each have an untracked one, which git refuses to pull over.
+    """
+    repository = Repository(source.repo)
+    paths = [source.in_repo(name) for name in (MEMORY_FILE, LESSONS_FILE)]
+    with contextlib.suppress(GitError, OSError):
+        settings = repository.git("check-attr", "-z", "merge", "--", *paths).split("\0")[2::3]
+        unset = [path for path, setting in zip(paths, settings, strict=True) if setting == "unspecified"]
+        if unset:
+            file = Path(source.repo, repository.git("rev-parse", "--git-path", "info/attributes"))
+            file.parent.mkdir(exist_ok=True)
+            lines = "".join(f"/{_as_pattern(path)} merge=union\n" for path in unset)
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(file, flags, 0o644), "wb") as out:
+                out.write(os.fsencode(f"\n# Added by slotfs\n{lines}"))
+
+
+def _as_pattern(path: str) -> str:
+    return re.sub(r"\s", "?", re.sub(r"[*?\[\\]", r"\\\g<0>", path))
