@@ -1,20 +1,20 @@
 """Finding and reading the config."""
 
+import contextlib
 import itertools
 import os
 import stat
 import tempfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from backends.kinds import SOURCES
-from fsmount.daemon.packet_folders import PacketFolders
 from fsmount.host.paths import passes_through
 from fsmount.host.places import Places, overlap
 from policy.addresses import Address
-from policy.config.build import build_config, declared_folders
+from policy.config.build import build_config, declared_folders, declared_packets
 from policy.config.model import Config, projects_by_folder
 from policy.config.starter import STARTER_CONFIG
 from policy.errors import ConfigError
@@ -50,7 +50,6 @@ class ConfigFiles:
         self._home = os.path.realpath(places.home)
         self._folder = self.root if self.is_folder else os.path.dirname(self.root)
         self._real_folder = os.path.realpath(self._folder)
-        self._packets = PacketFolders(self._real_folder, self._real)
         self._slot_folders: set[str] = set()
         self.texts: list[str] = []
         """The files that `load("...")` last asked for, found or not, and any packet's missing folder."""
@@ -108,10 +107,7 @@ class ConfigFiles:
     def load(self, admits: Callable[[str], bool] = lambda file: True, earlier: Texts | None = None) -> Loaded:
         """Blocks. Raises ConfigError."""
         self._slot_folders, self._contents = set(), dict(earlier[1]) if earlier else {}
-        found = sorted(
-            earlier[0] if earlier else filter(admits, self.find()), key=lambda file: file.count("/")
-        )
-        texts = self._config_texts(found)
+        texts = self._config_texts(earlier[0] if earlier else filter(admits, self.find()))
         if not texts:
             raise ConfigError(
                 self.root, "there is no config here", "Write a *.hcl file, or name one with --config"
@@ -122,27 +118,52 @@ class ConfigFiles:
         config = self._with_real_folders(config, files, packets_exist=earlier is None)
         return Loaded(config, files, (files, self._contents))
 
-    def _config_texts(self, found: list[str]) -> dict[str, str]:
-        """The texts of the files that lie in no slot's folder. `found` has the shallowest first."""
+    def _config_texts(self, found: Iterable[str]) -> dict[str, str]:
+        """The texts of the files that lie in no memory's or packet's folder."""
         texts: dict[str, str] = {}
         unreadable: dict[str, ConfigError] = {}
-        for file in found:
-            if not self._is_in_slot(file):
+        for file in sorted(found, key=lambda file: file.count("/")):
+            if not any(is_within(self._real(file), folder) for folder in self._slot_folders):
                 try:
                     texts[file] = self._read_config(file)
                 except ConfigError as error:
                     unreadable[file] = error
                 self._slot_folders |= self._backend_folders(file, texts.get(file, ""))
-        if self.is_folder and (packets := self._packets.folders_in(texts)):
-            texts = {file: text for file, text in texts.items() if not self._packets.holds(packets, file)}
+        if self.is_folder and (packets := self._packet_folders(texts)):
+            texts = {file: text for file, text in texts.items() if not self._lies_in(packets, file)}
             self._slot_folders = packets.union(*itertools.starmap(self._backend_folders, texts.items()))
-            unreadable = {f: error for f, error in unreadable.items() if not self._packets.holds(packets, f)}
+            unreadable = {f: error for f, error in unreadable.items() if not self._lies_in(packets, f)}
         for error_in_config in unreadable.values():
             raise error_in_config
         return texts
 
-    def _is_in_slot(self, file: str) -> bool:
-        return any(is_within(self._real(file), folder) for folder in self._slot_folders)
+    def _packet_folders(self, texts: Mapping[str, str]) -> set[str]:
+        """The folders of the packets that the files declare. A block inside a packet is only a sample."""
+        claims: list[tuple[str, str]] = []
+        for source in declared_packets(texts) if any("packet" in text for text in texts.values()) else ():
+            with contextlib.suppress(ConfigError):  # The config's own check reports these.
+                if not self._lies_in([folder := self._packet_folder(source)], _file_of(source)):
+                    claims.append((_file_of(source), folder))
+        folders: set[str] = set()
+        while claims:
+            claimed = {folder for _, folder in claims}
+            sure = [claim for claim in claims if not self._lies_in(claimed, claim[0])] or claims[:1]
+            folders |= {folder for _, folder in sure}
+            claims = [claim for claim in claims if claim not in sure and not self._lies_in(folders, claim[0])]
+        return folders
+
+    def _packet_folder(self, source: Source) -> str:
+        """A packet's real folder. Raises ConfigError unless it lies strictly inside the config's."""
+        (path,), top, beside = source.folders, self._real_folder, os.path.dirname(_file_of(source))
+        folder = self._real(f"{top}/{path[2:]}" if path.startswith("@/") else f"{beside}/{path}")
+        if folder == top or not is_within(folder, top):
+            cause = f"the packet's path leads to {folder}, which is not a folder inside {top}"
+            raise ConfigError(source.declared_at, cause, "Move the files to one that is")
+        return folder
+
+    def _lies_in(self, folders: Collection[str], file: str) -> bool:
+        """For a file that is a link, where it leads does not count."""
+        return any(is_within(self._real(os.path.dirname(file)), folder) for folder in folders)
 
     def _backend_folders(self, file: str, text: str) -> set[str]:
         paths = declared_folders(file, text, SOURCES) if self.is_folder and "backend" in text else []
@@ -194,12 +215,11 @@ class ConfigFiles:
         return self._read(next((p for p in paths if p in self._contents or os.path.lexists(p)), paths[0]))
 
     def _real(self, path: str) -> str:
-        return _real(path, self._mountpoint)
+        """Like `realpath`, but it stops at the mount, where the daemon would wait on itself."""
+        return self._mountpoint if passes_through(path, [self._mountpoint]) else os.path.realpath(path)
 
     def _is_inside(self, path: str) -> bool:
-        return not passes_through(path, [self._mountpoint]) and is_within(
-            os.path.realpath(path), self._real_folder
-        )
+        return (real := self._real(path)) != self._mountpoint and is_within(real, self._real_folder)
 
     def _with_real_folders(self, config: Config, files: Collection[str], *, packets_exist: bool) -> Config:
         taken = {self._home: "the store", self._mountpoint: "the mount point"}
@@ -211,9 +231,7 @@ class ConfigFiles:
             taken |= dict.fromkeys(source.folders[:1], f"the folder of {address}")
             memories[address] = replace(spec, source=source)
         packets = {
-            address: replace(
-                spec, source=self._real_packet(spec.source, taken, files, must_exist=packets_exist)
-            )
+            address: replace(spec, source=self._real_packet(spec.source, taken, files, packets_exist))
             for address, spec in config.packets.items()
         }
         taken |= {spec.source.folders[0]: f"the folder of {address}" for address, spec in packets.items()}
@@ -230,9 +248,9 @@ class ConfigFiles:
         return replace(config, memories=memories, projects=projects, packets=packets)
 
     def _real_packet(
-        self, source: Source, taken: Mapping[str, str], files: Collection[str], *, must_exist: bool
+        self, source: Source, taken: Mapping[str, str], files: Collection[str], must_exist: bool
     ) -> Source:
-        folder = self._packets.real(source)
+        folder = self._packet_folder(source)
         _refuse_clash(source, folder, taken, files)
         if must_exist and not os.path.isdir(folder):
             self.texts.append(folder)  # So that the config is read again once it is there.
@@ -247,9 +265,8 @@ def _beside(declaring_file: str, path: str) -> str:
     return os.path.join(os.path.dirname(declaring_file), os.path.expanduser(path))
 
 
-def _real(path: str, mountpoint: str) -> str:
-    """Like `realpath`, but it stops at the mount, where the daemon would wait on itself."""
-    return mountpoint if passes_through(path, [mountpoint]) else os.path.realpath(path)
+def _file_of(source: Source) -> str:
+    return source.declared_at.rpartition(":")[0]
 
 
 class _Locator(NamedTuple):
@@ -257,14 +274,13 @@ class _Locator(NamedTuple):
     mountpoint: str
 
     def spelt(self, path: str) -> str:
-        return _beside(self.source.declared_at.rpartition(":")[0], path)
+        return _beside(_file_of(self.source), path)
 
     def real(self, path: str) -> str:
-        real = _real(self.spelt(path), self.mountpoint)
-        if real == self.mountpoint:
+        if passes_through(self.spelt(path), [self.mountpoint]):
             cause = f"{path} lies in the mount, so it overlaps the mount point"
             raise ConfigError(self.source.declared_at, cause, "Choose a folder apart")
-        return real
+        return os.path.realpath(self.spelt(path))
 
 
 def _refuse_clash(source: Source, folder: str, taken: Mapping[str, str], files: Collection[str]) -> None:

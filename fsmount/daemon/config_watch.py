@@ -23,8 +23,8 @@ _WALKING_SHARE = 0.0005  # Of a core.
 
 
 class Admission:
-    """A run that can write in the config folder must not be able to add to the config. So files that appear
-    during such a run are held back until the owner mounts again. This survives a crash."""
+    """Which files count as config. Those that appear while a run can write in the config folder are held
+    back until the owner mounts again, so that a run cannot add to the config. This survives a crash."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -107,9 +107,8 @@ class ConfigWatch:
         return self.present
 
     def _signature(self) -> list[object]:
-        return [
-            self._stamp(file) for file in [*filter(self.admission.admits, self.present), *self.files.texts]
-        ]
+        files = [*filter(self.admission.admits, self.present), *self.files.texts]
+        return [self._stamp(file) for file in files]
 
     def _stamp(self, path: str) -> object:
         try:
@@ -123,35 +122,32 @@ class ConfigWatch:
         return self._signature()
 
     async def tick(self) -> None:
-        """A large folder is walked only now and then, or when something has changed near a known file."""
+        """Look for edits. A large folder is walked only now and then, or after a change near a known file."""
         folders = [self._stamp(f) for f in sorted({self.files.root, *map(os.path.dirname, self.present)})]
         is_due = self._walk_seconds < _QUICK_WALK_SECONDS or (
             time.monotonic() > self._walked_at + self._walk_seconds / _WALKING_SHARE
         )
         if is_due or folders != self._folders or self._signature() != self._seen:
             self._folders = folders
-            await self._reload()
+            await self.refresh()
 
     async def refresh(self) -> Config:
         """Take in an edit, and return the config. A broken one leaves the last good one serving."""
-        await self._reload()
+        async with self._lock:
+            if (signature := await self._scan()) != self._seen:
+                await trio.sleep(_SETTLE_SECONDS)
+                if await self._scan() == signature:
+                    self._seen = signature
+                    await self._load()
         return self.current
 
-    async def _reload(self) -> None:
-        async with self._lock:
-            signature = await self._scan()
-            if signature == self._seen:
-                return
-            await trio.sleep(_SETTLE_SECONDS)
-            if await self._scan() != signature:
-                return
-            self._seen = signature
-            try:
-                loaded = await trio.to_thread.run_sync(self.files.load, self.admission.admits)
-            except ConfigError as error:
-                log.warning("keeping the last good config: %s", error)
-                self.error = str(error)
-                return
-            self.loaded, self.error = loaded, None
-            for listener in self.listeners:
-                await listener(loaded.config)
+    async def _load(self) -> None:
+        try:
+            loaded = await trio.to_thread.run_sync(self.files.load, self.admission.admits)
+        except ConfigError as error:
+            log.warning("keeping the last good config: %s", error)
+            self.error = str(error)
+            return
+        self.loaded, self.error = loaded, None
+        for listener in self.listeners:
+            await listener(loaded.config)

@@ -20,7 +20,7 @@ from policy.sources import IN_STORE
 
 
 def skill_faults(config: Config, home: str) -> list[NoteWarning]:
-    """Of the memories that have a folder on this machine."""
+    """What is wrong with the skills of each memory that has a folder on this machine."""
     return trio.run(_search, config, os.path.realpath(home))
 
 

@@ -28,7 +28,7 @@ _MEANINGS = {
 
 
 def confinement(mountpoint: str, *, was_denied: bool = False) -> str | None:
-    """What to tell someone whom the profile keeps from the real path `mountpoint`, with the remedy."""
+    """The problem and its remedy, if the profile seems to forbid a mount at the real path `mountpoint`."""
     name = _enforced_profile()
     if name is None:
         return None

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
 from backends import syscalls
@@ -31,10 +30,8 @@ def fuse_device() -> Finding:
     except PermissionError:
         return Finding("/dev/fuse", "You may not open /dev/fuse. Run: sudo chmod 666 /dev/fuse")
     except OSError:
-        return Finding(
-            "/dev/fuse",
-            "There is no working /dev/fuse. Run: sudo modprobe fuse. A container needs --device /dev/fuse",
-        )
+        remedy = "Run: sudo modprobe fuse. A container needs --device /dev/fuse"
+        return Finding("/dev/fuse", f"There is no working /dev/fuse. {remedy}")
     return Finding("/dev/fuse")
 
 
@@ -44,13 +41,13 @@ def fusermount() -> Finding:
 
 
 def confinement(mountpoint: str) -> list[Finding]:
-    """Only a note, since it is a guess. Most machines have nothing to say here."""
+    """A note if AppArmor seems to forbid the mount point. It is a guess, so it does not fail the check."""
     problem = apparmor.confinement(os.path.realpath(mountpoint))
     return [Finding("AppArmor", problem, needed=False)] if problem else []
 
 
 def system_calls() -> Finding:
-    """An old kernel or libc lacks some, and a container may forbid them."""
+    """Try the calls that an old kernel or libc lacks, and that a container may forbid."""
     try:
         call = "pidfd_open"
         os.close(syscalls.pidfd_open(os.getpid()))
@@ -68,7 +65,7 @@ def system_calls() -> Finding:
 
 
 def sqlite() -> Finding:
-    """Python brings its own, or uses the system's, and either may be built without what we use."""
+    """Try the features that we use and that Python's SQLite may have been built without."""
     import sqlite3
 
     uses = {
@@ -89,37 +86,30 @@ def sqlite() -> Finding:
 
 
 def other_users() -> Finding:
-    try:
-        lines = Path("/etc/fuse.conf").read_text(errors="replace").splitlines()
-    except OSError:
-        lines = []
-    if os.geteuid() == 0 or "user_allow_other" in map(str.strip, lines):
-        return Finding("user_allow_other", needed=False)
+    is_permitted = os.geteuid() == 0
+    with contextlib.suppress(OSError), open("/etc/fuse.conf", errors="replace") as lines:
+        is_permitted |= "user_allow_other" in map(str.strip, lines)
     remedy = "Run: echo user_allow_other | sudo tee -a /etc/fuse.conf"
-    return Finding(
-        "user_allow_other", f"--allow-other, which Docker needs, is not permitted. {remedy}", needed=False
-    )
+    problem = f"--allow-other, which Docker needs, is not permitted. {remedy}"
+    return Finding("user_allow_other", None if is_permitted else problem, needed=False)
 
 
 def bubblewrap() -> Finding:
     if not shutil.which("bwrap"):
-        return Finding(
-            "bubblewrap", "bwrap is not on PATH. Install the package bubblewrap, or use run --no-sandbox"
+        problem = "bwrap is not on PATH. Install the package bubblewrap, or use run --no-sandbox"
+    elif not (complaint := _complaint_of(*_SANDBOX, "--perms", "1777", "--tmpfs", "/dev/shm", "true")):
+        problem = None
+    elif "--perms" in complaint:
+        problem = (
+            "This bubblewrap is too old: it lacks --perms. Install 0.5 or later, or use run --no-sandbox"
         )
-    complaint = _complaint_of(*_SANDBOX, "--perms", "1777", "--tmpfs", "/dev/shm", "true")
-    if complaint is None:
-        return Finding("bubblewrap")
-    if "--perms" in complaint:
-        return Finding(
-            "bubblewrap",
-            "This bubblewrap is too old: it lacks --perms. Install 0.5 or later, or use run --no-sandbox",
+    else:
+        problem = (
+            f"No sandbox can start ({complaint}). Allow user namespaces: see the sysctl"
+            " user.max_user_namespaces, and on Ubuntu 24.04 give bwrap an AppArmor profile with `userns,`."
+            " Or use run --no-sandbox"
         )
-    return Finding(
-        "bubblewrap",
-        f"No sandbox can start ({complaint}). Allow user namespaces: see the sysctl"
-        " user.max_user_namespaces, and on Ubuntu 24.04 give bwrap an AppArmor profile with `userns,`."
-        " Or use run --no-sandbox",
-    )
+    return Finding("bubblewrap", problem)
 
 
 def nesting() -> Finding:
@@ -133,7 +123,7 @@ def nesting() -> Finding:
 
 
 def _complaint_of(*command: str) -> str | None:
-    """None if it succeeds."""
+    """Run the command. Returns why it failed, or None."""
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     return (one_line(done.stderr) or f"exit status {done.returncode}") if done.returncode else None
 

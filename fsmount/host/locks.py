@@ -1,4 +1,4 @@
-"""Who holds a file lock. The kernel keeps those of a FUSE mount to itself."""
+"""Who holds a file lock. The kernel handles the locks on our mount without asking the daemon."""
 
 
 def locks_on(device: str) -> list[tuple[int, int]]:

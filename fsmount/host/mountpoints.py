@@ -11,7 +11,7 @@ from policy.errors import SlotfsError, UsageError
 
 
 def mount(home: str, point: str, *, allow_other: bool) -> int:
-    """Returns the descriptor on which the kernel asks. The mount lasts while any process holds that."""
+    """Returns the FUSE descriptor. The mount lasts while any process holds that."""
     options = [f"fsname={source_name(home)}", "subtype=slotfs", "nosuid", "nodev"]
     # Alone, the daemon's user meets the store's own permissions, and a refusal keeps its errno and
     # reason. For other users the kernel has to check.
@@ -39,7 +39,7 @@ def mount(home: str, point: str, *, allow_other: bool) -> int:
 
 
 def unmount(home: str, point: str) -> None:
-    """Unless somebody has already."""
+    """Does nothing if the store's tree is no longer mounted at `point`."""
     if any(tree.point == point for tree in trees_of(home)):
         _detach(point)
 
@@ -63,7 +63,7 @@ def _detach(point: str) -> None:
 
 
 def prepare(mountpoint: str) -> str:
-    """Returns its real path."""
+    """Make the mount point an empty folder, detaching a dead mount there. Returns its real path."""
     real = os.path.realpath(mountpoint)
     if any(other.point == real and other.type == FILESYSTEM_TYPE for other in read_mounts()):
         try:

@@ -48,7 +48,7 @@ def trees_of(home: str) -> list[Mount]:
 
 
 def other_store_at(point: str, home: str) -> str | None:
-    """What to tell someone who takes the tree at `point` for this store's."""
+    """A message for the user, if the tree at `point` belongs to another store than `home`."""
     real, source = os.path.realpath(point), source_name(home)
     if any(m.point == real and m.type == FILESYSTEM_TYPE and m.source != source for m in read_mounts()):
         return f"Another store is mounted at {real}. To mean that one, give its --home or set SLOTFS_HOME."

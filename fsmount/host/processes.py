@@ -15,7 +15,7 @@ _SCRATCHPAD = re.compile("/scratchpads/([^/]+)/([^/]+)")
 
 
 def birth_of(pid: int) -> str | None:
-    """Differs between any two processes that had this id. Unlike a time of day, it ignores clock jumps."""
+    """The boot's id and the process's start in ticks, which tell apart two processes that had this pid."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as status, open("/proc/sys/kernel/random/boot_id") as boot:
             return f"{boot.read().strip()}:{int(status.read().rpartition(b')')[2].split()[19])}"
@@ -67,6 +67,7 @@ def scratchpads_in_use(home: str, mountpoint: str) -> dict[Run, str]:
 
 
 def _store_within_its_filesystem(home: str) -> Mount:
+    """The mount that holds the store, with the store's own path in that filesystem as its `root`."""
     holder = [mount for mount in read_mounts() if is_within(home, mount.point)]
     mount = max(reversed(holder), key=lambda mount: len(mount.point))
     return mount._replace(root=(mount.root.rstrip("/") + home[len(mount.point.rstrip("/")) :]).rstrip("/"))
