@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fsmount.client.slots import Slots
-from fsmount.mcp.paths import path_in_slot
-from fsmount.mcp.tool import Tool
-from fsmount.protocol import O_SEARCHING
+from fsmount.mcp.tool import FileTool, open_unseen, path_in_slot
 from policy.errors import UsageError
 from policy.names import canonical, join
 from policy.notes.encoding import BINARY_PROBE, is_binary, is_note
@@ -19,13 +17,11 @@ _LONGEST_TEXT = 200
 _LONGEST_LINE = 16 * MIB
 
 
-class FileList(Tool):
+class FileList(FileTool):
     """List a folder, without dot-names."""
 
     tool_name = "file_list"
-    is_squadrons = True
 
-    slot: str
     path: str = ""
     recursive: bool = False
     limit: int = 100
@@ -38,13 +34,11 @@ class FileList(Tool):
         return _page(rows, self.offset, self.limit or 100, "The folder is empty.")
 
 
-class FileSearch(Tool):
+class FileSearch(FileTool):
     """Find files by base name (RE2)."""
 
     tool_name = "file_search"
-    is_squadrons = True
 
-    slot: str
     pattern: str
     path: str = ""
     limit: int = 50
@@ -54,10 +48,8 @@ class FileSearch(Tool):
         regex, canonical_regex = _compiled(self.pattern), _compiled(canonical(self.pattern))
         start = path_in_slot(top := slots.folder(self.slot), self.path)
 
-        def matches(name: str) -> bool:
-            return bool(
-                regex.search(os.fsencode(name)) or canonical_regex.search(os.fsencode(canonical(name)))
-            )
+        def matches(name: str) -> Any:
+            return regex.search(os.fsencode(name)) or canonical_regex.search(os.fsencode(canonical(name)))
 
         rows = (
             _row(path, entry)
@@ -67,13 +59,11 @@ class FileSearch(Tool):
         return _page(rows, self.offset, self.limit or 50, "No file's name matches.", start)
 
 
-class FileGrep(Tool):
+class FileGrep(FileTool):
     """Find lines (RE2) in a folder or file."""
 
     tool_name = "file_grep"
-    is_squadrons = True
 
-    slot: str
     pattern: str
     path: str = ""
     recursive: bool = False
@@ -125,10 +115,9 @@ def _walk(top: str, recursive: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Depth first in name order, with paths from `top`."""
 
     def entries(path: str) -> list[tuple[str, os.DirEntry[str]]]:
-        shown = (entry for entry in os.scandir(f"{top}/{path}") if not entry.name.startswith("."))
-        return [
-            (join(path, entry.name), entry) for entry in sorted(shown, key=lambda e: os.fsencode(e.name))
-        ][::-1]
+        shown = [entry for entry in os.scandir(f"{top}/{path}") if not entry.name.startswith(".")]
+        shown.sort(key=lambda entry: os.fsencode(entry.name), reverse=True)
+        return [(join(path, entry.name), entry) for entry in shown]
 
     pending = entries("")
     while pending:
@@ -150,13 +139,10 @@ def _row(path: str, entry: os.DirEntry[str]) -> str:
 
 
 def _lines(top: str, path: str, binary: list[str]) -> Iterator[tuple[int, bytes]]:
-    """None of a file that cannot be read, or is not text. The latter is added to `binary`."""
+    """A file's numbered lines. It has none if it cannot be read, or is binary: then it joins `binary`."""
     if not os.path.isfile(f"{top}/{path}"):
         return
-    with (
-        contextlib.suppress(FileNotFoundError, PermissionError),
-        open(f"{top}/{path}", "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as file,
-    ):
+    with contextlib.suppress(FileNotFoundError, PermissionError), open_unseen(f"{top}/{path}") as file:
         if is_binary(os.pread(file.fileno(), BINARY_PROBE, 0)):
             binary.append(path)
             return
@@ -167,7 +153,7 @@ def _lines(top: str, path: str, binary: list[str]) -> Iterator[tuple[int, bytes]
 
 
 def _page(rows: Iterable[str], offset: int, limit: int, if_none: str, folder: str = "") -> str:
-    """`folder` is named for a client that would take the rows for paths from the slot's top."""
+    """One page of `rows`. It names the `folder` that their paths start at, if that is not the top."""
     shown, total = [], 0
     for total, row in enumerate(rows, 1):
         if offset < total <= offset + limit:

@@ -9,9 +9,8 @@ from msgspec import Meta
 
 from fsmount.client.rpc import hand_in, warnings_in
 from fsmount.client.slots import Slots
-from fsmount.mcp.paths import path_in_slot
-from fsmount.mcp.tool import Tool
-from fsmount.protocol import O_SEARCHING, EditFile
+from fsmount.mcp.tool import FileTool, open_unseen, path_in_slot
+from fsmount.protocol import EditFile
 from policy.errors import SlotfsError, UsageError
 from policy.file_tools import LARGEST_READ, LARGEST_WRITE, How, refuse_unfit, replaced
 from policy.kinds import SlotKind
@@ -20,13 +19,11 @@ from policy.notes import encoding
 from policy.text import count, decode, printable
 
 
-class FileRead(Tool):
+class FileRead(FileTool):
     """Read a file, or its start."""
 
     tool_name = "file_read"
-    is_squadrons = True
 
-    slot: str
     path: str
     max_lines: int = 0
     max_bytes: int = 0
@@ -57,14 +54,12 @@ def read_text(path: str, max_lines: int = 0, max_bytes: int = 0) -> str:
     return decode(data)
 
 
-class FileCreate(Tool):
+class FileCreate(FileTool):
     """Write a file; an existing one needs a flag. Adds no newline."""
 
     tool_name = "file_create"
     effect = "destroys"
-    is_squadrons = True
 
-    slot: str
     path: str
     content: str
     append: bool = False
@@ -78,13 +73,13 @@ class FileCreate(Tool):
         return f"{verb} {count(len(data), 'byte')} to {printable(self.path)}.{warnings}"
 
 
-class FileEdit(Tool):
+class FileEdit(FileTool):
     """Replace a string that occurs once."""
 
     tool_name = "file_edit"
+    ignores_unknown_parameters = False
     effect = "destroys"
 
-    slot: str
     path: str
     old_string: Annotated[str, Meta(min_length=1)]
     new_string: str
@@ -94,14 +89,12 @@ class FileEdit(Tool):
         return f"Edited {printable(self.path)}.{_change(slots, self.slot, self.path, 'replace', new, old)}"
 
 
-class FileDelete(Tool):
+class FileDelete(FileTool):
     """Delete a file."""
 
     tool_name = "file_delete"
     effect = "destroys"
-    is_squadrons = True
 
-    slot: str
     path: str
 
     def call(self, slots: Slots) -> str:
@@ -110,17 +103,14 @@ class FileDelete(Tool):
 
 
 def _change(slots: Slots, slot: str, given: str, how: How, text: bytes = b"", old: bytes = b"") -> str:
-    """Returns the warnings that then stand, each on a new line."""
+    """Change one file. Returns the slot's warnings afterwards, each on a new line."""
     top, path = slots.folder(slot), _file(slots, slot, given, follow=how != "delete")
     if len(text) + len(old) > LARGEST_WRITE:
         raise UsageError("That is more than 24 MiB. Write it in parts, with `append`.")
     inner = path[len(top) + 1 :]
     is_stored = inner.partition("/")[0] not in (CONTROL_FOLDER, WARNINGS_FILE)
-    if (
-        slots.address(slot).traits.history
-        and is_stored
-        and os.access(f"{top}/{CONTROL_FOLDER}/{RPC_FILE}", os.W_OK)
-    ):
+    has_history = slots.address(slot).traits.history and is_stored
+    if has_history and os.access(f"{top}/{CONTROL_FOLDER}/{RPC_FILE}", os.W_OK):
         hand_in(top, EditFile(inner, how, text, old))
     else:  # A scratchpad, or the plain folder that a clean-up gets.
         _change_directly(path, given, how, text, old)
@@ -142,8 +132,7 @@ def _change_directly(path: str, given: str, how: How, text: bytes, old: bytes) -
 
 
 def _unseen_start(path: str, size: int) -> bytes:
-    """The agent does not see this read, so it must not count as having read the file again."""
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING)) as file:
+    with open_unseen(path) as file:
         return file.read(size)
 
 

@@ -1,11 +1,17 @@
 """What all tools share. Each is a struct of its parameters, and its docstring is what an agent reads."""
 
-from typing import Any, ClassVar, Literal, Self, get_args
+import contextlib
+import os
+import posixpath
+from typing import IO, Any, ClassVar, Literal, Self, get_args
 
 import msgspec
 
 from fsmount.client.slots import Slots
+from fsmount.protocol import O_SEARCHING
 from policy.errors import UsageError
+from policy.names import canonical, join
+from policy.text import printable
 
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 _HINTS = {
@@ -18,12 +24,11 @@ _HINTS = {
 class Tool(msgspec.Struct):
     tool_name: ClassVar[str]
     effect: ClassVar[Literal["reads", "adds", "destroys"]] = "reads"
-    is_squadrons: ClassVar[bool] = False
-    """If so, an unknown parameter is ignored, and a negative number stands for the default."""
+    ignores_unknown_parameters: ClassVar[bool] = False
 
     @classmethod
     def described(cls) -> dict[str, object]:
-        """Every byte of this is in every prompt, so a default that means nothing is left out."""
+        """The tool's entry for `tools/list`. It is in every prompt, so empty defaults are left out."""
         fields = msgspec.structs.fields(cls)
         properties = {
             field.name: {"type": _TYPES[(*get_args(field.type), field.type)[0]]}
@@ -49,18 +54,15 @@ class Tool(msgspec.Struct):
             if value is None or (value == "" and not (name in fields and fields[name].required)):
                 continue
             if name not in fields:
-                faults += [] if cls.is_squadrons else [f"`{name}`: There is no such parameter"]
+                faults += [] if cls.ignores_unknown_parameters else [f"`{name}`: There is no such parameter"]
                 continue
             try:
                 value = msgspec.convert(value, fields[name].type, strict=False)
                 values[name] = max(value, 0) if type(value) is int else value
             except (msgspec.ValidationError, UnicodeError) as error:
                 faults.append(f"`{name}`: {error}")
-        faults += [
-            f"`{name}`: Field required"
-            for name, f in fields.items()
-            if f.required and given.get(name) is None
-        ]
+        required = (name for name, field in fields.items() if field.required)
+        faults += [f"`{name}`: Field required" for name in required if given.get(name) is None]
         if faults:
             raise UsageError(f"{'; '.join(faults)}. {cls.tool_name} takes: {', '.join(fields)}.")
         return cls(**values)
@@ -68,3 +70,41 @@ class Tool(msgspec.Struct):
     def call(self, slots: Slots) -> str:
         """Blocks. Raises SlotfsError or OSError."""
         raise NotImplementedError
+
+
+class FileTool(Tool):
+    """A tool that works on a path in one slot. Squadron's ignore parameters that they do not know."""
+
+    ignores_unknown_parameters = True
+
+    slot: str
+
+
+def path_in_slot(top: str, given: str) -> str:
+    """The path that an agent has `given`, as the slot at `top` spells it. The mount judges symlinks."""
+    path = posixpath.normpath(given)
+    if "\0" in path:
+        raise UsageError("The path holds a NUL character. Remove it.")
+    if path.startswith("/"):
+        raise UsageError(f"`{given}` is absolute. Give a path relative to the slot.")
+    if path.partition("/")[0] == "..":
+        raise UsageError(f"`{given}` leaves the slot. Stay inside it, or name another slot.")
+    found = ""
+    for name in [] if path == "." else path.split("/"):
+        found = join(found, _stored_name(f"{top}/{found}", name))
+    return found
+
+
+def _stored_name(folder: str, name: str) -> str:
+    """The entry that `name` means. An agent cannot see Unicode's normal form, and repeats our escapes."""
+    if (name.isascii() and "\\" not in name) or os.path.lexists(f"{folder}/{name}"):
+        return name
+    with contextlib.suppress(OSError):
+        alike = (stored for stored in os.listdir(folder) if canonical(printable(stored)) == canonical(name))
+        return min(alike, default=name)
+    return name
+
+
+def open_unseen(path: str) -> IO[bytes]:
+    """Open a file for a read that the agent does not see, and that so must not count as its own."""
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING))

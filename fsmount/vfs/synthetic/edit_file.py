@@ -28,8 +28,7 @@ async def edit_file(root: SlotRoot, caller: Caller, request: EditFile, once: Onc
         if how == "overwrite":
             return [Edit(path, now, State(Kind.FILE, now.mode, text))], None
         await slot.emit(Quoted(caller, path, await slot.backend.stat(path), is_first_read=True))
-        return [
-            Edit(path, now, now._replace(data=file_tools.replaced(path, now.data, request.old, text)))
-        ], None
+        edited = file_tools.replaced(path, now.data, request.old, text)
+        return [Edit(path, now, now._replace(data=edited))], None
 
     await once.edit(root, caller, plan)

@@ -14,7 +14,7 @@ from policy.callers import Caller
 
 
 class Intake(Text):
-    """A shell ignores errors from `close`, so all that can be checked earlier is."""
+    """A shell ignores errors from `close`, so a subclass checks all that it can at open and at each write."""
 
     mode = stat.S_IFREG | 0o644
     slot: Slot
@@ -29,16 +29,16 @@ class Intake(Text):
         raise NotImplementedError
 
     def check_start(self, text: bytes) -> None:
-        """After each write, with all that has been written."""
+        """Called after each write, with all that has been written so far."""
         raise NotImplementedError
 
     async def deliver(self, caller: Caller, text: bytes, once: Once) -> None:
         raise NotImplementedError
 
     def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
-        return (
-            _Collecting(self, caller, *saved[1:]) if saved[0] == "intake" else super().resume(caller, saved)
-        )
+        if saved[0] == "intake":
+            return _Collecting(self, caller, *saved[1:])
+        return super().resume(caller, saved)
 
     async def open(self, caller: Caller, flags: int) -> Handle:
         if not flags & os.O_ACCMODE:
@@ -51,7 +51,7 @@ class _Collecting(Handle):
     """Delivers at `fsync`, which reports errors, or else at release.
 
     Not at `flush`: that comes whenever any duplicate is closed, and would split one text into several.
-    Only a slot that promises to commit at close pays that price.
+    The exception is a slot that promises to commit at close.
     """
 
     node: Intake

@@ -35,7 +35,7 @@ async def promote(
     if origin is slot and is_within(top, path):
         raise UsageError(f"{source} cannot be promoted into itself. Choose another destination.")
     if old and not overwrite:
-        if once.note:  # The daemon that began this has finished it too.
+        if once.note:  # A repeated request: the copy was made before the daemon died.
             return destination
         raise SlotfsError(f"{destination} exists. Choose another name, or replace it with --overwrite.")
 

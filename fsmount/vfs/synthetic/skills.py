@@ -35,7 +35,7 @@ async def skills_of(slot: Slot) -> Catalogue:
 
 
 def with_faults(warnings: Sequence[NoteWarning], skills: Catalogue) -> list[NoteWarning]:
-    """A skill that is not UTF-8 may be among the `warnings` already."""
+    """`warnings`, then the skills' faults that are not among them yet, as a wrong encoding may be."""
     known = {(warning.path, warning.kind) for warning in warnings}
     return [*warnings, *sorted(fault for fault in skills.faults if (fault.path, fault.kind) not in known)]
 
@@ -48,7 +48,7 @@ class _Search:
         self.faults: list[NoteWarning] = []
 
     async def enter(self, path: str, at: str, links: tuple[str, ...]) -> None:
-        """Take in what is shown as `path` and lies `at`, which may be a link. `links` have led here."""
+        """Collect the file or folder `at`, which may be a link, as `path`. `links` have led here."""
         try:
             real = await resolve(self._slot, at)
             if not stat.S_ISDIR((await self._slot.backend.stat(real)).st_mode):

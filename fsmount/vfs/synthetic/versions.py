@@ -19,7 +19,7 @@ _CACHED_BYTES = 32 * MIB
 
 
 class OpenVersions:
-    """The contents that are being read. However many are open, only the latest few are in memory."""
+    """The contents of the open versions. However many are open, only the last ones read stay in memory."""
 
     def __init__(self, history: History) -> None:
         self.history = history
@@ -95,7 +95,7 @@ class _VersionFile(Text):
     async def open(self, caller: Caller, flags: int) -> Handle:
         await (await super().open(caller, flags)).close()
         await check_quoting(self.slot, caller, self._version.mode)
-        await self.content()  # So that one that has been redacted fails here.
+        await self.content()  # So that a redacted version fails at open.
         return _VersionHandle(self, caller)
 
     def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
