@@ -29,12 +29,12 @@ def one_line(text: str) -> str:
 
 
 def unwrapped(text: str) -> str:
-    """With a space for each line break. Other spacing stays, since it may be part of a command."""
+    """`text` with a space for each line break. Other spacing stays, since it may be part of a command."""
     return printable(" ".join(filter(None, (line.strip() for line in text.splitlines()))))
 
 
 def quoted(text: str) -> str:
-    """As a Markdown quotation, in which no line can pass for a heading of the text around it."""
+    """`text` as a Markdown quotation, in which no line can pass for a heading of the text around it."""
     return "".join(f"> {printable(line)}\n" if line else ">\n" for line in text.splitlines())
 
 

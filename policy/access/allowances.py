@@ -11,7 +11,7 @@ MOST_OPEN = 4096
 MOST_BUFFERED = 128 * MIB
 MOST_WAITING = 512
 MOST_WAITING_IN_ALL = 3072
-"""Of agents. The daemon has tasks for 4,096 requests."""
+"""Waiting requests of all agents together. The daemon has tasks for 4,096."""
 MOST_GENERATING = 4
 """Texts that are being made for one run at once. Its further ones wait their turn."""
 # A run can open this many, whatever the others have.
@@ -19,47 +19,42 @@ _ALWAYS_OPEN = 16
 
 
 class Allowances:
-    """Agents outside any run share one. The owner has none, but leaves descriptors for the socket."""
+    """Counts what each run uses. Agents outside any run count as one. The owner meets only the total."""
 
     def __init__(self, descriptors: int) -> None:
         """`descriptors` is the daemon's own limit. A deleted file that is open takes two."""
         self._most_of_agents = descriptors * 3 // 8
         self.most_open = min(MOST_OPEN, self._most_of_agents // 2)
-        self._most_in_all = descriptors - min(descriptors // 8, 1024)
-        self._open, self._buffered, self._waiting = (
-            Counter[Run | None](),
-            Counter[Run | None](),
-            Counter[Run | None](),
-        )
-        self._of_agents = self._in_all = 0
+        self._most_in_all = descriptors - min(descriptors // 8, 1024)  # The rest is for the socket.
+        self._open = Counter[Run | None]()
+        self._buffered = Counter[Run | None]()
+        self._waiting = Counter[Run | None]()
+        self._in_all = 0
 
     def check_open(self, caller: Caller, path: str) -> None:
         own = 0 if caller.is_owner else self._open[caller.run]
         if own >= self.most_open:
             reason = f"A run may have {self.most_open:,} files and folders open in its slots"
             raise Refusal(errno.EMFILE, path, reason, "Close some")
-        if self._in_all >= self._most_in_all or (
-            own >= _ALWAYS_OPEN and self._of_agents >= self._most_of_agents
-        ):
+        agents_have_all = own >= _ALWAYS_OPEN and self._open.total() >= self._most_of_agents
+        if agents_have_all or self._in_all >= self._most_in_all:
             raise Refusal(errno.ENFILE, path, "The daemon has too many files open", "Close some, or wait")
 
     def opened(self, caller: Caller) -> None:
         self._in_all += 1
         if not caller.is_owner:
-            self._of_agents += 1
             self._open[caller.run] += 1
 
     def closed(self, caller: Caller, buffered: int) -> None:
         self._in_all -= 1
         if not caller.is_owner:
-            self._of_agents -= 1
             self._open[caller.run] -= 1
             self._buffered[caller.run] -= buffered
             if not self._open[caller.run]:
                 del self._open[caller.run], self._buffered[caller.run]
 
     def buffered(self, caller: Caller, growth: int, path: str) -> None:
-        """It is counted even if it is refused, until its handle is closed."""
+        """Count a handle's memory. Even growth that is refused counts, until the handle is closed."""
         if growth and not caller.is_owner:
             self._buffered[caller.run] += growth
             if growth > 0 and self._buffered[caller.run] > MOST_BUFFERED:
@@ -67,7 +62,7 @@ class Allowances:
                 raise Refusal(errno.ENOMEM, path, reason, "Close some")
 
     def begin_request(self, caller: Caller) -> None:
-        """For an agent's, while the daemon is crowded."""
+        """Count an agent's request as waiting. Called only while the daemon is crowded."""
         if self._waiting[caller.run] >= MOST_WAITING or self._waiting.total() >= MOST_WAITING_IN_ALL:
             raise Refusal(errno.EAGAIN, "", "Too many calls are waiting for the daemon", "Make fewer at once")
         self._waiting[caller.run] += 1

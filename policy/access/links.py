@@ -21,11 +21,8 @@ def stays_inside(path: str, target: str, roots: Iterable[str] = ()) -> bool:
             return False
         depth, target = 0, target[len(root) :]
     parts = [part for part in target.split("/") if part not in ("", ".")]
-    return ".." not in parts[min(depth, _leading_ups(parts)) :]
-
-
-def _leading_ups(parts: list[str]) -> int:
-    return next((index for index, part in enumerate(parts) if part != ".."), len(parts))
+    leading_ups = next((index for index, part in enumerate(parts) if part != ".."), len(parts))
+    return ".." not in parts[min(depth, leading_ups) :]
 
 
 def decide_leaving_link(

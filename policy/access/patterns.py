@@ -41,6 +41,7 @@ class Patterns:
 
     @cached_property
     def _ways(self) -> list[tuple[int | None, "Patterns"]]:
+        """A pattern for each folder on a pattern's way, with its depth, or None if `**` leaves that open."""
         ways = []
         for line in self._positive:
             parts = line.lstrip("/").split("/")
@@ -52,7 +53,7 @@ class Patterns:
 
 
 class Protection:
-    """The one matcher of protected paths."""
+    """Says which paths of a slot are protected: the configured ones, and a memory's built-in ones."""
 
     def __init__(self, configured: tuple[str, ...], *, memory: bool) -> None:
         # Two sets, so that a configured `!lessons.md` cannot lift a built-in.

@@ -12,6 +12,6 @@ def charge(mode: int, allocated: int = 0) -> int:
 
 
 def blocks_touched(offset: int, size: int) -> tuple[int, int]:
-    """The range, widened to whole blocks."""
+    """The offset and the size of the range, widened to whole blocks."""
     start = offset - offset % BLOCK
     return start, -(-(offset + size - start) // BLOCK) * BLOCK

@@ -29,11 +29,8 @@ class Refused(NamedTuple):
 
 
 class RefusalLog:
-    __slots__ = ("latest",)
-
-    def __init__(self) -> None:
-        self.latest: tuple[Refused, ...] = ()
-        """Newest first."""
+    latest: tuple[Refused, ...] = ()
+    """Newest first."""
 
     def add(self, now: float, caller: Caller, operation: str, refusal: Refusal) -> None:
         new = Refused(now, caller, operation, refusal.path, refusal.errno or errno.EIO, str(refusal.strerror))
@@ -50,6 +47,6 @@ class RefusalLog:
             raise
 
     def met_by(self, thread: int, code: int, since: float) -> Refused | None:
-        """The one behind an errno that this thread got from calls that it began at `since`."""
+        """The refusal behind an errno that this thread got from calls that it began at `since`."""
         own = (refused for refused in self.latest if (refused.caller.thread, refused.code) == (thread, code))
         return next((refused for refused in own if refused.time >= since), None)

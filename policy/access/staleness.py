@@ -3,6 +3,7 @@
 import errno
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from policy.callers import NOBODY, Author, Caller, Run
@@ -29,15 +30,13 @@ def lock_covers(locked: str, name: str, is_in_place: bool) -> bool:
     return name.startswith(f"{locked}-") or (is_in_place and is_same_database)
 
 
+@dataclass(slots=True)
 class _File:
-    __slots__ = ("missed", "stamp", "suspect")
-
-    def __init__(self, stamp: Stamp) -> None:
-        self.stamp = stamp
-        self.missed: dict[Run, Author | None] = {}
-        """For each run that read the file, whose change it has not seen."""
-        self.suspect: Author | None = None
-        """Who was changing it when an earlier daemon crashed."""
+    stamp: Stamp
+    missed: dict[Run, Author | None] = field(default_factory=dict)
+    """For each run that read the file, whose change it has not seen."""
+    suspect: Author | None = None
+    """Who was changing it when an earlier daemon crashed."""
 
     def changed_by(self, author: Author) -> None:
         for run in self.missed:
@@ -46,7 +45,7 @@ class _File:
 
 
 class Readers:
-    """For one slot."""
+    """Which runs have read each file of one slot, and which changes they have missed since."""
 
     def __init__(self, outsider: Author = NOBODY) -> None:
         """`outsider` is who makes the changes that do not pass the mount."""
@@ -56,7 +55,7 @@ class Readers:
         """The paths for which `saved` has changed."""
 
     def saved(self, path: str, changing: Author | None) -> tuple[object, ...] | None:
-        """As plain values. `changing` is about to change the file."""
+        """What is known of the file, as plain values for the journal. `changing` is about to change it."""
         if (file := self._files.get(path)) is None:
             return None
         missed = [(*run, by and tuple(by)) for run, by in file.missed.items()]
@@ -64,9 +63,8 @@ class Readers:
 
     def recover(self, path: str, saved: Any) -> None:
         stamp, missed, changing = saved
-        file = self._files[path] = _File(stamp)
-        file.missed = {Run(mission, name): by and Author(*by) for mission, name, by in missed}
-        file.suspect = changing and Author(*changing)
+        by_run = {Run(mission, name): by and Author(*by) for mission, name, by in missed}
+        self._files[path] = _File(stamp, by_run, changing and Author(*changing))
 
     def observe(self, path: str, stamp: Stamp) -> None:
         """Call with the file's stamp before each use, to notice a change that did not pass the mount."""
@@ -99,7 +97,7 @@ class Readers:
         return missed
 
     def miss(self, run: Run, path: str, author: Author) -> None:
-        """What `run` has of `path` is from before a change by `author`."""
+        """Note that `run` has read `path` as it was before a change by `author`."""
         if author.as_run != run:
             self._files.setdefault(path, _File((-1, -1))).missed[run] = author
             self.unsaved.add(path)
@@ -110,18 +108,19 @@ class Readers:
             self.unsaved.add(path)
 
     def created(self, caller: Caller, path: str, stamp: Stamp) -> None:
-        """Nothing was there to lose, so the creator is up to date."""
+        """Note a new file. Nothing was there to lose, so its creator has missed nothing."""
         self.changed(path, caller.author)
         self.restamp(path, stamp)
         if (file := self._files.get(path)) and caller.run in file.missed:
             file.missed[caller.run] = None
 
     def moved(self, caller: Caller, old: str, new: str, stamp: Stamp) -> None:
-        had_read = old in self._files and caller.run in self._files[old].missed
-        missed = self._files[old].missed[caller.run] if had_read and caller.run else None
+        """What the caller has read of `old`, and has missed there, holds for `new`."""
+        readers = self._files[old].missed.copy() if old in self._files else {}
         self.changed(old, caller.author)
         self.created(caller, new, stamp)
-        if had_read and caller.run:
+        if caller.run and caller.run in readers:
+            missed = readers[caller.run]
             self.read(caller.run, new, stamp, missed and Writer(missed, only_appends=False))
 
     def decide_replace(self, caller: Caller, path: str, writer: Writer | None) -> None:
@@ -130,12 +129,8 @@ class Readers:
         if file is None or run is None or run not in file.missed:
             return
         if writer is not None:
-            reason = (
-                f"The file is open for appending by {writer.author}"
-                if writer.only_appends
-                else f"The file is being changed by {writer.author}"
-            )
-            raise Refusal(errno.ESTALE, path, reason, _WAIT)
+            state = "open for appending" if writer.only_appends else "being changed"
+            raise Refusal(errno.ESTALE, path, f"The file is {state} by {writer.author}", _WAIT)
         if missed := file.missed[run]:
             by = "directly in the store" if missed == NOBODY else f"by {missed}"
             raise Refusal(errno.ESTALE, path, f"The file was changed {by} after you read it", _REMEDY)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from policy.config.readers import Value
 from policy.config.settings import suggest
 from policy.config.syntax import Block
 from policy.config.values import Evaluator
@@ -42,6 +43,12 @@ def _unknown_parts(block: Block, *known: str) -> list[tuple[str, str]]:
     return attributes + [(inner.type, inner.where) for inner in block.blocks()]
 
 
+def _setting(block: Block, name: str, values: Evaluator, default: Value = None) -> tuple[Value, str]:
+    """An attribute's value and line. If the block lacks it, the default and the block's line."""
+    attribute = block.attributes().get(name)
+    return (values.value(attribute), attribute.where) if attribute else (default, block.where)
+
+
 def read_description(block: Block, values: Evaluator) -> str:
     for name, where in _unknown_parts(block, "description"):
         remedy = {
@@ -49,14 +56,10 @@ def read_description(block: Block, values: Evaluator) -> str:
             "editable": "Remove it; `read_only` in a `policy` block keeps agents from writing",
         }.get(name, "Remove it; only `description` belongs here")
         raise ConfigError(where, f"a `memory` block cannot have `{name}`", remedy)
-    attribute = block.attributes().get("description")
-    description = values.value(attribute) if attribute else None
+    description, where = _setting(block, "description", values)
     if not isinstance(description, str) or not description.strip():
-        raise ConfigError(
-            (attribute or block).where,
-            "this memory has no description",
-            'Add description = "..." to tell agents what it is for',
-        )
+        remedy = 'Add description = "..." to tell agents what it is for'
+        raise ConfigError(where, "this memory has no description", remedy)
     return description.strip()
 
 
@@ -67,16 +70,14 @@ def read_packet(block: Block, values: Evaluator) -> tuple[PacketSource, str]:
     for name, where in _unknown_parts(block, "path", "description"):
         remedy = "Remove it; only `path` and `description` belong here"
         raise ConfigError(where, f"a `packet` block cannot have `{name}`", remedy)
-    attributes = block.attributes()
-    description = values.value(attributes["description"]) if "description" in attributes else None
+    description, where = _setting(block, "description", values)
     if not isinstance(description, str | None):
-        raise ConfigError(attributes["description"].where, "this description is not text", "Put it in quotes")
+        raise ConfigError(where, "this description is not text", "Put it in quotes")
     return read_packet_source(block, values), (description or "").strip() or "Reference files"
 
 
 def read_packet_source(block: Block, values: Evaluator) -> PacketSource:
-    attribute = block.attributes().get("path")
-    path, where = values.value(attribute) if attribute else None, (attribute or block).where
+    path, where = _setting(block, "path", values)
     if not isinstance(path, str) or not path.strip() or "\0" in path:
         raise ConfigError(where, "this packet has no path", 'Add path = "./FOLDER"')
     if path.startswith(("/", "~/")):
@@ -107,9 +108,9 @@ def read_mission(
         raise ConfigError(attributes["folders"].where, "a mission has no `folders`", "Write memories = [...]")
     if "memory" in attributes:
         raise ConfigError(attributes["memory"].where, "`memory` is a block", _USE_MEMORY)
-    scratchpad = values.value(attributes["scratchpad"]) if "scratchpad" in attributes else False
+    scratchpad, where = _setting(block, "scratchpad", values, False)
     if not isinstance(scratchpad, bool):
-        raise ConfigError(attributes["scratchpad"].where, "`scratchpad` is not a boolean", _USE_SCRATCHPAD)
+        raise ConfigError(where, "`scratchpad` is not a boolean", _USE_SCRATCHPAD)
     users = [block, *(inner for inner in block.blocks() if inner.type == "task")]
     packets = [name for user in users for name in _names_in(user, "packets", "packet", packet_names, values)]
     shared = _names_in(block, "memories", "memory", shared_names, values)
@@ -119,18 +120,12 @@ def read_mission(
 def _names_in(
     block: Block, key: str, noun: str, declared: Collection[str], values: Evaluator
 ) -> tuple[str, ...]:
-    attribute = block.attributes().get(key)
-    if attribute is None:
-        return ()
-    names = values.value(attribute)
+    names, where = _setting(block, key, values, [])
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ConfigError(attribute.where, f"`{key}` is not a list of them", f"Write {key} = [{key}.NAME]")
+        raise ConfigError(where, f"`{key}` is not a list of them", f"Write {key} = [{key}.NAME]")
     listed = tuple(dict.fromkeys(map(str, names)))
     for name in listed:
         if name not in declared:
-            raise ConfigError(
-                attribute.where,
-                f"there is no {noun} `{name}`",
-                f'Declare {noun} "{name}", or name another. {suggest(name, declared)}',
-            )
+            remedy = f'Declare {noun} "{name}", or name another. {suggest(name, declared)}'
+            raise ConfigError(where, f"there is no {noun} `{name}`", remedy)
     return listed

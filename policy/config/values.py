@@ -57,7 +57,7 @@ class Evaluator:
                 return self._reference(attribute, node)
             case "function_call" if token_text(parts[0]) == "load" and parts[-1].data == "arguments":
                 return self._loaded(attribute, parts[-1])
-        raise _unsupported(attribute, node)
+        raise _Unsupported(attribute, node)
 
     def _string_part(self, attribute: Attribute, part: Syntax) -> str:
         if not subtrees(part):
@@ -93,7 +93,7 @@ class Evaluator:
         base, selector = subtrees(node)
         scope = attribute.as_written(base)
         if scope not in ("memories", "packets", "vars") or not subtrees(selector):
-            raise _unsupported(attribute, node)
+            raise _Unsupported(attribute, node)
         key = subtrees(selector)[0]
         name = token_text(key) if selector.data == "get_attr" else _as_text(self._evaluate(attribute, key))
         return self._variable(name) if scope == "vars" else name
@@ -118,15 +118,12 @@ class Evaluator:
 
 
 class _Unsupported(ConfigError):
-    pass
-
-
-def _unsupported(attribute: Attribute, node: Syntax) -> _Unsupported:
-    return _Unsupported(
-        attribute.where,
-        f"slotfs cannot work out `{attribute.as_written(node)[:60]}` in `{attribute.name}`",
-        'Write text in quotes, a number, true or false, a list, vars.NAME, memories.NAME or load("FILE")',
-    )
+    def __init__(self, attribute: Attribute, node: Syntax) -> None:
+        super().__init__(
+            attribute.where,
+            f"slotfs cannot work out `{attribute.as_written(node)[:60]}` in `{attribute.name}`",
+            'Write text in quotes, a number, true or false, a list, vars.NAME, memories.NAME or load("FILE")',
+        )
 
 
 def _as_text(value: Value) -> str:

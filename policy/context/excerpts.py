@@ -9,7 +9,7 @@ from policy.notes.bullets import date_of, fact_of
 from policy.notes.encoding import whole_characters
 
 _DATED = re.compile(rb"^[ \t]*[-*] \((\d{4}-\d\d-\d\d)\) ", re.M)
-# At each line, unless it only continues the one before.
+# Splits before each line that does not merely continue the one above.
 _ENTRY = re.compile(rb"^(?=\S|[ \t]+[-*] )", re.M)
 
 
@@ -31,7 +31,7 @@ def excerpt(note: Note, size: int, *, newest_only: bool) -> Excerpt:
 
 
 def _newest_bullets(note: Note, size: int) -> Excerpt:
-    """No dated bullet is shown where a newer one is left out: the newer may correct it."""
+    """The preamble and the newest bullets that fit. No newer one is skipped: it may correct an older."""
     if len(note.start) <= size:
         return Excerpt(note.start, note.size - len(note.start), b"")
     begins = next(_DATED.finditer(note.start)).start()
@@ -55,7 +55,7 @@ def _newest_bullets(note: Note, size: int) -> Excerpt:
 
 
 def condensed(note: Note, size: int) -> Note:
-    """Of a whole note with dated bullets, all that any excerpt within `size` could show."""
+    """Shrink a whole note with dated bullets to what any excerpt within `size` could show."""
     whole = without_repeats(note, set())
     first, _, last = _newest_bullets(whole, size)
     return whole._replace(start=first + last)
@@ -66,7 +66,7 @@ def has_dated_bullets(data: bytes) -> bool:
 
 
 def without_repeats(note: Note, given: set[str]) -> Note:
-    """With only the newest of equal bullets. `given` has, and gets, the dated ones of other notes."""
+    """Keep only the newest of equal bullets, and no dated fact that is in `given`. Adds to `given`."""
     lines = note.start.decode(errors="surrogateescape").splitlines(keepends=True)
     newest: dict[tuple[int, str], int] = {}
     repeats, section = set[int](), 0

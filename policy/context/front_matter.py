@@ -41,7 +41,7 @@ class Document(NamedTuple):
         return cls(front, body) if _FIELD.match(front) else cls("", text)
 
     def field(self, name: str) -> str:
-        """On one line. Empty if there is none."""
+        """A field's value on one line, or empty if the front matter lacks it."""
         _, *parts = _FIELD.split(self.front_matter)
         written = dict(zip(map(str.lower, parts[::2]), parts[1::2], strict=True)).get(name)
         if written is None:
@@ -76,7 +76,7 @@ def _from_yaml(text: str, name: str) -> str | None:
 
 
 def _without_marks(written: str) -> str:
-    """Of a value that starts like YAML's quoted or block text, and then breaks its rules."""
+    """Strip the quotes or the block mark from a value that starts like YAML and then breaks its rules."""
     if mark := _BLOCK_MARK.match(written):
         return written[mark.end() :]
     quote = written[0]
@@ -86,13 +86,13 @@ def _without_marks(written: str) -> str:
 
 
 def title_of(text: str) -> str:
-    """Of any note: its front matter's `description`, or else its first heading. It may have neither."""
+    """A note's title: its front matter's `description`, or else its first heading, or else empty."""
     document = Document.of(text[:8192])
     lines = document.body.split("\n")
     code = fenced(lines)
     heading = _HEADING.search("\n".join(line for at, line in enumerate(lines) if at not in code))
     title = document.field("description") or one_line(heading[1] or heading[2] if heading else "")
-    return masked_text(title)[:_LONGEST_TITLE]  # An index keeps it, under any rules.
+    return masked_text(title)[:_LONGEST_TITLE]  # Always masked, since the index stores it.
 
 
 def names_of(text: str) -> list[str]:

@@ -27,14 +27,14 @@ _MOST_NAMED = 50
 class Catalogue(NamedTuple):
     listed: tuple[Skill, ...] = ()
     manual: tuple[Skill, ...] = ()
-    """Those with `disable-model-invocation`."""
+    """The skills with `disable-model-invocation`, which only the user starts."""
     faults: tuple[NoteWarning, ...] = ()
     notes: tuple[str, ...] = ()
     """Markdown files that are no skill, and belong to none."""
 
 
 def is_looked_at(path: str) -> bool:
-    """By its own name: a link may lead to a skill that lies in a dot-folder."""
+    """Judges by the last name alone, since a link may lead to a skill that lies in a dot-folder."""
     return may_hold_notes(posixpath.basename(path))
 
 
@@ -43,7 +43,7 @@ def _is_main_file(path: str) -> bool:
 
 
 def candidates(paths: Collection[str]) -> list[str]:
-    """Those that may be skills. The other files in a skill's folder are its material."""
+    """The paths that may be skills. The other files in a skill's folder are its material."""
     taken = {posixpath.dirname(path) for path in paths if _is_main_file(path)}
 
     def stands_alone(path: str) -> bool:
@@ -83,13 +83,13 @@ def catalogue(slot: Address, starts: Mapping[str, bytes], rules: Rules) -> Catal
 
 
 def _full_name(path: str) -> str:
-    """With its categories, as in `kitchen/soup`."""
+    """A skill's name with its categories, as in `kitchen/soup`."""
     below = path.removeprefix(f"{SKILLS_FOLDER}/")
     return posixpath.dirname(below) if _is_main_file(path) else re.sub(r"(?i)\.md\Z", "", below)
 
 
 def _names(paths: Collection[str]) -> Iterator[tuple[str, str]]:
-    """A skill has its categories in its name only if another has the same one without."""
+    """Each skill's name and path. The name has its categories only where the short one is ambiguous."""
     uses = Counter(posixpath.basename(_full_name(path)) for path in paths)
     for path in paths:
         short = posixpath.basename(full := _full_name(path))
@@ -97,7 +97,7 @@ def _names(paths: Collection[str]) -> Iterator[tuple[str, str]]:
 
 
 def choose_skill(name: str, contexts: Sequence[SlotContext]) -> tuple[SlotContext, Skill]:
-    """The one that an agent asks for, the mission's own memory first. Raises UsageError."""
+    """The skill that an agent asks for, from the mission's own memory first. Raises UsageError."""
     contexts = sorted(contexts, key=lambda context: (context.name != MISSION_SLOT, context.name))
     skills = [(context, skill) for context in contexts for skill in (*context.skills, *context.manual_skills)]
 

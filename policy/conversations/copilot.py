@@ -1,4 +1,4 @@
-"""Copilot CLI's events. A subagent's are among them."""
+"""Copilot CLI's events. Those of subagents are in the same file, and are left out."""
 
 from collections.abc import Iterator
 
@@ -18,9 +18,7 @@ def read(record: Record, facts: Facts) -> Iterator[Entry]:
         facts.learn(folder=data["message"].removeprefix("Folder ").rpartition(" has been added")[0])
     elif kind not in ("user.message", "assistant.message"):
         facts.has_unknown_records |= not kind.startswith(_HOUSEKEEPING)
-    elif not (
-        record.get("agentId") or data.get("parentToolCallId") or data.get("source") not in (None, "user")
-    ):
+    elif not (record.get("agentId") or data.get("parentToolCallId")) and data.get("source") in (None, "user"):
         time = seconds(record.get("timestamp"))
         key = str(data.get("messageId") or record.get("id") or time)
         yield said(USER if kind == "user.message" else AGENT, text_of(data["content"]), time, key)

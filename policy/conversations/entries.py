@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     text: str
     time: float
     key: str
-    """With the text, it tells entries apart. Both are the same in a copy that a fork or a resume makes."""
+    """Identifies the entry, together with its text. A fork's or a resume's copy has the same of both."""
     tool: str = ""
 
 
@@ -59,12 +59,12 @@ class Facts(Struct, omit_defaults=True):
     chain: str = ""
     """For Codex: a digest of all that was said."""
     last: str = ""
-    """Stands for the last entry, if that is a message of the agent's."""
+    """The key or a digest of the last entry, if that is a message of the agent's."""
     copies_until: float = 0
     """For Gemini CLI: until when its messages are the copies that follow a summary."""
 
     def learn(self, **values: object) -> None:
-        """The first value of each counts."""
+        """Set the fields that are still empty. Values that are not text are ignored."""
         for name, value in values.items():
             if value and isinstance(value, str) and not getattr(self, name):
                 setattr(self, name, value[:4096].encode(errors="replace").decode())
@@ -74,7 +74,7 @@ Reader = Callable[[Record, Facts], Iterable[Entry]]
 
 
 def entries_in(records: Iterable[Any], reader: Reader, facts: Facts) -> Iterator[Entry]:
-    """A record that has not the expected shape costs only itself."""
+    """The entries that `reader` finds in `records`. A record of an unexpected shape is skipped."""
     held = None
     for record in records:
         try:
@@ -96,7 +96,7 @@ def entries_in(records: Iterable[Any], reader: Reader, facts: Facts) -> Iterator
 
 
 def seconds(value: str | float | None) -> float:
-    """From ISO 8601, or from milliseconds. 0 if it is neither."""
+    """Seconds since the epoch, from ISO 8601 or from milliseconds. 0 if `value` is neither."""
     try:
         return datetime.fromisoformat(value).timestamp() if isinstance(value, str) else (value or 0) / 1000
     except (ValueError, TypeError):
@@ -104,7 +104,7 @@ def seconds(value: str | float | None) -> float:
 
 
 def text_of(content: Any) -> str:
-    """Of a string, or of the parts that are text and no thought."""
+    """A message's text. `content` is a string, or a list of parts, whose thoughts are left out."""
     if isinstance(content, str):
         return content
     parts = ({"text": part} if isinstance(part, str) else part for part in content or ())
@@ -118,7 +118,7 @@ def said(speaker: str, text: str, time: float, key: str) -> Entry:
 
 
 def called(tool: str, arguments: Any, time: float, key: str) -> Entry:
-    """A tool call, by its command or path. Never by what it writes."""
+    """An entry for a tool call, with its command or path as text, and never the content that it writes."""
     if isinstance(arguments, dict):
         arguments = next((arguments[name] for name in _SUBJECTS if arguments.get(name)), "")
     if isinstance(arguments, list):

@@ -35,7 +35,7 @@ class Fingerprint(Struct):
 
 
 def fingerprints_of(text: str, salt: bytes) -> list[Fingerprint]:
-    """One for each form that an import may meet: as it is, on one line, and with its credentials masked."""
+    """A fingerprint of each form that an import may meet: as it is, on one line, and masked."""
     text = text.replace("\r\n", "\n").strip()
     forms = {form for one in (text, unwrapped(text)) for form in (one, masked_text(one))}
     encoded = (form.encode() for form in forms if not re.fullmatch(r"\[[^]]*, masked\]\s*", form))
@@ -46,7 +46,7 @@ def fingerprints_of(text: str, salt: bytes) -> list[Fingerprint]:
 
 
 def cleaned(text: str, fingerprints: list[Fingerprint]) -> str:
-    """Without credentials, and without what was redacted."""
+    """`text` with its credentials masked, and with each redacted text replaced by the marker."""
     text = masked_text(text)
     if not fingerprints:
         return text

@@ -13,9 +13,9 @@ _MARKER = re.compile(r"[ \t]*[-*+][ \t]+(?=\S)(?![-*\s]*$)")  # `* * *` is a rul
 
 class Bullet(NamedTuple):
     line: int
-    """From 1."""
+    """Counted from 1."""
     length: int
-    """In lines: those below it that are indented further belong to it."""
+    """How many lines it has, with those below it that are indented further."""
     text: str
     """On one line, without its marker."""
     under: int = 0
@@ -58,13 +58,13 @@ def _indent(line: str) -> int:
 
 
 def date_of(line: str) -> str:
-    """Empty if it is no dated bullet."""
+    """The date of a dated bullet, and empty for any other line."""
     match = _DATED.match(line)
     return match[1] if match else ""
 
 
 def fact_of(line: str) -> str | None:
-    """What a bullet says, alike for equal ones. None if the line is no bullet."""
+    """A bullet's text without its marker, date and extra spaces. None if the line is no bullet."""
     if not line.startswith(("- ", "* ")):
         return None
     dated = _DATED.match(line)

@@ -11,12 +11,12 @@ _KEY_FIELD = r"(?:Proc-Type|DEK-Info): \S+|(?:Version|Comment): [^\n]*"
 
 
 def _token(*shapes: str) -> str:
-    """It may follow an escape of JSON's, of a URL's or of a terminal's."""
+    """A pattern for tokens that start a word, or follow an escape of JSON, of a URL or of a terminal."""
     return rf"(?:^|[^A-Za-z0-9]|\\[nrt]|%[0-9A-F]{{2}}|\[[0-9;]*m)({'|'.join(shapes)})"
 
 
 def _value_of(name: str, shape: str) -> str:
-    """For a secret that only the name before it gives away."""
+    """A pattern for a secret that only the name before it gives away."""
     return rf"""(?i:{name})["'`*]*(?:\s*[:=]|\s+is\b|[ \t])[ \t"'`*]*({shape})"""
 
 

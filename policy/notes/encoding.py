@@ -23,12 +23,12 @@ def is_note(path: str) -> bool:
 
 
 def is_binary(data: bytes) -> bool:
-    """UTF-16 and UTF-32 count as that."""
+    """UTF-16 and UTF-32 count as binary."""
     return b"\0" in data
 
 
 def first_bad_line(data: bytes) -> int | None:
-    """From 1. None if all is UTF-8 text."""
+    """The number, from 1, of the first line that is not UTF-8 text. None if there is none."""
     try:
         data.decode()
         at = data.find(b"\0")
@@ -45,7 +45,7 @@ def whole_characters(part: bytes, offset: int, file_size: int) -> bytes:
 
 
 def legible(data: bytes, *, with_notices: bool = True) -> bytes:
-    """Without the lines that are not UTF-8. The others keep their numbers."""
+    """`data` without the lines that are not UTF-8. The others keep their numbers."""
     if first_bad_line(data) is None:
         return data
     if is_binary(data):
@@ -60,7 +60,7 @@ def legible(data: bytes, *, with_notices: bool = True) -> bytes:
 
 
 def refuse_mixing(path: str, start: bytes, file_size: int) -> None:
-    """Before UTF-8 is put into the file that has this `start`. No editor could mend a mix of encodings."""
+    """Refuse to add to a file whose `start` is not UTF-8: no editor could mend a mix of encodings."""
     if line := first_bad_line(whole_characters(start, 0, file_size)):
         reason = f"{path} is not UTF-8 text on line {line}, so nothing was changed"
         raise Refusal(errno.EILSEQ, path, reason, REMEDY)

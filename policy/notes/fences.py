@@ -8,7 +8,7 @@ _FRONT_MATTER = re.compile(r"\ufeff?---\s*?\n[\w-]+:.*\n(?:.*\n){0,200}?---")
 
 
 def fenced(lines: Sequence[str]) -> set[int]:
-    """Their indices. A fence that is never closed is none, or one stray line would hide all that follows."""
+    """The indices of fenced lines. An unclosed fence is ignored, or one stray line would hide the rest."""
     found: set[int] = set()
     start, opening = 0, ""
     for at, line in enumerate(lines):

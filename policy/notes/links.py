@@ -40,7 +40,7 @@ class Targets:
             self._names.update(_key("/".join(parts[start:])) for start in range(len(parts)))
 
     def broken_in(self, path: str, lines: Sequence[str]) -> Iterator[tuple[int, str]]:
-        """The line, from 1, and the target of each."""
+        """The line, from 1, and the target of each broken link."""
         folder, code = posixpath.dirname(path), not_prose(lines)
         for at, line in enumerate(lines):
             prose = "" if at in code or "]" not in line else _NO_LINK.sub("", line[:_LONGEST_LINE])
@@ -65,6 +65,6 @@ class Targets:
 
 
 def _key(name: str) -> str:
-    """Alike for a page's name and editors' file names for it: `A/b c`, `a___b-c.md`, `a%2Fb_c.md`."""
+    """One key for a page's name and editors' file names for it: `A/b c`, `a___b-c.md`, `a%2Fb_c.md`."""
     bare = re.sub(r"\.(?:md|markdown|org)\Z", "", canonical(unquote(name)).casefold())
     return re.sub(r"[\s_./:?*\"<>|-]+", " ", bare).strip()

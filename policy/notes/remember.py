@@ -12,7 +12,7 @@ from policy.text import decode, printable, unwrapped
 
 LARGEST_TEXT = 64 * 1024
 LONGEST_WORDS = 8000
-"""In characters, of what names a bullet."""
+"""The most characters by which a request may name a bullet."""
 _LARGEST_EDITED = 1024 * 1024
 
 
@@ -55,6 +55,5 @@ def not_in_scratchpads() -> Refusal:
 
 
 def size_report(slot: str, size: int, warnings: Iterable[NoteWarning]) -> str:
-    return f"{printable(slot)}/{MEMORY_FILE} is {size} bytes.\n" + "".join(
-        f"Warning: {w}\n" for w in warnings
-    )
+    lines = "".join(f"Warning: {warning}\n" for warning in warnings)
+    return f"{printable(slot)}/{MEMORY_FILE} is {size} bytes.\n{lines}"

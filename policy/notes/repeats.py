@@ -55,7 +55,7 @@ def nearly_equal(facts: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 
 def _agree(short: str, long: str) -> bool:
-    """`A before B` is not `B before A`, nor is `1.2` the same as `2.1`, or `-f` as `f`."""
+    """Whether order and figures agree: `A before B` is not `B before A`, `1.2` not `2.1`, `-f` not `f`."""
     figures = [re.findall(r"`[^`]*`|(?<!\S)-+\w+|\d+|[<>=]+", fact) for fact in (short, long)]
     words = [words_of(fact) for fact in (short, long)]
     shared = gist_of(short) & gist_of(long)

@@ -20,10 +20,10 @@ _NO_NOTE = re.compile("|".join([_LOGSEQS_OWN, PICTURE.pattern, _BACKUP, _INSTRUC
 
 
 def may_hold_notes(path: str) -> bool:
-    """Whether a walk for notes enters it."""
+    """Whether a walk for notes enters this path."""
     return not _TOOLS_OWN.search(path)
 
 
 def counts_as_note(path: str) -> bool:
-    """By its path alone. A binary file is none either."""
+    """Judges by the path alone. The caller also has to leave out binary files."""
     return may_hold_notes(path) and not _NO_NOTE.search(path)

@@ -20,7 +20,7 @@ _NOTICE = b"[a merge conflict is left out here]"
 
 
 def conflicts_in(data: bytes) -> Iterator[range]:
-    """The indices of each one's lines. One inside a code fence is taken for an example."""
+    """The line indices of each merge conflict. One inside a code fence is taken for an example."""
     lines = decode(data).split("\n") if _OPENING.encode() in data else []
     start, code = None, fenced(lines)
     for at, line in enumerate(lines):
@@ -33,7 +33,7 @@ def conflicts_in(data: bytes) -> Iterator[range]:
 
 
 def screened(data: bytes, rules: Rules) -> bytes:
-    """As an agent is given it unasked. Every line keeps its number."""
+    """A note as it goes into a prompt: no conflicts, secrets or bad bytes. Lines keep their numbers."""
     if is_binary(data):
         return legible(data)
     if conflicts := list(conflicts_in(data)):
@@ -45,11 +45,10 @@ def screened(data: bytes, rules: Rules) -> bytes:
 
 
 def encoding_faults(place: SlotPath, data: bytes, rules: Rules) -> list[NoteWarning]:
-    """Only a note has to be text."""
-    is_text = (is_note(place.path) and counts_as_note(place.path)) or compiled(rules.inject).matches(
-        place.path
-    )
-    line = first_bad_line(data) if is_text else None
+    """A warning if a note, or a file that goes into the context, is not UTF-8."""
+    path = place.path
+    must_be_text = (is_note(path) and counts_as_note(path)) or compiled(rules.inject).matches(path)
+    line = first_bad_line(data) if must_be_text else None
     return [warnings.not_utf8(place, line)] if line else []
 
 
@@ -57,6 +56,5 @@ def faults_in(place: SlotPath, data: bytes, *, scan_secrets: bool) -> list[NoteW
     if is_binary(data):
         return []
     conflicts = [warnings.conflict(place, lines.start + 1) for lines in conflicts_in(data)]
-    return conflicts + [
-        warnings.secret(place, k.line, k.kind) for k in (leaks_in(data) if scan_secrets else ())
-    ]
+    leaks = leaks_in(data) if scan_secrets else []
+    return conflicts + [warnings.secret(place, leak.line, leak.kind) for leak in leaks]

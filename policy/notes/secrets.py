@@ -36,7 +36,7 @@ class Leak(NamedTuple):
     end: int
     line: int
     kind: str
-    """With its article."""
+    """With its article, as in "an npm token"."""
 
 
 @cache
@@ -44,7 +44,7 @@ def _engine() -> tuple[Any, Any]:
     import re2
 
     options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1  # Any bytes, then.
+    options.encoding = re2.Options.Encoding.LATIN1  # So that bytes that are not UTF-8 match too.
     every = re2.Set.SearchSet(options)
     for pattern in _PATTERNS.values():
         every.Add(pattern.encode())
@@ -89,7 +89,7 @@ def _precedence(match: tuple[int, int, str]) -> tuple[int, bool, int, str]:
 
 
 def leaks_in(data: bytes) -> list[Leak]:
-    """In order, and none inside another."""
+    """The credentials in `data`, in order. Those that overlap count as one."""
     leaks: list[Leak] = []
     line, line_end, is_marked = 0, -1, False
     for start, end, kind in sorted(_matches(data), key=_precedence):
@@ -105,7 +105,7 @@ def leaks_in(data: bytes) -> list[Leak]:
 
 
 def masked(data: bytes) -> bytes:
-    """Every line keeps its number."""
+    """`data` with a notice in place of each credential. Every line keeps its number."""
     parts, position = [], 0
     for start, end, _, kind in leaks_in(data):
         parts += [data[position:start], f"[{kind}, masked]".encode(), b"\n" * data.count(b"\n", start, end)]

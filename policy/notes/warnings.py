@@ -35,7 +35,7 @@ class NoteWarning(NamedTuple):
     """For `_WARNINGS.md`, which gives it once for all warnings of a kind."""
     figures: Mapping[str, int | str] = {}
     stamp: int = 0
-    """Of the note, so that a warning that was dismissed comes back with the next change."""
+    """Changes with the note, so that a warning that was dismissed comes back with the next change."""
 
     def __str__(self) -> str:
         return printable(f"{self.slot}/{self.path} {self.text}")

@@ -20,12 +20,12 @@ class Reading(NamedTuple):
 
     @property
     def earliest(self) -> float:
-        """To judge whether something has expired."""
+        """The time by which to judge whether something has expired."""
         return min(self) if self.has_jumped else self.shown
 
     @property
     def latest(self) -> float:
-        """To date what will expire. Together the two see to it that nothing goes early."""
+        """The time with which to date what will expire. With `earliest`, it lets nothing expire early."""
         return max(self) if self.has_jumped else self.shown
 
     @property

@@ -16,7 +16,7 @@ _END_OF_CALENDAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 class Record(NamedTuple):
     started: float
     days: float = LIFETIME_DAYS
-    """Not positive: it never expires."""
+    """With zero or less, the run never expires."""
 
     @property
     def expires(self) -> float | None:
