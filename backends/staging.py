@@ -8,7 +8,9 @@ finishes what this one began.
 import contextlib
 import errno
 import fcntl
+import itertools
 import json
+import operator
 import os
 import secrets
 import signal
@@ -219,7 +221,7 @@ def _overwrite(step: Step, folder: int, name: str, staging: int) -> None:
 
 
 def _common_length(one: bytes, other: bytes) -> int:
-    return next((at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), 0)
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 def _keep_copy(folder: int, name: str, staging: int, step: Step) -> None:

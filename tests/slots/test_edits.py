@@ -115,6 +115,25 @@ def test_a_kill_at_any_step_leaves_all_or_none(tmp_path):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("written", [2, 4, 6])
+def test_a_kill_in_the_middle_of_an_overwrite_is_made_good(tmp_path, monkeypatch, written):
+    def torn(fd, data, offset, real=os.pwrite):
+        if data.startswith(b"zero"):
+            real(fd, data[:written], offset)
+            os._exit(9)
+        return real(fd, data, offset)
+
+    (folder := tmp_path / "memories/shared/notes").mkdir(parents=True)
+    fill(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", torn)
+        assert die_at_step(tmp_path, None)
+    with contextlib.closing(Layer(tmp_path)) as layer:
+        trio.run(layer.slots.recover_edits)
+    assert (folder / "grown.md").read_bytes() == b"zero\none\n"
+
+
 @pytest.mark.parametrize(
     ("spoiler", "error"),
     [
