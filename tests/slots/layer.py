@@ -22,8 +22,9 @@ from fsmount.vfs.observers.indexer import Indexes
 from fsmount.vfs.observers.registration import Observers
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots import entries, files
+from fsmount.vfs.synthetic.forget import correct
 from fsmount.vfs.synthetic.once import Once
-from fsmount.vfs.synthetic.remember import remember_or_correct
+from fsmount.vfs.synthetic.remember import remember
 from policy.addresses import Address, SlotPath
 from policy.callers import OWNER, Author, Caller, Run
 from policy.config.build import build_config
@@ -111,7 +112,9 @@ class Layer:
         return await self.history.run(read)
 
     async def remember(self, caller, text, replaces=None):
-        return await remember_or_correct(self.notes, caller, text and text.encode(), replaces, Once())
+        if replaces is None:
+            return await remember(self.notes, caller, text.encode(), Once())
+        return await correct([self.notes], caller, replaces, text and text.encode(), Once())
 
     async def undo(self, run):
         return await history.undo(
