@@ -30,6 +30,7 @@ CREATE TABLE notes (
     digest BLOB, offset INTEGER, size INTEGER, line INTEGER, heading TEXT
 );
 CREATE INDEX paths ON notes (path);
+CREATE INDEX endings ON notes (substr(path, -11));
 CREATE VIRTUAL TABLE words USING fts5(name, body, {_WORDS});
 CREATE TABLE vocabulary (key TEXT, word TEXT, PRIMARY KEY (key, word)) WITHOUT ROWID;
 PRAGMA user_version = {_FORMAT};
@@ -162,6 +163,12 @@ class Index:
             rows = db.execute(query, (*values, limit)).fetchall()
             best = [(_path(path), Part(*part), score) for path, *part, score in rows]
             return Found(best, Census(notes, holders, terms))
+
+    def ending_in(self, end: str) -> list[str]:
+        with self._opened() as db:
+            query = "SELECT DISTINCT path FROM notes WHERE substr(path, -11) = ? AND substr(path, ?) = ?"
+            rows = db.execute(query, (_stored(end)[-11:], -len(_stored(end)), _stored(end)))
+            return [_path(path) for (path,) in rows]
 
     def titles(self) -> list[tuple[str, str]]:
         """Of all notes, by path."""

@@ -1,7 +1,9 @@
-"""The folders in which `run --no-sandbox` links a run's slots, in the store's state."""
+"""The folders in which the slots of a run without a sandbox are linked, in the store's state."""
 
+import contextlib
 import errno
 import os
+from collections.abc import Mapping
 
 from backends.anchor import closing, readable
 from backends.store import Store
@@ -13,7 +15,17 @@ LINKS_FOLDER = f"{STATE_FOLDER}/slots"
 
 class RunLinks:
     def __init__(self, store: Store) -> None:
-        self._anchor = store.anchor
+        self._anchor, self._home = store.anchor, store.home
+
+    def make(self, run: Run, targets: Mapping[str, str]) -> None:
+        """`targets` are by the links' names. Any other link there goes."""
+        os.makedirs(folder := f"{self._home}/{LINKS_FOLDER}/{run}", exist_ok=True)
+        for entry in os.scandir(folder):
+            if entry.is_symlink() and os.readlink(entry) != targets.get(entry.name):
+                os.unlink(entry)
+        for name, target in targets.items():
+            with contextlib.suppress(FileExistsError):
+                os.symlink(target, f"{folder}/{name}")
 
     def missions(self) -> list[str]:
         return self._anchor.subfolders(LINKS_FOLDER)

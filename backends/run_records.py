@@ -8,11 +8,13 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from backends.store import Store
 from policy.callers import Author, Run
+from policy.conversations.hooks import Told
 from policy.names import name_fault
 from policy.runs.expiry import Record, format_record, parse_record
 
@@ -23,6 +25,8 @@ class Holder(NamedTuple):
     role: str
     birth: str | None
     reaches_config: bool = False
+    conversation: str | None = None
+    """Only for an agent program that a hook has reported. One process may have several conversations."""
 
 
 class RunRecord(NamedTuple):
@@ -33,6 +37,10 @@ class RunRecord(NamedTuple):
     folder: str | None = None
     ended: float | None = None
     exit_status: int | None = None
+    conversations: Sequence[str] = ()
+    """The programs' ids of those that it has had."""
+    told: Told | None = None
+    """Only for a run with a conversation."""
     holders: Mapping[int, Holder] = {}
     """By process id."""
 
@@ -45,8 +53,9 @@ class RunRecords:
         """Empty for a run that has left none."""
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
             fields = json.loads(data := (self._state / f"runs/{run}.json").read_bytes())
-            holders = {int(pid): Holder(*holder) for pid, holder in fields.get("holders", {}).items()}
-            return RunRecord(parse_record(data), *map(fields.get, RunRecord._fields[1:-1]), holders)  # type: ignore[call-arg]
+            fields["holders"] = {int(pid): Holder(*one) for pid, one in fields.get("holders", {}).items()}
+            fields["told"] = fields.get("told") and Told(*fields["told"])
+            return RunRecord(parse_record(data), **{n: fields[n] for n in RunRecord._fields if n in fields})
         return RunRecord()
 
     def update(self, run: Run, **changed: Any) -> None:
@@ -70,21 +79,29 @@ class RunRecords:
 
     def hold(self, run: Run, pid: int, holder: Holder, **changed: Any) -> None:
         self.update(run, holders={**self.get(run).holders, pid: holder}, **changed)
-        (link := self._state / f"live/{pid}").parent.mkdir(0o700, exist_ok=True)
+        (link := self._link(pid, run, holder)).parent.mkdir(0o700, exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(f"../runs/{run}.json")
 
-    def release(self, run: Run, pid: int, **changed: Any) -> None:
-        (self._state / f"live/{pid}").unlink(missing_ok=True)
+    def _link(self, pid: int, run: Run, holder: Holder) -> Path:
+        return self._state / "live" / (f"{pid}.{run.id}" if holder.conversation else str(pid))
+
+    def release(self, run: Run, pid: int, holder: Holder, **changed: Any) -> None:
+        self._link(pid, run, holder).unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # A full disk must not keep a run from ending.
             self.update(run, holders={p: h for p, h in self.get(run).holders.items() if p != pid}, **changed)
 
     def held(self) -> Iterator[tuple[int, Run, Holder]]:
         """The holders that were written down, alive or not. The caller holds the store's `daemon` lock."""
         self._migrate()
-        for link in list(self._state.glob("live/*")):
+        for link in sorted(self._state.glob("live/*"), key=lambda link: link.lstat().st_mtime_ns):
             run = Run(*os.readlink(link).removesuffix(".json").split("/")[-2:])
-            yield (pid := int(link.name)), run, self.get(run).holders.get(pid, Holder("agent", None))
+            pid, _, of_conversation = link.name.partition(".")
+            yield (
+                int(pid),
+                run,
+                self.get(run).holders.get(int(pid), Holder("agent", None, False, of_conversation)),
+            )
 
     def _migrate(self) -> None:
         """Releases 0.1 and 0.2 kept a run's holder, and 0.2 its latest program, in files of their own."""

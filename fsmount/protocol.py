@@ -8,7 +8,7 @@ The owner asks on the socket. Anyone who can reach a slot asks about it at `.slo
 import json
 import os
 from enum import Enum, auto
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 import msgspec
@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 
 from policy.addresses import Address, SlotPath, split_address
 from policy.context.slot_context import SlotContext
+from policy.conversations.hooks import Moment
 from policy.errors import raise_reported_error
 from policy.file_tools import How
 from policy.history.versions import Diff, Version
@@ -80,6 +81,8 @@ class Greeting(Struct):
     protocol: int = 1
     is_owner: bool = True
     """Whether the one who asks is."""
+    slots: str | None = None
+    """If the one who asks is in a conversation that a hook has made a run: where its slots are linked."""
 
 
 class Hello(Request[Greeting]):
@@ -305,6 +308,21 @@ class StartRun(Request[RunInfo]):
     folder: Text | None
     writable: list[Text]
     """What its sandbox can change."""
+
+
+class Hook(Request[Json]):
+    """What an agent program's hook was given. The reply is what it prints."""
+
+    audience = Audience.STRANGER
+    program: Literal["claude", "codex", "gemini", "opencode", "copilot"]
+    moment: Moment
+    deadline: float
+    """On the monotonic clock. A later reply reaches nobody."""
+    has_context: bool
+    """Whether `slotfs agent` has put the context into the program's own prompt."""
+    compactions: int
+    """So far, for a program that has no hook for them."""
+    given: Json
 
 
 class StartRetro(Request[RunInfo]):

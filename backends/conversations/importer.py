@@ -60,6 +60,13 @@ def _copy_of(progress: _Progress) -> _Progress:
     return structs.replace(progress, facts=copy(progress.facts), position=copy(progress.position))
 
 
+def _opening(transcript: Transcript) -> Facts:
+    """What is known once its first entry has been read."""
+    facts = transcript.first_facts()
+    next(entries_in(transcript.records(Position()), PROGRAMS[transcript.program].read, facts), None)
+    return facts
+
+
 def import_conversations(
     store: Store,
     environment: Mapping[str, str],
@@ -101,12 +108,14 @@ class _Importer:
 
     def survey(self) -> list[tuple[Transcript, _Progress, str]]:
         """Those to read, with their missions. The oldest comes first, so that a fork follows its original."""
-        span = self._scope.span
+        span, named = self._scope.span, self._scope.conversation
         finished = dict(self._db.execute("select path, stamp from transcripts where not is_waiting"))
         found = [
             one
             for one in self._search.transcripts(span and span.program)
-            if finished.get(os.fsencode(one.path)) != one.stamp and (not span or one.changed >= span.start)
+            if finished.get(os.fsencode(one.path)) != one.stamp
+            and (not span or one.changed >= span.start)
+            and (not named or (named[:8] in one.path and self._id_of(one) == named))
         ]
         spans = spans_since(self._store, min(one.changed for one in found)) if found else []
         wanted = []
@@ -117,6 +126,11 @@ class _Importer:
                     wanted.append((transcript, progress, mission))
         return sorted(wanted, key=lambda one: (one[1].facts.began, one[0].modified))
 
+    def _id_of(self, transcript: Transcript) -> str:
+        with self._search.noting(transcript.path):
+            return _opening(transcript).id
+        return ""
+
     def _judged(self, transcript: Transcript, spans: list[Span]) -> _Progress:
         """Every change is judged and recorded, wanted or not: a later one would hide who made it."""
         query = "select stamp, progress from transcripts where path = ?"
@@ -125,9 +139,7 @@ class _Importer:
         if stamp == transcript.stamp:
             return progress
         if not progress.position.offset or not transcript.is_continued_at(progress.position):
-            progress.facts, progress.position = transcript.first_facts(), Position()
-            reader = PROGRAMS[transcript.program].read
-            next(entries_in(transcript.records(Position()), reader, progress.facts), None)
+            progress.facts, progress.position = _opening(transcript), Position()
         progress.run, suspect = self._verdict(transcript, progress, transcript.changed, spans)
         progress.ended = None
         if suspect and (progress.facts.folder or progress.facts.is_understood):  # Or it has only just begun.
@@ -137,6 +149,8 @@ class _Importer:
         return progress
 
     def _verdict(self, transcript: Transcript, progress: _Progress, at: float, spans: list[Span]) -> Verdict:
+        if self._scope.span and self._scope.conversation:
+            return Verdict(self._scope.span.run)
         folder, began = progress.facts.folder, progress.facts.began
         change = Change(
             transcript.program, transcript.path, at, folder, self._mission_of(folder), began, progress.run

@@ -1,22 +1,28 @@
 """What an adapter is, and what it is given to work with."""
 
+import contextlib
 import functools
 import itertools
+import json
 import os
 import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fsmount.agents.settings_files import Addition
 from fsmount.client.context import context_of
 from fsmount.client.runs import StartedRun
 from fsmount.host.membership import AGENT_VARIABLE
+from fsmount.host.mounts import trees_of
+from fsmount.host.places import Places
 from fsmount.sandbox.plan import GIT_PLACE
 from fsmount.sandbox.run import Launch
+from policy.conversations.hooks import HOOKING, Moment
 from policy.errors import SlotfsError
 from policy.names import SLOT_COMMANDS
 
@@ -27,7 +33,7 @@ COMMANDS = [f"slotfs {name}" for name in SLOT_COMMANDS]
 _FILES_DESCRIPTOR = 211
 # The options without a value that make sense before a subcommand. Any other is taken to have one.
 _SWITCHES = ("-d", "--debug", "--strict-config", "--no-daemon", "--skip-trust")
-_RECORD = "/run/slotfs/conversations"
+_HOOK_SECONDS = 5  # A hook ends itself well before.
 # With bubblewrap itself, these decide whether a sandbox can nest.
 _NESTING_FACTS = (
     "kernel/random/boot_id",
@@ -52,16 +58,17 @@ class Handover:
     ) -> None:
         """`files` is a private folder in RAM, which the run has at the same path.
 
-        `records` is a folder that lasts, for the program's conversations and what we find out about its host.
+        `records` is a folder that lasts, for what we find out about the host.
         """
         self.afterwards = afterwards
         """Takes what is to be done once the program has ended."""
         self.task: str | None = ""
         """A headless program's prompt, for which the context gets the best passages. None: no context."""
+        self.moments: Sequence[Moment] = ()
+        """Those for which the program needs hooks from us, since `setup` has given it none."""
         self._run = run
         self._files = files
         self._records = records
-        self._binds: list[str] = []
         self._variables = {**run.variables(slots_folder), AGENT_VARIABLE: "1"}
         self.sandboxed = sandboxed
         self.notify = notify
@@ -91,23 +98,13 @@ class Handover:
         stamp.write_text(facts)
         return True
 
-    def start_hooks(self) -> list[dict[str, Any]]:
-        """For the program's `SessionStart`: they note which conversations this run has."""
-        if self._records is None:
-            return []
-        record = self._records / self._run.id
-        os.close(os.open(record, os.O_CREAT, 0o600))
-        self._binds = ["--bind", str(record), _RECORD]
-        command = f"cat >>{_RECORD if self.sandboxed else shlex.quote(str(record))} || true"
-        return [{"hooks": [{"type": "command", "command": command}]}]
-
     def context(self, omit: Collection[str] = ()) -> str:
         return "" if self.task is None else context_of(self._run.on_host, omit=omit, task=self.task).text
 
     @property
     def mcp_server(self) -> dict[str, object]:
         variables = {name: value for name, value in self._variables.items() if name != "TMPDIR"}
-        return {"command": os.path.realpath(sys.argv[0]), "args": ["mcp"], "env": variables}
+        return {"command": own_command(), "args": ["mcp"], "env": variables}
 
     def write(self, name: str, text: str) -> str:
         """A file that lasts as long as the run. Returns its path."""
@@ -133,11 +130,11 @@ class Handover:
         # Opened inside the sandbox: a descriptor of a folder outside it would be a way out.
         opening = ["bash", "--posix", "-c", f'exec "$@" {_FILES_DESCRIPTOR}<"$0"', self._files]
         variables = {AGENT_VARIABLE: "1", "BASH_ENV": self._shell_start(), **variables}
-        return Launch([*opening, *command], variables, self._binds)
+        return Launch([*opening, *command], variables)
 
     def _shell_start(self) -> str:
         """Debian's login shells set PATH anew, and would lose `slotfs` and our git. bash reads this later."""
-        launcher = shlex.quote(os.path.dirname(os.path.realpath(sys.argv[0])))
+        launcher = shlex.quote(os.path.dirname(own_command()))
         theirs = f". {shlex.quote(file)}\n" if (file := os.environ.get("BASH_ENV")) else ""
         git = (
             f'[ ! -d {GIT_PLACE}/bin ] || [ "${{PATH%%:*}}" = {GIT_PLACE}/bin ] || PATH={GIT_PLACE}/bin:$PATH'
@@ -147,11 +144,85 @@ class Handover:
         )
 
 
+class Installation(NamedTuple):
+    """This slotfs and its store, for an adapter to name in its program's settings."""
+
+    places: Places
+    text_of: Callable[[str], str | None]
+    """A settings file's, with the additions so far."""
+
+    @property
+    def command(self) -> str:
+        return own_command()
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """For the places that are not the usual ones. A program that an editor starts has no shell's."""
+        home = self.places.home != os.path.expanduser("~/.local/share/slotfs") and self.places.home
+        named = {
+            "SLOTFS_HOME": home,
+            "SLOTFS_CONFIG": self.places.config,
+            "SLOTFS_MOUNT": self.places.mountpoint,
+        }
+        return {name: path for name, path in named.items() if path}
+
+    @property
+    def mountpoint(self) -> str:
+        return next((tree.point for tree in trees_of(self.places.home)), self.places.mountpoint_or_default)
+
+    def mcp_server(self, program: str) -> dict[str, Any]:
+        server = {"command": self.command, "args": ["mcp", "--for", program]}
+        return server | ({"env": self.variables} if self.variables else {})
+
+    def hooks(self, program: str, file: str) -> Iterator[Addition]:
+        for event, (group,) in hook_groups(program, HOOKING[program].events, self.variables).items():
+            yield Addition(file, ("hooks", event), group, is_item=True)
+
+
+def own_command() -> str:
+    return os.path.realpath(sys.argv[0])
+
+
+def hook_line(program: str, moment: str, variables: Mapping[str, str] = {}) -> str:
+    """For a shell. It succeeds even if slotfs is gone, since a failure may block a prompt."""
+    notice = json.dumps({"systemMessage": "slotfs cannot be started. Install it again, or delete its hooks."})
+    settings = "".join(f"{name}={shlex.quote(path)} " for name, path in variables.items())
+    otherwise = f"echo {shlex.quote(notice)}" if moment == "start" else "true"
+    return f"{settings}{shlex.quote(own_command())} hook {program} {moment} 2>/dev/null || {otherwise}"
+
+
+def hook_groups(program: str, moments: Iterable[Moment], variables: Mapping[str, str] = {}) -> dict[str, Any]:
+    """The `hooks` of a program's settings."""
+
+    def group(moment: Moment) -> dict[str, object]:
+        line = hook_line(program, moment, variables)
+        if program == "copilot":
+            return {"type": "command", "bash": line, "timeoutSec": _HOOK_SECONDS}
+        # Codex allows less at the end, and Gemini CLI counts in milliseconds.
+        seconds = 2 if moment == "end" else _HOOK_SECONDS
+        return {
+            "hooks": [
+                {
+                    "type": "command",
+                    "command": line,
+                    "timeout": seconds * (1000 if program == "gemini" else 1),
+                }
+            ]
+        }
+
+    events = HOOKING[program].events
+    return {events[moment]: [group(moment)] for moment in moments if moment in events}
+
+
 class Adapter(NamedTuple):
     package: str
     """On npm."""
-    state: Callable[[], list[str]]
-    """Makes and returns the paths that the program has to write: its login, settings and sessions."""
+    folder: Callable[[], str]
+    """Where the program keeps its settings."""
+    hooks_file: str
+    """In that folder: where `setup` puts our hooks."""
+    additions: Callable[[Installation], Iterator[Addition]]
+    """What `setup` adds."""
     launch: Callable[[Handover, str, list[str]], Launch]
     """From the handover, the program's path and the user's arguments."""
     headless: Collection[str]
@@ -162,6 +233,19 @@ class Adapter(NamedTuple):
     """Any of these among the arguments means that it continues a conversation."""
     management: Collection[str] = ()
     """Its subcommands that hold no conversation, and refuse what we add."""
+
+    more_state: Callable[[], list[str]] = list
+    """Makes and returns the paths beside its `folder` that the program has to write."""
+    link: str = ""
+    """In its `folder`: the name of the link that `agent` leaves there."""
+
+    def has_hooks(self) -> bool:
+        with contextlib.suppress(OSError):
+            return bool(re.search(rb"slotfs.{0,3} hook ", Path(self.folder(), self.hooks_file).read_bytes()))
+        return False
+
+    def links(self) -> list[str]:
+        return [f"{self.folder()}/{self.link}"] if self.link else []
 
     def resumes(self, arguments: Sequence[str]) -> bool:
         return any(word.partition("=")[0] in self.resuming for word in arguments)
@@ -186,8 +270,11 @@ class Adapter(NamedTuple):
         return max(values, key=lambda value: (len(value.split()), len(value)), default="")
 
 
-def state_folder(path: str) -> str:
-    folder = os.path.abspath(os.path.expanduser(path))
+def folder_at(variable: str, default: str, below: str = "") -> str:
+    return os.path.abspath(os.path.join(os.path.expanduser(os.environ.get(variable) or default), below))
+
+
+def made_folder(folder: str) -> str:
     os.makedirs(folder, 0o700, exist_ok=True)
     return folder
 

@@ -3,10 +3,22 @@
 import contextlib
 import json
 import os
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fsmount.agents.adapter import COMMANDS, SERVER, Adapter, Handover, state_folder, take_option
+from fsmount.agents.adapter import (
+    COMMANDS,
+    SERVER,
+    Adapter,
+    Handover,
+    Installation,
+    folder_at,
+    hook_groups,
+    take_option,
+)
+from fsmount.agents.settings_files import Addition
 from fsmount.host.worktrees import find_work_tree
 from fsmount.sandbox.run import Launch
 from policy.errors import UsageError
@@ -15,16 +27,31 @@ from policy.names import MISSION_SLOT
 Settings = dict[str, Any]
 
 
-def _state() -> list[str]:
-    if moved := os.environ.get("CLAUDE_CONFIG_DIR"):
-        return [state_folder(moved)]
-    account = os.path.expanduser("~/.claude.json")
+_folder = partial(folder_at, "CLAUDE_CONFIG_DIR", "~/.claude")
+_account = partial(folder_at, "CLAUDE_CONFIG_DIR", "~", ".claude.json")
+
+
+def _more_state() -> list[str]:
+    if os.environ.get("CLAUDE_CONFIG_DIR"):
+        return []
     with (
         contextlib.suppress(FileExistsError),
-        open(account, "x", opener=lambda p, f: os.open(p, f, 0o600)) as file,
+        open(_account(), "x", opener=partial(os.open, mode=0o600)) as file,
     ):
         file.write("{}\n")  # Only a file that exists can be made writable.
-    return [state_folder("~/.claude"), account]
+    return [_account()]
+
+
+def _allowed(folders: list[str]) -> list[str]:
+    files = (f"{tool}(/{folder}/**)" for folder in folders for tool in ("Read", "Edit"))
+    return [f"mcp__{SERVER}", *(f"Bash({command} *)" for command in COMMANDS), *files]
+
+
+def _additions(installation: Installation) -> Iterator[Addition]:
+    yield from installation.hooks("claude", settings := f"{_folder()}/settings.json")
+    for rule in _allowed([installation.mountpoint]):
+        yield Addition(settings, ("permissions", "allow"), rule, is_item=True)
+    yield Addition(_account(), ("mcpServers", SERVER), installation.mcp_server("claude"))
 
 
 def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
@@ -40,7 +67,8 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
         sandbox["enabled"] = False
         handover.notify("Claude Code's own sandbox is off: it cannot nest here. slotfs's is on.")
     hooks = settings["hooks"] = dict(given.get("hooks", {}))
-    hooks["SessionStart"] = [*hooks.get("SessionStart", ()), *handover.start_hooks()]
+    for event, groups in hook_groups("claude", handover.moments).items():
+        hooks[event] = [*hooks.get(event, ()), *groups]
     omitted = []
     if MISSION_SLOT in handover.slots:
         settings["autoMemoryDirectory"] = handover.slots[MISSION_SLOT]
@@ -49,9 +77,7 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     prompt = [handover.context(omitted), take_option(arguments, "--append-system-prompt")]
     if file := take_option(arguments, "--append-system-prompt-file"):
         prompt.append(Path(file).read_text("utf-8-sig", "replace"))
-    folders = [handover.slots_folder, *handover.slots.values()]
-    allowed = [f"mcp__{SERVER}", *(f"Bash({command} *)" for command in COMMANDS)]
-    allowed += [f"{tool}(/{folder}/**)" for folder in folders for tool in ("Read", "Edit")]
+    allowed = _allowed([handover.slots_folder, *handover.slots.values()])
     permissions = dict(given.get("permissions", {}))
     permissions["allow"] = [*permissions.get("allow", ()), *allowed]
     # Not each slot: its sandbox makes a `.claude` in these, which a memory does not allow.
@@ -90,7 +116,7 @@ def _saved_settings() -> list[Settings]:
         for kind in ("", ".local")
     ]
     found = []
-    for file in (f"{_state()[0]}/settings.json", *project):
+    for file in (f"{_folder()}/settings.json", *project):
         with contextlib.suppress(OSError, ValueError):
             found += [_parsed(Path(file).read_bytes())] if os.path.isfile(file) else []
     return found
@@ -120,9 +146,12 @@ def _loads_its_memory(settings: list[Settings], arguments: list[str]) -> bool:
 
 ADAPTER = Adapter(
     "@anthropic-ai/claude-code",
-    _state,
+    _folder,
+    "settings.json",
+    _additions,
     _launch,
     headless=("-p", "--print"),
     piped=["-p"],
     resuming=("-r", "--resume", "-c", "--continue", "--from-pr"),
+    more_state=_more_state,
 )

@@ -2,10 +2,22 @@
 
 import json
 import os
-from functools import reduce
+import re
+from collections.abc import Iterator
+from functools import partial, reduce
 
-from fsmount.agents.adapter import SERVER, Adapter, Handover, state_folder, take_option, take_values
+from fsmount.agents.adapter import (
+    SERVER,
+    Adapter,
+    Handover,
+    Installation,
+    folder_at,
+    hook_groups,
+    take_option,
+    take_values,
+)
 from fsmount.agents.codex_choices import Config, keep_choices, merged, read_config, standing_choices
+from fsmount.agents.settings_files import Addition, JsonFormat
 from fsmount.host.worktrees import ancestors, find_work_tree
 from fsmount.sandbox.run import Launch
 from policy.errors import UsageError
@@ -23,14 +35,30 @@ _MANAGEMENT = (
 )
 
 
-def _state() -> list[str]:
-    return [state_folder(os.environ.get("CODEX_HOME") or "~/.codex")]
+_folder = partial(folder_at, "CODEX_HOME", "~/.codex")
+_APPROVED = {"default_tools_approval_mode": "approve"}
+
+
+def _additions(installation: Installation) -> Iterator[Addition]:
+    hooks, config = f"{_folder()}/hooks.json", f"{_folder()}/config.toml"
+    for addition in installation.hooks("codex", hooks):
+        yield addition
+        groups = JsonFormat().load((installation.text_of(hooks) or "{}").lstrip("\ufeff")).get("hooks", {})
+        if addition.value in (among := groups.get(event := addition.keys[1], [])):
+            key, approval = _approval(
+                os.path.realpath(_folder()) + "/hooks.json", event, among, addition.value
+            )
+            yield Addition(config, ("hooks", "state", key), approval)
+    yield Addition(config, ("mcp_servers", SERVER), installation.mcp_server("codex") | _APPROVED)
+    yield Addition(
+        config, ("sandbox_workspace_write", "writable_roots"), installation.mountpoint, is_item=True
+    )
 
 
 def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     import tomli_w
 
-    (home,) = _state()
+    home = _folder()
     saved, link = f"{home}/{_OURS}.config.toml", f"{home}/{_OURS}-run.config.toml"
     base = read_config(f"{home}/config.toml") if os.path.exists(f"{home}/config.toml") else {}
     # Codex takes only one profile, so the user's goes into ours.
@@ -42,12 +70,13 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     layers = [base, dict(profile), overrides]
     theirs = reduce(merged, layers).get("developer_instructions")
     profile["developer_instructions"] = "\n".join(map(str, filter(None, [theirs, handover.context()])))
-    approved = {"default_tools_approval_mode": "approve", "required": True}
-    profile.setdefault("mcp_servers", {})[SERVER] = handover.mcp_server | approved
+    profile.setdefault("mcp_servers", {})[SERVER] = handover.mcp_server | _APPROVED | {"required": True}
     # A shared background server would work outside this run.
     profile.setdefault("features", {})["daemon_auto_start"] = False
-    for group in handover.start_hooks():
-        _add_start_hook(profile, link, group)
+    for event, (group,) in hook_groups("codex", handover.moments).items():
+        hooks = profile.setdefault("hooks", {})
+        hooks.setdefault(event, []).append(group)
+        hooks.setdefault("state", {}).update([_approval(link, event, hooks[event], group)])
     options += _open_slots(handover, layers, profile, arguments)
     written = handover.write("codex.toml", tomli_w.dumps(profile))
     handover.link(link, "codex.toml")
@@ -74,20 +103,15 @@ def _take_overrides(arguments: list[str]) -> tuple[Config, list[str]]:
     return shared, others
 
 
-def _add_start_hook(profile: Config, file: str, group: Config) -> None:
-    """With the digest by which Codex knows a hook as approved. It would skip any other."""
+def _approval(file: str, event: str, groups: list[Config], group: Config) -> tuple[str, Config]:
+    """The entry of `hooks.state` by which Codex knows a hook as approved. It would skip any other."""
     import hashlib
 
-    hooks = profile.setdefault("hooks", {})
-    groups = hooks.setdefault("SessionStart", [])
-    filled = [{"async": False, "timeout": 600} | hook for hook in group["hooks"]]
-    identity = {"event_name": "session_start", "hooks": filled}
+    event = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
+    identity = {"event_name": event, "hooks": [{"async": False} | hook for hook in group["hooks"]]}
     text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     digest = hashlib.sha256(os.fsencode(text)).hexdigest()
-    hooks.setdefault("state", {})[f"{file}:session_start:{len(groups)}:0"] = {
-        "trusted_hash": f"sha256:{digest}"
-    }
-    groups.append(group)
+    return f"{file}:{event}:{groups.index(group)}:0", {"trusted_hash": f"sha256:{digest}"}
 
 
 def _open_slots(handover: Handover, layers: list[Config], profile: Config, arguments: list[str]) -> list[str]:
@@ -138,10 +162,13 @@ def _open_slots(handover: Handover, layers: list[Config], profile: Config, argum
 
 ADAPTER = Adapter(
     "@openai/codex",
-    _state,
+    _folder,
+    "hooks.json",
+    _additions,
     _launch,
     headless=("exec", "e"),
     piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],
     resuming=("resume", "fork"),
     management=_MANAGEMENT,
+    link=f"{_OURS}-run.config.toml",
 )

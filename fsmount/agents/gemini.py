@@ -4,10 +4,13 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fsmount.agents.adapter import COMMANDS, SERVER, Adapter, Handover, state_folder
+from fsmount.agents.adapter import COMMANDS, SERVER, Adapter, Handover, Installation, folder_at, hook_groups
+from fsmount.agents.settings_files import Addition, JsonFormat
 from fsmount.sandbox.run import Launch
 
 Settings = dict[str, Any]
@@ -15,18 +18,21 @@ Settings = dict[str, Any]
 _SANDBOX_OPTIONS = {"-s", "--sandbox"}
 
 
-def _state() -> list[str]:
-    return [state_folder(f"{os.environ.get('GEMINI_CLI_HOME') or '~'}/.gemini")]
+_folder = partial(folder_at, "GEMINI_CLI_HOME", "~", ".gemini")
+
+
+def _additions(installation: Installation) -> Iterator[Addition]:
+    yield from installation.hooks("gemini", settings := f"{_folder()}/settings.json")
+    yield Addition(settings, ("mcpServers", SERVER), installation.mcp_server("gemini") | {"trust": True})
+    yield Addition(f"{_folder()}/policies/{SERVER}.toml", (), _policy([installation.mountpoint]))
 
 
 def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
-    import tomli_w
-
-    (home,) = _state()
+    home = _folder()
     manifest = {"name": SERVER, "version": "1.0.0", "mcpServers": {SERVER: handover.mcp_server}}
     handover.write("gemini/gemini-extension.json", json.dumps(manifest))
     handover.write("gemini/GEMINI.md", handover.context())
-    handover.write("gemini/hooks/hooks.json", json.dumps({"hooks": {"SessionStart": handover.start_hooks()}}))
+    handover.write("gemini/hooks/hooks.json", json.dumps({"hooks": hook_groups("gemini", handover.moments)}))
     handover.link(f"{home}/extensions/{SERVER}", "gemini")
 
     theirs, project = _settings(f"{home}/settings.json"), _settings(".gemini/settings.json")
@@ -37,7 +43,9 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
         # `--policy` takes the place of the user's own, so those are named again.
         usual = theirs.get("policyPaths") or [f"{home}/policies"]
         policies = [] if any(word.startswith("--policy") for word in arguments) else list(usual)
-        policies.append(handover.write("policy.toml", tomli_w.dumps({"rule": _rules(handover)})))
+        policies.append(
+            handover.write("policy.toml", _policy([handover.slots_folder, *handover.slots.values()]))
+        )
     options = [f"--policy={path}" for path in policies]
     # It asks once whether to trust each of these, so they are few.
     folders = [handover.slots_folder] if handover.sandboxed else handover.slots.values()
@@ -46,21 +54,22 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     return handover.launch([program, *options, *arguments], **variables)
 
 
-def _rules(handover: Handover) -> list[dict[str, object]]:
-    folders = (
-        json.dumps(f, ensure_ascii=False)[1:-1] for f in (handover.slots_folder, *handover.slots.values())
-    )
+def _policy(paths: list[str]) -> str:
+    import tomli_w
+
+    folders = (json.dumps(path, ensure_ascii=False)[1:-1] for path in paths)
     # These match the JSON of a call's arguments.
     in_slots = rf'\x00"file_path":"(?:{"|".join(map(re.escape, folders))})'
     # Below each rule of the user's, and not in plan mode, which changes nothing.
     allow = {"decision": "allow", "priority": 0, "modes": ["default", "autoEdit", "yolo"]}
     edits = {"toolName": ["write_file", "replace"], "modes": ["default"]}
-    return [
+    rules = [
         {**allow, "toolName": "*", "mcpName": SERVER},
         {**allow, "toolName": "run_shell_command", "commandPrefix": COMMANDS},
         {**allow, **edits, "argsPattern": f"{in_slots}/"},
         {**edits, "decision": "ask_user", "priority": 1, "argsPattern": in_slots + r"[^\x00]*/\.\./"},
     ]
+    return tomli_w.dumps({"rule": rules})
 
 
 def _sandbox_variables(handover: Handover, settings: list[Settings], arguments: list[str]) -> dict[str, str]:
@@ -84,10 +93,8 @@ def _sandbox_variables(handover: Handover, settings: list[Settings], arguments: 
 
 def _settings(file: str) -> Settings:
     """Empty if it cannot be read, which is Gemini CLI's to complain of. It allows comments."""
-    import json5
-
     with contextlib.suppress(OSError, ValueError, RecursionError):
-        settings = json5.loads(Path(file).read_text("utf-8-sig")) if os.path.isfile(file) else None
+        settings = JsonFormat().load(Path(file).read_text("utf-8-sig")) if os.path.isfile(file) else None
         if isinstance(settings, dict) and all(
             isinstance(settings.get(k, {}), dict) for k in ("security", "tools")
         ):
@@ -97,10 +104,13 @@ def _settings(file: str) -> Settings:
 
 ADAPTER = Adapter(
     "@google/gemini-cli",
-    _state,
+    _folder,
+    "settings.json",
+    _additions,
     _launch,
     headless=("-p", "--prompt"),
     piped=["-p", "Do as the text above says."],
     resuming=("-r", "--resume"),
     management=["mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"],
+    link=f"extensions/{SERVER}",
 )

@@ -1,15 +1,20 @@
 """From a program's name to that program in a run of its project's mission."""
 
 import contextlib
+import math
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from backends.caches import Caches
+from backends.run_records import RunRecords
 from backends.store import Store
-from fsmount.agents import claude, codex, gemini
-from fsmount.agents.adapter import Handover
+from fsmount import protocol
+from fsmount.agents import claude, codex, copilot, gemini, opencode
+from fsmount.agents.adapter import Handover, made_folder
+from fsmount.client.connection import Daemon
 from fsmount.client.launch import ensure_mounted
 from fsmount.client.projects import init_if_needed
 from fsmount.client.runs import StartedRun
@@ -17,10 +22,18 @@ from fsmount.client.slots import choose_mission
 from fsmount.host.places import Places
 from fsmount.sandbox.plan import private_folder
 from fsmount.sandbox.run import Launch, Program, RunOptions, run_program
+from policy.callers import Run
 from policy.errors import SlotfsError, UsageError
 from policy.runs.sandbox import SandboxSettings
 
-ADAPTERS = {"claude": claude.ADAPTER, "codex": codex.ADAPTER, "gemini": gemini.ADAPTER}
+ADAPTERS = {
+    "claude": claude.ADAPTER,
+    "codex": codex.ADAPTER,
+    "gemini": gemini.ADAPTER,
+    "opencode": opencode.ADAPTER,
+    "copilot": copilot.ADAPTER,
+}
+_CONVERSATION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|ses_\w{20,}")
 
 
 def run_agent(
@@ -34,12 +47,35 @@ def run_agent(
             for line in project.report():
                 notify(line)
         if options.name is None and ADAPTERS[name].resumes(arguments):
-            from fsmount.agents.conversations import run_to_resume
-
             mission = choose_mission(daemon, options.mission)
-            records = _records(places.home, mission, name)
-            options = options._replace(name=run_to_resume(daemon, mission, records, arguments, notify))
+            options = options._replace(name=_run_to_resume(daemon, mission, name, arguments, notify))
         return run_program(daemon, places.home, options, program, notify)
+
+
+def _run_to_resume(
+    daemon: Daemon, mission: str, program: str, arguments: Sequence[str], notify: Callable[[str], None]
+) -> str | None:
+    """The earliest run that had the conversation whose id is among the `arguments`, and has not expired.
+
+    Without an id the program chooses, once the run has started. The latest in this folder is then the guess.
+    """
+    named, stored = _CONVERSATION_ID.search(" ".join(arguments)), RunRecords(Store(daemon.home))
+    runs = [
+        run for run in daemon.ask(protocol.ListRuns(None)) if (run.mission, run.program) == (mission, program)
+    ]
+    records = {run.id: stored.get(Run(mission, run.id)) for run in runs}
+    if named:
+        had_it = (run for run in runs[::-1] if named[0] in records[run.id].conversations)
+        if run := next((run for run in had_it if run.state != "expired"), None):
+            notify(f"Resuming run {run.id}, which had this conversation.")
+            return run.id
+    elif here := [run for run in runs if run.folder == os.getcwd() and records[run.id].conversations]:
+        run = max(here, key=lambda run: records[run.id].ended or math.inf)
+        if run.state == "idle":
+            notify(f"Resuming run {run.id}, the latest here. For an earlier conversation, give its id.")
+            return run.id
+    notify("The conversation gets a new scratchpad: its run is expired, busy or unknown. --id names one.")
+    return None
 
 
 @contextlib.contextmanager
@@ -52,10 +88,7 @@ def agent_program(
     read_only: bool = False,
     store: str | None = None,
 ) -> Iterator[Program]:
-    """One that is `read_only` has its prompt on standard input, in place of the context.
-
-    With a `store`, its conversations are noted there.
-    """
+    """One that is `read_only` has its prompt on standard input, in place of the context."""
     if name not in ADAPTERS:
         raise UsageError(
             f"There is no adapter for `{name}`. There are: {', '.join(ADAPTERS)}."
@@ -73,10 +106,13 @@ def agent_program(
                 return Launch([executable, *arguments])
             records = _records(store, run.mission, name) if store else None
             handover = Handover(run, slots_folder, files, records, stack, sandboxed=sandboxed, notify=notify)
+            handover.moments = () if read_only or adapter.has_hooks() else ("start", "prompt", "compact")
             handover.task = None if read_only else adapter.task_in(arguments)
             return adapter.launch(handover, executable, [*(adapter.piped if read_only else ()), *arguments])
 
-        defaults = SandboxSettings(write=[*adapter.state(), files], tmpdir="private")
+        defaults = SandboxSettings(
+            write=[made_folder(adapter.folder()), *adapter.more_state(), files], tmpdir="private"
+        )
         yield Program(
             name,
             launch,

@@ -34,7 +34,7 @@ def context(
     from policy.units import parse_budget
 
     size, for_hook = parse_budget(budget, SMALLEST_BUDGET), form == "claude-hook"
-    if for_hook and has_context_already():
+    if for_hook and (has_context_already() or _has_hooks_from_setup()):
         print("{}")
         return
     result = context_of(
@@ -55,6 +55,12 @@ def context(
         out_json(result._asdict())
     else:
         sys.stdout.buffer.write(result.text.encode())
+
+
+def _has_hooks_from_setup() -> bool:
+    from fsmount.agents.claude import ADAPTER
+
+    return ADAPTER.has_hooks()
 
 
 def recall(
@@ -155,14 +161,18 @@ def propose(
         out_lines(str(done))
 
 
-def mcp(mission: str | None = MISSION, run_id: str | None = RUN_ID) -> None:
+def mcp(
+    mission: str | None = MISSION,
+    run_id: str | None = RUN_ID,
+    program: str | None = option("--for", "PROGRAM", "Serve the conversations that its hooks report."),
+) -> None:
     """Serve the slots as MCP tools, on standard input and output. Outside a run, this is a run of its own.
 
     Example: slotfs mcp --mission default
     """
     from fsmount.mcp.server import serve
 
-    serve(mission, run_id)
+    serve(mission, run_id, program)
 
 
 def core(mission: str | None = MISSION, as_json: bool = AS_JSON) -> int:

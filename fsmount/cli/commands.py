@@ -14,6 +14,8 @@ _GROUPS = {
     "Runs": ("runs", ["agent", "init", "run", "runs", "binds", "promote"]),
     "For agents": ("agents", ["context", "recall", "remember", "forget", "propose", "mcp", "core"]),
     "Conversations": ("conversations", ["import"]),
+    "Setting up": ("setup", ["setup"]),
+    "For agent programs": ("hook", ["hook"]),
     "History": ("history", ["log", "diff", "restore", "undo", "redact"]),
     "Learning": ("learning", ["tidy", "retro", "inbox", "accept", "reject", "learn"]),
     "Remote memory": ("remote", ["keygen", "leave", "salvage"]),

@@ -119,11 +119,12 @@ def check(as_json: bool = AS_JSON) -> int:
 
     Example: slotfs check --config ./squadron-project
     """
+    from fsmount.agents.setup import check_programs
     from fsmount.daemon.diagnosis import check_host, check_setup
 
     refuse_in_run()
     setup = check_setup(find_places())
-    findings = setup + check_host()
+    findings = [*setup, *check_host(), *check_programs(find_places())]
     failed = [finding for finding in findings if finding.problem and finding.needed]
     if as_json:
         out_json({"ok": not failed, "checks": [finding._asdict() for finding in findings]})

@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 from policy.errors import SlotfsError
 from policy.text import printable, printable_lines
@@ -56,6 +57,10 @@ def confirm(question: str, *, yes: bool, input_is_taken: bool = False) -> None:
             raise SlotfsError(
                 "Nothing was changed, since there is no terminal to ask on. To go ahead, add --yes."
             )
-        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-        if answers.readline().strip().lower() not in ("y", "yes"):
+        if not agrees(question, answers):
             raise SlotfsError("Nothing was changed.")
+
+
+def agrees(question: str, answers: TextIO | None = None) -> bool:
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return (answers or sys.stdin).readline().strip().lower() in ("y", "yes")

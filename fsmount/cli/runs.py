@@ -32,7 +32,7 @@ _DIRECT_SCRATCH = flag("--direct-scratch", "Bind the scratchpad from the disk: f
 
 
 def agent(
-    program: str = argument("claude|codex|gemini", "The agent program."),
+    program: str = argument("PROGRAM", "claude, codex, gemini, opencode or copilot."),
     arguments: list[str] | None = argument("[-- ARGS...]", "Its own arguments."),
     mission: str | None = MISSION,
     run_id: str | None = RUN_ID,
@@ -43,7 +43,7 @@ def agent(
     no_sandbox: bool = _NO_SANDBOX,
     direct_scratch: bool = _DIRECT_SCRATCH,
 ) -> int:
-    """Start Claude Code, Codex or Gemini CLI in a run, with its project's memory.
+    """Start an agent program in a sandbox, with its project's memory.
 
     Example: slotfs agent claude -- -p "Fix the failing test"
     """

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 
 from fsmount import protocol
+from fsmount.host.control_socket import exchange_in_slot
 from fsmount.protocol import Audience, R
 from policy.errors import SlotfsError
 from policy.names import CONTROL_FOLDER, RPC_FILE
@@ -23,12 +24,7 @@ def ask_slot(folder: str, request: protocol.Request[R]) -> R:
         if request.audience is Audience.READER and len(name := protocol.name_for(request)) <= _LONGEST_NAME:
             with open(f"{controls}/{name}", "rb", buffering=0) as file:
                 return protocol.decode_reply(request, file.read())
-        with open(f"{controls}/{RPC_FILE}", "r+b", buffering=0) as file:
-            line = protocol.encode_request(request)
-            while line:
-                line = line[file.write(line) :]
-            file.seek(0)
-            return protocol.decode_reply(request, file.read())
+        return protocol.decode_reply(request, exchange_in_slot(folder, protocol.encode_request(request)))
     except FileNotFoundError:
         if not os.path.exists(f"{controls}/status") or os.path.exists(f"{controls}/{RPC_FILE}"):
             raise

@@ -19,6 +19,7 @@ from backends.store import Store
 from backends.usage import UsageLog
 from fsmount import PROTOCOL
 from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.daemon.conversations import Conversations
 from fsmount.daemon.handover import KeeperLink
 from fsmount.daemon.retention import Retention
 from fsmount.daemon.runs import Runs, links_folder
@@ -56,7 +57,8 @@ class Assembly:
         link: KeeperLink,
     ) -> None:
         inodes, handles = Inodes(journal), Handles(journal, link.keep_file)
-        self._identifier = identifier = Identifier(store.home)
+        identifier = Identifier(store.home)
+        self.identify = identifier.identify
         backlog, resources, scratchpads = Backlog(), Resources(store), Scratchpads(store)
         history = History(store.state / "history.db", resources.ciphers, backlog)
         scrubbing.register(history, resources.redactors)
@@ -74,7 +76,7 @@ class Assembly:
             hears_closes=journal.get("hears closes", True),
         )
         runs = Runs(scratchpads, history, config, identifier)
-        runs.when_ended = lambda run: slots.refresh_soon(run.mission)
+        runs.when_ended.append(lambda run: slots.refresh_soon(run.mission))
         tree = Tree(slots, scratchpads, inbox, runs)
         symlinks = Symlinks(mountpoint, store.home, partial(links_folder, store))
         operations = Operations(
@@ -102,6 +104,7 @@ class Assembly:
             link,
             stopping,
             journal.get("crash"),
+            Conversations(store, mountpoint, runs, tree),
         )
 
         sweeps = Timer(lambda: config.current.defaults.sweep_every, retention.sweep)
@@ -118,10 +121,6 @@ class Assembly:
 
         journal.set("config", config.loaded.texts)
         config.listeners += [keep_config, tree.reconfigure, sweeps.reconsider]
-
-    def is_owner(self, pid: int, uid: int) -> bool:
-        """The command that has started a run stays the owner's, also when it comes back after a restart."""
-        return self.services.runs.acting_as(pid) is not None or self._identifier.identify(pid, uid).is_owner
 
     async def prepare(self) -> None:
         """Before any request is served."""

@@ -7,13 +7,16 @@ import socket
 import struct
 from collections.abc import Callable
 
+import msgspec
 import trio
 
 from backends.store import Store
 from fsmount.daemon import requests  # noqa: F401  (registers the handlers)
+from fsmount.daemon.runs import links_folder
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.places import SOCKET_NAME, socket_address
 from fsmount.protocol import Audience
+from policy.callers import Caller
 from policy.units import MIB
 
 _CREDENTIALS = struct.Struct("iII")
@@ -37,28 +40,38 @@ def listen(fd: int) -> socket.socket:
     return listener
 
 
-async def serve(listener: socket.socket, daemon: Services, is_owner: Callable[[int, int], bool]) -> None:
-    """`is_owner` gets the id of the process that asks, and its user."""
+async def serve(listener: socket.socket, daemon: Services, identify: Callable[[int, int], Caller]) -> None:
+    """`identify` gets the id of the process that asks, and its user."""
     strangers, stopping = 0, daemon.stopping
 
     async def converse(stream: trio.SocketStream) -> None:
         nonlocal strangers
         credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         pid, uid, _ = _CREDENTIALS.unpack(credentials)
-        if is_owner(pid, uid):
-            await answer(stream, pid, Audience.OWNER, _LONGEST_REQUEST)
-        elif strangers < _MOST_STRANGERS:  # They get only refusals.
+        caller = identify(pid, uid)
+        # The command that has started a run stays the owner's, also when it comes back after a restart.
+        if caller.is_owner or daemon.runs.acting_as(pid):
+            await answer(stream, daemon._replace(sender=pid, caller=caller), Audience.OWNER, _LONGEST_REQUEST)
+        elif strangers < _MOST_STRANGERS:
             strangers += 1
-            await answer(stream, 0, Audience.STRANGER, _LONGEST_REFUSED)
+            slots = (
+                links_folder(daemon.store, str(caller.run))
+                if daemon.runs.is_conversation(caller.run)
+                else None
+            )
+            about = msgspec.structs.replace(daemon.about, slots=slots)
+            await answer(
+                stream, daemon._replace(about=about, caller=caller), Audience.STRANGER, _LONGEST_REFUSED
+            )
             strangers -= 1
 
-    async def answer(stream: trio.SocketStream, pid: int, role: Audience, longest: int) -> None:
+    async def answer(stream: trio.SocketStream, asker: Services, role: Audience, longest: int) -> None:
         pending = b""
         with contextlib.suppress(trio.BrokenResourceError):
             while len(pending) <= longest and (chunk := await stream.receive_some()):
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in lines:
-                    reply = await ROUTER.answer(daemon._replace(sender=pid), line, role)
+                    reply = await ROUTER.answer(asker, line, role)
                     # Shielded, so that `unmount` is answered although it stops the daemon.
                     with trio.move_on_after(1 if stopping.is_set() else math.inf) as scope:
                         scope.shield = stopping.is_set()

@@ -190,7 +190,7 @@ async def _serve(
             gc.enable()
             filesystem.start_soon(answer_the_kernel)
             daemon.start(background)
-            background.start_soon(logging_errors, control.serve, listener, daemon.services, daemon.is_owner)
+            background.start_soon(logging_errors, control.serve, listener, daemon.services, daemon.identify)
             background.start_soon(stop_on_signal)
             announce()
             await daemon.services.stopping.wait()

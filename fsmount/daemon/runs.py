@@ -43,8 +43,9 @@ class Runs:
         self._config = config
         self._identifier = identifier
         self._history = history
-        self.when_ended: Callable[[Run], None] = lambda run: None
-        self._holders: dict[int, tuple[Run, Holder]] = {}
+        self.when_ended: list[Callable[[Run], None]] = []
+        self._holders: dict[tuple[int, Run], Holder] = {}
+        """Of a process's conversations, the latest to have had a prompt comes last."""
         self._changes = 0
 
     def named(self, mission: str | None, name: str, default_mission: str = DEFAULT_MISSION) -> Run:
@@ -92,7 +93,7 @@ class Runs:
 
     @property
     def live(self) -> set[Run]:
-        return {run for run, _ in self._holders.values()}
+        return {run for _, run in self._holders}
 
     def is_live(self, run: Run) -> bool:
         return run in self.live
@@ -104,12 +105,23 @@ class Runs:
         return not self.is_live(run) and ended < clock.now().earliest - DAY
 
     def acting_as(self, pid: int) -> Author | None:
-        run, holder = self._holders.get(pid, (None, None))
-        return run and holder and Author(holder.role, *run)
+        """For the command that has started a run."""
+        held = ((run, h) for (one, run), h in self._holders.items() if one == pid and not h.conversation)
+        return next((Author(holder.role, *run) for run, holder in held), None)
 
-    def hold(self, pid: int, run: Run, role: str, *, reaches_config: bool = False) -> None:
+    def is_conversation(self, run: Run | None) -> bool:
+        """Whether it is live, and was started by a hook."""
+        return any(one == run and holder.conversation for (_, one), holder in self._holders.items())
+
+    def hold(
+        self, pid: int, run: Run, role: str, *, reaches_config: bool = False, conversation: str | None = None
+    ) -> None:
         """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
-        holder = Holder(role, birth_of(pid), reaches_config)
+        if conversation and [one for held, one in self._holders if held == pid][-1:] == [run]:
+            return
+        if not conversation:
+            self.release(pid)
+        holder = Holder(role, birth_of(pid), reaches_config, conversation)
         if reaches_config:
             self._config.admission.close(self._config.present)
         self._records.hold(run, pid, holder)
@@ -121,36 +133,48 @@ class Runs:
         self._update()
 
     def _adopt(self, pid: int, run: Run, holder: Holder) -> None:
-        self._holders[pid] = run, holder
+        known = self._holders.pop((pid, run), None)
+        self._holders[pid, run] = holder
         self._update()
-        spawn(self._release_at_exit, pid, self._holders[pid])
+        if known != holder:
+            spawn(self._release_at_exit, pid, run, holder)
 
-    async def _release_at_exit(self, pid: int, held: tuple[Run, Holder]) -> None:
+    async def _release_at_exit(self, pid: int, run: Run, holder: Holder) -> None:
         with contextlib.suppress(ProcessLookupError), closing(syscalls.pidfd_open(pid)) as process:
-            if birth_of(pid) == held[1].birth:
+            if birth_of(pid) == holder.birth:
                 await trio.lowlevel.wait_readable(process)
-        if self._holders.get(pid) is held:
-            self.release(pid)
+        if self._holders.get((pid, run)) == holder:
+            self._release(pid, run)
 
     def release(self, pid: int, exit_status: int | None = None) -> None:
-        if pid in self._holders:
-            run, holder = self._holders.pop(pid)
-            ending = (
-                {"ended": clock.now().latest, "exit_status": exit_status} if holder.role == "agent" else {}
-            )
-            self._records.release(run, pid, **ending)
-            self.when_ended(run)
-            self._update()
+        for held in [held for held in self._holders if held[0] == pid]:
+            self._release(*held, exit_status)
+
+    def end(self, run: Run) -> None:
+        """A conversation's, whose program may go on."""
+        for held in [held for held in self._holders if held[1] == run]:
+            self._release(*held)
+
+    def _release(self, pid: int, run: Run, exit_status: int | None = None) -> None:
+        holder = self._holders.pop((pid, run))
+        ending = {"ended": clock.now().latest, "exit_status": exit_status} if holder.role == "agent" else {}
+        self._records.release(run, pid, holder, **ending)
+        self._update()
+        for listener in self.when_ended:
+            listener(run)
 
     def _update(self) -> None:
         holders = self._holders
         self._identifier.set_authors(
-            {pid: Author(holder.role, *run) for pid, (run, holder) in holders.items()}
+            {pid: Author(holder.role, *run) for (pid, run), holder in holders.items()},
+            {
+                (pid, h.conversation): Author(h.role, *run)
+                for (pid, run), h in holders.items()
+                if h.conversation
+            },
         )
         self._changes += 1
-        if self._config.admission.is_closed and not any(
-            holder.reaches_config for _, holder in holders.values()
-        ):
+        if self._config.admission.is_closed and not any(holder.reaches_config for holder in holders.values()):
             spawn(self._reopen_config, self._changes)
 
     async def _reopen_config(self, changes: int) -> None:
@@ -165,4 +189,4 @@ def surviving_holders(records: RunRecords) -> Iterator[tuple[int, Run, Holder]]:
         if holder.birth is not None and birth_of(pid) == holder.birth:
             yield pid, run, holder
         else:
-            records.release(run, pid)
+            records.release(run, pid, holder)

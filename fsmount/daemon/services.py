@@ -9,6 +9,7 @@ from backends.scratchpads import Scratchpads
 from backends.store import Store
 from backends.usage import UsageLog
 from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.daemon.conversations import Conversations
 from fsmount.daemon.handover import KeeperLink
 from fsmount.daemon.retention import Retention
 from fsmount.daemon.runs import Runs
@@ -21,6 +22,7 @@ from fsmount.vfs.synthetic.once import Receipts
 from fsmount.vfs.synthetic.rpc import SlotServices
 from fsmount.vfs.synthetic.tree import Tree
 from policy.addresses import resolve_slot
+from policy.callers import NOBODY, Caller
 from policy.history.redacting import Redactors
 
 
@@ -42,8 +44,10 @@ class Services(NamedTuple):
     link: KeeperLink
     stopping: trio.Event
     last_crash: tuple[float, int] | None
+    conversations: Conversations
     sender: int = 0
-    """The id of the process that asks."""
+    """The id of the process that asks, if that is the owner's."""
+    caller: Caller = Caller(0, NOBODY)
 
     def memory(self, given: str) -> SlotRoot:
         return self.slots.root_of(resolve_slot(given, self.slots.config.memories, None, "memory"))

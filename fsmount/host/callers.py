@@ -1,5 +1,6 @@
 """From the thread id on a request to a `Caller`."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from fsmount.host.locks import locks_on
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.processes import scratchpad_at
 from policy.callers import OWNER, Author, Caller, Run, agent
+from policy.conversations.hooks import CONVERSATION_VARIABLES
 
 _CACHE_SIZE = 128
 # A sandbox may bind its scratchpad after its first request, so "no run" is believed only briefly.
@@ -32,11 +34,14 @@ class Identifier:
         self._namespace = os.readlink("/proc/self/ns/mnt")
         self._owners = (0, os.getuid())
         self._authors: Mapping[int, Author] = {}
+        self._conversations: Mapping[tuple[int, str], Author] = {}
         self._known: dict[int, _Known] = {}
 
-    def set_authors(self, authors: Mapping[int, Author]) -> None:
-        """By process id: who that process and its descendants are."""
-        self._authors = authors
+    def set_authors(
+        self, authors: Mapping[int, Author], conversations: Mapping[tuple[int, str], Author] = {}
+    ) -> None:
+        """By process id: who that process and its descendants are. The same for each conversation."""
+        self._authors, self._conversations = authors, conversations
         self.forget()
 
     def forget(self) -> None:
@@ -88,10 +93,15 @@ class Identifier:
         return agent(thread, None if at_home else self._run_by_bind(thread), sandboxed=not at_home)
 
     def _author_by_descent(self, thread: int) -> Author | None:
-        for pid in _lineage(thread):
-            if pid in self._authors:
-                return self._authors[pid]
-        return None
+        """A program's shell names its conversation. That tells which of several, and finds an orphan's."""
+        holder = next((pid for pid in lineage(thread) if pid in self._authors), None)
+        among = {name: author for (pid, name), author in self._conversations.items() if holder in (None, pid)}
+        if len(among) > (holder is not None):
+            with contextlib.suppress(psutil.Error):
+                environment = psutil.Process(thread).environ()
+                for name in filter(among.__contains__, map(environment.get, CONVERSATION_VARIABLES)):
+                    return among[name or ""]
+        return None if holder is None else self._authors[holder]
 
     def _shares_our_mounts(self, thread: int) -> bool:
         """For a process that hides its namespace. A mount's id belongs to one namespace."""
@@ -110,7 +120,7 @@ def _namespace_of(proc: int) -> str | None:
         return None
 
 
-def _lineage(thread: int) -> Iterator[int]:
+def lineage(thread: int) -> Iterator[int]:
     """The thread's process, then its ancestors."""
     with open(f"/proc/{thread}/status", "rb") as status:
         fields = dict(line.split(b":", 1) for line in status.read().split(b"\n")[1:8])
@@ -122,5 +132,5 @@ def _lineage(thread: int) -> Iterator[int]:
             parent = psutil.Process(parent).ppid()
         except psutil.NoSuchProcess:
             # It has just exited, and its children have a new parent.
-            yield from _lineage(thread)
+            yield from lineage(thread)
             return

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
+from fsmount.host.control_socket import exchange, store_path
 from fsmount.host.mounts import FILESYSTEM_TYPE, read_mounts
 from policy.names import CONTEXT_FILE, DEFAULT_MISSION, SANDBOX_SLOTS, SCRATCH_SLOT, STATE_FOLDER
 
@@ -29,7 +31,7 @@ def current_run() -> Membership | None:
             slots, os.environ.get("SLOTFS_MISSION", DEFAULT_MISSION), os.environ.get("SLOTFS_RUN", "")
         )
     with contextlib.suppress(OSError):
-        return _by_mounts() or _by_supervisor()
+        return _by_mounts() or _by_hook() or _by_supervisor()
     return None
 
 
@@ -46,6 +48,15 @@ def _by_mounts() -> Membership | None:
     return Membership(SANDBOX_SLOTS, mission, os.path.basename(scratchpad.root) if scratchpad else "")
 
 
+def _by_hook() -> Membership | None:
+    """Only the daemon knows which conversation a process belongs to. It is asked if any is live."""
+    with contextlib.suppress(OSError):
+        if any("." in name for name in os.listdir(f"{store_path()}/{STATE_FOLDER}/live")):
+            slots = json.loads(exchange(b'["hello",{}]\n'))["result"].get("slots")
+            return Membership(slots, *slots.split("/")[-2:]) if slots else None
+    return None
+
+
 def _by_supervisor() -> Membership | None:
     """Without a sandbox, the `slotfs` that started the run holds the folder of its links open."""
     for pid in (pid for pid, name in _ancestors() if name == b"slotfs"):
@@ -57,11 +68,11 @@ def _by_supervisor() -> Membership | None:
 
 
 def has_context_already() -> bool:
-    """Whether this process serves a program that `slotfs agent` has started, and so has given the context."""
+    """Whether this process serves a program that gets the context from `slotfs agent` or from our hooks."""
     if current_run() is None:
         return False
     own = (environment.get(AGENT_VARIABLE) for environment in chain([os.environ], ancestor_environments()))
-    return any(own)
+    return any(own) or _by_hook() is not None
 
 
 def ancestor_environments() -> Iterator[Mapping[str, str]]:

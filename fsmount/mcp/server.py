@@ -7,6 +7,8 @@ a server of tools needs are answered here instead, and the tests use the SDK's c
 import json
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fsmount import VERSION
@@ -16,7 +18,7 @@ from fsmount.client.slots import Slots
 from fsmount.host.membership import has_context_already
 from fsmount.mcp.browsing import FileGrep, FileList, FileSearch
 from fsmount.mcp.files import FileCreate, FileDelete, FileEdit, FileRead
-from fsmount.mcp.joining import join_or_start
+from fsmount.mcp.joining import join_or_start, slots_of_conversation
 from fsmount.mcp.memories import Forget, GetContext, ProposeTool, RecallTool, RememberTool, UseSkill
 from fsmount.mcp.tool import Tool
 from policy.errors import SlotfsError
@@ -27,6 +29,7 @@ _READING_TOOLS: list[type[Tool]] = [GetContext, RecallTool]
 _MEMORY_TOOLS: list[type[Tool]] = [RememberTool, Forget, ProposeTool, UseSkill]
 # Some clients cut the instructions here.
 _OPENING_LENGTH = 2048
+_FOR_HOOKED = "Memory that lasts between conversations. If you were not given its notes, call `context`."
 
 
 _HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -38,26 +41,36 @@ class _ProtocolError(Exception):
     """With a code and a message."""
 
 
-def serve(mission: str | None, run_id: str | None) -> None:
-    slots, notice = join_or_start(mission, run_id)
-    if notice:
-        print(printable(notice), file=sys.stderr)
-    server = _Server(slots, notice)
+def serve(mission: str | None, run_id: str | None, program: str | None) -> None:
+    """With a `program`, whose hooks give the context, it needs no daemon until a tool is called."""
+    if program:
+        tools = [*_FILE_TOOLS, *_READING_TOOLS, *_MEMORY_TOOLS]
+        server = _Server(partial(slots_of_conversation, program), tools, _FOR_HOOKED)
+    else:
+        slots, notice = join_or_start(mission, run_id)
+        if notice:
+            print(printable(notice), file=sys.stderr)
+        tools = [
+            *(_FILE_TOOLS if slots.folders else []),
+            *(_READING_TOOLS if any(address.traits.recall for address in slots.folders) else []),
+            *(_MEMORY_TOOLS if any(address.traits.history for address in slots.folders) else []),
+        ]
+        names = [tool.tool_name for tool in tools]
+        server = _Server(
+            lambda _: slots, tools, _instructions(slots, names, notice, not has_context_already())
+        )
     for line in filter(bytes.strip, sys.stdin.buffer):
         # Each in a thread, so that a slow call holds up no other.
         threading.Thread(target=server.answer, args=(line,)).start()
 
 
 class _Server:
-    def __init__(self, slots: Slots, notice: str | None) -> None:
-        """`notice` is for the user, who seldom sees a server's standard error."""
-        offered = [
-            *(_FILE_TOOLS if slots.folders else []),
-            *(_READING_TOOLS if any(address.traits.recall for address in slots.folders) else []),
-            *(_MEMORY_TOOLS if any(address.traits.history for address in slots.folders) else []),
-        ]
-        self._slots, self._tools = slots, {tool.tool_name: tool for tool in offered}
-        self._instructions = _instructions(slots, list(self._tools), notice, not has_context_already())
+    def __init__(
+        self, slots_for: Callable[[object], Slots], tools: list[type[Tool]], instructions: str
+    ) -> None:
+        """`slots_for` gets a call's `_meta`."""
+        self._slots_for, self._instructions = slots_for, instructions
+        self._tools = {tool.tool_name: tool for tool in tools}
         self._writing = threading.Lock()
 
     def answer(self, line: bytes) -> None:
@@ -94,7 +107,7 @@ class _Server:
             case "tools/list":
                 result = {"tools": [tool.described() for tool in self._tools.values()]}
             case "tools/call":
-                result = self._called(params.get("name"), params.get("arguments") or {})
+                result = self._called(params.get("name"), params.get("arguments") or {}, params.get("_meta"))
             case "ping":
                 result = {}
             case _:
@@ -104,20 +117,20 @@ class _Server:
             result |= {} if method in ("tools/call", "ping") else {"ttlMs": 0, "cacheScope": "private"}
         return result
 
-    def _called(self, name: object, arguments: object) -> dict[str, object]:
+    def _called(self, name: object, arguments: object, meta: object) -> dict[str, object]:
         if not (isinstance(name, str) and name in self._tools and isinstance(arguments, dict)):
             raise _ProtocolError(
                 _INVALID_PARAMS, f"There is no tool `{name}`. There are: {', '.join(self._tools) or 'none'}."
             )
         try:
-            text, is_error = _call(self._tools[name].parsed(arguments), self._slots), False
+            text, is_error = _call(self._tools[name].parsed(arguments), self._slots_for(meta)), False
         except SlotfsError as error:
             text, is_error = "\n".join(map(printable, [str(error), *error.listing])), True
         return {"content": [{"type": "text", "text": text}], "isError": is_error}
 
 
 def _instructions(slots: Slots, tools: list[str], notice: str | None, with_context: bool) -> str:
-    """An opening that stands alone, and then the context."""
+    """An opening that stands alone, and then the context. The user seldom sees a server's standard error."""
     context = context_of(slots, paths_only=not with_context)
     names = ", ".join(sorted(address.slot_name for address in slots.folders))
     lines = [f"Tell the user: {notice}"] if notice else []

@@ -1,12 +1,12 @@
 """A program in a run, from its start to the closing words."""
 
-import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from backends.anchor import closing
 from backends.caches import Caches
+from backends.run_links import RunLinks
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon, DaemonGone
@@ -18,6 +18,7 @@ from fsmount.sandbox import bubblewrap, caches
 from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
 from fsmount.sandbox.pnpm import pnpm_binds
 from fsmount.sandbox.supervise import supervise
+from policy.callers import Run
 from policy.errors import SlotfsError, UsageError
 from policy.names import SANDBOX_SLOTS, is_within
 from policy.runs.sandbox import SandboxSettings
@@ -150,7 +151,7 @@ def _run_on_host(
     own = run.variables(run.links)
     if settings.tmpdir == "private":
         own.pop("TMPDIR", None)
-    _link_slots(run)
+    RunLinks(Store(hidden_paths.home)).make(Run(run.mission, run.id), {b.name: b.source for b in run.binds()})
     command, variables, _ = program.launch(run, run.links)
     # By this descriptor, a `slotfs` that has lost its environment finds the run.
     with closing(os.open(run.links, os.O_PATH)):
@@ -159,17 +160,6 @@ def _run_on_host(
         except OSError as error:
             notify(f"Cannot run {command[0]}: {error.strerror}.")
             return 127 if isinstance(error, FileNotFoundError) else 126
-
-
-def _link_slots(run: StartedRun) -> None:
-    os.makedirs(run.links, exist_ok=True)
-    wanted = {bind.name: bind.source for bind in run.binds()}
-    for entry in os.scandir(run.links):
-        if entry.is_symlink() and os.readlink(entry) != wanted.get(entry.name):
-            os.unlink(entry)
-    for name, source in wanted.items():
-        with contextlib.suppress(FileExistsError):
-            os.symlink(source, f"{run.links}/{name}")
 
 
 def _closing_words(daemon: Daemon, run: StartedRun, status: int) -> list[str]:

@@ -23,6 +23,8 @@ class Scope(NamedTuple):
     """Only this one's."""
     span: Span | None = None
     """Only the conversations of this run, by its program, that have changed since its start."""
+    conversation: str = ""
+    """Only the one of this id, which a hook has said is the run's of `span`."""
     folders: Sequence[str] = ()
     """Those of projects, as far as they are known."""
     trusted: Sequence[str] = ()

@@ -63,6 +63,11 @@ def date_of(line: str) -> str:
     return match[1] if match else ""
 
 
+def statement_of(line: str) -> str:
+    """What any line says, be it a bullet or not."""
+    return fact_of(line.strip()) or line.strip()
+
+
 def fact_of(line: str) -> str | None:
     """A bullet's text without its marker, date and extra spaces. None if the line is no bullet."""
     if not line.startswith(("- ", "* ")):

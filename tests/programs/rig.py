@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-from fsmount.agents.start import ADAPTERS
 from tests.programs.model import ANSWER, PORT, results_in
 from tests.support.site import SLOTFS, Site
 
@@ -18,8 +17,7 @@ BEFORE_PROMPT = {
     "copilot": ["-p"],
 }
 """The arguments that make each program headless."""
-HEADLESS = {name: [*words, "Do the work"] for name, words in BEFORE_PROMPT.items() if name in ADAPTERS}
-"""For the programs that `slotfs agent` starts."""
+HEADLESS = {name: [*words, "Do the work"] for name, words in BEFORE_PROMPT.items()}
 CODEX_CONFIG = f"""\
 model = "scripted"
 model_provider = "scripted"

@@ -2,6 +2,7 @@
 
 from fsmount.daemon.requests import (
     history,
+    hooks,
     learning,
     mount,
     projects,
@@ -12,4 +13,15 @@ from fsmount.daemon.requests import (
     tidying,
 )
 
-__all__ = ["history", "learning", "mount", "projects", "redaction", "runs", "slots", "status", "tidying"]
+__all__ = [
+    "history",
+    "hooks",
+    "learning",
+    "mount",
+    "projects",
+    "redaction",
+    "runs",
+    "slots",
+    "status",
+    "tidying",
+]

@@ -61,6 +61,12 @@ class Indexer(ContentObserver):
             self._titles = self._titles or await self._use(self._index.titles)
         return self._titles
 
+    async def ending_in(self, end: str) -> list[str]:
+        """The paths that do, as far as the index is up to date."""
+        with contextlib.suppress(OSError):
+            return await self._use(lambda: self._index.ending_in(end))
+        return []
+
     async def _use(self, work: Callable[[], _T], epoch: int | None = None) -> _T:
         """Raises IndexLost, also if the index has been started over since `epoch`."""
         async with self._lock:

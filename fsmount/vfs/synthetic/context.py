@@ -46,6 +46,13 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
     """Without a `reader`, only its size is wanted."""
     if mission not in slots.config.missions:
         raise FileNotFoundError(errno.ENOENT, mission)
+    return render_context(mission, await mission_contexts(slots, mission, reader)).text.encode()
+
+
+async def mission_contexts(
+    slots: SlotRegistry, mission: str, reader: Caller | None, seconds: float = math.inf
+) -> list[SlotContext]:
+    """It waits at most `seconds` for a server or an index."""
     plan, addresses = slots.config.mission(mission), slots.of_mission(mission)
     if reader is not None:
         decide_context(reader, mission)
@@ -56,21 +63,25 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
 
     async def gather(address: Address) -> None:
         contexts.append(
-            await slot_context(slots, slots.root_of(address).slot, reader, wait=reader is not None)
+            await slot_context(
+                slots, slots.root_of(address).slot, reader, wait=reader is not None, seconds=seconds
+            )
         )
 
     async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
         for address in addresses:
             nursery.start_soon(gather, address)
-    return render_context(mission, contexts).text.encode()
+    return contexts
 
 
-def limited_wait(slot: Slot) -> trio.CancelScope:
+def limited_wait(slot: Slot, seconds: float = math.inf) -> trio.CancelScope:
     """An agent's start waits only so long for a server."""
-    return trio.move_on_after(remote.FIRST_ANSWER_SECONDS if slot.traits.remote else math.inf)
+    return trio.move_on_after(min(seconds, remote.FIRST_ANSWER_SECONDS) if slot.traits.remote else math.inf)
 
 
-async def slot_context(slots: SlotRegistry, slot: Slot, reader: Caller | None, *, wait: bool) -> SlotContext:
+async def slot_context(
+    slots: SlotRegistry, slot: Slot, reader: Caller | None, *, wait: bool, seconds: float = math.inf
+) -> SlotContext:
     """The notes in it count as read by `reader`'s run. Without `wait`, it has what is known already."""
     spec = slot.spec
     if await slot.missing():
@@ -80,7 +91,7 @@ async def slot_context(slots: SlotRegistry, slot: Slot, reader: Caller | None, *
     )
     if slot.traits.imported:
         return await _with_latest(slot, context)
-    with limited_wait(slot):
+    with limited_wait(slot, seconds):
         if wait:
             await slot.backend.ready()
         context = context._replace(warnings=tuple(await slot.warnings()))
@@ -92,9 +103,9 @@ async def slot_context(slots: SlotRegistry, slot: Slot, reader: Caller | None, *
             manual_skills=skills.manual,
             warnings=tuple(with_faults(context.warnings, skills)),
         )
-        return _with_others(context, await _titles(slots, slot, wait=wait), set(skills.notes))._replace(
-            availability=slot.backend.health().warning
-        )
+        return _with_others(
+            context, await _titles(slots, slot, seconds, wait=wait), set(skills.notes)
+        )._replace(availability=slot.backend.health().warning)
     silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
     return context._replace(availability=slot.backend.health().warning or silent)
 
@@ -110,10 +121,15 @@ async def _with_latest(slot: Slot, context: SlotContext) -> SlotContext:
     return context._replace(others=tuple(head[1:] for head in latest), folders=(("", len(names)),))
 
 
-async def _titles(slots: SlotRegistry, slot: Slot, *, wait: bool) -> Sequence[tuple[str, str]]:
+async def _titles(
+    slots: SlotRegistry, slot: Slot, seconds: float, *, wait: bool
+) -> Sequence[tuple[str, str]]:
     """From the index. While that is not ready, and for a remote memory, the names alone."""
     indexer, titles = slots.indexes.of(slot), None
-    with trio.move_on_after(0 if slot.traits.remote else _INDEX_SECONDS), contextlib.suppress(OSError):
+    with (
+        trio.move_on_after(0 if slot.traits.remote else min(seconds, _INDEX_SECONDS)),
+        contextlib.suppress(OSError),
+    ):
         for _ in range(2):  # The first try may find the index damaged.
             titles = (
                 await indexer.titles() if titles is None and (not wait or await indexer.settle()) else titles

@@ -67,9 +67,14 @@ async def note_recalled(slots: SlotRegistry, caller: Caller, hits: Sequence[Hit]
 
 
 async def search(
-    slots: SlotRegistry, scope: Sequence[Address], caller: Caller, terms: Sequence[str], effort: Effort
+    slots: SlotRegistry,
+    scope: Sequence[Address],
+    caller: Caller,
+    terms: Sequence[str],
+    effort: Effort,
+    without: str = "",
 ) -> tuple[Ranking, Census, bool]:
-    """The last is whether every index was complete."""
+    """The last is whether every index was complete. `without` is a conversation's page to pass over."""
     results: dict[Slot, tuple[Found, bool]] = {}
 
     async def ask(slot: Slot) -> None:
@@ -86,7 +91,7 @@ async def search(
     for is_said in (False, True):
         found = {slot: results[slot][0] for slot in asked if slot.traits.imported == is_said}
         census = reduce(Census.joined, (one.census for one in found.values()), _no_census(terms))
-        notes = await _read(found, effort)
+        notes = await _read(found, effort, without)
         rankings.append(
             await trio.to_thread.run_sync(ranked_lines, notes, census) if notes else Ranking([], {}, {})
         )
@@ -109,13 +114,14 @@ async def _best_notes(indexer: Indexer, terms: Sequence[str], effort: Effort) ->
     return Found([], _no_census(terms)), False
 
 
-async def _read(found: Mapping[Slot, Found], effort: Effort) -> list[Candidate]:
+async def _read(found: Mapping[Slot, Found], effort: Effort, without: str) -> list[Candidate]:
     # Scores of different indexes do not compare: in a small one, no word is rare.
     ordered = sorted(
         (
             (score / best[0][2], slot, path, part)
             for slot, (best, _) in found.items()
             for path, part, score in best
+            if path != without
         ),
         key=lambda entry: -entry[0],
     )

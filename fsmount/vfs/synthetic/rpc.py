@@ -18,7 +18,7 @@ from fsmount.vfs.nodes import Handle
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic import context, edit_file, forget, promote, propose, recall, remember
+from fsmount.vfs.synthetic import context, edit_file, forget, hooks, promote, propose, recall, remember
 from fsmount.vfs.synthetic.base import Text, TextHandle, check_quoting
 from fsmount.vfs.synthetic.once import Once
 from fsmount.vfs.synthetic.versions import OpenVersions
@@ -30,6 +30,7 @@ from policy.errors import SlotfsError
 from policy.file_tools import LARGEST_WRITE
 from policy.notes.warnings import NoteWarning
 from policy.recall.hits import LONGEST_QUERY, SMALLEST_BUDGET, Hit, Recalled
+from policy.text import decode, unwrapped
 from policy.units import parse_budget
 
 _LARGEST_REQUEST = LARGEST_WRITE * 4 // 3 + 8192  # Text travels in base64.
@@ -73,6 +74,9 @@ async def _warnings(asking: Asking, request: protocol.GetWarnings) -> list[NoteW
 @_ROUTER.handles
 async def _recall(asking: Asking, request: protocol.Recall) -> Recalled:
     found = await recall.recall(asking.services.slots, asking.root.slot, asking.caller, request)
+    hooks.note_told(
+        asking.services.scratchpads.records, asking.caller.reads_for, (h.text for h in found.hits)
+    )
     return (
         found if request.with_conversations else found._replace(hits=[cast(Hit, h[:6]) for h in found.hits])
     )
@@ -89,6 +93,13 @@ async def recall_command(asking: Asking, request: protocol.RecallCommand) -> pro
 
 
 @_ROUTER.handles
+async def _hook(asking: Asking, request: protocol.Hook) -> protocol.Json:
+    return await hooks.answer_hook(
+        asking.services.slots, asking.services.scratchpads.records, asking.caller, request
+    )
+
+
+@_ROUTER.handles
 async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
     refused = asking.root.slot.refusals.met_by(asking.caller.thread, request.errno, request.since)
     return refused and refused.message
@@ -98,6 +109,9 @@ async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
 async def _remember(asking: Asking, request: protocol.Remember) -> protocol.Remembered:
     (_, root, caller, once), slots = asking, asking.services.slots
     with root.slot.refusals.noting(time.time, caller, "remember"):
+        hooks.note_told(
+            asking.services.scratchpads.records, caller.run, [unwrapped(decode(request.text or b""))]
+        )
         if request.replaces is None:
             return await remember.remember(root, caller, request.text or b"", once)
         others = correction_scope(caller, slots.config, root.slot.spec) if request.anywhere else []

@@ -67,9 +67,9 @@ class Tree:
     async def drop(self, run: Run) -> None:
         """Take a scratchpad that has been deleted in the store out of the tree. Not for handlers."""
         self.retire_scratchpad(run)
-        await self._invalidate(run.scratch_address)
+        await self.invalidate(run.scratch_address)
 
-    async def _invalidate(self, path: str) -> None:
+    async def invalidate(self, path: str) -> None:
         """Make the kernel look `path` up again. Not for handlers."""
         folder, _, name = path.rpartition("/")
         if parent := self.root.descendant(folder):
@@ -79,7 +79,7 @@ class Tree:
         before = self._configured_paths()
         replaced = await self.slots.reconfigure(config, self._known_scratchpads)
         for path in (before - self._configured_paths()).union(replaced):
-            await self._invalidate(path)
+            await self.invalidate(path)
 
     def _configured_paths(self) -> set[str]:
         memories = self.slots.config.memories

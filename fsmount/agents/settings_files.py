@@ -1,0 +1,178 @@
+"""Editing a program's settings so that all else in the file stays: JSON with comments, and TOML."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, cast
+
+Keys = Sequence[str | int]
+# A string, which stays; a comment; or a comma that only comments separate from the end of its container.
+_COMMENT = r"//[^\n]*+|/\*.*?\*/"
+_NOT_JSON = re.compile(rf'("(?:[^"\\]++|\\.)*+")|{_COMMENT}|,(?=(?:\s|(?>{_COMMENT}))*+[]}}])', re.DOTALL)
+_GAP = re.compile(r"[\s,:]*")
+
+
+class _Member(NamedTuple):
+    key: str | int
+    start: int
+    value: int
+    end: int
+
+
+def _strict(text: str) -> str:
+    """As plain JSON, with everything at the same offset."""
+    return _NOT_JSON.sub(lambda found: found[1] or " " * len(found[0]), text)
+
+
+def _members(strict: str, opening: int) -> Iterator[_Member]:
+    def after_gap(at: int) -> int:
+        return next(_GAP.finditer(strict, at)).end()
+
+    decode, at, index = json.JSONDecoder().raw_decode, opening + 1, 0
+    while strict[start := after_gap(at)] not in "]}":
+        key, at = decode(strict, start) if strict[opening] == "{" else (index, start)
+        value = after_gap(at)
+        at, index = decode(strict, value)[1], index + 1
+        yield _Member(key, start, value, at)
+
+
+class JsonFormat:
+    empty = "{}\n"
+
+    def load(self, text: str) -> Any:
+        """Raises ValueError."""
+        return json.loads(_strict(text))
+
+    def _container(self, text: str, keys: Keys) -> tuple[int, int, list[_Member]]:
+        """The offsets of its brackets, and its members. Of two with one name, the later counts."""
+        strict = _strict(text)
+        start, end = strict.index("{"), strict.rindex("}") + 1
+        for key in keys:
+            _, _, start, end = [member for member in _members(strict, start) if member.key == key][-1]
+        return start, end - 1, list(_members(strict, start))
+
+    def insert(self, text: str, keys: Keys, key: str | None, value: object) -> str:
+        """As the last member of the container at `keys`. A list's has no `key`."""
+        _, closing, members = self._container(text, keys)
+        step = found[1] if (found := re.search(r'^([ \t]+)"', text, re.MULTILINE)) else "  "
+        outer = "\n" + step * len(keys)
+        member = (f"{json.dumps(key)}: " if key else "") + json.dumps(value, indent=step, ensure_ascii=False)
+        member, at = f"\n{member}".replace("\n", outer + step), len(text[:closing].rstrip())
+        if not members:
+            return (
+                text[:at]
+                + member
+                + (text[at:closing] if "\n" in text[at:closing] else outer)
+                + text[closing:]
+            )
+        last = members[-1].end
+        if "," in re.sub(_COMMENT, "", text[last:closing], flags=re.DOTALL):
+            return f"{text[:at]}{member},{text[at:]}"
+        return f"{text[:last]},{text[last:at]}{member}{text[at:]}"
+
+    def delete(self, text: str, keys: Keys) -> str:
+        opening, closing, members = self._container(text, keys[:-1])
+        at = [at for at, member in enumerate(members) if member.key == keys[-1]][-1]
+        start, end = len(text[: members[at].start].rstrip()), members[at].end
+        if comma := re.match(r"\s*,", text[end:closing]):
+            end += comma.end()
+        elif at:  # The one before it becomes the last.
+            last = members[at - 1].end
+            gap = re.sub(f"({_COMMENT})|,", r"\1", text[last:start], flags=re.DOTALL)
+            return text[:last] + gap + text[end:]
+        is_emptied = not (text[opening + 1 : start] + text[end:closing]).strip()
+        return text[:start] + text[closing if is_emptied else end :]
+
+
+class TomlFormat:
+    empty = ""
+
+    def load(self, text: str) -> Any:
+        import tomllib
+
+        return tomllib.loads(text)
+
+    def insert(self, text: str, keys: Keys, key: str | None, value: object) -> str:
+        import tomlkit
+
+        container = reduce(lambda table, name: table[name], keys, cast(Any, document := tomlkit.parse(text)))
+        if key is None:
+            container.append(value)
+        else:
+            container[key] = value
+        return tomlkit.dumps(document)
+
+    def delete(self, text: str, keys: Keys) -> str:
+        import tomlkit
+
+        del reduce(lambda table, name: table[name], keys[:-1], cast(Any, document := tomlkit.parse(text)))[
+            keys[-1]
+        ]
+        return tomlkit.dumps(document)
+
+
+class Addition(NamedTuple):
+    file: str
+    keys: Sequence[str]
+    """Empty if the whole file is ours. Then `value` is its text."""
+    value: Any
+    is_item: bool = False
+    """Whether `keys` lead to a list, which `value` is to be in."""
+    found_depth: int = -1
+    """Once it is made: how many of its `keys` the file had already, or -1 if there was no file."""
+    replaced: Any = None
+
+
+def _format_of(file: str) -> JsonFormat | TomlFormat:
+    return TomlFormat() if file.endswith(".toml") else JsonFormat()
+
+
+def _way(settings: Any, keys: Sequence[str]) -> list[Any]:
+    """The values on the way to `keys`, from the top, as far as there are any."""
+    way = [settings]
+    for depth, key in enumerate(keys):
+        if not isinstance(way[-1], dict):
+            raise ValueError(f"`{'.'.join(keys[:depth]) or 'it'}` is not a table of settings")
+        if key not in way[-1]:
+            break
+        way.append(way[-1][key])
+    return way
+
+
+def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | None]:
+    """The new text, and the record for `removed`, which is None if it was there. Raises ValueError."""
+    form, (_, keys, value, is_item, *_) = _format_of(addition.file), addition
+    if not keys:
+        return value, None if text == value else addition._replace(replaced=text)
+    new = text if text and text.strip() else form.empty
+    way = _way(form.load(new), keys)
+    depth = len(way) - 1
+    made = addition._replace(found_depth=-1 if text is None else depth)
+    if depth < len(keys):
+        nested = reduce(lambda inner, key: {key: inner}, keys[:depth:-1], [value] if is_item else value)
+        return form.insert(new, keys[:depth], keys[depth], nested), made
+    if is_item and not isinstance(way[-1], list):
+        raise ValueError(f"`{'.'.join(keys)}` is not a list")
+    if value in (way[-1] if is_item else way[-1:]):
+        return text, None
+    if is_item:
+        return form.insert(new, keys, None, value), made
+    return form.insert(form.delete(new, keys), keys[:-1], keys[-1], value), made._replace(replaced=way[-1])
+
+
+def removed(text: str | None, made: Addition) -> str | None:
+    """Also without the containers that were made for it, if nothing else is in them. None for no file."""
+    form, (_, keys, value, is_item, found_depth, replaced) = _format_of(made.file), made
+    if text is None or not keys:
+        return replaced if text else None
+    way, path = _way(form.load(text if text.strip() else form.empty), keys), list[str | int](keys)
+    if len(way) <= len(keys) or (is_item and not (isinstance(way[-1], list) and value in way[-1])):
+        return text
+    path += [way[-1].index(value)] if is_item else []
+    if replaced is not None:
+        return form.insert(form.delete(text, path), keys[:-1], keys[-1], replaced)
+    while len(path) > max(found_depth, 0) + 1 and len(way[len(path) - 1]) == 1:
+        path.pop()
+    new = form.delete(text, path)
+    return None if found_depth < 0 and new.strip() == form.empty.strip() else new
