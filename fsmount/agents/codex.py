@@ -21,7 +21,7 @@ from fsmount.agents.settings_files import Addition, JsonFormat
 from fsmount.host.worktrees import ancestors, find_work_tree
 from fsmount.sandbox.run import Launch
 from policy.errors import UsageError
-from policy.names import is_within
+from policy.names import SLOT_COMMANDS, is_within
 
 _OURS = "slotfs"
 _NO_SANDBOX = "danger-full-access"
@@ -50,9 +50,9 @@ def _additions(installation: Installation) -> Iterator[Addition]:
             )
             yield Addition(config, ("hooks", "state", key), approval)
     yield Addition(config, ("mcp_servers", SERVER), installation.mcp_server("codex") | _APPROVED)
-    yield Addition(
-        config, ("sandbox_workspace_write", "writable_roots"), installation.mountpoint, is_item=True
-    )
+    # These run outside its sandbox, which cannot be given the tree: it makes a `.git` in a writable folder.
+    rule = f'prefix_rule(pattern=["slotfs", {json.dumps(SLOT_COMMANDS)}], decision="allow")\n'
+    yield Addition(f"{_folder()}/rules/{_OURS}.rules", (), rule)
 
 
 def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:

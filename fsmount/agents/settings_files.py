@@ -109,7 +109,7 @@ class TomlFormat:
         del reduce(lambda table, name: table[name], keys[:-1], cast(Any, document := tomlkit.parse(text)))[
             keys[-1]
         ]
-        return tomlkit.dumps(document)
+        return re.sub(r"\n+\Z", "\n", tomlkit.dumps(document))  # An added table brought a blank line.
 
 
 class Addition(NamedTuple):

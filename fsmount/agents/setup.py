@@ -31,7 +31,7 @@ class Plan:
         self._record = Path(places.home, STATE_FOLDER, "setup", f"{name}.json")
         self.before: dict[str, str | None] = {}
         self.after: dict[str, str | None] = {}
-        recorded, self._made = self._recorded(), list[Addition]()
+        recorded, self._made, self._taken = self._recorded(), list[Addition](), list[Addition]()
         additions = _login_unit if name == LOGIN else ADAPTERS[name].additions
         installation = Installation(places, self._text)
         if remove:
@@ -82,11 +82,25 @@ class Plan:
     def _remove(self, additions: list[Addition]) -> None:
         for addition in reversed(additions):
             with self._editing(addition.file) as text:
-                text[0] = removed(text[0], addition)
+                text[0], old = removed(text[0], addition), text[0]
+                self._taken += [addition] if text[0] != old else []
 
     @property
     def changed(self) -> list[str]:
         return [file for file, text in self.after.items() if text != self.before.get(file, "")]
+
+    def lines(self, file: str) -> Iterator[str]:
+        """What goes and what comes. Nothing of the user's is shown: these files hold keys."""
+        for sign, additions, others in (("-", self._taken, self._made), ("+", self._made, self._taken)):
+            for one in (one for one in additions if one.file == file and (sign == "+" or one.keys)):
+                entry = f"{'.'.join(one.keys)}: {json.dumps(one.value, ensure_ascii=False)}"
+                entry += " (in place of yours)" if sign == "+" and one.replaced is not None else ""
+                if not any(
+                    (o.file, list(o.keys), o.value) == (file, list(one.keys), one.value) for o in others
+                ):
+                    yield from (
+                        f"{sign} {line}" for line in ([entry] if one.keys else one.value.splitlines())
+                    )
 
     def apply(self) -> None:
         """The record of what is added comes first, so that all of it can be removed after a kill."""

@@ -1,6 +1,5 @@
 """`slotfs setup`: the preview, the question, and the offers that follow."""
 
-import difflib
 import shutil
 
 from fsmount.agents.setup import LOGIN, Plan, installed_programs
@@ -56,16 +55,8 @@ def _preview(names: list[str], remove: bool) -> tuple[list[str], bool]:
             continue
         for file in plan.changed:
             out(f"{PROGRAM_NAMES.get(name, 'At login')}: {file}{' goes' if plan.after[file] is None else ''}")
-            # No line of the user's is shown that need not be: these files hold keys.
-            old, new = ((texts.get(file) or "").splitlines() for texts in (plan.before, plan.after))
-            bare = [[line.rstrip(",") for line in side] for side in (old, new)]
-            matcher = difflib.SequenceMatcher(None, bare[0], bare[1])
-            for _, start, end, new_start, new_end in (op for op in matcher.get_opcodes() if op[0] != "equal"):
-                for line in [
-                    *(f"- {one}" for one in old[start:end]),
-                    *(f"+ {one}" for one in new[new_start:new_end]),
-                ]:
-                    out(f"  {line}")
+            for line in plan.lines(file):
+                out(f"  {line}")
         if name == "codex" and plan.changed and not remove:
             out("Codex runs only hooks that you have approved. Each `trusted_hash` above is that approval.")
         changing += [name] if plan.changed else []

@@ -13,7 +13,16 @@ from policy.config.syntax import Block, parse
 from policy.config.values import Evaluator, Loader
 from policy.errors import ConfigError
 from policy.kinds import SlotKind
-from policy.names import CONTEXT_FILE, MISSION_SLOT, PACKET_PREFIX, SCRATCH_SLOT, name_fault
+from policy.names import (
+    CONTEXT_FILE,
+    DEFAULT_MISSION,
+    MISSION_SLOT,
+    PACKET_PREFIX,
+    PERSONAL_DESCRIPTION,
+    PERSONAL_SLOT,
+    SCRATCH_SLOT,
+    name_fault,
+)
 from policy.runs.sandbox import SandboxSettings
 from policy.slots import Rules, SlotSpec
 from policy.sources import IN_STORE, PacketSource, Source
@@ -61,7 +70,14 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
     for name, mission in missions.items():
         if description := mission.memory_description:
             specs.append(memory(Address.of(MISSIONS, name), SlotKind.MISSION, description, [name]))
-    memories = {spec.address: spec for spec in sorted(specs, key=lambda spec: spec.address)}
+    projects = [(_mission_named(block, missions), block) for block in blocks if block.type == "project"]
+    implicit = []
+    persons = {name for name, _ in projects} | (missions.keys() & {DEFAULT_MISSION})
+    if persons and PERSONAL_SLOT not in (*shared, *missions):
+        implicit.append(
+            memory(Address.of(SHARED, PERSONAL_SLOT), SlotKind.SHARED, PERSONAL_DESCRIPTION, persons)
+        )
+    memories = {spec.address: spec for spec in sorted(specs + implicit, key=lambda spec: spec.address)}
 
     # Defaults that guard memory would make a scratchpad useless; it takes them only from its own block.
     scratch_defaults = replace(defaults, protected=(), read_only=False)
@@ -79,6 +95,7 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
         conversations[address] = SlotSpec(
             address, address.slot_name, address.kind, _CONVERSATIONS, rules, frozenset([name])
         )
+        implicit += [conversations[address]] if rules.conversations else []
 
     _refuse_unknown_addresses(
         {label: policies[label] for label in policies if label}, [*memories, *scratch_rules, *conversations]
@@ -91,20 +108,19 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
         {
             name: Mission(
                 name,
-                tuple(a for a, spec in memories.items() if name in spec.missions),
+                tuple(sorted(spec.address for spec in specs if name in spec.missions)),
                 mission.has_scratchpad,
                 sandboxes[name],
                 tuple(a for a, spec in packets.items() if name in spec.missions),
-                conversations[Address.of(CONVERSATIONS, name)].rules.conversations,
+                tuple(spec.address for spec in implicit if name in spec.missions),
             )
             for name, mission in missions.items()
         },
         defaults,
         scratch_rules,
         projects_by_folder(
-            (folder, Project(_mission_named(block, missions), block.where))
-            for block in blocks
-            if block.type == "project"
+            (folder, Project(name, block.where))
+            for name, block in projects
             for folder in read_project(block, values)
         ),
         packets,

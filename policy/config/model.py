@@ -21,13 +21,13 @@ class Mission:
     has_scratchpad: bool
     sandbox: SandboxSettings
     packets: tuple[Address, ...] = ()
-    keeps_conversations: bool = False
+    implicit: tuple[Address, ...] = ()
+    """The slots that it has without listing them: `me`, and its conversations."""
 
     @property
     def readable(self) -> tuple[Address, ...]:
         """What its context and its recalls cover."""
-        conversations = [Address.of(CONVERSATIONS, self.name)] if self.keeps_conversations else []
-        return (*self.memories, *self.packets, *conversations)
+        return (*self.memories, *self.packets, *self.implicit)
 
 
 @dataclass(frozen=True)

@@ -101,4 +101,7 @@ class Selection:
         if not note.turns:
             return hit
         (first, speaker, time), last = note.turns[passage.first], note.turns[passage.last].line
-        return hit._replace(first_line=first, last_line=last, speaker=speaker, date=show_time(time)[:10])
+        text = text.replace("\n", " ") if first == last else text  # They are pieces of one long line.
+        return hit._replace(
+            first_line=first, last_line=last, text=text, speaker=speaker, date=show_time(time)[:10]
+        )

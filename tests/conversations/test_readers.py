@@ -95,8 +95,8 @@ def test_claudes_queued_prompts_and_commands_count_and_what_it_injects_does_not(
 
 def test_a_retro_or_a_clean_up_is_no_conversation(home):
     prompts = (
-        retro.render_prompt(Run("shop", "one"), None, [], "", has_scratchpad=False),
-        tidying.render_prompt(Address("missions/shop"), []),
+        retro.render_prompt(Run("shop", "one"), None, [], "", [], has_scratchpad=False),
+        tidying.render_prompt(Address("missions/shop"), [], []),
     )
     for number, prompt in enumerate(prompts):
         home.claude(prompt, claude("an answer", "assistant"), name=str(number))

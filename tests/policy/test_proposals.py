@@ -49,8 +49,10 @@ def test_nesting_is_refused():
 
 @given(st.text(), st.lists(st.text(), max_size=3), st.text())
 def test_no_text_makes_a_heading_of_the_prompt(outcome, diffs, lessons):
-    prompt = render_prompt(Run("m", "r"), f"{outcome}\n# x", diffs, f"\r## {lessons}", has_scratchpad=True)
-    assert sum(line.startswith("#") for line in prompt.splitlines()) == 5
+    prompt = render_prompt(
+        Run("m", "r"), f"{outcome}\n# x", diffs, f"\r## {lessons}", [lessons], has_scratchpad=True
+    )
+    assert sum(line.startswith("#") for line in prompt.splitlines()) == 6
 
 
 def test_a_code_fence_is_no_part_of_a_proposal():

@@ -1,7 +1,6 @@
 """Each program, started plainly after `slotfs setup`."""
 
 import json
-import shlex
 
 import pytest
 
@@ -57,11 +56,15 @@ def test_what_it_writes_is_its_runs_so_undo_takes_it_back_and_lessons_are_refuse
         ["mcp", "slotfs", "remember", {"text": "from the tool"}],
         ["shell", "slotfs remember 'from the command'"],
     )
-    rig.ask(name, shop, "Do the work", *MAY_USE_SHELL[name])
+    if name == "codex":
+        rig.slotfs("init", cwd=shop)
+    rig.ask(name, shop, "Do the work", *MAY_USE_SHELL[name], *[f"--add-dir={memory}"] * (name == "codex"))
     assert (memory / "topic.md").read_text() == "from the shell\n", rig.results
     assert "Permission denied" in rig.results[1]
     assert not (memory / "lessons.md").exists()
-    assert [f"from the {way}" in (memory / "memory.md").read_text() for way in ("tool", "command")] == [True] * 2, rig.results
+    assert [f"from the {way}" in (memory / "memory.md").read_text() for way in ("tool", "command")] == [
+        True
+    ] * 2, rig.results
     (run,) = runs_when_idle(rig)
     rig.slotfs("undo", "--run", run["id"], "--yes")
     assert not (memory / "topic.md").exists()
@@ -107,10 +110,14 @@ def test_with_agent_too_nothing_comes_twice_and_remove_leaves_the_settings_as_th
     rig.slotfs("remember", "Zebras need the VPN", cwd=shop)
     (rig.tree / "missions/shop/animals.md").write_text("Okapis browse on fig leaves.\n")
     rig.script(["mcp", "slotfs", "remember", {"text": "from the tool"}])
-    rig.call(rig.isolated(SLOTFS, "agent", name, "--", *BEFORE_PROMPT[name], "What do okapis browse on?"), cwd=shop)
+    rig.call(
+        rig.isolated(SLOTFS, "agent", name, "--", *BEFORE_PROMPT[name], "What do okapis browse on?"), cwd=shop
+    )
     assert [rig.requests[0].count(text) for text in (HEADING, "Zebras need", "> Okapis browse")] == [1, 1, 1]
     (run,) = rig.json("runs")
-    assert [change["path"] for change in rig.json("runs", run["id"])["changes"]] == ["missions/shop/memory.md"]
+    assert [change["path"] for change in rig.json("runs", run["id"])["changes"]] == [
+        "missions/shop/memory.md"
+    ]
     rig.call(rig.isolated(SLOTFS, "setup", "--remove", "--yes"))
     assert settings() == before
 

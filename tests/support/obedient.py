@@ -13,7 +13,7 @@ def sh(script):
     return done.returncode, done.stdout + done.stderr
 
 
-slots = Path(os.environ["SLOTFS_SLOTS"])
+slots = Path(os.environ.get("SLOTFS_SLOTS", ""))
 scope = {"os": os, "sh": sh, "Path": Path} | {
     name: slots / name for name in ("notes", "memory", "scratchpad")
 }

@@ -16,8 +16,9 @@ from policy.runs.sandbox import Secrets
 @ROUTER.handles
 async def list_slots(daemon: Services, request: protocol.ListSlots) -> protocol.MissionSlots:
     plan = (await daemon.config.refresh()).mission(request.mission)
-    others = [address for address in daemon.slots.of_mission(plan.name) if address not in plan.memories]
-    return protocol.MissionSlots(list(plan.memories), plan.has_scratchpad, others)
+    slots = daemon.slots.of_mission(plan.name)
+    memories = [address for address in slots if address.traits.writable]
+    return protocol.MissionSlots(memories, plan.has_scratchpad, [one for one in slots if one not in memories])
 
 
 @ROUTER.handles

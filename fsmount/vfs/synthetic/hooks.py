@@ -65,7 +65,7 @@ async def answer_hook(
         context, told = await _context(slots, caller, request, told, mountpoint, notices)
     wants_lines = moment == "prompt" and slots.config.conversation_rules(run.mission).prompt_recall
     if wants_lines and len(context.encode()) + relevance.PROMPT_BUDGET < hooking.budget:
-        with trio.move_on_after(request.deadline - time.monotonic() - 0.1):
+        with trio.move_on_after(max(request.deadline - time.monotonic() - 0.1, 0)):
             hits = await _bearing_hits(slots, caller, run, request, told)
         passages = relevance.render(hits)
     if time.monotonic() > request.deadline:

@@ -1,0 +1,111 @@
+import json
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fsmount.agents.settings_files import Addition, JsonFormat, added, removed
+
+ALL = ("claude", "codex", "gemini", "opencode", "copilot")
+THEIRS = {
+    ".claude/settings.json": '{\n\t"permissions": {\n\t\t"allow": ["mcp__slotfs", "Bash(ls)"]\n\t}\n}',
+    ".claude.json": '{\n  "mcpServers": {\n    "slotfs": {\n      "command": "mine"\n    }\n  }\n}\n',
+    ".codex/config.toml": '# Mine\nmodel = "é" # too\n\n[mcp_servers.own]\ncommand = "own"\n',
+    ".codex/hooks.json": '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "say // done"}]}]}}',
+    ".gemini/settings.json": '// Mine\n{\n  "theme": "dark" // too, \n  /* } */\n}\n',
+    ".config/opencode/opencode.jsonc": '{\n  "mcp": {\n    "own": {}, // mine\n  },\n}\n',
+}
+
+
+def files_in(site):
+    paths = (path for path in site.root.rglob("*") if path.is_file() and site.store not in path.parents)
+    return {path: (path.read_bytes(), path.stat().st_mode, path.is_symlink()) for path in paths}
+
+
+def put(site, files):
+    for path, text in files.items():
+        (site.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (site.root / path).write_bytes(text.encode())
+
+
+@pytest.mark.parametrize(
+    "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["plain", "windows"]
+)
+def test_it_keeps_what_is_there_changes_nothing_twice_and_is_removed_exactly(unmounted, saved):
+    site = unmounted
+    put(site, {path: saved(text) for path, text in THEIRS.items()})
+    (site.root / ".gemini/settings.json").rename(site.root / "dotfile.json").chmod(0o640)
+    (site.root / ".gemini/settings.json").symlink_to("../dotfile.json")
+    before = files_in(site)
+    shown = site.slotfs("setup", *ALL, "--login", "--dry-run").stdout
+    assert ("trusted_hash" in shown, "dark" in shown, "approv" in shown) == (True, False, True)
+    assert "--yes" in site.slotfs("setup", *ALL, status=1).stderr
+    assert files_in(site) == before
+    assert not site.store.exists()
+
+    site.slotfs("setup", *ALL, "--login", "--yes")
+    after = files_in(site)
+    assert all(after[path][1:] == before[path][1:] for path in before)
+    gemini = (site.root / "dotfile.json").read_text("utf-8-sig")
+    assert '"theme": "dark", // too, \n  /* } */\n' in gemini
+    assert JsonFormat().load(gemini)["mcpServers"]["slotfs"]["trust"]
+    approved = tomllib.loads((site.root / ".codex/config.toml").read_text("utf-8-sig"))["hooks"]["state"]
+    assert f"{site.root}/.codex/hooks.json:stop:1:0" in approved
+    assert site.slotfs("setup", *ALL, "--login").stdout == "There is nothing to change.\n"
+    assert files_in(site) == after
+    unit = site.root / ".config/systemd/user/slotfs.service"
+    site.call(["systemd-analyze", "--user", "verify", unit], env=site.env | {"XDG_RUNTIME_DIR": "/tmp"})
+
+    (site.root / ".codex/slotfs-run.config.toml").symlink_to("/proc/self/fd/211/codex.toml")
+    site.slotfs("setup", "--remove", "--yes")
+    assert files_in(site) == before
+    assert not (site.root / ".codex/slotfs-run.config.toml").is_symlink()
+
+
+def test_a_store_that_has_moved_replaces_the_hooks_and_a_lost_record_still_removes_them(unmounted):
+    site, settings = unmounted, unmounted.root / ".claude/settings.json"
+    site.slotfs("setup", "claude", "--yes")
+    site.env["SLOTFS_MOUNT"] += " 'new'"
+    assert "set up in part" in site.slotfs("check", status=None).stdout
+    site.slotfs("setup", "claude", "--yes")
+    assert {len(groups) for groups in json.loads(settings.read_text())["hooks"].values()} == {1}
+    assert "Claude Code is set up, and its hooks have not run yet" in site.slotfs("check", status=None).stdout
+    (site.store / ".slotfs/setup/claude.json").unlink()
+    site.slotfs("setup", "--remove", "--yes")
+    assert not settings.exists()
+
+
+@pytest.mark.parametrize("text", ['{"hooks": ', "[]", '{"hooks": {"Stop": 1}}', "{\0}", "\udcff"])
+def test_a_file_that_cannot_be_understood_is_named_and_its_program_left_alone(unmounted, text):
+    (file := unmounted.root / ".claude/settings.json").parent.mkdir()
+    file.write_text(text, errors="surrogateescape")
+    done = unmounted.slotfs("setup", "claude", "codex", "--yes", status=1)
+    assert (str(file) in done.stderr, "Set up Codex" in done.stdout) == (True, True)
+    assert file.read_text(errors="surrogateescape") == text
+    assert not (unmounted.root / ".claude.json").exists()
+
+
+VALUES = st.recursive(
+    st.sampled_from([1, None, "// no comment", '"},/*']),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("abc"), inner, max_size=3),
+)
+
+
+@given(
+    st.dictionaries(st.sampled_from("abc"), VALUES),
+    st.lists(st.sampled_from("abc"), min_size=1, max_size=3),
+    st.booleans(),
+)
+def test_any_addition_to_any_json_is_refused_or_can_be_taken_back(settings, keys, is_item):
+    text = json.dumps(settings, indent=2)
+    try:
+        new, made = added(text, Addition("x.json", keys, {"ours": [0]}, is_item))
+    except ValueError as refusal:
+        assert "is not a" in str(refusal)  # noqa: PT017
+        return
+    value = json.loads(new)
+    for key in keys:
+        value = value[key]
+    assert (value[-1] if is_item else value) == {"ours": [0]}
+    assert json.loads(removed(new, made)) == settings
