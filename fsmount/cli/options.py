@@ -55,7 +55,9 @@ def parse(command: "Callable[..., object]", words: list[str]) -> "dict[str, Any]
     by_flag = {flag: name for name, one in declared.items() for flag in one.flags} | {f: f for f in PLACES}
     values: dict[str, Any] = {name: one.default for name, one in declared.items()}
     rest, words = [], words[::-1]
-    while words and (word := words.pop()) != "--":
+    while words:
+        if (word := words.pop()) == "--" and not (rest and command.__name__ == "run"):
+            break
         if not word.startswith("-") or word == "-":
             rest.append(word)
         elif (name := by_flag.get(word)) is None or (rest and command.__name__ == "run"):
@@ -66,8 +68,6 @@ def parse(command: "Callable[..., object]", words: list[str]) -> "dict[str, Any]
             return None
         else:
             values[name] = [*(values[name] or ()), value] if kinds.get(name) == list[str] | None else value
-    if words and rest and command.__name__ == "run":
-        return None
     rest += words[::-1]
     for name in (name for name, one in declared.items() if not one.flags):
         if rest and kinds[name] in (list[str], list[str] | None):

@@ -161,3 +161,15 @@ def test_a_process_that_is_not_the_program_is_not_made_an_agent(site):
     given = json.dumps({"session_id": "by-hand", "cwd": str(site.work)})
     assert "# Memory of mission default" in site.slotfs("hook", "claude", "start", input=given).stdout
     assert [run["state"] for run in site.json("runs")] == ["idle"]
+
+
+def test_the_server_of_setup_needs_no_daemon_to_list_its_tools_also_without_a_handshake(unmounted):
+    meta = {"_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}}
+    requests = (
+        {"id": method, "method": method, "params": meta} for method in ("server/discover", "tools/list")
+    )
+    lines = unmounted.slotfs("mcp", "--for", "codex", input="\n".join(map(json.dumps, requests))).stdout
+    results = {reply["id"]: reply["result"] for reply in map(json.loads, lines.splitlines())}
+    assert results["server/discover"]["supportedVersions"] == ["2026-07-28"]
+    assert "remember" in [tool["name"] for tool in results["tools/list"]["tools"]]
+    assert not unmounted.store.exists()

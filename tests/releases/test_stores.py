@@ -7,8 +7,9 @@ import json
 import shutil
 from pathlib import Path
 
+from fsmount.host.processes import birth_of
 from tests.support.history import contents
-from tests.support.site import eventually
+from tests.support.site import Agent, eventually
 
 FIXTURE = Path(__file__).with_name("0.1")
 
@@ -50,3 +51,34 @@ def test_a_store_and_remote_tables_of_release_0_1_open_whole(unmounted, postgres
     assert sorted(path.name for path in site.notes.iterdir()) == ["key.md", "plan.md"]
     assert (site.notes / "plan.md").read_text() == "Ship on Monday\n"
     assert "VPN" not in (site.memory / "memory.md").read_text()
+
+
+def test_a_store_of_release_0_2_opens_whole_with_a_run_that_is_still_live(unmounted):
+    site, fixture = unmounted, FIXTURE.with_name("0.2")
+    shutil.copytree(fixture / "store", site.store)
+    shutil.copytree(fixture / "config", site.config)
+    for record in site.store.glob("scratchpads/*/*/.squadron-run.json"):
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"cleanup_days": 0}))
+    (site.config / "keep.hcl").write_text('policy { history_keep = "5200w" }')
+    agent = Agent(site.spawn(*Agent.COMMAND))
+    (live := site.store / f".slotfs/live/{agent.process.pid}.json").parent.mkdir(exist_ok=True)
+    live.write_text(json.dumps([["agent", "shop", "third"], birth_of(agent.process.pid), False]))
+    site.sh(f"chmod -R go-rwx {site.store} {site.config}")
+    memory = site.mount().tree / "missions/shop"
+
+    def fields(rows, *names):
+        return sorted([str(row[name]) for name in names] for row in rows)
+
+    log, runs = (json.loads((fixture / f"{name}.json").read_text()) for name in ("log", "runs"))
+    assert fields(site.json("log")[-len(log) :], *log[0]) == fields(log, *log[0])
+    kept = ("id", "mission", "program", "folder", "started", "ended", "exit_status")
+    assert fields(site.json("runs"), *kept) == fields(runs, *kept)
+    assert agent.errno(f"open('{memory}/lessons.md', 'w')") == "EACCES"
+    agent.end()
+    assert "VPN" in site.slotfs("recall", "zebra", "--mission", "shop").stdout
+    for proposal in site.json("inbox")["proposals"]:
+        site.slotfs("accept", proposal["id"])
+    assert [(memory / name).exists() for name in ("lessons.md", "animals.md")] == [True, True]
+    site.slotfs("undo", "--run", "second", "--yes")
+    assert (site.notes / "plan.md").read_text() == "Ship on Monday\n"
+    assert [fact in (memory / "memory.md").read_text() for fact in ("cents", "Okapis")] == [True, False]
