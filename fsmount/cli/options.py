@@ -54,7 +54,7 @@ def parse(command: "Callable[..., object]", words: list[str]) -> "dict[str, Any]
     declared, kinds = parameters_of(command), command.__annotations__
     by_flag = {flag: name for name, one in declared.items() for flag in one.flags} | {f: f for f in PLACES}
     values: dict[str, Any] = {name: one.default for name, one in declared.items()}
-    rest, words = [], words[::-1]
+    rest, words = list[str](), words[::-1]
     while words:
         if (word := words.pop()) == "--" and not (rest and command.__name__ == "run"):
             break
