@@ -23,8 +23,11 @@ _MOVING, _OF_FOLDER = int(_LEAVING | flags.MOVED_TO), int(flags.ISDIR)
 _EVENTS = _MOVING | flags.CREATE | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
 _EVENTS |= flags.MOVE_SELF | flags.ONLYDIR | flags.EXCL_UNLINK
 _OVERFLOW, _ENDED = int(flags.Q_OVERFLOW), int(flags.IGNORED)
-# Types of filesystem that others can change without this kernel knowing: NFS, SMB, FUSE, 9P, Ceph and AFS.
-_WITHOUT_EVENTS = {0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546, 0x01021997, 0x00C36400, 0x5346414F}
+# The statfs(2) types of filesystems that others can change without this kernel knowing.
+_WITHOUT_EVENTS = {0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546}  # NFS, three of SMB, FUSE
+_WITHOUT_EVENTS |= {0x01021997, 0x00C36400, 0x5346414F, 0x6B414653}  # 9P, Ceph, OpenAFS, kAFS
+_WITHOUT_EVENTS |= {0x0BD00BD0, 0x47504653, 0x19830326}  # Lustre, GPFS, BeeGFS
+_WITHOUT_EVENTS |= {0x01161970, 0x7461636F}  # GFS2, OCFS2
 _GATHERING_SECONDS, _DOUBT_SECONDS = 0.1, 30.0
 
 
