@@ -1,4 +1,4 @@
-"""What a daemon must not forget while the tree is mounted. It is in RAM that outlives the process.
+"""The state that the next daemon needs to take over the mount, kept in RAM that outlives the process.
 
 Each record has a cell of its own, which is marked live only once it is whole. So a kill at any moment leaves
 the old record or the new, and keeping one costs no system call. Values are what `marshal` takes.
@@ -20,28 +20,28 @@ FORMAT = 1
 # A cell is known by the index of its first word of 8 bytes. These follow that, and then the record.
 _LIVE, MARK, OTHER_MARK, _RECORD = 1, 2, 3, 4
 UNANSWERED = 0
-"""The word before the first cell: a handle that the kernel may not have been told of."""
+"""The word that holds the number of a new handle, until the kernel has been sent it."""
 _FIRST_CELL, _SMALLEST_CELL, _LARGE_CELL = 16, 16, 8192
-_BYTES = 1 << 32  # Only what is used takes room.
+_FIRST_BYTES, _MOST_BYTES = 1 << 16, 1 << 32
 
 
 def new_journal() -> int:
     fd = syscalls.memfd_create("slotfs-journal")
-    os.ftruncate(fd, _BYTES)
+    os.ftruncate(fd, _FIRST_BYTES)
     return fd
 
 
 class Journal:
     def __init__(self, fd: int) -> None:
-        self._bytes = mmap.mmap(fd, _BYTES)
-        self.words = words = memoryview(self._bytes).cast("q")
-        """A cell's first word is its length in words. Its two marks are for whoever owns it."""
+        self._bytes = mmap.mmap(fd, 0)
+        self.words = memoryview(self._bytes).cast("q")
+        """A cell's first word is its length, and its marks are its owner's. `put` may replace this view."""
         self._free: dict[int, list[int]] = defaultdict(list)
         self._recovered: dict[str, dict[Any, tuple[int, Any]]] = defaultdict(dict)
         cell = _FIRST_CELL
-        while length := words[cell]:
-            if words[cell + _LIVE]:
-                kind, key, value = marshal.loads(self._bytes[(cell + _RECORD) * 8 : (cell + length) * 8])
+        while length := self.words[cell]:
+            if self.words[cell + _LIVE]:
+                kind, key, value = self._load(cell)
                 if self._recovered[kind].setdefault(key, (cell, value))[0] != cell:
                     self.drop(cell)  # It was being replaced, so either will do.
             else:
@@ -50,22 +50,35 @@ class Journal:
         self._end = cell
         self._settings = {key: cell for key, (cell, _) in self._recovered["setting"].items()}
 
+    def _grow(self, word: int) -> None:
+        """Make room for `word`. It starts small, since `ulimit -v` and `-f` count unused room too."""
+        if word * 8 >= _MOST_BYTES:
+            raise failure(errno.ENOMEM)
+        self.words.release()
+        try:
+            self._bytes.resize(8 << word.bit_length())
+        finally:
+            self.words = memoryview(self._bytes).cast("q")
+
+    def _load(self, cell: int) -> Any:
+        return marshal.loads(self._bytes[(cell + _RECORD) * 8 : (cell + self.words[cell]) * 8])
+
     def take(self, kind: str) -> dict[Any, tuple[int, Any]]:
         """What an earlier daemon left, with the cells, by key. Each kind is given once."""
         return self._recovered.pop(kind, {})
 
     def put(self, record: tuple[str, Any, Any], old: int = 0, mark: int = 0) -> int:
         """`record` is a kind, a key and a value. It takes the place of the cell `old`. Returns its cell."""
-        data, words = marshal.dumps(record), self.words
+        data = marshal.dumps(record)
         length = max(1 << (len(data) // 8 + _RECORD).bit_length(), _SMALLEST_CELL)
         if free := self._free[length]:
             cell = free.pop()
         else:
             cell = self._end
-            if (cell + length + 1) * 8 > _BYTES:
-                raise failure(errno.ENOMEM)
-            words[cell], self._end = length, cell + length
-        start = (cell + _RECORD) * 8
+            if cell + length >= len(self.words):
+                self._grow(cell + length)
+            self.words[cell], self._end = length, cell + length
+        start, words = (cell + _RECORD) * 8, self.words
         self._bytes[start : start + len(data)] = data
         words[cell + MARK] = mark
         words[cell + _LIVE] = 1
@@ -82,10 +95,8 @@ class Journal:
             self._bytes.madvise(mmap.MADV_REMOVE, start + mmap.PAGESIZE, max(end - start - mmap.PAGESIZE, 0))
 
     def set(self, name: str, value: object) -> None:
-        """For a value of which there is one."""
+        """Keep one value under a name, in place of any earlier one."""
         self._settings[name] = self.put(("setting", name, value), self._settings.get(name, 0))
 
     def get(self, name: str, default: Any = None) -> Any:
-        if not (cell := self._settings.get(name)):
-            return default
-        return marshal.loads(self._bytes[(cell + _RECORD) * 8 : (cell + self.words[cell]) * 8])[2]
+        return self._load(cell)[2] if (cell := self._settings.get(name)) else default

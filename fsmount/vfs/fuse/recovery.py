@@ -74,7 +74,7 @@ async def _made_up(above: Node, name: str, is_named: bool) -> Node | None:
 
 async def recover_handles(handlers: Handlers, kept: Mapping[int, int], settled: Mapping[int, int]) -> None:
     """`kept` has descriptors by node. `settled` has the stamps of the remote files that were committed."""
-    table, words = handlers.table, handlers.journal.words
+    table, journal = handlers.table, handlers.journal
     files = {number: LocalFile(fd) for number, fd in kept.items()}
     for number, (cell, (node_number, thread, author, run, sandboxed, saved)) in sorted(
         table.recovered.items()
@@ -83,7 +83,7 @@ async def recover_handles(handlers: Handlers, kept: Mapping[int, int], settled: 
         try:
             node = handlers.nodes[node_number]
             if saved[0] == "file" and isinstance(node, FileNode):
-                has_written = bool(words[cell + MARK] or saved[1] & os.O_TRUNC)
+                has_written = bool(journal.words[cell + MARK] or saved[1] & os.O_TRUNC)
                 handle = await _reopen(
                     node, caller, saved, files.get(node_number), has_written, settled.get(number)
                 )
@@ -92,7 +92,7 @@ async def recover_handles(handlers: Handlers, kept: Mapping[int, int], settled: 
                     node.resume(caller, saved) if isinstance(node, Text) else Listing(node, caller, saved[1])
                 )
         except OSError:
-            handlers.journal.drop(cell)
+            journal.drop(cell)
             continue
         handle.number, handle.cell = number, cell
         table.adopt(handle)

@@ -25,8 +25,8 @@ class _ByNumber(dict[int, _T]):
 
 class Inodes:
     def __init__(self, journal: Journal) -> None:
-        """Make it before any node."""
-        self._journal, self._words = journal, journal.words
+        """Call before any node is made."""
+        self._journal = journal
         self.recovered = journal.take("node")
         journal.set("highest node", highest := max([journal.get("highest node", 0), *self.recovered]))
         start_numbers_after(highest)
@@ -38,7 +38,7 @@ class Inodes:
 
     def count_lookup(self, node: Node) -> None:
         if node.cell:
-            self._words[node.cell + MARK] = node.lookups + 1
+            self._journal.words[node.cell + MARK] = node.lookups + 1
         else:
             node.cell = self._journal.put(("node", node.number, node.saved()), 0, node.lookups + 1)
             self.by_number[node.number] = node
@@ -53,7 +53,7 @@ class Inodes:
         node = self.by_number[number]
         if number == ROOT_NUMBER:
             return
-        node.lookups = self._words[node.cell + MARK] = max(node.lookups - lookups, 0)
+        node.lookups = self._journal.words[node.cell + MARK] = max(node.lookups - lookups, 0)
         if not node.lookups:
             self._journal.drop(node.cell)
             node.cell = 0
@@ -63,7 +63,7 @@ class Inodes:
 
 class Handles:
     def __init__(self, journal: Journal, keep_file: KeepFile) -> None:
-        self._journal, self._words, self._keep_file = journal, journal.words, keep_file
+        self._journal, self._keep_file = journal, keep_file
         self.recovered = journal.take("handle")
         journal.set("highest handle", highest := max([journal.get("highest handle", 0), *self.recovered]))
         self._numbers: itertools.count[int] = itertools.count(highest + 1)
@@ -72,17 +72,17 @@ class Handles:
         self.kept: set[int] = set()
         """The nodes whose files the keeper holds."""
         self.drop_once_answered: list[int] = []
-        """Cells."""
+        """Cells of the journal that are needed only until the current request has its answer."""
 
     def before_reading(self) -> None:
         """Call before each request is read. Each that has been handled has its answer by then."""
-        self._words[UNANSWERED] = 0
+        self._journal.words[UNANSWERED] = 0
         while self.drop_once_answered:
             self._journal.drop(self.drop_once_answered.pop())
 
     async def register(self, handle: Handle) -> int:
-        """The reply has to follow without a yield. If this raises, the handle is closed."""
-        number = handle.number = self._words[UNANSWERED] = next(self._numbers)
+        """Give a handle its number, or close it and raise. The reply has to follow without a yield."""
+        number = handle.number = self._journal.words[UNANSWERED] = next(self._numbers)
         self.adopt(handle)
         try:
             self.record(handle)
@@ -99,13 +99,14 @@ class Handles:
     def record(self, handle: Handle) -> None:
         thread, author, run, sandboxed = handle.caller
         value = handle.node.number, thread, tuple(author), run and tuple(run), sandboxed, handle.saved()
-        mark = self._words[handle.cell + MARK] if handle.cell else 0
+        mark = self._journal.words[handle.cell + MARK] if handle.cell else 0
         handle.cell = self._journal.put(("handle", handle.number, value), handle.cell, mark)
-        self.weigh(handle)
+        if not handle.caller.is_owner:
+            self.weigh(handle)
 
     def weigh(self, handle: Handle, size: int = 0) -> None:
-        """What is in the journal is in the daemon too; and so is all of a remote file, of at least `size`."""
-        node, weight = handle.node, self._words[handle.cell] * 8
+        """Charge the run for the handle's record, and for all of a remote file of at least `size`."""
+        node, weight = handle.node, self._journal.words[handle.cell] * 8
         if isinstance(node, FileNode) and node.slot.commits_at_close:
             weight += max(node.size, size)
         growth, handle.weight = weight - handle.weight, weight
@@ -135,7 +136,7 @@ class Handles:
         self._keep_file(node, None)
 
     def keep_anew(self) -> None:
-        """For a new keeper."""
+        """Give a new keeper the files that the last one held."""
         kept, self.kept = self.kept, set()
         for handle in self.by_number.values():
             self.keep(handle.node if handle.node.number in kept else None)
