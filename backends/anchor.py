@@ -37,6 +37,8 @@ class Anchor:
         if now > self._expiry:
             self.forget()
             self._expiry = now + self._cache_seconds
+        if fd := self._cache.get(folder):
+            return fd
         fd = self._cached(folder, _CACHED_ANCESTORS)
         while len(self._cache) > _CACHE_SIZE:
             os.close(self._cache.pop(next(iter(self._cache))))

@@ -1,39 +1,40 @@
 """Keeping the hot path off trio's scheduler: a lock that does not yield, and the work that this puts off."""
 
-import contextlib
 import time
-from collections import deque
 from collections.abc import Callable
 
 import trio
 
-_MOST_DEFERRED = 16
+from backends.background import Worker
+
+_MOST_TO_CLOSE, _CLOSING_SECONDS = 64, 0.005
 _TURN_SECONDS = 0.0003
 
 
 class Backlog:
-    """What whoever reads the kernel's requests has to make room for, since it does not yield by itself."""
+    """Work that waits beside the requests, whose reader does not yield to other tasks by itself."""
 
-    __slots__ = ("deferred", "handovers")
+    __slots__ = ("_closer", "handovers")
 
     def __init__(self) -> None:
         self.handovers = 0
         """Tasks that have been handed a lock and are yet to run. Unless they do, its queue never drains."""
-        self.deferred: deque[Callable[[], None]] = deque()
-        """Work that nobody waits for. It is done between requests, while the caller is waking up."""
+        self._closer = Worker(_call_in_thread, quiet=_CLOSING_SECONDS, longest=_CLOSING_SECONDS)
 
-    def defer(self, work: Callable[[], None]) -> None:
-        self.deferred.append(work)
-        if len(self.deferred) > _MOST_DEFERRED:
-            self.do_one()
+    def close_deleted(self, close: Callable[[], None]) -> None:
+        """Close a deleted file soon, in a thread: that frees its blocks, which may wait for the disk."""
+        if len(self._closer.marked) < _MOST_TO_CLOSE:
+            self._closer.mark([close])
+        else:
+            close()
 
-    def do_one(self) -> None:
-        with contextlib.suppress(OSError):
-            self.deferred.popleft()()
+
+async def _call_in_thread(calls: set[Callable[[], None]]) -> None:
+    await trio.to_thread.run_sync(lambda: [call() for call in calls])
 
 
 class QuickLock:
-    """First come, first served. Unlike trio's it does not yield when free, which would cost a trip
+    """A fair lock. Unlike trio's it does not yield when free, which would cost a trip
     through the scheduler on every request."""
 
     __slots__ = ("_backlog", "_waiting", "is_held")

@@ -11,7 +11,7 @@ from policy.callers import Caller
 
 ROOT_NUMBER = 1
 SHORT_SECONDS, LONG_SECONDS = 1.5, 3600.0
-"""For which the kernel may trust a name or attributes. The second is for what we would hear a change of."""
+"""How long the kernel may trust a name or attributes. The long time is for watched folders."""
 # Our own, never reused: the store's numbers collide across disks and come back after a delete.
 _numbers = itertools.count(ROOT_NUMBER + 1)
 
@@ -30,7 +30,7 @@ class Node:
         self.name = ""
         self.lookups = 0
         self.cell = 0
-        """Of its record in the journal, while the kernel knows it."""
+        """Where its record is in the journal, while the kernel knows the node."""
         self.children: dict[str, Node] = {}
         self.handles: tuple[Handle, ...] = ()
 
@@ -44,7 +44,7 @@ class Node:
         raise failure(errno.ENOTDIR)
 
     def saved(self) -> tuple[object, ...]:
-        """What the next daemon needs, to know it by its number."""
+        """What the next daemon needs to make this node anew."""
         return self.parent.number if self.parent else 0, self.name
 
     def descendant(self, path: str) -> "Node | None":
@@ -110,7 +110,7 @@ class Handle:
         raise NotImplementedError
 
     async def finish_write(self, offset: int, data: bytes) -> bool:
-        """For a write that the kernel repeats after a crash: whether it had begun, and is whole now."""
+        """Complete a write that a crash has interrupted. False if it had not begun."""
         return False
 
     async def read(self, offset: int, size: int) -> bytes:
@@ -120,7 +120,7 @@ class Handle:
         raise failure(errno.EBADF)
 
     async def flush(self) -> None:
-        """At every close of a descriptor, as long as the kernel tells us of those."""
+        """Called at every close of a descriptor, if the kernel reports those."""
 
     async def sync(self) -> None:
         pass
@@ -132,13 +132,13 @@ class Handle:
 
 
 def start_numbers_after(number: int) -> None:
-    """Before any node is made: the kernel still uses an earlier daemon's."""
+    """Skip the numbers that an earlier daemon gave the kernel. Call before any node is made."""
     global _numbers
     _numbers = itertools.count(max(number, ROOT_NUMBER) + 1)
 
 
 def encode(name: str) -> bytes:
-    """As the kernel has it, whatever the locale."""
+    """The name as the kernel has it, whatever the locale."""
     return name.encode("utf-8", "surrogateescape")
 
 

@@ -62,7 +62,7 @@ class Handlers(pyfuse3.Operations):
         self._turns = WeakValueDictionary[Run | None, trio.Semaphore]()
 
     def turn_of(self, caller: Caller) -> AbstractAsyncContextManager[object]:
-        """For generating a text, which takes memory and threads."""
+        """Limits how many texts are generated for a run at once: each takes memory and threads."""
         if caller.is_owner:
             return nullcontext()
         return self._turns.setdefault(caller.run, trio.Semaphore(MOST_GENERATING))

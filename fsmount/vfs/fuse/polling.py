@@ -20,11 +20,11 @@ from fsmount.vfs.fuse.handshake import Adoption, Handshake
 # A program that makes one call after another is back within this time.
 _POLL_SECONDS = 50e-6
 # Timers, threads' results and the control socket wait no longer than this for their turn.
-_TURN_SECONDS = 0.002
+_TURN_SECONDS = 0.004
 
 
 class Reader:
-    """The right to read the next request, and the waiting for it."""
+    """Stands in for pyfuse3's lock on reading requests, and for its wait until there is one."""
 
     def __init__(self, backlog: Backlog, before_reading: Callable[[], None]) -> None:
         self._backlog, self._before_reading = backlog, before_reading
@@ -37,7 +37,7 @@ class Reader:
         self._fd = -1
         self._handshake: Handshake | Adoption | None = None
         self.is_stopped = False
-        """pyfuse3 wakes only a task that sleeps, so one that is about to must be told."""
+        """Set at `terminate`, which by itself stops only a task that is asleep."""
 
     def amend_handshake(self) -> None:
         """Call from the handler of INIT."""
@@ -72,23 +72,14 @@ class Reader:
             await trio.lowlevel.checkpoint()
             now = monotonic()
             self._turn_ends = now + _TURN_SECONDS
-        give_up = now + _POLL_SECONDS
         # Always the last thing done: a request can be withdrawn, and pyfuse3's read would then block.
-        while not poll(0):
-            if self._backlog.deferred:
-                self._backlog.do_one()
-                give_up = monotonic() + _POLL_SECONDS
-            elif monotonic() > give_up:
-                await self._sleep(fd)
+        while not (poll(0) or self.is_stopped):
+            if monotonic() > now + _POLL_SECONDS:
+                await trio.lowlevel.wait_readable(fd)
                 self._turn_ends = monotonic() + _TURN_SECONDS
         if self.is_stopped:  # libfuse would read the request, and drop it.
             raise trio.ClosedResourceError
         self._before_reading()
-
-    async def _sleep(self, fd: int) -> None:
-        if self.is_stopped:
-            raise trio.ClosedResourceError
-        await trio.lowlevel.wait_readable(fd)
 
 
 def install(backlog: Backlog, before_reading: Callable[[], None]) -> Reader:

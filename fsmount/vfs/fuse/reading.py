@@ -17,17 +17,7 @@ from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 
-_STATVFS_FIELDS = (
-    "f_bsize",
-    "f_frsize",
-    "f_blocks",
-    "f_bfree",
-    "f_bavail",
-    "f_files",
-    "f_ffree",
-    "f_favail",
-    "f_namemax",
-)
+_STATVFS_FIELDS = [name for name in dir(StatvfsData) if name.startswith("f_")]
 
 
 class Listing(Handle):

@@ -58,11 +58,11 @@ class FileNode(CachedNode):
         """Further names, from hard links."""
         self.size = 0
         self.watch: Watch | None = None
-        """Of a folder, from when the kernel may keep what is in it for long."""
+        """Of a folder. While it is live, the kernel may keep the folder's entries for long."""
 
     @property
     def can_be_linked(self) -> bool:
-        """As one node: not a symlink, whose depth decides where it leads; nor where rules go by one path."""
+        """Whether its hard links share a node. Not a symlink's, nor in a memory: their path matters."""
         return self.type not in (stat.S_IFDIR, stat.S_IFLNK) and not self.slot.spec.is_memory
 
     def timeouts(self, st: Stat) -> tuple[float, float]:
@@ -79,15 +79,10 @@ class FileNode(CachedNode):
         return LONG_SECONDS if self.watch and self.slot.backend.trusts_watches else SHORT_SECONDS
 
     def start_watch(self, *, is_needed: bool = False) -> None:
-        """Before a look at what is in this folder. Only a watched parent would tell that it has moved."""
+        """Watch this folder, if its parent is watched too: nothing else would tell that it has moved."""
         if self.present and (self is self.root or (isinstance(self.parent, FileNode) and self.parent.watch)):
             with contextlib.suppress(OSError):
                 self.watch = self.slot.backend.watch_folder(self.path, is_needed=is_needed)
-
-    def end_watch(self) -> None:
-        if self.watch is not None:
-            self.watch.close()
-            self.watch = None
 
     @property
     def is_folder(self) -> bool:
@@ -105,7 +100,7 @@ class FileNode(CachedNode):
         return f"{self.path}/{name}" if self.path else name
 
     def held(self) -> PathHandle | None:
-        """A way to the file that needs no name, if there is one."""
+        """An open handle of the file, if there is one. It works without the file's name."""
         for handle in self.handles:
             if isinstance(handle, OpenFile):
                 return handle.file
@@ -118,7 +113,7 @@ class FileNode(CachedNode):
         return self.verified(await self.slot.backend.stat(self.located()))
 
     async def hold(self) -> tuple[PathHandle, Stat]:
-        """The caller closes it."""
+        """Open a handle that follows the file, and not its name. The caller closes it."""
         return await self._checked(await self.slot.backend.hold(self.located()))
 
     async def open(self, access: int) -> tuple[File, Stat]:
@@ -147,7 +142,8 @@ class FileNode(CachedNode):
             if self.parent is not None:
                 self.drop_name(self.parent, self.name)
             raise failure(errno.ESTALE)
-        return self.note(st)
+        self.size = st.st_size
+        return st
 
     def adopts(self, st: Stat) -> bool:
         """Whether this node stands for `st`. One that nobody has open follows its name to a new file."""
@@ -239,17 +235,19 @@ class FileNode(CachedNode):
             self.drop_name(parent, name)
             parent.prune()
         super().dispose()
-        self.end_watch()
+        if self.watch is not None:
+            self.watch.close()
+            self.watch = None
         self._close_unlinked()
         if self.root.hard_links.get(self.identity) is self:
             del self.root.hard_links[self.identity]
 
     def _close_unlinked(self) -> None:
-        if self.unlinked_fd is not None:
-            self.slot.backlog.defer(
-                self.unlinked_fd.close
-            )  # The last close is what deletes a file from the disk.
-            self.unlinked_fd = None
+        held, self.unlinked_fd = self.unlinked_fd, None
+        if held and self.slot.traits.remote:
+            held.close()
+        elif held:
+            self.slot.backlog.close_deleted(held.close)
 
 
 class TopEntries(Protocol):
@@ -275,7 +273,7 @@ class SlotRoot(FileNode):
         self._lingering: list[FileNode] = []
 
     def linger(self, node: FileNode) -> None:
-        """For a removed file. A caller can make the kernel keep any number, and each holds a descriptor."""
+        """Limit how many removed files hold a descriptor: a caller can make the kernel keep any number."""
         self._lingering.append(node)
         if len(self._lingering) > _MOST_LINGERING and not (oldest := self._lingering.pop(0)).handles:
             oldest._close_unlinked()
