@@ -13,6 +13,7 @@ from benchmarks import (
     files,
     floor,
     recall,
+    release,
     relevance,
     remote,
     restarts,
@@ -23,6 +24,7 @@ from benchmarks import (
 PARTS = {
     "files": files.workloads,
     "parallel": files.parallel,
+    "release": lambda top, rounds: release.release(top, rounds, os.path.abspath(options.against)),
     "paused": files.paused,
     "counts": files.counts,
     "floor": floor.floor,
@@ -44,9 +46,16 @@ parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
 parser.add_argument("--rounds", type=int, default=9, help="each figure is the median of this many")
 parser.add_argument("--dir", default=Path.home(), help="a folder on the disk to measure, outside /tmp")
+parser.add_argument(
+    "--against", metavar="COMMAND", help="for `release`: the path of another release's slotfs"
+)
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part {', '.join(unknown)}")
+if not options.against:
+    if "release" in options.parts:
+        parser.error("`release` needs --against")
+    del PARTS["release"]
 
 print(f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}")
 for part in options.parts or PARTS:

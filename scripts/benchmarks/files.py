@@ -14,9 +14,10 @@ from statistics import geometric_mean, median
 from benchmarks.rigs import PEERS, Slotfs, peers, print_table, timed
 from benchmarks.workloads import STEPS, Job
 
-_PROGRAM = [sys.executable, "-c", Path(__file__).with_name("workloads.py").read_text()]
+PROGRAM = [sys.executable, "-c", Path(__file__).with_name("workloads.py").read_text()]
+SMALL_STEPS = [step for step in STEPS if not step.startswith("big")]
 _PAUSE_SECONDS = 3
-_PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
 
 @contextlib.contextmanager
@@ -28,9 +29,9 @@ def _targets(top, callers):
         (ours.scratchpads / "host").mkdir()
 
         def in_run(*flags):
-            return ours.spawn("run", *flags, "--", *_PROGRAM, **_PIPES, stderr=subprocess.DEVNULL)
+            return ours.spawn("run", *flags, "--", *PROGRAM, **PIPES, stderr=subprocess.DEVNULL)
 
-        host = [stack.enter_context(subprocess.Popen(_PROGRAM, text=True, **_PIPES)) for _ in range(callers)]
+        host = [stack.enter_context(subprocess.Popen(PROGRAM, text=True, **PIPES)) for _ in range(callers)]
         run = [stack.enter_context(in_run()) for _ in range(callers)]
         direct = [stack.enter_context(in_run("--direct-scratch")) for _ in range(callers)]
         yield {
@@ -44,7 +45,7 @@ def _targets(top, callers):
         }
 
 
-def _work(folder, workers, notes, steps):
+def work_in(folder, workers, notes, steps):
     for worker in workers:
         print(json.dumps([str(folder), notes, steps]), file=worker.stdin, flush=True)
     return [json.loads(worker.stdout.readline()) for worker in workers]
@@ -63,7 +64,7 @@ def workloads(top, rounds):
     with _targets(top, 1) as targets:
         samples = {name: [] for name in targets}
         for name, folder, workers in _in_turns(targets, rounds):
-            samples[name] += _work(folder, workers, 1000, STEPS)
+            samples[name] += work_in(folder, workers, 1000, STEPS)
     seconds = {
         name: {step: median(one[step] for one in all_) for step in STEPS} for name, all_ in samples.items()
     }
@@ -84,12 +85,11 @@ def workloads(top, rounds):
 
 
 def parallel(top, rounds):
-    steps = [step for step in STEPS if not step.startswith("big")]
     with _targets(top, 8) as targets:
         samples = {name: [] for name in targets}
         for name, folder, workers in _in_turns(targets, rounds):
             samples[name].append(
-                timed(lambda folder=folder, workers=workers: _work(folder, workers, 250, steps))
+                timed(lambda folder=folder, workers=workers: work_in(folder, workers, 250, SMALL_STEPS))
             )
     best = min(median(samples[name]) for name in PEERS)
     print_table(

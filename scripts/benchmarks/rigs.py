@@ -10,8 +10,6 @@ from pathlib import Path
 
 import psutil
 
-from fsmount.client.connection import connect
-
 SLOTFS = str(Path(sys.executable).with_name("slotfs"))
 
 # Each with its caches turned on, and trusted for a minute.
@@ -39,7 +37,8 @@ def peers(top):
 class Slotfs:
     """A store with the starter config and default settings."""
 
-    def __init__(self, top):
+    def __init__(self, top, command=SLOTFS):
+        self.command = command
         self.store, self.tree, self.work = top / "store", top / "mnt", top / "work"
         self.config = top / "config"
         self.memory, self.scratchpads = self.tree / "shared/notes", self.tree / "scratchpads/default"
@@ -48,11 +47,11 @@ class Slotfs:
         self.env = os.environ | {name: str(path) for name, path in places.items()}
 
     def call(self, *arguments, wrapper=()):
-        command = [*wrapper, SLOTFS, *arguments]
+        command = [*wrapper, self.command, *arguments]
         return subprocess.run(command, env=self.env, cwd=self.work, check=True, capture_output=True).stdout
 
     def spawn(self, *arguments, **options):
-        return subprocess.Popen([SLOTFS, *arguments], env=self.env, cwd=self.work, text=True, **options)
+        return subprocess.Popen([self.command, *arguments], env=self.env, cwd=self.work, text=True, **options)
 
     def status(self):
         return json.loads(self.call("status", "--json"))
@@ -82,8 +81,12 @@ class Slotfs:
 
 
 def daemon_pid(store):
-    with contextlib.closing(connect(str(store))) as daemon:
-        return daemon.pid
+    """Found by its command line, so that it may be of any release."""
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or [""]
+        if "fsmount.daemon" in words and json.dumps(str(store)) in words[-1]:
+            return process.pid
+    raise LookupError(f"no daemon serves {store}")
 
 
 def fill(folder, count):
