@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-# Every twentieth block stays, so that the free ones lie in the middle of the heap. The others are cyclic garbage.
+# Every twentieth block stays, so that free ones lie in the middle of the heap. The rest is cyclic garbage.
 SCRIPT = """
 import gc, psutil, trio, trio.testing
 from fsmount.daemon import heap
