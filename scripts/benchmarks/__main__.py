@@ -20,6 +20,7 @@ from benchmarks import (
     scale,
     undo,
 )
+from tests.support.site import Site
 
 PARTS = {
     "files": files.workloads,
@@ -57,6 +58,7 @@ if not options.against:
         parser.error("`release` needs --against")
     del PARTS["release"]
 
+Site.forks = False  # Commands start as they do for a user.
 print(f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}")
 for part in options.parts or PARTS:
     print(f"\n## {part}\n", flush=True)

@@ -94,7 +94,7 @@ def _saves(top, prose, rounds):
     indexed, plain = Slotfs(top / "indexed"), Slotfs(top / "plain")
     plain.patch(
         "from fsmount.vfs.observers.indexer import Indexer\n"
-        "Indexer.__init__ = Indexer.tick = Indexer._mark = lambda *arguments: None\n"
+        "Indexer.changed = lambda *arguments, **keywords: None\n"
     )
 
     def save(ours, texts):

@@ -1,25 +1,13 @@
 """What it costs to outlive the daemon, and whether one slot's history holds up another."""
 
-import itertools
 import os
 import subprocess
 import threading
 import time
-from statistics import geometric_mean, median, quantiles
+from statistics import median, quantiles
 
 from benchmarks.rigs import Slotfs, daemon_pid, fill, print_table, timed
-from benchmarks.workloads import STEPS, Job, put
-
-_NO_JOURNAL = """
-from fsmount.vfs.fuse import tables
-from fsmount.vfs.observers.stale_guard import StaleGuard
-from backends.journal import Journal
-def count_lookup(self, node):
-    self.by_number[node.number] = node
-    node.lookups += 1
-tables.Inodes.count_lookup = count_lookup
-tables.Inodes.renamed = tables.Handles.record = Journal.drop = StaleGuard._save = lambda *arguments: None
-"""
+from benchmarks.workloads import Job, put
 
 
 def _samples_during(work, probe):
@@ -46,18 +34,6 @@ def restart(top, rounds):
                 pauses[name].append(max(_samples_during(work, lambda: os.statvfs(ours.tree))))
     rows = [[name, median(seconds) * 1000] for name, seconds in pauses.items()]
     print_table(["pause", "ms", "a fresh `mount` = 1"], [[*row, row[1] / rows[0][1]] for row in rows])
-
-    pair = Slotfs(top / "keeping"), Slotfs(top / "forgetting").patch(_NO_JOURNAL)
-    ratios = {"scratchpad": [], "memory": []}
-    with pair[0].mounted(), pair[1].mounted():
-        for one in pair:
-            (one.scratchpads / "host").mkdir()
-        for number, kind in itertools.product(range(2 * rounds), ratios):
-            jobs = [Job(one.memory if kind == "memory" else one.scratchpads / "host") for one in pair]
-            for step in (step for step in STEPS if not step.startswith("big")):
-                seconds = {job: timed(getattr(job, step)) for job in jobs[:: 1 if number % 2 else -1]}
-                ratios[kind].append(seconds[jobs[0]] / seconds[jobs[1]])
-    print_table(["`files`, with no journal = 1", *ratios], [["", *map(geometric_mean, ratios.values())]])
 
 
 def stalls(top, rounds):

@@ -67,6 +67,9 @@ class Slotfs:
 
     def patch(self, code):
         """To make a peer: each of its processes starts by running `code`."""
+        subprocess.run(
+            [sys.executable, "-c", code], check=True
+        )  # Python only warns of a broken sitecustomize.
         (self.work / "site").mkdir()
         (self.work / "site/sitecustomize.py").write_text(code)
         self.env["PYTHONPATH"] = str(self.work / "site")

@@ -158,6 +158,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=300)
     parser.add_argument("--kills", type=int, default=1000, help="of the daemon, under writers in runs")
     options = parser.parse_args()
+    Site.forks = False
     seconds, kills = options.seconds, options.kills
     if kills:
         with (
