@@ -122,6 +122,7 @@ class LocalFile:
 
 
 def _open_widest(opener: Callable[[int], int], access: int) -> LocalFile:
+    """Open a writer's file for reading too, if its mode allows: history reads what was written."""
     if access == os.O_WRONLY:
         try:
             return LocalFile(opener(os.O_RDWR))
@@ -157,7 +158,7 @@ def open_directory(spec: SlotSpec, source: Source, resources: Resources) -> Back
 
 
 class DirectoryBackend(Backend):
-    """The slot is whatever folder is at `root` now, so one that is replaced is followed.
+    """Serves whatever folder is at `root` now, also after that has been replaced.
 
     Each folder of a memory is watched from when it is first walked, and any other when that is asked for.
     """
@@ -174,7 +175,7 @@ class DirectoryBackend(Backend):
         self._hears_all = True
         self._has_watches = False
         self._removed = Counter[str]()
-        """By us, since the watcher last told of anything."""
+        """How often we have removed each path since the watcher last reported."""
         self._tops: list[int] = []
         self._next_rescan = self._next_attempt = 0.0
 
@@ -324,8 +325,6 @@ class DirectoryBackend(Backend):
 
     async def open(self, path: str, access: int) -> LocalFile:
         folder, name = self._at(path)
-        if access == os.O_RDONLY:
-            return LocalFile(open_file(folder, name, access))
         return _open_widest(lambda flags: open_file(folder, name, flags), access)
 
     async def create(self, path: str, mode: int, *, exclusive: bool) -> LocalFile:

@@ -21,38 +21,12 @@ from contextlib import (
 from typing import NamedTuple, Protocol
 
 from backends.anchor import failure
+from backends.remote.entries import Entry
 from backends.staging import Intent
 from policy.addresses import SlotPath
 from policy.callers import NOBODY, Author
 from policy.edits import Edit
 from policy.slots import SlotSpec
-
-
-class Stat(Protocol):
-    """The part of `os.stat_result` that is used. `st_dev` and `st_ino` only tell files apart."""
-
-    @property
-    def st_mode(self) -> int: ...
-    @property
-    def st_ino(self) -> int: ...
-    @property
-    def st_dev(self) -> int: ...
-    @property
-    def st_nlink(self) -> int: ...
-    @property
-    def st_uid(self) -> int: ...
-    @property
-    def st_gid(self) -> int: ...
-    @property
-    def st_size(self) -> int: ...
-    @property
-    def st_blocks(self) -> int: ...
-    @property
-    def st_atime_ns(self) -> int: ...
-    @property
-    def st_mtime_ns(self) -> int: ...
-    @property
-    def st_ctime_ns(self) -> int: ...
 
 
 class PlainStat(NamedTuple):
@@ -69,6 +43,10 @@ class PlainStat(NamedTuple):
     st_nlink: int = 1
     st_ino: int = 0
     st_dev: int = 0
+
+
+Stat = os.stat_result | PlainStat | Entry
+"""A file's attributes. `st_dev` and `st_ino` only tell files apart."""
 
 
 class Metadata(NamedTuple):
@@ -101,7 +79,7 @@ class File(PathHandle, Protocol):
 
     @property
     def descriptor(self) -> int | None:
-        """If it has one, by which another process could keep it."""
+        """Its descriptor, if it has one, by which another process could keep it open."""
 
     async def read(self, offset: int, size: int) -> bytes: ...
 
@@ -201,7 +179,7 @@ class Backend(ABC):
         self.feed = feed
 
     def watch_folder(self, folder: str, *, is_needed: bool) -> Watch | None:
-        """None if there is none to be had. Unless it `is_needed`, it only buys speed."""
+        """Watch a folder, or return None if that is not possible. Unless `is_needed`, it is for speed."""
         return None
 
     @property
@@ -224,7 +202,7 @@ class Backend(ABC):
         return
 
     def tick(self) -> None:
-        """About once a second, for a memory."""
+        """Called about once a second, for a memory."""
         return
 
     async def catch_up(self, path: str) -> None:

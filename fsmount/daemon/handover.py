@@ -38,11 +38,11 @@ class Inheritance(NamedTuple):
     held: MountDescriptors
     files: dict[int, int]
     crash: tuple[float, int] | None
-    """Its time, and the process. None after a `restart`."""
+    """The crash's time and process id. None after a `restart`."""
 
 
 def successor_command(python: str, places: Places, allow_other: bool, *, is_planned: bool) -> list[str]:
-    """Any later version has to understand it. Its standard input is a channel."""
+    """The command that takes over, with a channel as its input. Every later version must understand it."""
     about = json.dumps([places, allow_other, is_planned, journal.FORMAT])
     return [python, "-P", "-X", "utf8", "-m", "fsmount.daemon", "--take-over", about]
 
@@ -75,7 +75,7 @@ def fork_keeper(*, is_detached: bool) -> socket.socket:
 
 
 class KeeperLink:
-    """A keeper that is gone or stuck costs the daemon nothing but its protection."""
+    """The daemon's end of the channel. If the keeper is gone or stuck, the daemon still serves."""
 
     def __init__(
         self, channel: socket.socket, held: MountDescriptors, places: Places, allow_other: bool
@@ -101,7 +101,7 @@ class KeeperLink:
         return True
 
     def keep_file(self, node: int, fd: int | None) -> None:
-        """With None, it is closed."""
+        """Have the keeper hold a node's descriptor; or with None, close it."""
         self._tell("file", node, fds=() if fd is None else (fd,))
 
     def give_up(self) -> None:

@@ -15,7 +15,7 @@ import time
 from typing import Any
 
 MOST_CRASHES = 5
-"""In a row: of daemons that never became steady."""
+"""How many daemons in a row may die before they serve steadily."""
 _START_SECONDS = 60.0
 _LOOK_SECONDS = 0.5
 
@@ -71,7 +71,7 @@ class Keeper:
             send(self._channel, "stop")
 
     def _attend(self) -> bool:
-        """False once the daemon has gone."""
+        """Handle one message. Returns False once the daemon has gone."""
         if not select.select([self._channel], [], [], _LOOK_SECONDS)[0]:
             if time.monotonic() > self._deadline:
                 with contextlib.suppress(OSError):

@@ -58,15 +58,15 @@ class CachedNode(Node):
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot, "")
         self.attr_stamp: int | None = None
-        """Of the attributes that the kernel has."""
+        """The stamp of the attributes that the kernel has."""
         self.kernel_size = 0
         """Where the kernel believes the file to end."""
         self.echo: int | None = None
         """The stamp after our own last change. inotify reports that too, and this tells it from others'."""
         self.page_stamp: int | None = None
-        """Of its pages. None if they cannot be trusted."""
+        """The stamp of the kernel's pages. None if they cannot be trusted."""
         self.prefill_stamp: int | None = None
-        """Of the content that we last gave it unasked."""
+        """The stamp of the content that we last gave the kernel unasked."""
 
 
 class KernelCache:
@@ -104,7 +104,7 @@ class KernelCache:
         return keeps
 
     def changed(self, node: CachedNode, st: Stat, *, kernel_agrees: bool) -> None:
-        """After a change that the kernel asked for, and so has made in its own copy too."""
+        """Note a change that the kernel asked for, and so has made in its own copy too."""
         node.echo = stamp_of(st)
         node.attr_stamp = node.page_stamp = node.echo if kernel_agrees and node.page_stamp else None
 
@@ -112,7 +112,7 @@ class KernelCache:
         return node.page_stamp == stamp_of(st)
 
     def distrust_pages(self, node: CachedNode, *, at_once: bool = False) -> None:
-        """They go at the next open; or `at_once`, for those who have the file open."""
+        """Drop the file's pages at its next open; or `at_once`, for those who have it open."""
         node.page_stamp = None
         if at_once:
             spawn(self._invalidate_pages, node)

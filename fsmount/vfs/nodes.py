@@ -83,10 +83,6 @@ class Node:
             self.drop_name(self.parent, self.name)
 
 
-def _nothing(handle: "Handle") -> None:
-    pass
-
-
 class Handle:
     """Reads and writes name no caller, so the handle keeps the one that opened it."""
 
@@ -101,7 +97,7 @@ class Handle:
         self.node = node
         self.caller = caller
         self.number = self.cell = self.weight = 0
-        self.on_change: Callable[[Handle], None] = _nothing
+        self.on_change: Callable[[Handle], None] = lambda handle: None
         """To be called when `saved` has changed. It may refuse a handle that has grown too large."""
         node.handles += (self,)
 

@@ -149,9 +149,8 @@ def handler(
                 raise
         except OSError as error:
             # ENOSYS would turn the operation off for the whole mount.
-            raise FUSEError(
-                errno.EOPNOTSUPP if error.errno == errno.ENOSYS else error.errno or errno.EIO
-            ) from None
+            code = errno.EOPNOTSUPP if error.errno == errno.ENOSYS else error.errno
+            raise FUSEError(code or errno.EIO) from None
         except Exception:
             log.exception("%s failed", method.__name__)
             raise FUSEError(errno.EIO) from None

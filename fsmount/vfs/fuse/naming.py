@@ -13,7 +13,6 @@ from fsmount.vfs.slots import entries, files
 from fsmount.vfs.slots.file_nodes import FileNode, identity_of
 from fsmount.vfs.synthetic.controls import WarningsPage
 from fsmount.vfs.synthetic.tree import ScratchFolder
-from policy.access.decision import permitted_mode
 
 
 class NamingHandlers(Handlers):
@@ -39,40 +38,23 @@ class NamingHandlers(Handlers):
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
-        if ctx.pid == self.notifications.announcer_pid:
-            return self.entry(
-                *await self.notifications.make_for_announcer(self.nodes[parent_inode], decode(name))
-            )
-        parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
-        if isinstance(parent, ScratchFolder):
-            parent.start(caller, decode(name))
-            return self.entry(*await parent.find(decode(name)))
-        made = await entries.make(
-            caller,
-            self.stored(parent_inode),
-            decode(name),
-            mode,
-            lambda backend, path: backend.mkdir(path, stat.S_IMODE(mode)),
-        )
-        return await self._new_entry(ctx, *made)
+        return await self._make(parent_inode, decode(name), mode, ctx)
 
     @handler
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
+        return await self._make(parent_inode, decode(name), mode, ctx)
+
+    async def _make(self, parent_inode: int, name: str, mode: int, ctx: RequestContext) -> EntryAttributes:
+        parent = self.nodes[parent_inode]
         if ctx.pid == self.notifications.announcer_pid:
-            return self.entry(
-                *await self.notifications.make_for_announcer(self.nodes[parent_inode], decode(name))
-            )
+            return self.entry(*await self.notifications.make_for_announcer(parent, name))
         caller = self.identify(ctx.pid, ctx.uid)
-        made = await entries.make(
-            caller,
-            self.stored(parent_inode),
-            decode(name),
-            mode,
-            lambda backend, path: backend.mknod(path, stat.S_IFMT(mode) | permitted_mode(caller, mode)),
-        )
-        return await self._new_entry(ctx, *made)
+        if isinstance(parent, ScratchFolder) and stat.S_ISDIR(mode):
+            parent.start(caller, name)
+            return self.entry(*await parent.find(name))
+        return await self._new_entry(ctx, *await entries.make(caller, self.stored(parent_inode), name, mode))
 
     @handler
     async def symlink(

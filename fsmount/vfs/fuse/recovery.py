@@ -24,7 +24,7 @@ from policy.callers import Author, Caller, Run
 
 
 async def recover_nodes(handlers: Handlers) -> None:
-    """One that has no place any more stays unknown, and gives ESTALE."""
+    """Rebuild the tree of nodes. A node that has no place in it any more gives ESTALE."""
     inodes, records = handlers.inodes, handlers.inodes.recovered
     below: dict[int, list[int]] = defaultdict(list)
     for number in sorted(records, reverse=True):  # Of two that claim one name, the newer has it.
@@ -76,21 +76,19 @@ async def recover_handles(handlers: Handlers, kept: Mapping[int, int], settled: 
     """`kept` has descriptors by node. `settled` has the stamps of the remote files that were committed."""
     table, journal = handlers.table, handlers.journal
     files = {number: LocalFile(fd) for number, fd in kept.items()}
-    for number, (cell, (node_number, thread, author, run, sandboxed, saved)) in sorted(
-        table.recovered.items()
-    ):
+    for number, (cell, record) in sorted(table.recovered.items()):
+        node_number, thread, author, run, sandboxed, saved = record
         caller = Caller(thread, Author(*author), run and Run(*run), sandboxed)
         try:
             node = handlers.nodes[node_number]
             if saved[0] == "file" and isinstance(node, FileNode):
                 has_written = bool(journal.words[cell + MARK] or saved[1] & os.O_TRUNC)
-                handle = await _reopen(
-                    node, caller, saved, files.get(node_number), has_written, settled.get(number)
-                )
+                file, stamp = files.get(node_number), settled.get(number)
+                handle = await _reopen(node, caller, saved, file, has_written, stamp)
+            elif isinstance(node, Text):
+                handle = node.resume(caller, saved)
             else:
-                handle = (
-                    node.resume(caller, saved) if isinstance(node, Text) else Listing(node, caller, saved[1])
-                )
+                handle = Listing(node, caller, saved[1])
         except OSError:
             journal.drop(cell)
             continue
@@ -117,7 +115,7 @@ async def _reopen(
     has_written: bool,
     settled: int | None,
 ) -> Handle:
-    """It is the same file, or none."""
+    """Open the very file that the handle had, or fail with ESTALE."""
     _, flags, identity, reports_read = saved
     if kept is not None and node.parent is not None and await _identity_at(node) != identity:
         node.drop_name(node.parent, node.name)

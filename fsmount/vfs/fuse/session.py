@@ -35,25 +35,25 @@ class FuseSession:
         operations.reader = polling.install(backlog, operations.table.before_reading)
 
     def begin(self, device: int) -> None:
-        """On a new mount."""
+        """Connect to a new mount."""
         pyfuse3.init(self._operations, f"/dev/fd/{os.dup(device)}", set())
 
     async def take_over(self, device: int, kept: Mapping[int, int]) -> None:
-        """In place of `begin`. `kept` has the descriptors of open files, by node."""
+        """Connect to another daemon's mount. `kept` has the descriptors of open files, by node."""
         self._operations.reader.adoption = adoption = Adoption(device)
         pyfuse3.init(self._operations, f"/dev/fd/{adoption.fd}", set())
         await take_over(self._operations, device, kept)
 
     async def serve(self) -> None:
-        """Until `stop`, or until the tree is unmounted from outside."""
+        """Answer requests until `stop`, or until the tree is unmounted from outside."""
         await pyfuse3.main(min_tasks=2, max_tasks=_MOST_TASKS)
 
     async def hand_over(self) -> None:
-        """After `serve`, for a successor."""
+        """After `serve`: get the open files ready for a successor."""
         await settle_handles(self._operations)
 
     async def end(self) -> None:
-        """After `serve`, for good."""
+        """After `serve`: close the open files and the connection."""
         for number in list(self._operations.handles):
             with contextlib.suppress(pyfuse3.FUSEError):
                 await self._operations.release(number)

@@ -28,6 +28,7 @@ from policy.errors import SlotfsError
 _MOST_REPEATS = 4
 _OPENING = (Opcode.OPEN, Opcode.OPENDIR, Opcode.CREATE)
 _MAKING = (Opcode.CREATE, Opcode.MKDIR, Opcode.MKNOD, Opcode.SYMLINK, Opcode.LINK)
+_TYPES_MADE = {Opcode.MKDIR: stat.S_IFDIR, Opcode.SYMLINK: stat.S_IFLNK, Opcode.CREATE: stat.S_IFREG}
 _FREEING = (Opcode.FORGET, Opcode.BATCH_FORGET)
 _WRITE_HEADER = 40
 _FROM_MAPPING = 1
@@ -36,7 +37,7 @@ _Notes = Mapping[int, tuple[int, Any]]
 
 
 class CannotTakeOver(SlotfsError):
-    """And neither could another daemon."""
+    """No daemon can take this mount over, so the keeper need not start another."""
 
 
 async def take_over(handlers: Handlers, device: int, kept: Mapping[int, int]) -> None:
@@ -71,7 +72,7 @@ async def take_over(handlers: Handlers, device: int, kept: Mapping[int, int]) ->
 
 
 def _resent(device: int, *, is_needed: bool) -> list[KernelRequest] | None:
-    """None on a kernel that cannot repeat requests."""
+    """The unanswered requests. None on a kernel that cannot repeat them."""
     try:
         wire.resend(device)
         requests = list(wire.read_resent(device))
@@ -85,7 +86,7 @@ def _resent(device: int, *, is_needed: bool) -> list[KernelRequest] | None:
 
 
 def _drop_unanswered_handle(handlers: Handlers, request: KernelRequest) -> None:
-    """The kernel would never release it."""
+    """Drop a handle whose number the kernel never got, and so would never release."""
     number, recovered = handlers.journal.words[UNANSWERED], handlers.table.recovered
     if request.opcode in _OPENING and number in recovered and recovered[number][1][1] == request.thread:
         handlers.journal.drop(recovered.pop(number)[0])
@@ -101,7 +102,7 @@ async def _stat(folder: Node, name: str) -> Stat | None:
 
 
 async def _has_changed_names(handlers: Handlers, request: KernelRequest, exchanges: _Notes) -> bool:
-    """The kernel has locked the folder since it last looked, so what differs is this request's doing."""
+    """Whether the request took effect. The kernel holds the folder's lock, so no other has changed it."""
     if request.opcode in (Opcode.RENAME, Opcode.RENAME2):
         return await _has_renamed(handlers, request, exchanges)
     if request.opcode in _MAKING:
@@ -133,12 +134,7 @@ async def _take_back_making(handlers: Handlers, request: KernelRequest) -> None:
     if request.opcode == Opcode.LINK:
         is_ours = st.st_nlink > 1
     else:
-        kinds: dict[int, int] = {
-            Opcode.MKDIR: stat.S_IFDIR,
-            Opcode.SYMLINK: stat.S_IFLNK,
-            Opcode.CREATE: stat.S_IFREG,
-        }
-        kind = kinds.get(request.opcode) or stat.S_IFMT(request.fields("I")[0])
+        kind = _TYPES_MADE.get(Opcode(request.opcode)) or stat.S_IFMT(request.fields("I")[0])
         is_ours = stat.S_IFMT(st.st_mode) == kind and not (kind == stat.S_IFREG and st.st_size)
     if is_ours:
         await backend.remove(path, st)  # Of a folder, only if it is empty.
@@ -146,11 +142,8 @@ async def _take_back_making(handlers: Handlers, request: KernelRequest) -> None:
 
 
 async def _has_renamed(handlers: Handlers, request: KernelRequest, exchanges: _Notes) -> bool:
-    old, new, (old_name, new_name, *_) = (
-        handlers.nodes[request.node],
-        handlers.nodes[request.fields("Q")[0]],
-        request.names,
-    )
+    old, new = handlers.nodes[request.node], handlers.nodes[request.fields("Q")[0]]
+    old_name, new_name = request.names[:2]
     there = await _stat(old, old_name)
     if request.opcode == Opcode.RENAME2 and request.fields("QI")[1] & RENAME_EXCHANGE:
         identity, *numbers = exchanges.get(old.number, (0, [None]))[1]

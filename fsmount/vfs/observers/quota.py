@@ -68,19 +68,15 @@ class Quota(Observer):
         await self._need(change.path, charge(change.mode))
 
     async def _write(self, change: Write) -> None:
-        slot, handle = self._slot, change.handle
-        if (
-            self._charges is not None
-            and self._used + change.size + 2 * BLOCK <= slot.spec.rules.scratch_quota
-        ):
+        slot, handle, quota = self._slot, change.handle, self._slot.spec.rules.scratch_quota
+        if self._charges is not None and self._used + change.size + 2 * BLOCK <= quota:
             return
         st = await handle.file.stat()
         offset = st.st_size if change.offset is None else change.offset
         holes = await handle.file.unallocated(*blocks_touched(offset, change.size))
         if holes and slot.source is not None:
-            await self._need(
-                handle.node.path, charge(stat.S_IFREG, st.st_blocks * 512 + holes) - _charge_of(st)
-            )
+            growth = charge(stat.S_IFREG, st.st_blocks * 512 + holes) - _charge_of(st)
+            await self._need(handle.node.path, growth)
 
     async def _resized(self, change: Created | Modified | Changed) -> None:
         if isinstance(change, Created) or (change.node if isinstance(change, Modified) else change).path:

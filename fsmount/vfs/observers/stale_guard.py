@@ -58,7 +58,7 @@ class StaleGuard(Observer):
         slot.on(changes.Sweep, self._sweep)
 
     def _save(self, changing: Author | None = None, path: str = "") -> None:
-        """Bring the journal level. If a crash follows, what has happened to `path` is `changing`'s doing."""
+        """Update the journal. If a crash follows, what has happened to `path` is `changing`'s doing."""
         unsaved = self._readers.unsaved
         if path in self._cells:
             unsaved.add(path)
@@ -186,14 +186,8 @@ class StaleGuard(Observer):
     def _locks_for(self, caller: Caller, node: FileNode, is_in_place: bool) -> bool:
         """Whether the run holds a lock under which it may have read `node` again, unseen by us."""
         beside = node.parent.children.values() if node.parent else ()
-        candidates = [
-            other.number
-            for other in beside
-            if other.handles and lock_covers(other.name, node.name, is_in_place)
-        ]
-        return bool(
-            candidates and caller.run and not set(candidates).isdisjoint(self._held_locks(caller.run))
-        )
+        locks = {it.number for it in beside if it.handles and lock_covers(it.name, node.name, is_in_place)}
+        return bool(locks and caller.run and not locks.isdisjoint(self._held_locks(caller.run)))
 
     async def _modified(self, change: changes.Modified) -> None:
         node, author = change.node, change.writer

@@ -56,7 +56,7 @@ class SetMode(Struct):
 
 
 class Remove(Struct):
-    """Also for a file that a rename or an edit replaces."""
+    """A path is to be removed, or replaced by a rename or an edit."""
 
     caller: Caller
     path: str
@@ -64,12 +64,9 @@ class Remove(Struct):
     st: Stat
 
 
-class Removed(Struct):
-    caller: Caller
-    path: str
-    node: FileNode | None
-    st: Stat
-    """From before."""
+class Removed(Remove):
+    """`st` is from before the removal."""
+
     replaced: bool = False
 
 
@@ -113,7 +110,7 @@ class Applied(Struct):
 
 
 class Opened(Struct):
-    """For reading, perhaps among other things."""
+    """A file has been opened for reading, or for reading and writing."""
 
     handle: OpenFile
     st: Stat

@@ -1,6 +1,7 @@
 """Adding, removing and renaming the entries of a stored folder."""
 
 import errno
+import stat
 from collections.abc import Awaitable, Callable
 
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
@@ -8,21 +9,26 @@ from backends.interface import Backend, PathHandle, Stat
 from backends.locks import Pace
 from fsmount.vfs.slots.changes import Changed, Create, Move, Moved, Remove, Removed
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, likeness_of
-from policy.access.decision import Act, decide_move, reserved_name
+from policy.access.decision import Act, decide_move, permitted_mode, reserved_name
 from policy.callers import Caller
 from policy.history.versions import Action
 
 
 async def make(
-    caller: Caller, folder: FileNode, name: str, mode: int, maker: Callable[[Backend, str], Awaitable[None]]
+    caller: Caller, folder: FileNode, name: str, mode: int, target: str = ""
 ) -> tuple[FileNode, Stat]:
-    """Add a folder, symlink or special file, of the type in `mode`."""
+    """Add a folder, a special file or a symlink to `target`, by the type in `mode`."""
     slot = folder.slot
     async with slot.lock:
         path = folder.child_path(name)
         slot.check(caller, Act.CREATE, path, mode)
         await slot.emit(Create(caller, path, mode))
-        await maker(slot.backend, path)
+        if stat.S_ISDIR(mode):
+            await slot.backend.mkdir(path, stat.S_IMODE(mode))
+        elif stat.S_ISLNK(mode):
+            await slot.backend.symlink(path, target)
+        else:
+            await slot.backend.mknod(path, stat.S_IFMT(mode) | permitted_mode(caller, mode))
         node, st = await existing(folder, name)
         node.echo = likeness_of(st)
         slot.touch(path)

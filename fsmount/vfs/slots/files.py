@@ -23,7 +23,7 @@ _WRITES = os.O_ACCMODE | os.O_TRUNC
 
 
 class FileHandle(OpenFile):
-    """Its public methods take the slot's lock where they need it. The others expect it to be held."""
+    """An open stored file. Public methods take the slot's lock if they need it; the others expect it."""
 
     __slots__ = ("_path", "_spec", "direct", "keeps_cache", "writable")
 
@@ -98,7 +98,7 @@ class FileHandle(OpenFile):
                 await node.slot.emit(changes.AppendedToUnseen(self, file.landed_on, st))
 
     async def _if_committed(self) -> None:
-        """History takes it now, before another machine's change can pass for part of it."""
+        """Tell history of a commit at once, before another machine's change can pass for part of it."""
         if not self.file.is_pending:
             await self.node.slot.emit(changes.Committed(self))
 

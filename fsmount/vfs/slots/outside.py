@@ -40,7 +40,7 @@ class Follower:
         await self._sifter.flush()
 
     async def _drop_echoes(self, paths: set[str]) -> None:
-        """A handler may be waiting for this, so it never waits for the kernel."""
+        """Report the paths that others have changed. It never waits for the kernel: a handler may wait."""
         foreign, pace = [], Pace()
         for path in paths:
             if not await self._is_echo(path):
@@ -85,7 +85,7 @@ class Follower:
             await self._root.cache.invalidate_entry(parent, name, abandon=True)
 
     def detached(self, path: str) -> None:
-        """From now on it is like a deleted file, whose last content history keeps as a stray."""
+        """Treat the file that is open at `path` as deleted. History keeps its last content as a stray."""
         node = self._root.known(path)
         if node is not None and node.parent is not None and node.handles:
             parent, name = node.parent, node.name

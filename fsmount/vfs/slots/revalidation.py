@@ -12,7 +12,7 @@ from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, identity_of
 
 
 class Revalidator:
-    """It works in the background, since dropping a name waits for the requests in its folder."""
+    """Drops stale names and attributes. In the background: that waits for the requests in a folder."""
 
     def __init__(self, root: SlotRoot) -> None:
         self._root, self._cache = root, root.cache
@@ -45,7 +45,7 @@ class Revalidator:
                     await self._check_tree(below)
 
     async def _check_tree(self, top: FileNode, *, watch_anew: bool = False) -> None:
-        """A folder may have been replaced, so each gets a new watch."""
+        """Check all that is known below `top`. Each folder gets a new watch, as it may have been replaced."""
         pending = [top]
         while pending:
             folder = pending.pop()

@@ -4,6 +4,7 @@ import errno
 import posixpath
 import stat
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 import trio
 
@@ -31,9 +32,7 @@ class Symlinks:
 
     async def make(self, caller: Caller, folder: FileNode, name: str, target: str) -> tuple[FileNode, Stat]:
         await self._check(caller, folder.slot, folder.child_path(name), target, making=True)
-        return await entries.make(
-            caller, folder, name, stat.S_IFLNK, lambda backend, path: backend.symlink(path, target)
-        )
+        return await entries.make(caller, folder, name, stat.S_IFLNK, target)
 
     async def read(self, caller: Caller, node: FileNode) -> str:
         node.slot.check(caller, Act.READ, node.path, node.type)
@@ -68,11 +67,8 @@ class Symlinks:
 
 
 async def read_target(slot: Slot, path: str) -> str:
-    held = await slot.backend.hold(path)
-    try:
+    with closing(await slot.backend.hold(path)) as held:
         return await held.readlink()
-    finally:
-        held.close()
 
 
 async def resolve(slot: Slot, path: str, *, to_write: bool = False, follow_last: bool = True) -> str:
