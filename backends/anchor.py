@@ -48,11 +48,8 @@ class Anchor:
         """Open and cache `folder`, and so many of its `ancestors`, which a climb out of a deep tree needs."""
         if folder not in self._cache:
             parent, _, name = folder.rpartition("/")
-            self._cache[folder] = (
-                _open_folder(self._cached(parent, ancestors - 1), name)
-                if parent and ancestors
-                else self._walk(folder)
-            )
+            above = self._cached(parent, ancestors - 1) if parent and ancestors else None
+            self._cache[folder] = self._walk(folder) if above is None else _open_folder(above, name)
         return self._cache[folder]
 
     def forget(self, emptied: str | None = None) -> None:

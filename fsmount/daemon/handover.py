@@ -148,10 +148,8 @@ class KeeperLink:
                 try:
                     with trio.move_on_after(_START_SECONDS):
                         await trio.lowlevel.wait_readable(ours)
-                        is_ready = receive(ours)[0] == ["ready"]
-                        self.has_successor = is_ready and self._tell(
-                            "successor", process.pid, fds=(ours.fileno(),)
-                        )
+                        if receive(ours)[0] == ["ready"]:
+                            self.has_successor = self._tell("successor", process.pid, fds=(ours.fileno(),))
                 finally:
                     if not self.has_successor:
                         process.kill()

@@ -45,9 +45,8 @@ class Kernel(Protocol):
     def announce(self, folder: Node, name: str, event: Event) -> None:
         """Raise a file event, soon."""
 
-    @property
-    def keep_open(self) -> Callable[[Node], None]:
-        """Call before an open file loses its name, so that its handles outlast a crash."""
+    keep_open: Callable[[Node], None]
+    """Call before an open file loses its name, so that its handles outlast a crash."""
 
 
 class CachedNode(Node):

@@ -3,6 +3,7 @@
 import errno
 import stat
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
 from backends.interface import Backend, PathHandle, Stat
@@ -78,14 +79,9 @@ async def rename(
         victim, expected = (None, None) if flags else await _checked_victim(caller, new_folder, new_name)
         for move in moves:
             await slot.emit(move)
-
-        def renaming() -> Awaitable[None]:
-            folders = any(move.node.is_folder for move in moves)
-            return slot.backend.rename(old, new, flags, expected, folders=folders)
-
-        held = await _hold_through(slot.backend, new, renaming) if victim else None
-        if held is None:
-            await renaming()
+        has_folders = any(move.node.is_folder for move in moves)
+        renaming = partial(slot.backend.rename, old, new, flags, expected, folders=has_folders)
+        held = await (_hold_through(slot.backend, new, renaming) if victim else renaming())
         moves[0].node.drop_name(folder, name)
         if displaced := new_folder.children.get(new_name):
             displaced.drop_name(new_folder, new_name)

@@ -171,19 +171,13 @@ class FileNode(CachedNode):
 
     def place(self, name: str, st: Stat) -> "FileNode":
         """The child of this name, given what the backend has there."""
-        known = self.children.get(name)
-        if isinstance(known, FileNode) and known.adopts(st):
-            node = known
-        else:
-            if known is not None:
-                known.drop_name(self, name)
-            identity = identity_of(st)
-            linked = self.root.hard_links.get(identity)
-            node = (
-                linked
-                if linked and linked.adopts(st)
-                else FileNode(self.slot, self.root, stat.S_IFMT(st.st_mode), identity)
-            )
+        node = self.children.get(name)
+        if not (isinstance(node, FileNode) and node.adopts(st)):
+            if node is not None:
+                node.drop_name(self, name)
+            node = self.root.hard_links.get(identity := identity_of(st))
+            if not (node and node.adopts(st)):
+                node = FileNode(self.slot, self.root, stat.S_IFMT(st.st_mode), identity)
             node.add_name(self, name)
         if st.st_nlink > 1 and node.can_be_linked:
             self.root.hard_links[node.identity] = node

@@ -169,21 +169,19 @@ async def _open(caller: Caller, node: FileNode, flags: int) -> FileHandle:
     slot, access, truncates = node.slot, flags & os.O_ACCMODE, flags & os.O_TRUNC
     slot.check(caller, Act.CHANGE if access or truncates else Act.READ, node.path)
     file, st = await node.open(os.O_RDWR if truncates and not access else access)
-    handle = FileHandle(node, caller, file, flags)
+    handle, cache = FileHandle(node, caller, file, flags), node.root.cache
     try:
         if access != os.O_WRONLY and not truncates:
             await slot.emit(changes.Opened(handle, st))
-        handle.keeps_cache = await node.root.cache.opened(
-            node, file, st, flags, see_reads=handle.reports_read
-        )
+        handle.keeps_cache = await cache.opened(node, file, st, flags, see_reads=handle.reports_read)
         if truncates:
             await handle._truncate(0)
         if handle.writable and permitted_mode(caller, st.st_mode) != stat.S_IMODE(st.st_mode):
             # A write drops setuid bits, but not if the daemon is root.
             await _change_metadata(caller, node, Metadata(mode=st.st_mode))
-            node.root.cache.invalidate_attributes(node)
+            cache.invalidate_attributes(node)
     except BaseException:
-        node.root.cache.distrust_pages(node)
+        cache.distrust_pages(node)
         await handle._close()
         raise
     return handle
@@ -199,16 +197,14 @@ async def create_file(
 async def _create(
     caller: Caller, folder: FileNode, name: str, mode: int, flags: int
 ) -> tuple[FileHandle, Stat]:
-    slot, path = folder.slot, folder.child_path(name)
+    slot, path, is_exclusive = folder.slot, folder.child_path(name), bool(flags & os.O_EXCL)
     slot.check(caller, Act.CREATE, path)
     await slot.emit(changes.Create(caller, path, stat.S_IFREG))
     try:
-        file = await slot.backend.create(
-            path, permitted_mode(caller, mode), exclusive=bool(flags & os.O_EXCL)
-        )
+        file = await slot.backend.create(path, permitted_mode(caller, mode), exclusive=is_exclusive)
     except FileExistsError:
         # The kernel had remembered a miss, and the file has since been put in the store.
-        if flags & os.O_EXCL:
+        if is_exclusive:
             raise
         node, _ = await existing(folder, name)
         if node.type != stat.S_IFREG:

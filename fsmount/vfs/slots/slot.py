@@ -119,9 +119,8 @@ class Slot:
 
     async def warning_lines(self) -> list[str]:
         """All that agents are warned of: the backend's state, and then the notes."""
-        return [
-            str(warning) for warning in (self.backend.health().warning, *await self.warnings()) if warning
-        ]
+        warnings = self.backend.health().warning, *await self.warnings()
+        return [str(warning) for warning in warnings if warning]
 
     async def problem(self) -> str | None:
         """What the owner has to know, with the remedy."""
