@@ -11,11 +11,14 @@ from backends.anchor import open_file
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.owner_requests import LinkProject
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from policy.access.patterns import Protection
 from policy.addresses import MISSIONS, Address
 from policy.names import MEMORY_FILE, is_within
 from policy.text import count
+
+_OWN_MEMORY = " For a memory of its own: slotfs init NAME"
 
 
 class InitReport(NamedTuple):
@@ -28,8 +31,16 @@ class InitReport(NamedTuple):
     not_imported: dict[str, str]
     """With the reason."""
     imported_from: str | None
+    known_from: str | None = None
+    """The folder by whose repository it was recognised."""
+    moved: bool = False
 
     def report(self) -> Iterator[str]:
+        if self.known_from:
+            how = "has moved from" if self.moved else "is another clone of"
+            yield f"{self.folder} {how} {self.known_from}, and has its mission, {self.mission}."
+            yield f"That is in {self.config_file}." + ("" if self.moved else _OWN_MEMORY)
+            return
         if not self.created:
             yield f"{self.folder} has the mission {self.mission} already, in {self.config_file}"
             return
@@ -54,6 +65,10 @@ def init_project(daemon: Daemon, name: str | None) -> InitReport:
     folder = tree.main_top if tree else os.getcwd()
     # Held through the import, so that an agent that starts meanwhile gets all of it.
     with Store(daemon.home).lock("init", wait=True):
+        if tree and (link := daemon.ask(LinkProject(folder, name))):
+            return InitReport(
+                link.mission, folder, link.file, False, [], {}, None, link.known_from, link.has_moved
+            )
         made = daemon.ask(protocol.InitProject(folder, name))
         project = InitReport(made.mission, folder, made.file, made.is_new, [], {}, None)
         memory = Address.of(MISSIONS, made.mission)

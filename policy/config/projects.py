@@ -4,12 +4,41 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from policy.addresses import SHARED
 from policy.config.model import Config
 from policy.errors import SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, name_fault
 from policy.text import clip
+
+
+class Identity(NamedTuple):
+    """What tells one project's repository from another's."""
+
+    first_commit: str | None
+    """None for a shallow clone."""
+    remote: str | None
+
+    def is_same_project(self, other: "Identity", folder: str, *, is_gone: bool) -> bool:
+        """`other` is that of the project in `folder`. Without a remote, a copy is a project of its own."""
+        has_same_start = self.first_commit == other.first_commit or not (
+            self.first_commit and other.first_commit
+        )
+        if self.remote is None:
+            return is_gone and self == other and self.first_commit is not None
+        return has_same_start and self.remote in (other.remote, remote_key(folder, "/"))
+
+
+def remote_key(url: str, top: str) -> str:
+    """Alike for a repository's ssh and https addresses, and without a password. A path starts at `top`."""
+    address = re.fullmatch(r"\w[\w+]*://(?:[^/]*@)?([^/]+?)(?::\d+)?/(.*)", url) or re.fullmatch(
+        r"(?:[^/]*@)?([^/:]+):(?!//)/?(.*)", url
+    )
+    place = (
+        "/".join(address.groups()).lower() if address else posixpath.join(top, url.removeprefix("file://"))
+    )
+    return posixpath.normpath(place).removesuffix(".git").rstrip("/")
 
 
 def mission_name(folder: str, is_taken: Callable[[str], bool]) -> str:
@@ -69,6 +98,11 @@ project {_string(name)} {{
   folders = [{_string(folder)}]
 }}
 """
+
+
+def with_moved_folder(text: str, old: str, new: str) -> str:
+    """A config's text. It stays as it is unless it names `old` as `project_block` does."""
+    return text.replace(f"folders = [{_string(old)}]", f"folders = [{_string(new)}]")
 
 
 def _string(text: str) -> str:

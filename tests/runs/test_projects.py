@@ -3,7 +3,7 @@ import pytest
 from backends.kinds import SOURCES
 from policy.config.build import build_config
 from policy.config.projects import mission_block, mission_name, project_block
-from tests.support.site import SLOTFS
+from tests.support.site import SLOTFS, files_holding
 
 
 def repository(site, path):
@@ -143,3 +143,35 @@ def test_status_shows_the_live_runs_and_the_latest_few(site):
     shown = site.slotfs("status").stdout
     assert [day for day in range(1, 10) if f"day{day}" in shown] == [1, 2, 3, 4, 5, 9]
     assert len(site.status()["runs"]) == 9
+
+
+def test_a_project_that_moves_keeps_its_memory_and_frees_its_old_path(site):
+    site.slotfs("init", cwd=repository(site, "shop"))
+    site.sh("cd; cp -r shop copy; mv shop store")
+    assert f"has moved from {site.root}/shop" in site.slotfs("init", cwd=site.root / "store").stdout
+    (site.root / "shop").mkdir()
+    site.slotfs("init", cwd=site.root / "copy")
+    found = [mission_in(site, site.root / name) for name in ("store", "shop", "copy")]
+    assert found == ["shop", "default", "copy"]
+
+
+def test_a_clone_shares_the_memory_and_a_fork_or_a_name_does_not(site):
+    site.slotfs("init", cwd=repository(site, "shop"))
+    site.sh("""cd; git -C shop remote add origin git@example.com:team/shop.git
+        git -C shop commit -q --allow-empty -m second
+        for name in local second fork named late; do git clone -q shop $name; done
+        git clone -q --depth 1 file://$PWD/shop shallow
+        for name in second shallow named; do
+            git -C $name remote set-url origin https://me:hunter2@example.com/team/shop
+        done
+        git -C fork remote set-url origin https://example.com/other/shop""")
+    site.run("slotfs init", cwd=site.root / "second", status=1)
+    assert mission_in(site, site.root / "second") == "default"
+    assert "is another clone of" in site.slotfs("init", cwd=site.root / "second").stdout
+    names = ("local", "shallow", "fork", "late")
+    found = [site.json("init", cwd=site.root / name)["mission"] for name in names]
+    assert found == ["shop", "shop", "fork", "shop"]
+    for name in ("named", "late"):
+        site.slotfs("init", name, cwd=site.root / name)
+        assert mission_in(site, site.root / name) == name
+    assert not files_holding(site.store, b"hunter2")

@@ -1,16 +1,27 @@
 """Requests about projects: which mission a folder has, and giving it one."""
 
 import os
+import shutil
+from collections.abc import Mapping
 from functools import partial
 
 import trio
 
+from backends.git.projects import record_identity, recorded_identity
 from backends.store import folder_of
 from fsmount import protocol
+from fsmount.client.owner_requests import Linked, LinkProject
+from fsmount.daemon.repositories import identity_at
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.worktrees import project_folders
 from policy.addresses import MISSIONS, SHARED, Address
-from policy.config.projects import declaration, mission_name, refuse_unfit_project
+from policy.config.projects import (
+    declaration,
+    mission_name,
+    project_block,
+    refuse_unfit_project,
+    with_moved_folder,
+)
 from policy.errors import SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, is_within
 
@@ -48,23 +59,81 @@ async def init(daemon: Services, request: protocol.InitProject) -> protocol.Init
     folder, name, watch = request.folder, request.name, daemon.config
     refuse_unfit_project(folder, name)
     config = await watch.refresh()
-    if known := config.projects.get(folder):
+    known, text = config.projects.get(folder), watch.loaded.texts[1]
+    if known and name not in (None, known.mission):
+        file = known.declared_at.rpartition(":")[0]
+        if text[file] == project_block(known.mission, folder):  # A link, which a name overrides.
+            await edit_config(daemon, {file: declaration(config, folder, str(name))})
+            return protocol.Initialised(str(name), file, is_new=True)
+    if known:
         if name not in (None, known.mission):
             raise SlotfsError(
                 f"{folder} has the mission `{known.mission}` already."
                 f" To change that, edit {known.declared_at}."
             )
         return protocol.Initialised(known.mission, known.declared_at.rpartition(":")[0], is_new=False)
-    if watch.error:
-        raise UsageError(f"No project can be added to a broken config. {watch.error}")
-    if not watch.files.is_folder:
-        raise UsageError(
-            f"The config is the one file {watch.files.root}, which slotfs does not edit. Make the config"
-            " a folder, or give --mission, or add a `project` block yourself."
-        )
     name = name or mission_name(folder, partial(_is_taken, daemon))
     file = await _add_file(daemon, f"project-{name}", declaration(config, folder, name))
     return protocol.Initialised(name, file, is_new=True)
+
+
+@ROUTER.handles
+async def link(daemon: Services, request: LinkProject) -> Linked | None:
+    config, folder = await daemon.config.refresh(), request.folder
+    refuse_unfit_project(folder, request.name)
+
+    def recognise() -> tuple[str, bool] | None:
+        """A project that has moved comes before one that has been cloned."""
+        record_identity(daemon.store, folder, own := identity_at(folder))
+        found = []
+        for other, project in () if own is None or folder in config.projects else config.projects.items():
+            if own and request.name in (None, project.mission):
+                is_gone = not os.path.lexists(f"{other}/.git")
+                theirs = recorded_identity(daemon.store, other)
+                if not is_gone and (theirs is None or theirs.first_commit == own.first_commit):
+                    theirs = identity_at(other)  # It may have got its first commit or its remote just now.
+                if theirs and own.is_same_project(theirs, other, is_gone=is_gone):
+                    found.append((other, is_gone and own == theirs))
+        return max(found, key=lambda entry: entry[1], default=None)
+
+    if (found := await trio.to_thread.run_sync(recognise, abandon_on_cancel=True)) is None:
+        return None
+    other, has_moved = found
+    mission, file = config.projects[other].mission, config.projects[other].declared_at.rpartition(":")[0]
+    text = daemon.config.loaded.texts[1][file]
+    # Or the next project at the old path would get this one's memory.
+    if has_moved and (moved := with_moved_folder(text, other, folder)) != text:
+        await edit_config(daemon, {file: moved})
+    else:
+        file = await _add_file(daemon, f"project-{mission}", project_block(mission, folder))
+    return Linked(mission, file, other, has_moved)
+
+
+async def edit_config(daemon: Services, edits: Mapping[str, str]) -> None:
+    """Replace these files' texts, unless that would break the config. Returns once they are in effect."""
+    watch = daemon.config
+    if watch.error:
+        raise UsageError(f"Mend the config first. {watch.error}")
+    files, texts = (loaded := watch.loaded).texts
+    await trio.to_thread.run_sync(partial(watch.files.load, earlier=(files, {**texts, **edits})))
+    try:
+        for draft, file in [_draft(os.path.realpath(file), text) for file, text in edits.items()]:
+            os.replace(draft, file)
+    except OSError as error:
+        raise SlotfsError(f"Cannot change {error.filename}: {error.strerror}. Mend that.") from None
+    while watch.loaded is loaded and not watch.error:
+        await watch.refresh()
+
+
+def _draft(file: str, text: str) -> tuple[str, str]:
+    with open(file, "rb") as old:
+        ending = "\r\n" if b"\r\n" in old.read() else "\n"
+    with open(f"{file}.draft", "w", encoding="utf-8", newline=ending) as draft:
+        shutil.copymode(file, draft.name)
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft)
+    return draft.name, file
 
 
 def _is_taken(daemon: Services, name: str) -> bool:
@@ -80,6 +149,13 @@ def _is_taken(daemon: Services, name: str) -> bool:
 async def _add_file(daemon: Services, stem: str, text: str) -> str:
     """Returns it once it is in effect. If it breaks the config, it is taken out again."""
     watch = daemon.config
+    if watch.error:
+        raise UsageError(f"No project can be added to a broken config. {watch.error}")
+    if not watch.files.is_folder:
+        raise UsageError(
+            f"The config is the one file {watch.files.root}, to which slotfs adds nothing. Make the config"
+            " a folder, or give --mission, or add a `project` block yourself."
+        )
     try:
         file = watch.files.write_new(stem, text)
     except OSError as error:
