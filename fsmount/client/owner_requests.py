@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from fsmount.protocol import Request, Text
+from policy.addresses import Address
+from policy.notes.outdated import Gone
 
 
 class Linked(Struct):
@@ -22,3 +24,9 @@ class LinkProject(Request[Linked | None]):
     folder: Text
     name: Text | None
     """If given, no other mission will do."""
+
+
+class ListGone(Request[dict[str, Gone]]):
+    """The paths that have left the repository of this memory's project."""
+
+    slot: Address

@@ -18,7 +18,7 @@ from policy.addresses import MISSIONS, Address
 from policy.names import MEMORY_FILE, is_within
 from policy.text import count
 
-_OWN_MEMORY = " For a memory of its own: slotfs init NAME"
+_OWN_MEMORY = ". For a memory of its own: slotfs init NAME"
 
 
 class InitReport(NamedTuple):
@@ -38,8 +38,8 @@ class InitReport(NamedTuple):
     def report(self) -> Iterator[str]:
         if self.known_from:
             how = "has moved from" if self.moved else "is another clone of"
-            yield f"{self.folder} {how} {self.known_from}, and has its mission, {self.mission}."
-            yield f"That is in {self.config_file}." + ("" if self.moved else _OWN_MEMORY)
+            yield f"{self.folder} {how} {self.known_from}, and has its mission, {self.mission}"
+            yield f"That is in {self.config_file}" + ("" if self.moved else _OWN_MEMORY)
             return
         if not self.created:
             yield f"{self.folder} has the mission {self.mission} already, in {self.config_file}"

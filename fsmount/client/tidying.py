@@ -11,6 +11,7 @@ from backends.anchor import Anchor, Cursor, open_file
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.files import read_tree
+from fsmount.client.owner_requests import ListGone
 from fsmount.client.rpc import Attempt, ask_slot
 from fsmount.client.slots import choose_mission
 from policy.addresses import MISSIONS, Address, SlotPath, resolve_slot
@@ -77,7 +78,8 @@ def examine(daemon: Daemon, slot: Address) -> tuple[FolderTexts, list[NoteWarnin
     ]
     found = [findings.of_size(warning) for warning in warnings if warning.kind == "oversize"]
     found += [warning for warning in warnings if warning.kind == "encoding"]
-    found += findings.findings_in(texts, folder.times, time.time(), scan_secrets=scans)
+    gone = daemon.ask(ListGone(slot))
+    found += findings.findings_in(texts, folder.times, time.time(), scan_secrets=scans, gone=gone)
     return folder, sorted(found, key=lambda finding: (finding.path, finding.figures["line"]))
 
 

@@ -1,7 +1,7 @@
 """What `tidy` reports of a memory's notes. Each finding is a warning with a line."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from policy.addresses import SlotPath
@@ -11,6 +11,7 @@ from policy.notes.bullets import Bullet, bullets_in
 from policy.notes.corrections import lines_of, shown
 from policy.notes.encoding import is_note
 from policy.notes.links import Targets
+from policy.notes.outdated import Gone, outdated_in
 from policy.notes.repeats import is_statement, nearly_equal
 from policy.notes.scope import counts_as_note
 from policy.notes.screening import faults_in
@@ -29,7 +30,12 @@ class NoteText(NamedTuple):
 
 
 def findings_in(
-    texts: Sequence[NoteText], paths: Collection[str], now: float, *, scan_secrets: bool
+    texts: Sequence[NoteText],
+    paths: Collection[str],
+    now: float,
+    *,
+    scan_secrets: bool,
+    gone: Mapping[str, Gone] = {},
 ) -> Iterator[NoteWarning]:
     """`paths` are those of all that is in the memory. Sizes are the daemon's to judge."""
     notes = {path: data for (_, path), data, _ in texts if is_note(path) and counts_as_note(path)}
@@ -43,6 +49,8 @@ def findings_in(
             for line, target in targets.broken_in(place.path, lines):
                 text = f"a link to {target[:200]}, which is gone"
                 yield NoteWarning(*place, "broken_link", text, "", {"line": line, "target": target})
+            for line, text in outdated_in(lines, gone):
+                yield NoteWarning(*place, "outdated", text, "", {"line": line})
             if last_use < now - UNUSED_SECONDS:
                 text = "no run has read it, been given it or recalled it for 90 days"
                 yield NoteWarning(*place, "unused", text, "", {"line": 1})

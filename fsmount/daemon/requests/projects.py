@@ -11,11 +11,12 @@ from backends.git.projects import record_identity, recorded_identity
 from backends.store import folder_of
 from fsmount import protocol
 from fsmount.client.owner_requests import Linked, LinkProject
-from fsmount.daemon.repositories import identity_at
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.worktrees import project_folders
+from fsmount.vfs.repositories import repository_at
 from policy.addresses import MISSIONS, SHARED, Address
 from policy.config.projects import (
+    Identity,
     declaration,
     mission_name,
     project_block,
@@ -84,14 +85,14 @@ async def link(daemon: Services, request: LinkProject) -> Linked | None:
 
     def recognise() -> tuple[str, bool] | None:
         """A project that has moved comes before one that has been cloned."""
-        record_identity(daemon.store, folder, own := identity_at(folder))
+        record_identity(daemon.store, folder, own := _identity_at(folder))
         found = []
         for other, project in () if own is None or folder in config.projects else config.projects.items():
             if own and request.name in (None, project.mission):
                 is_gone = not os.path.lexists(f"{other}/.git")
                 theirs = recorded_identity(daemon.store, other)
                 if not is_gone and (theirs is None or theirs.first_commit == own.first_commit):
-                    theirs = identity_at(other)  # It may have got its first commit or its remote just now.
+                    theirs = _identity_at(other)  # It may have got its first commit or its remote just now.
                 if theirs and own.is_same_project(theirs, other, is_gone=is_gone):
                     found.append((other, is_gone and own == theirs))
         return max(found, key=lambda entry: entry[1], default=None)
@@ -107,6 +108,10 @@ async def link(daemon: Services, request: LinkProject) -> Linked | None:
     else:
         file = await _add_file(daemon, f"project-{mission}", project_block(mission, folder))
     return Linked(mission, file, other, has_moved)
+
+
+def _identity_at(folder: str) -> Identity | None:
+    return repository.identity() if (repository := repository_at(folder)) else None
 
 
 async def edit_config(daemon: Services, edits: Mapping[str, str]) -> None:

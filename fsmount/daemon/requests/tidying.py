@@ -3,14 +3,19 @@
 import stat
 
 from fsmount import protocol
+from fsmount.client.owner_requests import ListGone
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.vfs.repositories import Repositories
 from policy.addresses import SlotPath
 from policy.callers import Run
 from policy.errors import SlotfsError
 from policy.history.versions import is_versioned
 from policy.learning.proposals import Proposal, Submission
 from policy.learning.tidying import refuse_unfit
+from policy.notes.outdated import Gone
 from policy.runs.ids import new_id
+
+_GIT_SECONDS = 60
 
 
 @ROUTER.handles
@@ -19,6 +24,12 @@ async def get_usage(daemon: Services, request: protocol.GetUsage) -> protocol.Us
     paths = [path async for path, st in slot.backend.scan("", is_versioned) if stat.S_ISREG(st.st_mode)]
     uses = {path: daemon.usage.last_use(SlotPath(request.slot, path)) for path in paths}
     return protocol.Usage(daemon.usage.since, {path: time for path, time in uses.items() if time})
+
+
+@ROUTER.handles
+async def list_gone(daemon: Services, request: ListGone) -> dict[str, Gone]:
+    spec = daemon.memory(request.slot).slot.spec
+    return dict(await Repositories(daemon.store).gone_for(daemon.slots.config, spec, _GIT_SECONDS))
 
 
 @ROUTER.handles
