@@ -1,7 +1,7 @@
 """Reading history."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,6 +10,7 @@ from backends.history.database import Database
 from policy.addresses import Address, SlotPath
 from policy.callers import Author
 from policy.edits import Kind
+from policy.history.lines import Texts
 from policy.history.steps import Trail
 from policy.history.versions import Action, Gap, Version
 
@@ -121,11 +122,24 @@ def _bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
     return dict(db.execute(query, (json.dumps([version.content for version in versions]),)))
 
 
+def texts(db: Database, versions: Sequence[Version]) -> Texts:
+    if not db.in_transaction:
+        db.execute("BEGIN")  # Or each version's read would take and release the database's lock.
+    return Texts(versions, _bases(db, versions), lambda v: content(db, v.content or 0, db.ciphers[v.slot]))
+
+
 def authors_of_run(db: Database, run: str) -> list[Author]:
     return [
         Author(*row)
         for row in db.execute("SELECT DISTINCT role, mission, run FROM versions WHERE run = ?", (run,))
     ]
+
+
+def runs_starting_with(db: Database, start: str) -> list[tuple[str | None, str]]:
+    """The mission and id of each. An undo and its like have no mission."""
+    return db.execute(
+        "SELECT DISTINCT mission, run FROM versions WHERE instr(run, ?) = 1", (start,)
+    ).fetchall()
 
 
 def trail(db: Database, author: Author) -> Trail:
@@ -172,6 +186,8 @@ def content_of_version(db: Database, number: int) -> bytes | None:
 
 
 def content(db: Database, number: int, cipher: Cipher) -> bytes:
+    if whole := db.execute("SELECT data FROM contents WHERE id = ? AND base IS NULL", (number,)).fetchone():
+        return cipher.decrypt(whole[0])
     # A base is always older than what builds on it.
     pieces = db.execute(
         """WITH RECURSIVE chain(id) AS (

@@ -10,6 +10,7 @@ from fsmount.cli.commands import COMMANDS, load, set_places
 from fsmount.cli.options import Parameter, parameters_of
 from fsmount.cli.output import out
 
+_DAILY = ("remember", "recall", "diff", "why", "undo", "inbox")
 _Home = Annotated[
     str | None,
     typer.Option("--home", metavar="DIR", help="The store. Also $SLOTFS_HOME.", rich_help_panel="Places"),
@@ -86,9 +87,9 @@ def build_app(wanted: str) -> typer.Typer:
     )
     app.callback()(slotfs)
     # Loading a command and building its parser take milliseconds, so only the one that is named gets that.
-    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+    for name in [wanted] if wanted in COMMANDS else sorted(COMMANDS, key=lambda name: name not in _DAILY):
         parsing = {"allow_interspersed_args": name != "run", "ignore_unknown_options": name == "agent"}
-        command, heading = load(name), COMMANDS[name][0]
+        command, heading = load(name), "Every day" if name in _DAILY else COMMANDS[name][0]
         app.command(name, help=command.__doc__, rich_help_panel=heading, context_settings=parsing)(
             _adapted(command)
         )

@@ -6,7 +6,9 @@ from fsmount import protocol
 from fsmount.cli import redaction
 from fsmount.cli.options import AS_JSON, YES, argument, flag, option
 from fsmount.cli.output import confirm, err, out_json, out_lines
+from fsmount.cli.run_reports import SINCE, print_work, start_of
 from fsmount.cli.versions import print_outcome, print_plan, print_versions
+from fsmount.client.activity import find_run
 from fsmount.client.launch import mounted
 from fsmount.client.paths import in_memory
 from policy.errors import UsageError
@@ -14,7 +16,7 @@ from policy.history.steps import undo_prefix
 from policy.history.versions import version_number
 from policy.text import count
 
-_PATH_HELP = "A real path, or one that starts with a slot's address."
+_PATH_HELP = "A real path, one that slotfs has printed, or one in the project's memory."
 _ANY_PATH = argument("[PATH]", _PATH_HELP)
 _OF_RUN = option("--run", "RUN", "Only what this run did.")
 _VERSION = option("--version", "V", "A number that `log` shows.")
@@ -23,6 +25,7 @@ _VERSION = option("--version", "V", "A number that `log` shows.")
 def log(
     path: str | None = _ANY_PATH,
     run: str | None = _OF_RUN,
+    since: str | None = SINCE,
     limit: int | None = option("--limit -n", "N", "Only the newest N."),
     everything: bool = flag("--all", "Also editors' swap and backup files."),
     as_json: bool = AS_JSON,
@@ -33,8 +36,9 @@ def log(
     """
     daemon = mounted()
     place = in_memory(daemon, path) if path else None
+    start, run = start_of(since) if since else 0, run and find_run(daemon, run)
     versions = daemon.ask(protocol.ListVersions(place, run, limit, tidy=not (everything or run)))
-    print_versions(versions[::-1], as_json=as_json)
+    print_versions([version for version in reversed(versions) if version.time >= start], as_json=as_json)
 
 
 def diff(
@@ -42,22 +46,26 @@ def diff(
     version: str | None = option("--version", "V", "The older side. By default the previous content."),
     to: str | None = option("--to", "V", "The newer side. By default the file."),
     run: str | None = _OF_RUN,
+    since: str | None = SINCE,
     as_json: bool = AS_JSON,
 ) -> None:
-    """Show how a file has changed, or what a run changed.
+    """Show the lines that this project's memory gained and lost this week, or how one file or run changed it.
 
-    Example: slotfs diff missions/default/memory.md
+    Example: slotfs diff --since 2d
     """
-    if run and (version or to):
-        raise UsageError("--run shows all of a run's changes. Drop --version and --to, or drop --run.")
+    if sum(map(bool, (run, since, version or to))) > 1:
+        raise UsageError("Choose one: --run, --since, or --version and --to.")
     daemon = mounted()
     place = in_memory(daemon, path) if path else None
     if run:
-        diffs = daemon.ask(protocol.DiffRun(run, place))
+        diffs = daemon.ask(protocol.DiffRun(find_run(daemon, run), place))
+    elif not (version or to) and (since or not place or os.path.isdir(daemon.folder_of(str(place)))):
+        print_work(daemon, place, since or "1w", as_json=as_json)
+        return
     elif place:
         diffs = [daemon.ask(protocol.DiffFile(place, version_number(version), version_number(to)))]
     else:
-        raise UsageError("Name a PATH, or a run with --run.")
+        raise UsageError("--version and --to compare one file. Name its PATH.")
     if as_json:
         out_json([entry._asdict() for entry in diffs])
     else:
@@ -92,9 +100,10 @@ def undo(
 ) -> None:
     """Show, then take back, all that one run did to memory. What others added since stays.
 
-    Example: slotfs undo --run k3f9x0a1b2c4
+    Example: slotfs undo --run last
     """
-    daemon, undo_id, agreed = mounted(), undo_prefix(run.rpartition("/")[2]) + os.urandom(3).hex(), None
+    run = find_run(daemon := mounted(), run)
+    undo_id, agreed = undo_prefix(run.rpartition("/")[2]) + os.urandom(3).hex(), None
     plan = daemon.ask(protocol.Undo(undo_id, True, run))
     if dry_run or not as_json:
         print_plan(plan, as_json=as_json)

@@ -1,14 +1,27 @@
 """`slotfs status`, for people."""
 
+import contextlib
+import glob
+import os
+import subprocess
+from collections import Counter
+
 from fsmount.cli.output import out, out_table
 from fsmount.host.mounts import other_store_at, trees_of
 from fsmount.host.places import Places
 from fsmount.protocol import MountStatus, RunStatus, SlotStatus
+from policy.history.reports import to_owner
 from policy.text import count
-from policy.units import show_size
+from policy.units import KIB, show_size
 
 _NOTES_OF_A_SLOT = 5
 _ENDED_RUNS = 5
+_DISK_SECONDS = 5
+_PARTS = {name: name for name in ("memories", "conversations", "scratchpads")} | {
+    "history": ".slotfs/history.db*",
+    "search indexes": ".slotfs/index",
+    "package caches": ".slotfs/caches",
+}
 
 
 def status_when_stopped(places: Places) -> MountStatus:
@@ -34,12 +47,25 @@ def print_status(status: MountStatus) -> None:
         out(f"Last crash: process {crash.pid} at {crash.time}. See .slotfs/daemon.log in the store.")
     out(f"Store:  {status.home}")
     out(f"Config: {status.config}")
+    if disk := _disk_use(status.home):
+        out(f"Disk:   {disk}")
     _print_slots(status.slots)
     _print_runs(status.runs)
     if notices := _notices(status):
         out()
         for notice in notices:
             out(notice)
+
+
+def _disk_use(home: str) -> str:
+    """`du` counts nothing twice, so the store itself comes last, for the rest. Empty if that takes long."""
+    parts = {path: name for name, top in _PARTS.items() for path in glob.glob(f"{glob.escape(home)}/{top}")}
+    parts, sizes = parts | {home: "the rest"}, Counter[str]()
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(["du", "-skx0", *parts], capture_output=True, timeout=_DISK_SECONDS)
+        for size, _, path in (row.partition(b"\t") for row in done.stdout.split(b"\0")[:-1]):
+            sizes[parts[os.fsdecode(path)]] += int(size) * KIB
+    return ", ".join(f"{name} {show_size(size)}" for name, size in sizes.most_common())
 
 
 def _print_slots(slots: list[SlotStatus]) -> None:
@@ -72,14 +98,14 @@ def _print_runs(runs: list[RunStatus]) -> None:
         [(run.id, run.mission, run.state, show_size(run.size), run.expires or "never") for run in shown],
     )
     if len(runs) > len(shown):
-        out(f"and {count(len(runs) - len(shown), 'older run')}, which `slotfs runs` lists")
+        out(f"and {count(len(runs) - len(shown), 'older run')}, which `slotfs runs --all` lists")
 
 
 def _notices(status: MountStatus) -> list[str]:
     notices = [f"Problem: {problem}" for problem in status.problems]
     if status.config_error:
         notices.append(f"Problem: the last good config is serving. {status.config_error}")
-    notices += [f"Warning: {warning['message']}" for warning in status.warnings]
+    notices += [f"Warning: {to_owner(warning['message'])}" for warning in status.warnings]
     notices += [f"In the inbox: {proposal['message']}" for proposal in status.proposals]
     notices += [
         f"Waiting: {file} appeared during a run. Read it; `slotfs mount` then admits it."

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from fsmount.protocol import Request, Text
-from policy.addresses import Address
+from fsmount.protocol import Count, Request, Text
+from policy.addresses import Address, SlotPath
+from policy.history.reports import Trace, Work
 from policy.notes.outdated import Gone
 
 
@@ -30,3 +31,31 @@ class ListGone(Request[dict[str, Gone]]):
     """The paths that have left the repository of this memory's project."""
 
     slot: Address
+
+
+class FindRun(Request[str]):
+    """The full name of the run that an id, a unique start of one, or `last` means."""
+
+    given: Text
+    folder: Text | None
+
+
+class ListWork(Request[list[Work]]):
+    """What each run did at or below these places, oldest first."""
+
+    within: list[SlotPath]
+    since: float
+    run: Text | None = None
+    mask: bool = False
+
+
+class TraceLines(Request[list[Trace]]):
+    place: SlotPath
+    lines: list[Count] | None
+    """Their numbers. None stands for all."""
+
+
+class ListGiven(Request[list[tuple[Address, str, str, int]]]):
+    """Each note that has reached a run: its slot and path, `given` or `recalled`, and how many lines."""
+
+    run: Text

@@ -1,16 +1,20 @@
 """From a PATH on the command line to a place in a slot."""
 
+import contextlib
 import os
+import re
 from collections.abc import Callable, Collection
 
 from backends.store import MEMORY_FOLDERS
+from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.launch import mounted
-from fsmount.client.slots import Slots, find_slots
+from fsmount.client.slots import Slots, choose_mission, find_slots
 from fsmount.host.membership import current_run
-from policy.addresses import Address, SlotPath, is_area, spellings, split_address
+from policy.addresses import MISSIONS, Address, SlotPath, is_area, spellings, split_address
 from policy.errors import SlotfsError, UsageError
-from policy.names import is_within
+from policy.names import SANDBOX_SLOTS, is_within
+from policy.notes.encoding import is_note
 
 
 def locate(*given: str) -> tuple[list[SlotPath], Callable[[Address], str]]:
@@ -23,9 +27,19 @@ def locate(*given: str) -> tuple[list[SlotPath], Callable[[Address], str]]:
 
 
 def in_memory(daemon: Daemon, given: str) -> SlotPath:
-    if not (place := in_tree(daemon, given)).slot.is_memory:
+    if not (place := with_lines(daemon, given)[0]).slot.is_memory:
         raise SlotfsError(f"{place} is in a scratchpad, which keeps no versions. Only memories do.")
     return place
+
+
+def with_lines(daemon: Daemon, given: str) -> tuple[SlotPath, range | None]:
+    """`given` may end in `:LINE` or `:FIRST-LAST`, unless a file has that very name."""
+    if not (found := re.fullmatch(r"(.+):([0-9]{1,6})(?:-([0-9]{1,6}))?:?", given)):
+        return in_tree(daemon, given), None
+    with contextlib.suppress(UsageError):
+        if os.path.lexists(daemon.folder_of(str(place := in_tree(daemon, given)))):
+            return place, None
+    return in_tree(daemon, found[1]), range(int(found[2]), int(found[3] or found[2]) + 1)
 
 
 def in_tree(daemon: Daemon, given: str) -> SlotPath:
@@ -36,11 +50,24 @@ def in_tree(daemon: Daemon, given: str) -> SlotPath:
     real = _up_to_last_name(given, tops, ())
     top = next((top for top in tops if is_within(real, top)), None)
     place = split_address(os.path.normpath(given) if top is None else tops[top] + real[len(top) + 1 :])
-    if place is None:
+    if place is None and (place := _in_project(daemon, given)) is None:
         raise UsageError(
             f"{given} is not in a slot. Give a path in the mount, or one such as shared/NAME/FILE."
         )
     return place
+
+
+def _in_project(daemon: Daemon, given: str) -> SlotPath | None:
+    """As `recall` and a run name it, or a note of the project's own memory."""
+    mission, path = choose_mission(daemon, None), os.path.normpath(given).removeprefix(f"{SANDBOX_SLOTS}/")
+    memories = daemon.ask(protocol.ListMemories())
+    first, _, rest = path.partition("/")
+    if (named := Address.of_slot(first, mission)) in memories:
+        return SlotPath(named, rest)
+    own = SlotPath(Address.of(MISSIONS, mission), path)
+    is_inside = own.slot in memories and first not in ("", ".", "..", "~")
+    is_deleted_note = is_note(path) and not os.path.lexists(given)
+    return own if is_inside and (is_deleted_note or os.path.lexists(daemon.folder_of(str(own)))) else None
 
 
 def _in_slots(slots: Slots, given: str) -> SlotPath:

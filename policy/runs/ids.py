@@ -1,7 +1,7 @@
 """Which run an id means, and whether it may start."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from policy.callers import Run
 from policy.errors import SlotfsError, UsageError
@@ -37,6 +37,19 @@ def choose_run(known: Sequence[Run], mission: str | None) -> Run | None:
             f"The id {known[0].id} belongs to a run of mission `{known[0].mission}`. Choose another id."
         )
     return matching[0] if matching else None
+
+
+def full_name(given: str, names: Collection[str], last: str | None) -> str:
+    """The one of `names` that `given` is, or starts. `last` is what that word means. Else `given` itself."""
+    ids = {name: name if "/" in given else name.rpartition("/")[2] for name in names}
+    if given in ids.values() or not given:
+        return given
+    matching = sorted(name for name, own in ids.items() if own.startswith(given))
+    if given == "last":
+        return last or given
+    if len(matching) > 1:
+        raise UsageError(f"Several runs start with `{given}`. Give more of the id.", matching[:10])
+    return matching[0] if matching else given
 
 
 def refuse_expired(run: Run, record: Record, now: float) -> None:

@@ -19,6 +19,7 @@ from benchmarks import (
     restarts,
     scale,
     undo,
+    why,
 )
 from tests.support.site import Site
 
@@ -37,6 +38,7 @@ PARTS = {
     "agents": agents.agents,
     "scale": scale.scale,
     "undo": undo.undo,
+    "why": why.why,
     "recall": recall.recall,
     "relevance": relevance.relevance,
     "conversations": conversations.conversations,
