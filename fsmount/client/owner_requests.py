@@ -27,6 +27,17 @@ class LinkProject(Request[Linked | None]):
     """If given, no other mission will do."""
 
 
+class RenameProject(Request[None]):
+    mission: Text
+    name: Text
+
+
+class RetireProject(Request[list[str]]):
+    """The reply has the config files that were put aside."""
+
+    mission: Text
+
+
 class ListGone(Request[dict[str, Gone]]):
     """The paths that have left the repository of this memory's project."""
 

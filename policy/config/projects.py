@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from policy.addresses import SHARED
 from policy.config.model import Config
+from policy.config.syntax import Block, parse
 from policy.errors import SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, name_fault
 from policy.text import clip
@@ -103,6 +104,25 @@ project {_string(name)} {{
 def with_moved_folder(text: str, old: str, new: str) -> str:
     """A config's text. It stays as it is unless it names `old` as `project_block` does."""
     return text.replace(f"folders = [{_string(old)}]", f"folders = [{_string(new)}]")
+
+
+def blocks_of(mission: str, file: str, text: str) -> tuple[list[Block], list[Block]]:
+    """Those of a file that declare the mission or have its settings, and the others."""
+    name, areas = re.escape(mission), "(missions|scratchpads|conversations)"
+    own = re.compile(rf"(mission|project|sandbox) {name}|(policy|backend) {areas}/{name}(/.*)?")
+    blocks = parse(file, text).blocks()
+    found = [block for block in blocks if own.fullmatch(" ".join([block.type, *block.labels]))]
+    return found, [block for block in blocks if block not in found]
+
+
+def with_new_name(old: str, new: str, file: str, text: str) -> str:
+    lines = text.split("\n")
+    for block in blocks_of(old, file, text)[0]:
+        at, parts = int(block.where.rpartition(":")[2]) - 1, block.labels[0].split("/")
+        parts[len(parts) > 1] = new
+        label = _string("/".join(parts)).replace("\\", "\\\\")
+        lines[at] = re.sub(rf'({block.type}\s+)("(\\.|[^"])*"|[\w-]+)', rf"\g<1>{label}", lines[at], count=1)
+    return "\n".join(lines)
 
 
 def _string(text: str) -> str:
