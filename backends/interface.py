@@ -18,7 +18,7 @@ from contextlib import (
     closing,
     nullcontext,
 )
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from backends.anchor import failure
 from backends.remote.entries import Entry
@@ -27,6 +27,9 @@ from policy.addresses import SlotPath
 from policy.callers import NOBODY, Author
 from policy.edits import Edit
 from policy.slots import SlotSpec
+
+if TYPE_CHECKING:
+    from backends.remote.replica import Replica
 
 
 class PlainStat(NamedTuple):
@@ -163,6 +166,8 @@ class Backend(ABC):
     """Who makes the changes that do not pass the mount."""
     commits_at_close = False
     """Whether what is written is kept back until `File.commit`."""
+    replica: "Replica | None" = None
+    """A remote memory's, through which a team shares its history and its proposals."""
 
     def __init__(self, spec: SlotSpec) -> None:
         self.spec = spec

@@ -28,6 +28,7 @@ from policy.runs.sandbox import SandboxSettings, Secrets
 from policy.text import printable
 
 UPGRADE = "Run `slotfs restart`; or if that cannot take over, `slotfs unmount` and then `slotfs mount`"
+WAITING = "The database cannot be reached, so it waits on this machine, and is sent as soon as it can be."
 O_SEARCHING = os.O_DSYNC
 """In a read-only open, where it means nothing else: a search, which does not count as reading the file."""
 
@@ -133,6 +134,8 @@ class RunSummary(Struct, kw_only=True):
     ended: str | None = None
     exit_status: int | None = None
     expires: str | None
+    origin: str | None = None
+    """The person and the machine, for a run of another machine."""
 
 
 class RunStatus(RunSummary, kw_only=True):
@@ -161,6 +164,8 @@ class MountStatus(Struct, kw_only=True):
     runs: list[RunStatus] = []
     warnings: list[Json] = []
     proposals: list[Json] = []
+    waiting: dict[Address, int] = {}
+    """By remote memory: the bullets and proposals that are yet to be sent."""
     unmounted: list[str] = []
     inodes: int = 0
     handles: int = 0
@@ -461,11 +466,13 @@ class Accept(Request[list[NoteWarning]]):
 class Proposed(Struct):
     submission: Submission
     replaced: list[Submission]
+    is_waiting: bool = False
+    """Whether it is on this machine alone, for lack of a connection."""
 
     def __str__(self) -> str:
         rule = "A run has one proposal for each memory, so that one is kept as rejected"
         replaced = "".join(f"It replaces {earlier}. {rule}.\n" for earlier in self.replaced)
-        return f"Waiting for review: {self.submission}\n{replaced}"
+        return f"Waiting for review: {self.submission}\n{replaced}" + f"{WAITING}\n" * self.is_waiting
 
 
 class ProposeForRun(Request[Proposed | None]):
@@ -622,6 +629,7 @@ class Remembered(Struct):
     removed_from: str | None = None
     close: list[str] = []
     """Earlier bullets that the new one may be meant to replace."""
+    is_waiting: bool = False
 
     def to_json(self, done: str = "remembered") -> Json:
         optional = {
@@ -629,6 +637,7 @@ class Remembered(Struct):
             "removed": self.removed,
             "removed_from": self.removed_from != MEMORY_FILE and self.removed_from,
             "close": self.close,
+            "waiting": self.is_waiting and WAITING,
             "advice": self.close
             and "If one of `close` is wrong now, `forget` it. Next time give `replaces`.",
         }
@@ -637,6 +646,7 @@ class Remembered(Struct):
 
     def to_text(self, done: str, undo_id: str | None) -> str:
         lines = [f"{done.capitalize()}. {self.slot}/memory.md is {self.file_bytes} bytes."]
+        lines += [WAITING] if self.is_waiting else []
         where = "" if self.removed_from == MEMORY_FILE else f" of {self.removed_from}"
         lines += [f"Taken out{where}:", f"> {self.removed}"] if self.removed else []
         lines += [f"To take this back: slotfs undo --run {undo_id}"] if undo_id else []

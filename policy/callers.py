@@ -40,6 +40,15 @@ class Author(NamedTuple):
             return f"the owner ({self.run})" if self.run else "the owner"
         return f"run {self.run}" if self.run else "an agent outside any run"
 
+    def at(self, origin: str | None) -> str:
+        return f"{self} as {origin}" if origin else str(self)
+
+
+def origin_json(origin: str | None) -> dict[str, str]:
+    """Nothing for a local memory, which has no `user@host`."""
+    person, _, machine = (origin or "").rpartition("@")
+    return {"person": person, "machine": machine} if origin else {}
+
 
 OWNER = Author("owner")
 NOBODY = Author("unknown")

@@ -6,7 +6,7 @@ from policy.access.patterns import compiled
 from policy.errors import Refusal
 from policy.names import CORE_FILE, SKILLS_FOLDER
 from policy.slots import Rules
-from policy.units import MIB
+from policy.units import MIB, show_time
 
 LARGEST_FILE = 16 * MIB
 # With the start of the command that asks, this stays within five seconds.
@@ -43,9 +43,46 @@ def unreachable(detail: str) -> RemoteError:
     )
 
 
+def is_outage(error: OSError) -> bool:
+    """Whether it may pass with nobody mending anything on this machine."""
+    passing = (unreachable("").reason, no_answer_yet().reason, restored().reason, absent().reason)
+    return isinstance(error, RemoteError) and error.reason in passing
+
+
+def login_refused(detail: str) -> RemoteError:
+    remedy = "The owner has to mend the user or the password, and run `slotfs mount`"
+    return RemoteError(errno.EHOSTDOWN, "The database refuses the user or the password", remedy, detail)
+
+
 def not_allowed(detail: str) -> RemoteError:
-    remedy = "The owner has to use a server and a role that may write, with a schema in its `search_path`"
+    remedy = "The owner has to grant the role their use, with their schema in its `search_path`"
     return RemoteError(errno.EHOSTDOWN, "The database does not let slotfs use its tables", remedy, detail)
+
+
+def read_only() -> RemoteError:
+    remedy = "To change this memory, the owner has to use a member's role"
+    return RemoteError(errno.EROFS, "This machine's role in the database may only read", remedy)
+
+
+def absent() -> RemoteError:
+    remedy = "If it is being restored, wait. Else the owner has to mend the URL or the slot's address"
+    return RemoteError(errno.EHOSTDOWN, "The database has no memory of this address", remedy)
+
+
+def restored() -> RemoteError:
+    remedy = "Read again, and redo what is missing"
+    return RemoteError(errno.ESTALE, "The database has been put back to an earlier state", remedy)
+
+
+def no_log() -> RemoteError:
+    remedy = "Have the owner of its tables mount once with this release; then mount again"
+    return RemoteError(errno.EPROTO, "The database keeps no shared history or inbox yet", remedy)
+
+
+def log_changed() -> RemoteError:
+    return RemoteError(
+        errno.EAGAIN, "Another machine has changed the memory's history meanwhile", "Try again"
+    )
 
 
 def no_spare_connection(detail: str) -> RemoteError:
@@ -71,7 +108,7 @@ def left() -> RemoteError:
 
 
 def no_address(detail: str) -> RemoteError:
-    remedy = "The owner has to mend the `backend` block or its variable, then unmount and mount"
+    remedy = "The owner has to mend the `backend` block or its variable, and run `slotfs mount`"
     return RemoteError(errno.EHOSTDOWN, "The database's address cannot be used", remedy, detail)
 
 
@@ -81,7 +118,7 @@ def no_key(detail: str) -> RemoteError:
 
 
 def wrong_key() -> RemoteError:
-    remedy = "The owner has to set `key_file` to the key that it was made with"
+    remedy = "If it has been changed, the owner has to get the new one from the team, and run `slotfs join`"
     return RemoteError(errno.EKEYREJECTED, "The key is not this memory's", remedy)
 
 
@@ -115,6 +152,13 @@ def refuse_too_large(path: str, size: int) -> None:
     if size > LARGEST_FILE:
         reason = "A file in a remote memory cannot be more than 16 MiB"
         raise Refusal(errno.EFBIG, path, reason, "Split it, or keep it in a local memory")
+
+
+def restored_warning(address: str, when: float) -> str:
+    return (
+        f"{address}: Its database was put back to an earlier state, as from a backup. This machine saw"
+        f" that at {show_time(when)}, and has started from that state. Later changes are gone."
+    )
 
 
 def availability_warning(address: str, error: RemoteError, *, has_copies: bool) -> str:

@@ -51,9 +51,6 @@ class Source:
     def secrets(self) -> Secrets:
         return Secrets(self.folders)
 
-    def check(self) -> None:
-        """For `slotfs check`. Raises SlotfsError for what only this machine's owner can mend."""
-
 
 IN_STORE = Source()
 

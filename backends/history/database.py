@@ -6,9 +6,9 @@ import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import trio
 
@@ -16,7 +16,7 @@ from backends.anchor import closing
 from backends.background import Worker
 from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
-from policy.addresses import SlotPath
+from policy.addresses import Address, SlotPath
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -53,6 +53,18 @@ CREATE INDEX versions_by_path ON versions (slot, path, id);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# Earlier releases pass these by. They change only under `History.deleting`.
+_MIRRORS = """
+-- The versions that are copies from a remote memory's log, and how far each log has been read.
+CREATE TABLE IF NOT EXISTS mirrored (version INTEGER PRIMARY KEY, origin TEXT);
+CREATE TABLE IF NOT EXISTS mirrors (slot TEXT PRIMARY KEY, cursor TEXT NOT NULL);
+"""
+_REMEDIES = {
+    sqlite3.SQLITE_FULL: "Free some room",
+    **dict.fromkeys(
+        (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB), "It is damaged: unmount, and move it aside"
+    ),
+}
 # What has been recorded while the copy was being made.
 _CATCH_UP = """
 BEGIN;
@@ -84,6 +96,11 @@ class Database(sqlite3.Connection):
 Work = Callable[[Database], object]
 
 
+class CatchUp(Protocol):
+    def __call__(self, slot: Address | None = None, *, trusts_notices: bool = False) -> Awaitable[None]:
+        """Take in what other machines have done to a remote memory, or to all. Call it before a query."""
+
+
 class History:
     """Gathers work in one transaction, which is committed shortly afterwards, or at once by whoever is
     about to destroy something. A commit outlives the process; the disk is synced a second later.
@@ -101,6 +118,7 @@ class History:
         """Versions up to this id outlive the process."""
         self.deferred: dict[SlotPath, Work] = {}
         """Done in one batch, in this order, before any other work."""
+        self.catch_up: CatchUp = lambda slot=None, *, trusts_notices=False: trio.lowlevel.checkpoint()
         self.problem: str | None = None
         self._is_heavy = True
         """Whether the next commit has much to write, or starts the log over, which syncs the disk."""
@@ -256,8 +274,8 @@ class History:
         try:
             yield
         except sqlite3.Error as error:
-            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-            remedy = "Free some room" if full else "Mend that; if it is damaged, unmount and move it aside"
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # Without an extended code's detail.
+            full, remedy = code == sqlite3.SQLITE_FULL, _REMEDIES.get(code, "Mend that, and try again")
             problem = f"History cannot use {self.path}: {error}. {remedy}"
             if problem != self.problem:
                 log.error("%s", problem)
@@ -268,6 +286,14 @@ class History:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+
+def in_memory() -> Database:
+    """An empty history that encrypts nothing, and never reaches a disk."""
+    db = sqlite3.connect(":memory:", factory=Database)
+    db.ciphers = Ciphers()
+    db.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA} {_MIRRORS}")
+    return db
 
 
 def _connect(path: Path) -> Database:
@@ -283,6 +309,7 @@ def _connect(path: Path) -> Database:
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LONG_LOG_BYTES};"
             + ("" if found else _SCHEMA)
+            + _MIRRORS
         )
     except sqlite3.Error:
         connection.close()

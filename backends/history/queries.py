@@ -14,12 +14,13 @@ from policy.history.lines import Texts
 from policy.history.steps import Trail
 from policy.history.versions import Action, Gap, Version
 
+_SELECT = "SELECT *, (SELECT origin FROM mirrored WHERE version = id) FROM versions"
 _ACTIONS = {action.value: action for action in Action}
 _KINDS = {None: None} | {kind.value: kind for kind in Kind}
 
 
 def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
-    number, _, path, time, role, mission, run, action, kind, mode, size, content, gap, other = row
+    number, _, path, time, role, mission, run, action, kind, mode, size, content, gap, other = row[:14]
     return Version(
         number,
         slot,
@@ -33,6 +34,7 @@ def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
         content,
         gap and Gap(gap),
         other and cipher.decrypt_path(other),
+        *row[14:],
     )
 
 
@@ -42,7 +44,7 @@ def select(db: Database, condition: str, *values: object) -> list[Version]:
 
 def _selected(db: Database, condition: str, *values: object) -> Iterator[Version]:
     """The versions that meet `condition`, but for those stored under another backend or key than now."""
-    for row in db.execute(f"SELECT * FROM versions WHERE {condition}", values):
+    for row in db.execute(f"{_SELECT} WHERE {condition}", values):
         if (cipher := db.ciphers[slot := address_in(row[1])]).label == row[1]:
             yield _version(row, slot, cipher)
 
@@ -53,7 +55,7 @@ def latest_id(db: Database) -> int:
 
 def stored_under(db: Database, cipher: Cipher, after: int, earlier: Iterable[int]) -> list[Version]:
     """Of those after an id and some `earlier`, the versions that `cipher` opens, of whatever slot."""
-    query = "SELECT * FROM versions WHERE +slot = ? AND (id > ? OR id IN (SELECT value FROM json_each(?)))"
+    query = f"{_SELECT} WHERE +slot = ? AND (id > ? OR id IN (SELECT value FROM json_each(?)))"
     rows = db.execute(query, (cipher.label, after, json.dumps(list(earlier))))
     return [_version(row, address_in(cipher.label), cipher) for row in rows]
 
@@ -112,7 +114,9 @@ def search(
     if author is not None:
         conditions.append("mission IS ? AND run = ?")
         values += [author.mission, author.run]
-    newest = _selected(db, f"{' AND '.join(conditions)} ORDER BY id DESC", *values)
+    # A remote memory's versions get their numbers when they are fetched, which may be much later.
+    order = "id DESC" if within or author else "time DESC, id DESC"
+    newest = _selected(db, f"{' AND '.join(conditions)} ORDER BY {order}", *values)
     return list(islice(filter(wanted, newest), limit or None))[::-1]
 
 

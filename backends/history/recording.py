@@ -44,6 +44,8 @@ class Recorder(NamedTuple):
     slot: Address
     author: Author
     now: float
+    origin: str | None = None
+    """For a change from a remote memory's log: the person and the machine."""
 
     def state(self, db: Database, path: str, action: Action, state: Capture) -> int:
         """Record `state`, unless it is what history has already. Returns its version's id."""
@@ -71,7 +73,21 @@ class Recorder(NamedTuple):
                 return head.id
             if head.action is action is Action.APPEND and self._continues(head, APPEND_RUN_SECONDS):
                 _delete(db, head)
-        return _insert(db, new)
+        return self._insert(db, new)
+
+    def step(self, db: Database, path: str, action: Action, state: Capture) -> None:
+        """Like `state`, for one commit to a remote memory. Those that make a file are joined."""
+        head = queries.head(db, self.slot, path)
+        is_new = head and head.action is Action.CREATE and self._continues(head)
+        if (
+            head
+            and is_new
+            and head.kind is Kind.FILE is state.kind
+            and (not head.size or action is Action.CHMOD)
+        ):
+            _delete(db, head)
+            action = Action.CREATE
+        self.state(db, path, action, state)
 
     def removal(self, db: Database, path: str) -> None:
         head = queries.head(db, self.slot, path)
@@ -80,17 +96,19 @@ class Recorder(NamedTuple):
             if newest == [head]:  # The placeholder stayed empty, so it leaves no version.
                 _delete(db, head)
                 return
-        _insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
+        self._insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
 
     def absence(self, db: Database, path: str) -> None:
         """Record that nothing is at `path`, unless history knows that."""
         if (head := queries.head(db, self.slot, path)) is not None and head.kind is not None:
-            _insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
+            self._insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
 
     def unchanged(self, db: Database, path: str) -> None:
         """Record that the author, an undo, has found nothing to take back at `path`."""
         if head := queries.head(db, self.slot, path):
-            _insert(db, head._replace(time=self.now, author=self.author, action=Action.OBSERVED, other=None))
+            self._insert(
+                db, head._replace(time=self.now, author=self.author, action=Action.OBSERVED, other=None)
+            )
 
     def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
         """The first half of a move. Returns the version for `arrival`, if history knows `old`."""
@@ -105,22 +123,25 @@ class Recorder(NamedTuple):
         ):
             _delete(db, head)
             return moved
-        _insert(db, Version(0, self.slot, old, self.now, self.author, Action.MOVE_OUT, None, other=new))
+        self._insert(db, Version(0, self.slot, old, self.now, self.author, Action.MOVE_OUT, None, other=new))
         return moved._replace(action=Action.MOVE_IN, other=old)
 
     def arrival(self, db: Database, new: Version, *, replacing: bool) -> int:
         head = None if replacing else queries.head(db, self.slot, new.path)
         if head is not None and head.kind is not None:
-            _insert(db, Version(0, self.slot, new.path, self.now, NOBODY, Action.OBSERVED, None))
+            self._insert(db, Version(0, self.slot, new.path, self.now, NOBODY, Action.OBSERVED, None))
         elif head is not None and head.other in companions_of(new.path) and self._continues(head):
             _delete(db, head)  # The editor had moved the old file aside to write this one.
             replacing = True
-        return _insert(
+        return self._insert(
             db, new._replace(action=Action.WRITE) if replacing and new.action is Action.CREATE else new
         )
 
     def _continues(self, earlier: Version, seconds: float = SAVE_SECONDS) -> bool:
-        return is_same_step(earlier, self.author, self.now, seconds)
+        return earlier.origin == self.origin and is_same_step(earlier, self.author, self.now, seconds)
+
+    def _insert(self, db: Database, new: Version) -> int:
+        return insert(db, new._replace(origin=self.origin))
 
 
 class NewState(Struct):
@@ -171,10 +192,11 @@ def store_content(db: Database, cipher: Cipher, state: Capture) -> int | None:
     return row
 
 
-def _insert(db: Database, new: Version) -> int:
+def insert(db: Database, new: Version, number: int | None = None) -> int:
     inserted = db.execute(
-        "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
+            number,
             *queries.stored_place(db, new.slot, new.path),
             new.time,
             *new.author,
@@ -187,6 +209,8 @@ def _insert(db: Database, new: Version) -> int:
             new.other and db.ciphers[new.slot].encrypt_path(new.other),
         ),
     )
+    if new.origin:
+        db.execute("REPLACE INTO mirrored VALUES (?, ?)", (inserted.lastrowid, new.origin))
     return inserted.lastrowid or 0
 
 

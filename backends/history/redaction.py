@@ -149,6 +149,8 @@ def _with_appends(db: Database, versions: Iterable[Version]) -> list[Version]:
 
 def redact(db: Database, numbers: Iterable[int]) -> list[int]:
     """Drop the contents of exactly these versions. Returns those that had one."""
-    update = """UPDATE versions SET content = NULL, size = 0, gap = 'redacted'
-        WHERE content NOT NULL AND id IN (SELECT value FROM json_each(?)) RETURNING id"""
-    return sorted(number for (number,) in db.execute(update, (json.dumps(list(numbers)),)).fetchall())
+    chosen = "content NOT NULL AND id IN (SELECT value FROM json_each(?))"
+    values = (json.dumps(list(numbers)),)
+    found = sorted(number for (number,) in db.execute(f"SELECT id FROM versions WHERE {chosen}", values))
+    db.execute(f"UPDATE versions SET content = NULL, size = 0, gap = 'redacted' WHERE {chosen}", values)
+    return found

@@ -31,9 +31,9 @@ def register(history: History, redactors: Redactors) -> None:
     async def redact(redaction: Redaction) -> None:
         if (secret := redaction.secret) is None:
             return
-        found = await history.read(lambda db: _scrub(db, secret, redaction.named, None))
+        found = await history.read(lambda db: scrub(db, secret, redaction.named, None))
         if not redaction.dry_run:
-            found = await retention.erase(history, lambda db: _scrub(db, secret, redaction.named, found))
+            found = await retention.erase(history, lambda db: scrub(db, secret, redaction.named, found))
         redaction.versions += found.versions
         redaction.left += [
             f"Some versions of {slot} are under another key. Configure that one, and redact again."
@@ -43,7 +43,7 @@ def register(history: History, redactors: Redactors) -> None:
     redactors.append(redact)
 
 
-def _scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], found: Scrubbed | None) -> Scrubbed:
+def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], found: Scrubbed | None) -> Scrubbed:
     """First with nothing `found`, which only looks. Then with that result, to change those and newer ones.
 
     `in_use` are paths that hold the secret in their names and still exist. Their versions keep those.

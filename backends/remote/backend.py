@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import cast
@@ -18,13 +19,14 @@ from backends.remote.files import Inode, OpenFiles, RemoteFile
 from backends.remote.keys import exposure_of
 from backends.remote.replica import Replica
 from backends.remote.source import PostgresSource
-from backends.remote.transaction import salvage
+from backends.remote.transaction import Transaction, salvage
 from backends.resources import Resources
 from policy import remote
 from policy.callers import ELSEWHERE, Author
 from policy.edits import Edit, Outdated
 from policy.names import is_within, join
 from policy.slots import SlotSpec
+from policy.units import DAY
 
 _LONGEST_NAME = 255
 _ENTRIES_A_TURN = 2000
@@ -35,10 +37,13 @@ class RemoteBackend(Backend):
 
     outsider = ELSEWHERE
     commits_at_close = True
+    replica: Replica
 
     def __init__(self, spec: SlotSpec, source: PostgresSource, resources: Resources) -> None:
         super().__init__(spec)
-        self.replica = Replica(spec, source, resources, lambda paths: self.feed.changed(paths))
+        self.replica = Replica(
+            spec, source, resources, lambda paths: self.feed.changed(paths), self._disown_all
+        )
         self._cache = self.replica.cache
         self._files = OpenFiles(self.replica, lambda path: self.feed.detached(path))
         self._top = new_entry("", stat.S_IFDIR | 0o755)
@@ -62,8 +67,11 @@ class RemoteBackend(Backend):
                 problem=f"{address}/{unreadable[0]} cannot be read. {remote.damaged().for_owner()}"
             )
         deaf = remote.no_notices(address) if self.replica.hears_nothing else None
-        problems = filter(None, (exposure_of(self.replica.source.key_file), deaf))
-        return health._replace(problem=" ".join(problems) or None)
+        when = self.replica.restored_at
+        restored = remote.restored_warning(address, when) if when and time.time() < when + DAY else None
+        old = f"{address}: {remote.no_log().for_owner()}" if self.replica.lacks_log else None
+        problems = filter(None, (restored, exposure_of(self.replica.source.key_file), deaf, old))
+        return health._replace(warning=restored, problem=" ".join(problems) or None)
 
     async def ready(self) -> None:
         await self.replica.ready()
@@ -83,11 +91,15 @@ class RemoteBackend(Backend):
         self.replica.leave()  # At once, since that ends a change that waits for the server.
         return self._dropping_open_files()
 
-    @contextlib.contextmanager
-    def _dropping_open_files(self) -> Iterator[None]:
+    def _disown_all(self, why: remote.RemoteError) -> list[Inode]:
         inodes = [inode for inode in self._files.all if stat.S_ISREG(inode.entry.st_mode)]
         for inode in inodes:
-            self._files.disown(inode, remote.left().at(inode.entry.path))
+            self._files.disown(inode, why.at(inode.entry.path))
+        return inodes
+
+    @contextlib.contextmanager
+    def _dropping_open_files(self) -> Iterator[None]:
+        inodes = self._disown_all(remote.left())
         yield
         for inode in inodes:
             inode.data, inode.entry = None, inode.entry.modified(inode.entry.st_size)
@@ -253,10 +265,16 @@ class RemoteBackend(Backend):
         async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
             seen = {edit.path: self._cache.entry(edit.path) for edit in rebased}
             size = sum(len(copied.get(path) or (new and new.data) or b"") for path, _, new, _ in rebased)
+            copy, revives = self.replica.mirrored, (author.run or "").startswith(("undo-", "restore-"))
+
+            def work(transaction: Transaction) -> None:
+                # Or it could bring back what another machine has redacted since history was last read.
+                if revives and author.role == "owner" and copy.archived != transaction.tables.seen.archived:
+                    raise remote.log_changed()
+                changes.apply(rebased, seen, copied, transaction)
+
             try:
-                await self.replica.change(
-                    rebased[0].path, partial(changes.apply, rebased, seen, copied), size
-                )
+                await self.replica.change(rebased[0].path, work, size, author)
             except OSError as error:
                 raise Outdated(rebased[0].path) if error.errno == errno.ESTALE else error from None
             for path in seen.keys() & self._files.by_path.keys():

@@ -33,11 +33,13 @@ class Cache:
         self.connection += 1
         return self.connection
 
-    def clear(self) -> None:
-        """Forget everything, and ignore the results of the reads that are under way."""
+    def clear(self) -> list[str]:
+        """Forget everything, and ignore the reads that are under way. Returns the paths that were known."""
+        paths = list(self._known)
         self.replace_connection()
         self._known, self._names, self._copies, self._listed, self.size = {}, {}, {}, None, 0
         self.is_damaged = False
+        return paths
 
     def knows(self, path: str) -> bool:
         return self._listed is not None or path in self._known

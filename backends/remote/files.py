@@ -12,6 +12,7 @@ from backends.remote import changes
 from backends.remote.entries import Copy, Entry
 from backends.remote.replica import Replica
 from policy import remote
+from policy.callers import NOBODY
 from policy.remote import RemoteError
 
 
@@ -32,6 +33,8 @@ class Inode:
         """How many bytes at the start are still the base's."""
         self.changers: set[RemoteFile] = set()
         """Those who have a part in what is pending."""
+        self.author = NOBODY
+        """Of what is pending."""
         self.lease: Callable[[], Awaitable[None]] | None = None
         """While it has one: how to give it back."""
         self.foreign_changes = 0
@@ -152,7 +155,7 @@ class OpenFiles:
         kept = base.st_size if base and inode.intact == base.st_size else 0
         try:
             work = partial(changes.replace, base, Copy(inode.entry, data), kept)
-            inode.settle(Copy(await self.replica.change(path, work, len(data)), data))
+            inode.settle(Copy(await self.replica.change(path, work, len(data), inode.author), data))
             await self._end_lease(inode)
         except OSError as error:
             refusal = self.disown(inode, error if isinstance(error, RemoteError) else remote.overtaken(path))
@@ -177,6 +180,7 @@ class RemoteFile:
         files.all.add(inode)
         if inode.base is None and inode.users == 1:
             inode.changers.add(self)
+            inode.author = files.replica.author
 
     @property
     def is_pending(self) -> bool:
@@ -208,6 +212,7 @@ class RemoteFile:
             raise remote.overtaken(inode.entry.path)
         await self._files.lease(inode)
         inode.changers.add(self)
+        inode.author = self._files.replica.author
         return inode.editable(start)
 
     async def write(self, offset: int, data: bytes, *, appends: bool = False) -> int:

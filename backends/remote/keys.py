@@ -6,16 +6,22 @@ import hashlib
 import os
 import re
 import stat
+from collections.abc import Sequence
 
 from nacl.exceptions import CryptoError
 from nacl.secret import Aead
 
 from backends.ciphers import Cipher, keyed_label
 from policy import remote
+from policy.edits import ended
 from policy.errors import SlotfsError
 from policy.text import decode
 
-_KEY_TEXT = re.compile(r"slotfs-key-1:([A-Za-z0-9_-]{43}=)")
+_KEY_LINE = re.compile(r"slotfs-key-1:([A-Za-z0-9_-]{43}=)(?: (.+))?")
+
+
+def new_key() -> str:
+    return "slotfs-key-1:" + base64.urlsafe_b64encode(os.urandom(Aead.KEY_SIZE)).decode()
 
 
 def write_key(path: str) -> None:
@@ -23,7 +29,7 @@ def write_key(path: str) -> None:
     try:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(b"slotfs-key-1:" + base64.urlsafe_b64encode(os.urandom(Aead.KEY_SIZE)) + b"\n")
+            file.write(f"{new_key()}\n".encode())
             file.flush()
             os.fsync(file)
     except FileExistsError:
@@ -32,16 +38,34 @@ def write_key(path: str) -> None:
         ) from None
 
 
-def read_key(path: str) -> bytes:
+def add_keys(path: str, lines: str) -> None:
+    """Append to a key file, which is made if need be, the lines that it lacks. Waits for the disk."""
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.seek(0)
+        old = file.read()
+        new = [line for line in lines.strip().encode().splitlines() if line not in old.splitlines()]
+        file.write(ended(old)[len(old) :] + b"".join(line + b"\n" for line in new))
+        file.flush()
+        os.fsync(file)
+
+
+def read_key_file(path: str) -> str:
     """Raises RemoteError."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            found = _KEY_TEXT.fullmatch(decode(file.read(1024) or b"").strip())
+            return decode(file.read(1 << 16) or b"")
     except OSError as error:
         raise remote.no_key(f"{path}: {error.strerror}") from None
-    if found is None:
-        raise remote.no_key(f"{path} is not what `slotfs keygen` writes")
-    return base64.urlsafe_b64decode(found[1])
+
+
+def keys_in(text: str, address: str, where: str) -> list["Keys"]:
+    """The slot's keys, newest first. A line that names an address is for that slot alone."""
+    lines = [_KEY_LINE.fullmatch(line.strip()) for line in reversed(text.strip().splitlines())]
+    keys = [base64.urlsafe_b64decode(line[1]) for line in lines if line and line[2] in (None, address)]
+    if not keys:
+        raise remote.no_key(f"{where} is not what `slotfs keygen` writes")
+    return [Keys(key, address) for key in keys]
 
 
 def exposure_of(path: str) -> str | None:
@@ -52,6 +76,11 @@ def exposure_of(path: str) -> str | None:
     return None
 
 
+def slot_id(address: str) -> bytes:
+    """It does not depend on the key, so a wrong key finds the slot and is reported."""
+    return hashlib.sha256(f"slotfs slot {address}".encode()).digest()
+
+
 class Keys:
     def __init__(self, secret: bytes, address: str) -> None:
         def derived(purpose: bytes) -> bytes:
@@ -59,8 +88,7 @@ class Keys:
 
         self._box = Aead(derived(b"slotfs seal"))
         self._hashing = derived(b"slotfs hash")
-        self.slot = hashlib.sha256(f"slotfs slot {address}".encode()).digest()
-        """The slot's id. It does not depend on the key, so a wrong key finds the slot and is reported."""
+        self.slot = slot_id(address)
         self.name = self.digest(b"key name", b"")
 
     def digest(self, purpose: bytes, data: bytes) -> bytes:
@@ -84,10 +112,10 @@ class KeyedCipher(Cipher):
 
     encrypts = True
 
-    def __init__(self, address: str, keys: Keys | None) -> None:
-        """Without keys it finds nothing, and refuses to store anything."""
+    def __init__(self, address: str, keys: Keys | None, others: Sequence[Keys] = ()) -> None:
+        """Without keys it finds nothing, and refuses to store anything. `others` only decrypt."""
         super().__init__(keyed_label(address, keys.name[:8].hex() if keys else ""))
-        self._available = keys
+        self._available, self._others = keys, others
 
     @property
     def _keys(self) -> Keys:
@@ -117,4 +145,7 @@ class KeyedCipher(Cipher):
         return self._keys.seal(data, b"state")
 
     def decrypt(self, encrypted: bytes) -> bytes:
-        return self._keys.unseal(encrypted, b"state")
+        for keys in (self._keys, *self._others):
+            with contextlib.suppress(remote.RemoteError):
+                return keys.unseal(encrypted, b"state")
+        raise remote.damaged()

@@ -25,7 +25,7 @@ _WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 0.01
 _HEARTBEAT_SECONDS = 1.0
 # Only in a transaction does every server time a connection out, and a pooler keep its session for us.
-_BEGIN = settings.begin(idle_seconds=4)
+_BEGIN = ";".join([*settings.begin(idle_seconds=4), ""])
 
 
 class Leases:

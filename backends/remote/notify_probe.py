@@ -35,14 +35,12 @@ class NotifyProbe:
         self._sent = ""
         self._has_echoed, self._wants_test = trio.Event(), trio.Event()
 
-    async def listen(self) -> None:
-        """Only on a session that is ours alone: another application would get our notifications.
-
-        Call it while nothing else can take the main connection.
-        """
-        statements = f"{NO_IDLE_TIMEOUT} LISTEN {channel_of(self._keys)}".encode()
-        await self._pool.run(lambda main: main.db.execute(statements), on=self._pool.main)
-        self._is_listening = True
+    def listen(self, main: "Connection") -> None:
+        """Queue the statements, and a first test. Only on a session that no other application shares."""
+        self._sent, self._is_listening = write_notice(self._keys, "", ()), True
+        main.later(NO_IDLE_TIMEOUT)
+        main.later(f"LISTEN {channel_of(self._keys)}")
+        main.later("SELECT pg_notify(%s, %s)", [channel_of(self._keys), self._sent])
 
     def heard(self, notice: bytes) -> None:
         if notice == self._sent.encode():
@@ -52,6 +50,10 @@ class NotifyProbe:
         self._wants_test.set()
 
     async def keep_testing(self) -> None:
+        if self._has_echoed.is_set():
+            self.works = True
+            with trio.move_on_after(_TEST_EVERY_SECONDS):
+                await self._wants_test.wait()
         while not self._is_session_shared:
             self._wants_test = trio.Event()
             worked, verdict = self.works, await self._test()
@@ -67,8 +69,6 @@ class NotifyProbe:
         Behind a pooler a spare sends, and the main connection stays idle: a shared session would hear itself.
         """
         pool = self._pool
-        self._sent, self._has_echoed = write_notice(self._keys, "", ()), trio.Event()
-        values = [channel_of(self._keys), self._sent]
         try:
             spare = await pool.take_spare() if pool.main.is_pooled else None
         except RemoteError:
@@ -80,8 +80,11 @@ class NotifyProbe:
                     self._is_session_shared = not await self._have_own_sessions(main, spare)
                     if self._is_session_shared:
                         return False
-                    await self.listen()
+                    self.listen(main)
+                    await pool.run(lambda one: one.send(), on=main)
                     self._list_soon()
+                self._sent, self._has_echoed = write_notice(self._keys, "", ()), trio.Event()
+                values = [channel_of(self._keys), self._sent]
                 await pool.run(
                     lambda one: one.db.execute("SELECT pg_notify(%s, %s)", values), on=spare or main
                 )

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import psycopg
 import trio
-from psycopg.errors import InsufficientPrivilege, InvalidSchemaName, ReadOnlySqlTransaction
 
-from backends.remote.connection import Connection, conninfo_of
+from backends.remote.connection import Connection, conninfo_of, explained
 from policy import remote
 from policy.remote import RemoteError
 from policy.text import one_line
@@ -31,7 +30,6 @@ _GROW_AFTER_SECONDS = 0.02
 _RETRY_SECONDS = 0.5
 # Shorter than anyone waits for a spare, so that another memory or machine can have its place on the server.
 _SPARE_IDLE_SECONDS = 1.0
-_NOT_ALLOWED = (InsufficientPrivilege, InvalidSchemaName, ReadOnlySqlTransaction)
 
 
 class Pool:
@@ -74,13 +72,13 @@ class Pool:
         """Do `work` in a thread, `on` a connection that the caller has taken, or the next that is free.
 
         Raises RemoteError, and ends the pool, if the server fails or is too slow. It has five seconds, or
-        `seconds` in all once it has begun a transaction. The wait for a connection does not count.
+        `seconds` in all once it has answered. The wait for a connection does not count.
         """
         connection = on or await self._take_any()
         started, token = trio.current_time(), trio.lowlevel.current_trio_token()
         try:
             with trio.move_on_after(_ANSWER_SECONDS) as timeout:
-                connection.on_begin = lambda: token.run_sync_soon(
+                connection.on_answer = lambda: token.run_sync_soon(
                     setattr, timeout, "deadline", started + seconds
                 )
                 return await self._in_thread(connection, work)
@@ -219,9 +217,8 @@ class Pool:
         if self.error is not None:
             raise self.error.at("")
 
-    def _fail(self, cause: object) -> RemoteError:
-        describe = remote.not_allowed if isinstance(cause, _NOT_ALLOWED) else remote.unreachable
-        return self.cut(describe(one_line(str(cause)))).at("")
+    def _fail(self, cause: psycopg.Error | str) -> RemoteError:
+        return self.cut(remote.unreachable(cause) if isinstance(cause, str) else explained(cause)).at("")
 
     def cut(self, error: RemoteError) -> RemoteError:
         """End all connections. Returns the first cause."""

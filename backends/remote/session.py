@@ -1,5 +1,6 @@
 """Keeping the cache in step with the server, from connecting until the first failure."""
 
+import errno
 import math
 import secrets
 import stat
@@ -9,16 +10,16 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from backends.remote import tables
+from backends.remote import schema, tables
 from backends.remote.cache import Cache
-from backends.remote.entries import Entry, Snapshot
+from backends.remote.entries import Copy, Entry, Snapshot, folder_of, new_entry
 from backends.remote.keys import Keys
 from backends.remote.leases import Leases
 from backends.remote.notify_probe import NotifyProbe
-from backends.remote.tables import Tables
-from backends.remote.transaction import Transaction, ensure_slot, transact
+from backends.remote.tables import Seen, Tables
+from backends.remote.transaction import Terms, Transaction, create_slot, transact
 from policy import remote
-from policy.names import CORE_FILE
+from policy.names import CORE_FILE, PROPOSE_PATH
 from policy.remote import RemoteError
 from policy.slots import SlotSpec
 
@@ -32,6 +33,7 @@ _PREPARE_SECONDS = 20.0
 _SHORT_SECONDS = 5.0
 _SLOWEST_BYTES_A_SECOND = 256 * 1024
 _LONG_SECONDS = 300.0
+_CHECK_SECONDS = 10.0
 _POLL_SECONDS = 1.0
 
 
@@ -44,6 +46,10 @@ class PendingRead:
     outcome: Snapshot | RemoteError = field(default_factory=remote.no_answer_yet)
 
 
+def _starter(path: str, data: bytes | None) -> Copy:
+    return Copy(new_entry(path, stat.S_IFDIR | 0o755 if data is None else stat.S_IFREG | 0o644), data or b"")
+
+
 class Session:
     _tasks: trio.Nursery
 
@@ -52,6 +58,7 @@ class Session:
         pool: "Pool",
         keys: Keys,
         cache: Cache,
+        seen: Seen,
         spec: Callable[[], SlotSpec],
         changed: Callable[[list[str]], None],
     ) -> None:
@@ -60,8 +67,11 @@ class Session:
         self.notify_probe = NotifyProbe(pool, keys, self.list_soon)
         self.is_listed = False
         self.unreadable: set[str] = set()
-        self._keys = keys
-        self._cache = cache
+        self.has_news = True
+        """Whether proposals may have changed, or history have been rewritten. Its reader resets it."""
+        self.has_ended = trio.Event()
+        self.keys = keys
+        self._cache, self._seen = cache, seen
         self._spec = spec
         self._changed = changed
         self._origin = secrets.token_hex(8)
@@ -78,15 +88,9 @@ class Session:
     async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> RemoteError:
         """Connect, and follow the server's changes until something fails. Returns that failure."""
 
-        def prepare(connection: "Connection") -> None:
-            tables.ensure_schema(connection)
-            ensure_slot(Tables(connection, self._keys), self._spec().starters)
-
         async def begin() -> None:
             await self.pool.open(self._on_notice)
-            await self.pool.run(prepare, _PREPARE_SECONDS)
-            if not self.pool.main.is_pooled:  # Behind a pooler, the probe first finds out whether it may.
-                await self.notify_probe.listen()
+            await self.pool.run(self._prepare, _PREPARE_SECONDS)
             self._generation = self._cache.replace_connection()
             connected()
             for task in (
@@ -107,6 +111,27 @@ class Session:
             cause = self.pool.cut(remote.left())
         return cause
 
+    def _prepare(self, connection: "Connection") -> None:
+        """Only a machine that has not seen the memory makes what is missing: a restore may be under way."""
+        is_new = self._seen.sequence < 0
+        if not is_new and (not connection.has_files or (self._seen.has_log and not connection.has_log)):
+            raise remote.absent()
+        if not connection.has_files or (connection.may_add_log and not connection.has_log):
+            schema.create_tables(connection)
+        self._seen.has_log = connection.has_log
+        if not connection.is_pooled:  # Behind a pooler, the probe first finds out whether it may.
+            self.notify_probe.listen(connection)
+        slot = Tables(connection, self.keys, self._seen)
+        try:
+            slot.head()
+        except RemoteError as error:
+            if not is_new or error.reason != remote.absent().reason:
+                raise
+            starters = [_starter(*one) for one in self._spec().starters.items()]
+            with slot.transaction():
+                create_slot(Tables(connection, self.keys), starters)
+            slot.head()
+
     async def _until_error(self, task: Callable[[], Awaitable[None]]) -> None:
         try:
             await task()
@@ -125,7 +150,8 @@ class Session:
 
     def _on_notice(self, notice: bytes) -> None:
         self.notify_probe.heard(notice)
-        paths = tables.read_notice(self._keys, self._origin, notice)
+        paths = tables.read_notice(self.keys, self._origin, notice)
+        self.has_news |= PROPOSE_PATH in (paths or ())
         if paths is None:
             self.list_soon()
         elif paths:
@@ -148,8 +174,10 @@ class Session:
             await self._list()
             listed()
             while not self._wants_listing.is_set():
-                with trio.move_on_after(_POLL_SECONDS if self.notify_probe.works is False else math.inf):
+                with trio.move_on_after(_CHECK_SECONDS if self.notify_probe.works else _POLL_SECONDS):
                     await self._wants_listing.wait()
+                if self.notify_probe.works and not self._wants_listing.is_set():
+                    await self.run(Tables.head, _SHORT_SECONDS)  # A restore sends no notice.
                 await self.poll()
 
     async def poll(self) -> None:
@@ -160,7 +188,7 @@ class Session:
         async with self._polling:
             if self._polled_at <= asked:
                 started = trio.current_time()
-                sequence, _ = await self._run(Tables.head, _SHORT_SECONDS)
+                sequence, _ = await self.run(Tables.head, _SHORT_SECONDS)
                 if sequence != self._complete_at:
                     await self._list()
                 self._polled_at = started
@@ -168,7 +196,7 @@ class Session:
     async def _list(self) -> None:
         listing = await self._fetch(None, _LONG_SECONDS)
         self.is_listed, self.unreadable = True, set(listing.unreadable)
-        self._complete_at = listing.sequence
+        self._complete_at, self.has_news = listing.sequence, True
 
     def share_read(self, path: str) -> PendingRead:
         async def read(shared: PendingRead) -> None:
@@ -193,10 +221,10 @@ class Session:
             self.list_soon()  # Only a listing's tally tells a deletion from a row that was lost.
         return snapshot
 
-    async def change(self, path: str, work: Callable[[Transaction], _T], size: int) -> _T:
-        leased = set(self.leases.held)
+    async def change(self, path: str, work: Callable[[Transaction], _T], terms: Terms, size: int) -> _T:
+        terms = terms._replace(paths=[path, folder_of(path)], leased=set(self.leases.held))
         snapshot, result = await self._run_and_cache(
-            lambda slot: transact(slot, self._origin, work, leased), self._seconds_for(path, size), ours=True
+            lambda slot: transact(slot, self._origin, work, terms), self._seconds_for(path, size), ours=True
         )
         if isinstance(result, OSError):
             raise result
@@ -206,7 +234,7 @@ class Session:
 
     async def mend(self, work: Callable[[Tables], _T]) -> _T:
         """Do `work` on the whole slot, then list the slot anew."""
-        result = await self._run(work, _LONG_SECONDS)
+        result = await self.run(work)
         await self._list()
         return result
 
@@ -245,7 +273,7 @@ class Session:
         """Do `work`, and put its snapshot in the cache. Changes that are not `ours` are reported."""
         self._queries_in_flight += 1
         try:
-            snapshot, result = await self._run(work, seconds)
+            snapshot, result = await self.run(work, seconds)
             changed = self._cache.keep(self._generation, snapshot)
         finally:
             self._queries_in_flight -= 1
@@ -255,5 +283,11 @@ class Session:
             self._changed(changed)
         return snapshot, result
 
-    async def _run(self, work: Callable[[Tables], _T], seconds: float) -> _T:
-        return await self.pool.run(lambda connection: work(Tables(connection, self._keys)), seconds)
+    async def run(self, work: Callable[[Tables], _T], seconds: float = _LONG_SECONDS) -> _T:
+        """Do `work` in a thread. The session ends if the slot is no longer the one that it began with."""
+        try:
+            return await self.pool.run(lambda one: work(Tables(one, self.keys, self._seen)), seconds)
+        except RemoteError as error:
+            if error.code in (errno.ESTALE, errno.EKEYREJECTED, errno.EHOSTDOWN):
+                self.pool.cut(error)
+            raise

@@ -5,15 +5,18 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 from urllib.parse import unquote
 
 from policy import remote
 from policy.config.readers import Readers, read_size, read_text
-from policy.errors import ConfigError, SlotfsError
+from policy.errors import ConfigError
 from policy.runs.sandbox import Secrets
 from policy.sources import Locator, Source
 from policy.units import MIB
+
+if TYPE_CHECKING:
+    from backends.remote.keys import Keys
 
 _LIBPQ_FILES = ("~/.pgpass", "~/.pg_service.conf", "~/.postgresql")
 _FILE_VARIABLES = ("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY")
@@ -28,22 +31,24 @@ class PostgresSource(Source):
     type: ClassVar[str] = "postgres"
     is_remote: ClassVar[bool] = True
     settings: ClassVar[Readers] = {
-        **dict.fromkeys(("url", "url_env", "key_file"), read_text),
+        **dict.fromkeys(("url", "url_env", "key_file", "key_env"), read_text),
         "cache_size": read_size,
     }
 
-    key_file: str
+    key_file: str = ""
+    key_env: str | None = None
     url: str | None = field(default=None, repr=False)
     url_env: str | None = None
     cache_size: int = field(default=64 * MIB, compare=False)
 
     @classmethod
     def from_block(cls, settings: Mapping[str, Any], where: Callable[[str], str]) -> Source:
-        if "key_file" not in settings:
+        if "key_file" not in settings and "key_env" not in settings:
             remedy = 'Run `slotfs keygen FILE`, and add key_file = "FILE"'
             raise ConfigError(where(""), "`key_file` is missing", remedy)
-        if "url" in settings and "url_env" in settings:
-            raise ConfigError(where(""), "both `url` and `url_env` are set", "Keep one of them")
+        for one, other in (("url", "url_env"), ("key_file", "key_env")):
+            if one in settings and other in settings:
+                raise ConfigError(where(""), f"both `{one}` and `{other}` are set", "Keep one of them")
         return cls(declared_at=where("key_file"), **settings)
 
     def located(self, locator: Locator) -> Self:
@@ -51,11 +56,18 @@ class PostgresSource(Source):
             cause = "a postgres backend needs the extra `remote`, which is not installed"
             raise ConfigError(self.declared_at, cause, remote.INSTALL_REMOTE)
         # As it is spelt, so that a sandbox can guard the links on the way too.
-        return replace(self, key_file=locator.spelt(self.key_file))
+        return replace(self, key_file=self.key_file and locator.spelt(self.key_file))
 
     @property
     def key_files(self) -> Sequence[str]:
-        return (self.key_file,)
+        return [self.key_file] if self.key_file else []
+
+    def keys(self, address: str) -> list["Keys"]:
+        """Newest first. Raises RemoteError."""
+        from backends.remote.keys import keys_in, read_key_file
+
+        text = os.environ.get(self.key_env, "") if self.key_env else read_key_file(self.key_file)
+        return keys_in(text, address, self.key_file or f"${self.key_env}")
 
     def connection_url(self) -> str:
         """Raises RemoteError."""
@@ -69,18 +81,8 @@ class PostgresSource(Source):
         named = [quoted or unquote(bare) for quoted, bare in _FILE_PARAMETER.findall(url)]
         named += filter(None, map(os.environ.get, _FILE_VARIABLES))
         return Secrets(
-            files=[self.key_file, *map(os.path.expanduser, _LIBPQ_FILES), *map(os.path.abspath, named)],
-            variables=[self.url_env] if self.url_env else [],
+            files=[*self.key_files, *map(os.path.expanduser, _LIBPQ_FILES), *map(os.path.abspath, named)],
+            variables=list(filter(None, [self.url_env, self.key_env])),
             variable_patterns=["PG[A-Z]+"],
             in_config=bool(_PASSWORD.search(self.url or "")),
         )
-
-    def check(self) -> None:
-        """Check the key and the address. The server may be down without anything being wrong here."""
-        from backends.remote.keys import read_key
-
-        try:
-            read_key(self.key_file)
-            self.connection_url()
-        except remote.RemoteError as error:
-            raise SlotfsError(f"{self.declared_at}: {error.for_owner()}") from None

@@ -2,28 +2,50 @@
 
 import secrets
 import stat
-from collections.abc import Callable, Collection, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from backends.remote.entries import Entry, Snapshot, folder_of, new_entry
+from backends.remote import records
+from backends.remote.entries import Copy, Entry, Snapshot, folder_of, new_entry
 from backends.remote.tables import Tables, Tally, channel_of, lock_key, write_notice
 from policy import remote
-from policy.names import CORE_FILE
+from policy.callers import NOBODY, Author
+from policy.names import CORE_FILE, PROPOSE_PATH
 from policy.remote import RemoteError
 
 _T = TypeVar("_T")
 
 
+class Terms(NamedTuple):
+    """What a transaction is told beforehand."""
+
+    author: Author = NOBODY
+    origin: str | None = None
+    """The person and the machine."""
+    paths: Sequence[str] = ()
+    """Fetched with its first round trip."""
+    leased: Collection[str] = ()
+    """The paths whose leases this machine holds."""
+    updates: Sequence[records.Update] = ()
+    """Made with the change. One that raises prevents it."""
+
+
 class Transaction:
-    def __init__(self, tables: Tables, leased: Collection[str] = ()) -> None:
-        """`leased` are the paths whose leases this machine holds."""
-        self._leased = leased
-        self.tables = tables
-        self._sequence, self._tally = tables.head(lock=True)
-        self._found: dict[str, Entry | None] = {}
+    def __init__(self, tables: Tables, terms: Terms) -> None:
+        self.tables, self._terms = tables, terms
+        self._found: dict[str, Entry | None] = dict.fromkeys(terms.paths)
         self._shares: dict[str, int] = {}
         self._written: dict[str, Entry | None] = {}
         self._contents: dict[str, bytes] = {}
+        head, rows = tables.head_later(lock=True), tables.entries_later(terms.paths)
+        self._updates = [records.update_later(tables, one) for one in terms.updates if tables.seen.has_log]
+        self._sequence, self._tally = head()
+        self._take_in(dict(rows))
+        self.changes_inbox = any(update.kind == records.PROPOSAL for update in terms.updates)
+
+    def update_records(self) -> None:
+        for update in self._updates:
+            update()
 
     def fetch(self, *paths: str) -> None:
         """Ahead of `get`, to do with one query."""
@@ -57,13 +79,13 @@ class Transaction:
 
     def refuse_leased(self, *paths: str) -> None:
         """Raise if another machine is rewriting one of them. Nor can one begin to, until this has ended."""
-        keys = {lock_key(self.tables.keys, path): path for path in paths if path not in self._leased}
+        keys = {lock_key(self.tables.keys, path): path for path in paths if path not in self._terms.leased}
         # Locks are few, so a large folder has only the held ones tried, and the rest left to their versions.
         query = """SELECT key FROM unnest(%s::bigint[]) AS key
             WHERE CASE WHEN %s OR key IN (
                 SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory')
             THEN NOT pg_try_advisory_xact_lock(key) END"""
-        for (key,) in self.tables.db.execute(query, [list(keys), len(keys) == 1]).fetchall() if keys else ():
+        for (key,) in self.tables.connection.rows(query, [list(keys), len(keys) == 1]) if keys else ():
             raise remote.being_rewritten(keys[key])
 
     def put(self, entry: Entry) -> Entry:
@@ -86,12 +108,13 @@ class Transaction:
     def as_found(self) -> Snapshot:
         return Snapshot(self._sequence, self._found, {})
 
-    def finish(self, origin: str) -> Snapshot:
+    def finish(self, sender: str = "") -> Snapshot:
+        """Queue the rest of the change. `sender` is the session that need not be told of it."""
         if self._tally is None:
             raise remote.damaged()
         self.fetch(*self._written)
         tables, (total, core) = self.tables, self._tally
-        slot, entries = tables.keys.slot, [entry for entry in self._written.values() if entry]
+        entries = [entry for entry in self._written.values() if entry]
         sealed = [tables.seal_entry(entry) for entry in entries]
         for path in self._written:
             total ^= self._shares.get(path, 0)
@@ -100,74 +123,80 @@ class Transaction:
                 row for row, entry in zip(sealed, entries, strict=True) if entry.path == CORE_FILE
             )
         before = {entry.content for path in self._written if (entry := self._found[path])}
-        tables.db.execute(
-            """WITH gone AS (DELETE FROM slotfs_entries WHERE slot = %(slot)s AND id = ANY(%(gone)s)),
-            unused AS (DELETE FROM slotfs_pieces WHERE slot = %(slot)s AND content = ANY(%(unused)s))
-            INSERT INTO slotfs_entries
-            SELECT %(slot)s, * FROM unnest(%(ids)s::bytea[], %(parents)s::bytea[], %(sealed)s::bytea[])
+        if gone := [tables.id_of(path) for path, entry in self._written.items() if entry is None]:
+            tables.later("DELETE FROM slotfs_entries WHERE slot = %s AND id = ANY(%s)", gone)
+        if unused := before - {"", *(entry.content for entry in entries)}:
+            tables.later("DELETE FROM slotfs_pieces WHERE slot = %s AND content = ANY(%s)", list(unused))
+        tables.later(
+            """INSERT INTO slotfs_entries SELECT %s, * FROM unnest(%s::bytea[], %s::bytea[], %s::bytea[])
             ON CONFLICT (slot, id) DO UPDATE SET sealed = excluded.sealed""",
-            {
-                "slot": slot,
-                "gone": [tables.id_of(path) for path, entry in self._written.items() if entry is None],
-                "unused": list(before - {entry.content for entry in entries}),
-                "ids": [tables.id_of(entry.path) for entry in entries],
-                "parents": [tables.id_of(folder_of(entry.path)) if entry.path else b"" for entry in entries],
-                "sealed": sealed,
-            },
+            [tables.id_of(entry.path) for entry in entries],
+            [tables.id_of(folder_of(entry.path)) if entry.path else b"" for entry in entries],
+            sealed,
         )
-        notice = write_notice(tables.keys, origin, self._written)
-        _advance(tables, self._sequence + 1, Tally(total ^ tables.tally_of(sealed), core), notice)
+        if self._written and tables.seen.has_log:
+            author = tables.seal_json([self._terms.author, self._terms.origin], "author")
+            tables.later("INSERT INTO slotfs_log (slot, sealed) VALUES (%s, %s)", author)
+        notice = write_notice(tables.keys, sender, [*self._written, *[PROPOSE_PATH] * self.changes_inbox])
+        advance(tables, self._sequence + 1, Tally(total ^ tables.tally_of(sealed), core), notice)
         return Snapshot(self._sequence + 1, self._found | self._written, self._contents)
 
 
-def _advance(tables: Tables, sequence: int, tally: Tally, notice: str) -> None:
-    tables.db.execute(
+def advance(tables: Tables, sequence: int, tally: Tally, notice: str = "") -> None:
+    tables.connection.later(
         "UPDATE slotfs_slots SET sequence = %s, tally = %s WHERE slot = %s RETURNING pg_notify(%s, %s)",
         [sequence, tables.seal_tally(tally, sequence), tables.keys.slot, channel_of(tables.keys), notice],
     )
 
 
 def transact(
-    tables: Tables, origin: str, work: Callable[[Transaction], _T], leased: Collection[str]
+    tables: Tables, sender: str, work: Callable[[Transaction], _T], terms: Terms
 ) -> tuple[Snapshot, _T | OSError]:
     """If `work` refuses, nothing changes; what it saw is worth keeping all the same."""
     transaction = None
     try:
         with tables.transaction():
-            transaction = Transaction(tables, leased)
+            transaction = Transaction(tables, terms)
+            transaction.update_records()
             result = work(transaction)
-            return transaction.finish(origin), result
+            snapshot, marks = transaction.finish(sender), tables.marks_later()
     except OSError as refusal:
         if transaction is None:
             raise
         return transaction.as_found(), refusal
+    tables.note(snapshot.sequence, marks)
+    return snapshot, result
 
 
-def ensure_slot(tables: Tables, starters: Mapping[str, bytes | None]) -> None:
-    """`starters` are a new slot's files, and with None its folders. Raises RemoteError for a wrong key."""
-    keys = tables.keys
-    with tables.transaction():
-        query = "INSERT INTO slotfs_slots VALUES (%s, %s, 0, %s) ON CONFLICT DO NOTHING RETURNING 1"
-        # If entries outlived the slot's row, they stay, and the tally tells.
-        is_new = tables.rows(query, keys.name, tables.seal_tally(Tally(), 0))
-        rows = tables.sealed_entries(None) if is_new else {}
-        if rows and not tables.intact(rows):
-            raise remote.wrong_key()
-        if not is_new or rows:
-            tables.head()
-            return
-        transaction = Transaction(tables)
-        for path, data in {"": None, **starters}.items():
-            if data is None:
-                transaction.put(new_entry(path, stat.S_IFDIR | 0o755))
-            else:
-                transaction.write(new_entry(path, stat.S_IFREG | 0o644), data)
-        transaction.finish("")
+def create_slot(tables: Tables, files: Sequence[Copy]) -> bool:
+    """In a transaction, make the slot. Returns False if it exists."""
+    query = "INSERT INTO slotfs_slots VALUES (%s, %s, 0, %s) ON CONFLICT DO NOTHING RETURNING 1"
+    # If entries outlived the slot's row, they stay, and the tally tells.
+    is_new = tables.rows(query, tables.keys.name, tables.seal_tally(Tally(), 0))
+    rows = tables.sealed_entries(None) if is_new else {}
+    if rows and not tables.intact(rows):
+        raise remote.wrong_key()
+    if is_new and not rows:
+        fill(tables, files)
+    return bool(is_new and not rows)
+
+
+def fill(tables: Tables, files: Sequence[Copy]) -> None:
+    """In a transaction, give an empty slot its files."""
+    transaction = Transaction(tables, Terms())
+    transaction.put(new_entry("", stat.S_IFDIR | 0o755))
+    for entry, data in files:
+        if stat.S_ISREG(entry.st_mode):
+            transaction.write(entry, data)
+        else:
+            transaction.put(entry)
+    transaction.finish()
 
 
 def salvage(tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
     """Drop what cannot be read, and accept the rest as the whole. Returns how many entries had no readable
     name, and the files that had no readable content."""
+    tables = Tables(tables.connection, tables.keys)  # What it sees midway may never be committed.
     with tables.transaction(roll_back=dry_run):
         sequence, _ = tables.head(lock=True)
         rows = tables.sealed_entries(None)
@@ -180,14 +209,14 @@ def salvage(tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
             while path not in entries:
                 entries[path] = new_entry(path, stat.S_IFDIR | 0o755)
                 path = folder_of(path)
-        tables.rows("DELETE FROM slotfs_entries WHERE slot = %s RETURNING 1")
+        tables.later("DELETE FROM slotfs_entries WHERE slot = %s")
         used = [entry.content for entry in entries.values()]
-        tables.rows("DELETE FROM slotfs_pieces WHERE slot = %s AND content <> ALL(%s) RETURNING 1", used)
-        _advance(tables, sequence, Tally(), "")
-        transaction = Transaction(tables)
+        tables.later("DELETE FROM slotfs_pieces WHERE slot = %s AND content <> ALL(%s)", used)
+        advance(tables, sequence, Tally())
+        transaction = Transaction(tables, Terms())
         for entry in entries.values():
             transaction.put(entry)
-        transaction.finish("")
+        transaction.finish()
     return nameless, unreadable
 
 

@@ -18,7 +18,7 @@ _GROUPS = {
     "For agent programs": ("hook", ["hook"]),
     "History": ("history", ["log", "diff", "restore", "undo", "redact"]),
     "Learning": ("learning", ["tidy", "retro", "inbox", "accept", "reject", "learn"]),
-    "Remote memory": ("remote", ["keygen", "leave", "salvage"]),
+    "Remote memory": ("remote", ["share", "join", "rekey", "keygen", "leave", "salvage"]),
 }
 COMMANDS = {name: (heading, module) for heading, (module, names) in _GROUPS.items() for name in names}
 

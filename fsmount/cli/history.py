@@ -6,6 +6,7 @@ from fsmount import protocol
 from fsmount.cli import redaction
 from fsmount.cli.options import AS_JSON, YES, argument, flag, option
 from fsmount.cli.output import confirm, err, out_json, out_lines
+from fsmount.cli.remote import warn_of_unusable
 from fsmount.cli.run_reports import SINCE, print_work, start_of
 from fsmount.cli.versions import print_outcome, print_plan, print_versions
 from fsmount.client.activity import find_run
@@ -39,6 +40,7 @@ def log(
     start, run = start_of(since) if since else 0, run and find_run(daemon, run)
     versions = daemon.ask(protocol.ListVersions(place, run, limit, tidy=not (everything or run)))
     print_versions([version for version in reversed(versions) if version.time >= start], as_json=as_json)
+    warn_of_unusable(daemon, place.slot if place else None)
 
 
 def diff(

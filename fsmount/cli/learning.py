@@ -17,6 +17,7 @@ from fsmount.cli.options import (
     option,
 )
 from fsmount.cli.output import notify, out, out_json, out_lines
+from fsmount.cli.remote import warn_of_unusable
 from fsmount.cli.tidying import print_cleanup, print_report
 from fsmount.client.launch import mounted
 from fsmount.client.learning import Learned, Review
@@ -116,7 +117,8 @@ def inbox(
 
     if step and (as_json or not sys.stdin.isatty()):
         raise UsageError("--review needs a terminal, and prints no JSON. Use `accept ID` and `reject ID`.")
-    review = Review(mounted())
+    review = Review(daemon := mounted())
+    warn_of_unusable(daemon)
     pending, branches = review.pending(), review.open_branches()
     if as_json:
         proposals = [review.to_json(one) | {"diff": review.diff(one)} for one in pending]

@@ -18,6 +18,7 @@ from fsmount.client.connection import connect, refuse_in_run
 from fsmount.client.launch import as_before_crash, clear_crash, ensure_mounted, serving, stop
 from fsmount.host.mounts import other_store_at
 from fsmount.host.places import Places, find_places
+from fsmount.team_protocol import TakeVariables
 from policy.errors import SlotfsError, UsageError
 
 
@@ -47,6 +48,7 @@ def mount(
         raise SlotfsError("This store is already mounted without --allow-other. Run `slotfs unmount` first.")
     if error := daemon.ask(protocol.AdmitConfig()):
         err(f"The last good config is serving. {error}")
+    daemon.ask(TakeVariables(dict(os.environ)))
     out(f"Already mounted at {daemon.mountpoint}")
 
 

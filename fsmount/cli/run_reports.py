@@ -115,7 +115,7 @@ def _facts(run: RunSummary) -> dict[str, object]:
         "Started": run.started and local_time(run.started),
         "Ended": run.state if run.state in ("running", "bound") else run.ended and local_time(run.ended),
         "Exit": run.exit_status,
-        "Folder": run.folder,
+        "Folder": f"on {run.origin}" if run.origin else run.folder,
     }
     return {label: "-" if value is None else value for label, value in facts.items()}
 

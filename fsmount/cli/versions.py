@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fsmount.cli.output import err, out, out_json, out_lines, out_table
 from fsmount.protocol import Outcome
+from policy.callers import origin_json
 from policy.edits import Kind
 from policy.errors import SlotfsError
 from policy.history.versions import Action, Version
@@ -18,7 +19,14 @@ def print_versions(versions: Sequence[Version], *, as_json: bool) -> None:
         out_table(
             ("VERSION", "TIME", "BY", "ACTION", "SIZE", "PATH"),
             [
-                (v.id, show_time(v.time), v.author, v.action, _size(v), f"{v.place}{_other_end(v)}")
+                (
+                    v.id,
+                    show_time(v.time),
+                    v.author.at(v.origin),
+                    v.action,
+                    _size(v),
+                    f"{v.place}{_other_end(v)}",
+                )
                 for v in versions
             ],
         )
@@ -50,7 +58,7 @@ def _version_json(version: Version) -> dict[str, object]:
         "size": version.size,
         "missing": version.gap,
         "other_path": version.other,
-    }
+    } | origin_json(version.origin)
 
 
 def print_plan(plan: Outcome, *, as_json: bool) -> None:

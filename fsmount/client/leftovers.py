@@ -32,8 +32,8 @@ def leftovers(daemon: Daemon, secret: Secret, report: protocol.TextRedaction) ->
             yield from _in_commits(GitSource(**memory.git), secret)
         if memory.is_remote:
             yield (
-                f"Other machines that use {address} may have it in their history: redact on each."
-                " So may the database's backups."
+                f"The backups of the database of {address} may have it, and so may a machine with release"
+                " 0.2 or older. Any other machine drops its copies when it next connects."
             )
     for place in report.repositories:
         yield f"The commits in {place} were not searched."

@@ -25,6 +25,7 @@ from fsmount.daemon.retention import Retention
 from fsmount.daemon.runs import Runs, links_folder
 from fsmount.daemon.services import Services
 from fsmount.daemon.sweep import Sweeper
+from fsmount.daemon.team import Team
 from fsmount.host import clock
 from fsmount.host.callers import Identifier
 from fsmount.protocol import Greeting
@@ -77,6 +78,8 @@ class Assembly:
         )
         runs = Runs(scratchpads, history, config, identifier)
         runs.when_ended.append(lambda run: slots.refresh_soon(run.mission))
+        team = Team(slots, history, inbox)
+        runs.when_ended.append(team.run_ended)
         tree = Tree(slots, scratchpads, inbox, runs)
         symlinks = Symlinks(mountpoint, store.home, partial(links_folder, store))
         operations = Operations(
@@ -85,7 +88,7 @@ class Assembly:
         session = FuseSession(operations, backlog)
         places = (store.home, mountpoint)
         sweeper = Sweeper(scratchpads, Caches(store), places, lambda: runs.live, session.has_open, tree.drop)
-        retention, stopping = Retention(store, sweeper, slots, runs, history, inbox), trio.Event()
+        retention, stopping = Retention(store, sweeper, slots, runs, history, inbox, team), trio.Event()
         self.services = Services(
             Greeting(os.getpid(), store.home, mountpoint, config.files.root, allow_other, PROTOCOL),
             store,
@@ -99,6 +102,7 @@ class Assembly:
             history,
             usage,
             retention,
+            team,
             resources.redactors,
             Receipts(journal),
             link,
@@ -110,7 +114,9 @@ class Assembly:
         sweeps = Timer(lambda: config.current.defaults.sweep_every, retention.sweep)
         self._tasks: list[Task] = [
             partial(link.attend, stopping, handles.keep_anew),
-            Timer(lambda: _TICK_SECONDS, slots.tick, config.tick, session.revalidate_open_files).run,
+            Timer(
+                lambda: _TICK_SECONDS, slots.tick, config.tick, team.tick, session.revalidate_open_files
+            ).run,
             Timer(lambda: _SAVE_SECONDS, self.save_usage).run,
             sweeps.run,
             resources.watcher.keep_delivering,

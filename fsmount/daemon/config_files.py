@@ -92,12 +92,12 @@ class ConfigFiles:
             raise ConfigError(str(path), cause, "Name one with --config") from None
         return str(path)
 
-    def write_new(self, stem: str, text: str) -> str:
+    def write_new(self, stem: str, text: str, mode: int = 0o644) -> str:
         """Add a file to the config folder, whole or not at all, under a name that is free. Returns it."""
         with tempfile.NamedTemporaryFile(dir=self.root, prefix=".draft-") as draft:
             draft.write(text.encode())
             draft.flush()
-            os.fchmod(draft.fileno(), 0o644)
+            os.fchmod(draft.fileno(), mode)
             os.fsync(draft)
             names = (f"{self.root}/{stem}{f'-{n}' if n > 1 else ''}.hcl" for n in itertools.count(1))
             path = next(name for name in names if not os.path.lexists(name))

@@ -13,6 +13,7 @@ from backends.inbox import Inbox
 from backends.store import Store
 from fsmount.daemon.runs import Runs
 from fsmount.daemon.sweep import Sweeper
+from fsmount.daemon.team import Team
 from fsmount.host import clock
 from fsmount.protocol import SweepReport
 from fsmount.vfs.registry import SlotRegistry
@@ -26,6 +27,7 @@ class Retention(NamedTuple):
     runs: Runs
     history: History
     inbox: Inbox
+    team: Team
 
     async def sweep(self, dry_run: bool = False) -> SweepReport:
         report = await self.sweeper.sweep(dry_run=dry_run)
@@ -50,4 +52,7 @@ class Retention(NamedTuple):
         # A slot that has left the config keeps its history, as it keeps its folder.
         now, memories = clock.now().earliest, self.slots.config.memories
         cutoffs = {address: now - spec.rules.history_keep for address, spec in memories.items()}
+        for replica in self.team.replicas():
+            del cutoffs[replica.spec.address]
         await retention.prune(self.history, cutoffs)
+        await self.team.prune(now)

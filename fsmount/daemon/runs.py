@@ -56,6 +56,7 @@ class Runs:
     async def author_of(self, name: str) -> Author:
         """`name` is `RUN` or `MISSION/RUN`, of an agent's run or of an undo or restore."""
         mission, run_id = split_run_name(name)
+        await self._history.catch_up()
         authors = await self._history.read(lambda db: queries.authors_of_run(db, run_id))
         known = {*self._scratchpads.with_id(run_id), *filter(None, (author.as_run for author in authors))}
         if run := choose_run(sorted(known), mission):

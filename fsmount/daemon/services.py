@@ -13,6 +13,7 @@ from fsmount.daemon.conversations import Conversations
 from fsmount.daemon.handover import KeeperLink
 from fsmount.daemon.retention import Retention
 from fsmount.daemon.runs import Runs
+from fsmount.daemon.team import Team
 from fsmount.protocol import Greeting
 from fsmount.routing import Router
 from fsmount.vfs.fuse.session import FuseSession
@@ -39,6 +40,7 @@ class Services(NamedTuple):
     history: History
     usage: UsageLog
     retention: Retention
+    team: Team
     redactors: Redactors
     receipts: Receipts
     link: KeeperLink

@@ -76,16 +76,16 @@ def declaration(config: Config, folder: str, name: str) -> str:
 
 def mission_block(name: str, folder: str, shared: Iterable[str]) -> str:
     memories = ", ".join(
-        f"memories.{memory}" if re.fullmatch("[a-zA-Z_][a-zA-Z0-9_-]*", memory) else _string(memory)
+        f"memories.{memory}" if re.fullmatch("[a-zA-Z_][a-zA-Z0-9_-]*", memory) else hcl_string(memory)
         for memory in shared
     )
     return f"""\
-mission {_string(name)} {{
+mission {hcl_string(name)} {{
   memories   = [{memories}]
   scratchpad = true
 
   memory {{
-    description = {_string(f"What has been learned in the project {posixpath.basename(folder) or folder}")}
+    description = {hcl_string(f"What has been learned in the project {posixpath.basename(folder) or folder}")}
   }}
 }}
 
@@ -95,15 +95,15 @@ mission {_string(name)} {{
 def project_block(name: str, folder: str) -> str:
     return f"""\
 # In these folders, their subfolders and their linked work trees, --mission defaults to this mission.
-project {_string(name)} {{
-  folders = [{_string(folder)}]
+project {hcl_string(name)} {{
+  folders = [{hcl_string(folder)}]
 }}
 """
 
 
 def with_moved_folder(text: str, old: str, new: str) -> str:
     """A config's text. It stays as it is unless it names `old` as `project_block` does."""
-    return text.replace(f"folders = [{_string(old)}]", f"folders = [{_string(new)}]")
+    return text.replace(f"folders = [{hcl_string(old)}]", f"folders = [{hcl_string(new)}]")
 
 
 def blocks_of(mission: str, file: str, text: str) -> tuple[list[Block], list[Block]]:
@@ -120,12 +120,12 @@ def with_new_name(old: str, new: str, file: str, text: str) -> str:
     for block in blocks_of(old, file, text)[0]:
         at, parts = int(block.where.rpartition(":")[2]) - 1, block.labels[0].split("/")
         parts[len(parts) > 1] = new
-        label = _string("/".join(parts)).replace("\\", "\\\\")
+        label = hcl_string("/".join(parts)).replace("\\", "\\\\")
         lines[at] = re.sub(rf'({block.type}\s+)("(\\.|[^"])*"|[\w-]+)', rf"\g<1>{label}", lines[at], count=1)
     return "\n".join(lines)
 
 
-def _string(text: str) -> str:
+def hcl_string(text: str) -> str:
     """As an HCL literal, in which nothing starts a template."""
     special = r'["\\\x00-\x1f\x7f-\x9f]|[$%](?=[$%]*\{)'
     return '"' + re.sub(special, lambda match: f"\\u{ord(match[0]):04x}", text) + '"'

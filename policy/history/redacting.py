@@ -41,7 +41,7 @@ class Secret:
                 "That text is blank, under 4 bytes, or part of the marker."
                 " Give the whole secret on standard input."
             )
-        forms = {text, text.replace(b"\n", b"\r\n"), unwrapped(decode(text)).encode() or text}
+        self.forms = forms = {text, text.replace(b"\n", b"\r\n"), unwrapped(decode(text)).encode() or text}
         self.text = decode(text)
         self.longest = max(map(len, forms))
         self.longest_line = max(text.splitlines(), key=len).strip()

@@ -53,6 +53,8 @@ class Version(NamedTuple):
     gap: Gap | None = None
     other: str | None = None
     """The other end of a move."""
+    origin: str | None = None
+    """In a remote memory: the person and the machine, as `user@host`."""
 
     @property
     def place(self) -> SlotPath:

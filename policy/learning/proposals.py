@@ -3,13 +3,13 @@
 import errno
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
 
 from policy.addresses import Address
-from policy.callers import Author
+from policy.callers import Author, origin_json
 from policy.errors import Refusal, UsageError
 from policy.history.redacting import Secret
 from policy.names import LESSONS_FILE, PROPOSE_PATH, SKILLS_FOLDER
@@ -95,14 +95,20 @@ class Submission(NamedTuple):
     proposal: Proposal
     verdict: Verdict = Verdict.PENDING
     edits: tuple[TextEdit, ...] = ()
+    origin: str | None = None
+    """In a remote memory: the person and the machine."""
 
     def __str__(self) -> str:
         """Without the text, which nobody has reviewed yet."""
-        return printable(f"{self.id}: {self.proposal.kind} for {self.slot}, from {self.author}")
+        return printable(
+            f"{self.id}: {self.proposal.kind} for {self.slot}, from {self.author.at(self.origin)}"
+        )
 
     def to_json(self, mask: Callable[[str], str] = masked_text) -> dict[str, object]:
         author = self.author
-        origin = {"author": author.role, "mission": author.mission, "run": author.run}
+        origin = {"author": author.role, "mission": author.mission, "run": author.run} | origin_json(
+            self.origin
+        )
         about = {"id": self.id, "slot": self.slot, "time": show_time(self.time), "state": self.verdict}
         files = {"files": [edit.to_json() for edit in self.edits]} if self.edits else {}
         return {**about, **origin, **self.proposal.mapped(mask)._asdict(), **files}
@@ -111,6 +117,23 @@ class Submission(NamedTuple):
         is_same_run = self.author.as_run is not None and self.author.as_run == earlier.author.as_run
         is_rival = is_same_run and earlier.slot == self.slot and earlier.id != self.id
         return is_rival and earlier.verdict is Verdict.PENDING
+
+
+def displaced(new: Submission, known: Collection[Submission]) -> tuple[list[Submission], list[Submission]]:
+    """Those that `new` replaces, now rejected, and those that are to be dropped. Raises a Refusal."""
+    waiting = [old for old in known if old.verdict is Verdict.PENDING and not old.author.as_run]
+    if not new.author.as_run and len(waiting) >= MOST_WITHOUT_RUN:
+        raise too_many()
+    replaced = [old._replace(verdict=Verdict.REJECTED) for old in known if new.replaces(old)]
+    rejected = [
+        old for old in known if old.verdict is Verdict.REJECTED and old.author == new.author and replaced
+    ]
+    return replaced, sorted([*rejected, *replaced], key=lambda old: old.time)[:-MOST_REJECTED_OF_A_RUN]
+
+
+def decided_elsewhere(submission_id: str, verdict: str, origin: str) -> Refusal:
+    reason = f"{submission_id} has been {verdict} by {printable(origin)}, so nothing was changed"
+    return Refusal(errno.EALREADY, "", reason, "If you disagree, edit the file yourself")
 
 
 def without(secret: Secret, submission: Submission) -> Submission:

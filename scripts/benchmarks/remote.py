@@ -7,7 +7,8 @@ from statistics import median, quantiles
 
 from benchmarks.rigs import Slotfs, fill, print_table, timed
 from benchmarks.workloads import TEXT, put
-from tests.support.postgres import Postgres
+from tests.support.postgres import Postgres, Relay
+from tests.support.site import eventually
 
 
 def _machine(top, url, key):
@@ -76,6 +77,32 @@ def _first_core(ours):
         return timed(lambda: ours.call("core"))
 
 
+def _far_away(top, server, database, rounds):
+    """A new machine each round, whose round trips are counted, and take 40 ms longer."""
+
+    def measured(*command):
+        before = relay.round_trips
+        return timed(lambda: ours.call(*command)) * 1000, relay.round_trips - before
+
+    contexts, bullets = [], []
+    for number in range(rounds):
+        with contextlib.closing(Relay(server.port, delay=0.04)) as relay:
+            ours = _machine(top / f"far{number}", server.url(database, relay.port), top / "key")
+            relay.hold()  # So that nothing is read before the clock runs.
+            with ours.mounted():
+                eventually(lambda relay=relay: relay.is_holding)
+                relay.release()
+                milliseconds, _ = measured("context")
+                contexts.append((milliseconds, relay.round_trips))
+                time.sleep(1.5)  # It reads the inbox meanwhile.
+                bullets += [measured("remember", f"Fact {number}.{n}") for n in range(5)]
+    rows = {"first `context`, with connecting: 10,000 notes": contexts, "`remember`": bullets}
+    print_table(
+        ["40 ms away", "median, ms", "round trips"],
+        [[name, *map(median, zip(*samples, strict=True))] for name, samples in rows.items()],
+    )
+
+
 def remote(top, rounds):
     with contextlib.closing(Postgres()) as server:
         url = server.url(server.new_database())
@@ -86,12 +113,14 @@ def remote(top, rounds):
             reading = _between_two(a, b, rounds)
         pair = []
         for count in (10, 10_000):
-            pair.append(_machine(top / str(count), server.url(server.new_database()), top / "key"))
+            database = server.new_database()
+            pair.append(_machine(top / str(count), server.url(database), top / "key"))
             with pair[-1].mounted() as ours:
                 (ours.remote / "core.md").write_bytes(TEXT)
                 fill(ours.remote, count)
         os.sync()
         samples = [[_first_core(ours) for ours in pair] for _ in range(rounds)]
+        _far_away(top, server, database, rounds)
     print_table(
         ["", "first, ms", "second, ms", "ratio"],
         [reading, _row("first `core`: 10 other files, and 10,000", samples)],

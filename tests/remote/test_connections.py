@@ -81,7 +81,7 @@ def set_defaults(team, **settings):
 def states_of_sessions(url, count):
     """What another application finds in each of the pooler's sessions, by process id."""
     queries = (
-        "SELECT name, setting FROM pg_settings",
+        "SELECT name, setting FROM pg_settings WHERE name NOT LIKE 'plpgsql.%'",  # A trigger loads those.
         "SELECT pg_listening_channels()",
         "SELECT name FROM pg_prepared_statements",
         "SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()",

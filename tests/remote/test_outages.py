@@ -73,7 +73,7 @@ def test_a_disconnect_keeps_copies_and_fails_writes(a, b):
     ):
         with refused("EHOSTDOWN"):
             attempt()
-    assert "cannot be reached" in a.slotfs("remember", "x", status=1).stderr
+    assert "cannot be reached" in a.slotfs("forget", "x", status=1).stderr
     assert ((a.memory / "core.md").read_text(), (a.memory / "f").read_text()) == ("one", "old")
     eventually(lambda: "127.0.0.1" in a.status()["problems"][0])
     assert "127.0.0.1" not in (a.memory / ".slot/status").read_text()

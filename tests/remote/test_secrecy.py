@@ -132,7 +132,9 @@ def test_tampering_is_a_clear_error_and_the_rest_can_be_salvaged(team, a, how):
     assert "--yes" in a.slotfs("salvage", "shared/notes", status=1).stderr
     a.slotfs("salvage", "shared/notes", "--yes")
     assert (os.listdir(a.notes), a.status()["problems"]) == (["intact"], [])
-    a.slotfs("restore", victim)
+    a.slotfs(
+        "restore", victim, "--version", next(v["version"] for v in a.json("log", victim) if v["size"] == 500)
+    )
     assert victim.read_text() == "x" * 500
 
 

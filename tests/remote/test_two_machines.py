@@ -255,7 +255,7 @@ def test_many_removals_elsewhere_while_a_folder_is_busy_hang_nothing(a, b):
     (b.notes / "big").write_bytes(os.urandom(1 << 20))
     b.sh("touch f{1..60}", cwd=b.notes)
     eventually(lambda: len([path.stat() for path in a.notes.iterdir()]) == 61)
-    a.relay.hold(b"position\0")
+    a.relay.hold(b"pg_notify\0")
     removal = a.spawn("rm", a.notes / "big")
     eventually(lambda: a.relay.is_holding)
     b.sh("rm f*", cwd=b.notes)

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import psycopg
@@ -76,6 +77,11 @@ class Postgres:
     def dump(self, database):
         return self._call("pg_dump", self.url(database))
 
+    def back_up(self, database):
+        """Returns the function that restores it."""
+        self._call("pg_dump", "-Fc", "-f", database, self.url(database))
+        return lambda: self._call("pg_restore", "--clean", "-d", self.url(database), database)
+
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
@@ -110,8 +116,9 @@ class Pooler:
 class Relay:
     """Stands between one machine and the server."""
 
-    def __init__(self, port):
-        self._target = port
+    def __init__(self, port, delay=0):
+        """`delay` is added to each round trip, in seconds."""
+        self._target, self._delay = port, delay
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._sockets = []
@@ -123,6 +130,7 @@ class Relay:
         self.drops_notices = False
         self.sent = bytearray()
         self.received = 0
+        self.round_trips = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def hold(self, trigger=b""):
@@ -152,15 +160,21 @@ class Relay:
                     continue
                 server = socket.create_connection(("127.0.0.1", self._target))
                 self._sockets += [client, server]
+                asked = []  # When the client began to speak, until it has been answered.
                 for ends in ((client, server, False), (server, client, True)):
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+                    threading.Thread(target=self._pump, args=(*ends, asked), daemon=True).start()
 
-    def _pump(self, source, sink, is_answer):
+    def _pump(self, source, sink, is_answer, asked):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for data in self._answers(source) if is_answer else iter(lambda: source.recv(1 << 16), b""):
+                if is_answer and asked:
+                    time.sleep(max(asked[0] + self._delay - time.monotonic(), 0))
+                    self.round_trips += 1
+                    asked.clear()
                 if not is_answer:
                     self.sent += data
+                    asked.append(time.monotonic())
                 elif (trigger := self._trigger) is not None and trigger in data:
                     self.is_holding = True
                     self._flowing.wait()

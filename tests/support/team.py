@@ -1,7 +1,11 @@
 import contextlib
+import sqlite3
+import zlib
 
+from backends.remote.keys import keys_in
+from policy.remote import RemoteError
 from tests.support.postgres import PASSWORD, Pooler, Relay
-from tests.support.site import Site
+from tests.support.site import Site, eventually
 
 
 class Team:
@@ -16,7 +20,7 @@ class Team:
         """Not mounted yet."""
         relay = self._stack.enter_context(contextlib.closing(Relay(port or self.server.port)))
         site = self._stack.enter_context(contextlib.closing(Site(self._top / f"machine{len(self.machines)}")))
-        site.relay = relay
+        site.relay, site.env["LOGNAME"] = relay, f"person{len(self.machines)}"
         site.with_postgres(
             self.server.url(self.database, relay.port, user),
             *("missions/default", "shared/notes"),
@@ -36,6 +40,21 @@ class Team:
         self.sql(f"CREATE USER {name} PASSWORD '{PASSWORD}' CONNECTION LIMIT {connections} IN ROLE team")
         return name
 
+    def role(self, rights):
+        """The name of a new one, which has `rights` on the tables that there are."""
+        name = f"role{len(self.machines)}_of_{self.database}"
+        self.sql(
+            f"CREATE USER {name} PASSWORD '{PASSWORD}';"
+            f"GRANT {rights} ON ALL TABLES IN SCHEMA public TO {name}"
+        )
+        return name
+
+    def stranger(self):
+        """A machine whose config names no database."""
+        site = self._stack.enter_context(contextlib.closing(Site(self._top / f"machine{len(self.machines)}")))
+        self.machines.append(site)
+        return site.configure()
+
     def sql(self, query):
         return self.server.sql(self.database, query)
 
@@ -44,6 +63,50 @@ def joined(site):
     site.mount()
     assert "## Warnings" not in site.slotfs("context").stdout
     return site
+
+
+def go_offline(site):
+    site.relay.refuses = True
+    site.relay.cut()
+    eventually(lambda: sum("cannot be reached" in problem for problem in site.status()["problems"]) == 2)
+
+
+def go_online(site):
+    site.relay.refuses = False
+    site.slotfs("mount")
+    eventually(lambda: not site.status()["problems"], 20)
+
+
+def history(site, path="shared/notes"):
+    """Oldest first, and without the numbers, which are each machine's own."""
+    return [{**version, "version": None} for version in reversed(site.json("log", "--all", path))]
+
+
+def opened_bytes(team, site):
+    """All that the site's keys open in the database and in its history, and its store as it is."""
+    pieces = [path.read_bytes() for path in site.store.rglob("*") if path.is_file()]
+    for address in ("shared/notes", "missions/default"):
+        for keys in keys_in(site.key.read_text(), address, ""):
+            ours = f"WHERE slot = '\\x{keys.slot.hex()}'"
+            about = (
+                "coalesce('entry '::bytea || id, ('piece ' || content || ' ' || position)::bytea, 'author')"
+            )
+            rows = team.sql(
+                f"""SELECT sealed, CASE WHEN number < 0 THEN ('archive ' || number)::bytea ELSE {about} END
+                    FROM slotfs_log {ours}
+                UNION ALL SELECT before, {about} FROM slotfs_log {ours}
+                UNION ALL SELECT sealed, 'entry '::bytea || id FROM slotfs_entries {ours}
+                UNION ALL SELECT sealed, ('piece ' || content || ' ' || position)::bytea
+                    FROM slotfs_pieces {ours}
+                UNION ALL SELECT sealed, kind::bytea FROM slotfs_records {ours}"""
+            )
+            with contextlib.closing(sqlite3.connect(site.store / ".slotfs/history.db")) as db:
+                rows += db.execute("SELECT data, CAST('state' AS BLOB) FROM contents")
+            for sealed, purpose in rows:
+                with contextlib.suppress(RemoteError):
+                    data = keys.unseal(sealed or b"", purpose)
+                    pieces.append(zlib.decompress(data) if purpose.startswith(b"archive") else data)
+    return b"".join(pieces)
 
 
 def text(path):

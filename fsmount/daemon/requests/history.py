@@ -89,6 +89,7 @@ async def list_versions(daemon: Services, request: protocol.ListVersions) -> lis
     def is_shown(version: Version) -> bool:
         return not request.tidy or version.place == within or not is_transient(version.path)
 
+    await daemon.history.catch_up(within.slot if within else None)
     versions = await daemon.history.read(
         lambda db: queries.search(db, within, author, request.limit, is_shown)
     )
@@ -106,6 +107,7 @@ async def diff_file(daemon: Services, request: protocol.DiffFile) -> Diff:
         _refuse_unmounted(daemon, place.slot)
         return diffs.diff_of_file(timeline, place, queries.search(timeline.db, place), old, new)
 
+    await daemon.history.catch_up(place.slot)
     return await _looking(daemon, diff)
 
 
@@ -155,6 +157,7 @@ async def restore(daemon: Services, request: protocol.Restore) -> protocol.Outco
             return Plan([], {}, {}, [])
         return plan_restore(place, queries.search(timeline.db, place), request.version, timeline)
 
+    await daemon.history.catch_up(place.slot)
     return await _carry_out(daemon, request, plan)
 
 

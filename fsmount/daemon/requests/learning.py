@@ -1,7 +1,10 @@
 """Requests about proposals."""
 
+import errno
+
 import trio
 
+from backends.remote import records
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.vfs.slots import service
@@ -19,6 +22,7 @@ from policy.notes.warnings import NoteWarning
 
 @ROUTER.handles
 async def list_proposals(daemon: Services, request: protocol.ListProposals) -> list[Submission]:
+    await daemon.for_slots.inbox.refresh()
     return await daemon.for_slots.inbox.all()
 
 
@@ -40,11 +44,12 @@ async def propose(daemon: Services, request: protocol.ProposeForRun) -> protocol
 @ROUTER.handles
 async def accept(daemon: Services, request: protocol.Accept) -> list[NoteWarning]:
     """The sender holds the store's `review` lock. Whatever step fails, a retry lets it in once."""
-    inbox = daemon.for_slots.inbox
+    await (inbox := daemon.for_slots.inbox).refresh()
     if (submission := next((one for one in await inbox.all() if one.id == request.submission), None)) is None:
         raise SlotfsError(f"There is no proposal `{request.submission}`. See `slotfs inbox`.")
     if submission.slot not in (await daemon.config.refresh()).memories:
         raise SlotfsError(f"{submission.slot} is no longer in the config. Put it back, or reject this.")
+    verdict = inbox.verdict_on(submission, Verdict.ACCEPTED)
     if request.wording is not None:
         submission = submission._replace(proposal=submission.proposal.reworded(request.wording))
     root = daemon.slots.root_of(submission.slot)
@@ -55,8 +60,11 @@ async def accept(daemon: Services, request: protocol.Accept) -> list[NoteWarning
         return await (_clean_up if submission.edits else _addition)(root.slot, submission), None
 
     try:
-        await daemon.receipts.of(request.id).edit(root, Caller(daemon.sender, author), plan)
+        with records.attaching(verdict):
+            await daemon.receipts.of(request.id).edit(root, Caller(daemon.sender, author), plan)
     except OSError as error:
+        if error.errno == errno.EALREADY:
+            raise
         path = (
             error.path if isinstance(error, Refusal) else "" if submission.edits else submission.proposal.path
         )

@@ -74,7 +74,7 @@ async def list_memories(
     }
 
 
-async def _remote(daemon: Services, given: str) -> SlotRoot:
+async def remote_memory(daemon: Services, given: str) -> SlotRoot:
     await daemon.config.refresh()
     remote = [slot.spec.address for slot in daemon.slots.memories if slot.traits.remote]
     return daemon.slots.root_of(resolve_slot(given, remote, None, "remote memory"))
@@ -82,12 +82,12 @@ async def _remote(daemon: Services, given: str) -> SlotRoot:
 
 @ROUTER.handles
 async def leave(daemon: Services, request: protocol.Leave) -> Address:
-    root = await _remote(daemon, request.slot)
+    root = await remote_memory(daemon, request.slot)
     await outside.leave(root)
     return root.slot.spec.address
 
 
 @ROUTER.handles
 async def salvage(daemon: Services, request: protocol.Salvage) -> protocol.Salvaged:
-    slot = (await _remote(daemon, request.slot)).slot
+    slot = (await remote_memory(daemon, request.slot)).slot
     return protocol.Salvaged(slot.spec.address, *await slot.backend.salvage(dry_run=request.dry_run))

@@ -141,6 +141,16 @@ def _draft(file: str, text: str) -> tuple[str, str]:
     return draft.name, file
 
 
+def refuse_fixed_config(daemon: Services, block: str, other_way: str = "") -> None:
+    if (watch := daemon.config).error:
+        raise UsageError(f"No {block} can be added to a broken config. {watch.error}")
+    if not watch.files.is_folder:
+        raise UsageError(
+            f"The config is the one file {watch.files.root}, which slotfs does not edit. Make the config"
+            f" a folder,{other_way} or add a {block} yourself."
+        )
+
+
 def _is_taken(daemon: Services, name: str) -> bool:
     """Also by a mission that has left the config: its memory is still in the store."""
     config = daemon.config.current
@@ -152,15 +162,8 @@ def _is_taken(daemon: Services, name: str) -> bool:
 
 
 async def _add_file(daemon: Services, stem: str, text: str) -> str:
-    """Returns it once it is in effect. If it breaks the config, it is taken out again."""
     watch = daemon.config
-    if watch.error:
-        raise UsageError(f"No project can be added to a broken config. {watch.error}")
-    if not watch.files.is_folder:
-        raise UsageError(
-            f"The config is the one file {watch.files.root}, to which slotfs adds nothing. Make the config"
-            " a folder, or give --mission, or add a `project` block yourself."
-        )
+    refuse_fixed_config(daemon, "`project` block", " or give --mission,")
     try:
         file = watch.files.write_new(stem, text)
     except OSError as error:
@@ -168,11 +171,16 @@ async def _add_file(daemon: Services, stem: str, text: str) -> str:
             f"Cannot add a file to the config, {watch.files.root}: {error.strerror}."
             " Mend that, or give --mission."
         ) from None
-    watch.admission.admit(file)
+    return await adopt_file(daemon, file, "The project was not added")
+
+
+async def adopt_file(daemon: Services, file: str, failure: str) -> str:
+    """Returns it once it is in effect. If it breaks the config, it is taken out again."""
+    (watch := daemon.config).admission.admit(file)
     while file not in watch.loaded.files and not watch.error and file in await watch.find():
         await watch.refresh()  # It passes over a config that is still changing.
     if broken := watch.error:
         os.unlink(file)
         await watch.refresh()
-        raise UsageError(f"The project was not added. {broken}")
+        raise UsageError(f"{failure}. {broken}")
     return file

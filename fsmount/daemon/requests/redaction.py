@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 
 import trio
 
-from backends.history import redaction, retention
+from backends.history import queries, redaction, retention
 from backends.interface import Stat
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
@@ -28,7 +28,7 @@ _LARGEST_REWRITE = 256 * MIB
 
 @ROUTER.handles
 async def plan(daemon: Services, request: protocol.PlanRedaction) -> protocol.RedactionPlan:
-    within = request.within
+    await daemon.history.catch_up((within := request.within).slot)
     present = {line async for text in _texts_within(daemon, within) for line in lines_in(text)}
     chosen = await daemon.history.read(lambda db: redaction.select(db, within, request.version, present))
     still_in = []
@@ -54,22 +54,29 @@ async def _texts_within(daemon: Services, place: SlotPath) -> AsyncIterator[byte
 async def redact_versions(daemon: Services, request: protocol.RedactVersions) -> list[int]:
     for redact in daemon.redactors:
         await redact(Redaction(None))
-    return await retention.erase(daemon.history, lambda db: redaction.redact(db, request.versions))
+    versions = await daemon.history.read(
+        lambda db: [queries.by_id(db, number) for number in request.versions]
+    )
+    async with daemon.team.rewriting({version.slot for version in versions if version}, None):
+        return await retention.erase(daemon.history, lambda db: redaction.redact(db, request.versions))
 
 
 @ROUTER.handles
 async def redact_text(daemon: Services, request: protocol.RedactText) -> protocol.TextRedaction:
     job = Redaction(secret := Secret(request.text), request.dry_run)
     report = protocol.TextRedaction([], job.versions, job.proposals, job.left, [], job.conversations)
+    memories = (await daemon.config.refresh()).memories
+    await (daemon.history.catch_up() if job.dry_run else daemon.team.announce(secret))
     # The notes come first: history saves what they held, and is scrubbed afterwards.
-    for address in (await daemon.config.refresh()).memories:
+    for address in memories:
         notes = _Notes(
             daemon.slots.root_of(address), Caller(daemon.sender, OWNER), secret, report, job.dry_run
         )
         job.named |= await notes.scrub()
         await notes.scrub_deleted(daemon.session.handles)
-    for redact in daemon.redactors:
-        await redact(job)
+    async with daemon.team.rewriting(() if job.dry_run else None, job.left):
+        for redact in daemon.redactors:
+            await redact(job)
     return report
 
 

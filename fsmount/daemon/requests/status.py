@@ -8,6 +8,7 @@ import trio
 
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.daemon.team import summary_of
 from fsmount.host import clock
 from fsmount.host.processes import bound_folders, scratchpad_at
 from fsmount.protocol import RunStatus, RunSummary
@@ -32,6 +33,7 @@ async def status(daemon: Services, request: protocol.Status) -> protocol.MountSt
     about, slots, pending = daemon.about, daemon.slots, await daemon.for_slots.inbox.pending()
     problems = [await slot.problem() for slot in slots.readable]
     problems += [daemon.history.problem, clock.now().problem, *daemon.for_slots.inbox.problems]
+    problems += await daemon.team.problems()
     return protocol.MountStatus(
         mounted=True,
         mountpoint=about.mountpoint,
@@ -45,6 +47,7 @@ async def status(daemon: Services, request: protocol.Status) -> protocol.MountSt
         runs=await _current_runs(daemon),
         warnings=[warning.to_json() for warning in await _warnings(slots.readable)],
         proposals=[submission.to_json() | {"message": str(submission)} for submission in pending],
+        waiting=await daemon.team.waiting(),
         unmounted=_unmounted(daemon),
         inodes=daemon.session.inode_count,
         handles=len(daemon.session.handles),
@@ -79,14 +82,20 @@ async def _size(daemon: Services, run: Run) -> int:
 
 @ROUTER.handles
 async def list_runs(daemon: Services, request: protocol.ListRuns) -> list[RunSummary]:
-    name, scratchpads = request.run, daemon.scratchpads
+    name, scratchpads, shared = request.run, daemon.scratchpads, await daemon.team.runs()
     if name is None:
-        runs = await trio.to_thread.run_sync(lambda: [*scratchpads.all(), *scratchpads.records.all()])
+        runs = await trio.to_thread.run_sync(
+            lambda: [*scratchpads.all(), *scratchpads.records.all(), *shared]
+        )
     elif run := (await daemon.runs.author_of(name)).as_run:
         runs = [run]
     else:
         raise SlotfsError(f"`{name}` is an undo or a restore. See it with `slotfs log --run {name}`.")
-    summaries = await _summaries(daemon, sorted(set(runs)))
+    runs = sorted(set(runs))
+    summaries = [
+        summary_of(run, shared[run]) if run in shared and not local[1].started else local
+        for run, local in zip(runs, await _summaries(daemon, runs), strict=True)
+    ]
     return [
         summary
         for _, summary in sorted(summaries, key=lambda pair: -pair[0])

@@ -70,7 +70,7 @@ class VersionRecorder(Observer):
     def __init__(self, root: SlotRoot, history: History) -> None:
         self._root = root
         self._slot = slot = root.slot
-        self._outsider = slot.backend.outsider
+        self._outsider, self._replica = slot.backend.outsider, slot.backend.replica
         self._history = history
         self._drafts: dict[FileNode, _Draft] = {}
         self._saved: dict[str, _Saved] = {}
@@ -91,6 +91,11 @@ class VersionRecorder(Observer):
         slot.on(changes.Move, self._move)
         slot.on(changes.Moved, self._moved)
 
+    @property
+    def _records_changes(self) -> bool:
+        """A remote memory's log has them, and lacks only the strays."""
+        return self._replica is None or self._replica.lacks_log
+
     async def _created(self, change: changes.Created) -> None:
         self._drafts[change.handle.node] = _Draft(change.handle, Action.CREATE, change.st)
 
@@ -108,7 +113,7 @@ class VersionRecorder(Observer):
         with contextlib.suppress(OSError):
             if st := await lstat(self._slot, path):
                 await self._record(author, await self._unless_new(path, Action.WRITE), path, st)
-            else:
+            elif self._records_changes:
                 await self._history.run(lambda db: self._recorder(author).absence(db, path))
 
     async def _unless_new(self, path: str, action: Action) -> Action:
@@ -234,7 +239,7 @@ class VersionRecorder(Observer):
 
     async def _removed(self, change: changes.Removed) -> None:
         author, path = change.caller.author, change.path
-        if not change.replaced and is_versioned(path):
+        if not change.replaced and is_versioned(path) and self._records_changes:
             self._saved.pop(path, None)
             removal = partial(self._recorder(author).removal, path=path)
             if not self._history.defer(SlotPath(self._slot.spec.address, path), removal):
@@ -255,7 +260,7 @@ class VersionRecorder(Observer):
 
     async def _moved(self, change: changes.Moved) -> None:
         author, moves, replacing = change.caller.author, change.moves, change.replacing
-        steps = [step for move in moves for step in move.each()]
+        steps = [step for move in moves for step in move.each() if self._records_changes]
         carried = self._saved.get(moves[0].old)
         for old, new, _ in steps:
             self._saved.pop(old, None)
@@ -326,7 +331,7 @@ class VersionRecorder(Observer):
         file: File | bytes | None = None,
         base: _Saved | None = None,
     ) -> _Saved | None:
-        if not is_versioned(path):
+        if not is_versioned(path) or not (self._records_changes or action is Action.STRAY):
             return None
         state, hasher = await self._capture(path, st, file, base)
         if state is None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from backends.history.database import History
 from backends.journal import Journal
 from backends.usage import UsageLog
+from fsmount.vfs.observers.attribution import Attributor
 from fsmount.vfs.observers.background_recorder import BackgroundRecorder
 from fsmount.vfs.observers.indexer import Indexes
 from fsmount.vfs.observers.notifier import WarningsNotifier
@@ -37,7 +38,11 @@ class Observers(NamedTuple):
                 VersionRecorder(root, self.history),
             )
             observers += [guard, recorder, UseRecorder(slot, self.usage)]
-            observers += [] if traits.remote else [BackgroundRecorder(slot, recorder, self.history)]
+            observers += [
+                Attributor(slot, replica)
+                if (replica := slot.backend.replica)
+                else BackgroundRecorder(slot, recorder, self.history)
+            ]
         if traits.warnings:
             observers += [SizeWarnings(slot), WarningsNotifier(root)]
         if traits.recall:

@@ -41,7 +41,9 @@ class SizeWarnings(Observer):
             return self._standing
 
     async def _may_differ(self, marked: set[str]) -> bool:
-        if marked and (self._standing or len(marked) > _MOST_MARKED):
+        if marked and (
+            self._standing or len(marked) > _MOST_MARKED or not self._slot.backend.health().is_listed
+        ):
             return True
         found = filter(None, [await lstat(self._slot, path) for path in marked])
         return any(stat.S_ISDIR(st.st_mode) or st.st_size > self._slot.spec.rules.warn_at for st in found)

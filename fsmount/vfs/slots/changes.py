@@ -51,6 +51,7 @@ class Modified(Struct):
 
 
 class SetMode(Struct):
+    caller: Caller
     path: str
     st: Stat
 

@@ -301,7 +301,7 @@ async def _change_metadata(caller: Caller, node: FileNode, metadata: Metadata) -
         if chmod or metadata.uid not in (None, before.st_uid) or metadata.gid not in (None, before.st_gid):
             slot.check(caller, Act.SET_ACCESS, node.path, node.type | (metadata.mode or 0))
         if chmod and node.present:
-            await slot.emit(changes.SetMode(node.path, before))
+            await slot.emit(changes.SetMode(caller, node.path, before))
         await held.change(metadata)
         st = node.note(await held.stat())
         cache.changed(node, st, kernel_agrees=cache.has_pages_of(node, before))

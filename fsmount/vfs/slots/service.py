@@ -115,7 +115,7 @@ async def _checked(root: SlotRoot, caller: Caller, edit: Edit) -> tuple[Edit, St
     if writers and edit.old and edit.old.text is not None and edit.new is None:
         edit = edit._replace(new=edit.old._replace(data=b""))  # The next append needs the file.
     if st and edit.sets_mode_only:
-        await slot.emit(changes.SetMode(path, st))
+        await slot.emit(changes.SetMode(caller, path, st))
     elif st:
         if edit.new and not all(writer.flags & os.O_APPEND and edit.is_rewrite for writer in writers):
             reason = "Another program has the file open for writing, so nothing was changed"

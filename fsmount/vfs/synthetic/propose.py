@@ -1,33 +1,31 @@
 """`propose`: the one implementation behind the file, the command and the tool."""
 
 import errno
-import time
+import secrets
 
 from backends.inbox import Inbox
 from fsmount.protocol import Proposed
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.intake import Intake
 from fsmount.vfs.synthetic.once import Once
+from fsmount.vfs.synthetic.remember import refuse_if_never_sent
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 from policy.learning import proposals
-from policy.learning.proposals import Submission, Verdict
+from policy.learning.proposals import Verdict
 from policy.names import PROPOSE_PATH
 
 
-async def propose(
-    slot: Slot, inbox: Inbox, caller: Caller, text: bytes, once: Once
-) -> tuple[Submission, list[Submission]]:
-    """Returns it, and those that it has replaced."""
+async def propose(slot: Slot, inbox: Inbox, caller: Caller, text: bytes, once: Once) -> Proposed:
     _check(slot, caller)
     proposal = proposals.parse_proposal(text)
     try:
-        for earlier in await inbox.all() if once.note is not None else ():
-            if (earlier.author, earlier.proposal) == (caller.author, proposal) and earlier.time >= once.note:
-                return earlier, []
-        once.begin(time.time())
-        return await inbox.add(slot.spec.address, caller.author, proposal)
+        if not isinstance(once.note, str):
+            once.begin(secrets.token_hex(6))
+        elif earlier := [one for one in await inbox.all() if one.id == once.note]:
+            return Proposed(earlier[0], [])
+        return Proposed(*await inbox.add(slot.spec.address, caller.author, proposal, name=once.note))
     except Refusal:
         raise
     except OSError as error:
@@ -58,6 +56,7 @@ class ProposeFile(Intake):
 
     async def check_open(self, caller: Caller) -> None:
         _check(self.slot, caller)
+        await refuse_if_never_sent(self.slot)
 
     def check_start(self, text: bytes) -> None:
         proposals.refuse_too_long(len(text))

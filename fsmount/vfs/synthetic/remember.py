@@ -3,17 +3,24 @@
 import contextlib
 import errno
 import os
+import secrets
 import time
+from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 import trio
 
+from backends.remote import records
+from backends.remote.outbox import Waiting
 from fsmount.protocol import Remembered
+from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic.intake import Intake
 from fsmount.vfs.synthetic.once import Once
+from policy import remote
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.edits import Append
@@ -23,19 +30,26 @@ from policy.notes import corrections, encoding
 from policy.notes import remember as bullets
 from policy.notes.bullets import bullets_in
 from policy.notes.screening import screened
+from policy.remote import RemoteError
 from policy.text import decode
 from policy.units import KIB
 
+if TYPE_CHECKING:
+    from backends.remote.replica import Replica
+
 _COMPARED_BYTES = 64 * KIB
+_ATTEMPTS = 5
 
 
 async def remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> Remembered:
     close = await _close_bullets(root, text)
-    await _remember(root, caller, text, once)
-    return msgspec.structs.replace(await memory_report(root), close=close)
+    is_waiting = await _remember(root, caller, text, once)
+    return msgspec.structs.replace(await memory_report(root), close=close, is_waiting=is_waiting)
 
 
-async def _remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> None:
+async def _remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> bool:
+    """Returns whether it waits for a connection."""
+
     async def plan() -> tuple[Append, None]:
         path = await memory_file(root, caller)
         bullets.refuse_too_long(len(text))
@@ -44,12 +58,73 @@ async def _remember(root: SlotRoot, caller: Caller, text: bytes, once: Once) -> 
         return Append(path, bullet), None
 
     try:
+        if (replica := root.slot.backend.replica) and not replica.lacks_log:
+            return await _send_or_keep(root, replica, caller, (await plan())[0].data, once)
         await once.edit(root, caller, plan)
+        return False
     except Refusal:
         raise
     except OSError as error:
         reason = f"The text was not remembered: {error.strerror}"
         raise Refusal(error.errno or errno.EIO, MEMORY_FILE, reason, "Mend that and write it again") from None
+
+
+async def _send_or_keep(
+    root: SlotRoot, replica: "Replica", caller: Caller, bullet: bytes, once: Once
+) -> bool:
+    if not isinstance(once.note, str):
+        once.begin(secrets.token_hex(8))
+    waiting = Waiting(once.note, caller.author, bullet)
+    try:
+        await _send(root, caller, waiting)
+        return False
+    except RemoteError as error:
+        if not remote.is_outage(error):
+            raise
+    await trio.to_thread.run_sync(replica.outbox.add, waiting)
+    return True
+
+
+async def _send(root: SlotRoot, caller: Caller, waiting: Waiting) -> None:
+    """Append the bullet together with its receipt, unless the database has that."""
+
+    def first_time(receipt: object) -> bool:
+        if receipt:
+            raise FileExistsError(errno.EEXIST, "It has landed")
+        return True
+
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        root.slot.check(caller, Act.CHANGE, path := await resolve(root.slot, MEMORY_FILE, to_write=True))
+        try:
+            with (
+                contextlib.suppress(FileExistsError),
+                records.attaching(records.Update(records.RECEIPT, waiting.receipt, first_time)),
+            ):
+                await service.apply(root, caller, Append(path, waiting.bullet))
+            return
+        except RemoteError as error:
+            if error.code != errno.ESTALE or not attempts_left:  # Another machine has just replaced the file.
+                raise
+
+
+async def send_waiting(root: SlotRoot, replica: "Replica") -> None:
+    """Empty the outbox, oldest first, without what has been redacted meanwhile. Raises OSError."""
+    for file in replica.outbox.files():
+        waiting = replica.outbox.read(file)
+        for secret in await replica.run(partial(records.redacted_in, [waiting.bullet])):
+            waiting = waiting._replace(bullet=secret.removed_from(waiting.bullet))
+        await _send(root, Caller(0, waiting.author, waiting.author.as_run, sandboxed=True), waiting)
+        file.unlink()
+
+
+async def refuse_if_never_sent(slot: Slot) -> None:
+    """For an `open`: raise if a remote memory refuses changes for another reason than an outage."""
+    try:
+        if replica := slot.backend.replica:
+            await replica.session(to_write=True)
+    except RemoteError as error:
+        if not remote.is_outage(error):
+            raise
 
 
 async def _close_bullets(root: SlotRoot, text: bytes) -> list[str]:
@@ -71,7 +146,9 @@ async def memory_file(root: SlotRoot, caller: Caller) -> str:
     slot = root.slot
     if not slot.spec.is_memory:
         raise bullets.not_in_scratchpads()
-    path = await resolve(slot, MEMORY_FILE, to_write=True)
+    path = MEMORY_FILE
+    with contextlib.suppress(RemoteError):  # The write will say what is wrong, or wait.
+        path = await resolve(slot, MEMORY_FILE, to_write=True)
     slot.check(caller, Act.CHANGE, path)
     return path
 
@@ -106,9 +183,11 @@ class RememberFile(Intake):
 
     async def check_open(self, caller: Caller) -> None:
         path = await memory_file(self._root, caller)
+        await refuse_if_never_sent(self.slot)
         with contextlib.suppress(FileNotFoundError):
             async with self.slot.lock:
-                (await self.slot.backend.open(path, os.O_RDWR)).close()
+                if not self.slot.traits.remote:
+                    (await self.slot.backend.open(path, os.O_RDWR)).close()
         await refuse_other_encoding(self.slot, path)
 
     def check_start(self, text: bytes) -> None:

@@ -55,6 +55,7 @@ class VersionsFolder(Folder):
 
     async def names(self) -> Sequence[str]:
         address, subject = self.slot.spec.address, self._subject
+        await self._history.catch_up(address, trusts_notices=True)
         below, own = await self._history.read(
             lambda db: (queries.names_below(db, address, subject), queries.of_path(db, address, subject))
         )
@@ -62,6 +63,7 @@ class VersionsFolder(Folder):
 
     async def has(self, name: str) -> bool:
         address, number = self.slot.spec.address, version_in_name(name)
+        await self._history.catch_up(address, trusts_notices=True)
         version = await self._history.run(lambda db: queries.by_id(db, number)) if number else None
         if version and version.content and (version.slot, version.path) == (address, self._subject):
             self._confirmed = version

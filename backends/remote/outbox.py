@@ -1,0 +1,39 @@
+"""Bullets that wait on this machine for a connection: one encrypted file each."""
+
+import hashlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from backends.resources import Resources
+from policy.addresses import Address
+from policy.callers import Author
+
+
+class Waiting(NamedTuple):
+    receipt: str
+    """The id of the record that shows that it has landed."""
+    author: Author
+    bullet: bytes
+
+
+class Outbox:
+    def __init__(self, resources: Resources, address: Address) -> None:
+        self._store, self._ciphers, self._address = resources.store, resources.ciphers, address
+        self._folder = f"outbox/{hashlib.sha256(address.encode()).hexdigest()[:32]}"
+
+    def add(self, waiting: Waiting) -> None:
+        """Waits for the disk."""
+        text = json.dumps([waiting.receipt, waiting.author, os.fsdecode(waiting.bullet)]).encode()
+        name = f"{self._folder}/{time.time_ns()}-{waiting.receipt}.sealed"
+        self._store.save(name, self._ciphers[self._address].encrypt(text), durable=True)
+
+    def files(self) -> list[Path]:
+        """Oldest first."""
+        return sorted((self._store.state / self._folder).glob("*.sealed"))
+
+    def read(self, file: Path) -> Waiting:
+        receipt, author, bullet = json.loads(self._ciphers[self._address].decrypt(file.read_bytes()))
+        return Waiting(receipt, Author(*author), os.fsencode(bullet))

@@ -1,0 +1,251 @@
+"""Requests that move a memory into a database, join one that is there, or change its key."""
+
+import os
+import re
+import stat
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from backends.history import archives, queries
+from backends.remote.entries import Copy, new_entry
+from backends.remote.source import PostgresSource
+from backends.store import folder_of
+from fsmount import team_protocol as protocol
+from fsmount.daemon.requests.mount import remote_memory
+from fsmount.daemon.requests.projects import adopt_file, refuse_fixed_config
+from fsmount.daemon.services import ROUTER, Services
+from fsmount.vfs.slots import service
+from fsmount.vfs.slots.slot import Slot
+from policy import remote, sharing
+from policy.addresses import Address, SlotPath, split_address
+from policy.edits import Kind
+from policy.errors import Refusal, SlotfsError, UsageError
+from policy.names import STAGING_PREFIX, name_fault
+from policy.sources import IN_STORE
+from policy.text import count
+
+if TYPE_CHECKING:
+    from backends.remote.replica import Replica
+
+_REKEY_ATTEMPTS = 10
+
+
+@ROUTER.handles
+async def list_unusable(daemon: Services, request: protocol.ListUnusable) -> dict[Address, str]:
+    found = {}
+    for slot in daemon.slots.memories:
+        is_meant = request.mission in (None, *slot.spec.missions) and request.slot in (
+            None,
+            slot.spec.address,
+        )
+        if is_meant and (replica := slot.backend.replica):
+            try:
+                await replica.session()
+            except remote.RemoteError as error:
+                found[slot.spec.address] = error.for_owner()
+    return found
+
+
+@ROUTER.handles
+async def take_variables(daemon: Services, request: protocol.TakeVariables) -> None:
+    for slot in daemon.slots.memories:
+        if (replica := slot.backend.replica) and replica.error:
+            _take_variables(replica.source, request.variables)
+            replica.retry_now()
+
+
+def _take_variables(source: PostgresSource, variables: Mapping[str, str]) -> None:
+    wanted = source.secrets()
+    names = (
+        n for n in variables if n in wanted.variables or re.fullmatch("|".join(wanted.variable_patterns), n)
+    )
+    os.environ.update({name: variables[name] for name in names})
+
+
+async def _source(
+    daemon: Services, address: Address, place: protocol.Place
+) -> tuple[PostgresSource, dict[str, str]]:
+    """With the settings of its block. A memory that is remote already keeps its own."""
+    spec, settings = (await daemon.config.refresh()).memories.get(address), dict(place.settings)
+    if spec and spec.source != IN_STORE and not isinstance(spec.source, PostgresSource):
+        raise SlotfsError(
+            f"{address} has a `backend` block, at {spec.source.declared_at}. Take that out, copy the files in"
+            " if you want to share them, and try again."
+        )
+    if "key_env" not in settings:
+        settings.setdefault("key_file", f"{daemon.config.files.root}/keys/{address.replace('/', '-')}.key")
+    has_url = "url" in settings or "url_env" in settings
+    source = PostgresSource(**settings)  # type: ignore[arg-type]
+    if spec and isinstance(spec.source, PostgresSource):
+        for one in (source, spec.source):
+            _take_variables(one, place.variables)
+        if has_url and spec.source.connection_url() != source.connection_url():
+            raise SlotfsError(f"{address} is in another database already. See {spec.source.declared_at}.")
+        return spec.source, {}
+    if not has_url:
+        raise UsageError("Name the database, with --url or --url-env.")
+    refuse_fixed_config(daemon, "`backend` block")
+    _take_variables(source, place.variables)
+    return source, settings
+
+
+def _add_keys(daemon: Services, file: str, lines: str) -> None:
+    from backends.remote.keys import add_keys
+
+    add_keys(file, lines)
+    if (folder := Path(file).parent) == Path(daemon.config.files.root, "keys"):
+        (folder / ".gitignore").write_text("*\n")  # A config folder is often under git.
+
+
+def _write_config(daemon: Services, address: Address, text: str) -> str:
+    """Only the owner can read it, since its URL may hold a password."""
+    return daemon.config.files.write_new(f"team-{address.names[0]}", text, 0o600)
+
+
+def _old_notes(daemon: Services, address: Address) -> str:
+    return f"{daemon.store.home}/{folder_of(address)}"
+
+
+@ROUTER.handles
+async def share(daemon: Services, request: protocol.Share) -> list[str]:
+    from backends.remote import moving
+    from backends.remote.keys import new_key
+    from backends.remote.replica import this_origin
+
+    address, slot = request.slot, daemon.memory(request.slot).slot
+    source, settings = await _source(daemon, address, request.place)
+    url, key_place = source.connection_url(), source.key_file or f"${source.key_env}"
+    if not settings:
+        schema = await trio.to_thread.run_sync(moving.schema_of, url)
+        return [f"{address} is shared already.", *sharing.invitation(address, url, key_place, schema)]
+    if source.key_file and not os.path.lexists(source.key_file):
+        _add_keys(daemon, source.key_file, new_key())
+    async with slot.lock:
+        writers = (h for h in daemon.session.handles if h.writable and h.node.slot is slot)
+        if any(run.mission in slot.spec.missions for run in daemon.runs.live) or any(writers):
+            raise SlotfsError(
+                f"A run or a writer is using {address}, so nothing was changed. Let it end first."
+            )
+        files = await _files_of(slot)
+        archive = await daemon.history.read(
+            lambda db: archives.export(
+                db, db.ciphers[address], queries.search(db, SlotPath(address)), this_origin()
+            )
+        )
+        sharer, keys = f"{this_origin()} {daemon.store.home}", source.keys(address)[0]
+        await trio.to_thread.run_sync(lambda: moving.upload(url, keys, sharer, files, archive.pack()))
+        file = _write_config(
+            daemon, address, sharing.declaration(daemon.config.current, address, settings, None)
+        )
+        slot.attach(None)  # So that a writer who has waited for the lock fails, and is not left behind.
+    await adopt_file(daemon, file, "The memory stays local")
+    await daemon.slots.root_of(address).slot.backend.ready()
+    await daemon.for_slots.inbox.refresh()
+    notes = count(sum(stat.S_ISREG(entry.st_mode) for entry, _ in files), "file")
+    return [
+        f"Shared {address}: {notes}, {count(len(archive.versions), 'version')} and its proposals.",
+        f"It is declared in {file}.",
+        f"The old notes in {_old_notes(daemon, address)} are no longer used. Delete them when you like.",
+        *sharing.invitation(address, url, key_place, await trio.to_thread.run_sync(moving.schema_of, url)),
+    ]
+
+
+async def _files_of(slot: Slot) -> list[Copy]:
+    files = []
+    for path, st in await slot.backend.walk("", strict=True):
+        try:
+            remote.refuse_too_large(path, st.st_size)
+            state = await service.read(slot, path, remote.LARGEST_FILE)
+            if state is None or (stat.S_ISREG(st.st_mode) and state.data is None):
+                raise Refusal(0, path, "It cannot be read", "Mend that")
+        except Refusal as error:
+            raise SlotfsError(f"Nothing was shared, because of {path}. {error.strerror}") from None
+        entry = new_entry(path, st.st_mode, os.fsdecode(state.data or b"") if state.kind is Kind.LINK else "")
+        if STAGING_PREFIX not in path:
+            files.append(Copy(entry._replace(st_mtime_ns=st.st_mtime_ns), state.text or b""))
+    return files
+
+
+@ROUTER.handles
+async def join(daemon: Services, request: protocol.Join) -> list[str]:
+    from backends.remote import moving
+    from backends.remote.keys import keys_in
+
+    address, path = split_address(request.slot.rstrip("/")) or (None, "")
+    if address is None or path or not address.is_memory or name_fault(address.names[0]):
+        raise UsageError(
+            f"`{request.slot}` is no memory's address. Give the one that `slotfs share` printed."
+        )
+    source, settings = await _source(daemon, address, request.place)
+    text = sharing.declaration(daemon.config.current, address, settings, request.folder)
+    keyring = source.keys(address) if request.key is None else keys_in(request.key, address, "What was given")
+    may_write = await trio.to_thread.run_sync(moving.test, source.connection_url(), keyring)
+    if request.key is not None:
+        if not source.key_file:
+            raise UsageError(
+                f"The key of {address} comes from ${source.key_env}. Set that, and run `slotfs mount`."
+            )
+        _add_keys(daemon, source.key_file, request.key)
+    lines = [f"Joined {address}, as a {'member' if may_write else 'reader'}."]
+    if settings:
+        await adopt_file(daemon, file := _write_config(daemon, address, text), "Nothing was joined")
+        lines.append(f"It is declared in {file}.")
+        old = _old_notes(daemon, address)
+        lines.append(
+            f"This machine's earlier notes were not sent, and no longer show. They stay in {old}:"
+            " copy in what the team should have. Its proposals for this memory go to the team's inbox."
+            if os.path.isdir(old)
+            else "This machine had no notes of that address."
+        )
+    slot = daemon.slots.root_of(address).slot
+    if slot.backend.replica:
+        slot.backend.replica.retry_now()
+    await slot.backend.ready()
+    return lines + (
+        [] if slot.spec.missions else [f"Add memories.{address.names[0]} to a mission's `memories`."]
+    )
+
+
+@ROUTER.handles
+async def rekey(daemon: Services, request: protocol.Rekey) -> list[str]:
+    """The new key is saved first, and the old one stays: after a crash, either may be the memory's."""
+    from backends.remote.keys import new_key
+
+    slot = (await remote_memory(daemon, request.slot)).slot
+    address, replica = slot.spec.address, slot.backend.replica
+    assert replica is not None
+    if not (file := replica.source.key_file):
+        raise UsageError(
+            f"The key of {address} comes from a variable. Rekey on a machine that has a `key_file`."
+        )
+    session = await replica.session(to_write=True)
+    _add_keys(daemon, file, f"{new_key()} {address}")
+    await _reseal(daemon, replica)
+    session.pool.cut(remote.wrong_key())
+    await session.has_ended.wait()
+    replica.retry_now()
+    await replica.ready()
+    await daemon.history.catch_up(address)  # This drops the copy that the old key opens.
+    return [
+        f"{address} has a new key, the last line of {file}. Keep a spare.",
+        f"Give that file to each teammate who stays, for: slotfs join {address} < KEY_FILE",
+        "Set it in each runner's variable. The old key still opens the database's older backups.",
+    ]
+
+
+async def _reseal(daemon: Services, replica: "Replica") -> None:
+    from backends.remote import moving
+
+    new = replica.source.keys(replica.spec.address)[0]
+    for attempts_left in reversed(range(_REKEY_ATTEMPTS)):
+        try:
+            async with daemon.team.mirror(replica).exported() as (cursor, archive):
+                await replica.run(partial(moving.rekey, new, cursor, archive))
+                break
+        except remote.RemoteError as error:
+            if error.reason != remote.log_changed().reason or not attempts_left:
+                raise

@@ -1,0 +1,53 @@
+"""What `share` and `join` write into the config, and what they print for a team."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+
+from policy.addresses import SHARED, Address
+from policy.config.model import Config
+from policy.config.projects import hcl_string, mission_block, project_block
+from policy.errors import SlotfsError
+from policy.names import DEFAULT_MISSION
+
+_PASSWORD = re.compile(r"(?<=://)([^/@:]*):[^/]*(?=@)|[&\s]?\bpassword\s*=\s*(?:'(?:\\.|[^'])*'|[^\s&]*)")
+_TABLES = ", ".join(
+    f"{{0}}.slotfs_{name}" for name in ("format", "slots", "entries", "pieces", "log", "records")
+)
+
+
+def declaration(config: Config, address: Address, settings: Mapping[str, str], folder: str | None) -> str:
+    """The `backend` block, and the slot and the project for `folder` if the config lacks them."""
+    name, text = address.names[0], ""
+    if address.area == SHARED and address not in config.memories:
+        text = f'memory {hcl_string(name)} {{\n  description = "What the team shares"\n}}\n\n'
+    elif address not in config.memories:
+        if name in config.missions:
+            raise SlotfsError(f"The mission `{name}` has no `memory` block. Add one, and join again.")
+        default = config.missions[DEFAULT_MISSION].memories if DEFAULT_MISSION in config.missions else ()
+        text = mission_block(name, folder or name, [one.slot_name for one in default if one.area == SHARED])
+    has_project = any(project.mission == name for project in config.projects.values())
+    if folder and address.area != SHARED and name != DEFAULT_MISSION and not has_project:
+        if other := config.projects.get(folder):
+            raise SlotfsError(
+                f"{folder} has the mission `{other.mission}`, and the team's is `{name}`."
+                f" Take out the `project` block at {other.declared_at}, and join again."
+            )
+        text += project_block(name, folder) + "\n"
+    lines = (f"  {key:8} = {hcl_string(value)}\n" for key, value in {"type": "postgres", **settings}.items())
+    return f"{text}backend {hcl_string(address)} {{\n{''.join(lines)}}}\n"
+
+
+def invitation(address: Address, url: str, key_file: str, schema: str) -> Iterator[str]:
+    """It holds neither the key nor a password."""
+    join = shlex.join(["slotfs", "join", address, "--url", _PASSWORD.sub(r"\1", url)])
+    yield from (
+        f"The key is in {key_file}. Keep a spare: nothing else opens the memory.",
+        "Give it to each teammate by a safe way. In their clone, with their own role in the URL, they run:",
+        f"  {join} < KEY_FILE",
+        "For a member's role and a reader's, run this SQL, and give each a password:",
+    )
+    for role, rights in (("member", "SELECT, INSERT, UPDATE, DELETE"), ("reader", "SELECT")):
+        yield f"  CREATE ROLE slotfs_{role} LOGIN;"
+        yield f"  GRANT USAGE ON SCHEMA {schema} TO slotfs_{role};"
+        yield f"  GRANT {rights} ON {_TABLES.format(schema)} TO slotfs_{role};"
