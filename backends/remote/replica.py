@@ -317,10 +317,9 @@ class Replica:
         author, updates = author or self.author, list(records.ATTACHED.get())
         if run := author.as_run:
             self.runs.add(run)
-            lifetime, program, _, ended, status, _ = self._run_records.get(run)
-            facts = records.RunFacts(
-                lifetime.started if lifetime else None, program, ended, status, self.origin
-            )
+            own = self._run_records.get(run)
+            started = own.lifetime.started if own.lifetime else None
+            facts = records.RunFacts(started, own.program, own.ended, own.exit_status, self.origin)
             updates.append(records.Update(records.RUN, str(run), lambda _: facts))
         terms = Terms(author, self.origin, updates=updates)
         try:

@@ -43,7 +43,7 @@ def slotfs(
 ) -> None:
     """Memory for AI agents that is just files.
 
-    Example: slotfs agent claude
+    Example: slotfs setup
     """
     set_places({"--home": home, "--config": config})
 

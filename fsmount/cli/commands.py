@@ -8,19 +8,22 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# Each heading of the help, with its module in `fsmount.cli` and the functions there.
+# Each heading of the help, with its modules in `fsmount.cli` and the functions there.
 _GROUPS = {
-    "The mount": ("mounting", ["mount", "unmount", "restart", "status", "check", "sweep"]),
-    "Runs": ("runs", ["agent", "init", "run", "runs", "binds", "promote"]),
-    "For agents": ("agents", ["context", "recall", "remember", "forget", "propose", "mcp", "core"]),
-    "Conversations": ("conversations", ["import"]),
-    "Setting up": ("setup", ["setup"]),
-    "For agent programs": ("hook", ["hook"]),
-    "History": ("history", ["log", "diff", "restore", "undo", "redact"]),
-    "Learning": ("learning", ["tidy", "retro", "inbox", "accept", "reject", "learn"]),
-    "Remote memory": ("remote", ["share", "join", "rekey", "keygen", "leave", "salvage"]),
+    "Setting up": {"setup": "setup", "conversations": "import", "projects": "project"},
+    "The mount": {"mounting": "mount unmount restart status check sweep"},
+    "Runs": {"runs": "agent init run binds promote", "run_reports": "runs"},
+    "For agents": {"agents": "context recall remember forget propose mcp core", "hook": "hook"},
+    "History": {"history": "log diff restore undo redact", "why": "why"},
+    "Learning": {"learning": "tidy retro inbox accept reject learn"},
+    "Remote memory": {"remote": "share join rekey keygen leave salvage"},
 }
-COMMANDS = {name: (heading, module) for heading, (module, names) in _GROUPS.items() for name in names}
+COMMANDS = {
+    name: (heading, module)
+    for heading, modules in _GROUPS.items()
+    for module, names in modules.items()
+    for name in names.split()
+}
 
 
 def load(name: str) -> "Callable[..., int | None]":

@@ -96,20 +96,6 @@ def init(name: str | None = argument("[NAME]", "By default the folder's."), as_j
         out(line)
 
 
-def runs(name: str | None = argument("[RUN]", "Show what this run did."), as_json: bool = AS_JSON) -> None:
-    """List the runs, newest first, or show what one changed and proposed.
-
-    Example: slotfs runs k3f9x0a1b2c4
-    """
-    from fsmount.cli.run_reports import print_run, print_runs
-
-    daemon = mounted()
-    if name is None:
-        (out_json if as_json else print_runs)(daemon.ask(protocol.ListRuns(None)))
-    else:
-        print_run(daemon, name, as_json=as_json)
-
-
 def binds(
     mission: str | None = MISSION,
     run_id: str | None = RUN_ID,

@@ -37,6 +37,7 @@ from fsmount.vfs.observers.indexer import Indexes
 from fsmount.vfs.observers.registration import Observers
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.symlinks import Symlinks
+from fsmount.vfs.synthetic.activity import ActivityPage
 from fsmount.vfs.synthetic.controls import ControlEntries
 from fsmount.vfs.synthetic.once import Receipts
 from fsmount.vfs.synthetic.rpc import SlotServices
@@ -80,7 +81,7 @@ class Assembly:
         runs.when_ended.append(lambda run: slots.refresh_soon(run.mission))
         team = Team(slots, history, inbox)
         runs.when_ended.append(team.run_ended)
-        tree = Tree(slots, scratchpads, inbox, runs)
+        tree = Tree(slots, scratchpads, inbox, runs, partial(ActivityPage, store, history, slots, inbox))
         symlinks = Symlinks(mountpoint, store.home, partial(links_folder, store))
         operations = Operations(
             tree, inodes, handles, journal, identifier, symlinks, notifications, store.home

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import trio
 
 from backends.conversations.upkeep import expire_pages
-from backends.history import retention
+from backends.history import readers, retention
 from backends.history.database import History, HistoryError
 from backends.inbox import Inbox
 from backends.store import Store
@@ -52,6 +52,7 @@ class Retention(NamedTuple):
         # A slot that has left the config keeps its history, as it keeps its folder.
         now, memories = clock.now().earliest, self.slots.config.memories
         cutoffs = {address: now - spec.rules.history_keep for address, spec in memories.items()}
+        await self.history.run(functools.partial(readers.prune, cutoffs))
         for replica in self.team.replicas():
             del cutoffs[replica.spec.address]
         await retention.prune(self.history, cutoffs)

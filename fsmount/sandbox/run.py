@@ -9,6 +9,7 @@ from backends.caches import Caches
 from backends.run_links import RunLinks
 from backends.store import Store
 from fsmount import protocol
+from fsmount.client.activity import remembered_by
 from fsmount.client.connection import Daemon, DaemonGone
 from fsmount.client.conversations import following
 from fsmount.client.runs import StartedRun, start_run
@@ -170,8 +171,9 @@ def _closing_words(daemon: Daemon, run: StartedRun, status: int) -> list[str]:
         )
     try:
         warnings = daemon.ask(protocol.EndRun(list(run.slots.values()), status))
+        remembered = remembered_by(daemon, run)
     except DaemonGone:
         return [ended, f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."]
     except SlotfsError:  # A newer daemon has taken over. It sees the run end all the same.
         return [ended]
-    return [ended, *(f"Warning: {warning}" for warning in warnings)]
+    return [*remembered, ended, *(f"Warning: {warning}" for warning in warnings)]

@@ -13,6 +13,7 @@ from backends.staging import unfinished
 from backends.store import folder_of
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.observers.registration import Observers
+from fsmount.vfs.repositories import Repositories
 from fsmount.vfs.slots import outside, service
 from fsmount.vfs.slots.file_nodes import SlotRoot, TopEntries
 from fsmount.vfs.slots.slot import Slot
@@ -40,7 +41,7 @@ class SlotRegistry:
     ) -> None:
         self.config = config
         self.cache = cache
-        self._resources = resources
+        self._resources, self.repositories = resources, Repositories(resources.store)
         self._backlog = backlog
         self._observers, self.indexes = observers, observers.indexes
         resources.redactors.append(self._drop_copies)
@@ -155,6 +156,7 @@ class SlotRegistry:
         for slot in self._searchable:
             slot.backend.tick()
             slot.report_touched()
+        self.repositories.tick(self.config)
         self._resources.close_cached()
 
     async def _drop_copies(self, redaction: Redaction) -> None:

@@ -17,6 +17,7 @@ This folder is served by slotfs. Each slot below is an ordinary folder: use any 
 The levels above the slots follow the config, and are read-only.
 """
 _HINTS = """\
+- `activity/<mission>.md` shows what its agents learned in the last week.
 - `context/<mission>.md` is the text that an agent of that mission starts with.
 - `conversations/<mission>/` has what was said to its agents, once `slotfs import` or a hook has kept any.
 - `history/` leads to earlier versions of memory files, deleted ones included.

@@ -25,6 +25,8 @@ class Hit(NamedTuple):
     speaker: str | None = None
     """In a conversation: `user` or `agent`."""
     date: str | None = None
+    outdated: Sequence[str] | None = None
+    """What has become of the files that it names."""
 
     def label(self, by_address: bool) -> str:
         lines = f"{self.first_line}-{self.last_line}" if self.last_line > self.first_line else self.first_line
@@ -32,9 +34,11 @@ class Hit(NamedTuple):
 
     def render(self, by_address: bool) -> str:
         about = ", ".join(filter(None, (self.speaker, self.date)))
-        return f"\n{self.label(by_address)}{about and f' ({about})'}\n" + "".join(
-            map(quoted_line, self.text.split("\n"))
-        )
+        lines = [
+            *map(quoted_line, self.text.split("\n")),
+            *(f"[outdated: {m}]\n" for m in self.outdated or ()),
+        ]
+        return f"\n{self.label(by_address)}{about and f' ({about})'}\n" + "".join(lines)
 
 
 def quoted_line(line: str) -> str:
@@ -56,6 +60,14 @@ class Recalled(NamedTuple):
             f"A line that matches is longer than the budget: {self.too_long}\n" if self.too_long else ""
         )
         return none + too_long + ("" if self.is_complete else INCOMPLETE)
+
+    def within(self, budget: int) -> "Recalled":
+        """Without the last hits, if marks have made it too long. The only one loses its marks instead."""
+        if not self.hits or len(self.render().encode()) <= budget:
+            return self
+        if len(self.hits) == 1:
+            return self._replace(hits=[self.hits[0]._replace(outdated=None)])
+        return self._replace(hits=self.hits[:-1]).within(budget)
 
     def render(self) -> str:
         return (

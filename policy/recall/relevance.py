@@ -92,10 +92,11 @@ def choose(
             seen.add(fact)
     days = {note.place: show_time(note.changed_ns / 1e9)[:10] for note in ranking.notes}
     hits = Selection(ranking.notes, _MOST_HITS, PROMPT_BUDGET, Recalled([])).choose(scores).hits
-    hits = [h._replace(date=h.date or date_of(h.text) or days[SlotPath(h.slot, h.path)]) for h in hits]
-    while len(render(hits).encode()) > PROMPT_BUDGET:
-        hits.pop()
-    return hits
+    return [h._replace(date=h.date or date_of(h.text) or days[SlotPath(h.slot, h.path)]) for h in hits]
+
+
+def within_budget(hits: list[Hit]) -> list[Hit]:
+    return hits if len(render(hits).encode()) <= PROMPT_BUDGET else within_budget(hits[:-1])
 
 
 def render(hits: Sequence[Hit]) -> str:

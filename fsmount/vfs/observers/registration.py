@@ -10,6 +10,7 @@ from fsmount.vfs.observers.background_recorder import BackgroundRecorder
 from fsmount.vfs.observers.indexer import Indexes
 from fsmount.vfs.observers.notifier import WarningsNotifier
 from fsmount.vfs.observers.quota import Quota
+from fsmount.vfs.observers.readers import ReaderRecorder
 from fsmount.vfs.observers.recorder import VersionRecorder
 from fsmount.vfs.observers.scanner import Scanner
 from fsmount.vfs.observers.sizes import SizeWarnings
@@ -37,7 +38,7 @@ class Observers(NamedTuple):
                 StaleGuard(root, self.held_locks, self.journal),
                 VersionRecorder(root, self.history),
             )
-            observers += [guard, recorder, UseRecorder(slot, self.usage)]
+            observers += [guard, recorder, UseRecorder(slot, self.usage), ReaderRecorder(slot, self.history)]
             observers += [
                 Attributor(slot, replica)
                 if (replica := slot.backend.replica)

@@ -15,6 +15,7 @@ from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic.base import check_quoting
+from fsmount.vfs.synthetic.quoting import note_given, outdated_notes
 from fsmount.vfs.synthetic.skills import skills_of, with_faults
 from policy import remote
 from policy.access.decision import decide_context
@@ -46,7 +47,10 @@ async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -
     """Without a `reader`, only its size is wanted."""
     if mission not in slots.config.missions:
         raise FileNotFoundError(errno.ENOENT, mission)
-    return render_context(mission, await mission_contexts(slots, mission, reader)).text.encode()
+    text = render_context(mission, contexts := await mission_contexts(slots, mission, reader)).text
+    if reader is not None:
+        await note_given(slots, reader, contexts, text)
+    return text.encode()
 
 
 async def mission_contexts(
@@ -97,11 +101,11 @@ async def slot_context(
         context = context._replace(warnings=tuple(await slot.warnings()))
         notes, unread = await _notes(slot, reader)
         context = context._replace(notes=notes, unread=unread)
-        skills = await skills_of(slot)
+        skills, outdated = await skills_of(slot), await outdated_notes(slots, spec.address, notes)
         context = context._replace(
             skills=skills.listed,
             manual_skills=skills.manual,
-            warnings=tuple(with_faults(context.warnings, skills)),
+            warnings=(*with_faults(context.warnings, skills), *outdated),
         )
         return _with_others(
             context, await _titles(slots, slot, seconds, wait=wait), set(skills.notes)

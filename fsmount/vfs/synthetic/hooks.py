@@ -12,7 +12,8 @@ from fsmount.protocol import Hook, Json
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.context import mission_contexts
-from fsmount.vfs.synthetic.recall import Effort, note_recalled, search
+from fsmount.vfs.synthetic.quoting import note_given, note_recalled, with_marks
+from fsmount.vfs.synthetic.recall import Effort, search
 from policy.callers import Caller, Run
 from policy.context.rendering import BUDGET, CONVERSATIONS_HEADING, render_context
 from policy.conversations.hooks import HOOKING, Told, conversation_in, digest_of, hook_output
@@ -97,6 +98,7 @@ async def _context(
     is_given = digest != told.context and (is_outdated or not request.has_context)
     had = render_context(caller.run.mission, contexts, budget=BUDGET).text if request.has_context else text
     told = told.with_lines(line for line in had.split("\n") if line.startswith("> "))
+    await note_given(slots, caller, contexts, text if is_given else "")
     return text if is_given else "", told._replace(context=digest, is_due=False)
 
 
@@ -122,7 +124,7 @@ async def _bearing_hits(
         line = note.lines[unit.line]
         return digest_of(line) in digests or f"/{note.place}`" in own or statement_of(line) in own
 
-    return relevance.choose(ranking, census, terms, is_had)
+    return relevance.within_budget(await with_marks(slots, relevance.choose(ranking, census, terms, is_had)))
 
 
 async def _own_page(slots: SlotRegistry, run: Run, conversation: str) -> tuple[Slot, str, int] | None:

@@ -12,9 +12,9 @@ from fsmount.protocol import Recall
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.indexer import Indexer
 from fsmount.vfs.registry import SlotRegistry
-from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import QueryFolder, Text, check_quoting
+from fsmount.vfs.synthetic.quoting import note_recalled, with_marks
 from policy.access.decision import Act, recall_scope
 from policy.addresses import Address, SlotPath
 from policy.callers import Caller
@@ -22,7 +22,7 @@ from policy.context.front_matter import title_of
 from policy.conversations.pages import Part, spoken
 from policy.notes.screening import screened
 from policy.recall.forms import Term
-from policy.recall.hits import LARGEST_BUDGET, Hit, Recalled
+from policy.recall.hits import LARGEST_BUDGET, Recalled
 from policy.recall.merging import merged
 from policy.recall.ranking import Candidate, Census, Ranking
 from policy.recall.selection import Selection
@@ -57,13 +57,9 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
     reply = Recalled([], is_complete, by_address=request.everything)
     selection = Selection(ranking.notes, request.limit, min(request.budget, LARGEST_BUDGET), reply)
     reply = await trio.to_thread.run_sync(selection.choose, ranking.scores)
+    reply = reply._replace(hits=await with_marks(slots, reply.hits)).within(request.budget)
     await note_recalled(slots, caller, reply.hits)
     return reply
-
-
-async def note_recalled(slots: SlotRegistry, caller: Caller, hits: Sequence[Hit]) -> None:
-    for hit in hits:
-        await slots.root_of(hit.slot).slot.emit(changes.Recalled(caller, hit.path))
 
 
 async def search(

@@ -21,10 +21,12 @@ from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic import context, edit_file, forget, hooks, promote, propose, recall, remember
 from fsmount.vfs.synthetic.base import Text, TextHandle, check_quoting
 from fsmount.vfs.synthetic.once import Once
+from fsmount.vfs.synthetic.quoting import note_given
 from fsmount.vfs.synthetic.versions import OpenVersions
 from policy.access.decision import correction_scope, decide_source
 from policy.addresses import Address, SlotPath
 from policy.callers import Caller, Run
+from policy.context.rendering import render_context
 from policy.context.slot_context import SlotContext
 from policy.errors import SlotfsError
 from policy.file_tools import LARGEST_WRITE
@@ -58,7 +60,10 @@ _ROUTER = Router[Asking]()
 @_ROUTER.handles
 async def _slot_context(asking: Asking, request: protocol.GetSlotContext) -> SlotContext:
     reader = asking.caller if request.as_read else None
-    return await context.slot_context(asking.services.slots, asking.root.slot, reader, wait=True)
+    found = await context.slot_context(slots := asking.services.slots, asking.root.slot, reader, wait=True)
+    if reader and reader.reads_for and found.notes:
+        await note_given(slots, reader, [found], render_context("", [found]).text)
+    return found
 
 
 @_ROUTER.handles

@@ -33,7 +33,14 @@ class RunBook(Protocol):
 
 
 class Tree:
-    def __init__(self, slots: SlotRegistry, scratchpads: Scratchpads, inbox: Inbox, runs: RunBook) -> None:
+    def __init__(
+        self,
+        slots: SlotRegistry,
+        scratchpads: Scratchpads,
+        inbox: Inbox,
+        runs: RunBook,
+        activity_of: Callable[[str], Node],
+    ) -> None:
         self.slots = slots
         self.scratchpads = scratchpads
         self.runs = runs
@@ -42,7 +49,8 @@ class Tree:
         self._inbox = inbox
         top: _Entries = {
             "README.md": lambda: Text(self._guide),
-            "context": lambda: MappedFolder(self._context_files),
+            "context": partial(self._pages, lambda mission: Text(partial(context_of, slots, mission))),
+            "activity": partial(self._pages, activity_of),
             SCRATCHPADS: lambda: MappedFolder(self._scratch_folders),
             "history": lambda: MappedFolder(lambda: self._memory_folders(_history_link)),
             **self._memory_folders(slots.root_of),
@@ -108,9 +116,9 @@ class Tree:
         missions = filter(self.slots.config.has_scratchpads, self.slots.config.missions)
         return {mission: partial(ScratchFolder, self, mission) for mission in missions}
 
-    def _context_files(self) -> _Entries:
-        missions = self.slots.config.missions
-        return {f"{name}.md": partial(Text, partial(context_of, self.slots, name)) for name in missions}
+    def _pages(self, page_of: Callable[[str], Node]) -> Node:
+        """A folder with one page for each mission."""
+        return MappedFolder(lambda: {f"{m}.md": partial(page_of, m) for m in self.slots.config.missions})
 
     async def _guide(self, reader: Caller | None) -> bytes:
         pending = await self._inbox.pending()
