@@ -20,6 +20,7 @@ from backends.ciphers import Cipher
 from backends.locks import Backlog, QuickLock
 from backends.remote import records
 from backends.resources import Resources
+from backends.run_records import RunRecords
 from policy import remote
 from policy.addresses import Address
 from policy.callers import OWNER, Author
@@ -106,11 +107,16 @@ class Inbox:
         proposal: Proposal,
         edits: Sequence[TextEdit] = (),
         name: str = "",
+        *,
+        by_run: bool = False,
     ) -> tuple[Submission, list[Submission], bool]:
-        """Returns once it is on a disk: with those that it has replaced, and whether it is yet to be sent."""
-        new = Submission(
-            name or secrets.token_hex(6), slot, author, time.time(), proposal, edits=tuple(edits)
-        )
+        """Returns once it is on a disk: with those that it has replaced, and whether it is yet to be sent.
+
+        `by_run`: the author makes it itself, and not a retro in its name.
+        """
+        adds_up = bool(by_run and (run := author.as_run) and RunRecords(self._store).get(run).is_conversation)
+        name = name or secrets.token_hex(6)
+        new = Submission(name, slot, author, time.time(), proposal, edits=tuple(edits), adds_up=adds_up)
         if replica := self._shared(slot):
             try:
                 await replica.session()
@@ -284,4 +290,5 @@ def _read(fields: dict[str, Any], cipher: Cipher = _CLEAR) -> Submission:
         Verdict(fields["verdict"]),
         edits,
         fields.get("origin"),
+        fields.get("adds_up", False),
     )

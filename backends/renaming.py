@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import sqlite3
 from pathlib import Path
 
 from msgspec import msgpack
@@ -49,17 +48,10 @@ def rename_memory(store: Store, old: str, new: str) -> None:
         (memories / old).rename(memories / new)
 
 
-def first_name(imports: sqlite3.Connection, mission: str) -> str:
-    """The name under which the record of imports has a mission's entries. They are digests, so it stays."""
-    imports.execute("create table if not exists first_names (mission text primary key, first text)")
-    row = imports.execute("select first from first_names where mission = ?", (mission,)).fetchone()
-    return str(row[0]) if row else mission
-
-
 def rename_runs(store: Store, old: str, new: str) -> None:
     """With their scratchpads, caches and conversations. What the new name has already stays."""
     with locked_archive(store) as archive:
-        first = first_name(archive.db, old)
+        first = archive.first_name(old)
         archive.db.execute("replace into first_names values (?, ?)", (new, first))
         for path, saved in archive.db.execute("select path, progress from transcripts").fetchall():
             if ((progress := msgpack.decode(saved))["run"] or [None])[0] == old:

@@ -43,6 +43,8 @@ class RunRecord(NamedTuple):
     """Only for a run with a conversation."""
     holders: Mapping[int, Holder] = {}
     """By process id."""
+    is_conversation: bool = False
+    """Whether a hook or `agent` has started it."""
 
 
 class RunRecords:

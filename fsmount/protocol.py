@@ -153,6 +153,7 @@ class MountStatus(Struct, kw_only=True):
     """What `status --json` prints."""
 
     mounted: bool
+    """False also while a daemon serves without a tree. Then there is a `pid`."""
     mountpoint: str
     pid: int | None
     home: str
@@ -313,6 +314,7 @@ class StartRun(Request[RunInfo]):
     folder: Text | None
     writable: list[Text]
     """What its sandbox can change."""
+    is_conversation: bool = False
 
 
 class Hook(Request[Json]):
@@ -547,6 +549,33 @@ class Recall(Request[Recalled], omit_defaults=True):
     everything: bool = False
     with_conversations: bool = False
     """An MCP server of 0.2 leaves it out, and gets hits of the shape that it knows."""
+
+
+class InSlot(Request[str]):
+    """Without a tree: a request's line as for the slot's `.slot/rpc`. The reply has the line of the reply."""
+
+    audience = Audience.STRANGER
+
+    slot: Address
+    line: str
+    id: Text
+
+
+class Peeked(Struct):
+    errno: int = 0
+    mode: int = 0
+    data: bytes = b""
+    entries: list[tuple[str, int, int, float]] = []
+    """Of a folder: each name, mode, size and time."""
+
+
+class Peek(Request[Peeked]):
+    """Without a tree: what `stat`, `lstat`, a listing, or a read that the agent sees or not, would give."""
+
+    audience = Audience.STRANGER
+
+    place: SlotPath
+    how: Literal["stat", "lstat", "list", "read", "search"]
 
 
 class Printout(Struct):

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 STATE_FOLDER = ".slotfs"
+SOCKET_NAME = "daemon.sock"
 CONTROL_FOLDER = ".slot"
 WARNINGS_FILE = "_WARNINGS.md"
 RECORD_FILE = ".squadron-run.json"
@@ -65,6 +66,12 @@ def join(folder: str, name: str) -> str:
 def is_within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or below it. Both are normalised, and both absolute or both in a slot."""
     return not folder or path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def behind_socket(path: str) -> tuple[str, str] | None:
+    """Without FUSE, the daemon's socket stands for the mount point. Returns the store and what follows."""
+    home, socket, rest = f"{path}/".partition(f"/{STATE_FOLDER}/{SOCKET_NAME}/")
+    return (home, rest[:-1]) if socket else None
 
 
 def outermost(paths: Iterable[str]) -> list[str]:

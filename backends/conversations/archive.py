@@ -25,6 +25,7 @@ _SCHEMA = """
 create table if not exists transcripts (path blob primary key, stamp text, is_waiting integer, progress blob);
 create table if not exists seen (digest integer primary key);
 create table if not exists batches (name text);
+create table if not exists first_names (mission text primary key, first text);
 """
 
 
@@ -83,6 +84,11 @@ class Archive:
                     draft.rename(page)
         shutil.rmtree(self.drafts, ignore_errors=True)
         self._batch, self.drafted = "", set()
+
+    def first_name(self, mission: str) -> str:
+        """The name in a mission's keys. Those are kept as digests, so a rename cannot change them."""
+        row = self.db.execute("select first from first_names where mission = ?", (mission,)).fetchone()
+        return str(row[0]) if row else mission
 
     def is_new(self, *key: str) -> bool:
         """Whether `key` has not been recorded before. It is now."""

@@ -96,6 +96,7 @@ class _Importer:
         self._committed = time.monotonic()
         self._clean = functools.partial(cleaned, fingerprints=redacted_fingerprints(store))
         self._lifetime_of = functools.cache(scope.lifetime_of)
+        self._first_name = functools.cache(archive.first_name)
         self._mission_of = functools.cache(
             lambda folder: scope.mission_of(folder) if folder[:1] == "/" and "\0" not in folder else None
         )
@@ -194,7 +195,7 @@ class _Importer:
         if is_due or (mission, conversation) in self._archive.drafted:
             self.commit()
         page = self._archive.find(mission, conversation)
-        is_deleted = not page and self._archive.has(_PAGE, mission, conversation)
+        is_deleted = not page and self._archive.has(_PAGE, self._first_name(mission), conversation)
         self._db.execute("savepoint transcript")
         with tempfile.SpooledTemporaryFile(4 * MIB, dir=str(self._store.state)) as turns:
             after, head = _copy_of(progress), None
@@ -231,7 +232,7 @@ class _Importer:
         facts, program, clean = progress.facts, PROGRAMS[transcript.program], self._clean
         prompt, started, ended = "", 0.0, 0.0
         for entry in entries_in(transcript.records(progress.position), program.read, facts):
-            if self._archive.is_new(mission, transcript.program, entry.key, entry.text):
+            if self._archive.is_new(self._first_name(mission), transcript.program, entry.key, entry.text):
                 if not 0 < entry.time <= self._now:
                     entry = entry._replace(time=ended or min(transcript.modified, self._now))
                 turns.write(pages.render_entry(entry, speaker, clean).encode())
@@ -256,7 +257,7 @@ class _Importer:
         else:
             name = self._archive.free_name(mission, head)
         (self.report.grown if page else self.report.new).append(f"{mission}/{name}")
-        self._archive.is_new(_PAGE, mission, head.conversation)
+        self._archive.is_new(_PAGE, self._first_name(mission), head.conversation)
         if not self._dry_run:
             self._archive.draft(mission, name, head, turns, is_new=not page)
 

@@ -59,7 +59,8 @@ def _run_to_resume(
 
     Without an id the program chooses, once the run has started. The latest in this folder is then the guess.
     """
-    named, stored = _CONVERSATION_ID.search(" ".join(arguments)), RunRecords(Store(daemon.home))
+    ids = (_CONVERSATION_ID.fullmatch(word.rpartition("=")[2]) for word in arguments)
+    named, stored = next(filter(None, ids), None), RunRecords(Store(daemon.home))
     runs = [
         run for run in daemon.ask(protocol.ListRuns(None)) if (run.mission, run.program) == (mission, program)
     ]
@@ -118,7 +119,7 @@ def agent_program(
             launch,
             defaults,
             [os.path.dirname(executable), _installation(executable)],
-            whole_work_tree=True,
+            is_agent=True,
         )
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from fsmount.cli.options import AS_JSON, MISSION, ONLY_SLOT, RUN_ID, argument, flag, option
+from fsmount.cli.options import AS_JSON, MISSION, ONLY_SLOT, REQUIRE_MEMORY, RUN_ID, argument, flag, option
 from fsmount.client import quick
 
 _MEMORY = option("--slot", "SLOT", "A memory's name or address. By default the mission's.")
@@ -20,6 +20,7 @@ def context(
     task: str = option("--for", "TEXT", "Add the passages that best fit this task.", ""),
     paths_only: bool = flag("--paths-only", "Name the notes instead of quoting them."),
     form: str = option("--format", "markdown|json|claude-hook", "How to print it.", "markdown"),
+    requires_memory: bool = REQUIRE_MEMORY,
     as_json: bool = AS_JSON,
 ) -> None:
     """Print the text that an agent should start with: its slots, skills and notes.
@@ -28,7 +29,8 @@ def context(
     """
     from fsmount.cli.output import out_json
     from fsmount.client.context import HOOK_BUDGET, context_of
-    from fsmount.client.slots import find_slots
+    from fsmount.client.launch import mounted
+    from fsmount.client.slots import choose_mission, find_slots, missing_memories
     from fsmount.host.membership import has_context_already
     from policy.context.rendering import SMALLEST_BUDGET
     from policy.units import parse_budget
@@ -37,6 +39,8 @@ def context(
     if for_hook and (has_context_already() or _has_hooks_from_setup()):
         print("{}")
         return
+    if requires_memory:
+        missing_memories(daemon := mounted(), choose_mission(daemon, mission), required=True)
     result = context_of(
         find_slots(mission),
         includes=includes or [],

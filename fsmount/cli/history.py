@@ -1,6 +1,7 @@
 """Commands for history."""
 
 import os
+import stat
 
 from fsmount import protocol
 from fsmount.cli import redaction
@@ -10,6 +11,7 @@ from fsmount.cli.remote import warn_of_unusable
 from fsmount.cli.run_reports import SINCE, print_work, start_of
 from fsmount.cli.versions import print_outcome, print_plan, print_versions
 from fsmount.client.activity import find_run
+from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
 from fsmount.client.paths import in_memory
 from policy.errors import UsageError
@@ -61,7 +63,7 @@ def diff(
     place = in_memory(daemon, path) if path else None
     if run:
         diffs = daemon.ask(protocol.DiffRun(find_run(daemon, run), place))
-    elif not (version or to) and (since or not place or os.path.isdir(daemon.folder_of(str(place)))):
+    elif not (version or to) and (since or not place or stat.S_ISDIR(mode_at(daemon, place))):
         print_work(daemon, place, since or "1w", as_json=as_json)
         return
     elif place:

@@ -19,6 +19,7 @@ from fsmount.cli.options import (
 from fsmount.cli.output import notify, out, out_json, out_lines
 from fsmount.cli.remote import warn_of_unusable
 from fsmount.cli.tidying import print_cleanup, print_report
+from fsmount.client.activity import find_run
 from fsmount.client.launch import mounted
 from fsmount.client.learning import Learned, Review
 from fsmount.client.tidying import memories_meant
@@ -43,6 +44,7 @@ def _read_only_run(program: Program, timeout: str, writes: list[str] | None, no_
         raise UsageError(f"--timeout cannot be `{timeout}`. Write {expected}.") from None
     settings = SandboxSettings(writes or (), network=False if no_network else None)
     RunOptions(None, None, settings, sandbox=True).refuse_unfit()
+    mounted().require_tree()
     return ReadOnlyRun(program, settings, seconds, find_places().home)
 
 
@@ -93,11 +95,11 @@ def retro(
 
     The command gets a prompt on standard input, and prints one JSON object.
 
-    Example: slotfs retro k3f9x0a1b2c4 --outcome "tests failed" -- claude -p
+    Example: slotfs retro last --outcome "tests failed" -- claude -p
     """
 
     read_only = _read_only_run(Program.plain(command), timeout, writes, no_network)
-    done = run_retro(mounted(), read_only, run, outcome, slot)
+    done = run_retro(daemon := mounted(), read_only, find_run(daemon, run), outcome, slot)
     replaced = done.replaced if done else []
     if as_json:
         out_json({"proposal": done and done.submission.to_json(), "replaced": [one.id for one in replaced]})

@@ -20,19 +20,23 @@ from fsmount.host.mounts import other_store_at
 from fsmount.host.places import Places, find_places
 from fsmount.team_protocol import TakeVariables
 from policy.errors import SlotfsError, UsageError
+from policy.names import behind_socket
 
 
 def mount(
     folder: str | None = argument("[DIR]", "By default $SLOTFS_MOUNT, else ~/agent-memory."),
     foreground: bool = flag("--foreground", "Stay until it is unmounted."),
     allow_other: bool = flag("--allow-other", "Let other users in, as Docker needs."),
+    no_fuse: bool = flag("--no-fuse", "Serve commands, MCP tools and hooks, without a tree."),
 ) -> None:
     """Mount the tree, and return once it answers.
 
     Example: slotfs mount ~/agent-memory
     """
 
-    places = find_places(folder)
+    if no_fuse and (folder or allow_other):
+        raise UsageError("--no-fuse mounts nothing. Drop DIR and --allow-other.")
+    places = find_places().without_tree() if no_fuse else find_places(folder)
     if foreground and serving(places) is None:
         _serve_here(places, allow_other)
         return
@@ -40,35 +44,31 @@ def mount(
     if is_new:
         _announce(daemon.mountpoint, starter)
         return
-    if folder and os.path.realpath(places.mountpoint_or_default) != daemon.mountpoint:
-        raise SlotfsError(
-            f"This store is already mounted at {daemon.mountpoint}. Run `slotfs unmount` first."
-        )
+    if (folder or no_fuse) and os.path.realpath(places.mountpoint_or_default) != daemon.mountpoint:
+        raise SlotfsError(f"This store is already {_state(daemon.mountpoint)}. Run `slotfs unmount` first.")
     if allow_other and not daemon.allow_other:
         raise SlotfsError("This store is already mounted without --allow-other. Run `slotfs unmount` first.")
     if error := daemon.ask(protocol.AdmitConfig()):
         err(f"The last good config is serving. {error}")
     daemon.ask(TakeVariables(dict(os.environ)))
-    out(f"Already mounted at {daemon.mountpoint}")
+    out(f"Already {_state(daemon.mountpoint)}")
 
 
 def _serve_here(places: Places, allow_other: bool) -> None:
     from fsmount.daemon.lifecycle import run_daemon
 
     places, allow_other = as_before_crash(places, allow_other)
-    run_daemon(
-        places,
-        lambda starter: _announce(places.mountpoint_or_default, starter),
-        allow_other=allow_other,
-        by_owner=True,
-        is_detached=False,
-    )
+    run_daemon(places, _announce, allow_other=allow_other, by_owner=True, is_detached=False)
+
+
+def _state(mountpoint: str) -> str:
+    return "serving without a tree" if behind_socket(mountpoint) else f"mounted at {mountpoint}"
 
 
 def _announce(mountpoint: str, starter: str | None) -> None:
     if starter:
         out(f"Wrote a starter config to {starter}")
-    out(f"Mounted at {mountpoint}")
+    out("Serving without a tree" if behind_socket(mountpoint) else f"Mounted at {mountpoint}")
     print(end="", flush=True)
 
 
@@ -81,7 +81,7 @@ def unmount(yes: bool = YES) -> None:
     places = find_places()
     if daemon := connect(places.home):
         stop(daemon, force=yes)
-        out(f"Unmounted {daemon.mountpoint}")
+        out(f"Unmounted {daemon.mountpoint}" if daemon.has_tree else "Stopped")
     elif clear_crash(places.home):
         out("Cleared the mount that a crash had left")
     elif other := other_store_at(places.mountpoint_or_default, places.home):
@@ -100,7 +100,8 @@ def restart() -> None:
     if is_new:
         _announce(daemon.mountpoint, starter)
     else:
-        out(f"Restarted. Process {launch.restart(daemon).pid} serves {daemon.mountpoint}")
+        served = daemon.mountpoint if daemon.has_tree else "without a tree"
+        out(f"Restarted. Process {launch.restart(daemon).pid} serves {served}")
 
 
 def status(as_json: bool = AS_JSON) -> None:

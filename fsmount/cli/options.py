@@ -33,6 +33,7 @@ def flag(flags: str, about: str = "") -> "Any":
     return Parameter(flags, "", about, False)
 
 
+REQUIRE_MEMORY = flag("--require-memory", "Fail if one of its memories cannot be reached.")
 AS_JSON = flag("--json", "Print JSON.")
 YES = flag("--yes -y", "Go ahead without asking.")
 NEEDLESS_YES = flag("--yes -y")  # For a command that asks nothing, though a script may expect it to.

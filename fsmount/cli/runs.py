@@ -6,6 +6,7 @@ from fsmount.cli.options import (
     COMMAND,
     MISSION,
     NO_NETWORK,
+    REQUIRE_MEMORY,
     RUN_ID,
     WRITES,
     argument,
@@ -42,6 +43,7 @@ def agent(
     no_network: bool = NO_NETWORK,
     no_sandbox: bool = _NO_SANDBOX,
     direct_scratch: bool = _DIRECT_SCRATCH,
+    requires_memory: bool = REQUIRE_MEMORY,
 ) -> int:
     """Start an agent program in a sandbox, with its project's memory.
 
@@ -52,7 +54,7 @@ def agent(
     settings = SandboxSettings(
         writes or (), hidden or (), devices or (), False if no_network else None, direct_scratch or None
     )
-    options = RunOptions(mission, run_id, settings, not no_sandbox)
+    options = RunOptions(mission, run_id, settings, not no_sandbox, requires_memory)
     return run_agent(find_places(), options, program, arguments or [], notify)
 
 
@@ -66,6 +68,7 @@ def run(
     no_network: bool = NO_NETWORK,
     no_sandbox: bool = _NO_SANDBOX,
     direct_scratch: bool = _DIRECT_SCRATCH,
+    requires_memory: bool = REQUIRE_MEMORY,
 ) -> int:
     """Run a command in a sandbox that has its mission's slots under /slots.
 
@@ -75,7 +78,7 @@ def run(
     settings = SandboxSettings(
         writes or (), hidden or (), devices or (), False if no_network else None, direct_scratch or None
     )
-    options, places = RunOptions(mission, run_id, settings, not no_sandbox), find_places()
+    options, places = RunOptions(mission, run_id, settings, not no_sandbox, requires_memory), find_places()
     options.refuse_unfit()
     program = Program.plain(command)
     return run_program(ensure_mounted(places).daemon, places.home, options, program, notify)
@@ -108,7 +111,7 @@ def binds(
     """
     from fsmount.sandbox import binds as forms
 
-    daemon = mounted()
+    (daemon := mounted()).require_tree()
     started = start_run(daemon, choose_mission(daemon, mission, run_id), run_id, None)
     render = {"json": forms.as_json, "bwrap": forms.for_bwrap, "docker": forms.for_docker}
     print(render["json" if as_json else form](started))

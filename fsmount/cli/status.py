@@ -41,6 +41,8 @@ def status_when_stopped(places: Places) -> MountStatus:
 def print_status(status: MountStatus) -> None:
     if status.mounted:
         out(f"Mounted at {status.mountpoint} by process {status.pid}")
+    elif status.pid:
+        out(f"Serving without a tree, by process {status.pid}")
     else:
         out("Not mounted. `slotfs mount` starts it.")
     if crash := status.last_crash:

@@ -1,12 +1,13 @@
 """`slotfs why`."""
 
 import contextlib
-import os
 import re
+import stat
 
 from fsmount.cli.options import AS_JSON, MISSION, argument
 from fsmount.cli.output import out, out_json
 from fsmount.client.connection import Daemon
+from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
 from fsmount.client.owner_requests import TraceLines
 from fsmount.client.paths import with_lines
@@ -43,7 +44,7 @@ def why(
 def _at_path(daemon: Daemon, given: str) -> list[TraceLines]:
     with contextlib.suppress(UsageError):
         place, lines = with_lines(daemon, given)
-        if os.path.isfile(daemon.folder_of(str(place))) or (lines and re.search(r"\.md:", given)):
+        if stat.S_ISREG(mode_at(daemon, place)) or (lines and re.search(r"\.md:", given)):
             return [TraceLines(place, None if lines is None else list(lines) or [0])]
     return []
 

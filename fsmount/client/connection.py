@@ -7,10 +7,10 @@ from typing import Any
 
 from fsmount import PROTOCOL, protocol
 from fsmount.host.membership import current_run
-from fsmount.host.places import socket_address
+from fsmount.host.places import slot_folder, socket_address
 from fsmount.protocol import UPGRADE, R, Request, encode_request
 from policy.errors import SlotfsError
-from policy.names import SLOT_COMMANDS
+from policy.names import SLOT_COMMANDS, behind_socket
 
 _ATTEMPTS = 3
 
@@ -71,8 +71,19 @@ class Daemon:
                 return protocol.decode_reply(request, line)
         raise DaemonGone
 
+    @property
+    def has_tree(self) -> bool:
+        return not behind_socket(self.mountpoint)
+
+    def require_tree(self) -> None:
+        if not self.has_tree:
+            raise SlotfsError(
+                "This needs the tree, and slotfs is serving without FUSE. Start the program yourself, with"
+                " `slotfs setup` or `slotfs mcp`; or where there is a /dev/fuse, unmount and mount."
+            )
+
     def folder_of(self, address: str) -> str:
-        return f"{self.mountpoint}/{address}"
+        return slot_folder(self.mountpoint, address)
 
     def _has_hung_up(self) -> bool:
         poller = select.poll()

@@ -10,6 +10,7 @@ from fsmount.client.slots import Slots
 from policy.context.rendering import BUDGET, render_context, with_passages
 from policy.context.slot_context import Note
 from policy.errors import UsageError
+from policy.names import behind_socket
 from policy.notes.encoding import legible, whole_characters
 from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT
 
@@ -44,7 +45,8 @@ def context_of(
         )
         for context in slots.contexts(as_read=not paths_only)
     )
-    mountpoint = slots.mountpoint if with_mountpoint else None
+    served = next(filter(behind_socket, slots.folders.values()), None)
+    mountpoint = served or (slots.mountpoint if with_mountpoint else None)
     render = partial(
         render_context,
         slots.mission,

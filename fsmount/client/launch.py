@@ -44,16 +44,17 @@ def ensure_mounted(places: Places, *, allow_other: bool = False, by_owner: bool 
         daemon = connect(places.home)
     if daemon is None:
         raise SlotfsError(f"The daemon stopped at once. See {places.home}/{STATE_FOLDER}/daemon.log.")
-    os.statvfs(daemon.mountpoint)  # Returns only once the tree answers.
+    if daemon.has_tree:
+        os.statvfs(daemon.mountpoint)  # Returns only once the tree answers.
     return Mounted(daemon, True, starter)
 
 
 def serving(places: Places) -> Daemon | None:
-    """The daemon of this store, if its tree is mounted."""
+    """The daemon of this store, unless it has lost its tree."""
     daemon = connect(places.home)
     if daemon is None:
         return None
-    if not trees_of(daemon.home):
+    if daemon.has_tree and not trees_of(daemon.home):
         # Unmounted by hand, and kept alive by a copy of the mount in some other namespace.
         stop(daemon, force=True)
         return None

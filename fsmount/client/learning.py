@@ -12,6 +12,7 @@ from backends.git.source import GitSource
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.files import files_in
 from policy.addresses import Address, SlotPath
 from policy.edits import Kind, State
 from policy.errors import SlotfsError, UsageError
@@ -66,8 +67,8 @@ class Review:
         place, old, edits = self.place(submission), None, submission.edits
         if not edits:
             with (
-                contextlib.suppress(OSError),
-                open(f"{self._daemon.folder_of(place.slot)}/{place.path}", "rb") as file,
+                contextlib.suppress(OSError, SlotfsError),
+                files_in(self._daemon.folder_of(place.slot)).open(place.path, is_seen=True) as file,
             ):
                 old = file.read()
             edits = (TextEdit(place.path, old, (old or b"") + addition(submission, old)),)

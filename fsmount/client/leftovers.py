@@ -57,8 +57,8 @@ def _in_store(daemon: Daemon, secret: Secret) -> Iterator[str]:
 def _search(folder: str, secret: Secret) -> str | None:
     doubt = None
     try:
-        for path, st, data in read_tree(folder, _LARGEST_SEARCHED):
-            if data is None and stat.S_ISREG(st.st_mode):
+        for (path, mode, _, _), data in read_tree(folder, _LARGEST_SEARCHED):
+            if data is None and stat.S_ISREG(mode):
                 doubt = "may have it: a file there is too large to search, or cannot be read"
             elif data and secret.is_in(data):
                 return f"still has it, in {secret.removed_from_name(path)}. Delete that"

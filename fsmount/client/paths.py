@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from backends.store import MEMORY_FOLDERS
 from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
 from fsmount.client.slots import Slots, choose_mission, find_slots
 from fsmount.host.membership import current_run
@@ -37,7 +38,7 @@ def with_lines(daemon: Daemon, given: str) -> tuple[SlotPath, range | None]:
     if not (found := re.fullmatch(r"(.+):([0-9]{1,6})(?:-([0-9]{1,6}))?:?", given)):
         return in_tree(daemon, given), None
     with contextlib.suppress(UsageError):
-        if os.path.lexists(daemon.folder_of(str(place := in_tree(daemon, given)))):
+        if mode_at(daemon, place := in_tree(daemon, given)):
             return place, None
     return in_tree(daemon, found[1]), range(int(found[2]), int(found[3] or found[2]) + 1)
 
@@ -67,7 +68,7 @@ def _in_project(daemon: Daemon, given: str) -> SlotPath | None:
     own = SlotPath(Address.of(MISSIONS, mission), path)
     is_inside = own.slot in memories and first not in ("", ".", "..", "~")
     is_deleted_note = is_note(path) and not os.path.lexists(given)
-    return own if is_inside and (is_deleted_note or os.path.lexists(daemon.folder_of(str(own)))) else None
+    return own if is_inside and (is_deleted_note or mode_at(daemon, own)) else None
 
 
 def _in_slots(slots: Slots, given: str) -> SlotPath:

@@ -12,9 +12,12 @@ from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.owner_requests import LinkProject
+from fsmount.client.rpc import hand_in
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from policy.access.patterns import Protection
 from policy.addresses import MISSIONS, Address
+from policy.errors import SlotfsError
+from policy.file_tools import LARGEST_WRITE
 from policy.names import MEMORY_FILE, is_within
 from policy.text import count
 
@@ -73,7 +76,7 @@ def init_project(daemon: Daemon, name: str | None) -> InitReport:
         project = InitReport(made.mission, folder, made.file, made.is_new, [], {}, None)
         memory = Address.of(MISSIONS, made.mission)
         source = made.is_new and memory in daemon.ask(protocol.ListMemories()) and _claude_memory(folder)
-        return _import(project, source, f"{daemon.mountpoint}/{memory}") if source else project
+        return _import(project, source, daemon.folder_of(memory)) if source else project
 
 
 def init_if_needed(daemon: Daemon) -> InitReport | None:
@@ -104,20 +107,21 @@ def _import(project: InitReport, source: str, memory: str) -> InitReport:
             try:
                 if protection.covers(path, False):
                     raise OSError(errno.EPERM, "only a person may put a file at that name")
-                _copy(parent, name, f"{memory}/{path}")
+                _copy(parent, name, memory, path)
                 project.imported.append(path)
-            except OSError as error:
-                project.not_imported[path] = str(error.strerror)
+            except (OSError, SlotfsError) as error:
+                project.not_imported[path] = str(getattr(error, "strerror", error))
     return project._replace(imported_from=source)
 
 
-def _copy(parent: int, name: str, target: str) -> None:
-    import shutil
-
-    if not stat.S_ISREG(os.lstat(name, dir_fd=parent).st_mode):
+def _copy(parent: int, name: str, memory: str, path: str) -> None:
+    if not stat.S_ISREG((st := os.lstat(name, dir_fd=parent)).st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file")
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    # A new memory has a memory.md already.
-    mode = "ab" if os.path.basename(target) == MEMORY_FILE else "xb"
-    with open(open_file(parent, name, os.O_RDONLY), "rb") as original, open(target, mode) as copy:
-        shutil.copyfileobj(original, copy)
+    if st.st_size > LARGEST_WRITE:
+        raise OSError(errno.EFBIG, "it is larger than 24 MiB")
+    with open(open_file(parent, name, os.O_RDONLY), "rb") as original:
+        # A new memory has a memory.md already.
+        hand_in(
+            memory,
+            protocol.EditFile(path, "append" if path == MEMORY_FILE else "create", original.read(), b""),
+        )

@@ -7,10 +7,12 @@ import time
 from collections.abc import Mapping
 
 from fsmount import protocol
+from fsmount.client.connection import Daemon
 from fsmount.host.control_socket import exchange_in_slot
 from fsmount.protocol import Audience, R
+from policy.addresses import Address
 from policy.errors import SlotfsError
-from policy.names import CONTROL_FOLDER, RPC_FILE
+from policy.names import CONTROL_FOLDER, RPC_FILE, behind_socket
 from policy.notes.remember import LARGEST_TEXT, LONGEST_WORDS
 from policy.notes.warnings import NoteWarning
 
@@ -19,6 +21,11 @@ _LONGEST_NAME = 1024  # FUSE's own limit, which is above that of disks.
 
 def ask_slot(folder: str, request: protocol.Request[R]) -> R:
     """Raises SlotfsError with the daemon's reason, or OSError if the slot cannot be reached."""
+    if served := behind_socket(folder):
+        line = protocol.encode_request(request).decode()
+        with contextlib.closing(Daemon(served[0])) as daemon:
+            reply = daemon.ask(protocol.InSlot(Address(served[1]), line, os.urandom(8).hex()))
+        return protocol.decode_reply(request, reply.encode())
     controls = f"{folder}/{CONTROL_FOLDER}"
     try:
         if request.audience is Audience.READER and len(name := protocol.name_for(request)) <= _LONGEST_NAME:

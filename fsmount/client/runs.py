@@ -45,10 +45,21 @@ class StartedRun:
 
 
 def start_run(
-    daemon: Daemon, mission: str, name: str | None, program: str | None, writable: Sequence[str] = ()
+    daemon: Daemon,
+    mission: str,
+    name: str | None,
+    program: str | None,
+    writable: Sequence[str] = (),
+    *,
+    is_conversation: bool = False,
 ) -> StartedRun:
     """With a `program`, this process and its descendants are the run until it exits."""
     request = protocol.StartRun(
-        mission, new_id() if name is None else name, program, working_folder(), list(writable)
+        mission,
+        new_id() if name is None else name,
+        program,
+        working_folder(),
+        list(writable),
+        is_conversation,
     )
     return StartedRun(daemon.ask(request), daemon.mountpoint)

@@ -8,14 +8,17 @@ import msgspec
 
 from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.files import SlotFiles, files_in
 from fsmount.client.launch import mounted
 from fsmount.client.quick import working_folder
 from fsmount.client.rpc import ask_slot, hand_in, is_copy
 from fsmount.host.membership import Membership, current_run
+from fsmount.host.places import slot_folder
+from fsmount.team_protocol import ListUnusable
 from policy.addresses import SHARED, Address, resolve_slot
 from policy.context.slot_context import SCRATCH_CONTEXT, SlotContext, missing_slot
 from policy.errors import SlotfsError
-from policy.names import CONTEXT_FILE, CONTROL_FOLDER, MISSION_SLOT, SCRATCH_SLOT
+from policy.names import CONTEXT_FILE, CONTROL_FOLDER, MISSION_SLOT, SCRATCH_SLOT, behind_socket
 from policy.recall.hits import LONGEST_QUERY, Recalled
 
 
@@ -29,7 +32,7 @@ class Slots(NamedTuple):
 
     @classmethod
     def in_mount(cls, mission: str, mountpoint: str, addresses: Iterable[Address]) -> "Slots":
-        return cls(mission, {address: f"{mountpoint}/{address}" for address in addresses})
+        return cls(mission, {address: slot_folder(mountpoint, address) for address in addresses})
 
     def address(self, given: str) -> Address:
         """`given` is a name or an address."""
@@ -37,6 +40,9 @@ class Slots(NamedTuple):
 
     def folder(self, given: str) -> str:
         return self.folders[self.address(given)]
+
+    def files(self, given: str) -> SlotFiles:
+        return files_in(self.folder(given))
 
     def to_search(self, slot: str | None) -> Address | None:
         """The memory or packet that is named, or else one through which to search them all."""
@@ -89,13 +95,21 @@ def choose_mission(daemon: Daemon, named: str | None, run: str | None = None) ->
     return daemon.ask(protocol.ChooseMission(named, run, working_folder()))
 
 
+def missing_memories(daemon: Daemon, mission: str, *, required: bool) -> list[str]:
+    """What to tell the user of them. If they are `required`, that is an error."""
+    found = [f"{slot} is unavailable. {why}" for slot, why in daemon.ask(ListUnusable(mission)).items()]
+    if found and required:
+        raise SlotfsError(f"Nothing was started, because of --require-memory. {' '.join(found)}")
+    return found
+
+
 def find_memory(mission: str | None, name: str) -> str:
     """A slot's folder. The owner may name any shared memory or address, whatever the mission."""
     if current_run() or name in (MISSION_SLOT, SCRATCH_SLOT):
         return find_slots(mission).folder(name)
 
     daemon = mounted()
-    return f"{daemon.mountpoint}/{resolve_slot(name, daemon.ask(protocol.ListMemories()), None, 'memory')}"
+    return daemon.folder_of(resolve_slot(name, daemon.ask(protocol.ListMemories()), None, "memory"))
 
 
 def printout(name: str, fields: dict[str, object]) -> tuple[str, str]:
@@ -130,4 +144,7 @@ def _slots_of_this_run(member: Membership, mission: str | None) -> Slots:
         is_shared = not address.traits.writable and os.path.exists(f"{top}/{name}/{CONTROL_FOLDER}/history")
         return Address.of(SHARED, name) if is_shared else address
 
-    return Slots(own, {address_of(name): f"{top}/{name}" for name in names})
+    def folder_of(name: str) -> str:
+        return real if behind_socket(real := os.path.realpath(f"{top}/{name}")) else f"{top}/{name}"
+
+    return Slots(own, {address_of(name): folder_of(name) for name in names})

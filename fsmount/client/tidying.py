@@ -39,14 +39,14 @@ def read_folder(top: str, slot: Address) -> FolderTexts:
     """No link is followed."""
     found, size = FolderTexts({}, set(), {}), 0
 
-    for path, st, data in read_tree(
+    for (path, mode, _, changed), data in read_tree(
         top, LARGEST_SCANNED, lambda path: is_versioned(path) and path not in _NOT_NOTES
     ):
-        found.times[path] = st.st_mtime
+        found.times[path] = changed
         if data is not None and b"\0" not in data:
             found.texts[path] = data
             size += len(data)
-        elif not stat.S_ISDIR(st.st_mode):
+        elif not stat.S_ISDIR(mode):
             found.others.add(path)
         if size > LARGEST_COPY:
             raise SlotfsError(f"{slot} has more than 256 MiB of text, too much to tidy. Split the memory.")

@@ -49,7 +49,7 @@ def main() -> None:
     try:
         run_daemon(
             Places(*places),
-            lambda starter: _report(starter=starter),
+            lambda _, starter: _report(starter=starter),
             allow_other=allow_other,
             by_owner=by_owner,
             is_detached=True,

@@ -31,7 +31,7 @@ from fsmount.host.callers import Identifier
 from fsmount.protocol import Greeting
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.fuse.notifications import Notifications
-from fsmount.vfs.fuse.session import FuseSession, Operations
+from fsmount.vfs.fuse.session import FuseSession, NoSession, Operations
 from fsmount.vfs.fuse.tables import Handles, Inodes
 from fsmount.vfs.observers.indexer import Indexes
 from fsmount.vfs.observers.registration import Observers
@@ -43,6 +43,7 @@ from fsmount.vfs.synthetic.once import Receipts
 from fsmount.vfs.synthetic.rpc import SlotServices
 from fsmount.vfs.synthetic.tree import Tree
 from fsmount.vfs.synthetic.versions import OpenVersions
+from policy.names import behind_socket
 
 _TICK_SECONDS = 1.0
 _SAVE_SECONDS = 60.0
@@ -86,7 +87,7 @@ class Assembly:
         operations = Operations(
             tree, inodes, handles, journal, identifier, symlinks, notifications, store.home
         )
-        session = FuseSession(operations, backlog)
+        session = (NoSession if behind_socket(mountpoint) else FuseSession)(operations, backlog)
         places = (store.home, mountpoint)
         sweeper = Sweeper(scratchpads, Caches(store), places, lambda: runs.live, session.has_open, tree.drop)
         retention, stopping = Retention(store, sweeper, slots, runs, history, inbox, team), trio.Event()

@@ -14,13 +14,14 @@ from backends.store import Store
 from fsmount.daemon import requests  # noqa: F401  (registers the handlers)
 from fsmount.daemon.runs import links_folder
 from fsmount.daemon.services import ROUTER, Services
-from fsmount.host.places import SOCKET_NAME, socket_address
+from fsmount.host.places import socket_address
 from fsmount.protocol import Audience
 from policy.callers import Caller
+from policy.names import SOCKET_NAME
 from policy.units import MIB
 
 _CREDENTIALS = struct.Struct("iII")
-_LONGEST_REQUEST, _LONGEST_REFUSED = 16 * MIB, MIB // 4
+_LONGEST_REQUEST, _LONGEST_REFUSED = 33 * MIB, MIB // 4
 _MOST_STRANGERS = 32
 
 
@@ -60,18 +61,18 @@ async def serve(listener: socket.socket, daemon: Services, identify: Callable[[i
                 else None
             )
             about = msgspec.structs.replace(daemon.about, slots=slots)
-            await answer(
-                stream, daemon._replace(about=about, caller=caller), Audience.STRANGER, _LONGEST_REFUSED
-            )
+            longest = _LONGEST_REQUEST if slots and not daemon.has_tree else _LONGEST_REFUSED
+            await answer(stream, daemon._replace(about=about, caller=caller), Audience.STRANGER, longest)
             strangers -= 1
 
     async def answer(stream: trio.SocketStream, asker: Services, role: Audience, longest: int) -> None:
-        pending = b""
+        pending = bytearray()
         with contextlib.suppress(trio.BrokenResourceError):
             while len(pending) <= longest and (chunk := await stream.receive_some()):
-                *lines, pending = (pending + chunk).split(b"\n")
+                pending += chunk
+                *lines, pending = pending.split(b"\n") if b"\n" in chunk else [pending]
                 for line in lines:
-                    reply = await ROUTER.answer(asker, line, role)
+                    reply = await ROUTER.answer(asker, bytes(line), role)
                     # Shielded, so that `unmount` is answered although it stops the daemon.
                     with trio.move_on_after(1 if stopping.is_set() else math.inf) as scope:
                         scope.shield = stopping.is_set()

@@ -17,6 +17,7 @@ from backends.store import Store
 from fsmount.daemon.runs import Runs
 from fsmount.host import clock
 from fsmount.host.callers import lineage
+from fsmount.host.places import slot_folder
 from fsmount.vfs.synthetic.tree import Tree
 from policy.callers import Run
 from policy.conversations.hooks import run_id_of
@@ -51,13 +52,15 @@ class Conversations:
     def start(self, run: Run, program: str, folder: str) -> None:
         """Or resume."""
         self._runs.start(run.mission, run.id)
-        self._records.update(run, program=program, folder=folder, ended=None)
+        self._records.update(run, program=program, folder=folder, ended=None, is_conversation=True)
         has_scratchpad = self._tree.slots.config.has_scratchpads(run.mission)
         slots = [
             *self._tree.slots.of_mission(run.mission),
             *([run.scratch_address] if has_scratchpad else []),
         ]
-        self._tree.scratchpads.links.make(run, {one.slot_name: f"{self._mountpoint}/{one}" for one in slots})
+        self._tree.scratchpads.links.make(
+            run, {one.slot_name: slot_folder(self._mountpoint, one) for one in slots}
+        )
 
     def import_soon(self, run: Run, hook: int) -> None:
         self._environments[run] = environment_of(hook)

@@ -68,6 +68,8 @@ def _connected(address: Address, remotes: Mapping[Address, PostgresSource]) -> F
 
 
 def check_host() -> list[Finding]:
+    if checks.lacks_fuse():
+        return [*checks.for_mounting(), checks.sqlite()]
     sandbox = checks.bubblewrap()
     findings = [
         *checks.for_mounting(),

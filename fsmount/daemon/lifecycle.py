@@ -24,10 +24,11 @@ from fsmount.daemon.config_watch import Admission, ConfigWatch
 from fsmount.daemon.handover import KeeperLink, MountDescriptors, fork_keeper, inherit
 from fsmount.daemon.keeper import send
 from fsmount.host import mountpoints
-from fsmount.host.checks import refuse_unfit_host
-from fsmount.host.places import LAST_MOUNT, SOCKET_NAME, Places, refuse_overlap
+from fsmount.host.checks import lacks_fuse, refuse_unfit_host
+from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
 from fsmount.vfs.fuse.takeover import CannotTakeOver
 from policy.errors import SlotfsError
+from policy.names import SOCKET_NAME, behind_socket
 from policy.units import MIB
 
 log = logging.getLogger(__name__)
@@ -36,8 +37,8 @@ log = logging.getLogger(__name__)
 _THREAD_TURN_SECONDS = 0.0002
 _HANDOVER_SECONDS = 10.0
 
-Announce = Callable[[str | None], None]
-"""Called once the tree is mounted, with the starter config's path if one was written."""
+Announce = Callable[[str, str | None], None]
+"""Called once it serves, with the mount point, and the starter config's path if one was written."""
 
 
 def run_daemon(
@@ -56,14 +57,18 @@ def run_daemon(
         if by_owner:
             admission.admit_all(files.find())
         config = ConfigWatch(files, admission)
-        refuse_unfit_host(allow_other=allow_other)
+        wanted = places.mountpoint_or_default
+        has_tree = not (behind_socket(wanted) or lacks_fuse())
+        refuse_unfit_host(has_tree=has_tree, allow_other=allow_other)
         mountpoints.clear_dead(store.home)
-        mountpoint = mountpoints.prepare(places.mountpoint_or_default)
+        mountpoint = mountpoints.prepare(wanted) if has_tree else f"{store.state}/{SOCKET_NAME}"
         _settle_in()
         listener, journal = control.bind(store), new_journal()
         held = MountDescriptors(
             os.dup(lock),
-            mountpoints.mount(store.home, mountpoint, allow_other=allow_other),
+            mountpoints.mount(store.home, mountpoint, allow_other=allow_other)
+            if has_tree
+            else os.open(os.devnull, os.O_RDONLY),
             journal,
             listener,
         )
@@ -78,8 +83,8 @@ def run_daemon(
         _unmount(store, mountpoint, held, link)
         raise
     with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
-        store.save(LAST_MOUNT, json.dumps([files.root, mountpoint, allow_other]))
-    _run(store, mountpoint, held, daemon, link, None, lambda: announce(starter))
+        store.save(LAST_MOUNT, json.dumps([files.root, mountpoint if has_tree else wanted, allow_other]))
+    _run(store, mountpoint, held, daemon, link, None, lambda: announce(mountpoint, starter))
 
 
 def take_over(

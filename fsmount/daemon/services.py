@@ -25,6 +25,7 @@ from fsmount.vfs.synthetic.tree import Tree
 from policy.addresses import resolve_slot
 from policy.callers import NOBODY, Caller
 from policy.history.redacting import Redactors
+from policy.names import behind_socket
 
 
 class Services(NamedTuple):
@@ -50,6 +51,10 @@ class Services(NamedTuple):
     sender: int = 0
     """The id of the process that asks, if that is the owner's."""
     caller: Caller = Caller(0, NOBODY)
+
+    @property
+    def has_tree(self) -> bool:
+        return not behind_socket(self.about.mountpoint)
 
     def memory(self, given: str) -> SlotRoot:
         return self.slots.root_of(resolve_slot(given, self.slots.config.memories, None, "memory"))

@@ -1,6 +1,7 @@
 """Whether this machine can mount and sandbox, and what to do if not."""
 
 import contextlib
+import errno
 import os
 import re
 import shutil
@@ -25,14 +26,20 @@ class Finding(NamedTuple):
 
 
 def fuse_device() -> Finding:
+    """One that is missing, or that a container forbids, is only a note."""
     try:
         os.close(os.open("/dev/fuse", os.O_RDWR))
-    except PermissionError:
-        return Finding("/dev/fuse", "You may not open /dev/fuse. Run: sudo chmod 666 /dev/fuse")
-    except OSError:
-        remedy = "Run: sudo modprobe fuse. A container needs --device /dev/fuse"
-        return Finding("/dev/fuse", f"There is no working /dev/fuse. {remedy}")
+    except OSError as error:
+        if error.errno == errno.EACCES:
+            remedy = "Run: sudo chmod 666 /dev/fuse. Or do without a tree: slotfs mount --no-fuse"
+            return Finding("/dev/fuse", f"You may not open /dev/fuse. {remedy}")
+        remedy = "For one, run: sudo modprobe fuse. A container needs --device /dev/fuse"
+        return Finding("/dev/fuse", f"It is missing, so slotfs serves without a tree. {remedy}", needed=False)
     return Finding("/dev/fuse")
+
+
+def lacks_fuse() -> bool:
+    return not fuse_device().needed
 
 
 def fusermount() -> Finding:
@@ -139,10 +146,10 @@ def crash_survival() -> Finding:
 
 
 def for_mounting() -> list[Finding]:
-    return [fuse_device(), fusermount(), system_calls()]
+    return [fuse_device(), *([] if lacks_fuse() else [fusermount()]), system_calls()]
 
 
-def refuse_unfit_host(*, allow_other: bool) -> None:
-    for finding in (*for_mounting(), *([other_users()] if allow_other else [])):
+def refuse_unfit_host(*, has_tree: bool, allow_other: bool) -> None:
+    for finding in (*for_mounting(), *[other_users()] * allow_other) if has_tree else [system_calls()]:
         if finding.problem:
             raise SlotfsError(finding.problem)

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from policy.addresses import SCRATCHPADS
 from policy.errors import UsageError
-from policy.names import STATE_FOLDER, is_within
+from policy.names import SOCKET_NAME, STATE_FOLDER, behind_socket, is_within
 
 DEFAULT_MOUNT = "~/agent-memory"
-SOCKET_NAME = "daemon.sock"
 LAST_MOUNT = "mount.json"
 """In the store's state from mount to unmount, so that after a crash `mount` alone comes back the same."""
 
@@ -32,6 +32,15 @@ class Places(NamedTuple):
     @property
     def mountpoint_or_default(self) -> str:
         return self.mountpoint or os.path.expanduser(DEFAULT_MOUNT)
+
+    def without_tree(self) -> "Places":
+        return self._replace(mountpoint=f"{self.home}/{STATE_FOLDER}/{SOCKET_NAME}")
+
+
+def slot_folder(mountpoint: str, address: str) -> str:
+    """Without a tree, a scratchpad is its plain folder in the store."""
+    served = behind_socket(mountpoint)
+    return f"{served[0] if served and address.startswith(SCRATCHPADS) else mountpoint}/{address}"
 
 
 def find_places(mountpoint: str | None = None) -> Places:
@@ -67,6 +76,8 @@ def overlap(one: str, other: str) -> bool:
 
 def refuse_overlap(places: Places) -> None:
     """The daemon would wait for ever on a request to itself."""
+    if behind_socket(places.mountpoint_or_default):
+        return
     mountpoint = os.path.realpath(places.mountpoint_or_default)
     if overlap(mountpoint, os.path.realpath(places.home)):
         raise UsageError(

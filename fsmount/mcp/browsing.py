@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fsmount.client.files import Entry, SlotFiles
 from fsmount.client.slots import Slots
-from fsmount.mcp.tool import FileTool, open_unseen, path_in_slot
+from fsmount.mcp.tool import FileTool, path_in_slot
 from policy.errors import UsageError
 from policy.names import canonical, join
 from policy.notes.encoding import BINARY_PROBE, is_binary, is_note
@@ -28,8 +30,8 @@ class FileList(FileTool):
     offset: int = 0
 
     def call(self, slots: Slots) -> str:
-        top = slots.folder(self.slot)
-        entries = _walk(join(top, path_in_slot(top, self.path)), self.recursive)
+        files = slots.files(self.slot)
+        entries = _walk(files, path_in_slot(files, self.path), self.recursive)
         rows = (_row(path, entry) for path, entry in entries)
         return _page(rows, self.offset, self.limit or 100, "The folder is empty.")
 
@@ -46,15 +48,15 @@ class FileSearch(FileTool):
 
     def call(self, slots: Slots) -> str:
         regex, canonical_regex = _compiled(self.pattern), _compiled(canonical(self.pattern))
-        start = path_in_slot(top := slots.folder(self.slot), self.path)
+        start = path_in_slot(files := slots.files(self.slot), self.path)
 
         def matches(name: str) -> Any:
             return regex.search(os.fsencode(name)) or canonical_regex.search(os.fsencode(canonical(name)))
 
         rows = (
             _row(path, entry)
-            for path, entry in _walk(join(top, start), recursive=True)
-            if not entry.is_dir(follow_symlinks=False) and matches(entry.name)
+            for path, entry in _walk(files, start, recursive=True)
+            if not stat.S_ISDIR(entry.mode) and matches(os.path.basename(path))
         )
         return _page(rows, self.offset, self.limit or 50, "No file's name matches.", start)
 
@@ -71,18 +73,18 @@ class FileGrep(FileTool):
     offset: int = 0
 
     def call(self, slots: Slots) -> str:
-        regex, start = _compiled(self.pattern), path_in_slot(top := slots.folder(self.slot), self.path)
-        if os.path.isfile(join(top, start)):
+        regex, start = _compiled(self.pattern), path_in_slot(files := slots.files(self.slot), self.path)
+        if stat.S_ISREG(files.mode(start)):
             paths, start, left_out = [start], "", False
         else:
-            entries = list(_walk(join(top, start), self.recursive))
+            entries = list(_walk(files, start, self.recursive))
             paths = [path for path, _ in entries]
-            left_out = not self.recursive and any(entry.is_dir(follow_symlinks=False) for _, entry in entries)
+            left_out = not self.recursive and any(stat.S_ISDIR(entry.mode) for _, entry in entries)
         binary: list[str] = []
         rows = (
             printable(f"{path}:{number}: {_shown(line)}")
             for path in paths
-            for number, line in _lines(join(top, start), path, binary)
+            for number, line in _lines(files, start, path, binary)
             if regex.search(line)
         )
         hint = " Subfolders were left out: set `recursive`, or use `recall`." if left_out else ""
@@ -111,41 +113,42 @@ def _compiled(pattern: str) -> Any:
         ) from None
 
 
-def _walk(top: str, recursive: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Depth first in name order, with paths from `top`."""
+def _walk(files: SlotFiles, start: str, recursive: bool) -> Iterator[tuple[str, Entry]]:
+    """Depth first in name order, with paths from `start`."""
 
-    def entries(path: str) -> list[tuple[str, os.DirEntry[str]]]:
-        shown = [entry for entry in os.scandir(f"{top}/{path}") if not entry.name.startswith(".")]
-        shown.sort(key=lambda entry: os.fsencode(entry.name), reverse=True)
-        return [(join(path, entry.name), entry) for entry in shown]
+    def entries(folder: str) -> list[Entry]:
+        shown = (entry for entry in files.entries(folder) if not os.path.basename(entry.path).startswith("."))
+        return sorted(shown, key=lambda entry: os.fsencode(entry.path), reverse=True)
 
-    pending = entries("")
+    pending = entries(start)
     while pending:
-        path, entry = pending.pop()
-        yield path, entry
-        if recursive and entry.is_dir(follow_symlinks=False):
+        entry = pending.pop()
+        yield entry.path.removeprefix(join(start, "")), entry
+        if recursive and stat.S_ISDIR(entry.mode):
             with contextlib.suppress(FileNotFoundError, PermissionError):
-                pending += entries(path)
+                pending += entries(entry.path)
 
 
-def _row(path: str, entry: os.DirEntry[str]) -> str:
-    if entry.is_dir(follow_symlinks=False):
-        return printable(f"[dir]  {path}/")
-    try:
-        size = entry.stat(follow_symlinks=False).st_size
-    except FileNotFoundError:
-        size = 0
-    return printable(f"[file] {path} ({show_size(size)})")
+def _row(path: str, entry: Entry) -> str:
+    is_folder = stat.S_ISDIR(entry.mode)
+    return printable(f"[dir]  {path}/" if is_folder else f"[file] {path} ({show_size(entry.size)})")
 
 
-def _lines(top: str, path: str, binary: list[str]) -> Iterator[tuple[int, bytes]]:
+def _lines(files: SlotFiles, start: str, path: str, binary: list[str]) -> Iterator[tuple[int, bytes]]:
     """A file's numbered lines. It has none if it cannot be read, or is binary: then it joins `binary`."""
-    if not os.path.isfile(f"{top}/{path}"):
+    try:
+        if not stat.S_ISREG(files.mode(join(start, path))):
+            return
+    except OSError:  # A link that loops, or that leaves the slot.
         return
-    with contextlib.suppress(FileNotFoundError, PermissionError), open_unseen(f"{top}/{path}") as file:
-        if is_binary(os.pread(file.fileno(), BINARY_PROBE, 0)):
+    with (
+        contextlib.suppress(FileNotFoundError, PermissionError),
+        files.open(join(start, path), is_seen=False) as file,
+    ):
+        if is_binary(file.read(BINARY_PROBE)):
             binary.append(path)
             return
+        file.seek(0)
         number = 1
         while line := file.readline(_LONGEST_LINE):
             yield number, (line if number > 1 else line.removeprefix(b"\xef\xbb\xbf")).rstrip(b"\r\n")

@@ -7,14 +7,15 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from fsmount.client.files import SlotFiles
 from fsmount.client.rpc import hand_in, warnings_in
 from fsmount.client.slots import Slots
-from fsmount.mcp.tool import FileTool, open_unseen, path_in_slot
+from fsmount.mcp.tool import FileTool, path_in_slot
 from fsmount.protocol import EditFile
 from policy.errors import SlotfsError, UsageError
 from policy.file_tools import LARGEST_READ, LARGEST_WRITE, How, refuse_unfit, replaced
 from policy.kinds import SlotKind
-from policy.names import CONTROL_FOLDER, RPC_FILE, WARNINGS_FILE
+from policy.names import CONTROL_FOLDER, RPC_FILE, WARNINGS_FILE, behind_socket
 from policy.notes import encoding
 from policy.text import count, decode, printable
 
@@ -29,19 +30,19 @@ class FileRead(FileTool):
     max_bytes: int = 0
 
     def call(self, slots: Slots) -> str:
-        path = _file(slots, self.slot, self.path)
+        path = _file(files := slots.files(self.slot), self.path)
         only_text = encoding.is_note(path) or slots.address(self.slot).kind is SlotKind.PACKET
-        if only_text and encoding.is_binary(_unseen_start(path, encoding.BINARY_PROBE)):
+        if only_text and encoding.is_binary(_unseen_start(files, path, encoding.BINARY_PROBE)):
             raise SlotfsError(
                 f"{self.path} is binary, or text that is not UTF-8. If it is text: {encoding.REMEDY}."
             )
-        return read_text(path, self.max_lines, self.max_bytes)
+        return read_text(files, path, self.max_lines, self.max_bytes)
 
 
-def read_text(path: str, max_lines: int = 0, max_bytes: int = 0) -> str:
-    with open(path, "rb") as file:
+def read_text(files: SlotFiles, path: str, max_lines: int = 0, max_bytes: int = 0) -> str:
+    with files.open(path, is_seen=True) as file:
         data = file.read(min(max_bytes or LARGEST_READ + 1, LARGEST_READ + 1))
-        size = os.fstat(file.fileno()).st_size
+        size = file.seek(0, os.SEEK_END)
     if max_lines:
         parts = data.split(b"\n", min(max_lines, len(data)))
         data = data[: len(data) - len(parts[-1])] if len(parts) > max_lines else data
@@ -104,26 +105,26 @@ class FileDelete(FileTool):
 
 def _change(slots: Slots, slot: str, given: str, how: How, text: bytes = b"", old: bytes = b"") -> str:
     """Change one file. Returns the slot's warnings afterwards, each on a new line."""
-    top, path = slots.folder(slot), _file(slots, slot, given, follow=how != "delete")
+    path, top = _file(files := slots.files(slot), given, follow=how != "delete"), files.top
     if len(text) + len(old) > LARGEST_WRITE:
         raise UsageError("That is more than 24 MiB. Write it in parts, with `append`.")
-    inner = path[len(top) + 1 :]
-    is_stored = inner.partition("/")[0] not in (CONTROL_FOLDER, WARNINGS_FILE)
+    is_stored = path.partition("/")[0] not in (CONTROL_FOLDER, WARNINGS_FILE)
     has_history = slots.address(slot).traits.history and is_stored
-    if has_history and os.access(f"{top}/{CONTROL_FOLDER}/{RPC_FILE}", os.W_OK):
-        hand_in(top, EditFile(inner, how, text, old))
+    if behind_socket(top) or (has_history and os.access(f"{top}/{CONTROL_FOLDER}/{RPC_FILE}", os.W_OK)):
+        hand_in(top, EditFile(path, how, text, old))
     else:  # A scratchpad, or the plain folder that a clean-up gets.
-        _change_directly(path, given, how, text, old)
+        _change_directly(files, path, given, how, text, old)
     return "".join(f"\nWarning: {warning}" for warning in warnings_in(top))
 
 
-def _change_directly(path: str, given: str, how: How, text: bytes, old: bytes) -> None:
+def _change_directly(files: SlotFiles, inner: str, given: str, how: How, text: bytes, old: bytes) -> None:
+    path = f"{files.top}/{inner}"
     refuse_unfit(how, given, exists=os.path.lexists(path))
     if how == "delete":
         os.unlink(path)
         return
     if how in ("append", "replace"):
-        start = _unseen_start(path, LARGEST_READ + 1)
+        start = _unseen_start(files, inner, LARGEST_READ + 1)
         encoding.refuse_mixing(given, start[: encoding.CHECKED_BYTES], len(start))
         text = text if how == "append" else replaced(given, start, old, text)
     _make_folders(os.path.dirname(path))
@@ -131,21 +132,16 @@ def _change_directly(path: str, given: str, how: How, text: bytes, old: bytes) -
         file.write(text)
 
 
-def _unseen_start(path: str, size: int) -> bytes:
-    with open_unseen(path) as file:
+def _unseen_start(files: SlotFiles, path: str, size: int) -> bytes:
+    with files.open(path, is_seen=False) as file:
         return file.read(size)
 
 
-def _file(slots: Slots, slot: str, given: str, *, follow: bool = True) -> str:
-    top = slots.folder(slot)
-    path = f"{top}/{path_in_slot(top, given)}"
-    try:
-        mode = os.stat(path, follow_symlinks=follow).st_mode
-    except FileNotFoundError:
-        return path
+def _file(files: SlotFiles, given: str, *, follow: bool = True) -> str:
+    mode = files.mode(path := path_in_slot(files, given), follow=follow)
     if stat.S_ISDIR(mode):
         raise UsageError(f"`{given}` is a folder. Name a file; file_list shows them.")
-    if follow and not stat.S_ISREG(mode):
+    if mode and follow and not stat.S_ISREG(mode):
         raise UsageError(f"`{given}` is a pipe or a socket. Name a regular file.")
     return path
 

@@ -46,7 +46,7 @@ class Forget(Tool):
 
 
 class ProposeTool(Tool):
-    """Suggest a lesson or a skill edit for review, replacing your earlier one."""
+    """Suggest a lesson or a skill edit for a person to review."""
 
     tool_name = "propose"
     effect = "adds"
@@ -98,4 +98,4 @@ class UseSkill(Tool):
         only = self.slot and slots.folder(self.slot)
         contexts = [b for b in slots.contexts(as_read=False) if not only or slots.folder(b.name) == only]
         context, skill = choose_skill(self.name, contexts)
-        return read_text(f"{slots.folder(context.name)}/{skill.path}")
+        return read_text(slots.files(context.name), skill.path)

@@ -1,14 +1,13 @@
 """What all tools share. Each is a struct of its parameters, and its docstring is what an agent reads."""
 
 import contextlib
-import os
 import posixpath
-from typing import IO, Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import msgspec
 
+from fsmount.client.files import SlotFiles
 from fsmount.client.slots import Slots
-from fsmount.protocol import O_SEARCHING
 from policy.errors import UsageError
 from policy.names import canonical, join
 from policy.text import printable
@@ -80,8 +79,8 @@ class FileTool(Tool):
     slot: str
 
 
-def path_in_slot(top: str, given: str) -> str:
-    """The path that an agent has `given`, as the slot at `top` spells it. The mount judges symlinks."""
+def path_in_slot(files: SlotFiles, given: str) -> str:
+    """The path that an agent has `given`, as the slot spells it. The mount judges symlinks."""
     path = posixpath.normpath(given)
     if "\0" in path:
         raise UsageError("The path holds a NUL character. Remove it.")
@@ -91,20 +90,16 @@ def path_in_slot(top: str, given: str) -> str:
         raise UsageError(f"`{given}` leaves the slot. Stay inside it, or name another slot.")
     found = ""
     for name in [] if path == "." else path.split("/"):
-        found = join(found, _stored_name(f"{top}/{found}", name))
+        found = join(found, _stored_name(files, found, name))
     return found
 
 
-def _stored_name(folder: str, name: str) -> str:
+def _stored_name(files: SlotFiles, folder: str, name: str) -> str:
     """The entry that `name` means. An agent cannot see Unicode's normal form, and repeats our escapes."""
-    if (name.isascii() and "\\" not in name) or os.path.lexists(f"{folder}/{name}"):
-        return name
     with contextlib.suppress(OSError):
-        alike = (stored for stored in os.listdir(folder) if canonical(printable(stored)) == canonical(name))
+        if (name.isascii() and "\\" not in name) or files.mode(join(folder, name), follow=False):
+            return name
+        names = (posixpath.basename(entry.path) for entry in files.entries(folder))
+        alike = (stored for stored in names if canonical(printable(stored)) == canonical(name))
         return min(alike, default=name)
     return name
-
-
-def open_unseen(path: str) -> IO[bytes]:
-    """Open a file for a read that the agent does not see, and that so must not count as its own."""
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | O_SEARCHING))

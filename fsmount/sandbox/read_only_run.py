@@ -20,7 +20,7 @@ from policy.addresses import Address, resolve_slot
 from policy.callers import Run
 from policy.conversations.attribution import Span
 from policy.errors import SlotfsError, UsageError
-from policy.names import MISSION_SLOT, SANDBOX_SLOTS
+from policy.names import MISSION_SLOT, PERSONAL_SLOT, SANDBOX_SLOTS
 from policy.runs.sandbox import SandboxSettings
 
 
@@ -83,8 +83,9 @@ class ReadOnlyRun(NamedTuple):
 
 def one_memory(mission: str, memories: Sequence[Address], named: str | None) -> Address:
     """The one that gets the proposal."""
-    if named is None and len(memories) == 1:
-        return memories[0]
+    own = [address for address in memories if address.slot_name != PERSONAL_SLOT] or memories
+    if named is None and len(own) == 1:
+        return own[0]
     try:
         return resolve_slot(named or MISSION_SLOT, memories, mission)
     except UsageError:

@@ -13,7 +13,7 @@ from fsmount.client.activity import remembered_by
 from fsmount.client.connection import Daemon, DaemonGone
 from fsmount.client.conversations import following
 from fsmount.client.runs import StartedRun, start_run
-from fsmount.client.slots import choose_mission
+from fsmount.client.slots import choose_mission, missing_memories
 from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap, caches
 from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
@@ -31,6 +31,7 @@ class RunOptions(NamedTuple):
     settings: SandboxSettings
     """From the command line."""
     sandbox: bool
+    requires_memory: bool = False
 
     def refuse_unfit(self) -> None:
         """Before anything is mounted or made."""
@@ -59,8 +60,8 @@ class Program(NamedTuple):
     defaults: SandboxSettings = SandboxSettings()
     """The config and the command line refine these."""
     readable: Sequence[str] = ()
-    whole_work_tree: bool = False
-    """Whether it may write all of the git work tree that it starts in."""
+    is_agent: bool = False
+    """If so, it holds a conversation, and may write all of the git work tree that it starts in."""
 
     @classmethod
     def plain(cls, command: Sequence[str]) -> "Program":
@@ -71,7 +72,10 @@ def run_program(
     daemon: Daemon, home_as_named: str, options: RunOptions, program: Program, notify: Callable[[str], None]
 ) -> int:
     """Returns its exit status."""
+    daemon.require_tree()
     mission = choose_mission(daemon, options.mission, options.name)
+    for notice in missing_memories(daemon, mission, required=options.requires_memory):
+        notify(notice)
     info = daemon.ask(protocol.DescribeSandbox(mission))
     configured, hidden_paths = info.settings, info.hidden
     settings = program.defaults.refined(configured).refined(options.settings)
@@ -83,19 +87,21 @@ def run_program(
             settings,
             home_as_named,
             readable=program.readable,
-            whole_work_tree=program.whole_work_tree,
+            whole_work_tree=program.is_agent,
         )
         for path in settings.hide:
             if not os.path.exists(absolute_path(path)):
                 notify(f"There is no {path} to hide.")
         writable = [sandbox.workdir, *sandbox.writes]
-        run = start_run(daemon, mission, options.name, program.name, writable)
+        run = start_run(
+            daemon, mission, options.name, program.name, writable, is_conversation=program.is_agent
+        )
         with following(daemon, run, program.name, writable, notify):
             status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
     else:
         if configured.hide or not configured.has_network:
             notify("Without the sandbox, the config's `hide` and `network` do not apply.")
-        run = start_run(daemon, mission, options.name, program.name)
+        run = start_run(daemon, mission, options.name, program.name, is_conversation=program.is_agent)
         with following(daemon, run, program.name, [], notify):
             status = _run_on_host(hidden_paths, settings, run, program, notify)
     for line in _closing_words(daemon, run, status):

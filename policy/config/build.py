@@ -9,6 +9,7 @@ from policy.addresses import CONVERSATIONS, MISSIONS, PACKETS, SHARED, Address
 from policy.config import squadron
 from policy.config.model import Config, Mission, Project, projects_by_folder
 from policy.config.settings import read_backend, read_policy, read_project, read_sandbox, suggest
+from policy.config.starter import STARTER_MEMORY
 from policy.config.syntax import Block, parse
 from policy.config.values import Evaluator, Loader
 from policy.errors import ConfigError
@@ -72,7 +73,11 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
             specs.append(memory(Address.of(MISSIONS, name), SlotKind.MISSION, description, [name]))
     projects = [(_mission_named(block, missions), block) for block in blocks if block.type == "project"]
     implicit = []
-    persons = {name for name, _ in projects} | (missions.keys() & {DEFAULT_MISSION})
+    # A mission that was written by hand has only the memories that it lists.
+    is_starters = (
+        DEFAULT_MISSION in missions and missions[DEFAULT_MISSION].memory_description == STARTER_MEMORY
+    )
+    persons = {name for name, _ in projects} | ({DEFAULT_MISSION} if is_starters else set())
     if persons and PERSONAL_SLOT not in (*shared, *missions):
         implicit.append(
             memory(Address.of(SHARED, PERSONAL_SLOT), SlotKind.SHARED, PERSONAL_DESCRIPTION, persons)

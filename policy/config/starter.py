@@ -46,3 +46,5 @@ mission "default" {
 #   path = "~/notes"
 # }
 """
+STARTER_MEMORY = "What this mission has learned and wants to keep"
+"""The description by which the starter's mission is known."""

@@ -20,6 +20,7 @@ from policy.names import (
     PERSONAL_DESCRIPTION,
     PERSONAL_SLOT,
     SCRATCH_SLOT,
+    behind_socket,
 )
 from policy.recall.hits import Hit, quoted_line
 from policy.runs.sandbox import READ_ONLY_ADVICE
@@ -204,8 +205,10 @@ def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str
         if mountpoint
         else "In a run, each is at `$SLOTFS_SLOTS/<name>`; outside, at its address in the slotfs mount."
     )
+    has_tree = not behind_socket(mountpoint or "")
     lines = {
-        f"Slots are ordinary folders, for your usual file tools. {where}": True,
+        f"Slots are ordinary folders, for your usual file tools. {where}": has_tree,
+        "The slots are not mounted here. Reach their files with tools such as `file_read`.": not has_tree,
         "Memory outlasts this conversation, and other agents get it too. Keep what they will need and"
         " cannot read from the code or its git log: a decision and its reason, a correction from the user, a"
         " trap that cost you time. Keep no progress reports and no secrets.": has_memory and is_roomy,
@@ -219,11 +222,11 @@ def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str
         " or the tool `recall`.": names - {SCRATCH_SLOT},
         "The scratchpad is for temporary files, such as drafts and logs; source code stays in the project. It"
         " expires: a file lasts only by promotion, which is `mv`, `cp` or `slotfs promote` into a memory"
-        " slot.": SCRATCH_SLOT in names,
+        " slot.": SCRATCH_SLOT in names and has_tree,
         "Only a person changes lessons and skills. To suggest a lesson: the command"
         f' `slotfs propose {option}"TEXT"`, or the tool `propose`.': has_memory,
         "If a change is refused, the slot's `.slot/status` says why. After `Stale file handle`,"
-        " read the file again and retry.": True,
+        " read the file again and retry.": has_tree,
         READ_ONLY_ADVICE: is_roomy and not mountpoint,
         _QUOTED_NOTES: True,
     }

@@ -22,7 +22,7 @@ from policy.units import show_time
 LARGEST_PROPOSAL = 16 * 1024
 EDITS_FILE = "PROPOSED_EDITS.md"
 # Runs have one for each memory. This bounds the callers that belong to none.
-MOST_WITHOUT_RUN = 200
+MOST_WAITING = 200
 MOST_REJECTED_OF_A_RUN = 20
 
 _SKILL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -97,6 +97,8 @@ class Submission(NamedTuple):
     edits: tuple[TextEdit, ...] = ()
     origin: str | None = None
     """In a remote memory: the person and the machine."""
+    adds_up: bool = False
+    """Whether it is a conversation's, which neither replaces another nor is replaced."""
 
     def __str__(self) -> str:
         """Without the text, which nobody has reviewed yet."""
@@ -116,14 +118,15 @@ class Submission(NamedTuple):
     def replaces(self, earlier: "Submission") -> bool:
         is_same_run = self.author.as_run is not None and self.author.as_run == earlier.author.as_run
         is_rival = is_same_run and earlier.slot == self.slot and earlier.id != self.id
-        return is_rival and earlier.verdict is Verdict.PENDING
+        return is_rival and earlier.verdict is Verdict.PENDING and not (self.adds_up or earlier.adds_up)
 
 
 def displaced(new: Submission, known: Collection[Submission]) -> tuple[list[Submission], list[Submission]]:
     """Those that `new` replaces, now rejected, and those that are to be dropped. Raises a Refusal."""
-    waiting = [old for old in known if old.verdict is Verdict.PENDING and not old.author.as_run]
-    if not new.author.as_run and len(waiting) >= MOST_WITHOUT_RUN:
-        raise too_many()
+    run = new.author.as_run
+    waiting = [old for old in known if old.verdict is Verdict.PENDING and old.author.as_run == run]
+    if (new.adds_up or not run) and len(waiting) >= MOST_WAITING:
+        raise _too_many("this conversation" if run else "outside any run")
     replaced = [old._replace(verdict=Verdict.REJECTED) for old in known if new.replaces(old)]
     rejected = [
         old for old in known if old.verdict is Verdict.REJECTED and old.author == new.author and replaced
@@ -243,6 +246,6 @@ def not_in_scratchpads() -> Refusal:
     return Refusal(errno.EPERM, PROPOSE_PATH, "A scratchpad has no lessons", "Propose to a memory slot")
 
 
-def too_many() -> Refusal:
-    reason = f"{MOST_WITHOUT_RUN} proposals from outside any run are waiting already"
+def _too_many(source: str) -> Refusal:
+    reason = f"{MOST_WAITING} proposals from {source} are waiting already"
     return Refusal(errno.EDQUOT, PROPOSE_PATH, reason, "Ask the owner to go through `slotfs inbox`")

@@ -173,3 +173,12 @@ def test_the_server_of_setup_needs_no_daemon_to_list_its_tools_also_without_a_ha
     assert results["server/discover"]["supportedVersions"] == ["2026-07-28"]
     assert "remember" in [tool["name"] for tool in results["tools/list"]["tools"]]
     assert not unmounted.store.exists()
+
+
+def test_a_conversations_proposals_add_up_and_a_retro_replaces_only_its_own(site, program):
+    program.sh("slotfs propose one; slotfs propose two")
+    program.end()
+    (run,) = eventually(lambda: [run for run in site.json("runs") if run["state"] != "running"])
+    for lesson in ("three", "four"):
+        site.slotfs("retro", run["id"], "--", "echo", json.dumps({"lesson": lesson}))
+    assert [one["lesson"] for one in site.json("inbox")["proposals"]] == ["one", "two", "four"]

@@ -119,7 +119,8 @@ def test_a_choice_in_codex_holds_until_the_user_edits_that_setting(tmp_path):
 
 
 def test_a_conversation_resumes_the_run_that_it_began_in_and_needs_no_dashes(site):
-    env = stand_in(site, 'echo "${@: -1}" >>/run/slotfs/conversations; echo $SLOTFS_RUN')
+    report = 'printf \'{"session_id": "%s"}\' "${@: -1}" | slotfs hook claude start >/dev/null'
+    env = stand_in(site, f"{report}; echo $SLOTFS_RUN")
     first, second, unknown = (str(uuid.UUID(int=number)) for number in range(3))
 
     def run_of(*arguments):

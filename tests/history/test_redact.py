@@ -100,7 +100,7 @@ def test_a_text_leaves_a_remote_memory_and_its_commits_are_named(elsewhere):
     commit = site.sh("git add -A; git commit -qm leak; git log --format=%h").stdout.strip()
     said = site.slotfs("redact", "--text", "-", "--yes", input=SECRET).stderr
     assert f"added it ({commit})" in said
-    assert "Other machines that use shared/notes" in said
+    assert "backups of the database of shared/notes" in said
     for slot in (site.notes, site.tree / "shared/private"):
         assert {(slot / "a.md").read_bytes(), *contents(slot, "a.md")} == {b"key [REDACTED]\n"}
 

@@ -64,7 +64,7 @@ def test_planted_links_are_listed_but_not_followed(site, outside):
 def test_a_planted_link_does_not_feed_the_context_or_take_a_bullet(site, outside):
     (site.stored_notes / "memory.md").symlink_to(outside / "secret")
     (site.stored_notes / "skills").symlink_to(outside)
-    assert "secret" not in site.slotfs("context").stdout
+    assert "> " not in site.slotfs("context").stdout
     site.slotfs("remember", "x", "--slot", "notes", status=1)
 
 

@@ -62,7 +62,11 @@ def test_a_first_start_needs_nothing(unmounted):
     site.store, site.tree = site.root / ".local/share/slotfs", site.root / "agent-memory"
     assert "starter config" in site.slotfs("mount").stdout
     assert os.listdir(site.root / ".config/slotfs") == ["slotfs.hcl"]
-    assert [slot["address"] for slot in site.status()["slots"]] == ["missions/default", "shared/notes"]
+    assert [slot["address"] for slot in site.status()["slots"]] == [
+        "missions/default",
+        "shared/me",
+        "shared/notes",
+    ]
     assert sorted(os.listdir(site.tree / "missions/default")) == ["memory.md", "skills"]
     (site.tree / "missions/default/memory.md").write_text("mine")
     site.slotfs("unmount")
@@ -180,10 +184,14 @@ def test_control_characters_never_reach_the_terminal(site):
 
 
 NOTING_EACH_SLEEP = """
+import sys, trio
 from fsmount.cli.main import main
-from fsmount.vfs.fuse.polling import Reader
-sleep = Reader._sleep
-Reader._sleep = lambda *arguments: print("asleep", flush=True) or sleep(*arguments)
+sleep = trio.lowlevel.wait_readable
+def noting(fd):
+    if sys._getframe(1).f_code.co_filename.endswith("fuse/polling.py"):
+        print("asleep", flush=True)
+    return sleep(fd)
+trio.lowlevel.wait_readable = noting
 main()
 """
 

@@ -79,7 +79,7 @@ def test_a_run_has_its_missions_packets_and_no_others(garden):
     assert "- `packet.kb` (packet, packets/kb, read-only): Plant care\n" in said
     assert "- packet.kb/ferns.md: Ferns\n" in said
     assert "packet.kb/ferns.md:1-2\n" in said
-    assert "secret" not in said
+    assert "packet.secret" not in said
     script = f"if cat {garden.config}/secret/pay.md; then exit 1; fi; ls /slots"
     assert garden.run(script, "--mission", "browser", cwd=garden.root).stdout == "CONTEXT.md\npacket.kb\n"
     garden.run(f"cat {garden.tree}/packets/secret/pay.md", "--no-sandbox", "--mission", "browser", status=1)

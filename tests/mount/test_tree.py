@@ -8,6 +8,7 @@ def test_the_levels_above_the_slots(site):
     listing = site.sh("find . -mindepth 1 -not -path './missions/*/*' | sort", cwd=site.tree).stdout
     assert listing.replace("./", "").split() == [
         "README.md",
+        *("activity", "activity/default.md", "activity/empty.md", "activity/reader.md"),
         *("context", "context/default.md", "context/empty.md", "context/reader.md"),
         *("history", "history/missions", "history/missions/default"),
         *("history/shared", "history/shared/notes", "history/shared/private"),

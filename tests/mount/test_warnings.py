@@ -80,7 +80,7 @@ def test_it_shows_everywhere(site):
         "../../context/default.md",
     ):
         assert wanted in (site.memory / page).read_text(), page
-    assert wanted in site.slotfs("status").stdout
+    assert wanted.replace("Ask the user to prune", "Prune") in site.slotfs("status").stdout
     assert wanted in site.run("true").stderr
     assert [(w["slot"], w["path"], w["size"]) for w in site.json("status")["warnings"]] == [
         ("missions/default", "memory.md", 8193)

@@ -28,7 +28,8 @@ def test_a_store_and_remote_tables_of_release_0_1_open_whole(unmounted, postgres
     site.mount()
 
     log = json.loads((FIXTURE / "log.json").read_text())
-    assert site.json("log")[-len(log) :] == log  # The copy's modes differ, which is recorded in a moment.
+    found = site.json("log")[-len(log) :]  # The copy's modes differ, which is recorded in a moment.
+    assert [{name: version[name] for name in log[0]} for version in found] == log
     assert contents(site.notes, "plan.md")[:2] == [b"Ship on Monday\n", b"Ship never\n"]
     private = site.tree / "shared/private"
     assert (private / "team.md").read_text() == "one\ntwo\n"

@@ -32,6 +32,10 @@ def likely(kind):
             return st.sampled_from(kind.values)
         case kinds.ListType():
             return st.lists(likely(kind.item_type), max_size=2)
+        case kinds.DictType():
+            return st.dictionaries(st.sampled_from(["session_id", "cwd", "url"]), likely(kind.value_type))
+        case kinds.StructType():
+            return st.fixed_dictionaries({field.name: likely(field.type) for field in kind.fields})
         case kinds.NamedTupleType():
             return st.tuples(*(likely(field.type) for field in kind.fields))
     simple = {

@@ -165,3 +165,14 @@ def test_check_tells_the_causes_apart_and_mending_needs_no_unmount(team, a):
     b.slotfs("mount")
     b.slotfs("remember", "x")
     assert "ok    database of shared/notes" in b.slotfs("check", status=None).stdout
+
+
+def test_a_run_is_told_of_a_missing_memory_or_does_not_start(team, a):
+    a.slotfs("run", "--require-memory", "true")
+    b = team.machine()
+    b.env["TEAM_DB"] = b.env["TEAM_DB"].replace(PASSWORD, "wrong")
+    assert "missions/default is unavailable" in b.run("true").stderr
+    for command in (["run", "--require-memory", "touch", "ran"], ["context", "--require-memory"]):
+        assert "password" in b.slotfs(*command, status=1).stderr
+    assert not (b.work / "ran").exists()
+    b.slotfs("run", "--require-memory", "--mission", "empty", "true")

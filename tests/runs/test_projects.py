@@ -22,7 +22,13 @@ def test_init_gives_a_work_tree_its_own_mission_once(site):
     assert "already" in site.slotfs("init", cwd=shop).stdout
     assert sorted(path.name for path in site.config.iterdir()) == ["project-shop.hcl", "slotfs.hcl"]
     assert (site.config / "slotfs.hcl").read_text() == before
-    assert site.run("ls /slots", cwd=shop).stdout.split() == ["CONTEXT.md", "memory", "notes", "scratchpad"]
+    assert site.run("ls /slots", cwd=shop).stdout.split() == [
+        "CONTEXT.md",
+        "me",
+        "memory",
+        "notes",
+        "scratchpad",
+    ]
 
     site.sh("git -C ~/shop worktree add -q ../side; mkdir ~/side/deep")
     assert [mission_in(site, f) for f in (shop / "src", site.root / "side/deep", site.work)] == [

@@ -1,33 +1,7 @@
-"""The handlers of the owner's requests, by subject. Importing a module registers its handlers."""
+"""The handlers of the requests on the socket, by subject. Importing a module registers its handlers."""
 
-from fsmount.daemon.requests import (
-    history,
-    hooks,
-    learning,
-    mount,
-    origins,
-    projects,
-    redaction,
-    renaming,
-    runs,
-    sharing,
-    slots,
-    status,
-    tidying,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "history",
-    "hooks",
-    "learning",
-    "mount",
-    "origins",
-    "projects",
-    "redaction",
-    "renaming",
-    "runs",
-    "sharing",
-    "slots",
-    "status",
-    "tidying",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

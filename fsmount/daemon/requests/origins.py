@@ -141,6 +141,6 @@ def _traces(
 def _corrections(daemon: Services, place: SlotPath, line: str, rules: Rules) -> list[str]:
     fact = line[2:] if date_of(line) else fact_of(line.strip())
     if not fact or not compiled(rules.inject).matches(place.path):
-        return [f"$EDITOR {shlex.quote(f'{daemon.about.mountpoint}/{place}')}"]
+        return [f"$EDITOR {shlex.quote(f'{daemon.about.mountpoint}/{place}')}"] * daemon.has_tree
     words = f"{shlex.quote(fact.lstrip('-'))} --slot {shlex.quote(place.slot)}"
     return [f'slotfs remember "WHAT IS TRUE" --replaces {words}', f"slotfs forget {words}"]

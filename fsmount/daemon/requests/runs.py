@@ -42,7 +42,12 @@ async def start_run(daemon: Services, request: protocol.StartRun) -> protocol.Ru
         if missing := await daemon.slots.root_of(address).slot.missing():
             raise SlotfsError(missing)
     daemon.scratchpads.records.update(
-        run, program=request.program, folder=request.folder, ended=None, exit_status=None
+        run,
+        program=request.program,
+        folder=request.folder,
+        ended=None,
+        exit_status=None,
+        is_conversation=request.is_conversation,
     )
     if request.program is not None:
         root = os.path.realpath(files.root)

@@ -35,8 +35,8 @@ async def status(daemon: Services, request: protocol.Status) -> protocol.MountSt
     problems += [daemon.history.problem, clock.now().problem, *daemon.for_slots.inbox.problems]
     problems += await daemon.team.problems()
     return protocol.MountStatus(
-        mounted=True,
-        mountpoint=about.mountpoint,
+        mounted=daemon.has_tree,
+        mountpoint=about.mountpoint if daemon.has_tree else "",
         pid=about.pid,
         home=about.home,
         config=about.config,

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 import pyfuse3
+import trio
 
 from backends.locks import Backlog
 from fsmount.vfs.fuse import polling
@@ -80,3 +81,26 @@ class FuseSession:
     @property
     def inode_count(self) -> int:
         return len(self._operations.nodes)
+
+
+class NoSession(FuseSession):
+    """For a daemon without a tree. No kernel knows any node, so none is ever told of a change."""
+
+    def __init__(self, operations: Operations, backlog: Backlog) -> None:
+        self._operations, self._stopped = operations, trio.Event()
+        operations.tree.root.lookups = 0
+
+    def begin(self, device: int) -> None:
+        pass
+
+    async def take_over(self, device: int, kept: Mapping[int, int]) -> None:
+        pass
+
+    async def serve(self) -> None:
+        await self._stopped.wait()
+
+    async def end(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        self._stopped.set()

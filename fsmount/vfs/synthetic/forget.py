@@ -33,6 +33,8 @@ async def correct(
     bullets.refuse_too_long(len(text or b""))
     begun = [root for root in roots if once.note and root.slot.spec.address == once.note[1][0]]
     root = begun[0] if begun else await _holder(roots, caller, words)
+    if replica := root.slot.backend.replica:  # Or the cache would be taken for the memory.
+        await replica.session(to_write=True)
     mask = mask_for(root.slot.spec.rules.scan_secrets)
 
     async def plan() -> tuple[list[Edit], tuple[str, str, str]]:

@@ -25,7 +25,9 @@ async def propose(slot: Slot, inbox: Inbox, caller: Caller, text: bytes, once: O
             once.begin(secrets.token_hex(6))
         elif earlier := [one for one in await inbox.all() if one.id == once.note]:
             return Proposed(earlier[0], [])
-        return Proposed(*await inbox.add(slot.spec.address, caller.author, proposal, name=once.note))
+        return Proposed(
+            *await inbox.add(slot.spec.address, caller.author, proposal, name=once.note, by_run=True)
+        )
     except Refusal:
         raise
     except OSError as error:

@@ -143,8 +143,8 @@ async def _propose(asking: Asking, request: protocol.Propose) -> protocol.Propos
     services, root, caller, once = asking
     with root.slot.refusals.noting(time.time, caller, "propose"):
         done = await propose.propose(root.slot, services.inbox, caller, request.text, once)
-    # An MCP server of release 0.2 may be asking, which refuses a submission with an origin.
-    return protocol.Proposed(done.submission[:-1], [one[:-1] for one in done.replaced], done.is_waiting)  # type: ignore[arg-type, misc]
+    # An MCP server of release 0.2 may be asking, which refuses the later fields.
+    return protocol.Proposed(done.submission[:7], [one[:7] for one in done.replaced], done.is_waiting)  # type: ignore[arg-type, misc]
 
 
 @_ROUTER.handles
