@@ -129,7 +129,7 @@ def _report(program: str, given: bytes, reply: bytes) -> None:
         else "It did not answer in time. If this lasts, run `slotfs check`."
     )
     try:
-        mark = zlib.crc32(ascii(conversation_in(json.loads(given))).encode())
+        mark = zlib.crc32(ascii(conversation_in(fields := json.loads(given)) or fields.get("cwd")).encode())
         os.close(os.open(f"/dev/shm/slotfs-{os.getuid()}-told-{mark:08x}", os.O_CREAT | os.O_EXCL, 0o600))
     except FileExistsError:
         return

@@ -62,6 +62,8 @@ def serve(mission: str | None, run_id: str | None, program: str | None) -> None:
     for line in filter(bytes.strip, sys.stdin.buffer):
         # Each in a thread, so that a slow call holds up no other.
         threading.Thread(target=server.answer, args=(line,)).start()
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
 
 
 class _Server:

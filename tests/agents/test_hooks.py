@@ -148,7 +148,7 @@ def test_a_fault_costs_one_notice_and_nothing_else(site, program, fault):
         site.stop()
         site.configure("mission {")
     else:
-        program.id = program.id * 10
+        program.id, program.folder = program.id * 10, program.folder / program.id
     try:
         first, second = (program.hook("UserPromptSubmit", prompt="zebra gateway") for _ in range(2))
     finally:

@@ -283,9 +283,8 @@ def test_codex_works_at_a_terminal_and_keeps_what_the_user_chose(rig):
         press("Enter", until=ANSWER)
         press("C-d", until="has ended")
         assert rig.slotfs("diff", "--run", "typed").stdout.count("from ") == 3
-        assert (
-            rig.store / ".slotfs/caches/shop/codex/typed"
-        ).read_text()  # The start hook needed no approval.
+        record = json.loads((rig.store / ".slotfs/runs/shop/typed.json").read_text())
+        assert record["conversations"]  # The start hook needed no approval.
         assert str(project) in eventually(
             lambda: (file := rig.root / ".codex/slotfs.config.toml").exists() and file.read_text()
         )

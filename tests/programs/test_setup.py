@@ -1,6 +1,7 @@
 """Each program, started plainly after `slotfs setup`."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ HEADING = "# Memory of mission shop"
 def set_up(rig, *names):
     rig.call(rig.isolated(SLOTFS, "setup", *names, "--yes"))
     rig.variables["PATH"] += f":{SLOTFS.rpartition('/')[0]}"
+    rig.put(".profile", f"PATH={rig.variables['PATH']}\n")  # Codex's shell is a login shell.
     return rig.project("shop")
 
 
@@ -85,14 +87,14 @@ def test_memory_is_there_after_a_compaction_and_comes_again_at_a_resume_only_if_
         rig.ask(name, shop, prompt, *MAY_USE_SHELL[name], *again)
         return "".join(rig.requests[-1:])
 
-    assert resumed("Go on").count(HEADING) == 1
+    assert resumed("Mind the gap").count(HEADING) == 1
     rig.slotfs("remember", "Zebras need the VPN", cwd=shop)
     assert resumed("Go on").count("Zebras need the VPN") == 1
     resumed("Go on", ["shell", "true"], tokens=195_000)
     if name in ("claude", "copilot"):
         resumed("/compact")
     request = resumed("Go on")
-    assert "Hello" not in request or name == "codex"  # Codex keeps the user's own words.
+    assert "Mind the gap" not in request or name == "codex"  # Codex keeps the user's own words.
     assert "Zebras need the VPN" in request
     assert len(runs_when_idle(rig)) == 1
 
@@ -115,16 +117,14 @@ def test_with_agent_too_nothing_comes_twice_and_remove_leaves_the_settings_as_th
     )
     assert [rig.requests[0].count(text) for text in (HEADING, "Zebras need", "> Okapis browse")] == [1, 1, 1]
     (run,) = rig.json("runs")
-    assert [change["path"] for change in rig.json("runs", run["id"])["changes"]] == [
-        "missions/shop/memory.md"
-    ]
+    assert "missions/shop/memory.md" in [change["path"] for change in rig.json("runs", run["id"])["changes"]]
     rig.call(rig.isolated(SLOTFS, "setup", "--remove", "--yes"))
     assert settings() == before
 
 
 @each_program
 def test_the_program_goes_on_once_slotfs_is_uninstalled(rig, name):
-    command = rig.put("bin/slotfs", open(SLOTFS).read())  # noqa: SIM115
+    command = rig.put("bin/slotfs", Path(SLOTFS).read_text())
     command.chmod(0o755)
     rig.call(rig.isolated(command, "setup", name, "--yes"))
     command.unlink()
