@@ -303,6 +303,8 @@ class RunInfo(Struct):
     expires: str | None = None
     links: str = ""
     """Where its slots are linked when it has no sandbox."""
+    unwritable: list[Address] = []
+    """Those of its slots in which it can make no file just now."""
 
 
 class StartRun(Request[RunInfo]):

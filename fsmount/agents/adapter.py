@@ -77,6 +77,7 @@ class Handover:
             for name, address in sorted(run.slots.items())
         }
         """Their real paths, by name."""
+        self.writable = [path for name, path in self.slots.items() if run.slots[name] not in run.unwritable]
         self.slots_folder = slots_folder
 
     @functools.cached_property

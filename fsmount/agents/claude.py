@@ -62,7 +62,7 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
         sandbox["enableWeakerNestedSandbox"] = True  # It cannot mount a /proc of its own in ours.
     else:
         files = sandbox["filesystem"] = dict(sandbox.get("filesystem", {}))
-        files["allowWrite"] = [*files.get("allowWrite", ()), *handover.slots.values()]
+        files["allowWrite"] = [*files.get("allowWrite", ()), *handover.writable]
     if _last([s.get("sandbox", {}) for s in theirs], "enabled") and not handover.can_nest:
         sandbox["enabled"] = False
         handover.notify("Claude Code's own sandbox is off: it cannot nest here. slotfs's is on.")

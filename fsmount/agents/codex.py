@@ -139,8 +139,8 @@ def _open_slots(handover: Handover, layers: list[Config], profile: Config, argum
     if not handover.can_nest:
         handover.notify("Codex's own sandbox is off: it cannot nest here. slotfs's is on.")
         return [f"--sandbox={_NO_SANDBOX}"]
-    # Each slot by itself: it makes a `.git` in every writable folder, which the one above cannot hold.
-    slots = list(handover.slots.values())
+    # Each slot by itself: it makes a `.git` in every writable folder, and fails where it cannot.
+    slots = handover.writable
     workspace = reduce(merged, layers).get("sandbox_workspace_write", {})
     if not isinstance(workspace, dict) or not isinstance(workspace.get("writable_roots", []), list):
         raise UsageError("Codex's sandbox_workspace_write is a table, and writable_roots a list. Mend them.")

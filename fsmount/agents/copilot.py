@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from fsmount.agents.adapter import (
-    COMMANDS,
     SERVER,
     Adapter,
     Handover,
@@ -42,9 +41,9 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     handover.write("copilot/plugin.json", json.dumps({"name": SERVER, "hooks": "hooks.json"}))
     servers = handover.write("mcp.json", json.dumps({"mcpServers": {SERVER: _LOCAL | handover.mcp_server}}))
     folders = [handover.slots_folder, *handover.slots.values()]
-    allowed = [SERVER, *(f"shell({command}:*)" for command in COMMANDS)]
     options = [f"--plugin-dir={hooks.removesuffix('/hooks.json')}", f"--additional-mcp-config=@{servers}"]
-    options += [*(f"--allow-tool={tool}" for tool in allowed), *(f"--add-dir={folder}" for folder in folders)]
+    # No rule for writes: it would match `/slots/memory/../..` too.
+    options += [f"--allow-tool={SERVER}", *(f"--add-dir={folder}" for folder in folders)]
     return handover.launch([program, *options, *arguments], **{AGENT_VARIABLE: "hooks"})
 
 
@@ -55,7 +54,7 @@ ADAPTER = Adapter(
     _additions,
     _launch,
     headless=(),
-    piped=["--silent"],
+    piped=["--silent", "--allow-tool=write"],  # The sandbox lets it write only its copy.
     resuming=("-r", "--resume", "--continue"),
     management=["login", "help", "config", "update", "version", "plugin", "mcp", "skill", "completion"],
     more_state=lambda: [made_folder(folder_at("XDG_CACHE_HOME", "~/.cache", "copilot"))],

@@ -21,7 +21,7 @@ class Bind(NamedTuple):
 class StartedRun:
     def __init__(self, info: protocol.RunInfo, mountpoint: str) -> None:
         self.mission, self.id, self.expires, self.links = info.mission, info.id, info.expires, info.links
-        self.mountpoint = mountpoint
+        self.mountpoint, self.unwritable = mountpoint, info.unwritable
         self.slots: dict[str, Address] = {address.slot_name: address for address in info.slots}
         """By name."""
 

@@ -1,11 +1,16 @@
 """The real agent programs, each with a fresh home, an empty environment and a network of loopback alone."""
 
+import contextlib
 import json
+import shlex
 import sys
+import time
 from pathlib import Path
 
+import psutil
+
 from tests.programs.model import ANSWER, PORT, results_in
-from tests.support.site import SLOTFS, Site
+from tests.support.site import SLOTFS, Site, eventually
 
 PROGRAMS = Path(sys.prefix, "agents/node_modules/.bin")
 URL = f"http://127.0.0.1:{PORT}"
@@ -61,6 +66,26 @@ QUIET = (
 )
 
 
+class Terminal:
+    def __init__(self, rig):
+        self._rig = rig
+
+    def tmux(self, *words):
+        return self._rig.call(["tmux", "-S", "tmux", *words], cwd=self._rig.root).stdout
+
+    def wait_for(self, text):
+        eventually(lambda: text in self.tmux("capture-pane", "-p"), 60)
+
+    def press(self, key, *, until):
+        """Again and again, since Codex drops a key that comes just after a screen has changed."""
+        eventually(
+            lambda: (
+                until in self.tmux("capture-pane", "-p") or self.tmux("send-keys", key) or time.sleep(0.5)
+            ),
+            60,
+        )
+
+
 class Rig(Site):
     def __init__(self, root, seconds=280):
         super().__init__(root, seconds)
@@ -105,6 +130,25 @@ class Rig(Site):
         enter = ["nsenter", "--target", self._server.pid, "--user", "--net", "--preserve-credentials"]
         enter += ["unshare", "--map-root-user"] if as_root else []
         return [*enter, "env", "-i", *(f"{name}={value}" for name, value in self.variables.items()), *command]
+
+    @contextlib.contextmanager
+    def terminal(self, folder, *command):
+        terminal, line = Terminal(self), shlex.join(map(str, self.isolated("TERM=xterm", *command)))
+        terminal.tmux("new", "-d", "-x", "120", "-y", "40", "-c", folder, f"{line}; sleep 60")
+        try:
+            yield terminal
+        finally:
+            print(terminal.tmux("capture-pane", "-p"))
+            terminal.tmux("kill-server")
+            self._end_leftovers()
+
+    def _end_leftovers(self):
+        """Such as Codex's background server. Only what this rig has started is in its network namespace."""
+        own = Path(f"/proc/{self._server.pid}/ns/net").readlink()
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError, psutil.Error):
+                if process.pid != self._server.pid and Path(f"/proc/{process.pid}/ns/net").readlink() == own:
+                    process.kill()
 
     def script(self, *calls, answer=ANSWER, tokens=1):
         """The model reports `tokens` as the size of the first prompt. Many bring on a compaction."""

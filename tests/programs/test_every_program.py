@@ -1,12 +1,10 @@
 import json
-import shlex
 import sys
-import time
 
 import pytest
 
 from tests.programs.model import ANSWER
-from tests.programs.rig import CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS
+from tests.programs.rig import CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS, OPENCODE_CONFIG
 from tests.support.site import SLOTFS, eventually
 
 each_program = pytest.mark.parametrize("name", HEADLESS)
@@ -15,6 +13,14 @@ WORK = (
     ["edit", "/slots/memory/topic.md", "from an edit\n"],
     ["mcp", "slotfs", "remember", {"text": "from the tool"}],
 )
+MAY_WORK = {
+    "copilot": [
+        "--allow-tool=shell(slotfs:*)",
+        "--allow-tool=write(topic.md)",
+        "--allow-tool=write(first.md)",
+        "--allow-tool=write(second.md)",
+    ]
+}
 OWN_SERVER = """
 from mcp.server.mcpserver import MCPServer
 server = MCPServer("own")
@@ -37,7 +43,7 @@ def test_memory_reaches_the_prompt_lands_under_the_run_stays_in_its_project_and_
     memory = rig.tree / "missions/shop"
     before = contents(memory)
 
-    rig.drive(name, shop, *WORK, flags=["--id", "work"])
+    rig.drive(name, shop, *WORK, flags=["--id", "work"], arguments=MAY_WORK.get(name, ()))
     assert rig.requests[0].count("zebras need the VPN") == 1
     assert rig.requests[0].count("start with `--write PATH`") == 1
     assert rig.requests[0].count("# Memory of mission") == 1
@@ -81,11 +87,19 @@ def test_the_users_settings_and_servers_work_unedited_and_the_context_still_come
         ".claude/settings.json": json.dumps(hooks | {"permissions": {"allow": ["mcp__own"]}}),
         ".codex/config.toml": CODEX_CONFIG + codex_servers,
         ".gemini/settings.json": "// mine\n" + json.dumps(GEMINI_SETTINGS | hooks | trusted),
+        ".copilot/mcp-config.json": json.dumps(
+            {"mcpServers": {"own": own | {"type": "local", "tools": ["*"]}}}
+        ),
+        ".config/opencode/opencode.json": json.dumps(
+            OPENCODE_CONFIG | {"mcp": {"own": {"type": "local", "command": [own["command"], *own["args"]]}}}
+        ),
     }
     for path, text in settings.items():
         rig.put(path, text)
 
-    rig.drive(name, project, ["mcp", "own", "greet", {}])
+    rig.drive(
+        name, project, ["mcp", "own", "greet", {}], arguments=["--allow-tool=own"] * (name == "copilot")
+    )
     assert "the user's own server answers" in rig.results[0]
     assert rig.requests[-1].count("# Memory of mission") == 1
     assert {path: (rig.root / path).read_text() for path in settings} == settings
@@ -100,12 +114,12 @@ def test_the_users_settings_and_servers_work_unedited_and_the_context_still_come
     assert "slotfs" not in rig.requests[0].replace(str(rig.root), "")
 
 
-@each_program
+@pytest.mark.parametrize("name", [name for name in HEADLESS if name != "opencode"])  # That asks for nothing.
 def test_only_memory_is_approved_beforehand(rig, name):
     rig.put(".codex/config.toml", CODEX_CONFIG.replace('sandbox_mode = "workspace-write"', ""))
     project = rig.project("shop")
     elsewhere = (["shell", "touch shell.txt"], ["edit", f"/slots/memory/../..{project}/edit.txt", "x\n"])
-    rig.drive(name, project, *WORK, *elsewhere)
+    rig.drive(name, project, *WORK, *elsewhere, arguments=MAY_WORK.get(name, ()))
     assert len(rig.results) == 5
     assert not list(project.glob("*.txt"))
     assert "".join(contents(rig.tree / "missions/shop").values()).count("from ") == 3
@@ -115,7 +129,13 @@ def test_only_memory_is_approved_beforehand(rig, name):
 def test_it_works_without_the_sandbox(rig, name):
     memory = rig.tree / "missions/shop"
     calls = (WORK[0], ["edit", str(memory / "topic.md"), "from an edit\n"], WORK[2])
-    rig.drive(name, rig.project("shop"), *calls, flags=["--no-sandbox", "--id", "bare"])
+    rig.drive(
+        name,
+        rig.project("shop"),
+        *calls,
+        flags=["--no-sandbox", "--id", "bare"],
+        arguments=MAY_WORK.get(name, ()),
+    )
     assert rig.requests[0].count("# Memory of mission") == 1
     assert rig.slotfs("diff", "--run", "bare").stdout.count("from ") == 3
 
@@ -233,14 +253,24 @@ def test_a_subcommand_answers_as_it_does_alone(rig, words):
 def test_a_resumed_conversation_finds_its_scratchpad(rig, name):
     project = rig.project("shop")
     for word in ("first", "second"):
-        rig.drive(name, project, ["edit", f"/slots/scratchpad/{word}.md", "x\n"], flags=["--id", word])
-    record = rig.store / f".slotfs/caches/shop/{name}/first"
-    first = json.loads(record.read_text())["session_id"]
+        rig.drive(
+            name,
+            project,
+            ["edit", f"/slots/scratchpad/{word}.md", "x\n"],
+            flags=["--id", word],
+            arguments=MAY_WORK.get(name, ()),
+        )
+    (first,) = json.loads((rig.store / ".slotfs/runs/shop/first.json").read_text())["conversations"]
 
     latest, by_id = {
         "claude": (["--continue", "-p"], ["--resume", first, "-p"]),
         "codex": (["exec", "resume", "--last"], ["exec", "resume", first]),
         "gemini": (["--resume", "latest", "-p"], [f"--resume={first}", "-p"]),
+        "opencode": (["run", "--continue"], ["run", "--session", first]),
+        "copilot": (
+            ["--continue", *MAY_WORK["copilot"], "-p"],
+            [f"--resume={first}", *MAY_WORK["copilot"], "-p"],
+        ),
     }[name]
     for words, wanted in ((latest, "second"), (by_id, "first")):
         rig.script(None, ["shell", f"slotfs promote /slots/scratchpad/{wanted}.md /slots/memory/"])
@@ -264,35 +294,21 @@ def test_codex_works_at_a_terminal_and_keeps_what_the_user_chose(rig):
     rig.put(".codex/config.toml", CODEX_CONFIG.replace('sandbox_mode = "workspace-write"', ""))
     project = rig.project("shop")
     rig.script(*WORK)
-
-    def tmux(*words):
-        return rig.call(["tmux", "-S", "tmux", *words], cwd=rig.root).stdout
-
-    def press(key, *, until):
-        """Again and again, since Codex drops a key that comes just after a screen has changed."""
-        eventually(
-            lambda: until in tmux("capture-pane", "-p") or tmux("send-keys", key) or time.sleep(0.5), 60
-        )
-
-    command = shlex.join(map(str, rig.isolated("TERM=xterm", SLOTFS, "agent", "codex", "--id", "typed")))
-    tmux("new", "-d", "-x", "120", "-y", "40", "-c", project, f"{command}; sleep 60")
-    try:
-        eventually(lambda: "Trust this folder?" in tmux("capture-pane", "-p"), 60)
-        press("Enter", until="Ask Codex")
-        press("go ", until="go go")
-        press("Enter", until=ANSWER)
-        press("C-d", until="has ended")
+    with rig.terminal(project, SLOTFS, "agent", "codex", "--id", "typed") as terminal:
+        terminal.wait_for("Trust this folder?")
+        terminal.press("Enter", until="Ask Codex")
+        terminal.press("go ", until="go go")
+        terminal.press("Enter", until=ANSWER)
+        terminal.press("C-d", until="has ended")
         assert rig.slotfs("diff", "--run", "typed").stdout.count("from ") == 3
         record = json.loads((rig.store / ".slotfs/runs/shop/typed.json").read_text())
         assert record["conversations"]  # The start hook needed no approval.
         assert str(project) in eventually(
             lambda: (file := rig.root / ".codex/slotfs.config.toml").exists() and file.read_text()
         )
-    finally:
-        tmux("kill-server")
 
 
-@each_program
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])  # The others' hooks bring what bears on it.
 def test_a_headless_prompt_brings_its_passages_and_the_agent_recalls_without_approval(rig, name):
     project = rig.project("shop")
     rig.slotfs("init", cwd=project)
@@ -305,3 +321,12 @@ def test_a_headless_prompt_brings_its_passages_and_the_agent_recalls_without_app
     assert ["zebras know how" in rig.requests[0], "walrus one" in rig.requests[0]] == [True, False]
     assert "walrus one" in rig.requests[-1]
     assert "narwhal two" in rig.requests[-1]
+
+
+def test_codexs_shell_works_beside_slots_that_it_cannot_write(rig):
+    rig.configure('policy "shared/notes" { read_only = true }')
+    for _ in range(2):  # The second time, there are conversations.
+        rig.drive(
+            "codex", rig.project("shop"), ["shell", "echo it $((6 * 7))"], flags=["--mission", "default"]
+        )
+        assert "it 42" in rig.results[0]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.programs.conversing import ALLOW
-from tests.programs.model import ANSWER
+from tests.programs.model import ANSWER, ASIDE
 from tests.programs.rig import BEFORE_PROMPT, CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS
 from tests.support.site import SLOTFS, eventually
 
@@ -14,6 +14,7 @@ NAMES = list(BEFORE_PROMPT)
 each_program = pytest.mark.parametrize("name", NAMES)
 # Codex needs no flag, since `setup` has approved its hooks.
 MAY_USE_SHELL = ALLOW | {"codex": [], "copilot": ["--allow-all-tools", "--allow-all-paths"]}
+SUMMARY = {"claude": "The summary below", "copilot": "has been summarized"}
 HEADING = "# Memory of mission shop"
 
 
@@ -36,7 +37,7 @@ def test_a_fact_told_to_one_reaches_anothers_next_prompt_with_no_tool_call(rig, 
     rig.ask(other, shop, "Our staging database is called walrus-7.")
     rig.script()
     rig.ask(name, shop, "Which staging database do we have?")
-    (request,) = rig.requests
+    (request,) = (request.replace("&gt;", ">") for request in rig.requests)  # As Gemini CLI writes it.
     assert (request.count(HEADING), request.count("> Our staging database is called walrus-7.\\n")) == (1, 1)
     assert sorted(run["program"] for run in runs_when_idle(rig)) == sorted([name, other])
     eventually(lambda: len(list(rig.store.glob("conversations/shop/*"))) == 2)
@@ -87,14 +88,14 @@ def test_memory_is_there_after_a_compaction_and_comes_again_at_a_resume_only_if_
         rig.ask(name, shop, prompt, *MAY_USE_SHELL[name], *again)
         return "".join(rig.requests[-1:])
 
-    assert resumed("Mind the gap").count(HEADING) == 1
+    assert resumed("Go on").count(HEADING) == 1
     rig.slotfs("remember", "Zebras need the VPN", cwd=shop)
     assert resumed("Go on").count("Zebras need the VPN") == 1
     resumed("Go on", ["shell", "true"], tokens=195_000)
     if name in ("claude", "copilot"):
         resumed("/compact")
     request = resumed("Go on")
-    assert "Mind the gap" not in request or name == "codex"  # Codex keeps the user's own words.
+    assert SUMMARY.get(name, ASIDE) in request
     assert "Zebras need the VPN" in request
     assert len(runs_when_idle(rig)) == 1
 
@@ -130,3 +131,21 @@ def test_the_program_goes_on_once_slotfs_is_uninstalled(rig, name):
     command.unlink()
     rig.script()
     assert ANSWER in rig.call(rig.isolated(name, *HEADLESS[name]), cwd=rig.project("shop")).stdout
+
+
+def test_codex_at_a_terminal_has_memory_and_its_writes_are_a_runs(rig):
+    shop = set_up(rig, "codex")
+    rig.slotfs("init", cwd=shop)
+    rig.slotfs("remember", "Zebras need the VPN", cwd=shop)
+    rig.script(
+        ["shell", "slotfs remember 'from the command'"],
+        ["mcp", "slotfs", "remember", {"text": "from the tool"}],
+    )
+    with rig.terminal(shop, "codex") as terminal:
+        terminal.wait_for("Trust this folder?")
+        terminal.press("Enter", until="Ask Codex")
+        terminal.press("go ", until="go go")
+        terminal.press("Enter", until=ANSWER)
+        assert "Zebras need the VPN" in rig.requests[0]
+        (run,) = rig.json("runs")
+        assert rig.slotfs("diff", "--run", run["id"]).stdout.count("from the") == 2, rig.results

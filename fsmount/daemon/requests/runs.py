@@ -6,6 +6,7 @@ import os
 from fsmount import protocol
 from fsmount.daemon.runs import links_folder
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.vfs.slots.slot import Slot
 from policy.errors import SlotfsError
 from policy.names import is_within
 from policy.notes.warnings import NoteWarning
@@ -54,9 +55,16 @@ async def start_run(daemon: Services, request: protocol.StartRun) -> protocol.Ru
         exposed = files.is_folder and any(is_within(path, root) for path in request.writable)
         daemon.runs.hold(daemon.sender, run, "agent", reaches_config=exposed)
     slots = [*readable, *([run.scratch_address] if plan.has_scratchpad else [])]
+    unwritable = [address for address in readable if not _is_writable(daemon.slots.root_of(address).slot)]
     return protocol.RunInfo(
-        run.mission, run.id, slots, shown_expiry(record), links_folder(daemon.store, str(run))
+        run.mission, run.id, slots, shown_expiry(record), links_folder(daemon.store, str(run)), unwritable
     )
+
+
+def _is_writable(slot: Slot) -> bool:
+    replica = slot.backend.replica
+    is_closed = replica is not None and (replica.error is not None or not replica.seen.may_write)
+    return slot.traits.writable and not (slot.spec.rules.read_only or is_closed)
 
 
 @ROUTER.handles
