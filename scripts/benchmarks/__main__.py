@@ -12,6 +12,7 @@ from benchmarks import (
     daemon,
     files,
     floor,
+    prompts,
     recall,
     release,
     relevance,
@@ -42,6 +43,7 @@ PARTS = {
     "recall": recall.recall,
     "relevance": relevance.relevance,
     "conversations": conversations.conversations,
+    "prompts": prompts.prompts,
     "remote": remote.remote,
 }
 
