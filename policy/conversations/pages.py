@@ -173,10 +173,11 @@ def spoken(text: str, part: Part) -> Iterator[tuple[str, Turn]]:
     """What was said in a part, in pieces that fit a prompt. Each has its turn, with its own line's number."""
     turn = _turn_of(part.heading, 0)
     for number, line in enumerate(text.split("\n"), part.line):
-        turn = _turn_of(line, number) or turn
-        if turn and line.startswith(("> ", "- ")):
-            pieces = _PIECE.findall(line.removeprefix("> "))
-            yield from ((piece.rstrip(), turn._replace(line=number)) for piece in pieces if piece.strip())
+        if line[:2] not in ("> ", "- "):
+            turn = _turn_of(line, number) or turn
+        elif turn:
+            for piece in filter(None, map(str.rstrip, _PIECE.findall(line.removeprefix("> ")))):
+                yield piece, Turn(number, turn.speaker, turn.time)
 
 
 def redacted_page(page: str, text: str) -> str:

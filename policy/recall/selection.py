@@ -57,8 +57,11 @@ class Selection:
     def _add(self, unit: Unit, score: float) -> None:
         lines, turns = self._notes[unit.note].lines, self._notes[unit.note].turns
         cost = len(quoted_line(lines[unit.line]).encode())
-        if cost > self._room and not self._reply.too_long:
+        longest_label = 6 * sum(map(len, self._notes[unit.note].place)) + 64
+        if cost > max(self._room, self._whole - longest_label) and not self._reply.too_long:
             self._note_too_long(_Passage(unit.note, unit.line, unit.line, score))
+        if cost - 2 > self._room:  # A piece that joins its line saves its `> `.
+            return
         for step in () if self._fact(unit) else (-1, 1):
             near = unit.line + step
             gap = 0 <= near < len(lines) and not lines[near].strip()

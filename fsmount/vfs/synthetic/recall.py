@@ -87,7 +87,8 @@ async def search(
     for is_said in (False, True):
         found = {slot: results[slot][0] for slot in asked if slot.traits.imported == is_said}
         census = reduce(Census.joined, (one.census for one in found.values()), _no_census(terms))
-        notes = await _read(found, effort, without)
+        # A conversation's parts are small, so the index has done more of the choosing.
+        notes = await _read(found, effort._replace(enough=effort.enough // 3) if is_said else effort, without)
         rankings.append(
             await trio.to_thread.run_sync(ranked_lines, notes, census) if notes else Ranking([], {}, {})
         )
