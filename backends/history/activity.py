@@ -49,7 +49,7 @@ class RunFacts:
         author, (title, page) = version.author, self.page_of(run := version.author.as_run)
         who = {
             "time": show_time(version.time),
-            "by": str(author),
+            "by": author.at(version.origin),
             "mission": author.mission,
             "run": author.run,
         }

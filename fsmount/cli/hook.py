@@ -72,7 +72,7 @@ def _ask(program: str, moment: str, given: bytes, deadline: float) -> bytes:
             f'"program":"{program}","moment":"{moment}","deadline":{deadline},"compactions":{compactions}'
         )
         line = b'["hook",{%b,"has_context":%b,"given":%b}]' % (fields.encode(), has_context, given)
-        return _send(line.replace(b"\n", b" ") + b"\n", may_start=moment in ("start", "prompt"))
+        return _send(line.replace(b"\n", b" ") + b"\n", deadline if moment in ("start", "prompt") else 0)
     except Exception as error:
         import json
 
@@ -95,7 +95,8 @@ def _digested(given: bytes) -> tuple[bytes, int]:
     return json.dumps(fields).encode(), compactions
 
 
-def _send(line: bytes, *, may_start: bool) -> bytes:
+def _send(line: bytes, starts_until: float) -> bytes:
+    """It starts no daemon later than that: the one that it has waited for may have been unmounted."""
     if slots := os.environ.get("SLOTFS_SLOTS"):
         # In a retro no slot can be written, and no hook is wanted.
         folders = (f"{slots}/{name}" for name in os.listdir(slots))
@@ -104,7 +105,7 @@ def _send(line: bytes, *, may_start: bool) -> bytes:
     try:
         return exchange(line)
     except (FileNotFoundError, ConnectionError):
-        if not may_start:
+        if time.monotonic() > starts_until:
             raise
     from fsmount.client.launch import mounted
     from policy.conversations.hooks import CONVERSATION_VARIABLES

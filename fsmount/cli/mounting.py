@@ -18,7 +18,7 @@ from fsmount.client.connection import connect, refuse_in_run
 from fsmount.client.launch import as_before_crash, clear_crash, ensure_mounted, serving, stop
 from fsmount.host.mounts import other_store_at
 from fsmount.host.places import Places, find_places
-from fsmount.team_protocol import TakeVariables
+from fsmount.protocol.team import TakeVariables
 from policy.errors import SlotfsError, UsageError
 from policy.names import behind_socket
 

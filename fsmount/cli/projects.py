@@ -3,8 +3,8 @@
 from fsmount.cli.options import NEEDLESS_YES, argument, flag, option
 from fsmount.cli.output import out
 from fsmount.client.launch import mounted
-from fsmount.client.owner_requests import RenameProject, RetireProject
 from fsmount.client.slots import choose_mission
+from fsmount.protocol.owner import RenameProject, RetireProject
 from policy.errors import UsageError
 
 

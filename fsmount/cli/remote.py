@@ -5,13 +5,14 @@ import importlib.util
 import os
 import sys
 
-from fsmount import protocol, team_protocol
+from fsmount import protocol
 from fsmount.cli.options import AS_JSON, NEEDLESS_YES, YES, argument, option
 from fsmount.cli.output import confirm, err, out, out_json
 from fsmount.client.connection import Daemon, connect, refuse_in_run
 from fsmount.client.launch import mounted
 from fsmount.client.projects import current_work_tree
 from fsmount.host.places import find_places
+from fsmount.protocol import team
 from policy.addresses import SHARED, Address, resolve_slot
 from policy.errors import SlotfsError, UsageError
 from policy.names import MISSION_SLOT
@@ -30,14 +31,14 @@ def _require_extra() -> None:
         raise SlotfsError(f"Remote memory needs the extra `remote`. {INSTALL_REMOTE}.")
 
 
-def _place(**given: str | None) -> team_protocol.Place:
+def _place(**given: str | None) -> team.Place:
     _require_extra()
     settings = {name: value for name, value in given.items() if value}
     if {"url", "url_env"} <= settings.keys() or {"key_file", "key_env"} <= settings.keys():
         raise UsageError("Give the URL in one way only, and the key too.")
     if file := settings.get("key_file"):
         settings["key_file"] = os.path.abspath(os.path.expanduser(file))
-    return team_protocol.Place(settings, dict(os.environ))
+    return team.Place(settings, dict(os.environ))
 
 
 def _carry_out(daemon: Daemon, request: protocol.Request[list[str]]) -> None:
@@ -49,7 +50,7 @@ def _carry_out(daemon: Daemon, request: protocol.Request[list[str]]) -> None:
 
 def warn_of_unusable(daemon: Daemon, slot: Address | None = None) -> None:
     """For a command that shows what a team has done."""
-    for address, reason in daemon.ask(team_protocol.ListUnusable(slot=slot)).items():
+    for address, reason in daemon.ask(team.ListUnusable(slot=slot)).items():
         err(f"Warning: this may lack recent changes of {address}. {reason}")
 
 
@@ -70,7 +71,7 @@ def share(
     address = resolve_slot(slot or MISSION_SLOT, memories, None if slot else mission, "memory")
     if address == Address.of(SHARED, "me"):
         confirm(f"{address} is your personal memory. Share it with everyone who has the key?", yes=yes)
-    _carry_out(daemon, team_protocol.Share(address, place))
+    _carry_out(daemon, team.Share(address, place))
 
 
 def join(
@@ -91,7 +92,7 @@ def join(
         key = getpass.getpass("The key: ") if sys.stdin.isatty() else decode(sys.stdin.buffer.read(1 << 16))
     tree = current_work_tree()
     folder = tree.main_top if tree else os.getcwd()
-    _carry_out(mounted(), team_protocol.Join(slot, place, key and key.replace("\0", ""), folder))
+    _carry_out(mounted(), team.Join(slot, place, key and key.replace("\0", ""), folder))
 
 
 def rekey(slot: str = _SLOT, yes: bool = YES) -> None:
@@ -100,7 +101,7 @@ def rekey(slot: str = _SLOT, yes: bool = YES) -> None:
     Example: slotfs rekey missions/analyst
     """
     confirm(f"Every other machine loses {slot} until it has the new key. Go ahead?", yes=yes)
-    _carry_out(mounted(), team_protocol.Rekey(slot))
+    _carry_out(mounted(), team.Rekey(slot))
 
 
 def keygen(file: str = argument("FILE", "Where to write it.")) -> None:

@@ -10,9 +10,9 @@ from fsmount.cli.output import out, out_json, out_table
 from fsmount.client.activity import find_run
 from fsmount.client.connection import Daemon
 from fsmount.client.launch import mounted
-from fsmount.client.owner_requests import ListGiven, ListWork
 from fsmount.client.slots import choose_mission
 from fsmount.protocol import RunSummary
+from fsmount.protocol.owner import ListGiven, ListWork
 from policy.addresses import SlotPath
 from policy.callers import Run
 from policy.errors import UsageError

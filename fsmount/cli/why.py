@@ -9,9 +9,9 @@ from fsmount.cli.output import out, out_json
 from fsmount.client.connection import Daemon
 from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
-from fsmount.client.owner_requests import TraceLines
 from fsmount.client.paths import with_lines
 from fsmount.client.slots import find_slots
+from fsmount.protocol.owner import TraceLines
 from policy.addresses import SlotPath
 from policy.errors import SlotfsError, UsageError
 from policy.history.reports import Trace, local_time

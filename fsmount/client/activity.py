@@ -1,9 +1,9 @@
 """Asking what runs have done."""
 
 from fsmount.client.connection import Daemon
-from fsmount.client.owner_requests import FindRun, ListWork
 from fsmount.client.quick import working_folder
 from fsmount.client.runs import StartedRun
+from fsmount.protocol.owner import FindRun, ListWork
 from policy.addresses import SlotPath
 from policy.text import count
 

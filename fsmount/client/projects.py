@@ -11,9 +11,9 @@ from backends.anchor import open_file
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.owner_requests import LinkProject
 from fsmount.client.rpc import hand_in
 from fsmount.host.worktrees import WorkTree, find_work_tree
+from fsmount.protocol.owner import LinkProject
 from policy.access.patterns import Protection
 from policy.addresses import MISSIONS, Address
 from policy.errors import SlotfsError

@@ -14,7 +14,7 @@ from fsmount.client.quick import working_folder
 from fsmount.client.rpc import ask_slot, hand_in, is_copy
 from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import slot_folder
-from fsmount.team_protocol import ListUnusable
+from fsmount.protocol.team import ListUnusable
 from policy.addresses import SHARED, Address, resolve_slot
 from policy.context.slot_context import SCRATCH_CONTEXT, SlotContext, missing_slot
 from policy.errors import SlotfsError

@@ -11,9 +11,9 @@ from backends.anchor import Anchor, Cursor, open_file
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.files import read_tree
-from fsmount.client.owner_requests import ListGone
 from fsmount.client.rpc import Attempt, ask_slot
 from fsmount.client.slots import choose_mission
+from fsmount.protocol.owner import ListGone
 from policy.addresses import MISSIONS, Address, SlotPath, resolve_slot
 from policy.errors import SlotfsError
 from policy.history.versions import is_versioned

@@ -36,7 +36,7 @@ class Hit(NamedTuple):
         about = ", ".join(filter(None, (self.speaker, self.date)))
         lines = [
             *map(quoted_line, self.text.split("\n")),
-            *(f"[outdated: {m}]\n" for m in self.outdated or ()),
+            *(f"[may be outdated: {m}]\n" for m in self.outdated or ()),
         ]
         return f"\n{self.label(by_address)}{about and f' ({about})'}\n" + "".join(lines)
 

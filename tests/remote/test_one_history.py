@@ -180,3 +180,13 @@ def test_a_restored_database_splits_nobody(team, a, b):
     assert contents(a.notes, "log")[:2] == [b"start\n", b"start\nagain\n"]  # Then the open file's stray.
     a.slotfs("mount")
     assert a.status()["problems"] == []
+
+
+def test_the_week_and_why_show_another_machines_run_and_person(a, b):
+    b.run("slotfs remember Deploys wait for the backup", "--id", "ci-7")
+    eventually(lambda: "Deploys" in text(a.memory / "memory.md"))
+    for command in (["why", "memory.md:7"], ["why", "deploys"], ["diff"]):
+        assert "ci-7 as person1@" in a.slotfs(*command).stdout, command
+    assert "--run ci-7" in (a.tree / "activity/default.md").read_text()
+    a.slotfs("undo", "--run", "ci", "--yes")
+    assert "Deploys" not in (a.memory / "memory.md").read_text()

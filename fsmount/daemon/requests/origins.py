@@ -10,9 +10,9 @@ from pathlib import Path
 from backends.history import queries, readers
 from backends.history.activity import RunFacts, work_since
 from backends.history.database import Database
-from fsmount.client.owner_requests import FindRun, ListGiven, ListWork, TraceLines
 from fsmount.daemon.requests.projects import mission_at
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.protocol.owner import FindRun, ListGiven, ListWork, TraceLines
 from fsmount.vfs.slots import service
 from policy.access.patterns import compiled
 from policy.addresses import Address, SlotPath
@@ -41,6 +41,7 @@ async def find_run(daemon: Services, request: FindRun) -> str:
         names = {"/".join(filter(None, name)) for name in (*runs, *authors)}
         return full_name(start, names, max(started)[1] if started else None)
 
+    await daemon.history.catch_up()
     return await daemon.history.read(find)
 
 
@@ -48,6 +49,7 @@ async def find_run(daemon: Services, request: FindRun) -> str:
 async def list_work(daemon: Services, request: ListWork) -> list[Work]:
     author = await daemon.runs.author_of(request.run) if request.run else None
     masking = list(daemon.slots.config.memories.values()) if request.mask else []
+    await daemon.history.catch_up(trusts_notices=bool(author))
     return await daemon.history.read(
         lambda db: work_since(db, daemon.store, request.within, request.since, masking, author)
     )
@@ -82,6 +84,7 @@ async def trace_lines(daemon: Services, request: TraceLines) -> list[Trace]:
         raise UsageError(
             f"{place} is no text file that history keeps. Name a note, or give some of its words."
         )
+    await daemon.history.catch_up(place.slot)
     traces = await daemon.history.read(lambda db: list(_traces(daemon, db, request, text, slot.spec.rules)))
     if not traces:
         raise UsageError(f"There is no text there. `slotfs why {place}` numbers its lines.")

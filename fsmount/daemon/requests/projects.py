@@ -10,9 +10,9 @@ import trio
 from backends.git.projects import record_identity, recorded_identity
 from backends.store import folder_of
 from fsmount import protocol
-from fsmount.client.owner_requests import Linked, LinkProject
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.worktrees import project_folders
+from fsmount.protocol.owner import Linked, LinkProject
 from fsmount.vfs.repositories import repository_at
 from policy.addresses import MISSIONS, SHARED, Address
 from policy.config.projects import (

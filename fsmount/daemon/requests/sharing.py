@@ -14,10 +14,10 @@ from backends.history import archives, queries
 from backends.remote.entries import Copy, new_entry
 from backends.remote.source import PostgresSource
 from backends.store import folder_of
-from fsmount import team_protocol as protocol
 from fsmount.daemon.requests.mount import remote_memory
 from fsmount.daemon.requests.projects import adopt_file, refuse_fixed_config
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.protocol import team as protocol
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.slot import Slot
 from policy import remote, sharing

@@ -3,8 +3,8 @@
 import stat
 
 from fsmount import protocol
-from fsmount.client.owner_requests import ListGone
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.protocol.owner import ListGone
 from fsmount.vfs.repositories import Repositories
 from policy.addresses import SlotPath
 from policy.callers import Run

@@ -26,6 +26,7 @@ class ActivityPage(Text):
         async def render(reader: Caller | None) -> bytes:
             memories = [spec for spec in slots.config.memories.values() if mission in spec.missions]
             places, since = [SlotPath(spec.address) for spec in memories], time.time() - 7 * DAY
+            await history.catch_up(trusts_notices=True)
             week = await history.read(lambda db: work_since(db, store, places, since, memories))
             waiting = [one for one in await inbox.pending() if SlotPath(one.slot) in places]
             return activity_page(mission, week, waiting).encode()

@@ -17,8 +17,8 @@ from policy.text import decode
 _MOST_MARKS = 20
 
 
-async def _marks(slots: SlotRegistry, address: Address, text: str) -> list[str]:
-    gone = await slots.repositories.gone_for(slots.config, slots.root_of(address).slot.spec)
+async def _marks(slots: SlotRegistry, address: Address, text: str, seconds: float = 0) -> list[str]:
+    gone = await slots.repositories.gone_for(slots.config, slots.root_of(address).slot.spec, seconds)
     return list(dict.fromkeys(mark for _, mark in outdated_in(text.splitlines(), gone)))
 
 
@@ -30,8 +30,12 @@ async def outdated_notes(slots: SlotRegistry, address: Address, notes: Sequence[
     ]
 
 
-async def with_marks(slots: SlotRegistry, hits: Sequence[Hit]) -> list[Hit]:
-    return [h._replace(outdated=(await _marks(slots, h.slot, h.text))[:_MOST_MARKS] or None) for h in hits]
+async def with_marks(slots: SlotRegistry, hits: Sequence[Hit], seconds: float = 0) -> list[Hit]:
+    """It waits at most `seconds` for git."""
+    return [
+        h._replace(outdated=(await _marks(slots, h.slot, h.text, seconds))[:_MOST_MARKS] or None)
+        for h in hits
+    ]
 
 
 async def note_recalled(slots: SlotRegistry, reader: Caller, hits: Sequence[Hit]) -> None:

@@ -41,6 +41,7 @@ class Effort(NamedTuple):
 
 
 _THOROUGH, _MOST_NOTES = Effort(4.0, 10, 160 * KIB), 100
+_GIT_SECONDS = 1.0
 
 
 async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Recall) -> Recalled:
@@ -57,7 +58,7 @@ async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Reca
     reply = Recalled([], is_complete, by_address=request.everything)
     selection = Selection(ranking.notes, request.limit, min(request.budget, LARGEST_BUDGET), reply)
     reply = await trio.to_thread.run_sync(selection.choose, ranking.scores)
-    reply = reply._replace(hits=await with_marks(slots, reply.hits)).within(request.budget)
+    reply = reply._replace(hits=await with_marks(slots, reply.hits, _GIT_SECONDS)).within(request.budget)
     await note_recalled(slots, caller, reply.hits)
     return reply
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from fsmount.protocol import Count, Request, Text
+from fsmount.protocol.base import Count, Request, Text
 from policy.addresses import Address, SlotPath
 from policy.history.reports import Trace, Work
 from policy.notes.outdated import Gone

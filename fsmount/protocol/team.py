@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from fsmount.protocol import Request, Text
+from fsmount.protocol.base import Request, Text
 from policy.addresses import Address
 
 
