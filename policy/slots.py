@@ -33,9 +33,6 @@ class Rules:
     def watches_size_of(self, path: str) -> bool:
         return compiled(self.warn).matches(path) or compiled(self.inject).matches(path)
 
-    def is_oversize(self, path: str, size: int) -> bool:
-        return size > self.warn_at and self.watches_size_of(path)
-
     def watches_sizes_below(self, folder: str) -> bool:
         return compiled(self.warn).may_match_below(folder) or compiled(self.inject).may_match_below(folder)
 

@@ -18,6 +18,7 @@ from backends.scratchpads import Scratchpads
 from backends.store import Store
 from backends.usage import UsageLog
 from fsmount import PROTOCOL
+from fsmount.daemon import heap
 from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.daemon.conversations import Conversations
 from fsmount.daemon.handover import KeeperLink
@@ -121,6 +122,7 @@ class Assembly:
             ).run,
             Timer(lambda: _SAVE_SECONDS, self.save_usage).run,
             sweeps.run,
+            heap.keep_trimming,
             resources.watcher.keep_delivering,
         ]
 

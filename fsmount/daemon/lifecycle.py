@@ -17,7 +17,7 @@ import trio
 from backends.background import logging_errors, spawn
 from backends.journal import FORMAT, Journal, new_journal
 from backends.store import Store
-from fsmount.daemon import control
+from fsmount.daemon import control, heap
 from fsmount.daemon.assembly import Assembly
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.daemon.config_watch import Admission, ConfigWatch
@@ -128,6 +128,7 @@ def take_over(
 
 
 def _settle_in() -> None:
+    heap.share_one_heap()
     os.chdir("/")
     os.umask(0)  # The kernel has already applied each caller's own.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
