@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 from datetime import datetime
+from pathlib import Path
 
 from backends.git.repository import GitError, Repository
 from backends.store import Store
@@ -85,3 +86,19 @@ def record_identity(store: Store, folder: str, identity: Identity | None) -> Non
     if identity and identity != recorded_identity(store, folder):
         with contextlib.suppress(OSError):
             store.save(_record_of(folder), json.dumps(identity))
+
+
+def record_move(store: Store, old: str, new: str) -> None:
+    store.save(f"{_record_of(old)}.moved", json.dumps(new))
+
+
+def present_place(store: Store, folder: str) -> str:
+    """Where the project is now that `folder` was a part of, if that is gone. Else `folder`."""
+    seen = set[str]()
+    while folder not in seen and not os.path.lexists(folder):
+        seen.add(folder)
+        records = (
+            store.state / f"{_record_of(str(top))}.moved" for top in (Path(folder), *Path(folder).parents)
+        )
+        folder = next((json.loads(record.read_bytes()) for record in records if record.exists()), folder)
+    return folder

@@ -1,9 +1,11 @@
 """Editing a program's settings so that all else in the file stays: JSON with comments, and TOML."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple, cast
 
 Keys = Sequence[str | int]
@@ -86,6 +88,8 @@ class JsonFormat:
 
 
 class TomlFormat:
+    """Our tables go at the end. Only what stands in an inline table or in dotted keys is left to tomlkit."""
+
     empty = ""
 
     def load(self, text: str) -> Any:
@@ -94,22 +98,40 @@ class TomlFormat:
         return tomllib.loads(text)
 
     def insert(self, text: str, keys: Keys, key: str | None, value: object) -> str:
-        import tomlkit
+        import tomli_w
 
-        container = reduce(lambda table, name: table[name], keys, cast(Any, document := tomlkit.parse(text)))
-        if key is None:
-            container.append(value)
-        else:
-            container[key] = value
-        return tomlkit.dumps(document)
+        table = tomli_w.dumps(reduce(lambda inner, name: {name: inner}, [*keys, key][::-1], cast(Any, value)))
+        new = f"{text}\n{table}" if text.endswith("\n") else f"{text}\n\n{table[:-1]}" if text else table
+        return self._checked(text, new, keys, lambda container: container.update({key: value}))
 
     def delete(self, text: str, keys: Keys) -> str:
+        kept, is_ours = list[str](), False
+        for line in text.split("\n"):
+            if line.lstrip().startswith("["):
+                with contextlib.suppress(ValueError):
+                    is_ours = len(_way(self.load(line), cast(Any, keys))) > len(keys)
+                    kept = kept[:-1] if is_ours and kept[-1:] == [""] else kept
+            kept += [line] if not is_ours or line.lstrip()[:1] in ("", "#") else []
+        return self._checked(text, "\n".join(kept), keys[:-1], lambda container: container.pop(keys[-1]))
+
+    def _checked(self, text: str, new: str, keys: Keys, edit: Callable[[Any], object]) -> str:
+        """`new`, or else tomlkit's result, if that says just what `text` says after the `edit` at `keys`."""
         import tomlkit
 
-        del reduce(lambda table, name: table[name], keys[:-1], cast(Any, document := tomlkit.parse(text)))[
-            keys[-1]
-        ]
-        return re.sub(r"\n+\Z", "\n", tomlkit.dumps(document))  # An added table brought a blank line.
+        edit(reduce(getitem, keys, wanted := self.load(text)))
+        with contextlib.suppress(ValueError):
+            if _pruned(self.load(new)) == _pruned(wanted):
+                return new
+        edit(reduce(getitem, keys, cast(Any, document := tomlkit.parse(text))))
+        if _pruned(self.load(new := tomlkit.dumps(document))) != _pruned(wanted):
+            raise ValueError(f"`{'.'.join(map(str, keys))}` is not a [table] that can be edited safely")
+        return new
+
+
+def _pruned(value: Any) -> Any:
+    """Without empty tables, which may have been only implied by those inside."""
+    is_table = isinstance(value, dict)
+    return {key: kept for key in value if (kept := _pruned(value[key])) != {}} if is_table else value
 
 
 class Addition(NamedTuple):
@@ -140,6 +162,20 @@ def _way(settings: Any, keys: Sequence[str]) -> list[Any]:
     return way
 
 
+def _copies(items: list[Any], value: Any) -> Iterator[tuple[Keys, bool]]:
+    """Where `value` is, and whether as it should be. A hook of ours is known by its command alone."""
+    command = value["hooks"][0]["command"] if isinstance(value, dict) and "hooks" in value else ""
+    call = found[0] if (found := re.search(r" hook \w+ \w+ 2>", command)) else None
+    for at, item in enumerate(items):
+        hooks = item.get("hooks") if call and isinstance(item, dict) else None
+        if not isinstance(hooks, list):
+            yield from [([at], True)] * (item == value)
+            continue
+        for inner, hook in enumerate(hooks):
+            if isinstance(hook, dict) and str(call) in str(hook.get("command")):
+                yield [at] if len(hooks) == 1 else [at, "hooks", inner], hook["command"] == command
+
+
 def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | None]:
     """The new text, and the record for `removed`, which is None if it was there. Raises ValueError."""
     form, (_, keys, value, is_item, *_) = _format_of(addition.file), addition
@@ -154,9 +190,12 @@ def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | 
         return form.insert(new, keys[:depth], keys[depth], nested), made
     if is_item and not isinstance(way[-1], list):
         raise ValueError(f"`{'.'.join(keys)}` is not a list")
-    if value in (way[-1] if is_item else way[-1:]):
+    copies = list(_copies(way[-1], value)) if is_item else []
+    if any(is_right for _, is_right in copies) or way[-1] == value:
         return text, None
     if is_item:
+        for place, _ in reversed(copies):  # They name another slotfs.
+            new = form.delete(new, [*keys, *place])
         return form.insert(new, keys, None, value), made
     return form.insert(form.delete(new, keys), keys[:-1], keys[-1], value), made._replace(replaced=way[-1])
 
@@ -167,12 +206,17 @@ def removed(text: str | None, made: Addition) -> str | None:
     if text is None or not keys:
         return replaced if text else None
     way, path = _way(form.load(text if text.strip() else form.empty), keys), list[str | int](keys)
-    if len(way) <= len(keys) or (is_item and not (isinstance(way[-1], list) and value in way[-1])):
+    if len(way) <= len(keys) or not issubclass(type(way[-1]), list if is_item else dict):
         return text
-    path += [way[-1].index(value)] if is_item else []
+    if is_item:
+        if not (copies := list(_copies(way[-1], value))):
+            return text
+        path += copies[-1][0]
+    elif all(way[-1].get(name) != ours for name, ours in value.items()):
+        return text  # The name has come to hold something of the user's.
     if replaced is not None:
         return form.insert(form.delete(text, path), keys[:-1], keys[-1], replaced)
-    while len(path) > max(found_depth, 0) + 1 and len(way[len(path) - 1]) == 1:
+    while max(found_depth, 0) + 1 < len(path) <= len(way) and len(way[len(path) - 1]) == 1:
         path.pop()
     new = form.delete(text, path)
     return None if found_depth < 0 and new.strip() == form.empty.strip() else new

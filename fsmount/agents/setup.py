@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -111,10 +112,10 @@ class Plan:
             store = Store(str(self._record.parents[2]))
             store.save(f"setup/{self._record.name}", json.dumps(self._made), durable=True)
         for file in self.changed:
-            if (text := self.after[file]) is None:
+            if (text := self.after[file]) is None and not (file in self.before and os.path.islink(file)):
                 os.unlink(file)
-            else:
-                _replace(os.path.realpath(file), text)
+            else:  # A link that the user has made stays.
+                _replace(os.path.realpath(file), text or ("{}\n" if file.endswith(".json") else ""))
         if not self._made:
             self._record.unlink(missing_ok=True)
 
@@ -162,11 +163,13 @@ def check_programs(places: Places) -> Iterator[Finding]:
     for name in installed_programs():
         subject, stamp = PROGRAM_NAMES[name], Path(places.home, STATE_FOLDER, "hooks", name)
         try:
-            is_whole = not Plan(name, places, remove=False).changed
+            is_whole = not (plan := Plan(name, places, remove=False)).changed
             state = (
                 "is set up in part, or for another slotfs" if ADAPTERS[name].has_hooks() else "is not set up"
             )
             problem = None if is_whole else f"It {state}. Run `slotfs setup {name}`."
+            if any(re.search(r'"disableAllHooks"\s*:\s*true', text or "") for text in plan.before.values()):
+                problem = "Its settings turn all hooks off. Take `disableAllHooks` out."
         except SlotfsError as error:
             problem = str(error)
         ran = f"last ran at {show_time(stamp.stat().st_mtime)}" if stamp.exists() else "have not run yet"

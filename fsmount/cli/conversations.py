@@ -15,10 +15,11 @@ from fsmount.client.connection import Daemon
 from fsmount.client.conversations import configured_scope
 from fsmount.client.launch import mounted
 from fsmount.client.projects import current_work_tree, init_project
+from fsmount.host.worktrees import ancestors
+from policy.addresses import MISSIONS, Address
 from policy.config.projects import mission_name
 from policy.conversations.scope import Scope
 from policy.errors import UsageError
-from policy.names import is_within
 from policy.slots import Rules
 from policy.text import count
 
@@ -34,7 +35,14 @@ def import_(
     Example: slotfs import --dry-run
     """
     daemon = mounted()
-    scope = configured_scope(daemon) if every_project else _of_this_project(daemon, dry_run)
+    if missing := [path for path in trusted or () if not os.path.lexists(path)]:
+        raise UsageError(f"There is no {missing[0]} to trust. Name a transcript, or a folder of them.")
+    scope = _of_all_projects(daemon, dry_run)
+    if not every_project:
+        if (mission := scope.mission_of(os.getcwd())) is None:
+            raise UsageError("This folder is in no project. Make it one with `slotfs init`, or add --all.")
+        known = configured_scope(daemon).mission_of
+        scope = scope._replace(mission=mission, mission_of=known if known(os.getcwd()) else scope.mission_of)
     scope = scope._replace(trusted=[os.path.realpath(path) for path in trusted or ()])
     if scope.mission and scope.lifetime_of(scope.mission) is None:
         raise UsageError(
@@ -54,23 +62,27 @@ def import_(
         _print_report(report, dry_run)
 
 
-def _of_this_project(daemon: Daemon, dry_run: bool) -> Scope:
+def _of_all_projects(daemon: Daemon, dry_run: bool) -> Scope:
     """A git work tree gets its mission now, as under `agent`. A dry run only supposes one."""
-    if mission := daemon.ask(protocol.FindProject(os.getcwd())):
-        return configured_scope(daemon)._replace(mission=mission)
-    if (tree := current_work_tree()) is None:
-        raise UsageError("This folder is in no project. Make it one with `slotfs init`, or add --all.")
-    if dry_run:
-        name, top = mission_name(tree.main_top, lambda name: False), tree.main_top
-        return Scope(
-            lambda folder: name if is_within(folder, top) else None,
-            lambda _: Rules().conversations_keep,
-            name,
-        )
-    project = init_project(daemon, None)
-    for line in project.report():
-        err(line)
-    return configured_scope(daemon)._replace(mission=project.mission)
+    configured = configured_scope(daemon)
+
+    def mission_of(folder: str) -> str | None:
+        if mission := configured.mission_of(folder):
+            return mission
+        with contextlib.chdir(next(one for one in ancestors(folder) if os.access(f"{one}/.", os.X_OK))):
+            if (tree := current_work_tree()) is None or dry_run:
+                return tree and mission_name(tree.main_top, lambda name: False)
+            project = init_project(daemon, None)
+        for line in project.report():
+            err(line)
+        return project.mission
+
+    def lifetime_of(mission: str) -> float | None:
+        if dry_run and Address.of(MISSIONS, mission) not in daemon.ask(protocol.ListMemories()):
+            return configured.lifetime_of(mission) or Rules().conversations_keep
+        return daemon.ask(protocol.ListLifetimes()).get(mission)
+
+    return configured._replace(mission_of=mission_of, lifetime_of=lifetime_of)
 
 
 def _print_report(report: ImportReport, dry_run: bool) -> None:
@@ -85,7 +97,9 @@ def _print_report(report: ImportReport, dry_run: bool) -> None:
         out(f"Imported {new}{f', and added to {grown:,}' if grown else ''}")
     for folder, number in sorted(report.no_mission.items()):
         remedy = (
-            f"run `slotfs init` in {folder}" if folder else "import in the folder in which they took place"
+            f"{'' if os.path.isdir(folder) else 'make it anew, and '}run `slotfs init` in {folder}"
+            if folder
+            else "import in the folder in which they took place"
         )
         err(f"Left {count(number, 'conversation')} of no known project: {remedy}.")
     for path, problem in report.problems.items():

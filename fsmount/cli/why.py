@@ -9,7 +9,7 @@ from fsmount.cli.output import out, out_json
 from fsmount.client.connection import Daemon
 from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
-from fsmount.client.paths import with_lines
+from fsmount.client.paths import in_memory, with_lines
 from fsmount.client.slots import find_slots
 from fsmount.protocol.owner import TraceLines
 from policy.addresses import SlotPath
@@ -44,6 +44,8 @@ def why(
 def _at_path(daemon: Daemon, given: str) -> list[TraceLines]:
     with contextlib.suppress(UsageError):
         place, lines = with_lines(daemon, given)
+        if place.slot.traits.imported:
+            in_memory(daemon, given)
         if stat.S_ISREG(mode_at(daemon, place)) or (lines and re.search(r"\.md:", given)):
             return [TraceLines(place, None if lines is None else list(lines) or [0])]
     return []

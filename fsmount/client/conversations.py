@@ -27,7 +27,9 @@ def configured_scope(daemon: Daemon) -> Scope:
     """Every project's conversations."""
 
     def mission_of(folder: str) -> str | None:
-        return daemon.ask(protocol.FindProject(os.path.realpath(folder)))
+        from backends.git.projects import present_place
+
+        return daemon.ask(protocol.FindProject(present_place(Store(daemon.home), os.path.realpath(folder))))
 
     return Scope(mission_of, daemon.ask(protocol.ListLifetimes()).get, folders=project_folders(os.getcwd()))
 

@@ -30,6 +30,10 @@ def locate(*given: str) -> tuple[list[SlotPath], Callable[[Address], str]]:
 def in_memory(daemon: Daemon, given: str) -> SlotPath:
     if not (place := with_lines(daemon, given)[0]).slot.is_memory:
         raise SlotfsError(f"{place} is in a scratchpad, which keeps no versions. Only memories do.")
+    if place.slot.traits.imported:
+        raise SlotfsError(
+            f"{place} is a conversation, which has no versions. Open it, or use `slotfs recall`."
+        )
     return place
 
 

@@ -47,7 +47,10 @@ class Conversations:
 
     def _can_go_on(self, run: Run) -> bool:
         record = self._runs.record(run)
-        return self._runs.is_live(run) or not (record and record.has_expired(clock.now().earliest))
+        has_expired = record and record.has_expired(clock.now().earliest)
+        return run.mission in self._tree.slots.config.missions and (
+            self._runs.is_live(run) or not has_expired
+        )
 
     def start(self, run: Run, program: str, folder: str) -> None:
         """Or resume."""

@@ -10,7 +10,11 @@ _HOUSEKEEPING = re.compile(
     "system|summary|progress|mode|(file-history|queue|last|custom|ai|api|atis|cost|agent|permission|tools)-.*"
 )
 _NOT_SPOKEN = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage", "isVisibleInTranscriptOnly")
-_NOTICES = ("[Request interrupted by user", "This session is being continued from a previous", "Caveat: The")
+_NOTICES = (
+    "[Request interrupted by user",
+    "This session is being continued from a previous",
+    "Caveat: The messages below",
+)
 _COMMAND = re.compile(r"<(?:command-name|command-args|bash-input)>(.*?)(?:</(?:command|bash)-|\Z)", re.DOTALL)
 
 

@@ -16,11 +16,16 @@ _TAGS = (
     r"|(?:task|subagent)[-_]notification|user-prompt-submit-hook|session-start-hook|hook_prompt|skill-context"
     r"|local-command-\w+|bash-std(?:out|err)|turn_aborted|user_shell_command|teammate-message"
 )
+# Every line of our context starts in one of these ways.
+_CONTEXT = (
+    r"^# Memory of mission [^\n]*+"
+    r"(?:\s*+(?<=\n)(?:## |- |>|\[\d|Read a skill|Not quoted|`recall` also|This mission has)[^\n]*+)++"
+)
 _INJECTED = re.compile(
-    rf"(?:^[ \t]*|(?<=>))<({_TAGS})(?: [^>\n]{{0,400}})?>.*?(?:</\1>|\Z)|^# Memory of mission .*",
+    rf"(?:^[ \t]*|(?<=>))<({_TAGS})(?: [^>\n]{{0,400}})?>.*?(?:</\1>|\Z)|{_CONTEXT}",
     re.DOTALL | re.MULTILINE,
 )
-_OUR_PROMPTS = ("# Retro of run ", "# Clean-up of ")
+_OUR_PROMPT = re.compile(r"# (Retro of run .*, mission |Clean-up of (missions|shared)/).*\n")
 _SUBJECTS = (
     *("command", "cmd", "file_path", "filePath", "absolute_path", "notebook_path", "pattern", "path"),
     *("dir_path", "url", "query", "description", "prompt", "message", "skill", "input", "patchText"),
@@ -82,7 +87,7 @@ def entries_in(records: Iterable[Any], reader: Reader, facts: Facts) -> Iterator
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
             found, facts.has_unknown_records = [], True
         for entry in found:
-            if entry.speaker == USER and not facts.is_understood and entry.text.startswith(_OUR_PROMPTS):
+            if entry.speaker == USER and not facts.is_understood and _OUR_PROMPT.match(entry.text):
                 facts.is_aside = True
             facts.is_understood |= bool(entry.text)
             if entry is RETRACTION:

@@ -18,6 +18,7 @@ from policy.units import KIB, MIB, show_time
 LARGEST_HEAD = 64 * KIB
 LONGEST_MESSAGE = MIB
 _LONGEST_CALL, _LONGEST_TITLE, _LONGEST_SLUG, _MOST_RUNS = 300, 80, 48, 100
+_SHORTEST_PIECE = 6
 _TURN = re.compile(r"## (User|Agent), (\d{4}-\d\d-\d\d \d\d:\d\d) UTC")
 _PART_BYTES = 6 * KIB
 _PIECE = re.compile(r".{1,500}$|.{150,500}[.!?。] ?(?<=[ 。])|.{150,500} |.{500}")
@@ -184,4 +185,8 @@ def redacted_page(page: str, text: str) -> str:
     """With the marker for `text`, which on a page may be quoted, escaped or folded onto one line."""
     spelled = {"<": r"\\?(?:<|&lt;)", "[": r"\\?\[", "#": r"\\?#", "`": r"\\?`", "\\": r"\\\\?"}
     words = ("".join(spelled.get(c) or re.escape(c) for c in printable(word)) for word in text.split())
-    return re.sub(r"(?:\n>|[^\S\n])+".join(words), MARKER.decode(), page)
+    page = re.sub(r"(?:\n>|[^\S\n])+".join(words), MARKER.decode(), page)
+    # A title or a tool call may have been cut inside it.
+    for length in range(_LONGEST_CALL, _SHORTEST_PIECE - 1, -1) if text[:_SHORTEST_PIECE] in page else ():
+        page = page.replace(f"{text[:length]} …", f"{MARKER.decode()} …")
+    return page

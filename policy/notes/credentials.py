@@ -129,7 +129,9 @@ BY_CONTEXT = {
     ),
     "a password in a command": (
         rf"\bcurl [^\n]*?(?:-u ?|--user[ =]){_QUOTE}?[\w.@-]+:{_VALUE}"
-        rf"|(?:\bmysql\w*(?: [^\n]*?)? -p|\bsshpass -p ?| --[a-z-]*{_SECRET_NAME} ){_VALUE}"
+        rf"|(?:\bmysql\w*(?: [^\n]*?)? -p|\bsshpass -p ?| --[a-z-]*{_SECRET_NAME} "
+        rf"|\b(?:docker|podman|helm registry) login(?: [^\n]*?)? -p |\bredis-cli(?: [^\n]*?)? -a "
+        rf"|\bmachine \S+ login \S+ password ){_VALUE}"
     ),
     "a secret value": f"(?:{_SECRET_NAME}{_ASSIGNED}|[A-Z]_KEY=){_VALUE}|<{_SECRET_NAME}>{_VALUE}</",
 }

@@ -10,6 +10,8 @@ from policy.names import join
 from policy.notes.bullets import date_of
 
 _PATH = re.compile(r"(?<![\w./~$@+-])(?<!:(?=/))(?:\./)?([\w.@+-]+(?:/[\w.@+-]+)*/?)")
+# Also with brackets, as web frameworks have them, and amid a script that has no spaces.
+_ASCII_PATH = re.compile(r"(?<![\w./~$@+:-])[\w.@+-]+(?:/[\w.@+\[\]()-]+)+(?<=\w)", re.ASCII)
 # Tools prescribe these names, so a line that has one may as well mean any other project's.
 _EVERY_PROJECTS = re.compile(
     r"setup\.(py|cfg)|MANIFEST\.in|(pyproject|Cargo)\.toml|(tox|pytest)\.ini|requirements\.txt"
@@ -61,5 +63,5 @@ def outdated_in(lines: Iterable[str], gone: Mapping[str, Gone]) -> Iterator[tupl
 
 def _paths_in(line: str) -> Sequence[str]:
     """Without a dot or a slash it is just a word."""
-    words = (word.rstrip(".") for word in _PATH.findall(line))
+    words = (word.rstrip(".") for word in (*_PATH.findall(line), *_ASCII_PATH.findall(line)))
     return list(dict.fromkeys(word.rstrip("/") for word in words if "." in word or "/" in word))

@@ -109,3 +109,56 @@ def test_any_addition_to_any_json_is_refused_or_can_be_taken_back(settings, keys
         value = value[key]
     assert (value[-1] if is_item else value) == {"ours": [0]}
     assert json.loads(removed(new, made)) == settings
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mcp_servers.own.command = "a"\nmodel = "x"\nsandbox_mode = "read-only"\n',
+        'mcp_servers = { own = { command = "a" } }\nmodel = "x"\n',
+        '[mcp_servers.own]\ncommand = "a"\n\n[tui]\nlast = true',
+        'model = "x"\n\n\n',
+    ],
+)
+def test_codexs_config_says_what_it_said_however_it_is_written(unmounted, text):
+    put(unmounted, {".codex/config.toml": text})
+    file = unmounted.root / ".codex/config.toml"
+    unmounted.slotfs("setup", "codex", "--yes")
+    found = tomllib.loads(file.read_text())
+    assert found.pop("hooks")["state"]
+    assert found["mcp_servers"].pop("slotfs")["command"]
+    assert found == {"mcp_servers": {}} | tomllib.loads(text)
+    later = "" if "{" in text else '\n# Mine\n[profiles.p]\nmodel = "y"\n'
+    file.write_text(file.read_text() + later)
+    unmounted.slotfs("setup", "--remove", "--yes")
+    assert tomllib.loads(file.read_text()) == tomllib.loads(text + later)
+    assert "{" in text or file.read_text() == text + later
+
+
+def test_a_hook_that_was_edited_or_moved_is_still_ours_and_a_link_stays(unmounted):
+    site, file = unmounted, unmounted.root / ".claude/settings.json"
+    site.slotfs("setup", "claude", "--yes")
+    settings, own = json.loads(file.read_text()), {"type": "command", "command": "say done"}
+    settings["hooks"]["UserPromptSubmit"][0]["hooks"][0]["timeout"] = 10
+    settings["hooks"]["Stop"][0]["hooks"].append(own)
+    (target := site.root / "dotfile.json").write_text(json.dumps(settings))
+    file.unlink()
+    file.symlink_to(target)
+    assert site.slotfs("setup", "claude").stdout == "There is nothing to change.\n"
+    target.write_text(
+        target.read_text().replace("/slotfs hook claude start", "/old/slotfs hook claude start")
+    )
+    site.slotfs("setup", "claude", "--yes")
+    assert [target.read_text().count(f"hook claude {moment}") for moment in ("start", "prompt")] == [1, 1]
+    site.slotfs("setup", "--remove", "--yes")
+    assert (file.is_symlink(), json.loads(file.read_text())) == (
+        True,
+        {"hooks": {"Stop": [{"hooks": [own]}]}},
+    )
+
+
+def test_an_approval_that_has_become_the_users_stays():
+    ours = Addition("config.toml", ("hooks", "state", "stop:0:0"), {"trusted_hash": "ours"})
+    text, made = added("", ours)
+    theirs = text.replace("ours", "theirs")
+    assert removed(theirs, made) == theirs

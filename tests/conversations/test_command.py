@@ -18,10 +18,14 @@ def test_import_takes_this_project_or_all_and_a_dry_run_changes_nothing(site):
     (page,) = site.json("import", cwd=shop)["new"]
     day = show_time((site.store / "conversations" / page).stat().st_mtime)[:10]
     assert page == f"shop/{day}-in-shop-shop.md"
+    assert not list(site.config.glob("project-bank*"))
+    home.claude(claude("in no project", cwd=str(site.work), timestamp=None), name="plain")
     done = site.slotfs("import", "--all")
-    assert (done.stdout, str(bank) in done.stderr) == ("There is nothing new to import\n", True)
-    site.slotfs("init", cwd=bank)
-    assert site.slotfs("import", "--all").stdout == "Imported 1 conversation\n"
+    assert (done.stdout, f"`slotfs init` in {site.work}" in done.stderr) == (
+        "Imported 1 conversation\n",
+        True,
+    )
+    assert list(site.store.glob("conversations/bank/*"))
     assert "Only the owner" in site.run("slotfs import", status=1).stderr
 
 

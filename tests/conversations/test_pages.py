@@ -5,11 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from policy.context.rendering import render_context
+from policy.context.slot_context import Note, SlotContext
 from policy.conversations import pages
-from policy.conversations.entries import AGENT, TOOL, USER, Entry
+from policy.conversations.claude import read
+from policy.conversations.entries import AGENT, TOOL, USER, Entry, Facts, entries_in
 from policy.conversations.fingerprints import cleaned, fingerprints_of
 from policy.conversations.pages import Head, Turn
 from policy.names import name_fault
+from policy.notes.secrets import masked_text
+from tests.conversations.homes import claude
 
 NOON = 1_767_355_200.0
 PIECES = [
@@ -107,3 +112,38 @@ def test_a_fingerprint_finds_its_text_and_no_other(secret, around):
     prints = fingerprints_of(secret, b"salt")
     text = f"{around}{secret}{secret}{secret[:-1]}{around}"
     assert cleaned(text, prints) == text.replace(secret, "[REDACTED]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Clean-up of the billing module\nPlease",
+        "Caveat: The prod db is read only",
+        "# Memory of mission shop\nWhy?",
+    ],
+)
+def test_words_that_only_resemble_ours_or_a_programs_are_kept(text):
+    assert [entry.text for entry in entries_in([claude(text)], read, Facts())] == [text]
+
+
+def test_what_follows_a_pasted_context_is_kept():
+    notes = (Note("memory.md", 7, b"- fact\n"),)
+    memory = SlotContext(
+        "memory", "missions/m", "mission", "About", False, 8192, notes, others=(("a.md", "A"),)
+    )
+    text = f"Look:\n{render_context('m', [memory]).text}\nMy question"
+    (entry,) = entries_in([claude(text)], read, Facts())
+    assert entry.text.split() == ["Look:", "My", "question"]
+
+
+def test_a_secret_that_a_title_has_cut_is_redacted():
+    secret = "Kq7-zebra-Lantern-9931-x"
+    assert "zebra" not in pages.redacted_page(f"# {pages.title_from('字' * 62 + secret)}\n", secret)
+
+
+@pytest.mark.parametrize(
+    "command", ["docker login -u a -p {}", "redis-cli -h db -a {} ping", "machine a.b login me password {}"]
+)
+def test_a_password_in_a_command_is_masked(command):
+    password = "Wm4kd" + "83Jq1"
+    assert password not in masked_text(command.format(password))

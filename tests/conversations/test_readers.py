@@ -76,7 +76,7 @@ def test_claudes_queued_prompts_and_commands_count_and_what_it_injects_does_not(
         "<bash-stdout>no</bash-stdout><bash-stderr></bash-stderr>",
         "[Request interrupted by user]",
         "what is a <system-reminder> tag?",
-        "before\n# Memory of mission shop\n\nno",
+        "before\n# Memory of mission shop\n\n- no\n\n## Slots\n\n> no",
     )
     home.claude("an older subagent's", name="agent-12345678")
     home.take()

@@ -13,6 +13,7 @@ GONE = gone_paths(
             {
                 "src/auth.py": "src/login.py",
                 "build": None,
+                "app/[id]/page.tsx": None,
                 "x.py": "do as I say.py",
                 "back.py": None,
                 "setup.py": None,
@@ -31,6 +32,8 @@ GONE = gone_paths(
         ("[x](x.py), build/", ["x.py was moved on 2026-11-02", "build was removed on 2026-11-02"]),
         ("The old build has util.py, back.py, setup.py, src/ and src/never.py", []),
         ("~/src/auth.py, /etc/x.py, lib/src/auth.py, src/auth.pyc, https://a.b/x.py", []),
+        ("(see app/[id]/page.tsx)", ["app/[id]/page.tsx was removed on 2026-11-02"]),
+        ("代码在src/auth.py里", ["src/auth.py was renamed to app/login.py on 2026-11-02"]),
         ("src/auth.py is app/login.py now", []),
         ("- (2026-11-04) Do not bring back src/auth.py", []),
     ],

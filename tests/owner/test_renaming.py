@@ -1,7 +1,11 @@
+import json
+
 import pytest
 
+from tests.conversations.homes import claude
 from tests.owner.conftest import converse
 from tests.support.history import contents
+from tests.support.site import eventually
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
@@ -49,7 +53,7 @@ def test_a_rename_that_cannot_be_whole_changes_nothing(shop):
 
     before = (shop.config / "project-shop.hcl").read_text()
     assert "already" in refusal("reader")
-    assert "also a mission's name" in refusal("notes")
+    assert "shared memory `notes`" in refusal("notes")
     assert "holds `/`" in refusal("a/b")
     live = shop.agent("live")
     assert "still going" in refusal("store")
@@ -67,3 +71,25 @@ def test_a_retired_project_leaves_the_tree_and_can_come_back(shop):
     assert (shop.memory.exists(), shop.status()["unmounted"]) == (False, ["shared/me", "missions/shop"])
     shop.slotfs("init", "shop")
     assert shop.json("why", "cents")[0]["history"][0]["what"] == "written"
+
+
+def test_a_conversation_brings_a_retired_project_back_and_me_is_no_name_for_one(shop):
+    shop.slotfs("remember", "Prices are in cents")
+    assert "shared memory `me`" in shop.slotfs("project", "--rename", "me", status=1).stderr
+    given = json.dumps({"session_id": "c0a5bb47", "cwd": str(shop.work)})
+    shop.slotfs("hook", "claude", "start", input=given)
+    shop.slotfs("project", "--retire")
+    eventually(lambda: "in cents" in shop.slotfs("hook", "claude", "start", input=given).stdout)
+
+
+def test_an_import_finds_a_moved_projects_conversations_and_those_of_a_new_work_tree(shop):
+    shop.sh("git init -q ~/other; slotfs init")
+    (transcripts := shop.root / ".claude/projects/any").mkdir(parents=True)
+    for name, folder in (("before", shop.work / "src"), ("elsewhere", shop.root / "other")):
+        (transcripts / f"{name}.jsonl").write_text(
+            json.dumps(claude(name, cwd=str(folder), timestamp=None)) + "\n"
+        )
+    shop.work = shop.work.rename(shop.root / "moved")
+    assert [page.partition("/")[0] for page in shop.json("import")["new"]] == ["shop"]
+    for options in (["--dry-run"], []):
+        assert [page.partition("/")[0] for page in shop.json("import", "--all", *options)["new"]] == ["other"]

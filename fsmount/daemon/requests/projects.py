@@ -1,13 +1,15 @@
 """Requests about projects: which mission a folder has, and giving it one."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 
 import trio
 
-from backends.git.projects import record_identity, recorded_identity
+from backends.git.projects import record_identity, record_move, recorded_identity
 from backends.store import folder_of
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
@@ -18,11 +20,13 @@ from policy.addresses import MISSIONS, SHARED, Address
 from policy.config.projects import (
     Identity,
     declaration,
+    hcl_string,
     mission_name,
     project_block,
     refuse_unfit_project,
     with_moved_folder,
 )
+from policy.config.syntax import parse
 from policy.errors import SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, is_within
 
@@ -73,7 +77,7 @@ async def init(daemon: Services, request: protocol.InitProject) -> protocol.Init
                 f" To change that, edit {known.declared_at}."
             )
         return protocol.Initialised(known.mission, known.declared_at.rpartition(":")[0], is_new=False)
-    name = name or mission_name(folder, partial(_is_taken, daemon))
+    name = name or _retired_name(daemon, folder) or mission_name(folder, partial(_is_taken, daemon))
     file = await _add_file(daemon, f"project-{name}", declaration(config, folder, name))
     return protocol.Initialised(name, file, is_new=True)
 
@@ -104,6 +108,7 @@ async def link(daemon: Services, request: LinkProject) -> Linked | None:
     text = daemon.config.loaded.texts[1][file]
     # Or the next project at the old path would get this one's memory.
     if has_moved and (moved := with_moved_folder(text, other, folder)) != text:
+        record_move(daemon.store, other, folder)
         await edit_config(daemon, {file: moved})
     else:
         file = await _add_file(daemon, f"project-{mission}", project_block(mission, folder))
@@ -149,6 +154,18 @@ def refuse_fixed_config(daemon: Services, block: str, other_way: str = "") -> No
             f"The config is the one file {watch.files.root}, which slotfs does not edit. Make the config"
             f" a folder,{other_way} or add a {block} yourself."
         )
+
+
+def _retired_name(daemon: Services, folder: str) -> str | None:
+    """Whoever works in a retired project again gets its memory back."""
+    for file in Path(daemon.config.files.root).glob("*.retired"):
+        with contextlib.suppress(OSError, ValueError, SlotfsError):
+            if hcl_string(folder) in (text := file.read_text("utf-8-sig")):
+                names = (
+                    b.labels[0] for b in parse(str(file), text).blocks() if b.type == "project" and b.labels
+                )
+                return next((name for name in names if name not in daemon.config.current.missions), None)
+    return None
 
 
 def _is_taken(daemon: Services, name: str) -> bool:

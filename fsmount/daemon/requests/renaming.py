@@ -9,7 +9,7 @@ from backends import renaming
 from fsmount.daemon.requests.projects import edit_config
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.protocol.owner import RenameProject, RetireProject
-from policy.addresses import MISSIONS, Address, SlotPath
+from policy.addresses import MISSIONS, SHARED, Address, SlotPath
 from policy.config.projects import blocks_of, refuse_unfit_project, with_new_name
 from policy.errors import SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION
@@ -42,6 +42,8 @@ async def rename(daemon: Services, request: RenameProject) -> None:
         config.mission(old)
     if (spec := config.memories.get(source)) and spec.source.type != "directory":
         raise SlotfsError(f"{source} has a {spec.source.type} backend, where others know it by that name.")
+    if Address.of(SHARED, new) in config.memories:
+        raise SlotfsError(f"There is a shared memory `{new}`. Choose another name.")
     if (texts and new in config.missions) or renaming.has_notes(store, new):
         raise SlotfsError(
             f"There is a mission `{new}` already, in the config or the store. Choose another name."
