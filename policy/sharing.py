@@ -17,7 +17,7 @@ _TABLES = ", ".join(
 
 
 def declaration(config: Config, address: Address, settings: Mapping[str, str], folder: str | None) -> str:
-    """The `backend` block, and the slot and the project for `folder` if the config lacks them."""
+    """What the config lacks: the slot, the project for `folder`, and with `settings` the `backend` block."""
     name, text = address.names[0], ""
     if address.area == SHARED and address not in config.memories:
         text = f'memory {hcl_string(name)} {{\n  description = "What the team shares"\n}}\n\n'
@@ -26,16 +26,17 @@ def declaration(config: Config, address: Address, settings: Mapping[str, str], f
             raise SlotfsError(f"The mission `{name}` has no `memory` block. Add one, and join again.")
         default = config.missions[DEFAULT_MISSION].memories if DEFAULT_MISSION in config.missions else ()
         text = mission_block(name, folder or name, [one.slot_name for one in default if one.area == SHARED])
-    has_project = any(project.mission == name for project in config.projects.values())
-    if folder and address.area != SHARED and name != DEFAULT_MISSION and not has_project:
-        if other := config.projects.get(folder):
+    if folder and address.area != SHARED and name != DEFAULT_MISSION:
+        if (other := config.projects.get(folder)) and other.mission != name:
             raise SlotfsError(
                 f"{folder} has the mission `{other.mission}`, and the team's is `{name}`."
                 f" Take out the `project` block at {other.declared_at}, and join again."
             )
-        text += project_block(name, folder) + "\n"
+        text += "" if other else project_block(name, folder) + "\n"
     lines = (f"  {key:8} = {hcl_string(value)}\n" for key, value in {"type": "postgres", **settings}.items())
-    return f"{text}backend {hcl_string(address)} {{\n{''.join(lines)}}}\n"
+    return text + (
+        f"backend {hcl_string(address)} {{\n{''.join(lines)}  create   = false\n}}\n" if settings else ""
+    )
 
 
 def invitation(address: Address, url: str, key_file: str, schema: str) -> Iterator[str]:

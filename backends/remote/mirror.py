@@ -56,9 +56,14 @@ class Mirror:
         async with self._replica.mirroring:
             await self._replica.session(to_write=True)
             await self._sync()
-            await self._take([partial(self._save, Cursor())])
+            await self.distrust()
             yield
             await self._publish(await self._history.read(self._export))
+
+    async def distrust(self) -> None:
+        """The copy is about to differ from the log, so the next sync starts over."""
+        self._replica.mirrored = Seen()
+        await self._take([partial(self._save, Cursor())])
 
     @contextlib.asynccontextmanager
     async def exported(self) -> AsyncIterator[tuple[Cursor, bytes]]:

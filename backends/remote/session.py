@@ -6,7 +6,7 @@ import secrets
 import stat
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import trio
 
@@ -26,6 +26,7 @@ from policy.slots import SlotSpec
 if TYPE_CHECKING:
     from backends.remote.connection import Connection
     from backends.remote.pool import Pool
+    from backends.remote.source import PostgresSource
 
 _T = TypeVar("_T")
 
@@ -113,7 +114,7 @@ class Session:
 
     def _prepare(self, connection: "Connection") -> None:
         """Only a machine that has not seen the memory makes what is missing: a restore may be under way."""
-        is_new = self._seen.sequence < 0
+        is_new = self._seen.sequence < 0 and cast("PostgresSource", self._spec().source).create
         if not is_new and (not connection.has_files or (self._seen.has_log and not connection.has_log)):
             raise remote.absent()
         if not connection.has_files or (connection.may_add_log and not connection.has_log):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from urllib.parse import unquote
 
 from policy import remote
-from policy.config.readers import Readers, read_size, read_text
+from policy.config.readers import Readers, read_flag, read_size, read_text
 from policy.errors import ConfigError
 from policy.runs.sandbox import Secrets
 from policy.sources import Locator, Source
@@ -33,6 +33,7 @@ class PostgresSource(Source):
     settings: ClassVar[Readers] = {
         **dict.fromkeys(("url", "url_env", "key_file", "key_env"), read_text),
         "cache_size": read_size,
+        "create": read_flag,
     }
 
     key_file: str = ""
@@ -40,6 +41,8 @@ class PostgresSource(Source):
     url: str | None = field(default=None, repr=False)
     url_env: str | None = None
     cache_size: int = field(default=64 * MIB, compare=False)
+    create: bool = True
+    """Whether a memory that the database lacks is made."""
 
     @classmethod
     def from_block(cls, settings: Mapping[str, Any], where: Callable[[str], str]) -> Source:
@@ -66,7 +69,9 @@ class PostgresSource(Source):
         """Newest first. Raises RemoteError."""
         from backends.remote.keys import keys_in, read_key_file
 
-        text = os.environ.get(self.key_env, "") if self.key_env else read_key_file(self.key_file)
+        if self.key_env and not os.environ.get(self.key_env):
+            raise remote.no_key(f"${self.key_env} is not set where slotfs is mounted from")
+        text = os.environ[self.key_env] if self.key_env else read_key_file(self.key_file)
         return keys_in(text, address, self.key_file or f"${self.key_env}")
 
     def connection_url(self) -> str:

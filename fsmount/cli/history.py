@@ -65,6 +65,7 @@ def diff(
         diffs = daemon.ask(protocol.DiffRun(find_run(daemon, run), place))
     elif not (version or to) and (since or not place or stat.S_ISDIR(mode_at(daemon, place))):
         print_work(daemon, place, since or "1w", as_json=as_json)
+        warn_of_unusable(daemon, place.slot if place else None)
         return
     elif place:
         diffs = [daemon.ask(protocol.DiffFile(place, version_number(version), version_number(to)))]

@@ -15,7 +15,7 @@ from fsmount.host.places import find_places
 from fsmount.protocol import team
 from policy.addresses import SHARED, Address, resolve_slot
 from policy.errors import SlotfsError, UsageError
-from policy.names import MISSION_SLOT
+from policy.names import MISSION_SLOT, is_within
 from policy.remote import INSTALL_REMOTE
 from policy.text import count, decode
 
@@ -91,7 +91,10 @@ def join(
     if not (key_env or (key_file and os.path.lexists(place.settings["key_file"]))):
         key = getpass.getpass("The key: ") if sys.stdin.isatty() else decode(sys.stdin.buffer.read(1 << 16))
     tree = current_work_tree()
-    folder = tree.main_top if tree else os.getcwd()
+    folder: str | None = tree.main_top if tree else os.getcwd()
+    # The home folder would bring every project with it, and a new key alone may be given anywhere.
+    if not (url or url_env) or is_within(os.path.realpath(os.path.expanduser("~")), str(folder)):
+        folder = None
     _carry_out(mounted(), team.Join(slot, place, key and key.replace("\0", ""), folder))
 
 

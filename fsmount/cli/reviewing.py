@@ -33,7 +33,10 @@ def accept(review: Review, given: str, wording: str | None, *, as_json: bool) ->
         if submission.edits:
             out(f"To take this back: slotfs undo --run {submission.author.run}")
     else:
-        out(f"{submission.id} is {submission.verdict} already")
+        out(
+            f"{submission.id} is {submission.verdict} already"
+            + (", as it was worded then" if wording else "")
+        )
     if is_new and review.is_for_git(submission):
         err("That is a change in the repository's work tree. Commit it.")
     for warning in warnings:

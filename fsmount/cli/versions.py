@@ -79,7 +79,8 @@ def print_outcome(done: Outcome, *, as_json: bool) -> None:
             out(f"{change.action.capitalize()} {change.path}")
         for path, notice in done.remarks.items():
             out(f"{path}: {notice}")
-        out(f"To take this back: slotfs undo --run {done.run}" if done.changes else "Nothing needed changing")
+        nothing = "Nothing was changed" if done.refused else "Nothing needed changing"
+        out(f"To take this back: slotfs undo --run {done.run}" if done.changes else nothing)
     for warning in done.warnings:
         err(f"Warning: {warning}")
     for path, why in done.refused.items():

@@ -6,6 +6,7 @@ import stat
 
 from fsmount.cli.options import AS_JSON, MISSION, argument
 from fsmount.cli.output import out, out_json
+from fsmount.cli.remote import warn_of_unusable
 from fsmount.client.connection import Daemon
 from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
@@ -30,6 +31,7 @@ def why(
     Example: slotfs why staging VPN
     """
     daemon, given = mounted(), " ".join(words)
+    warn_of_unusable(daemon)
     asked = _at_path(daemon, given) or _with_words(given, mission)
     traces = [trace for request in asked for trace in daemon.ask(request)]
     if as_json:

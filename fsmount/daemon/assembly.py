@@ -60,6 +60,7 @@ class Assembly:
         journal: Journal,
         link: KeeperLink,
     ) -> None:
+        os.environ.update(journal.get("variables", {}))  # Those that commands gave an earlier daemon.
         inodes, handles = Inodes(journal), Handles(journal, link.keep_file)
         identifier = Identifier(store.home)
         self.identify = identifier.identify
@@ -108,6 +109,7 @@ class Assembly:
             team,
             resources.redactors,
             Receipts(journal),
+            journal,
             link,
             stopping,
             journal.get("crash"),

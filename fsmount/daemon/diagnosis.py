@@ -56,7 +56,7 @@ def _connected(address: Address, remotes: Mapping[Address, PostgresSource]) -> F
                 subject, None if may_write else "This machine's role may only read", needed=may_write
             )
         except remote.RemoteError as error:
-            if error.reason != remote.absent().reason:
+            if error.reason != remote.absent().reason or not source.create:
                 raise
         # Beside memories that the config does not name, one that is missing is likely a slip.
         others = moving.slots_in(source.connection_url()) - set(map(slot_id, remotes))

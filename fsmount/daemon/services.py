@@ -5,6 +5,7 @@ from typing import NamedTuple
 import trio
 
 from backends.history.database import History
+from backends.journal import Journal
 from backends.scratchpads import Scratchpads
 from backends.store import Store
 from backends.usage import UsageLog
@@ -44,6 +45,7 @@ class Services(NamedTuple):
     team: Team
     redactors: Redactors
     receipts: Receipts
+    journal: Journal
     link: KeeperLink
     stopping: trio.Event
     last_crash: tuple[float, int] | None

@@ -142,6 +142,7 @@ class Team:
                 except RemoteError as error:
                     if left is None:
                         raise
+                    stack.push_async_callback(self.mirror(replica).distrust)
                     left.append(f"The database of {replica.spec.address} may have it. {error.for_owner()}")
             yield
 

@@ -26,8 +26,8 @@ class Join(Request[list[str]]):
     slot: Text
     place: Place
     key: Text | None
-    folder: Text
-    """The top of the sender's clone."""
+    folder: Text | None
+    """The top of the sender's clone, if that is to get the memory."""
 
 
 class Rekey(Request[list[str]]):

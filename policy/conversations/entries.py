@@ -18,8 +18,8 @@ _TAGS = (
 )
 # Every line of our context starts in one of these ways.
 _CONTEXT = (
-    r"^# Memory of mission [^\n]*+"
-    r"(?:\s*+(?<=\n)(?:## |- |>|\[\d|Read a skill|Not quoted|`recall` also|This mission has)[^\n]*+)++"
+    r"^# Memory of mission [^\n]*"
+    r"(?:\n[\r\n]*(?:## |- |>|\[\d|Read a skill|Not quoted|`recall` also|This mission has)[^\n]*)+"
 )
 _INJECTED = re.compile(
     rf"(?:^[ \t]*|(?<=>))<({_TAGS})(?: [^>\n]{{0,400}})?>.*?(?:</\1>|\Z)|{_CONTEXT}",

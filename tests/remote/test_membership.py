@@ -4,7 +4,9 @@ import os
 import shlex
 import shutil
 
-from backends.remote.keys import new_key
+from backends.remote import moving
+from backends.remote.keys import keys_in, new_key
+from backends.remote.replica import this_origin
 from tests.support.history import contents
 from tests.support.postgres import PASSWORD
 from tests.support.site import SLOTFS, append, eventually, files_holding, refused
@@ -27,9 +29,9 @@ def test_share_and_join(team):
     assert "password" in owner.slotfs("share", "--url", url.replace(PASSWORD, "x"), status=1).stderr
     assert "backend" not in "".join(file.read_text() for file in owner.config.glob("*.hcl"))
 
-    owner.slotfs("share", "--url", url)
-    (owner.config / "team-shop.hcl").unlink()  # As if it had been killed before it wrote that.
-    owner.status()
+    # As if it had been killed after the upload, before it wrote the config.
+    (keys,) = keys_in(next(owner.config.glob("keys/*.key")).read_text(), address, "")
+    moving.upload(url, keys, f"{this_origin()} {owner.store}", [], b"")
     (memory / "late").write_text("late")
     owner.slotfs("propose", "Tag first")
     printed = owner.slotfs("share", "--url", url).stdout
@@ -176,3 +178,32 @@ def test_a_run_is_told_of_a_missing_memory_or_does_not_start(team, a):
         assert "password" in b.slotfs(*command, status=1).stderr
     assert not (b.work / "ran").exists()
     b.slotfs("run", "--require-memory", "--mission", "empty", "true")
+
+
+def test_a_slip_in_joining_makes_no_second_memory_and_sharing_leaves_no_clear_history(team):
+    owner, mate, address = team.stranger(), team.stranger(), "missions/shop"
+    owner.slotfs("init", "shop")
+    owner.slotfs("remember", "The door code is pear-4410")
+    owner.slotfs("share", "--url", url := team.server.url(team.database))
+    assert files_holding(owner.store / ".slotfs", b"pear-4410") == []
+
+    mate.mount()
+    given = mate.env | {"DB": url, "KEY": next(owner.config.glob("keys/*.key")).read_text()}
+    words = ("join", address, "--url-env", "DB", "--key-env", "KEY")
+    assert "No folder has it" in mate.slotfs(*words, env=given, cwd=mate.root).stdout
+    assert f"memory of {mate.work}" in mate.slotfs(*words, env=given).stdout
+    mate.crash()
+    assert "pear-4410" in mate.slotfs("context", "--require-memory").stdout
+
+    mate.slotfs("unmount")
+    given["DB"] = team.server.url(team.server.new_database())
+    for command, status in ((["context", "--require-memory"], 1), (["check"], 2)):
+        done = mate.slotfs(*command, env=given, status=status)
+        assert "no memory of this address" in done.stdout + done.stderr
+
+
+def test_a_redact_that_the_database_refuses_leaves_the_one_history(team, a):
+    (a.notes / "f.md").write_text("The kettle is blue")
+    b = joined(team.machine(user=team.role("SELECT")))
+    b.slotfs("redact", "--text", "-", "--yes", input="kettle", status=1)
+    assert history(b) == history(a)

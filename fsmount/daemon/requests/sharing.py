@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from backends.history import archives, queries
+from backends.history import archives, queries, retention
 from backends.remote.entries import Copy, new_entry
 from backends.remote.source import PostgresSource
 from backends.store import folder_of
@@ -21,10 +21,11 @@ from fsmount.protocol import team as protocol
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.slot import Slot
 from policy import remote, sharing
-from policy.addresses import Address, SlotPath, split_address
+from policy.addresses import SHARED, Address, SlotPath, split_address
+from policy.callers import OWNER
 from policy.edits import Kind
 from policy.errors import Refusal, SlotfsError, UsageError
-from policy.names import STAGING_PREFIX, name_fault
+from policy.names import DEFAULT_MISSION, STAGING_PREFIX, name_fault
 from policy.sources import IN_STORE
 from policy.text import count
 
@@ -54,16 +55,17 @@ async def list_unusable(daemon: Services, request: protocol.ListUnusable) -> dic
 async def take_variables(daemon: Services, request: protocol.TakeVariables) -> None:
     for slot in daemon.slots.memories:
         if (replica := slot.backend.replica) and replica.error:
-            _take_variables(replica.source, request.variables)
+            _take_variables(daemon, replica.source, request.variables)
             replica.retry_now()
 
 
-def _take_variables(source: PostgresSource, variables: Mapping[str, str]) -> None:
+def _take_variables(daemon: Services, source: PostgresSource, variables: Mapping[str, str]) -> None:
     wanted = source.secrets()
     names = (
         n for n in variables if n in wanted.variables or re.fullmatch("|".join(wanted.variable_patterns), n)
     )
-    os.environ.update({name: variables[name] for name in names})
+    os.environ.update(taken := {name: variables[name] for name in names})
+    daemon.journal.set("variables", daemon.journal.get("variables", {}) | taken)
 
 
 async def _source(
@@ -82,14 +84,17 @@ async def _source(
     source = PostgresSource(**settings)  # type: ignore[arg-type]
     if spec and isinstance(spec.source, PostgresSource):
         for one in (source, spec.source):
-            _take_variables(one, place.variables)
+            _take_variables(daemon, one, place.variables)
         if has_url and spec.source.connection_url() != source.connection_url():
-            raise SlotfsError(f"{address} is in another database already. See {spec.source.declared_at}.")
+            raise SlotfsError(
+                f"{address} is joined with another URL. To change the role or the database,"
+                f" edit {spec.source.declared_at}."
+            )
         return spec.source, {}
     if not has_url:
         raise UsageError("Name the database, with --url or --url-env.")
     refuse_fixed_config(daemon, "`backend` block")
-    _take_variables(source, place.variables)
+    _take_variables(daemon, source, place.variables)
     return source, settings
 
 
@@ -145,13 +150,24 @@ async def share(daemon: Services, request: protocol.Share) -> list[str]:
     await adopt_file(daemon, file, "The memory stays local")
     await daemon.slots.root_of(address).slot.backend.ready()
     await daemon.for_slots.inbox.refresh()
+    await _drop_local_history(daemon, address)
     notes = count(sum(stat.S_ISREG(entry.st_mode) for entry, _ in files), "file")
     return [
         f"Shared {address}: {notes}, {count(len(archive.versions), 'version')} and its proposals.",
         f"It is declared in {file}.",
-        f"The old notes in {_old_notes(daemon, address)} are no longer used. Delete them when you like.",
+        f"The old notes in {_old_notes(daemon, address)} are no longer used."
+        " Delete them once the key is safe: no `redact` reaches them.",
         *sharing.invitation(address, url, key_place, await trio.to_thread.run_sync(moving.schema_of, url)),
     ]
+
+
+async def _drop_local_history(daemon: Services, address: Address) -> None:
+    """It is in clear, and no teammate's `redact` would reach it."""
+    if replica := daemon.slots.root_of(address).slot.backend.replica:
+        await replica.change("", lambda _: None, author=OWNER)  # From now on, no `share` replaces the upload.
+        await retention.erase(
+            daemon.history, lambda db: db.execute("DELETE FROM versions WHERE slot = ?", (address,))
+        )
 
 
 async def _files_of(slot: Slot) -> list[Copy]:
@@ -181,7 +197,8 @@ async def join(daemon: Services, request: protocol.Join) -> list[str]:
             f"`{request.slot}` is no memory's address. Give the one that `slotfs share` printed."
         )
     source, settings = await _source(daemon, address, request.place)
-    text = sharing.declaration(daemon.config.current, address, settings, request.folder)
+    config, folder = daemon.config.current, request.folder
+    text = sharing.declaration(config, address, settings, folder)
     keyring = source.keys(address) if request.key is None else keys_in(request.key, address, "What was given")
     may_write = await trio.to_thread.run_sync(moving.test, source.connection_url(), keyring)
     if request.key is not None:
@@ -191,9 +208,17 @@ async def join(daemon: Services, request: protocol.Join) -> list[str]:
             )
         _add_keys(daemon, source.key_file, request.key)
     lines = [f"Joined {address}, as a {'member' if may_write else 'reader'}."]
-    if settings:
+    if text:
         await adopt_file(daemon, file := _write_config(daemon, address, text), "Nothing was joined")
         lines.append(f"It is declared in {file}.")
+    if address.area != SHARED and address.names[0] != DEFAULT_MISSION:
+        folders = [one for one, p in daemon.config.current.projects.items() if p.mission == address.names[0]]
+        lines.append(
+            f"It is the memory of {', '.join(folders)}."
+            if folders
+            else "No folder has it yet. Join again in your clone."
+        )
+    if settings:
         old = _old_notes(daemon, address)
         lines.append(
             f"This machine's earlier notes were not sent, and no longer show. They stay in {old}:"
