@@ -48,6 +48,8 @@ class Router(Generic[_C]):
             return to_line({"error": str(error), "exit_code": error.exit_code, "listing": error.listing})
         except OSError as error:
             return to_line({"error": _explained(error, role), "exit_code": 1})
+        except UnicodeEncodeError:
+            return to_line({"error": "A name that was given is not UTF-8. Check it.", "exit_code": 2})
         except Exception:
             log.exception("a request failed")
             message = "The daemon met a bug. Its log, .slotfs/daemon.log in the store, has more."

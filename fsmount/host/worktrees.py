@@ -35,7 +35,7 @@ class WorkTree(NamedTuple):
 def ancestors(folder: str) -> Iterator[str]:
     """The absolute `folder`, then each one above it."""
     yield folder
-    while folder != "/":
+    while folder != os.path.dirname(folder):
         yield (folder := os.path.dirname(folder))
 
 

@@ -11,13 +11,16 @@ from hypothesis import strategies as st
 from fsmount import protocol
 from fsmount.client.rpc import Attempt, ask_slot
 from fsmount.host.places import socket_address
+from fsmount.protocol import owner, team
 
 TEXTS = st.text() | st.sampled_from(
     ["", "..", "r1", "default", "shared/notes", "a/b/c", "\udcff", "\ud800", "x" * 300]
 )
 ANYTHING = TEXTS | st.none() | st.booleans() | st.integers() | st.floats() | st.lists(TEXTS, max_size=2)
 ENDING = (protocol.Unmount, protocol.Restart)
-REQUESTS = [kind for kind in protocol.Request.__subclasses__() if kind not in ENDING]
+CONNECTING = (team.Share, team.Join)  # To whatever host a made-up URL names.
+REQUESTS = [kind for kind in protocol.Request.__subclasses__() if kind not in (*ENDING, *CONNECTING)]
+assert owner.TraceLines in REQUESTS  # It is not among those that `protocol` itself has.
 
 
 def likely(kind):
@@ -33,9 +36,9 @@ def likely(kind):
         case kinds.ListType():
             return st.lists(likely(kind.item_type), max_size=2)
         case kinds.DictType():
-            return st.dictionaries(st.sampled_from(["session_id", "cwd", "url"]), likely(kind.value_type))
-        case kinds.StructType():
-            return st.fixed_dictionaries({field.name: likely(field.type) for field in kind.fields})
+            return st.dictionaries(
+                st.sampled_from(["session_id", "prompt", "source"]), likely(kind.value_type)
+            )
         case kinds.NamedTupleType():
             return st.tuples(*(likely(field.type) for field in kind.fields))
     simple = {
@@ -65,7 +68,8 @@ def through_slot(folder, line):
         return json.loads(file.read())
 
 
-def test_any_request_gives_a_result_or_a_clear_error(site):
+def test_any_request_gives_a_result_or_a_clear_error(site, monkeypatch):
+    monkeypatch.chdir(site.work)  # A hook without a folder takes the caller's.
     site.run("echo x > /slots/notes/a", "--id", "r1")
 
     @settings(max_examples=20)

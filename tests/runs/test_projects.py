@@ -1,6 +1,9 @@
+import itertools
+
 import pytest
 
 from backends.kinds import SOURCES
+from fsmount.host.worktrees import ancestors
 from policy.config.build import build_config
 from policy.config.projects import mission_block, mission_name, project_block
 from tests.support.site import SLOTFS, files_holding
@@ -181,3 +184,8 @@ def test_a_clone_shares_the_memory_and_a_fork_or_a_name_does_not(site):
         site.slotfs("init", name, cwd=site.root / name)
         assert mission_in(site, site.root / name) == name
     assert not files_holding(site.store, b"hunter2")
+
+
+@pytest.mark.parametrize("folder", ["a/b", "//a", ""])
+def test_the_way_up_from_any_folder_ends(folder):
+    assert len(list(itertools.islice(ancestors(folder), 9))) <= 3
