@@ -17,7 +17,7 @@ from tests.support.crashing import kill_under_writers
 from tests.support.postgres import Postgres
 from tests.support.site import Site
 
-_HANG_SECONDS = 120
+_HANG_SECONDS, _REST_SECONDS = 120, 45
 _MOST_GROWTH_MB = 24
 _CONFIG = """
 memory "notes" {{ description = "Edit {edit}" }}
@@ -55,7 +55,8 @@ _SCRATCH_STRESSORS = ["link", "symlink", "dirdeep", "open"]  # These need hard o
 
 def _call(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
-    if done.returncode:
+    # stress-ng gives 7 if its time-out has cut a count short, which says nothing of the files.
+    if done.returncode and (command[0], done.returncode) != ("stress-ng", 7):
         raise RuntimeError(f"{' '.join(map(str, command))}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
 
 
@@ -113,9 +114,19 @@ class Soak:
         time.sleep(pause)
 
     def keep_going(self, seconds):
-        """Returns what went wrong."""
+        """Returns what went wrong. The first third is for caches to fill."""
         self._slots[0].mkdir()
-        end, memory = time.monotonic() + seconds, []
+        floors = []
+        for share in (1 / 3, 2 / 3):
+            if faults := self._work(share * seconds):
+                return faults
+            # Pruning a remote history holds all of it in RAM for a moment, so only rest shows the floor.
+            time.sleep(_REST_SECONDS)
+            floors.append(self.ours.daemon.memory_info().rss / 1e6)
+        return self._leftovers(*floors)
+
+    def _work(self, seconds):
+        end = time.monotonic() + seconds
 
         def repeat(step):
             for number in itertools.count():
@@ -129,22 +140,17 @@ class Soak:
                 pool.submit(repeat, step)
                 for step in (self.fio, self.stress, self.run, self.sweep, self.reload)
             ]
-            while wait(jobs, timeout=1).not_done and time.monotonic() < end + _HANG_SECONDS:
-                memory.append(self.ours.daemon.memory_info().rss / 1e6)
-            if not all(job.done() for job in jobs):
+            if wait(jobs, timeout=seconds + _HANG_SECONDS).not_done:
                 for process in (self.ours.daemon.parent(), self.ours.daemon):
                     process.kill()  # Nothing else frees a call that waits on it.
                 return ["It hung"]
         faults = [f"{error}\n{getattr(error, 'stderr', '')}" for job in jobs if (error := job.exception())]
         print(*(job.result() for job in jobs if not job.exception()), sep="\n")
-        return faults + self._leftovers(memory)
+        return faults
 
-    def _leftovers(self, memory):
-        # The first quarter is for caches to fill. The least of each part leaves out what is only passing.
-        quarter = len(memory) // 4
-        early, late = min(memory[quarter : 2 * quarter + 1]), min(memory[-quarter:])
+    def _leftovers(self, early, late):
         status, log = self.ours.status(), (self.ours.store / ".slotfs/daemon.log").read_text()
-        print(f"resident: {early:.0f} MB in the second quarter, {late:.0f} MB in the last")
+        print(f"resident at rest: {early:.0f} MB after a third, {late:.0f} MB at the end")
         return [
             *status["problems"],
             *re.findall(r".* (?:WARNING|ERROR) .*(?:\n\D.*)*", log),
