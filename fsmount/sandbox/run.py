@@ -176,8 +176,8 @@ def _closing_words(daemon: Daemon, run: StartedRun, status: int) -> list[str]:
             f" Its scratchpad expires at {run.expires}." if run.expires else " Its scratchpad never expires."
         )
     try:
-        warnings = daemon.ask(protocol.EndRun(list(run.slots.values()), status))
         remembered = remembered_by(daemon, run)
+        warnings = daemon.ask(protocol.EndRun(list(run.slots.values()), status))
     except DaemonGone:
         return [ended, f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."]
     except SlotfsError:  # A newer daemon has taken over. It sees the run end all the same.

@@ -183,7 +183,8 @@ def test_a_restored_database_splits_nobody(team, a, b):
 
 
 def test_the_week_and_why_show_another_machines_run_and_person(a, b):
-    b.run("slotfs remember Deploys wait for the backup", "--id", "ci-7")
+    assert history(b, "missions/default")
+    assert "Remembered: " in b.run("slotfs remember Deploys wait for the backup", "--id", "ci-7").stderr
     eventually(lambda: "Deploys" in text(a.memory / "memory.md"))
     for command in (["why", "memory.md:7"], ["why", "deploys"], ["diff"]):
         assert "ci-7 as person1@" in a.slotfs(*command).stdout, command

@@ -1,11 +1,14 @@
 """Requests about what the runs have learned, where a line came from, and who was told."""
 
 import contextlib
+import math
 import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+
+import trio
 
 from backends.history import queries, readers
 from backends.history.activity import RunFacts, work_since
@@ -28,6 +31,8 @@ from policy.slots import Rules
 from policy.text import decode
 from policy.units import show_time
 
+_LAST_WORDS_SECONDS = 1.0
+
 
 @ROUTER.handles
 async def find_run(daemon: Services, request: FindRun) -> str:
@@ -47,9 +52,12 @@ async def find_run(daemon: Services, request: FindRun) -> str:
 
 @ROUTER.handles
 async def list_work(daemon: Services, request: ListWork) -> list[Work]:
-    author = await daemon.runs.author_of(request.run) if request.run else None
+    own = daemon.runs.acting_as(daemon.sender)
+    author = own or (await daemon.runs.author_of(request.run) if request.run else None)
     masking = list(daemon.slots.config.memories.values()) if request.mask else []
-    await daemon.history.catch_up(trusts_notices=bool(author))
+    # A run's end does not wait for a new machine to fetch a team's whole history.
+    with trio.move_on_after(_LAST_WORDS_SECONDS if own else math.inf):
+        await daemon.history.catch_up(trusts_notices=bool(own))
     return await daemon.history.read(
         lambda db: work_since(db, daemon.store, request.within, request.since, masking, author)
     )
