@@ -13,17 +13,18 @@ from msgspec import Struct, field, msgpack, structs
 
 from backends.conversations.archive import Archive, locked_archive
 from backends.conversations.programs import PROGRAMS, Search
-from backends.conversations.redaction import redacted_fingerprints
+from backends.conversations.redaction import EVERYWHERE, redacted_fingerprints
 from backends.conversations.spans import spans_since
 from backends.conversations.transcripts import LARGEST_RECORD, Position, Transcript
 from backends.store import Store
+from policy.addresses import CONVERSATIONS, Address
 from policy.callers import Run
 from policy.conversations import pages
 from policy.conversations.attribution import Change, Span, Verdict, attribute
 from policy.conversations.entries import USER, Facts, entries_in
-from policy.conversations.fingerprints import cleaned
 from policy.conversations.pages import Head
 from policy.conversations.scope import PROGRAM_NAMES, Scope
+from policy.history.fingerprints import cleaned
 from policy.names import is_within
 from policy.text import count, one_line
 from policy.units import MIB, show_size
@@ -94,7 +95,7 @@ class _Importer:
         self._store, self._archive, self._search, self._scope = store, archive, search, scope
         self._db, self._dry_run, self._now = archive.db, dry_run, time.time()
         self._committed = time.monotonic()
-        self._clean = functools.partial(cleaned, fingerprints=redacted_fingerprints(store))
+        self._redacted = redacted_fingerprints(store)
         self._lifetime_of = functools.cache(scope.lifetime_of)
         self._first_name = functools.cache(archive.first_name)
         self._mission_of = functools.cache(
@@ -190,7 +191,8 @@ class _Importer:
 
     def take(self, transcript: Transcript, progress: _Progress, mission: str) -> None:
         """All that is new in it, or nothing."""
-        conversation = one_line(self._clean(progress.facts.id or os.path.basename(transcript.path)))[:200]
+        given_id = progress.facts.id or os.path.basename(transcript.path)
+        conversation = one_line(self._cleaner(mission)(given_id))[:200]
         is_due = time.monotonic() > self._committed + _BATCH_SECONDS
         if is_due or (mission, conversation) in self._archive.drafted:
             self.commit()
@@ -215,6 +217,11 @@ class _Importer:
                 self._save(transcript, after, is_waiting=False)
         self._db.execute("release transcript")
 
+    def _cleaner(self, mission: str) -> Callable[[str], str]:
+        places = (EVERYWHERE, Address.of(CONVERSATIONS, mission))
+        found = [one for place in places for one in self._redacted.get(place, ())]
+        return functools.partial(cleaned, fingerprints=found)
+
     def _was_tampered_with(self, transcript: Transcript, progress: _Progress) -> bool:
         """Whether a run of another mission may have written it between its judging and its reading."""
         with self._search.noting(transcript.path):
@@ -229,7 +236,7 @@ class _Importer:
         """Writes the entries that no page of the mission has had. Returns a head for those alone."""
         if not progress.position.offset:
             progress.facts = transcript.first_facts()
-        facts, program, clean = progress.facts, PROGRAMS[transcript.program], self._clean
+        facts, program, clean = progress.facts, PROGRAMS[transcript.program], self._cleaner(mission)
         prompt, started, ended = "", 0.0, 0.0
         for entry in entries_in(transcript.records(progress.position), program.read, facts):
             if self._archive.is_new(self._first_name(mission), transcript.program, entry.key, entry.text):

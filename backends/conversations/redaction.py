@@ -1,32 +1,35 @@
 """What `redact --text` needs of conversations, besides rewriting their pages."""
 
 import json
-import os
 from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from backends.conversations.programs import Search
 from backends.store import Store
-from policy.conversations.fingerprints import Fingerprint, fingerprints_of
 from policy.errors import SlotfsError
+from policy.history.fingerprints import Fingerprint
 
 _FILE = "conversations/redacted.json"
+EVERYWHERE = ""
+Redacted = dict[str, list[Fingerprint]]
+"""By the address of the slot that they were taken out of. The owner's own hold EVERYWHERE."""
 
 
-def redacted_fingerprints(store: Store) -> list[Fingerprint]:
+def redacted_fingerprints(store: Store) -> Redacted:
     path = store.state / _FILE
     try:
-        return msgspec.json.decode(path.read_bytes(), type=list[Fingerprint]) if path.exists() else []
+        return msgspec.json.decode(path.read_bytes(), type=Redacted) if path.exists() else {}
     except ValueError:
         raise SlotfsError(
             f"{path} is damaged. Restore it, or delete it and redact those texts again."
         ) from None
 
 
-def record_redaction(store: Store, text: str) -> None:
-    """Later imports put the marker for `text`. The caller holds `locked_archive`."""
-    known = [*redacted_fingerprints(store), *fingerprints_of(text, os.urandom(16))]
+def record_redaction(store: Store, within: str, fingerprints: list[Fingerprint]) -> None:
+    """Later imports put the marker for those texts. The caller holds `locked_archive`."""
+    known = redacted_fingerprints(store)
+    known.setdefault(within, []).extend(fingerprints)
     store.save(_FILE, msgspec.json.encode(known), durable=True)
 
 

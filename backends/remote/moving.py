@@ -77,6 +77,10 @@ def upload(url: str, keys: Keys, sharer: str, files: Sequence[Copy], archive: by
             _replace(tables, sequence, files, archive, {_SHARER: {sharer: sequence + 1}})
 
 
+def was_shared_by(sharer: str, tables: Tables) -> bool:
+    return sharer in records.read(_SHARER, tables)
+
+
 def rekey(new: Keys, cursor: log.Cursor, archive: bytes, tables: Tables) -> None:
     """Seal all of the slot anew, whole or not at all. `archive` has to hold all of its log."""
     tables = Tables(tables.connection, tables.keys)  # What it sees midway may never be committed.

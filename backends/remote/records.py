@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
+
 from policy.history.fingerprints import Fingerprint, secrets_in
 from policy.history.redacting import Secret
 from policy.remote import RemoteError
@@ -77,7 +79,9 @@ def redacted_in(texts: Iterable[bytes], tables: "Tables") -> list[Secret]:
 
 
 def fingerprints(tables: "Tables") -> list[Fingerprint]:
-    return [one for forms in read(REDACTION, tables).values() for one in forms]
+    return [
+        one for forms in read(REDACTION, tables).values() for one in msgspec.convert(forms, list[Fingerprint])
+    ]
 
 
 def drop(tables: "Tables", kind: str, name: str) -> None:

@@ -34,7 +34,7 @@ def leftovers(daemon: Daemon, secret: Secret, report: protocol.TextRedaction) ->
             yield (
                 f"The backups of the database of {address} may have it, and so may a machine with release"
                 " 0.2 or older. Any other machine drops its copies when it next connects,"
-                " but not its own conversations and local notes: redact there too."
+                " but not its scratchpads, transcripts and local memories: redact there too."
             )
     for place in report.repositories:
         yield f"The commits in {place} were not searched."

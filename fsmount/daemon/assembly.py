@@ -82,7 +82,7 @@ class Assembly:
         )
         runs = Runs(scratchpads, history, config, identifier)
         runs.when_ended.append(lambda run: slots.refresh_soon(run.mission))
-        team = Team(slots, history, inbox)
+        team = Team(slots, history, inbox, resources)
         runs.when_ended.append(team.run_ended)
         tree = Tree(slots, scratchpads, inbox, runs, partial(ActivityPage, store, history, slots, inbox))
         symlinks = Symlinks(mountpoint, store.home, partial(links_folder, store))

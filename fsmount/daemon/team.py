@@ -6,20 +6,22 @@ from collections.abc import AsyncIterator, Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import trio
 
 from backends.background import spawn
 from backends.history import retention
 from backends.history.database import History
 from backends.inbox import Inbox
-from backends.remote import records
+from backends.remote import local_copies, records
+from backends.resources import Resources
 from fsmount.protocol import RunSummary
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.synthetic.remember import send_waiting
 from policy.addresses import Address
 from policy.callers import OWNER, Author, Run
 from policy.history.fingerprints import fingerprints_of
-from policy.history.redacting import Secret
+from policy.history.redacting import Redaction, Secret
 from policy.remote import RemoteError, is_outage
 from policy.text import count
 from policy.units import DAY, show_time
@@ -35,7 +37,8 @@ _RECEIPT_SECONDS = 400 * DAY
 
 
 class Team:
-    def __init__(self, slots: SlotRegistry, history: History, inbox: Inbox) -> None:
+    def __init__(self, slots: SlotRegistry, history: History, inbox: Inbox, resources: Resources) -> None:
+        self._resources = resources
         self._slots, self._history, self._inbox = slots, history, inbox
         self._busy: set[Address] = set()
         self._refusals: dict[Address, str] = {}
@@ -43,7 +46,7 @@ class Team:
 
     def replicas(self, among: Collection[Address] | None = None) -> list["Replica"]:
         """Of the remote memories, but for those whose database has no log."""
-        found = (slot.backend.replica for slot in self._slots.memories if slot.source)
+        found = (slot.backend.replica for slot in self._slots.memories)
         return [
             one for one in found if one and not one.lacks_log and (among is None or one.spec.address in among)
         ]
@@ -76,6 +79,7 @@ class Team:
         try:
             if (session := await replica.session()).has_news:
                 session.has_news = False
+                spawn(self.redact_local_copies, replica)
                 if not await (mirror := self.mirror(replica)).is_empty():
                     await mirror.sync()  # It may hold what has been redacted.
                 await self._inbox.exchange(address)
@@ -87,6 +91,19 @@ class Team:
                 await trio.sleep(_RETRY_SECONDS)
         finally:
             self._busy.remove(address)
+
+    async def redact_local_copies(self, replica: "Replica") -> None:
+        async def drop_indexes() -> None:
+            for redact in self._resources.redactors:
+                await redact(Redaction(None))
+
+        with contextlib.suppress(RemoteError):  # The next connection tries again.
+            if marks := await replica.run(records.fingerprints):
+                work = partial(local_copies.redact, self._resources.store, replica.spec, marks)
+                drop = partial(trio.from_thread.run, drop_indexes)
+                await trio.to_thread.run_sync(
+                    work, drop, abandon_on_cancel=True
+                )  # It may wait for an import.
 
     async def waiting(self) -> dict[Address, int]:
         """How many bullets and proposals each memory has on this machine alone."""
@@ -123,7 +140,7 @@ class Team:
 
     async def announce(self, secret: Secret) -> None:
         """Let other machines know the text in what they have yet to send. `rewriting` names a failure."""
-        marks = fingerprints_of(secret, secrets.token_hex(4))
+        marks = msgspec.to_builtins(fingerprints_of(secret, secrets.token_bytes(16)))
         with records.attaching(records.Update(records.REDACTION, secrets.token_hex(8), lambda _: marks)):
             for replica in self.replicas():
                 with contextlib.suppress(OSError):

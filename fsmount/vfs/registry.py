@@ -54,16 +54,20 @@ class SlotRegistry:
 
     @property
     def memories(self) -> list[Slot]:
-        return [self._memories[address].slot for address in self.config.memories]
+        return self._attached(self.config.memories)
 
     @property
     def readable(self) -> list[Slot]:
         """The memories and the packets."""
-        return [self._memories[address].slot for address in self.config.readable]
+        return self._attached(self.config.readable)
 
     @property
     def _searchable(self) -> list[Slot]:
-        return [self._memories[address].slot for address in self.config.searchable]
+        return self._attached(self.config.searchable)
+
+    def _attached(self, addresses: Iterable[Address]) -> list[Slot]:
+        """A slot has no backend for a moment while it moves into a database, or out of one."""
+        return [slot for address in addresses if (slot := self._memories[address].slot).source]
 
     def root_of(self, address: Address) -> SlotRoot:
         """Of a slot in the config that is no scratchpad."""
@@ -176,4 +180,4 @@ class SlotRegistry:
 
     async def warnings(self, addresses: Collection[Address] | None = None) -> list[NoteWarning]:
         slots = [slot for slot in self.memories if addresses is None or slot.spec.address in addresses]
-        return [warning for slot in slots if slot.source for warning in await slot.warnings()]
+        return [warning for slot in slots for warning in await slot.warnings()]

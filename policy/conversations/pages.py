@@ -130,6 +130,11 @@ def _quoted(text: str) -> str:
     return _LIKE_A_TURN.sub(r"\n\1\\\2", f"\n{text}").replace("\n", "\n> ").replace("> \n", ">\n")[1:]
 
 
+def unquoted(page: bytes) -> bytes:
+    """What was said, without what `_quoted` has added."""
+    return re.sub(rb"(?<=\n)> ?|\\(?=[<\[#])", b"", page)
+
+
 def _shortened(text: str, length: int) -> str:
     text = one_line(text[: 8 * length])
     return text if len(text) <= length else text[:length].rsplit(" ", 1)[0] + " …"

@@ -12,7 +12,7 @@ from policy.text import decode, unwrapped
 
 MARKER = b"[REDACTED]"
 LARGEST_TEXT = 64 * 1024
-_SHORTEST_TEXT = 4
+SHORTEST_TEXT = 4
 
 
 def lines_in(data: bytes) -> set[bytes]:
@@ -36,7 +36,7 @@ class Secret:
         text = given.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").strip()
         if len(given) > LARGEST_TEXT:
             raise UsageError("That text is more than 64 KiB. Redact it in parts, or redact its file.")
-        if len(text) < _SHORTEST_TEXT or text in MARKER:
+        if len(text) < SHORTEST_TEXT or text in MARKER:
             raise UsageError(
                 "That text is blank, under 4 bytes, or part of the marker."
                 " Give the whole secret on standard input."

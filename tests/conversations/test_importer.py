@@ -10,11 +10,13 @@ import pytest
 from backends.conversations import spans
 from backends.conversations.archive import locked_archive
 from backends.conversations.importer import import_conversations
-from backends.conversations.redaction import record_redaction, transcripts_holding
+from backends.conversations.redaction import EVERYWHERE, record_redaction, transcripts_holding
 from policy.callers import Run
 from policy.conversations.attribution import Span
 from policy.conversations.pages import parse_head, redacted_page
 from policy.conversations.scope import Scope
+from policy.history.fingerprints import fingerprints_of
+from policy.history.redacting import Secret
 from policy.units import DAY
 from tests.conversations.homes import BANK, SHOP, claude
 from tests.support.site import CHECKOUT, files_holding
@@ -157,7 +159,7 @@ def test_a_redacted_text_stays_out_of_later_imports_and_out_of_the_store(home):
     first = home.claude(f"say {secret}")
     home.take()
     with locked_archive(home.store):
-        record_redaction(home.store, secret)
+        record_redaction(home.store, EVERYWHERE, fingerprints_of(Secret(secret.encode()), b"salt"))
         home.paths()[0].write_text(redacted_page(home.pages()[0], secret).replace("sésame", ""))
         home.paths()[0].rename(home.paths()[0].with_name("renamed-01234567.md"))
     home.claude(f"again {secret}")

@@ -10,8 +10,9 @@ from policy.context.slot_context import Note, SlotContext
 from policy.conversations import pages
 from policy.conversations.claude import read
 from policy.conversations.entries import AGENT, TOOL, USER, Entry, Facts, entries_in
-from policy.conversations.fingerprints import cleaned, fingerprints_of
 from policy.conversations.pages import Head, Turn
+from policy.history.fingerprints import cleaned, fingerprints_of
+from policy.history.redacting import Secret
 from policy.names import name_fault
 from policy.notes.secrets import masked_text
 from tests.conversations.homes import claude
@@ -108,8 +109,8 @@ def test_a_redaction_finds_a_text_however_the_page_spells_it(secret):
 
 @given(st.text("ab \n語", min_size=4, max_size=40).map(str.strip), st.text("ab", max_size=40))
 def test_a_fingerprint_finds_its_text_and_no_other(secret, around):
-    secret = f"<{secret}>"
-    prints = fingerprints_of(secret, b"salt")
+    secret = f"<<{secret}>>"
+    prints = fingerprints_of(Secret(secret.encode()), b"salt")
     text = f"{around}{secret}{secret}{secret[:-1]}{around}"
     assert cleaned(text, prints) == text.replace(secret, "[REDACTED]")
 

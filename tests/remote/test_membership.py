@@ -1,14 +1,21 @@
 """Sharing a memory, joining it, leaving it, and what keeps a machine out."""
 
+import contextlib
+import json
 import os
 import shlex
 import shutil
+import signal
+from pathlib import Path
+
+import pytest
 
 from backends.remote import moving
 from backends.remote.keys import keys_in, new_key
 from backends.remote.replica import this_origin
+from tests.conversations.homes import claude
 from tests.support.history import contents
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, Relay
 from tests.support.site import SLOTFS, append, eventually, files_holding, refused
 from tests.support.team import go_offline, go_online, history, joined, text
 
@@ -184,8 +191,9 @@ def test_a_slip_in_joining_makes_no_second_memory_and_sharing_leaves_no_clear_hi
     owner, mate, address = team.stranger(), team.stranger(), "missions/shop"
     owner.slotfs("init", "shop")
     owner.slotfs("remember", "The door code is pear-4410")
+    owner.slotfs("recall", "door")
     owner.slotfs("share", "--url", url := team.server.url(team.database))
-    assert files_holding(owner.store / ".slotfs", b"pear-4410") == []
+    assert files_holding(owner.store / ".slotfs", b"pear") == []
 
     mate.mount()
     given = mate.env | {"DB": url, "KEY": next(owner.config.glob("keys/*.key")).read_text()}
@@ -207,3 +215,64 @@ def test_a_redact_that_the_database_refuses_leaves_the_one_history(team, a):
     b = joined(team.machine(user=team.role("SELECT")))
     b.slotfs("redact", "--text", "-", "--yes", input="kettle", status=1)
     assert history(b) == history(a)
+
+
+@pytest.mark.parametrize("secret", ["pear-4410-door", "pear-4410 <door>\n![key] zwölf"])
+@pytest.mark.parametrize("is_mounted", [True, False])
+def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(team, secret, is_mounted):
+    def say(name, folder):
+        (file := owner.root / f".claude/projects/any/{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(
+            json.dumps(claude(f"{name}\nIt is {secret}.", cwd=str(folder), timestamp=None)) + "\n"
+        )
+        owner.slotfs("import", "--all")
+
+    def holders():
+        return {Path(path).parent.name for path in files_holding(owner.store, b"4410")}
+
+    owner, mate, url = team.stranger(), team.stranger(), team.server.url(team.database)
+    owner.sh("slotfs init shop; mkdir ~/own; cd ~/own; slotfs init own")
+    (owner.tree / "missions/shop/door.md").write_text(f"door {secret}\n")
+    say("first", owner.work)
+    assert "4410" in owner.slotfs("recall", "--slot", "conversations", "pear").stdout
+    owner.slotfs("share", "--url", url)
+    mate.slotfs(
+        "join", "missions/shop", "--url", url, input=next(owner.config.glob("keys/*.key")).read_text()
+    )
+    if not is_mounted:
+        owner.slotfs("unmount")
+
+    mate.slotfs("redact", "--text", "-", "--yes", input=secret)
+    owner.slotfs("mount")
+    eventually(lambda: not holders())
+    assert (owner.store / "memories/mission/shop/door.md").read_text() == "door [REDACTED]\n"
+    say("later", owner.work)
+    assert owner.slotfs("recall", "first later").stdout.count("It is [REDACTED].") == 2
+    say("elsewhere", owner.root / "own")
+    assert holders() - {"conversations"} == {"own"}
+
+
+@pytest.mark.parametrize("has_landed", [False, True])
+def test_a_share_that_is_killed_is_whole_or_not_at_all(team, has_landed):
+    owner, address = team.stranger(), "missions/shop"
+    owner.slotfs("init", "shop")
+    owner.slotfs("remember", "The door code is pear-4410")
+    owner.sh("echo old > f; echo new > f", cwd=owner.tree / address)
+    with contextlib.closing(Relay(team.server.port)) as relay:
+        url = team.server.url(team.database, relay.port)
+        relay.hold(b"LISTEN" if has_landed else b"pg_notify\0")
+        killed = owner.spawn(SLOTFS, "share", "--url", url, stderr=-2)
+        eventually(lambda: relay.is_holding)
+        pid = owner.pid()
+        os.kill(pid, signal.SIGKILL)
+        relay.cut()
+        relay.release()
+        assert "Traceback" not in killed.communicate(timeout=30)[0]
+        assert "pear-4410" in owner.slotfs("context").stdout
+        owner.slotfs("remember", "After the kill")
+
+        owner.slotfs("share", "--url", url)
+        assert contents(owner.tree / address, "f") == [b"old\n", b"new\n"]
+        assert "After the kill" in text(owner.tree / address / "memory.md")
+        assert files_holding(owner.store / ".slotfs", b"pear-4410") == []
+        owner.slotfs("unmount")

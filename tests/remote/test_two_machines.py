@@ -190,11 +190,8 @@ def test_a_memory_can_move_into_a_database_and_back_without_a_remount(team, a):
         assert committed(a, "f") == "one"  # This kernel no longer reports a close, so a write commits.
     assert (os.listdir(b.notes), "mount again" in b.status()["problems"][0]) == (["f"], True)
     b.configure()
-    assert (os.listdir(b.notes), contents(b.notes, "local"), contents(b.notes, "f")) == (
-        ["local"],
-        [b"local"],
-        [],
-    )
+    assert (os.listdir(b.notes), contents(b.notes, "f")) == (["local"], [])
+    eventually(lambda: contents(b.notes, "local") == [b"local"])  # Its `close` may have come after the move.
 
 
 @pytest.mark.parametrize("setting", ['url = "x"', "cache_size = 0", 'keyfile = "x"'])

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 
 import trio
 
+from backends.background import logging_errors
 from backends.history import queries, redaction, retention
 from backends.interface import Stat
 from fsmount import protocol
@@ -77,6 +78,8 @@ async def redact_text(daemon: Services, request: protocol.RedactText) -> protoco
     async with daemon.team.rewriting(() if job.dry_run else None, job.left):
         for redact in daemon.redactors:
             await redact(job)
+    for replica in () if job.dry_run else daemon.team.replicas():
+        await logging_errors(daemon.team.redact_local_copies, replica)  # The command names what is left.
     return report
 
 

@@ -124,7 +124,11 @@ async def share(daemon: Services, request: protocol.Share) -> list[str]:
     address, slot = request.slot, daemon.memory(request.slot).slot
     source, settings = await _source(daemon, address, request.place)
     url, key_place = source.connection_url(), source.key_file or f"${source.key_env}"
+    sharer = f"{this_origin()} {daemon.store.home}"
     if not settings:
+        assert slot.backend.replica is not None
+        if await slot.backend.replica.run(partial(moving.was_shared_by, sharer)):
+            await _finish_sharing(daemon, address)  # A kill may have come first.
         schema = await trio.to_thread.run_sync(moving.schema_of, url)
         return [f"{address} is shared already.", *sharing.invitation(address, url, key_place, schema)]
     if source.key_file and not os.path.lexists(source.key_file):
@@ -141,29 +145,30 @@ async def share(daemon: Services, request: protocol.Share) -> list[str]:
                 db, db.ciphers[address], queries.search(db, SlotPath(address)), this_origin()
             )
         )
-        sharer, keys = f"{this_origin()} {daemon.store.home}", source.keys(address)[0]
+        keys = source.keys(address)[0]
         await trio.to_thread.run_sync(lambda: moving.upload(url, keys, sharer, files, archive.pack()))
         file = _write_config(
             daemon, address, sharing.declaration(daemon.config.current, address, settings, None)
         )
         slot.attach(None)  # So that a writer who has waited for the lock fails, and is not left behind.
     await adopt_file(daemon, file, "The memory stays local")
-    await daemon.slots.root_of(address).slot.backend.ready()
-    await daemon.for_slots.inbox.refresh()
-    await _drop_local_history(daemon, address)
+    await _finish_sharing(daemon, address)
     notes = count(sum(stat.S_ISREG(entry.st_mode) for entry, _ in files), "file")
     return [
         f"Shared {address}: {notes}, {count(len(archive.versions), 'version')} and its proposals.",
         f"It is declared in {file}.",
         f"The old notes in {_old_notes(daemon, address)} are no longer used."
-        " Delete them once the key is safe: no `redact` reaches them.",
+        " Delete them once the key is safe.",
         *sharing.invitation(address, url, key_place, await trio.to_thread.run_sync(moving.schema_of, url)),
     ]
 
 
-async def _drop_local_history(daemon: Services, address: Address) -> None:
-    """It is in clear, and no teammate's `redact` would reach it."""
-    if replica := daemon.slots.root_of(address).slot.backend.replica:
+async def _finish_sharing(daemon: Services, address: Address) -> None:
+    """Send the proposals, and drop the local history: it is in clear, and out of a teammate's `redact`."""
+    backend = daemon.slots.root_of(address).slot.backend
+    await backend.ready()
+    await daemon.for_slots.inbox.refresh()
+    if replica := backend.replica:
         await replica.change("", lambda _: None, author=OWNER)  # From now on, no `share` replaces the upload.
         await retention.erase(
             daemon.history, lambda db: db.execute("DELETE FROM versions WHERE slot = ?", (address,))

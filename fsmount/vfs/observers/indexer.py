@@ -95,7 +95,10 @@ class Indexes:
         self._by_slot = dict[Slot, Indexer]()
 
     def add(self, slot: Slot) -> Indexer:
-        file = None if slot.traits.remote else self._folder / f"{slot.spec.address}.db"
+        file: Path | None = self._folder / f"{slot.spec.address}.db"
+        if slot.traits.remote:
+            Index(file).erase()  # From when it was local.
+            file = None
         pages = f"{self._home}/{folder_of(slot.spec.address)}" if slot.traits.imported else None
         return self._by_slot.setdefault(slot, Indexer(slot, file, pages))
 

@@ -1,0 +1,50 @@
+"""A teammate's `redact` in what this machine keeps beside a remote memory. It blocks.
+
+That is the conversations of the missions that have the memory, and its notes from before it was remote. A
+teammate reaches nothing else.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from backends.conversations import upkeep
+from backends.conversations.archive import Archive, locked_archive
+from backends.conversations.redaction import record_redaction, redacted_fingerprints
+from backends.store import Store, folder_of
+from policy.addresses import CONVERSATIONS, Address
+from policy.conversations.pages import unquoted
+from policy.history.fingerprints import Fingerprint, secrets_in
+from policy.slots import SlotSpec
+
+
+def redact(
+    store: Store, memory: SlotSpec, fingerprints: list[Fingerprint], drop_indexes: Callable[[], None]
+) -> None:
+    """Each fingerprint is applied once to each place, and recorded last, so that a kill skips nothing."""
+    for place in (memory.address, *(Address.of(CONVERSATIONS, mission) for mission in memory.missions)):
+        done = set(redacted_fingerprints(store).get(place, ()))
+        if new := [one for one in fingerprints if one not in done]:
+            with locked_archive(store) as archive:
+                if place == memory.address:
+                    _redact_old_notes(store, place, new)
+                elif _redact_pages(store, archive, place.names[0], new):
+                    drop_indexes()
+                record_redaction(store, place, new)
+
+
+def _redact_pages(store: Store, archive: Archive, mission: str, fingerprints: list[Fingerprint]) -> bool:
+    """Returns whether the mission has any."""
+    texts = (page.read_bytes() for page in upkeep.pages_in(store, mission))
+    for secret in secrets_in((form for text in texts for form in {text, unquoted(text)}), fingerprints):
+        upkeep.redact_pages(store, archive, upkeep.pages_in(store, mission), secret.text, dry_run=False)
+    return bool(upkeep.pages_in(store, mission))
+
+
+def _redact_old_notes(store: Store, memory: Address, fingerprints: list[Fingerprint]) -> None:
+    for folder, _, names in os.walk(Path(store.home, folder_of(memory))):
+        for file in (
+            file for name in names if (file := Path(folder, name)).is_file() and not file.is_symlink()
+        ):
+            for secret in secrets_in([file.read_bytes()], fingerprints):
+                upkeep.replace_file(store, file, secret.removed_from(file.read_bytes()), file.stat())
