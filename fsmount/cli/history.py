@@ -13,7 +13,7 @@ from fsmount.cli.versions import print_outcome, print_plan, print_versions
 from fsmount.client.activity import find_run
 from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
-from fsmount.client.paths import in_memory
+from fsmount.client.paths import in_memory, is_projects_folder
 from policy.errors import UsageError
 from policy.history.steps import undo_prefix
 from policy.history.versions import version_number
@@ -60,6 +60,9 @@ def diff(
     if sum(map(bool, (run, since, version or to))) > 1:
         raise UsageError("Choose one: --run, --since, or --version and --to.")
     daemon = mounted()
+    if path and is_projects_folder(daemon, path):
+        os.chdir(path)
+        path = None
     place = in_memory(daemon, path) if path else None
     if run:
         diffs = daemon.ask(protocol.DiffRun(find_run(daemon, run), place))

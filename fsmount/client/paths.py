@@ -14,7 +14,7 @@ from fsmount.client.slots import Slots, choose_mission, find_slots
 from fsmount.host.membership import current_run
 from policy.addresses import MISSIONS, Address, SlotPath, is_area, spellings, split_address
 from policy.errors import SlotfsError, UsageError
-from policy.names import SANDBOX_SLOTS, is_within
+from policy.names import DEFAULT_MISSION, SANDBOX_SLOTS, is_within
 from policy.notes.encoding import is_note
 
 
@@ -35,6 +35,15 @@ def in_memory(daemon: Daemon, given: str) -> SlotPath:
             f"{place} is a conversation, which has no versions. Open it, or use `slotfs recall`."
         )
     return place
+
+
+def is_projects_folder(daemon: Daemon, given: str) -> bool:
+    """Whether it is a folder of a project, and names nothing in a slot."""
+    with contextlib.suppress(UsageError):
+        in_tree(daemon, given)
+        return False
+    asked = protocol.ChooseMission(None, None, os.path.realpath(given))
+    return os.path.isdir(given) and daemon.ask(asked) != DEFAULT_MISSION
 
 
 def with_lines(daemon: Daemon, given: str) -> tuple[SlotPath, range | None]:

@@ -31,6 +31,7 @@ def test_the_week_shows_what_each_run_gained_and_lost_in_this_project(shop):
         (None, "missions/shop/b.md", "deleted", [], ["one", "three"]),
     ]
     assert [row[0] for row in week(shop, "notes")] == ["second"]
+    assert shop.json("diff", ".") == shop.json("diff", shop.work, cwd="/") == shop.json("diff")
     assert week(shop, "--since", "2999-01-01") == shop.json("log", "--since", "1ms") == []
     assert "  - two\n  + three\n" in shop.slotfs("diff").stdout
     assert "Write such as" in shop.slotfs("diff", "--since", "soon", status=2).stderr
