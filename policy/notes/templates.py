@@ -1,6 +1,6 @@
 """What a new `memory.md` and `lessons.md` start with."""
 
-# The context recognises these texts to leave them out. If one is reworded, its old wording must stay known.
+# The context and recall leave these texts out. If one is reworded, its old wording must stay known.
 MEMORY_TEMPLATE = """\
 # Memory
 
@@ -16,3 +16,11 @@ LESSONS_TEMPLATE = """\
 it in, and may edit or remove any of them. -->
 
 """
+
+
+def without_template(lines: list[str]) -> list[str]:
+    """A note's lines, with blank ones for those that slotfs started it with."""
+    for template in (MEMORY_TEMPLATE, LESSONS_TEMPLATE):
+        if lines[: len(ours := template.strip().split("\n"))] == ours:
+            return [""] * len(ours) + lines[len(ours) :]
+    return lines

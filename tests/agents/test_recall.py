@@ -90,6 +90,15 @@ def test_one_reply_by_every_route(site):
     assert (nothing.stdout, nothing.stderr) == ("", "No note matches.\n")
 
 
+@pytest.mark.parametrize(("start", "end"), [(b"", b"\n"), (b"\xef\xbb\xbf", b"\r\n")])
+def test_the_text_that_a_memory_starts_with_is_no_hit(site, start, end):
+    site.slotfs("remember", "The nightly job runs at two")
+    note = site.memory / "memory.md"
+    note.write_bytes(start + note.read_bytes().replace(b"\n", end))
+    assert site.json("recall", "pruning the size limit")["hits"] == []
+    assert [(hit["first_line"], hit["last_line"]) for hit in site.json("recall", "job")["hits"]] == [(7, 7)]
+
+
 def test_a_caller_finds_only_what_it_may_read(site):
     for slot in (site.memory, site.notes, site.tree / "shared/private"):
         (slot / "a.md").write_text(f"password of {slot.name}\n")

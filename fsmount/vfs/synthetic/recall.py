@@ -21,6 +21,7 @@ from policy.callers import Caller
 from policy.context.front_matter import title_of
 from policy.conversations.pages import Part, spoken
 from policy.notes.screening import screened
+from policy.notes.templates import without_template
 from policy.recall.forms import Term
 from policy.recall.hits import LARGEST_BUDGET, Recalled
 from policy.recall.merging import merged
@@ -141,7 +142,8 @@ async def _candidate(slot: Slot, path: str, part: Part) -> Candidate:
         said = list(spoken(text, part))
         return Candidate(place, [line for line, _ in said], st.st_mtime_ns, "", [turn for _, turn in said])
     lines = text.replace("\r\n", "\n").split("\n")
-    return Candidate(place, lines, st.st_mtime_ns, name_of(path, title_of("\n".join(lines[:100]))))
+    name = name_of(path, title_of("\n".join(lines[:100])))
+    return Candidate(place, without_template(lines), st.st_mtime_ns, name)
 
 
 class RecallFolder(QueryFolder):
