@@ -134,7 +134,11 @@ def _report(program: str, given: bytes, reply: bytes) -> None:
         os.close(os.open(f"/dev/shm/slotfs-{os.getuid()}-told-{mark:08x}", os.O_CREAT | os.O_EXCL, 0o600))
     except FileExistsError:
         return
-    except (OSError, ValueError, AttributeError):
+    except (ValueError, AttributeError):
+        cause = (
+            "The hook's input is no JSON object. Check the program's version, and run `slotfs setup` again."
+        )
+    except OSError:
         pass
     notice = one_line(f"slotfs gave no memory. {cause}")
     print(json.dumps(hook_output(program, "start", "", "", notice)) if program in HOOKING else notice)

@@ -17,6 +17,8 @@ from policy.errors import SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, SANDBOX_SLOTS, is_within
 from policy.notes.encoding import is_note
 
+_LAST_LINE = 1_000_000
+
 
 def locate(*given: str) -> tuple[list[SlotPath], Callable[[Address], str]]:
     """For a command that works inside a run and outside one. The function gives a slot's top folder."""
@@ -48,12 +50,13 @@ def is_projects_folder(daemon: Daemon, given: str) -> bool:
 
 def with_lines(daemon: Daemon, given: str) -> tuple[SlotPath, range | None]:
     """`given` may end in `:LINE` or `:FIRST-LAST`, unless a file has that very name."""
-    if not (found := re.fullmatch(r"(.+):([0-9]{1,6})(?:-([0-9]{1,6}))?:?", given)):
+    if not (found := re.fullmatch(r"(.+):([0-9]{1,99})(?:-([0-9]{1,99}))?:?", given)):
         return in_tree(daemon, given), None
     with contextlib.suppress(UsageError):
         if mode_at(daemon, place := in_tree(daemon, given)):
             return place, None
-    return in_tree(daemon, found[1]), range(int(found[2]), int(found[3] or found[2]) + 1)
+    first, last = (min(int(number), _LAST_LINE) for number in (found[2], found[3] or found[2]))
+    return in_tree(daemon, found[1]), range(first, last + 1)
 
 
 def in_tree(daemon: Daemon, given: str) -> SlotPath:

@@ -182,3 +182,9 @@ def test_a_conversations_proposals_add_up_and_a_retro_replaces_only_its_own(site
     for lesson in ("three", "four"):
         site.slotfs("retro", run["id"], "--", "echo", json.dumps({"lesson": lesson}))
     assert [one["lesson"] for one in site.json("inbox")["proposals"]] == ["one", "two", "four"]
+
+
+@pytest.mark.parametrize("given", ["{", "[]", ""])
+def test_input_that_is_no_json_object_is_named_as_the_cause(site, given):
+    notice = json.loads(site.slotfs("hook", "claude", "prompt", input=given).stdout)["systemMessage"]
+    assert "input is no JSON object" in notice

@@ -42,7 +42,8 @@ def test_a_wrong_fact_is_traced_to_its_conversation_and_its_readers_and_correcte
     shop.sh(shop.slotfs("why", "vpn").stdout.splitlines()[-3])
     assert "VPN" not in (shop.memory / "memory.md").read_text()
     assert "No note has" in shop.slotfs("why", "vpn", status=1).stderr
-    assert "numbers its lines" in shop.slotfs("why", "memory.md:99", status=2).stderr
+    for beyond in (99, 10**12):
+        assert "numbers its lines" in shop.slotfs("why", f"memory.md:{beyond}", status=2).stderr
 
 
 def test_a_line_is_followed_through_renames_saves_undos_and_a_clean_up(shop):
