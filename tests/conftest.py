@@ -64,4 +64,6 @@ def elsewhere(tmp_path_factory, postgres):
 @pytest.fixture
 def team(postgres, tmp_path):
     with contextlib.ExitStack() as stack:
-        yield Team(postgres, tmp_path, stack)
+        yield (team := Team(postgres, tmp_path, stack))
+    # Its files are quicker to delete before they have reached the disk.
+    postgres.sql("postgres", f"DROP DATABASE IF EXISTS {team.database} WITH (FORCE)")

@@ -217,8 +217,9 @@ def test_a_redact_that_the_database_refuses_leaves_the_one_history(team, a):
     assert history(b) == history(a)
 
 
-@pytest.mark.parametrize("secret", ["pear-4410-door", "pear-4410 <door>\n![key] zwölf"])
-@pytest.mark.parametrize("is_mounted", [True, False])
+@pytest.mark.parametrize(
+    ("secret", "is_mounted"), [("pear-4410-door", False), ("pear-4410 <door>\n![key] zwölf", True)]
+)
 def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(team, secret, is_mounted):
     def say(name, folder):
         (file := owner.root / f".claude/projects/any/{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)

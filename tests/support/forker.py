@@ -3,6 +3,7 @@
 Each request on its standard input has a channel for the exit status, and the three standard descriptors.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -15,7 +16,9 @@ import traceback
 from fsmount.cli import commands, main
 
 # A daemon's memory and open files are tested, so it gets no more than it would load itself.
-if sys.argv[1] == "daemon":
+if sys.argv[1].endswith("daemon"):
+    for module in ("backend", "mirror") if sys.argv[1] == "remote daemon" else ():
+        importlib.import_module(f"backends.remote.{module}")
     importlib.import_module("fsmount.daemon.lifecycle")
     importlib.import_module("policy.config.syntax").parse("", "")  # Loads the parser's tables.
 else:
@@ -35,7 +38,7 @@ def become(arguments, environment, folder, descriptors):
     os.environ.update(environment)
     kind, sys.argv = sys.argv[1], arguments
     try:
-        if kind == "daemon":
+        if kind.endswith("daemon"):
             runpy.run_module("fsmount.daemon")
             return 0
         with open("/proc/self/comm", "w") as name:
@@ -52,6 +55,7 @@ def become(arguments, environment, folder, descriptors):
 
 requests = socket.socket(fileno=os.dup(0))
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+gc.freeze()  # A child's first collection would copy every page.
 while (request := socket.recv_fds(requests, 1 << 20, 4))[0]:
     message, (channel, *standard), _, _ = request
     if not os.fork():

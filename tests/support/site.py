@@ -74,7 +74,7 @@ def _forked(kind, arguments, env, cwd, timeout, input=""):  # noqa: A002
         except TimeoutError:
             os.kill(pid, signal.SIGKILL)
             raise
-        if kind == "daemon":  # It reports once it has left the process that started it.
+        if kind.endswith("daemon"):  # It reports once it has left the process that started it.
             eventually(lambda: os.fstat(files[1].fileno()).st_size, timeout, pause=0.002)
         texts = (
             os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
@@ -145,7 +145,8 @@ class Site:
             self.slotfs("mount", *options)
             return self
         places = [self.env[f"SLOTFS_{name}"] for name in ("HOME", "CONFIG", "MOUNT")]
-        report = _forked("daemon", ["", json.dumps([places, False, True])], self.env, "/", 60).stdout
+        kind = "remote daemon" if "TEAM_DB" in self.env else "daemon"
+        report = _forked(kind, ["", json.dumps([places, False, True])], self.env, "/", 60).stdout
         assert '"starter"' in report, report
         os.statvfs(places[2])
         return self
