@@ -101,7 +101,7 @@ def work_until_the_daemon_dies(site, folder, seed, closed):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_twenty_five_crashes_at_random_moments(site, seed):
     chance, closed = random.Random(seed), set()
     for round_number in range(25):

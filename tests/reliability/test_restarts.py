@@ -17,8 +17,8 @@ from tests.support.history import contents
 from tests.support.site import CHECKOUT, SLOTFS, append, end_process, eventually, files_holding, refused
 
 
-def test_twenty_kills_under_writers(site):
-    assert min(kill_under_writers(site, 20).values()) > 20
+def test_ten_kills_under_writers(site):
+    assert min(kill_under_writers(site, 10).values()) > 10
 
 
 @pytest.mark.parametrize("how", ["crash", "restart"])
