@@ -5,6 +5,7 @@ teammate reaches nothing else.
 """
 
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,8 +23,9 @@ def redact(
     store: Store, memory: SlotSpec, fingerprints: list[Fingerprint], drop_indexes: Callable[[], None]
 ) -> None:
     """Each fingerprint is applied once to each place, and recorded last, so that a kill skips nothing."""
+    recorded = redacted_fingerprints(store)
     for place in (memory.address, *(Address.of(CONVERSATIONS, mission) for mission in memory.missions)):
-        done = set(redacted_fingerprints(store).get(place, ()))
+        done = set(recorded.get(place, ()))
         if new := [one for one in fingerprints if one not in done]:
             with locked_archive(store) as archive:
                 if place == memory.address:
@@ -35,16 +37,20 @@ def redact(
 
 def _redact_pages(store: Store, archive: Archive, mission: str, fingerprints: list[Fingerprint]) -> bool:
     """Returns whether the mission has any."""
-    texts = (page.read_bytes() for page in upkeep.pages_in(store, mission))
+    pages = upkeep.pages_in(store, mission)
+    texts = (page.read_bytes() for page in pages)
     for secret in secrets_in((form for text in texts for form in {text, unquoted(text)}), fingerprints):
+        # Listed anew, since a redaction may rename a page.
         upkeep.redact_pages(store, archive, upkeep.pages_in(store, mission), secret.text, dry_run=False)
-    return bool(upkeep.pages_in(store, mission))
+    return bool(pages)
 
 
 def _redact_old_notes(store: Store, memory: Address, fingerprints: list[Fingerprint]) -> None:
     for folder, _, names in os.walk(Path(store.home, folder_of(memory))):
-        for file in (
-            file for name in names if (file := Path(folder, name)).is_file() and not file.is_symlink()
-        ):
-            for secret in secrets_in([file.read_bytes()], fingerprints):
-                upkeep.replace_file(store, file, secret.removed_from(file.read_bytes()), file.stat())
+        for file in (Path(folder, name) for name in names):
+            if stat.S_ISREG((st := file.lstat()).st_mode):
+                old = new = file.read_bytes()
+                for secret in secrets_in([old], fingerprints):
+                    new = secret.removed_from(new)
+                if new != old:
+                    upkeep.replace_file(store, file, new, st)

@@ -41,11 +41,12 @@ def in_memory(daemon: Daemon, given: str) -> SlotPath:
 
 def is_projects_folder(daemon: Daemon, given: str) -> bool:
     """Whether it is a folder of a project, and names nothing in a slot."""
+    if not os.path.isdir(given):
+        return False
     with contextlib.suppress(UsageError):
         in_tree(daemon, given)
         return False
-    asked = protocol.ChooseMission(None, None, os.path.realpath(given))
-    return os.path.isdir(given) and daemon.ask(asked) != DEFAULT_MISSION
+    return daemon.ask(protocol.ChooseMission(None, None, os.path.realpath(given))) != DEFAULT_MISSION
 
 
 def with_lines(daemon: Daemon, given: str) -> tuple[SlotPath, range | None]:

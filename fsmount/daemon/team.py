@@ -21,7 +21,7 @@ from fsmount.vfs.synthetic.remember import send_waiting
 from policy.addresses import Address
 from policy.callers import OWNER, Author, Run
 from policy.history.fingerprints import fingerprints_of
-from policy.history.redacting import Redaction, Secret
+from policy.history.redacting import Secret, drop_derived
 from policy.remote import RemoteError, is_outage
 from policy.text import count
 from policy.units import DAY, show_time
@@ -93,17 +93,12 @@ class Team:
             self._busy.remove(address)
 
     async def redact_local_copies(self, replica: "Replica") -> None:
-        async def drop_indexes() -> None:
-            for redact in self._resources.redactors:
-                await redact(Redaction(None))
-
         with contextlib.suppress(RemoteError):  # The next connection tries again.
             if marks := await replica.run(records.fingerprints):
                 work = partial(local_copies.redact, self._resources.store, replica.spec, marks)
-                drop = partial(trio.from_thread.run, drop_indexes)
-                await trio.to_thread.run_sync(
-                    work, drop, abandon_on_cancel=True
-                )  # It may wait for an import.
+                drop = partial(trio.from_thread.run, drop_derived, self._resources.redactors)
+                # It may wait for an import, which must not hold up the daemon's end.
+                await trio.to_thread.run_sync(work, drop, abandon_on_cancel=True)
 
     async def waiting(self) -> dict[Address, int]:
         """How many bullets and proposals each memory has on this machine alone."""

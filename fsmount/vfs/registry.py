@@ -180,4 +180,5 @@ class SlotRegistry:
 
     async def warnings(self, addresses: Collection[Address] | None = None) -> list[NoteWarning]:
         slots = [slot for slot in self.memories if addresses is None or slot.spec.address in addresses]
-        return [warning for slot in slots for warning in await slot.warnings()]
+        # A slot may lose its backend while an earlier one is asked.
+        return [warning for slot in slots if slot.source for warning in await slot.warnings()]

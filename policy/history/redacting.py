@@ -88,3 +88,9 @@ class Redaction:
 
 Redactors = list[Callable[[Redaction], Awaitable[None]]]
 """Whatever keeps copies of notes adds itself here as it is made."""
+
+
+async def drop_derived(redactors: Redactors) -> None:
+    """Have each holder drop what it can make anew, such as an index."""
+    for redact in redactors:
+        await redact(Redaction(None))

@@ -19,7 +19,7 @@ from fsmount.vfs.slots.symlinks import read_target
 from policy.addresses import SlotPath
 from policy.callers import OWNER, Caller
 from policy.edits import Edit
-from policy.history.redacting import Redaction, Secret, lines_in
+from policy.history.redacting import Redaction, Secret, drop_derived, lines_in
 from policy.history.versions import is_versioned
 from policy.units import MIB
 
@@ -53,8 +53,7 @@ async def _texts_within(daemon: Services, place: SlotPath) -> AsyncIterator[byte
 
 @ROUTER.handles
 async def redact_versions(daemon: Services, request: protocol.RedactVersions) -> list[int]:
-    for redact in daemon.redactors:
-        await redact(Redaction(None))
+    await drop_derived(daemon.redactors)
     versions = await daemon.history.read(
         lambda db: [queries.by_id(db, number) for number in request.versions]
     )
