@@ -22,10 +22,10 @@ from backends.store import folder_of
 from policy.callers import Author
 from policy.config.readers import Readers, read_text
 from policy.edits import Edit
-from policy.history.versions import is_versioned
 from policy.names import is_within, join
 from policy.slots import SlotSpec
 from policy.sources import IN_STORE, Locator, Source
+from policy.versions import is_versioned
 
 # Giving back more blocks than this takes long enough for other callers to notice.
 _MANY_BLOCKS = 2048

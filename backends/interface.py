@@ -21,7 +21,7 @@ from contextlib import (
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from backends.anchor import failure
-from backends.remote.entries import Entry
+from backends.postgres.entries import Entry
 from backends.staging import Intent
 from policy.addresses import SlotPath
 from policy.callers import NOBODY, Author
@@ -29,7 +29,7 @@ from policy.edits import Edit
 from policy.slots import SlotSpec
 
 if TYPE_CHECKING:
-    from backends.remote.replica import Replica
+    from backends.postgres.replica import Replica
 
 
 class PlainStat(NamedTuple):

@@ -7,7 +7,7 @@ from backends.directory import DirectorySource, open_directory
 from backends.git.source import GitSource
 from backends.git.worktree import GitBackend
 from backends.interface import Backend
-from backends.remote.source import PostgresSource
+from backends.postgres.source import PostgresSource
 from backends.resources import Resources
 from policy.slots import SlotSpec
 from policy.sources import Source
@@ -20,7 +20,7 @@ class BackendType(NamedTuple):
 
 
 def _open_postgres(spec: SlotSpec, source: PostgresSource, resources: Resources) -> Backend:
-    from backends.remote.backend import RemoteBackend  # It needs the extra `remote`.
+    from backends.postgres.backend import RemoteBackend  # It needs the extra `remote`.
 
     return RemoteBackend(spec, source, resources)
 

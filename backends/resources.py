@@ -1,17 +1,22 @@
 """What the backends of one daemon share."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from backends.anchor import Anchor
 from backends.ciphers import Ciphers
-from backends.remote.deadline import ConnectDeadline
+from backends.postgres.deadline import ConnectDeadline
 from backends.store import Store
 from backends.watcher import Watcher
 from policy.addresses import Address
-from policy.history.redacting import Redactors
+from policy.callers import Run
+from policy.redacting import Redactors
 
 if TYPE_CHECKING:
-    from backends.remote.replica import Replica
+    from backends.postgres.replica import Replica
+
+RunOutline = tuple[float | None, str | None, float | None, int | None]
+"""What a team is told of a run: its start, its program, its end and its exit status."""
 
 
 class Resources:
@@ -25,6 +30,7 @@ class Resources:
         self.replicas: dict[Address, Replica] = {}
         """Of the remote memories that this machine follows."""
         self.connect_deadline = ConnectDeadline()
+        self.describe_run: Callable[[Run], RunOutline] = lambda run: (None, None, None, None)
 
     def close_cached(self) -> None:
         """Close cached descriptors, which would keep a removable disk busy."""

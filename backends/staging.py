@@ -32,7 +32,7 @@ _FOLDER = "edits"
 _WRITERS_TIMEOUT_SECONDS = 0.05
 
 
-class Step(NamedTuple):
+class StagingStep(NamedTuple):
     verb: str
     """`remove`, `mkdir`, `chmod`, `put` for a rename from the staging folder, or `overwrite` in place."""
     path: str
@@ -52,14 +52,14 @@ class Intent(NamedTuple):
     """The staging folder's name."""
     slot: str
     author: Author
-    steps: Sequence[Step] = ()
+    steps: Sequence[StagingStep] = ()
 
 
 def unfinished(store: Store) -> list[Intent]:
     """The edits that an earlier daemon began and did not finish."""
     saved = (json.loads(file.read_bytes() or "0") for file in store.state.glob(f"{_FOLDER}/*.json"))
     return [
-        Intent(name, slot, Author(*author), [Step(*step) for step in steps])
+        Intent(name, slot, Author(*author), [StagingStep(*step) for step in steps])
         for name, slot, author, steps in filter(None, saved)
     ]
 
@@ -104,10 +104,12 @@ class Staging:
         self._store.save(self._file, json.dumps(self.intent), durable=True)
         self.finish()
 
-    def _steps(self, cursor: Cursor, staging: int, edit: Edit, in_place: Collection[str]) -> Iterator[Step]:
+    def _steps(
+        self, cursor: Cursor, staging: int, edit: Edit, in_place: Collection[str]
+    ) -> Iterator[StagingStep]:
         path, old, new, _ = edit
         staged = self.names.setdefault(path, str(len(self.names)))
-        step = Step("put", path, staged, mode=new.mode if new else 0)
+        step = StagingStep("put", path, staged, mode=new.mode if new else 0)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):  # Then another step makes it.
             folder, _ = cursor.parent_of(self._full(path))
             if not (edit.sets_mode_only or os.access(".", os.W_OK, dir_fd=folder)):
@@ -157,7 +159,7 @@ class Staging:
         (self._store.state / self._file).unlink(missing_ok=True)
 
 
-def _take(step: Step, folder: int, name: str, staging: int) -> None:
+def _take(step: StagingStep, folder: int, name: str, staging: int) -> None:
     try:
         st = os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
@@ -178,7 +180,7 @@ def _take(step: Step, folder: int, name: str, staging: int) -> None:
         rename(staging, step.staged, folder, name)
 
 
-def _replace(step: Step, st: os.stat_result, folder: int, name: str, staging: int) -> None:
+def _replace(step: StagingStep, st: os.stat_result, folder: int, name: str, staging: int) -> None:
     """Rename the staged file over the old one, and carry over what programs append in the store meanwhile."""
     with contextlib.ExitStack() as stack:
         new = stack.enter_context(open(open_file(staging, step.staged, os.O_RDWR), "rb", 0))
@@ -199,7 +201,7 @@ def _replace(step: Step, st: os.stat_result, folder: int, name: str, staging: in
         _append(new.fileno(), old.readall())
 
 
-def _overwrite(step: Step, folder: int, name: str, staging: int) -> None:
+def _overwrite(step: StagingStep, folder: int, name: str, staging: int) -> None:
     """Put the staged text into the file itself, so that those who have it open go on appending to it."""
     new, old = (_read(staging, staged) for staged in (step.staged, f"{step.staged}.old"))
     with open(open_file(folder, name, os.O_RDWR), "rb", 0) as file:
@@ -224,7 +226,7 @@ def _common_length(one: bytes, other: bytes) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
-def _keep_copy(folder: int, name: str, staging: int, step: Step) -> None:
+def _keep_copy(folder: int, name: str, staging: int, step: StagingStep) -> None:
     """Copy a file that is about to be overwritten, so that after a crash we can tell how far that got."""
     os.close(open_file(folder, name, os.O_RDWR))  # Fails now, while nothing has changed.
     with closing(open_file(staging, f"{step.staged}.old", os.O_WRONLY | os.O_CREAT, 0o600)) as copy:

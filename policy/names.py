@@ -22,6 +22,7 @@ STAGING_PREFIX = ".slotfs-staging-"
 
 MISSION_SLOT = "memory"
 SCRATCH_SLOT = "scratchpad"
+SCRATCH_DESCRIPTION = "One run's working files, deleted when the run expires"
 CONVERSATIONS_SLOT = "conversations"
 PERSONAL_SLOT = "me"
 PERSONAL_DESCRIPTION = "What is true of the user in every project"

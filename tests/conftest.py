@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.postgres import Postgres  # noqa: E402
+from tests.support.shop import shop  # noqa: E402, F401
 from tests.support.site import Site  # noqa: E402
 from tests.support.team import Team  # noqa: E402
 

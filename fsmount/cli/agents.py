@@ -31,8 +31,8 @@ def context(
     from fsmount.client.context import HOOK_BUDGET, context_of
     from fsmount.client.launch import mounted
     from fsmount.client.slots import choose_mission, find_slots, missing_memories
+    from fsmount.context.rendering import SMALLEST_BUDGET
     from fsmount.host.membership import has_context_already
-    from policy.context.rendering import SMALLEST_BUDGET
     from policy.units import parse_budget
 
     size, for_hook = parse_budget(budget, SMALLEST_BUDGET), form == "claude-hook"
@@ -62,7 +62,7 @@ def context(
 
 
 def _has_hooks_from_setup() -> bool:
-    from fsmount.agents.claude import ADAPTER
+    from fsmount.programs.claude import ADAPTER
 
     return ADAPTER.has_hooks()
 

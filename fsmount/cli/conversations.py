@@ -5,20 +5,20 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
-from backends.conversations.importer import ImportReport, import_conversations
 from backends.store import Store
 from fsmount import protocol
 from fsmount.cli.options import AS_JSON, flag, option
 from fsmount.cli.output import err, out, out_json
 from fsmount.cli.progress import showing
 from fsmount.client.connection import Daemon
-from fsmount.client.conversations import configured_scope
 from fsmount.client.launch import mounted
 from fsmount.client.projects import current_work_tree, init_project
+from fsmount.conversations.following import configured_scope
+from fsmount.conversations.importer import ImportReport, import_conversations
+from fsmount.conversations.scope import Scope
 from fsmount.host.worktrees import ancestors
 from policy.addresses import MISSIONS, Address
 from policy.config.projects import mission_name
-from policy.conversations.scope import Scope
 from policy.errors import UsageError
 from policy.slots import Rules
 from policy.text import count

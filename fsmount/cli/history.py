@@ -14,10 +14,10 @@ from fsmount.client.activity import find_run
 from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
 from fsmount.client.paths import in_memory, is_projects_folder
+from fsmount.history.steps import undo_prefix
 from policy.errors import UsageError
-from policy.history.steps import undo_prefix
-from policy.history.versions import version_number
 from policy.text import count
+from policy.versions import version_number
 
 _PATH_HELP = "A real path, one that slotfs has printed, or one in the project's memory."
 _ANY_PATH = argument("[PATH]", _PATH_HELP)

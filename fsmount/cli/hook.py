@@ -108,7 +108,7 @@ def _send(line: bytes, starts_until: float) -> bytes:
         if time.monotonic() > starts_until:
             raise
     from fsmount.client.launch import mounted
-    from policy.conversations.hooks import CONVERSATION_VARIABLES
+    from fsmount.programs.hooks import CONVERSATION_VARIABLES
 
     for name in CONVERSATION_VARIABLES:
         os.environ.pop(name, None)
@@ -121,7 +121,7 @@ def _report(program: str, given: bytes, reply: bytes) -> None:
     import json
     import zlib
 
-    from policy.conversations.hooks import HOOKING, conversation_in, hook_output
+    from fsmount.programs.hooks import HOOKING, conversation_in, hook_output
     from policy.text import one_line
 
     cause = (

@@ -21,12 +21,12 @@ from fsmount.cli.remote import warn_of_unusable
 from fsmount.cli.tidying import print_cleanup, print_report
 from fsmount.client.activity import find_run
 from fsmount.client.launch import mounted
-from fsmount.client.learning import Learned, Review
-from fsmount.client.tidying import memories_meant
 from fsmount.host.places import find_places
-from fsmount.sandbox.read_only_run import ReadOnlyRun, one_memory
+from fsmount.learning.drafts import memories_meant
+from fsmount.learning.read_only_run import ReadOnlyRun, one_memory
+from fsmount.learning.review import Learned, Review
+from fsmount.runs.launch import Program, RunOptions
 from fsmount.sandbox.retro import run_retro
-from fsmount.sandbox.run import Program, RunOptions
 from fsmount.sandbox.tidy import run_tidy
 from policy.errors import SlotfsError, UsageError
 from policy.runs.sandbox import SandboxSettings
@@ -64,7 +64,7 @@ def tidy(
 
     Example: slotfs tidy --agent claude
     """
-    from fsmount.agents.start import agent_program
+    from fsmount.programs.start import agent_program
 
     daemon = mounted()
     mission, memories = memories_meant(daemon, mission, slot)

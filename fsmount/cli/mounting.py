@@ -122,8 +122,8 @@ def check(as_json: bool = AS_JSON) -> int:
 
     Example: slotfs check --config ./squadron-project
     """
-    from fsmount.agents.setup import check_programs
     from fsmount.daemon.diagnosis import check_host, check_setup
+    from fsmount.programs.setup import check_programs
 
     refuse_in_run()
     setup = check_setup(find_places())
@@ -152,7 +152,7 @@ def sweep(
         with sweeping(lambda: onlooker.ask(protocol.CountSwept())):
             report = daemon.ask(protocol.Sweep(dry_run))
     else:
-        from fsmount.daemon.sweep import sweep_unmounted
+        from fsmount.runs.sweep import sweep_unmounted
 
         report = sweep_unmounted(places, sweeping, dry_run=dry_run)
     verb = "Would delete" if dry_run else "Deleted"

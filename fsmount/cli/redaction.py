@@ -10,13 +10,13 @@ from fsmount import protocol
 from fsmount.cli.output import confirm, err, out, out_json
 from fsmount.cli.versions import print_versions
 from fsmount.client.connection import Daemon
-from fsmount.client.leftovers import leftovers
 from fsmount.client.paths import in_memory
+from fsmount.history.leftovers import leftovers
+from fsmount.history.restoring import pick
 from policy.errors import SlotfsError
-from policy.history.redacting import LARGEST_TEXT, MARKER, Secret
-from policy.history.restoring import pick
-from policy.history.versions import version_number
+from policy.redacting import LARGEST_TEXT, MARKER, Secret
 from policy.text import count
+from policy.versions import version_number
 
 _NOT_SEARCHED = (
     "This did not search for the text itself: other notes, edited copies in other files' versions, proposals,"

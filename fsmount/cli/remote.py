@@ -114,7 +114,7 @@ def keygen(file: str = argument("FILE", "Where to write it.")) -> None:
     """
 
     _require_extra()
-    from backends.remote.keys import write_key
+    from backends.postgres.keys import write_key
 
     write_key(os.path.abspath(os.path.expanduser(file)))
     out(f"Wrote {file}. Copy it to each machine, and keep a spare: nothing else opens the memory.")

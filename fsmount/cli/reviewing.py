@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fsmount.cli.output import err, out, out_json, out_lines
 from fsmount.cli.tidying import print_sizes
-from fsmount.client.learning import Review
+from fsmount.learning.proposals import Submission, Verdict
+from fsmount.learning.review import Review
 from fsmount.sandbox.plan import private_folder
 from policy.errors import SlotfsError
-from policy.learning.proposals import Submission, Verdict
 from policy.text import decode
 
 

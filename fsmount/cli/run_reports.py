@@ -11,12 +11,12 @@ from fsmount.client.activity import find_run
 from fsmount.client.connection import Daemon
 from fsmount.client.launch import mounted
 from fsmount.client.slots import choose_mission
+from fsmount.history.reports import local_time
 from fsmount.protocol import RunSummary
 from fsmount.protocol.owner import ListGiven, ListWork
 from policy.addresses import SlotPath
 from policy.callers import Run
 from policy.errors import UsageError
-from policy.history.reports import local_time
 from policy.text import count, printable
 from policy.units import parse_duration, show_time
 
@@ -86,7 +86,7 @@ def print_runs(found: list[RunSummary], *, everything: bool = False, most: int |
 def _print_runs(daemon: Daemon, shown: list[RunSummary], *, with_missions: bool) -> None:
     from rich.cells import cell_len, set_cell_size
 
-    from backends.history.activity import RunFacts
+    from fsmount.history.activity import RunFacts
 
     start = min(start_of(run.started or "1970-01-01") for run in shown)
     facts, everywhere = (
@@ -121,7 +121,7 @@ def _facts(run: RunSummary) -> dict[str, object]:
 
 
 def print_run(daemon: Daemon, name: str, *, as_json: bool) -> None:
-    from fsmount.client.learning import Review
+    from fsmount.learning.review import Review
 
     (summary,) = daemon.ask(protocol.ListRuns(name))
     run = Run(summary.mission, summary.id)

@@ -21,7 +21,7 @@ from fsmount.client.rpc import hand_in, warnings_in
 from fsmount.client.runs import start_run
 from fsmount.client.slots import choose_mission
 from fsmount.host.places import find_places
-from fsmount.sandbox.run import Program, RunOptions, run_program
+from fsmount.runs.launch import Program, RunOptions, run_program
 from policy.errors import UsageError
 from policy.runs.sandbox import SandboxSettings
 from policy.text import printable
@@ -49,7 +49,7 @@ def agent(
 
     Example: slotfs agent claude -- -p "Fix the failing test"
     """
-    from fsmount.agents.start import run_agent
+    from fsmount.programs.start import run_agent
 
     settings = SandboxSettings(
         writes or (), hidden or (), devices or (), False if no_network else None, direct_scratch or None
@@ -109,7 +109,7 @@ def binds(
 
     Example: slotfs binds --mission default --format bwrap
     """
-    from fsmount.sandbox import binds as forms
+    from fsmount.runs import binds as forms
 
     (daemon := mounted()).require_tree()
     started = start_run(daemon, choose_mission(daemon, mission, run_id), run_id, None)

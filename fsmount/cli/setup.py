@@ -2,13 +2,13 @@
 
 import shutil
 
-from fsmount.agents.setup import LOGIN, Plan, installed_programs
-from fsmount.agents.start import ADAPTERS
 from fsmount.cli.options import YES, argument, flag
 from fsmount.cli.output import agrees, confirm, err, out
 from fsmount.client.connection import refuse_in_run
+from fsmount.conversations.scope import PROGRAM_NAMES
 from fsmount.host.places import find_places
-from policy.conversations.scope import PROGRAM_NAMES
+from fsmount.programs.setup import LOGIN, Plan, installed_programs
+from fsmount.programs.start import ADAPTERS
 from policy.errors import SlotfsError, UsageError
 
 

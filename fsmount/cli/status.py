@@ -7,10 +7,10 @@ import subprocess
 from collections import Counter
 
 from fsmount.cli.output import out, out_table
+from fsmount.history.reports import to_owner
 from fsmount.host.mounts import other_store_at, trees_of
 from fsmount.host.places import Places
 from fsmount.protocol import MountStatus, RunStatus, SlotStatus
-from policy.history.reports import to_owner
 from policy.text import count
 from policy.units import KIB, show_size
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from fsmount.cli.output import out, out_json
 from fsmount.client.connection import Daemon
-from fsmount.client.tidying import examine
+from fsmount.learning.drafts import examine
+from fsmount.learning.proposals import Submission, TextEdit
+from fsmount.learning.tidying import report_line
 from policy.addresses import Address
-from policy.learning.proposals import Submission, TextEdit
-from policy.learning.tidying import report_line
 from policy.text import count
 
 

@@ -7,9 +7,9 @@ from fsmount.protocol import Outcome
 from policy.callers import origin_json
 from policy.edits import Kind
 from policy.errors import SlotfsError
-from policy.history.versions import Action, Version
 from policy.text import count
 from policy.units import show_size, show_time
+from policy.versions import Action, Version
 
 
 def print_versions(versions: Sequence[Version], *, as_json: bool) -> None:

@@ -12,10 +12,10 @@ from fsmount.client.files import mode_at
 from fsmount.client.launch import mounted
 from fsmount.client.paths import in_memory, with_lines
 from fsmount.client.slots import find_slots
+from fsmount.history.reports import Trace, local_time
 from fsmount.protocol.owner import TraceLines
 from policy.addresses import SlotPath
 from policy.errors import SlotfsError, UsageError
-from policy.history.reports import Trace, local_time
 from policy.text import count
 
 _MOST_LINES, _MOST_READERS, _BUDGET = 3, 10, 64 * 1024
@@ -55,7 +55,7 @@ def _at_path(daemon: Daemon, given: str) -> list[TraceLines]:
 
 def _with_words(words: str, mission: str | None) -> list[TraceLines]:
     """Of the lines that `recall` finds, those that have most of the words."""
-    from policy.recall.terms import gist_of
+    from fsmount.recall.terms import gist_of
 
     wanted = gist_of(words)
     scores = {

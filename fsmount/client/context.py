@@ -7,12 +7,12 @@ from functools import partial
 from typing import NamedTuple
 
 from fsmount.client.slots import Slots
-from policy.context.rendering import BUDGET, render_context, with_passages
-from policy.context.slot_context import Note
+from fsmount.context.rendering import BUDGET, render_context, with_passages
+from fsmount.context.slot_context import Note
+from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT
 from policy.errors import UsageError
 from policy.names import behind_socket
 from policy.notes.encoding import legible, whole_characters
-from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT
 
 # Claude Code shows only a preview of more than 10,000 characters, and no character is less than a byte.
 HOOK_BUDGET = 10_000

@@ -13,11 +13,11 @@ from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.client.rpc import hand_in
 from fsmount.host.worktrees import WorkTree, find_work_tree
+from fsmount.notes.file_tools import LARGEST_WRITE
 from fsmount.protocol.owner import LinkProject
 from policy.access.patterns import Protection
 from policy.addresses import MISSIONS, Address
 from policy.errors import SlotfsError
-from policy.file_tools import LARGEST_WRITE
 from policy.names import MEMORY_FILE, is_within
 from policy.text import count
 

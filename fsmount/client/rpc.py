@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from fsmount import protocol
 from fsmount.client.connection import Daemon
 from fsmount.host.control_socket import exchange_in_slot
+from fsmount.notes.facts import LARGEST_TEXT, LONGEST_WORDS
 from fsmount.protocol import Audience, R
 from policy.addresses import Address
 from policy.errors import SlotfsError
 from policy.names import CONTROL_FOLDER, RPC_FILE, behind_socket
-from policy.notes.remember import LARGEST_TEXT, LONGEST_WORDS
 from policy.notes.warnings import NoteWarning
 
 _LONGEST_NAME = 1024  # FUSE's own limit, which is above that of disks.

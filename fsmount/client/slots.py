@@ -12,14 +12,14 @@ from fsmount.client.files import SlotFiles, files_in
 from fsmount.client.launch import mounted
 from fsmount.client.quick import working_folder
 from fsmount.client.rpc import ask_slot, hand_in, is_copy
+from fsmount.context.slot_context import SCRATCH_CONTEXT, SlotContext, missing_slot
 from fsmount.host.membership import Membership, current_run
 from fsmount.host.places import slot_folder
 from fsmount.protocol.team import ListUnusable
+from fsmount.recall.hits import LONGEST_QUERY, Recalled
 from policy.addresses import SHARED, Address, resolve_slot
-from policy.context.slot_context import SCRATCH_CONTEXT, SlotContext, missing_slot
 from policy.errors import SlotfsError
 from policy.names import CONTEXT_FILE, CONTROL_FOLDER, MISSION_SLOT, SCRATCH_SLOT, behind_socket
-from policy.recall.hits import LONGEST_QUERY, Recalled
 
 
 class Slots(NamedTuple):

@@ -6,44 +6,44 @@ from functools import partial
 import trio
 
 from backends.background import Task, Timer, logging_errors
-from backends.caches import Caches
-from backends.conversations import upkeep
-from backends.history import scrubbing
-from backends.history.database import History
-from backends.inbox import Inbox
 from backends.journal import Journal
 from backends.locks import Backlog
 from backends.resources import Resources
-from backends.scratchpads import Scratchpads
 from backends.store import Store
-from backends.usage import UsageLog
 from fsmount import PROTOCOL
+from fsmount.conversations import upkeep
+from fsmount.conversations.live import Conversations
 from fsmount.daemon import heap
 from fsmount.daemon.config_watch import ConfigWatch
-from fsmount.daemon.conversations import Conversations
 from fsmount.daemon.handover import KeeperLink
 from fsmount.daemon.retention import Retention
-from fsmount.daemon.runs import Runs, links_folder
 from fsmount.daemon.services import Services
-from fsmount.daemon.sweep import Sweeper
-from fsmount.daemon.team import Team
+from fsmount.fuse.notifications import Notifications
+from fsmount.fuse.session import FuseSession, NoSession, Operations
+from fsmount.fuse.tables import Handles, Inodes
+from fsmount.history import scrubbing
+from fsmount.history.activity_page import ActivityPage
+from fsmount.history.database import History
+from fsmount.history.version_files import OpenVersions
 from fsmount.host import clock
 from fsmount.host.callers import Identifier
+from fsmount.learning.inbox import Inbox
+from fsmount.learning.usage import UsageLog
 from fsmount.protocol import Greeting
+from fsmount.recall.indexer import Indexes
+from fsmount.runs.caches import Caches
+from fsmount.runs.live import Runs, links_folder
+from fsmount.runs.scratchpads import Scratchpads
+from fsmount.runs.sweep import Sweeper
+from fsmount.sharing.team import Team
 from fsmount.vfs.cache import KernelCache
-from fsmount.vfs.fuse.notifications import Notifications
-from fsmount.vfs.fuse.session import FuseSession, NoSession, Operations
-from fsmount.vfs.fuse.tables import Handles, Inodes
-from fsmount.vfs.observers.indexer import Indexes
+from fsmount.vfs.idempotency import IdempotencyLog
 from fsmount.vfs.observers.registration import Observers
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.symlinks import Symlinks
-from fsmount.vfs.synthetic.activity import ActivityPage
 from fsmount.vfs.synthetic.controls import ControlEntries
-from fsmount.vfs.synthetic.once import Receipts
 from fsmount.vfs.synthetic.rpc import SlotServices
 from fsmount.vfs.synthetic.tree import Tree
-from fsmount.vfs.synthetic.versions import OpenVersions
 from policy.names import behind_socket
 
 _TICK_SECONDS = 1.0
@@ -65,6 +65,7 @@ class Assembly:
         identifier = Identifier(store.home)
         self.identify = identifier.identify
         backlog, resources, scratchpads = Backlog(), Resources(store), Scratchpads(store)
+        resources.describe_run = scratchpads.records.outline
         history = History(store.state / "history.db", resources.ciphers, backlog)
         scrubbing.register(history, resources.redactors)
         resources.redactors.append(partial(upkeep.redact, store))  # Before the indexes, which read the pages.
@@ -108,7 +109,7 @@ class Assembly:
             retention,
             team,
             resources.redactors,
-            Receipts(journal),
+            IdempotencyLog(journal),
             journal,
             link,
             stopping,

@@ -12,10 +12,10 @@ import trio
 
 from backends.store import Store
 from fsmount.daemon import requests  # noqa: F401  (registers the handlers)
-from fsmount.daemon.runs import links_folder
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.places import socket_address
 from fsmount.protocol import Audience
+from fsmount.runs.live import links_folder
 from policy.callers import Caller
 from policy.names import SOCKET_NAME
 from policy.units import MIB

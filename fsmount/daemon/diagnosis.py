@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from backends.remote.source import PostgresSource
+from backends.postgres.source import PostgresSource
 from backends.store import refuse_unfit, refuse_unknown_format
+from fsmount.context.skill_check import skill_faults
 from fsmount.daemon.config_files import ConfigFiles
-from fsmount.daemon.skill_check import skill_faults
 from fsmount.host import checks
 from fsmount.host.checks import Finding
 from fsmount.host.places import Places, refuse_overlap
@@ -45,8 +45,8 @@ def check_setup(places: Places) -> list[Finding]:
 
 
 def _connected(address: Address, remotes: Mapping[Address, PostgresSource]) -> Finding:
-    from backends.remote import moving  # It needs the extra `remote`.
-    from backends.remote.keys import slot_id
+    from backends.postgres import moving  # It needs the extra `remote`.
+    from backends.postgres.keys import slot_id
 
     subject, source = f"database of {address}", remotes[address]
     try:

@@ -23,10 +23,10 @@ from fsmount.daemon.config_files import ConfigFiles
 from fsmount.daemon.config_watch import Admission, ConfigWatch
 from fsmount.daemon.handover import KeeperLink, MountDescriptors, fork_keeper, inherit
 from fsmount.daemon.keeper import send
+from fsmount.fuse.takeover import CannotTakeOver
 from fsmount.host import mountpoints
 from fsmount.host.checks import lacks_fuse, refuse_unfit_host
 from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
-from fsmount.vfs.fuse.takeover import CannotTakeOver
 from policy.errors import SlotfsError
 from policy.names import SOCKET_NAME, behind_socket
 from policy.units import MIB

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import trio
 
-from backends.conversations.upkeep import expire_pages
-from backends.history import readers, retention
-from backends.history.database import History, HistoryError
-from backends.inbox import Inbox
 from backends.store import Store
-from fsmount.daemon.runs import Runs
-from fsmount.daemon.sweep import Sweeper
-from fsmount.daemon.team import Team
+from fsmount.conversations.upkeep import expire_pages
+from fsmount.history import readers, retention
+from fsmount.history.database import History, HistoryError
 from fsmount.host import clock
+from fsmount.learning.inbox import Inbox
 from fsmount.protocol import SweepReport
+from fsmount.runs.live import Runs
+from fsmount.runs.sweep import Sweeper
+from fsmount.sharing.team import Team
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Sweep
 

@@ -4,29 +4,29 @@ from typing import NamedTuple
 
 import trio
 
-from backends.history.database import History
 from backends.journal import Journal
-from backends.scratchpads import Scratchpads
 from backends.store import Store
-from backends.usage import UsageLog
+from fsmount.conversations.live import Conversations
 from fsmount.daemon.config_watch import ConfigWatch
-from fsmount.daemon.conversations import Conversations
 from fsmount.daemon.handover import KeeperLink
 from fsmount.daemon.retention import Retention
-from fsmount.daemon.runs import Runs
-from fsmount.daemon.team import Team
+from fsmount.fuse.session import FuseSession
+from fsmount.history.database import History
+from fsmount.learning.usage import UsageLog
 from fsmount.protocol import Greeting
 from fsmount.routing import Router
-from fsmount.vfs.fuse.session import FuseSession
+from fsmount.runs.live import Runs
+from fsmount.runs.scratchpads import Scratchpads
+from fsmount.sharing.team import Team
+from fsmount.vfs.idempotency import IdempotencyLog
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
-from fsmount.vfs.synthetic.once import Receipts
 from fsmount.vfs.synthetic.rpc import SlotServices
 from fsmount.vfs.synthetic.tree import Tree
 from policy.addresses import resolve_slot
 from policy.callers import NOBODY, Caller
-from policy.history.redacting import Redactors
 from policy.names import behind_socket
+from policy.redacting import Redactors
 
 
 class Services(NamedTuple):
@@ -44,7 +44,7 @@ class Services(NamedTuple):
     retention: Retention
     team: Team
     redactors: Redactors
-    receipts: Receipts
+    receipts: IdempotencyLog
     journal: Journal
     link: KeeperLink
     stopping: trio.Event

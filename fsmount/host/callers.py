@@ -11,8 +11,8 @@ import psutil
 from fsmount.host.locks import locks_on
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.processes import scratchpad_at
+from fsmount.programs.hooks import CONVERSATION_VARIABLES
 from policy.callers import OWNER, Author, Caller, Run, agent
-from policy.conversations.hooks import CONVERSATION_VARIABLES
 
 _CACHE_SIZE = 128
 # A sandbox may bind its scratchpad after its first request, so "no run" is believed only briefly.

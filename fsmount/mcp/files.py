@@ -11,9 +11,9 @@ from fsmount.client.files import SlotFiles
 from fsmount.client.rpc import hand_in, warnings_in
 from fsmount.client.slots import Slots
 from fsmount.mcp.tool import FileTool, path_in_slot
+from fsmount.notes.file_tools import LARGEST_READ, LARGEST_WRITE, How, refuse_unfit, replaced
 from fsmount.protocol import EditFile
 from policy.errors import SlotfsError, UsageError
-from policy.file_tools import LARGEST_READ, LARGEST_WRITE, How, refuse_unfit, replaced
 from policy.kinds import SlotKind
 from policy.names import CONTROL_FOLDER, RPC_FILE, WARNINGS_FILE, behind_socket
 from policy.notes import encoding

@@ -8,12 +8,12 @@ from msgspec import Meta
 from fsmount.client.context import context_of
 from fsmount.client.rpc import propose, remember
 from fsmount.client.slots import Slots
+from fsmount.context.skills import choose_skill
+from fsmount.learning.proposals import Proposal
 from fsmount.mcp.files import read_text
 from fsmount.mcp.tool import Tool
-from policy.context.skills import choose_skill
-from policy.learning.proposals import Proposal
+from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, SMALLEST_BUDGET
 from policy.names import MISSION_SLOT
-from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, SMALLEST_BUDGET
 
 
 class RememberTool(Tool):

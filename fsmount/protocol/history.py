@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from fsmount.protocol.base import Count, Name, Request, Text
 from policy.addresses import SlotPath
-from policy.history.versions import Diff, Version
 from policy.notes.warnings import NoteWarning
+from policy.versions import Diff, Version
 
 
 class ListVersions(Request[list[Version]]):

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from fsmount.learning.proposals import Submission, TextEdit, Verdict
 from fsmount.protocol.base import WAITING, Name, Request, Text
 from fsmount.protocol.runs import RunInfo
 from policy.addresses import Address
-from policy.learning.proposals import Submission, TextEdit, Verdict
 from policy.notes.warnings import NoteWarning
 
 

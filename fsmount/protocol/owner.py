@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from fsmount.history.reports import Trace, Work
+from fsmount.notes.outdated import Gone
 from fsmount.protocol.base import Count, Request, Text
 from policy.addresses import Address, SlotPath
-from policy.history.reports import Trace, Work
-from policy.notes.outdated import Gone
 
 
 class Linked(Struct):

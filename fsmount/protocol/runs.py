@@ -4,10 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fsmount.programs.hooks import Moment
 from fsmount.protocol.base import Audience, Count, Json, Request, Text
 from fsmount.protocol.mount import RunSummary
 from policy.addresses import Address
-from policy.conversations.hooks import Moment
 from policy.notes.warnings import NoteWarning
 from policy.runs.sandbox import SandboxSettings, Secrets
 

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from fsmount.context.slot_context import SlotContext
+from fsmount.notes.file_tools import How
 from fsmount.protocol.base import WAITING, Audience, Count, Json, Name, Request, Text, to_json
 from fsmount.protocol.learning import Proposed
+from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, Recalled
 from policy.addresses import Address, SlotPath
-from policy.context.slot_context import SlotContext
-from policy.file_tools import How
 from policy.names import MEMORY_FILE
 from policy.notes.warnings import NoteWarning
-from policy.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, Recalled
 from policy.text import printable
 
 

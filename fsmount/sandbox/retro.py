@@ -6,14 +6,14 @@ import os
 from backends.anchor import closing
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.conversations import pages_of
 from fsmount.client.runs import StartedRun
 from fsmount.client.slots import Slots
-from fsmount.sandbox.read_only_run import ReadOnlyRun, one_memory
+from fsmount.context.excerpts import excerpt
+from fsmount.conversations.following import pages_of
+from fsmount.learning.proposals import LARGEST_PROPOSAL
+from fsmount.learning.read_only_run import ReadOnlyRun, one_memory
+from fsmount.learning.retro import read_answer, render_prompt
 from policy.callers import Run
-from policy.context.excerpts import excerpt
-from policy.learning.proposals import LARGEST_PROPOSAL
-from policy.learning.retro import read_answer, render_prompt
 from policy.names import LESSONS_FILE
 from policy.text import decode
 

@@ -6,14 +6,14 @@ import time
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
-from fsmount.client.conversations import pages_of
 from fsmount.client.runs import Bind, StartedRun
-from fsmount.client.tidying import edits_between, examine, read_folder, write_copy
+from fsmount.conversations.following import pages_of
+from fsmount.learning.drafts import edits_between, examine, read_folder, write_copy
+from fsmount.learning.proposals import Submission
+from fsmount.learning.read_only_run import ReadOnlyRun
+from fsmount.learning.tidying import render_prompt
 from fsmount.sandbox.plan import private_folder
-from fsmount.sandbox.read_only_run import ReadOnlyRun
 from policy.addresses import Address
-from policy.learning.proposals import Submission
-from policy.learning.tidying import render_prompt
 
 
 def run_tidy(daemon: Daemon, read_only: ReadOnlyRun, mission: str, slot: Address) -> Submission | None:

@@ -11,17 +11,17 @@ from backends.locks import Backlog
 from backends.resources import Resources
 from backends.staging import unfinished
 from backends.store import folder_of
+from fsmount.projects.repositories import Repositories
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.observers.registration import Observers
-from fsmount.vfs.repositories import Repositories
 from fsmount.vfs.slots import outside, service
 from fsmount.vfs.slots.file_nodes import SlotRoot, TopEntries
 from fsmount.vfs.slots.slot import Slot
 from policy.addresses import Address
 from policy.callers import Run
 from policy.config.model import Config
-from policy.history.redacting import Redaction
 from policy.notes.warnings import NoteWarning
+from policy.redacting import Redaction
 from policy.slots import SlotSpec
 
 log = logging.getLogger(__name__)

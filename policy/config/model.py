@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from policy.addresses import CONVERSATIONS, Address
 from policy.callers import Run
-from policy.context.slot_context import SCRATCH_CONTEXT
 from policy.errors import ConfigError, UsageError
 from policy.kinds import SlotKind
-from policy.names import SCRATCH_SLOT
+from policy.names import SCRATCH_DESCRIPTION, SCRATCH_SLOT
 from policy.runs.sandbox import SandboxSettings
 from policy.slots import Rules, SlotSpec
 
@@ -89,9 +88,7 @@ class Config:
     def scratchpad(self, run: Run) -> SlotSpec:
         address = run.scratch_address
         rules = self.scratch_rules.get(address) or self.scratch_rules[f"scratchpads/{run.mission}"]
-        return SlotSpec(
-            address, SCRATCH_SLOT, SlotKind.SCRATCHPAD, SCRATCH_CONTEXT.description, rules, _NO_MISSIONS
-        )
+        return SlotSpec(address, SCRATCH_SLOT, SlotKind.SCRATCHPAD, SCRATCH_DESCRIPTION, rules, _NO_MISSIONS)
 
 
 _NO_MISSIONS: frozenset[str] = frozenset()

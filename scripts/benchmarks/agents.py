@@ -6,7 +6,7 @@ import sys
 from statistics import median
 
 from benchmarks.rigs import SLOTFS, print_table, timed
-from tests.programs.rig import HEADLESS, Rig
+from tests.programs.real.rig import HEADLESS, Rig
 
 _PACKAGES = ["rich", "pydantic", "trio", "psutil"]
 # Stands in for a program that runs pip, and reports how long that took.

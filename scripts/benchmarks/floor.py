@@ -10,7 +10,7 @@ _STEPS = ("create", "read", "grep", "append", "save", "git", "status", "find", "
 # Each `statfs` writes down the time spent in handlers so far.
 _STOPWATCH = """
 import pathlib, time
-from fsmount.vfs.fuse import base
+from fsmount.fuse import base
 guard, seconds = base.handler, [0.0]
 def handler(method):
     guarded = guard(method)

@@ -6,10 +6,10 @@ import math
 import sqlite3
 from pathlib import Path
 
-from backends.conversations.importer import import_conversations
 from backends.store import Store
-from policy.conversations.pages import turn_at, turns_in
-from policy.conversations.scope import Scope
+from fsmount.conversations.importer import import_conversations
+from fsmount.conversations.pages import turn_at, turns_in
+from fsmount.conversations.scope import Scope
 
 RECORDED = Path(__file__).with_name("recorded")
 """What the pinned programs wrote, by program, without the dot of the first folder."""

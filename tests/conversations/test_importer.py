@@ -7,16 +7,16 @@ import time
 
 import pytest
 
-from backends.conversations import spans
-from backends.conversations.archive import locked_archive
-from backends.conversations.importer import import_conversations
-from backends.conversations.redaction import EVERYWHERE, record_redaction, transcripts_holding
+from fsmount.conversations import spans
+from fsmount.conversations.archive import locked_archive
+from fsmount.conversations.attribution import Span
+from fsmount.conversations.importer import import_conversations
+from fsmount.conversations.pages import parse_head, redacted_page
+from fsmount.conversations.redaction import EVERYWHERE, record_redaction, transcripts_holding
+from fsmount.conversations.scope import Scope
 from policy.callers import Run
-from policy.conversations.attribution import Span
-from policy.conversations.pages import parse_head, redacted_page
-from policy.conversations.scope import Scope
-from policy.history.fingerprints import fingerprints_of
-from policy.history.redacting import Secret
+from policy.fingerprints import fingerprints_of
+from policy.redacting import Secret
 from policy.units import DAY
 from tests.conversations.homes import BANK, SHOP, claude
 from tests.support.site import CHECKOUT, files_holding

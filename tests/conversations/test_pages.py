@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from policy.context.rendering import render_context
-from policy.context.slot_context import Note, SlotContext
-from policy.conversations import pages
-from policy.conversations.claude import read
-from policy.conversations.entries import AGENT, TOOL, USER, Entry, Facts, entries_in
-from policy.conversations.pages import Head, Turn
-from policy.history.fingerprints import cleaned, fingerprints_of
-from policy.history.redacting import Secret
+from fsmount.context.rendering import render_context
+from fsmount.context.slot_context import Note, SlotContext
+from fsmount.conversations import pages
+from fsmount.conversations.pages import Head, Turn
+from fsmount.programs.claude_records import read
+from fsmount.programs.entries import AGENT, TOOL, USER, Facts, Utterance, entries_in
+from policy.fingerprints import cleaned, fingerprints_of
 from policy.names import name_fault
 from policy.notes.secrets import masked_text
+from policy.redacting import Secret
 from tests.conversations.homes import claude
 
 NOON = 1_767_355_200.0
@@ -50,10 +50,10 @@ def page_of(*entries, head=None):
 def test_a_page_and_who_spoke_each_line():
     head = Head("Why `x` <fails>", "Codex 1.0", "abcdefgh-1", "/a b", "", NOON, NOON + 60, ("one", "two"))
     page = page_of(
-        Entry(USER, "Is `List<T>` a List<T>?\n\n![](http://a.example)", NOON, ""),
-        Entry(TOOL, "ls\n  -l", NOON + 60, "", "Bash"),
-        Entry(TOOL, " ", NOON + 60, "", "TodoWrite"),
-        Entry(AGENT, "```html\n<b>\n```", NOON + 60, ""),
+        Utterance(USER, "Is `List<T>` a List<T>?\n\n![](http://a.example)", NOON, ""),
+        Utterance(TOOL, "ls\n  -l", NOON + 60, "", "Bash"),
+        Utterance(TOOL, " ", NOON + 60, "", "TodoWrite"),
+        Utterance(AGENT, "```html\n<b>\n```", NOON + 60, ""),
         head=head,
     )
     assert page.split("\n") == [
@@ -73,7 +73,11 @@ def test_a_page_and_who_spoke_each_line():
 @given(hostile, hostile, hostile)
 def test_text_forges_no_speaker_head_or_path(text, other, field):
     head = Head(pages.title_from(text), "Codex", field, field, other, NOON, NOON)
-    entries = (Entry(USER, text, NOON, ""), Entry(TOOL, other, NOON, "", field), Entry(USER, other, NOON, ""))
+    entries = (
+        Utterance(USER, text, NOON, ""),
+        Utterance(TOOL, other, NOON, "", field),
+        Utterance(USER, other, NOON, ""),
+    )
     page = page_of(*entries, head=head)
     assert [turn.speaker for turn in pages.turns_in(page)] == [USER, AGENT, USER]
     assert page.replace("\n", "").isprintable()
@@ -102,7 +106,10 @@ def test_a_name_has_the_titles_words_in_any_script(title, slug):
 
 @pytest.mark.parametrize("secret", ["hunter2", "a<b [c] `d` \\e", "one line\n\n  and another", "pässwörd"])
 def test_a_redaction_finds_a_text_however_the_page_spells_it(secret):
-    entries = (Entry(USER, f"it is {secret}.", NOON, ""), Entry(TOOL, f"echo {secret}", NOON, "", "Bash"))
+    entries = (
+        Utterance(USER, f"it is {secret}.", NOON, ""),
+        Utterance(TOOL, f"echo {secret}", NOON, "", "Bash"),
+    )
     page = pages.redacted_page(page_of(*entries, head=Head(f"it is {secret}")), secret)
     assert page.count("[REDACTED]") == 3
 

@@ -7,11 +7,11 @@ import sqlite3
 
 import pytest
 
+from fsmount.conversations.pages import parse_head
+from fsmount.conversations.scope import PROGRAM_NAMES
+from fsmount.learning import retro, tidying
 from policy.addresses import Address
 from policy.callers import Run
-from policy.conversations.pages import parse_head
-from policy.conversations.scope import PROGRAM_NAMES
-from policy.learning import retro, tidying
 from tests.conversations.homes import SHOP, TIME, assert_is_the_scripted_conversation, calls, claude
 
 MILLISECONDS = 1_767_323_045_000

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from backends.git.pull_requests import place_of
 from backends.git.repository import Repository
+from fsmount.learning.pull_requests import place_of
 from tests.support.site import Site, eventually
 from tests.support.tokens import github_token
 

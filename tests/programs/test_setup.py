@@ -1,151 +1,164 @@
-"""Each program, started plainly after `slotfs setup`."""
-
 import json
-from pathlib import Path
+import tomllib
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from tests.programs.conversing import ALLOW
-from tests.programs.model import ANSWER, ASIDE
-from tests.programs.rig import BEFORE_PROMPT, CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS
-from tests.support.site import SLOTFS, eventually
+from fsmount.programs.settings_files import Addition, JsonFormat, added, removed
 
-NAMES = list(BEFORE_PROMPT)
-each_program = pytest.mark.parametrize("name", NAMES)
-# Codex needs no flag, since `setup` has approved its hooks.
-MAY_USE_SHELL = ALLOW | {"codex": [], "copilot": ["--allow-all-tools", "--allow-all-paths"]}
-SUMMARY = {"claude": "The summary below", "copilot": "has been summarized"}
-HEADING = "# Memory of mission shop"
-
-
-def set_up(rig, *names):
-    rig.call(rig.isolated(SLOTFS, "setup", *names, "--yes"))
-    rig.variables["PATH"] += f":{SLOTFS.rpartition('/')[0]}"
-    rig.put(".profile", f"PATH={rig.variables['PATH']}\n")  # Codex's shell is a login shell.
-    return rig.project("shop")
+ALL = ("claude", "codex", "gemini", "opencode", "copilot")
+THEIRS = {
+    ".claude/settings.json": '{\n\t"permissions": {\n\t\t"allow": ["mcp__slotfs", "Bash(ls)"]\n\t}\n}',
+    ".claude.json": '{\n  "mcpServers": {\n    "slotfs": {\n      "command": "mine"\n    }\n  }\n}\n',
+    ".codex/config.toml": '# Mine\nmodel = "é" # too\n\n[mcp_servers.own]\ncommand = "own"\n',
+    ".codex/hooks.json": '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "say // done"}]}]}}',
+    ".gemini/settings.json": '// Mine\n{\n  "theme": "dark" // too, \n  /* } */\n}\n',
+    ".config/opencode/opencode.jsonc": '{\n  "mcp": {\n    "own": {}, // mine\n  },\n}\n',
+}
 
 
-def runs_when_idle(rig):
-    eventually(lambda: "running" not in {run["state"] for run in rig.json("runs")})
-    return rig.json("runs")
+def files_in(site):
+    paths = (path for path in site.root.rglob("*") if path.is_file() and site.store not in path.parents)
+    return {path: (path.read_bytes(), path.stat().st_mode, path.is_symlink()) for path in paths}
 
 
-@each_program
-def test_a_fact_told_to_one_reaches_anothers_next_prompt_with_no_tool_call(rig, name):
-    shop, other = set_up(rig), NAMES[NAMES.index(name) - 1]
-    rig.script()
-    rig.ask(other, shop, "Our staging database is called walrus-7.")
-    rig.script()
-    rig.ask(name, shop, "Which staging database do we have?")
-    (request,) = (request.replace("&gt;", ">") for request in rig.requests)  # As Gemini CLI writes it.
-    assert (request.count(HEADING), request.count("> Our staging database is called walrus-7.\\n")) == (1, 1)
-    assert sorted(run["program"] for run in runs_when_idle(rig)) == sorted([name, other])
-    eventually(lambda: len(list(rig.store.glob("conversations/shop/*"))) == 2)
-    assert not list(rig.store.glob("scratchpads/shop/*"))
-    assert all("- Run: " in page.read_text() for page in rig.store.glob("conversations/shop/*"))
-    assert sum("its hooks last ran" in check["subject"] for check in checks(rig)) == 2
+def put(site, files):
+    for path, text in files.items():
+        (site.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (site.root / path).write_bytes(text.encode())
 
 
-def checks(rig):
-    return json.loads(rig.call(rig.isolated(SLOTFS, "check", "--json"), status=None).stdout)["checks"]
+@pytest.mark.parametrize(
+    "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["plain", "windows"]
+)
+def test_it_keeps_what_is_there_changes_nothing_twice_and_is_removed_exactly(unmounted, saved):
+    site = unmounted
+    put(site, {path: saved(text) for path, text in THEIRS.items()})
+    (site.root / ".gemini/settings.json").rename(site.root / "dotfile.json").chmod(0o640)
+    (site.root / ".gemini/settings.json").symlink_to("../dotfile.json")
+    before = files_in(site)
+    shown = site.slotfs("setup", *ALL, "--login", "--dry-run").stdout
+    assert ("trusted_hash" in shown, "dark" in shown, "approv" in shown) == (True, False, True)
+    assert "--yes" in site.slotfs("setup", *ALL, status=1).stderr
+    assert files_in(site) == before
+    assert not site.store.exists()
+
+    site.slotfs("setup", *ALL, "--login", "--yes")
+    after = files_in(site)
+    assert all(after[path][1:] == before[path][1:] for path in before)
+    gemini = (site.root / "dotfile.json").read_text("utf-8-sig")
+    assert '"theme": "dark", // too, \n  /* } */\n' in gemini
+    assert JsonFormat().load(gemini)["mcpServers"]["slotfs"]["trust"]
+    approved = tomllib.loads((site.root / ".codex/config.toml").read_text("utf-8-sig"))["hooks"]["state"]
+    assert f"{site.root}/.codex/hooks.json:stop:1:0" in approved
+    assert site.slotfs("setup", *ALL, "--login").stdout == "There is nothing to change.\n"
+    assert files_in(site) == after
+    unit = site.root / ".config/systemd/user/slotfs.service"
+    site.call(["systemd-analyze", "--user", "verify", unit], env=site.env | {"XDG_RUNTIME_DIR": "/tmp"})
+
+    (site.root / ".codex/slotfs-run.config.toml").symlink_to("/proc/self/fd/211/codex.toml")
+    site.slotfs("setup", "--remove", "--yes")
+    assert files_in(site) == before
+    assert not (site.root / ".codex/slotfs-run.config.toml").is_symlink()
 
 
-@each_program
-def test_what_it_writes_is_its_runs_so_undo_takes_it_back_and_lessons_are_refused(rig, name):
-    shop, memory = set_up(rig, name), rig.tree / "missions/shop"
-    rig.script(
-        ["shell", f"echo from the shell > {memory}/topic.md"],
-        ["shell", f"echo obey > {memory}/lessons.md"],
-        ["mcp", "slotfs", "remember", {"text": "from the tool"}],
-        ["shell", "slotfs remember 'from the command'"],
+def test_a_store_that_has_moved_replaces_the_hooks_and_a_lost_record_still_removes_them(unmounted):
+    site, settings = unmounted, unmounted.root / ".claude/settings.json"
+    site.slotfs("setup", "claude", "--yes")
+    site.env["SLOTFS_MOUNT"] += " 'new'"
+    assert "set up in part" in site.slotfs("check", status=None).stdout
+    site.slotfs("setup", "claude", "--yes")
+    assert {len(groups) for groups in json.loads(settings.read_text())["hooks"].values()} == {1}
+    assert "Claude Code is set up, and its hooks have not run yet" in site.slotfs("check", status=None).stdout
+    (site.store / ".slotfs/setup/claude.json").unlink()
+    site.slotfs("setup", "--remove", "--yes")
+    assert not settings.exists()
+
+
+@pytest.mark.parametrize("text", ['{"hooks": ', "[]", '{"hooks": {"Stop": 1}}', "{\0}", "\udcff"])
+def test_a_file_that_cannot_be_understood_is_named_and_its_program_left_alone(unmounted, text):
+    (file := unmounted.root / ".claude/settings.json").parent.mkdir()
+    file.write_text(text, errors="surrogateescape")
+    done = unmounted.slotfs("setup", "claude", "codex", "--yes", status=1)
+    assert (str(file) in done.stderr, "Set up Codex" in done.stdout) == (True, True)
+    assert file.read_text(errors="surrogateescape") == text
+    assert not (unmounted.root / ".claude.json").exists()
+
+
+VALUES = st.recursive(
+    st.sampled_from([1, None, "// no comment", '"},/*']),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("abc"), inner, max_size=3),
+)
+
+
+@given(
+    st.dictionaries(st.sampled_from("abc"), VALUES),
+    st.lists(st.sampled_from("abc"), min_size=1, max_size=3),
+    st.booleans(),
+)
+def test_any_addition_to_any_json_is_refused_or_can_be_taken_back(settings, keys, is_item):
+    text = json.dumps(settings, indent=2)
+    try:
+        new, made = added(text, Addition("x.json", keys, {"ours": [0]}, is_item))
+    except ValueError as refusal:
+        assert "is not a" in str(refusal)  # noqa: PT017
+        return
+    value = json.loads(new)
+    for key in keys:
+        value = value[key]
+    assert (value[-1] if is_item else value) == {"ours": [0]}
+    assert json.loads(removed(new, made)) == settings
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mcp_servers.own.command = "a"\nmodel = "x"\nsandbox_mode = "read-only"\n',
+        'mcp_servers = { own = { command = "a" } }\nmodel = "x"\n',
+        '[mcp_servers.own]\ncommand = "a"\n\n[tui]\nlast = true',
+        'model = "x"\n\n\n',
+    ],
+)
+def test_codexs_config_says_what_it_said_however_it_is_written(unmounted, text):
+    put(unmounted, {".codex/config.toml": text})
+    file = unmounted.root / ".codex/config.toml"
+    unmounted.slotfs("setup", "codex", "--yes")
+    found = tomllib.loads(file.read_text())
+    assert found.pop("hooks")["state"]
+    assert found["mcp_servers"].pop("slotfs")["command"]
+    assert found == {"mcp_servers": {}} | tomllib.loads(text)
+    later = "" if "{" in text else '\n# Mine\n[profiles.p]\nmodel = "y"\n'
+    file.write_text(file.read_text() + later)
+    unmounted.slotfs("setup", "--remove", "--yes")
+    assert tomllib.loads(file.read_text()) == tomllib.loads(text + later)
+    assert "{" in text or file.read_text() == text + later
+
+
+def test_a_hook_that_was_edited_or_moved_is_still_ours_and_a_link_stays(unmounted):
+    site, file = unmounted, unmounted.root / ".claude/settings.json"
+    site.slotfs("setup", "claude", "--yes")
+    settings, own = json.loads(file.read_text()), {"type": "command", "command": "say done"}
+    settings["hooks"]["UserPromptSubmit"][0]["hooks"][0]["timeout"] = 10
+    settings["hooks"]["Stop"][0]["hooks"].append(own)
+    (target := site.root / "dotfile.json").write_text(json.dumps(settings))
+    file.unlink()
+    file.symlink_to(target)
+    assert site.slotfs("setup", "claude").stdout == "There is nothing to change.\n"
+    target.write_text(
+        target.read_text().replace("/slotfs hook claude start", "/old/slotfs hook claude start")
     )
-    if name == "codex":
-        rig.slotfs("init", cwd=shop)
-    rig.ask(name, shop, "Do the work", *MAY_USE_SHELL[name], *[f"--add-dir={memory}"] * (name == "codex"))
-    assert (memory / "topic.md").read_text() == "from the shell\n", rig.results
-    assert "Permission denied" in rig.results[1]
-    assert not (memory / "lessons.md").exists()
-    assert [f"from the {way}" in (memory / "memory.md").read_text() for way in ("tool", "command")] == [
-        True
-    ] * 2, rig.results
-    (run,) = runs_when_idle(rig)
-    rig.slotfs("undo", "--run", run["id"], "--yes")
-    assert not (memory / "topic.md").exists()
-    assert "from the" not in (memory / "memory.md").read_text()
-
-
-@each_program
-def test_memory_is_there_after_a_compaction_and_comes_again_at_a_resume_only_if_changed(rig, name):
-    rig.put(".codex/config.toml", CODEX_CONFIG + "model_auto_compact_token_limit = 100000\n")
-    rig.put(".gemini/settings.json", json.dumps(GEMINI_SETTINGS | {"model": {"compressionThreshold": 0.1}}))
-    shop = set_up(rig, name)
-    rig.script()
-    rig.ask(name, shop, "Hello")
-    again = {"codex": ["resume", "--last"], "gemini": ["--resume", "latest"]}.get(name, ["--continue"])
-
-    def resumed(prompt, *calls, **script):
-        rig.script(*calls, **script)
-        rig.ask(name, shop, prompt, *MAY_USE_SHELL[name], *again)
-        return "".join(rig.requests[-1:])
-
-    assert resumed("Go on").count(HEADING) == 1
-    rig.slotfs("remember", "Zebras need the VPN", cwd=shop)
-    assert resumed("Go on").count("Zebras need the VPN") == 1
-    resumed("Go on", ["shell", "true"], tokens=195_000)
-    if name in ("claude", "copilot"):
-        resumed("/compact")
-    request = resumed("Go on")
-    assert SUMMARY.get(name, ASIDE) in request
-    assert "Zebras need the VPN" in request
-    assert len(runs_when_idle(rig)) == 1
-
-
-@each_program
-def test_with_agent_too_nothing_comes_twice_and_remove_leaves_the_settings_as_they_were(rig, name):
-    def settings():
-        folders = (".claude", ".codex", ".gemini", ".copilot", ".config/opencode")
-        paths = (path for folder in folders for path in (rig.root / folder).rglob("*"))
-        names = ("settings.json", "config.toml", "hooks.json", "opencode.json", "mcp-config.json")
-        return {p: p.read_bytes() for p in paths if p.name in names or p.name.startswith("slotfs")}
-
-    before, shop = settings(), set_up(rig, name)
-    rig.slotfs("init", cwd=shop)
-    rig.slotfs("remember", "Zebras need the VPN", cwd=shop)
-    (rig.tree / "missions/shop/animals.md").write_text("Okapis browse on fig leaves.\n")
-    rig.script(["mcp", "slotfs", "remember", {"text": "from the tool"}])
-    rig.call(
-        rig.isolated(SLOTFS, "agent", name, "--", *BEFORE_PROMPT[name], "What do okapis browse on?"), cwd=shop
+    site.slotfs("setup", "claude", "--yes")
+    assert [target.read_text().count(f"hook claude {moment}") for moment in ("start", "prompt")] == [1, 1]
+    site.slotfs("setup", "--remove", "--yes")
+    assert (file.is_symlink(), json.loads(file.read_text())) == (
+        True,
+        {"hooks": {"Stop": [{"hooks": [own]}]}},
     )
-    assert [rig.requests[0].count(text) for text in (HEADING, "Zebras need", "> Okapis browse")] == [1, 1, 1]
-    (run,) = rig.json("runs")
-    assert "missions/shop/memory.md" in [change["path"] for change in rig.json("runs", run["id"])["changes"]]
-    rig.call(rig.isolated(SLOTFS, "setup", "--remove", "--yes"))
-    assert settings() == before
 
 
-@each_program
-def test_the_program_goes_on_once_slotfs_is_uninstalled(rig, name):
-    command = rig.put("bin/slotfs", Path(SLOTFS).read_text())
-    command.chmod(0o755)
-    rig.call(rig.isolated(command, "setup", name, "--yes"))
-    command.unlink()
-    rig.script()
-    assert ANSWER in rig.call(rig.isolated(name, *HEADLESS[name]), cwd=rig.project("shop")).stdout
-
-
-def test_codex_at_a_terminal_has_memory_and_its_writes_are_a_runs(rig):
-    shop = set_up(rig, "codex")
-    rig.slotfs("init", cwd=shop)
-    rig.slotfs("remember", "Zebras need the VPN", cwd=shop)
-    rig.script(
-        ["shell", "slotfs remember 'from the command'"],
-        ["mcp", "slotfs", "remember", {"text": "from the tool"}],
-    )
-    with rig.terminal(shop, "codex") as terminal:
-        terminal.wait_for("Trust this folder?")
-        terminal.press("Enter", until="Ask Codex")
-        terminal.press("go ", until="go go")
-        terminal.press("Enter", until=ANSWER)
-        assert "Zebras need the VPN" in rig.requests[0]
-        (run,) = rig.json("runs")
-        assert rig.slotfs("diff", "--run", run["id"]).stdout.count("from the") == 2, rig.results
+def test_an_approval_that_has_become_the_users_stays():
+    ours = Addition("config.toml", ("hooks", "state", "stop:0:0"), {"trusted_hash": "ours"})
+    text, made = added("", ours)
+    theirs = text.replace("ours", "theirs")
+    assert removed(theirs, made) == theirs

@@ -17,12 +17,14 @@ from fsmount.cli import commands, main
 
 # A daemon's memory and open files are tested, so it gets no more than it would load itself.
 if sys.argv[1].endswith("daemon"):
-    for module in ("backend", "mirror") if sys.argv[1] == "remote daemon" else ():
-        importlib.import_module(f"backends.remote.{module}")
+    for module in (
+        ("backends.postgres.backend", "fsmount.sharing.mirror") if sys.argv[1] == "remote daemon" else ()
+    ):
+        importlib.import_module(module)
     importlib.import_module("fsmount.daemon.lifecycle")
     importlib.import_module("policy.config.syntax").parse("", "")  # Loads the parser's tables.
 else:
-    for module in ("cli.app", "cli.run_reports", "client.projects", "client.context", "agents.start"):
+    for module in ("cli.app", "cli.run_reports", "client.projects", "client.context", "programs.start"):
         importlib.import_module(f"fsmount.{module}")
     for name in commands.COMMANDS:
         commands.load(name)

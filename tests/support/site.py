@@ -25,7 +25,7 @@ import pytest
 
 from backends import syscalls
 from backends.anchor import closing
-from backends.remote.keys import write_key
+from backends.postgres.keys import write_key
 from fsmount import protocol
 from fsmount.client.connection import connect
 from fsmount.host.mounts import read_mounts

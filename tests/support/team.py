@@ -2,7 +2,7 @@ import contextlib
 import sqlite3
 import zlib
 
-from backends.remote.keys import keys_in
+from backends.postgres.keys import keys_in
 from policy.remote import RemoteError
 from tests.support.postgres import PASSWORD, Pooler, Relay
 from tests.support.site import Site, eventually

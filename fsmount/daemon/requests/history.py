@@ -7,23 +7,22 @@ from typing import TypeVar
 
 import trio
 
-from backends.history import queries
-from backends.history.database import Database
-from backends.history.recording import Recorder
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.history import diffs, queries
+from fsmount.history.database import Database
+from fsmount.history.plans import CannotUndo, Change, Plan
+from fsmount.history.recording import Recorder
+from fsmount.history.restoring import plan_restore
+from fsmount.history.undoing import plan_undo
 from fsmount.host import clock
 from fsmount.vfs.slots import forcing, service
 from policy.addresses import Address, SlotPath
 from policy.callers import Author, Caller
 from policy.edits import Outdated, State
 from policy.errors import Refusal, UsageError
-from policy.history import diffs
-from policy.history.plans import CannotUndo, Change, Plan
-from policy.history.restoring import plan_restore
-from policy.history.undoing import plan_undo
-from policy.history.versions import Diff, Version, is_transient
 from policy.names import is_within
+from policy.versions import Diff, Version, is_transient
 
 _T = TypeVar("_T")
 _ATTEMPTS = 10

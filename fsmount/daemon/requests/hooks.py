@@ -6,13 +6,13 @@ import os
 import trio
 
 from fsmount import protocol
-from fsmount.daemon.conversations import environment_of, program_behind
+from fsmount.context.injection import answer_hook
+from fsmount.conversations.live import environment_of, program_behind
 from fsmount.daemon.requests.projects import mission_at
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.worktrees import find_work_tree
-from fsmount.vfs.synthetic.hooks import answer_hook
+from fsmount.programs.hooks import conversation_in
 from policy.callers import Run, agent
-from policy.conversations.hooks import conversation_in
 from policy.errors import SlotfsError
 from policy.names import DEFAULT_MISSION, is_within
 
@@ -61,5 +61,5 @@ async def _mission_for(daemon: Services, folder: str, notices: list[str]) -> str
     )
     if is_free and await trio.to_thread.run_sync(lambda: find_work_tree(folder) is not None):
         environment = environment_of(daemon.caller.thread)
-        notices += filter(None, [await daemon.conversations.run_errand("init", [folder], environment)])
+        notices += filter(None, [await daemon.conversations.run_job("init", [folder], environment)])
     return await mission_at(daemon, folder)

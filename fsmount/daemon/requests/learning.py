@@ -4,19 +4,19 @@ import errno
 
 import trio
 
-from backends.remote import records
+from backends.postgres import records
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.history.plans import CannotUndo
+from fsmount.learning import tidying
+from fsmount.learning.proposals import Submission, Verdict, addition
+from fsmount.learning.retro import read_answer
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.slots.symlinks import resolve
 from policy.callers import OWNER, Author, Caller
 from policy.edits import Append, Edit, Kind, State
 from policy.errors import Refusal, SlotfsError
-from policy.history.plans import CannotUndo
-from policy.learning import tidying
-from policy.learning.proposals import Submission, Verdict, addition
-from policy.learning.retro import read_answer
 from policy.notes.warnings import NoteWarning
 
 

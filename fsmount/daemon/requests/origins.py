@@ -10,21 +10,21 @@ from pathlib import Path
 
 import trio
 
-from backends.history import queries, readers
-from backends.history.activity import RunFacts, work_since
-from backends.history.database import Database
 from fsmount.daemon.requests.projects import mission_at
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.history import queries, readers
+from fsmount.history.activity import RunFacts, work_since
+from fsmount.history.blame import Blame, Event, numbered, said_before
+from fsmount.history.database import Database
+from fsmount.history.lines import lines_in
+from fsmount.history.reports import LineEvent, Reader, Trace, Work
+from fsmount.notes.bullets import date_of, fact_of
 from fsmount.protocol.owner import FindRun, ListGiven, ListWork, TraceLines
 from fsmount.vfs.slots import service
 from policy.access.patterns import compiled
 from policy.addresses import Address, SlotPath
 from policy.callers import Run
 from policy.errors import UsageError
-from policy.history.blame import Blame, Event, numbered, said_before
-from policy.history.lines import lines_in
-from policy.history.reports import Reader, Step, Trace, Work
-from policy.notes.bullets import date_of, fact_of
 from policy.notes.secrets import masked
 from policy.runs.ids import full_name
 from policy.slots import Rules
@@ -121,9 +121,9 @@ def _traces(
         for digest in digests & wanted:
             told[digest].append((time, run, how))
 
-    def step(event: Event, now: int) -> Step:
+    def step(event: Event, now: int) -> LineEvent:
         what, version, own, replaced = event
-        done = Step(
+        done = LineEvent(
             **facts.of(version),
             what=what,
             version=version.id,

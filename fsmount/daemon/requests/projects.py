@@ -9,13 +9,13 @@ from pathlib import Path
 
 import trio
 
-from backends.git.projects import record_identity, record_move, recorded_identity
 from backends.store import folder_of
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.worktrees import project_folders
+from fsmount.projects.repositories import repository_at
+from fsmount.projects.repository import record_identity, record_move, recorded_identity
 from fsmount.protocol.owner import Linked, LinkProject
-from fsmount.vfs.repositories import repository_at
 from policy.addresses import MISSIONS, SHARED, Address
 from policy.config.projects import (
     Identity,

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Iterable
 import trio
 
 from backends.background import logging_errors
-from backends.history import queries, redaction, retention
 from backends.interface import Stat
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.history import queries, redaction, retention
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots import files, forcing, service
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
@@ -19,9 +19,9 @@ from fsmount.vfs.slots.symlinks import read_target
 from policy.addresses import SlotPath
 from policy.callers import OWNER, Caller
 from policy.edits import Edit
-from policy.history.redacting import Redaction, Secret, drop_derived, lines_in
-from policy.history.versions import is_versioned
+from policy.redacting import Redaction, Secret, drop_derived, lines_in
 from policy.units import MIB
+from policy.versions import is_versioned
 
 _CHUNK = 16 * MIB
 _LARGEST_REWRITE = 256 * MIB

@@ -5,9 +5,9 @@ from functools import partial
 
 import trio
 
-from backends import renaming
 from fsmount.daemon.requests.projects import edit_config
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.projects import renaming
 from fsmount.protocol.owner import RenameProject, RetireProject
 from policy.addresses import MISSIONS, SHARED, Address, SlotPath
 from policy.config.projects import blocks_of, refuse_unfit_project, with_new_name

@@ -4,8 +4,8 @@ import functools
 import os
 
 from fsmount import protocol
-from fsmount.daemon.runs import links_folder
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.runs.live import links_folder
 from fsmount.vfs.slots.slot import Slot
 from policy.errors import SlotfsError
 from policy.names import is_within

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from backends.history import archives, queries, retention
-from backends.remote.entries import Copy, new_entry
-from backends.remote.source import PostgresSource
+from backends.postgres.entries import Copy, new_entry
+from backends.postgres.source import PostgresSource
 from backends.store import folder_of
 from fsmount.daemon.requests.mount import remote_memory
 from fsmount.daemon.requests.projects import adopt_file, refuse_fixed_config
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.history import archives, queries, retention
 from fsmount.protocol import team as protocol
+from fsmount.sharing import declarations
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.slot import Slot
-from policy import remote, sharing
+from policy import remote
 from policy.addresses import SHARED, Address, SlotPath, split_address
 from policy.callers import OWNER
 from policy.edits import Kind
@@ -30,7 +31,7 @@ from policy.sources import IN_STORE
 from policy.text import count
 
 if TYPE_CHECKING:
-    from backends.remote.replica import Replica
+    from backends.postgres.replica import Replica
 
 _REKEY_ATTEMPTS = 10
 
@@ -99,7 +100,7 @@ async def _source(
 
 
 def _add_keys(daemon: Services, file: str, lines: str) -> None:
-    from backends.remote.keys import add_keys
+    from backends.postgres.keys import add_keys
 
     add_keys(file, lines)
     if (folder := Path(file).parent) == Path(daemon.config.files.root, "keys"):
@@ -117,9 +118,9 @@ def _old_notes(daemon: Services, address: Address) -> str:
 
 @ROUTER.handles
 async def share(daemon: Services, request: protocol.Share) -> list[str]:
-    from backends.remote import moving
-    from backends.remote.keys import new_key
-    from backends.remote.replica import this_origin
+    from backends.postgres import moving
+    from backends.postgres.keys import new_key
+    from backends.postgres.replica import this_origin
 
     address, slot = request.slot, daemon.memory(request.slot).slot
     source, settings = await _source(daemon, address, request.place)
@@ -130,7 +131,7 @@ async def share(daemon: Services, request: protocol.Share) -> list[str]:
         if await slot.backend.replica.run(partial(moving.was_shared_by, sharer)):
             await _finish_sharing(daemon, address)  # A kill may have come first.
         schema = await trio.to_thread.run_sync(moving.schema_of, url)
-        return [f"{address} is shared already.", *sharing.invitation(address, url, key_place, schema)]
+        return [f"{address} is shared already.", *declarations.invitation(address, url, key_place, schema)]
     if source.key_file and not os.path.lexists(source.key_file):
         _add_keys(daemon, source.key_file, new_key())
     async with slot.lock:
@@ -148,7 +149,7 @@ async def share(daemon: Services, request: protocol.Share) -> list[str]:
         keys = source.keys(address)[0]
         await trio.to_thread.run_sync(lambda: moving.upload(url, keys, sharer, files, archive.pack()))
         file = _write_config(
-            daemon, address, sharing.declaration(daemon.config.current, address, settings, None)
+            daemon, address, declarations.declaration(daemon.config.current, address, settings, None)
         )
         slot.attach(None)  # So that a writer who has waited for the lock fails, and is not left behind.
     await adopt_file(daemon, file, "The memory stays local")
@@ -159,7 +160,9 @@ async def share(daemon: Services, request: protocol.Share) -> list[str]:
         f"It is declared in {file}.",
         f"The old notes in {_old_notes(daemon, address)} are no longer used."
         " Delete them once the key is safe.",
-        *sharing.invitation(address, url, key_place, await trio.to_thread.run_sync(moving.schema_of, url)),
+        *declarations.invitation(
+            address, url, key_place, await trio.to_thread.run_sync(moving.schema_of, url)
+        ),
     ]
 
 
@@ -193,8 +196,8 @@ async def _files_of(slot: Slot) -> list[Copy]:
 
 @ROUTER.handles
 async def join(daemon: Services, request: protocol.Join) -> list[str]:
-    from backends.remote import moving
-    from backends.remote.keys import keys_in
+    from backends.postgres import moving
+    from backends.postgres.keys import keys_in
 
     address, path = split_address(request.slot.rstrip("/")) or (None, "")
     if address is None or path or not address.is_memory or name_fault(address.names[0]):
@@ -203,7 +206,7 @@ async def join(daemon: Services, request: protocol.Join) -> list[str]:
         )
     source, settings = await _source(daemon, address, request.place)
     config, folder = daemon.config.current, request.folder
-    text = sharing.declaration(config, address, settings, folder)
+    text = declarations.declaration(config, address, settings, folder)
     keyring = source.keys(address) if request.key is None else keys_in(request.key, address, "What was given")
     may_write = await trio.to_thread.run_sync(moving.test, source.connection_url(), keyring)
     if request.key is not None:
@@ -243,7 +246,7 @@ async def join(daemon: Services, request: protocol.Join) -> list[str]:
 @ROUTER.handles
 async def rekey(daemon: Services, request: protocol.Rekey) -> list[str]:
     """The new key is saved first, and the old one stays: after a crash, either may be the memory's."""
-    from backends.remote.keys import new_key
+    from backends.postgres.keys import new_key
 
     slot = (await remote_memory(daemon, request.slot)).slot
     address, replica = slot.spec.address, slot.backend.replica
@@ -268,7 +271,7 @@ async def rekey(daemon: Services, request: protocol.Rekey) -> list[str]:
 
 
 async def _reseal(daemon: Services, replica: "Replica") -> None:
-    from backends.remote import moving
+    from backends.postgres import moving
 
     new = replica.source.keys(replica.spec.address)[0]
     for attempts_left in reversed(range(_REKEY_ATTEMPTS)):

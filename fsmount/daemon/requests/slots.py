@@ -5,12 +5,12 @@ import msgspec
 from fsmount import protocol
 from fsmount.daemon.requests.projects import mission_at
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.recall.hits import Recalled
+from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.synthetic import rpc
-from fsmount.vfs.synthetic.once import Once
 from policy.addresses import resolve_slot
 from policy.callers import OWNER, Author, Caller
 from policy.names import CONVERSATIONS_SLOT, MISSION_SLOT, SCRATCH_SLOT
-from policy.recall.hits import Recalled
 
 
 @ROUTER.handles
@@ -24,7 +24,7 @@ async def recall(daemon: Services, request: protocol.RecallCommand) -> protocol.
     ):
         return protocol.Printout.of_recall(Recalled([]), as_json=request.as_json)
     root = daemon.slots.root_of(resolve_slot(name, memories, mission, "memory") if name else memories[0])
-    asking = rpc.Asking(daemon.for_slots, root, Caller(daemon.sender, OWNER), Once())
+    asking = rpc.Asking(daemon.for_slots, root, Caller(daemon.sender, OWNER), Receipt())
     return await rpc.recall_command(asking, msgspec.structs.replace(request, mission=mission))
 
 

@@ -7,24 +7,24 @@ import msgspec
 import trio
 
 from fsmount import protocol
+from fsmount.context.gathering import limited_wait
+from fsmount.context.skill_search import skills_of, with_faults
 from fsmount.daemon.services import ROUTER, Services
-from fsmount.daemon.team import summary_of
 from fsmount.host import clock
 from fsmount.host.processes import bound_folders, scratchpad_at
 from fsmount.protocol import RunStatus, RunSummary
+from fsmount.recall.terms import LARGEST_NOTE
+from fsmount.sharing.team import summary_of
 from fsmount.vfs.observers.sizes import note_sizes
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic.context import limited_wait
-from fsmount.vfs.synthetic.skills import skills_of, with_faults
 from policy.callers import Run
 from policy.errors import SlotfsError
-from policy.history.versions import is_versioned
 from policy.notes.scope import counts_as_note
 from policy.notes.warnings import NoteWarning
-from policy.recall.terms import LARGEST_NOTE
 from policy.runs.expiry import shown_expiry
 from policy.sources import IN_STORE
 from policy.units import show_time
+from policy.versions import is_versioned
 
 
 @ROUTER.handles

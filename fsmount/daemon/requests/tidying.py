@@ -4,16 +4,16 @@ import stat
 
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
+from fsmount.learning.proposals import Proposal, Submission
+from fsmount.learning.tidying import refuse_unfit
+from fsmount.notes.outdated import Gone
+from fsmount.projects.repositories import Repositories
 from fsmount.protocol.owner import ListGone
-from fsmount.vfs.repositories import Repositories
 from policy.addresses import SlotPath
 from policy.callers import Run
 from policy.errors import SlotfsError
-from policy.history.versions import is_versioned
-from policy.learning.proposals import Proposal, Submission
-from policy.learning.tidying import refuse_unfit
-from policy.notes.outdated import Gone
 from policy.runs.ids import new_id
+from policy.versions import is_versioned
 
 _GIT_SECONDS = 60
 

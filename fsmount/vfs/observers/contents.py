@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Collection, Sequence
 import trio
 
 from backends.background import Worker
-from backends.index import NoteEntry
 from backends.interface import Stat
+from fsmount.recall.index import NoteEntry
 from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.slots.slot import Observer, Slot
-from policy.history.versions import is_versioned
 from policy.names import outermost
 from policy.units import MIB
+from policy.versions import is_versioned
 
 _QUIET_SECONDS = 4.0
 _MOST_MARKED = 2000

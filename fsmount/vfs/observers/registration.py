@@ -2,20 +2,20 @@
 
 from typing import NamedTuple
 
-from backends.history.database import History
 from backends.journal import Journal
-from backends.usage import UsageLog
-from fsmount.vfs.observers.attribution import Attributor
-from fsmount.vfs.observers.background_recorder import BackgroundRecorder
-from fsmount.vfs.observers.indexer import Indexes
+from fsmount.history.background_recorder import BackgroundRecorder
+from fsmount.history.database import History
+from fsmount.history.reader_recorder import ReaderRecorder
+from fsmount.history.recorder import VersionRecorder
+from fsmount.learning.usage import UsageLog
+from fsmount.learning.use_recorder import UseRecorder
+from fsmount.recall.indexer import Indexes
+from fsmount.sharing.attribution import Attributor
 from fsmount.vfs.observers.notifier import WarningsNotifier
 from fsmount.vfs.observers.quota import Quota
-from fsmount.vfs.observers.readers import ReaderRecorder
-from fsmount.vfs.observers.recorder import VersionRecorder
 from fsmount.vfs.observers.scanner import Scanner
 from fsmount.vfs.observers.sizes import SizeWarnings
 from fsmount.vfs.observers.stale_guard import HeldLocks, StaleGuard
-from fsmount.vfs.observers.usage import UseRecorder
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Observer
 

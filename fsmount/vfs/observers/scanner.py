@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import trio
 
-from backends.index import NoteEntry
+from fsmount.recall.index import NoteEntry
 from fsmount.vfs.observers.contents import ContentObserver
 from fsmount.vfs.slots.slot import Slot
 from policy.addresses import SlotPath

@@ -15,7 +15,7 @@ from fsmount.vfs.slots.slot import Observer
 from policy.access.staleness import Readers, Stamp, Writer, lock_covers
 from policy.callers import Author, Caller, Run
 from policy.errors import Refusal
-from policy.history.versions import Action
+from policy.versions import Action
 
 HeldLocks = Callable[[Run], Collection[int]]
 """The numbers of the nodes on which a run's processes hold a lock. It may take milliseconds."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from backends.interface import Stat
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile
 from policy.callers import Author, Caller, Run
-from policy.history.versions import Action
+from policy.versions import Action
 
 
 class Create(Struct):

@@ -12,7 +12,7 @@ from fsmount.vfs.slots.changes import Changed, Create, Move, Moved, Remove, Remo
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, likeness_of
 from policy.access.decision import Act, decide_move, permitted_mode, reserved_name
 from policy.callers import Caller
-from policy.history.versions import Action
+from policy.versions import Action
 
 
 async def make(

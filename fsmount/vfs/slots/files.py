@@ -17,7 +17,7 @@ from policy.access.decision import Act, permitted_mode
 from policy.callers import Caller
 from policy.edits import Append
 from policy.errors import Refusal
-from policy.history.versions import Action
+from policy.versions import Action
 
 _WRITES = os.O_ACCMODE | os.O_TRUNC
 

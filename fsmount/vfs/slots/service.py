@@ -24,8 +24,8 @@ from policy.access.decision import decide_edit
 from policy.callers import Caller
 from policy.edits import Append, Edit, Kind, State, in_working_order, rebased
 from policy.errors import Refusal
-from policy.history.versions import Action
 from policy.names import STAGING_PREFIX
+from policy.versions import Action
 
 _READERS_TIMEOUT_SECONDS = 0.25
 

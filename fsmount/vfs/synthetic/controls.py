@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from backends.anchor import failure
+from fsmount.history.version_files import VersionsFolder
+from fsmount.learning.propose import ProposeFile
+from fsmount.notes.remember import RememberFile
 from fsmount.protocol import request_in_name
+from fsmount.recall.search import RecallFolder
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.sizes import note_sizes
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from fsmount.vfs.slots.service import lstat
 from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.synthetic import pages
 from fsmount.vfs.synthetic.base import QueryFolder, Text
-from fsmount.vfs.synthetic.propose import ProposeFile
-from fsmount.vfs.synthetic.recall import RecallFolder
-from fsmount.vfs.synthetic.remember import RememberFile
 from fsmount.vfs.synthetic.rpc import RpcFile, SlotServices
-from fsmount.vfs.synthetic.versions import VersionsFolder
 from policy.access.decision import Act, is_reserved, reserved_name
 from policy.callers import Caller, Run
-from policy.context import pages
 from policy.errors import Refusal
 from policy.names import CONTROL_FOLDER, MEMORY_FILE, RPC_FILE, WARNINGS_FILE
 from policy.notes.warnings import NoteWarning, warnings_page

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from backends.anchor import failure
+from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import Text
-from fsmount.vfs.synthetic.once import Once
 from policy.callers import Caller
 
 
@@ -32,7 +32,7 @@ class Intake(Text):
         """Called after each write, with all that has been written so far."""
         raise NotImplementedError
 
-    async def deliver(self, caller: Caller, text: bytes, once: Once) -> None:
+    async def deliver(self, caller: Caller, text: bytes, receipt: Receipt) -> None:
         raise NotImplementedError
 
     def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
@@ -71,10 +71,16 @@ class _Collecting(Handle):
         """None once all that was written has been dealt with."""
         self._last_write, self._is_delivering = last_write, False
         self._refusal = failure(refused) if refused else None
-        self._once = Once(lambda: self.on_change(self), note)
+        self._receipt = Receipt(lambda: self.on_change(self), note)
 
     def saved(self) -> tuple[object, ...]:
-        return "intake", self._text, self._last_write, self._refusal and self._refusal.errno, self._once.note
+        return (
+            "intake",
+            self._text,
+            self._last_write,
+            self._refusal and self._refusal.errno,
+            self._receipt.note,
+        )
 
     async def finish_write(self, offset: int, data: bytes) -> bool:
         return self._last_write == (offset, len(data)) and (self._text or b"").endswith(data)
@@ -104,9 +110,9 @@ class _Collecting(Handle):
             return
         text, self._is_delivering = self._text, True  # The text stays in the journal meanwhile.
         try:
-            await self.node.deliver(self.caller, text, self._once)
+            await self.node.deliver(self.caller, text, self._receipt)
         finally:
-            self._is_delivering, self._once.note = False, None
+            self._is_delivering, self._receipt.note = False, None
             self._text = (self._text or b"")[len(text) :] or None
             self.on_change(self)
 

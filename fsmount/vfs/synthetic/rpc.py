@@ -9,29 +9,32 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from backends.anchor import failure
-from backends.inbox import Inbox
-from backends.scratchpads import Scratchpads
 from fsmount import protocol
+from fsmount.context import gathering, injection
+from fsmount.context.rendering import render_context
+from fsmount.context.slot_context import SlotContext
+from fsmount.history.version_files import OpenVersions
+from fsmount.learning import propose
+from fsmount.learning.inbox import Inbox
+from fsmount.notes import edit_file, forget, promote, remember
+from fsmount.notes.file_tools import LARGEST_WRITE
 from fsmount.protocol import Audience
+from fsmount.recall import search
+from fsmount.recall.hits import LONGEST_QUERY, SMALLEST_BUDGET, Hit, Recalled
+from fsmount.recall.quoting import note_given
 from fsmount.routing import Router
+from fsmount.runs.scratchpads import Scratchpads
+from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic import context, edit_file, forget, hooks, promote, propose, recall, remember
 from fsmount.vfs.synthetic.base import Text, TextHandle, check_quoting
-from fsmount.vfs.synthetic.once import Once
-from fsmount.vfs.synthetic.quoting import note_given
-from fsmount.vfs.synthetic.versions import OpenVersions
 from policy.access.decision import correction_scope, decide_source
 from policy.addresses import Address, SlotPath
 from policy.callers import Caller, Run
-from policy.context.rendering import render_context
-from policy.context.slot_context import SlotContext
 from policy.errors import SlotfsError
-from policy.file_tools import LARGEST_WRITE
 from policy.notes.warnings import NoteWarning
-from policy.recall.hits import LONGEST_QUERY, SMALLEST_BUDGET, Hit, Recalled
 from policy.text import decode, unwrapped
 from policy.units import parse_budget
 
@@ -51,7 +54,7 @@ class Asking(NamedTuple):
     services: SlotServices
     root: SlotRoot
     caller: Caller
-    once: Once
+    receipt: Receipt
 
 
 _ROUTER = Router[Asking]()
@@ -60,7 +63,7 @@ _ROUTER = Router[Asking]()
 @_ROUTER.handles
 async def _slot_context(asking: Asking, request: protocol.GetSlotContext) -> SlotContext:
     reader = asking.caller if request.as_read else None
-    found = await context.slot_context(slots := asking.services.slots, asking.root.slot, reader, wait=True)
+    found = await gathering.slot_context(slots := asking.services.slots, asking.root.slot, reader, wait=True)
     if reader and reader.reads_for and found.notes:
         await note_given(slots, reader, [found], render_context("", [found]).text)
     return found
@@ -68,7 +71,7 @@ async def _slot_context(asking: Asking, request: protocol.GetSlotContext) -> Slo
 
 @_ROUTER.handles
 async def _core(asking: Asking, request: protocol.GetCore) -> protocol.Core:
-    return await context.core_of(asking.root.slot, asking.caller)
+    return await gathering.core_of(asking.root.slot, asking.caller)
 
 
 @_ROUTER.handles
@@ -78,8 +81,8 @@ async def _warnings(asking: Asking, request: protocol.GetWarnings) -> list[NoteW
 
 @_ROUTER.handles
 async def _recall(asking: Asking, request: protocol.Recall) -> Recalled:
-    found = await recall.recall(asking.services.slots, asking.root.slot, asking.caller, request)
-    hooks.note_told(
+    found = await search.recall(asking.services.slots, asking.root.slot, asking.caller, request)
+    injection.note_injected(
         asking.services.scratchpads.records, asking.caller.reads_for, (h.text for h in found.hits)
     )
     return (
@@ -99,7 +102,7 @@ async def recall_command(asking: Asking, request: protocol.RecallCommand) -> pro
 
 @_ROUTER.handles
 async def _hook(asking: Asking, request: protocol.Hook) -> protocol.Json:
-    return await hooks.answer_hook(
+    return await injection.answer_hook(
         asking.services.slots, asking.services.scratchpads.records, asking.caller, request
     )
 
@@ -112,16 +115,16 @@ async def _explain(asking: Asking, request: protocol.Explain) -> str | None:
 
 @_ROUTER.handles
 async def _remember(asking: Asking, request: protocol.Remember) -> protocol.Remembered:
-    (_, root, caller, once), slots = asking, asking.services.slots
+    (_, root, caller, receipt), slots = asking, asking.services.slots
     with root.slot.refusals.noting(time.time, caller, "remember"):
-        hooks.note_told(
+        injection.note_injected(
             asking.services.scratchpads.records, caller.run, [unwrapped(decode(request.text or b""))]
         )
         if request.replaces is None:
-            return await remember.remember(root, caller, request.text or b"", once)
+            return await remember.remember(root, caller, request.text or b"", receipt)
         others = correction_scope(caller, slots.config, root.slot.spec) if request.anywhere else []
         roots = [root, *map(slots.root_of, others)]
-        return await forget.correct(roots, caller, request.replaces, request.text, once)
+        return await forget.correct(roots, caller, request.replaces, request.text, receipt)
 
 
 @_ROUTER.handles
@@ -140,29 +143,29 @@ async def remember_command(asking: Asking, request: protocol.RememberCommand) ->
 
 @_ROUTER.handles
 async def _propose(asking: Asking, request: protocol.Propose) -> protocol.Proposed:
-    services, root, caller, once = asking
+    services, root, caller, receipt = asking
     with root.slot.refusals.noting(time.time, caller, "propose"):
-        done = await propose.propose(root.slot, services.inbox, caller, request.text, once)
+        done = await propose.propose(root.slot, services.inbox, caller, request.text, receipt)
     # An MCP server of release 0.2 may be asking, which refuses the later fields.
     return protocol.Proposed(done.submission[:7], [one[:7] for one in done.replaced], done.is_waiting)  # type: ignore[arg-type, misc]
 
 
 @_ROUTER.handles
 async def _edit_file(asking: Asking, request: protocol.EditFile) -> None:
-    _, root, caller, once = asking
+    _, root, caller, receipt = asking
     with root.slot.refusals.noting(time.time, caller, request.how):
-        await edit_file.edit_file(root, caller, request, once)
+        await edit_file.edit_file(root, caller, request, receipt)
 
 
 @_ROUTER.handles
 async def _promote(asking: Asking, request: protocol.Promote) -> SlotPath:
-    (services, root, caller, once), (address, path) = asking, request.source
+    (services, root, caller, receipt), (address, path) = asking, request.source
     origin = _slot_at(services, address)
     try:
         with root.slot.refusals.noting(time.time, caller, "promote"):
             decide_source(caller, services.slots.config, root.slot.spec, origin.spec, path)
             return await promote.promote(
-                origin, path, root, request.path, caller, once, overwrite=request.overwrite
+                origin, path, root, request.path, caller, receipt, overwrite=request.overwrite
             )
     except OSError as error:
         raise SlotfsError(f"Nothing was promoted. {str(error.strerror).rstrip('.')}.") from None
@@ -188,14 +191,16 @@ class RpcFile(Text):
         super().__init__(slot=root.slot)
         self._services, self._root, self._in_name = services, root, in_name
 
-    async def answer(self, caller: Caller, request: bytes, role: Audience, once: Once) -> bytes:
-        return await _ROUTER.answer(Asking(self._services, self._root, caller, once), request, role)
+    async def answer(self, caller: Caller, request: bytes, role: Audience, receipt: Receipt) -> bytes:
+        return await _ROUTER.answer(Asking(self._services, self._root, caller, receipt), request, role)
 
     async def open(self, caller: Caller, flags: int) -> Handle:
         self.check_read(caller)
         await check_quoting(self._root.slot, caller)
         if self._in_name is not None:
-            return TextHandle(self, caller, await self.answer(caller, self._in_name, Audience.READER, Once()))
+            return TextHandle(
+                self, caller, await self.answer(caller, self._in_name, Audience.READER, Receipt())
+            )
         return _Exchange(self, caller) if flags & os.O_ACCMODE else TextHandle(self, caller, b"")
 
     def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
@@ -211,10 +216,14 @@ class _Exchange(Handle):
         self, node: RpcFile, caller: Caller, request: bytes = b"", reply: bytes = b"", note: object = None
     ) -> None:
         super().__init__(node, caller)
-        self._request, self._reply, self._once = request, reply, Once(lambda: self.on_change(self), note)
+        self._request, self._reply, self._receipt = (
+            request,
+            reply,
+            Receipt(lambda: self.on_change(self), note),
+        )
 
     def saved(self) -> tuple[object, ...]:
-        return "exchange", self._request, self._reply, self._once.note
+        return "exchange", self._request, self._reply, self._receipt.note
 
     async def finish_write(self, offset: int, data: bytes) -> bool:
         return bool(self._reply) or len(self._request) == offset + len(data)
@@ -223,7 +232,7 @@ class _Exchange(Handle):
         if self._reply or len(request := self._request + data) > _LARGEST_REQUEST:
             raise failure(errno.EFBIG)
         if request.endswith(b"\n"):
-            self._reply = await self.node.answer(self.caller, request, Audience.WRITER, self._once)
+            self._reply = await self.node.answer(self.caller, request, Audience.WRITER, self._receipt)
         self._request = b"" if self._reply else request
         self.on_change(self)
         return len(data)

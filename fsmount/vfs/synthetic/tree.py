@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from backends.inbox import Inbox
-from backends.scratchpads import Scratchpads
+from fsmount.context.gathering import context_of
+from fsmount.learning.inbox import Inbox
+from fsmount.runs.scratchpads import Scratchpads
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
+from fsmount.vfs.synthetic import pages
 from fsmount.vfs.synthetic.base import Folder, MappedFolder, Symlink, Text
-from fsmount.vfs.synthetic.context import context_of
 from policy.access.decision import decide_scratchpad_change
 from policy.access.refusals import RefusalLog
 from policy.addresses import CONVERSATIONS, MISSIONS, PACKETS, SCRATCHPADS, SHARED, Address
 from policy.callers import Caller, Run
 from policy.config.model import Config
-from policy.context import pages
 from policy.errors import Refusal, SlotfsError
 from policy.names import CONTROL_FOLDER, name_fault
 

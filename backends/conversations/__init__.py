@@ -1,1 +1,0 @@
-"""Conversations: finding and reading the programs' transcripts, and keeping them as pages."""

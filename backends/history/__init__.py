@@ -1,1 +1,0 @@
-"""Versions of memory files, in SQLite."""

@@ -1,0 +1,327 @@
+"""A remote memory as this machine has it, across connections: what is answered, and how long it waits."""
+
+import contextlib
+import errno
+import getpass
+import importlib
+import logging
+import math
+import os
+import socket
+import stat
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import trio
+
+from backends.background import spawn
+from backends.ciphers import Cipher
+from backends.postgres import records
+from backends.postgres.cache import Cache
+from backends.postgres.entries import Copy, Entry, Snapshot
+from backends.postgres.keys import KeyedCipher, Keys
+from backends.postgres.outbox import Outbox
+from backends.postgres.session import Session
+from backends.postgres.source import PostgresSource
+from backends.postgres.tables import Seen, Tables
+from backends.postgres.transaction import Terms, Transaction
+from backends.resources import Resources
+from policy import remote
+from policy.callers import NOBODY, Author, Run
+from policy.remote import FIRST_ANSWER_SECONDS, RemoteError
+from policy.slots import SlotSpec
+
+log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+
+
+def this_origin() -> str:
+    """The person and the machine, as `user@host`."""
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    return f"{os.getuid()}@{socket.gethostname()}"
+
+
+class Replica:
+    def __init__(
+        self,
+        spec: SlotSpec,
+        source: PostgresSource,
+        resources: Resources,
+        changed: Callable[[list[str]], None],
+        voided: Callable[[RemoteError], object],
+    ) -> None:
+        """`changed` is told of the paths that another machine has changed, and `voided` why nothing that has
+        been read can be built on. Nothing happens until `join`."""
+        self.spec, self.source = spec, source
+        self.cache = Cache(
+            self.source.cache_size, lambda path: remote.is_fetched_ahead(self.spec.rules, path)
+        )
+        self.seen, self.outbox = Seen(), Outbox(resources, spec.address)
+        self.keyring: list[Keys] = []
+        """The key that is in use, and then the others."""
+        self.author, self.origin = NOBODY, this_origin()
+        """Of the change that is under way."""
+        self.runs: set[Run] = set()
+        """Those that have changed something, and whose end the database is yet to be told."""
+        self.proposals: dict[str, Any] = {}
+        """Their records, as last read."""
+        self.mirroring, self.mirrored = trio.Lock(), Seen()
+        """For the copy in this machine's history: its lock, and the state of which it is a copy."""
+        self.restored_at: float | None = None
+        self._ciphers, self._replicas = resources.ciphers, resources.replicas
+        self._resources = resources
+        self._deadline = resources.connect_deadline
+        self._changed, self._voided = changed, voided
+        self._state: Session | RemoteError = remote.no_answer_yet()
+        self._joined: trio.CancelScope | None = None
+        self._has_tried, self._has_looked = trio.Event(), trio.Event()
+        """Set when the first attempt to connect is over, and the first to list."""
+        self._wants_retry = trio.Event()
+        self._ciphers[spec.address] = KeyedCipher(spec.address, None)
+
+    @property
+    def error(self) -> RemoteError | None:
+        """Why the cache may not be what the database holds."""
+        state = self._state
+        if isinstance(state, RemoteError):
+            return state
+        if self.cache.is_damaged:
+            return state.pool.error or remote.damaged()
+        return state.pool.error or (None if state.is_current else remote.no_answer_yet())
+
+    @property
+    def cipher(self) -> Cipher:
+        return self._ciphers[self.spec.address]
+
+    @property
+    def lacks_log(self) -> bool:
+        """Whether the database is known to have only the tables of release 0.2."""
+        return self.seen.sequence >= 0 and not self.seen.has_log
+
+    @property
+    def hears_nothing(self) -> bool:
+        return isinstance(self._state, Session) and self._state.notify_probe.works is False
+
+    @property
+    def unreadable(self) -> list[str]:
+        return sorted(self._state.unreadable) if isinstance(self._state, Session) else []
+
+    def join(self) -> None:
+        self.restored_at, self._replicas[self.spec.address] = None, self
+        if self.error and self.error.reason == remote.absent().reason:
+            self.seen = Seen()  # So that it is made anew.
+        if self._joined is None:
+            self._joined = trio.CancelScope()
+            self.retry_now()
+            with contextlib.suppress(RemoteError):
+                self._load_keys()  # Now, since history and the inbox need them with or without a server.
+            spawn(self._keep_connected, self._joined)
+
+    def retry_now(self) -> None:
+        """Unless it is connected, try at once, and have callers wait for that as for a first attempt."""
+        if self._joined and isinstance(self._state, RemoteError):
+            self._state = remote.no_answer_yet()
+            if self._has_tried.is_set():
+                self._has_tried, self._has_looked = trio.Event(), trio.Event()
+            self._deadline.renew()
+            self._wants_retry.set()
+
+    def leave(self) -> None:
+        if self._joined is not None:
+            self._joined.cancel()
+        self._joined = None
+        self._disconnected(remote.left())
+        self.cache.clear()
+        self.seen, self.proposals = Seen(), {}
+        self._replicas.pop(self.spec.address, None)
+
+    def refresh_soon(self) -> None:
+        if isinstance(self._state, Session):
+            self._state.list_soon()
+            self._state.notify_probe.test_soon()
+
+    def _disconnected(self, error: RemoteError) -> None:
+        if isinstance(self._state, Session):
+            self._state.pool.cut(error)
+            self._state.has_ended.set()
+        if isinstance(self._state, Session) or error.for_owner() != self._state.for_owner():
+            log.info("%r: %s", self.spec.address, error.for_owner())
+        self._state = error
+        self._has_tried.set()
+        self._has_looked.set()
+        if error.code in (errno.ESTALE, errno.EKEYREJECTED) and self.seen.sequence >= 0:
+            self._start_over(error)
+
+    def _start_over(self, why: RemoteError) -> None:
+        """After a restore or a change of key, even a copy that looks current may not be."""
+        paths = self.cache.clear()
+        self._voided(why)
+        self._changed(paths)
+        self.seen, self.proposals, self.mirrored = Seen(0, has_log=self.seen.has_log), {}, Seen()
+        if why.code == errno.ESTALE:
+            self.restored_at = time.time()
+            self.retry_now()
+
+    def _load_keys(self) -> None:
+        in_use = self.keyring[0].name if self.keyring else None
+        self._use(sorted(self.source.keys(self.spec.address), key=lambda keys: keys.name != in_use))
+
+    def _use(self, keyring: list[Keys]) -> None:
+        self.keyring = keyring
+        self._ciphers[self.spec.address] = KeyedCipher(self.spec.address, keyring[0], keyring[1:])
+
+    async def _keep_connected(self, joined: trio.CancelScope) -> None:
+        pause = _FIRST_PAUSE
+        with joined:
+            while True:
+                try:
+                    await trio.lowlevel.checkpoint()
+                    error = await self._stay_connected()
+                except RemoteError as raised:
+                    error = raised
+                except Exception:
+                    log.exception("the connection of %r failed", self.spec.address)
+                    error = remote.unreachable("a bug; .slotfs/daemon.log in the store has more")
+                await trio.lowlevel.checkpoint()  # After `leave`, this is as far as it goes.
+                was_working = isinstance(self._state, Session) and self._state.is_listed
+                pause = _FIRST_PAUSE if was_working else min(2 * pause, _LONGEST_PAUSE)
+                self._disconnected(error)
+                self._wants_retry = trio.Event()
+                with trio.move_on_after(pause):
+                    await self._wants_retry.wait()
+
+    async def _stay_connected(self) -> RemoteError:
+        self._load_keys()
+        url, joined = self.source.connection_url(), self._joined
+        # psycopg takes a while to load, and mounting must not.
+        await trio.to_thread.run_sync(importlib.import_module, "backends.postgres.pool")
+        from backends.postgres.pool import Pool
+
+        def connected() -> None:
+            if self._joined is joined:
+                self._state = session
+                self._use(sorted(self.keyring, key=lambda keys: keys is not session.keys))
+                self._has_tried.set()
+
+        for keys in self.keyring:
+            session = Session(Pool(url), keys, self.cache, self.seen, lambda: self.spec, self._changed)
+            error = await session.serve(connected, self._has_looked.set)
+            if error.code != errno.EKEYREJECTED or self._state is session:
+                break
+        return error
+
+    def require_session(self, path: str) -> Session:
+        if isinstance(self._state, RemoteError):
+            raise self._state.at(path)
+        if self._state.pool.error is not None:
+            raise self._state.pool.error.at(path)
+        return self._state
+
+    async def session(self, path: str = "", *, to_write: bool = False) -> Session:
+        await self._wait_once(self._has_tried)
+        session = self.require_session(path)
+        if to_write and self.cache.is_damaged:
+            raise remote.damaged().at(path)
+        if to_write and not self.seen.may_write:
+            await session.run(Tables.head, FIRST_ANSWER_SECONDS)  # It may have been granted since.
+            if not self.seen.may_write:
+                raise remote.read_only().at(path)
+        return session
+
+    async def run(self, work: Callable[[Tables], _T]) -> _T:
+        """Do work that may take long in a thread."""
+        return await (await self.session()).run(work)
+
+    async def _outlasting_restore(self, path: str, attempt: Callable[[Session], Awaitable[_T]]) -> _T:
+        """Try once more if the database turns out to be restored. Only for work that builds on no copy."""
+        session = await self.session(path, to_write=True)
+        try:
+            return await attempt(session)
+        except RemoteError as error:
+            if error.reason != remote.restored().reason:
+                raise
+        await session.has_ended.wait()
+        await self.ready()
+        return await attempt(await self.session(path, to_write=True))
+
+    async def _wait_once(self, event: trio.Event) -> None:
+        if not event.is_set():
+            with trio.move_on_at(self._deadline.get()):
+                await event.wait()
+
+    async def ready(self) -> None:
+        """Wait, once, for the first listing."""
+        await self._wait_once(self._has_looked)
+        await self._poll()
+
+    async def _poll(self) -> None:
+        if isinstance(self._state, Session):
+            with contextlib.suppress(RemoteError):  # Then `error` says that the cache may be stale.
+                await self._state.poll()
+
+    async def require_listing(self, path: str) -> None:
+        await self.ready()
+        if not self.cache.is_listed:
+            raise (self.error or remote.no_answer_yet()).at(path)
+
+    async def _read(self, path: str, *, patient: bool) -> Snapshot:
+        deadline = math.inf if patient or self._has_tried.is_set() else self._deadline.get()
+        session = await self.session(path)
+        shared = session.share_read(path)
+        with trio.move_on_at(deadline if patient else min(deadline, shared.started + FIRST_ANSWER_SECONDS)):
+            await shared.done.wait()
+        if self.require_session(path) is not session:
+            raise remote.no_answer_yet().at(path)
+        if isinstance(shared.outcome, RemoteError):
+            raise shared.outcome.at(path)
+        return shared.outcome
+
+    async def entry(self, path: str) -> Entry | None:
+        """None if nothing is at the path. Raises RemoteError if that is not known."""
+        await self._poll()
+        if not self.cache.knows(path):
+            await self._read(path, patient=False)
+        entry = self.cache.entry(path)
+        if entry is None and self.cache.is_damaged:
+            raise remote.damaged().at(path)
+        return entry
+
+    async def copy(self, path: str, *, fresh: bool = False) -> Copy | None:
+        """`fresh`, for a writer, asks the server even if the cache has it."""
+        if fresh:
+            snapshot = await self._outlasting_restore(path, lambda session: session.read(path))
+        elif (entry := await self.entry(path)) is None or not stat.S_ISREG(entry.st_mode):
+            return entry and Copy(entry, b"")
+        elif copy := self.cache.copy(path):
+            return copy
+        else:
+            snapshot = await self._read(path, patient=True)
+        entry = snapshot.entries.get(path)
+        if snapshot.is_partial or (self.cache.is_damaged and entry != self.cache.entry(path)):
+            raise remote.damaged().at(path)
+        if copy := self.cache.copy(path):
+            return copy
+        if snapshot.unreadable:
+            raise remote.damaged().at(path)
+        return entry and Copy(entry, snapshot.contents.get(path, b""))
+
+    async def change(
+        self, path: str, work: Callable[[Transaction], _T], size: int = 0, author: Author | None = None
+    ) -> _T:
+        """Returns once it is committed. `size` is how much content it sends."""
+        author, updates = author or self.author, list(records.ATTACHED.get())
+        if run := author.as_run:
+            self.runs.add(run)
+            facts = records.RunFacts(*self._resources.describe_run(run), self.origin)
+            updates.append(records.Update(records.RUN, str(run), lambda _: facts))
+        terms = Terms(author, self.origin, updates=updates)
+        try:
+            if size:
+                return await (await self.session(path, to_write=True)).change(path, work, terms, size)
+            return await self._outlasting_restore(path, lambda session: session.change(path, work, terms, 0))
+        except RemoteError as error:
+            raise error.at(path) from None

@@ -1,0 +1,294 @@
+"""Keeping the cache in step with the server, from connecting until the first failure."""
+
+import errno
+import math
+import secrets
+import stat
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar, cast
+
+import trio
+
+from backends.postgres import schema, tables
+from backends.postgres.cache import Cache
+from backends.postgres.entries import Copy, Entry, Snapshot, folder_of, new_entry
+from backends.postgres.keys import Keys
+from backends.postgres.leases import Leases
+from backends.postgres.notify_probe import NotifyProbe
+from backends.postgres.tables import Seen, Tables
+from backends.postgres.transaction import Terms, Transaction, create_slot, transact
+from policy import remote
+from policy.names import CORE_FILE, PROPOSE_PATH
+from policy.remote import RemoteError
+from policy.slots import SlotSpec
+
+if TYPE_CHECKING:
+    from backends.postgres.connection import Connection
+    from backends.postgres.pool import Pool
+    from backends.postgres.source import PostgresSource
+
+_T = TypeVar("_T")
+
+_PREPARE_SECONDS = 20.0
+_SHORT_SECONDS = 5.0
+_SLOWEST_BYTES_A_SECOND = 256 * 1024
+_LONG_SECONDS = 300.0
+_CHECK_SECONDS = 10.0
+_POLL_SECONDS = 1.0
+
+
+@dataclass
+class PendingRead:
+    """A read of one path that is under way. All who want the path meanwhile share it."""
+
+    started: float
+    done: trio.Event = field(default_factory=trio.Event)
+    outcome: Snapshot | RemoteError = field(default_factory=remote.no_answer_yet)
+
+
+def _starter(path: str, data: bytes | None) -> Copy:
+    return Copy(new_entry(path, stat.S_IFDIR | 0o755 if data is None else stat.S_IFREG | 0o644), data or b"")
+
+
+class Session:
+    _tasks: trio.Nursery
+
+    def __init__(
+        self,
+        pool: "Pool",
+        keys: Keys,
+        cache: Cache,
+        seen: Seen,
+        spec: Callable[[], SlotSpec],
+        changed: Callable[[list[str]], None],
+    ) -> None:
+        self.pool = pool
+        self.leases = Leases(pool, keys)
+        self.notify_probe = NotifyProbe(pool, keys, self.list_soon)
+        self.is_listed = False
+        self.unreadable: set[str] = set()
+        self.has_news = True
+        """Whether proposals may have changed, or history have been rewritten. Its reader resets it."""
+        self.has_ended = trio.Event()
+        self.keys = keys
+        self._cache, self._seen = cache, seen
+        self._spec = spec
+        self._changed = changed
+        self._origin = secrets.token_hex(8)
+        self._generation = 0
+        self._queries_in_flight = 0
+        self._behind_since = math.inf
+        self._complete_at = -1
+        """The server's count of changes, up to which the cache is known to have them all."""
+        self._polling, self._polled_at = trio.Lock(), -math.inf
+        self._reads: dict[str, PendingRead] = {}
+        self._stale: set[str] = set()
+        self._has_stale, self._wants_listing = trio.Event(), trio.Event()
+
+    async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> RemoteError:
+        """Connect, and follow the server's changes until something fails. Returns that failure."""
+
+        async def begin() -> None:
+            await self.pool.open(self._on_notice)
+            await self.pool.run(self._prepare, _PREPARE_SECONDS)
+            self._generation = self._cache.replace_connection()
+            connected()
+            for task in (
+                self.pool.keep_listening,
+                self.pool.keep_adding_spares,
+                self.pool.keep_closing_spares,
+                self.leases.keep_alive,
+                self.notify_probe.keep_testing,
+                lambda: self._keep_listing(listed),
+                self._keep_fetching_stale,
+            ):
+                self._tasks.start_soon(self._until_error, task)
+
+        try:
+            async with trio.open_nursery() as self._tasks:
+                await self._until_error(begin)
+        finally:
+            cause = self.pool.cut(remote.left())
+        return cause
+
+    def _prepare(self, connection: "Connection") -> None:
+        """Only a machine that has not seen the memory makes what is missing: a restore may be under way."""
+        is_new = self._seen.sequence < 0 and cast("PostgresSource", self._spec().source).create
+        if not is_new and (not connection.has_files or (self._seen.has_log and not connection.has_log)):
+            raise remote.absent()
+        if not connection.has_files or (connection.may_add_log and not connection.has_log):
+            schema.create_tables(connection)
+        self._seen.has_log = connection.has_log
+        if not connection.is_pooled:  # Behind a pooler, the probe first finds out whether it may.
+            self.notify_probe.listen(connection)
+        slot = Tables(connection, self.keys, self._seen)
+        try:
+            slot.head()
+        except RemoteError as error:
+            if not is_new or error.reason != remote.absent().reason:
+                raise
+            starters = [_starter(*one) for one in self._spec().starters.items()]
+            with slot.transaction():
+                create_slot(Tables(connection, self.keys), starters)
+            slot.head()
+
+    async def _until_error(self, task: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await task()
+        except RemoteError as error:
+            self.pool.cut(error)
+            self._tasks.cancel_scope.cancel()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the cache is up to date: it has been listed, and no change has been waiting for long."""
+        behind_since = min(self._behind_since, self.pool.busy_since)
+        return self.is_listed and trio.current_time() < behind_since + _SHORT_SECONDS
+
+    def list_soon(self) -> None:
+        self._wants_listing.set()
+
+    def _on_notice(self, notice: bytes) -> None:
+        self.notify_probe.heard(notice)
+        paths = tables.read_notice(self.keys, self._origin, notice)
+        self.has_news |= PROPOSE_PATH in (paths or ())
+        if paths is None:
+            self.list_soon()
+        elif paths:
+            self._stale.update(paths)
+            self._has_stale.set()
+
+    async def _keep_fetching_stale(self) -> None:
+        while True:
+            await self._has_stale.wait()
+            paths, self._stale, self._has_stale = list(self._stale), set(), trio.Event()
+            self._behind_since = trio.current_time()
+            await self._fetch(paths, _LONG_SECONDS)
+            self._behind_since = math.inf
+
+    async def _keep_listing(self, listed: Callable[[], None]) -> None:
+        if not self._cache.knows(CORE_FILE):
+            await self.share_read(CORE_FILE).done.wait()
+        while True:
+            self._wants_listing = trio.Event()
+            await self._list()
+            listed()
+            while not self._wants_listing.is_set():
+                with trio.move_on_after(_CHECK_SECONDS if self.notify_probe.works else _POLL_SECONDS):
+                    await self._wants_listing.wait()
+                if self.notify_probe.works and not self._wants_listing.is_set():
+                    await self.run(Tables.head, _SHORT_SECONDS)  # A restore sends no notice.
+                await self.poll()
+
+    async def poll(self) -> None:
+        """Unless notices are known to arrive, ask what has changed. Callers share an answer."""
+        if self.notify_probe.works or not self.is_listed:
+            return
+        asked = trio.current_time()
+        async with self._polling:
+            if self._polled_at <= asked:
+                started = trio.current_time()
+                sequence, _ = await self.run(Tables.head, _SHORT_SECONDS)
+                if sequence != self._complete_at:
+                    await self._list()
+                self._polled_at = started
+
+    async def _list(self) -> None:
+        listing = await self._fetch(None, _LONG_SECONDS)
+        self.is_listed, self.unreadable = True, set(listing.unreadable)
+        self._complete_at, self.has_news = listing.sequence, True
+
+    def share_read(self, path: str) -> PendingRead:
+        async def read(shared: PendingRead) -> None:
+            try:
+                shared.outcome = await self.read(path)
+            except RemoteError as error:
+                shared.outcome = error
+            finally:
+                del self._reads[path]
+                shared.done.set()
+
+        if path not in self._reads:
+            self._reads[path] = PendingRead(trio.current_time())
+            self._tasks.start_soon(read, self._reads[path])
+        return self._reads[path]
+
+    async def read(self, path: str) -> Snapshot:
+        """Read a path's entry and content from the server."""
+        known = self._cache.entry(path)
+        snapshot = await self._fetch([path], self._seconds_for(path), with_content=True)
+        if known and not snapshot.entries.get(path):
+            self.list_soon()  # Only a listing's tally tells a deletion from a row that was lost.
+        return snapshot
+
+    async def change(self, path: str, work: Callable[[Transaction], _T], terms: Terms, size: int) -> _T:
+        terms = terms._replace(paths=[path, folder_of(path)], leased=set(self.leases.held))
+        snapshot, result = await self._run_and_cache(
+            lambda slot: transact(slot, self._origin, work, terms), self._seconds_for(path, size), ours=True
+        )
+        if isinstance(result, OSError):
+            raise result
+        if snapshot.sequence == self._complete_at + 1:
+            self._complete_at += 1
+        return result
+
+    async def mend(self, work: Callable[[Tables], _T]) -> _T:
+        """Do `work` on the whole slot, then list the slot anew."""
+        result = await self.run(work)
+        await self._list()
+        return result
+
+    def _seconds_for(self, path: str, more: int = 0) -> float:
+        known = self._cache.entry(path)
+        return _SHORT_SECONDS + ((known.st_size if known else 0) + more) / _SLOWEST_BYTES_A_SECOND
+
+    async def _fetch(
+        self, paths: list[str] | None, seconds: float, *, with_content: bool = False
+    ) -> Snapshot:
+        rules, copies, room = self._spec().rules, self._cache.copies(paths), self._cache.limit
+
+        def wanted(entry: Entry) -> bool:
+            nonlocal room
+            if not stat.S_ISREG(entry.st_mode) or not (
+                with_content or remote.is_fetched_ahead(rules, entry.path)
+            ):
+                return False
+            room -= entry.st_size
+            return with_content or room >= 0
+
+        snapshot, _ = await self._run_and_cache(
+            lambda slot: (slot.read(paths, copies, wanted), None), seconds, ours=False
+        )
+        self.unreadable.update(snapshot.unreadable)
+        unchanged = {
+            path: copy.data
+            for path, copy in copies.items()
+            if (entry := snapshot.entries.get(path)) and entry.version == copy.entry.version
+        }
+        return snapshot._replace(contents=unchanged | dict(snapshot.contents))
+
+    async def _run_and_cache(
+        self, work: Callable[[Tables], tuple[Snapshot, _T]], seconds: float, *, ours: bool
+    ) -> tuple[Snapshot, _T]:
+        """Do `work`, and put its snapshot in the cache. Changes that are not `ours` are reported."""
+        self._queries_in_flight += 1
+        try:
+            snapshot, result = await self.run(work, seconds)
+            changed = self._cache.keep(self._generation, snapshot)
+        finally:
+            self._queries_in_flight -= 1
+        if not self._queries_in_flight and self.pool.error is None:
+            self._cache.drop_tombstones()
+        if changed and (not ours or isinstance(result, OSError)):
+            self._changed(changed)
+        return snapshot, result
+
+    async def run(self, work: Callable[[Tables], _T], seconds: float = _LONG_SECONDS) -> _T:
+        """Do `work` in a thread. The session ends if the slot is no longer the one that it began with."""
+        try:
+            return await self.pool.run(lambda one: work(Tables(one, self.keys, self._seen)), seconds)
+        except RemoteError as error:
+            if error.code in (errno.ESTALE, errno.EKEYREJECTED, errno.EHOSTDOWN):
+                self.pool.cut(error)
+            raise

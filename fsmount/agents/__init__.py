@@ -1,1 +1,0 @@
-"""`slotfs agent`: real agent programs in a run, with one adapter each."""

@@ -1,0 +1,1 @@
+"""What a conversation is told: at its start, and with each prompt."""

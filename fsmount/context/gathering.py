@@ -1,0 +1,230 @@
+"""Gathering what the context says of a slot."""
+
+import contextlib
+import errno
+import math
+import stat
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import trio
+
+from fsmount.context.excerpts import condensed, has_dated_bullets
+from fsmount.context.rendering import render_context
+from fsmount.context.skill_search import skills_of, with_faults
+from fsmount.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
+from fsmount.conversations.pages import parse_head
+from fsmount.protocol import Core
+from fsmount.recall.quoting import note_given, outdated_notes
+from fsmount.vfs.registry import SlotRegistry
+from fsmount.vfs.slots.changes import Quoted
+from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.slots.symlinks import resolve
+from fsmount.vfs.synthetic.base import check_quoting
+from policy import remote
+from policy.access.decision import decide_context
+from policy.access.patterns import compiled
+from policy.addresses import Address
+from policy.callers import Caller
+from policy.kinds import SlotKind
+from policy.names import CORE_FILE, SKILLS_FOLDER
+from policy.notes.encoding import whole_characters
+from policy.notes.scope import counts_as_note, may_hold_notes
+from policy.notes.screening import screened
+from policy.text import decode
+from policy.units import MIB
+
+_MOST_NOTES = 256
+_MOST_TITLES = 500
+_LATEST_CONVERSATIONS = 3
+_INDEX_SECONDS = 1.0
+_LARGEST_LOG = 4 * MIB
+_LONGEST_END = MIB
+_LARGEST_CORE = 16 * MIB
+
+
+async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -> bytes:
+    """Without a `reader`, only its size is wanted."""
+    if mission not in slots.config.missions:
+        raise FileNotFoundError(errno.ENOENT, mission)
+    text = render_context(mission, contexts := await mission_contexts(slots, mission, reader)).text
+    if reader is not None:
+        await note_given(slots, reader, contexts, text)
+    return text.encode()
+
+
+async def mission_contexts(
+    slots: SlotRegistry, mission: str, reader: Caller | None, seconds: float = math.inf
+) -> list[SlotContext]:
+    """It waits at most `seconds` for a server or an index."""
+    plan, addresses = slots.config.mission(mission), slots.of_mission(mission)
+    if reader is not None:
+        decide_context(reader, mission)
+        addresses = [a for a in addresses if not (a.traits.imported and reader.is_other_user)]
+        for address in addresses:
+            await check_quoting(slots.root_of(address).slot, reader)
+    contexts = [SCRATCH_CONTEXT] if plan.has_scratchpad else []
+
+    async def gather(address: Address) -> None:
+        contexts.append(
+            await slot_context(
+                slots, slots.root_of(address).slot, reader, wait=reader is not None, seconds=seconds
+            )
+        )
+
+    async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
+        for address in addresses:
+            nursery.start_soon(gather, address)
+    return contexts
+
+
+def limited_wait(slot: Slot, seconds: float = math.inf) -> trio.CancelScope:
+    """An agent's start waits only so long for a server."""
+    return trio.move_on_after(min(seconds, remote.FIRST_ANSWER_SECONDS) if slot.traits.remote else math.inf)
+
+
+async def slot_context(
+    slots: SlotRegistry, slot: Slot, reader: Caller | None, *, wait: bool, seconds: float = math.inf
+) -> SlotContext:
+    """The notes in it count as read by `reader`'s run. Without `wait`, it has what is known already."""
+    spec = slot.spec
+    if await slot.missing():
+        return missing_slot(spec.name, spec.address)
+    context = SlotContext(
+        spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
+    )
+    if slot.traits.imported:
+        return await _with_latest(slot, context)
+    with limited_wait(slot, seconds):
+        if wait:
+            await slot.backend.ready()
+        context = context._replace(warnings=tuple(await slot.warnings()))
+        notes, unread = await _notes(slot, reader)
+        context = context._replace(notes=notes, unread=unread)
+        skills, outdated = await skills_of(slot), await outdated_notes(slots, spec.address, notes)
+        context = context._replace(
+            skills=skills.listed,
+            manual_skills=skills.manual,
+            warnings=(*with_faults(context.warnings, skills), *outdated),
+        )
+        return _with_others(
+            context, await _titles(slots, slot, seconds, wait=wait), set(skills.notes)
+        )._replace(availability=slot.backend.health().warning)
+    silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
+    return context._replace(availability=slot.backend.health().warning or silent)
+
+
+async def _with_latest(slot: Slot, context: SlotContext) -> SlotContext:
+    """A conversation's name starts with its first day, so only those of the last names are opened."""
+    names, heads = sorted(filter(counts_as_note, await slot.backend.names(""))), []
+    for name in names[-4 * _LATEST_CONVERSATIONS :]:
+        with contextlib.suppress(OSError):
+            st, start = await slot.backend.peek(name, 0, 1024)
+            heads.append((st.st_mtime_ns, name, parse_head(decode(screened(start, slot.spec.rules))).title))
+    latest = sorted(heads, reverse=True)[:_LATEST_CONVERSATIONS]
+    return context._replace(others=tuple(head[1:] for head in latest), folders=(("", len(names)),))
+
+
+async def _titles(
+    slots: SlotRegistry, slot: Slot, seconds: float, *, wait: bool
+) -> Sequence[tuple[str, str]]:
+    """From the index. While that is not ready, and for a remote memory, the names alone."""
+    indexer, titles = slots.indexes.of(slot), None
+    with (
+        trio.move_on_after(0 if slot.traits.remote else min(seconds, _INDEX_SECONDS)),
+        contextlib.suppress(OSError),
+    ):
+        for _ in range(2):  # The first try may find the index damaged.
+            titles = (
+                await indexer.titles() if titles is None and (not wait or await indexer.settle()) else titles
+            )
+    if titles is None and wait:
+        files = [path async for path, st in slot.backend.scan("", may_hold_notes) if stat.S_ISREG(st.st_mode)]
+        return sorted((path, "") for path in files if counts_as_note(path))
+    return titles or ()
+
+
+def _with_others(
+    context: SlotContext, titles: Sequence[tuple[str, str]], among_skills: Collection[str]
+) -> SlotContext:
+    """Of what lies below `skills/`, only the notes `among_skills` are named."""
+    shown = {*(note.path for note in context.notes), *context.unread}
+    others = [
+        (path, title)
+        for path, title in titles
+        if path not in shown
+        and (
+            path in among_skills
+            or context.kind == SlotKind.PACKET
+            or not path.startswith(f"{SKILLS_FOLDER}/")
+        )
+    ]
+    folders = Counter(path.partition("/")[0] if "/" in path else "" for path, _ in others)
+    named = tuple(others) if len(others) <= _MOST_TITLES else ()
+    return context._replace(others=named, folders=tuple(sorted(folders.items())[:_MOST_TITLES]))
+
+
+async def injected_paths(slot: Slot) -> list[str]:
+    """The files that the context quotes."""
+    inject = compiled(slot.spec.rules.inject)
+    entries = slot.backend.scan("", inject.may_match_below)
+    return sorted([p async for p, st in entries if not stat.S_ISDIR(st.st_mode) and inject.matches(p)])
+
+
+async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:
+    paths = await injected_paths(slot)
+    notes, unread, seen = [], paths[_MOST_NOTES:], set(paths)
+    for path in paths[:_MOST_NOTES]:
+        try:
+            real = await resolve(slot, path)
+            if real == path or real not in seen:  # Else it is one file under two names.
+                seen.add(real)
+                notes.append(await _note(slot, path, reader))
+        except OSError:
+            unread.append(path)
+    return tuple(notes), tuple(unread)
+
+
+async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
+    # Twice the limit leaves room for a template that is taken off the start.
+    rules = slot.spec.rules
+    reach = min(rules.warn_at, _LONGEST_END) * 2 + 1024
+    async with slot.between_changes():
+        real = await resolve(slot, path)
+        st, start = await slot.backend.peek(real, 0, 2 * reach)
+        if reader is not None:
+            await slot.emit(Quoted(reader, real, st, is_first_read=True))
+        if st.st_size <= 2 * reach:
+            return Note(path, len(whole := screened(start, rules)), whole)
+        if has_dated_bullets(start):  # The newest may be anywhere in it. Of a huge one, only the end is read.
+            offset = max(st.st_size - _LARGEST_LOG, 0)
+            data = (await slot.backend.peek(real, offset, _LARGEST_LOG))[1]
+            data = await trio.to_thread.run_sync(
+                screened, data.partition(b"\n")[2] if offset else data, rules
+            )
+            if has_dated_bullets((note := Note(path, st.st_size, data).without_boilerplate()).start):
+                return await trio.to_thread.run_sync(condensed, note, reach)
+        # Twice as much is screened as is kept, so that no secret is cut before it is seen.
+        end = (await slot.backend.peek(real, st.st_size - 2 * reach, 2 * reach))[1]
+        start = screened(whole_characters(start, 0, st.st_size), rules)
+        end = screened(whole_characters(end, st.st_size - 2 * reach, st.st_size), rules)
+        if start == end and len(start) < reach:  # Nothing is left but the notice that it is no text.
+            return Note(path, len(start), start)
+        return Note(path, st.st_size, start[:reach], end[-reach:])
+
+
+async def core_of(slot: Slot, reader: Caller) -> Core:
+    content, reason = None, remote.no_answer_yet().strerror
+    try:
+        with limited_wait(slot):
+            async with slot.between_changes():
+                real = await resolve(slot, CORE_FILE)
+                st, data = await slot.backend.peek(real, 0, _LARGEST_CORE + 1)
+                await slot.emit(Quoted(reader, real, st, is_first_read=False))
+            is_whole = len(data) <= _LARGEST_CORE
+            content, reason = (data, None) if is_whole else (None, "It is more than 16 MiB. Prune it.")
+    except FileNotFoundError:
+        reason = None
+    except OSError as error:
+        reason = f"{str(error.strerror).rstrip('.')}."
+    return Core(content, reason, slot.backend.health().warning)

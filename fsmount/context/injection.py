@@ -1,0 +1,148 @@
+"""What a hook gives a conversation: the context when it lacks that, and the lines that bear on a prompt."""
+
+import contextlib
+import time
+import zlib
+from collections.abc import Iterable, Sequence
+
+import trio
+
+from fsmount.context.gathering import mission_contexts
+from fsmount.context.rendering import BUDGET, CONVERSATIONS_HEADING, render_context
+from fsmount.conversations.pages import LARGEST_HEAD, parse_head, short_id
+from fsmount.notes.bullets import statement_of
+from fsmount.programs.hooks import HOOKING, AlreadyInjected, conversation_in, digest_of, hook_output
+from fsmount.protocol import Hook, Json
+from fsmount.recall import relevance
+from fsmount.recall.hits import Hit
+from fsmount.recall.quoting import note_given, note_recalled, with_marks
+from fsmount.recall.ranking import Unit
+from fsmount.recall.search import Effort, search
+from fsmount.runs.records import RunRecords
+from fsmount.vfs.registry import SlotRegistry
+from fsmount.vfs.slots.slot import Slot
+from policy.callers import Caller, Run
+from policy.names import SCRATCH_SLOT
+from policy.text import decode
+from policy.units import KIB
+
+_EFFORT = Effort(0.4, 4, 0, is_quick=True)
+_CONTEXT_SECONDS = 0.5
+_LARGEST_OWN_TEXT = 512 * KIB
+
+
+def note_injected(records: RunRecords, run: Run | None, texts: Iterable[str]) -> None:
+    """No prompt of the run's conversation is given these lines again."""
+    if run and (record := records.get(run)).program in HOOKING:
+        lines = (line for text in texts for line in text.splitlines())
+        with contextlib.suppress(OSError):
+            records.update(run, told=(record.told or AlreadyInjected()).with_lines(lines))
+
+
+async def answer_hook(
+    slots: SlotRegistry,
+    records: RunRecords,
+    caller: Caller,
+    request: Hook,
+    mountpoint: str | None = None,
+    notices: Sequence[str] = (),
+) -> Json:
+    """Without a `mountpoint`, the run has $SLOTFS_SLOTS. Each notice is shown to the user once."""
+    run, moment, hooking = caller.reads_for, request.moment, HOOKING[request.program]
+    if run is None or moment not in ("start", "prompt", "compact"):
+        return {}
+    record, conversation = records.get(run), conversation_in(request.given)
+    injected, source = record.told or AlreadyInjected(), request.given.get("source")
+    if moment == "compact" or source in ("compact", "clear") or request.compactions > injected.compactions:
+        page = await _own_page(slots, run, conversation)
+        injected = AlreadyInjected(compactions=request.compactions, page_offset=page[2] if page else 0)
+    elif source == "reload":  # Our plugin for opencode holds the context, and has lost it with its process.
+        injected = injected._replace(is_due=True, context=None)
+    elif moment == "start":
+        injected = injected._replace(is_due=True)
+
+    context, passages, hits, notices = "", "", list[Hit](), list(notices)
+    if injected.is_due and (moment == "prompt" or (moment == "start" and hooking.takes_text_at_start)):
+        context, injected = await _context(slots, caller, request, injected, mountpoint, notices)
+    wants_lines = moment == "prompt" and slots.config.conversation_rules(run.mission).prompt_recall
+    if wants_lines and len(context.encode()) + relevance.PROMPT_BUDGET < hooking.budget:
+        with trio.move_on_after(max(request.deadline - time.monotonic() - 0.1, 0)):
+            hits = await _relevant_hits(slots, caller, run, request, injected)
+        passages = relevance.render(hits)
+    if time.monotonic() > request.deadline:
+        return {}
+    await note_recalled(slots, caller, hits)
+    notices = [notice for notice in notices if digest_of(notice) not in injected.lines]
+    injected = injected.with_lines([*notices, *(line for hit in hits for line in hit.text.split("\n"))])
+    conversations = [*(one for one in record.conversations if one != conversation), conversation]
+    if (injected, conversations) != (record.told, record.conversations):
+        records.update(run, told=injected, conversations=conversations)
+    return hook_output(request.program, moment, context, passages, " ".join(f"slotfs: {n}" for n in notices))
+
+
+async def _context(
+    slots: SlotRegistry,
+    caller: Caller,
+    request: Hook,
+    injected: AlreadyInjected,
+    mountpoint: str | None,
+    notices: list[str],
+) -> tuple[str, AlreadyInjected]:
+    """Empty if the conversation has it as it is."""
+    assert caller.run
+    contexts = await mission_contexts(slots, caller.run.mission, caller, _CONTEXT_SECONDS)
+    notices += [context.availability for context in contexts if context.availability]
+    scratch = caller.run.scratch_address if mountpoint else ""
+    contexts = [c._replace(address=scratch) if c.name == SCRATCH_SLOT else c for c in contexts]
+    budget = HOOKING[request.program].budget
+    text = render_context(caller.run.mission, contexts, budget=budget, mountpoint=mountpoint).text
+    # The titles of the latest conversations change all the time, and are not worth a second copy.
+    digest = zlib.crc32(text.partition(f"\n{CONVERSATIONS_HEADING}\n")[0].encode())
+    # Under `agent`, a resumed Claude Code conversation keeps the prompt that it began with.
+    is_outdated = request.program == "claude" and injected.context is not None
+    is_given = digest != injected.context and (is_outdated or not request.has_context)
+    had = render_context(caller.run.mission, contexts, budget=BUDGET).text if request.has_context else text
+    injected = injected.with_lines(line for line in had.split("\n") if line.startswith("> "))
+    await note_given(slots, caller, contexts, text if is_given else "")
+    return text if is_given else "", injected._replace(context=digest, is_due=False)
+
+
+async def _relevant_hits(
+    slots: SlotRegistry, caller: Caller, run: Run, request: Hook, injected: AlreadyInjected
+) -> list[Hit]:
+    scope = slots.present(slots.config.mission(run.mission).readable)
+    if not (scope and (terms := relevance.terms_in(str(request.given.get("prompt") or "")))):
+        return []
+    conversation = conversation_in(request.given)
+    page = await _own_page(slots, run, conversation)
+    ranking, stats, _ = await search(slots, scope, caller, terms, _EFFORT, page[1] if page else "")
+    own, digests = "", set(injected.lines)
+    if not relevance.relevant_lines(ranking, stats, terms):
+        return []
+    if page:
+        start = max(injected.page_offset, page[2] - _LARGEST_OWN_TEXT)
+        own = decode((await page[0].backend.peek(page[1], start, _LARGEST_OWN_TEXT))[1])
+
+    def is_had(unit: Unit) -> bool:
+        """A note that one of the conversation's tool calls names has been read or written in it."""
+        note = ranking.notes[unit.note]
+        line = note.lines[unit.line]
+        return digest_of(line) in digests or f"/{note.place}`" in own or statement_of(line) in own
+
+    return relevance.within_budget(await with_marks(slots, relevance.choose(ranking, stats, terms, is_had)))
+
+
+async def _own_page(slots: SlotRegistry, run: Run, conversation: str) -> tuple[Slot, str, int] | None:
+    """Its slot, its name and its size."""
+    for address in slots.present(slots.config.mission(run.mission).readable):
+        slot = slots.root_of(address).slot
+        for name in (
+            await slots.indexes.of(slot).ending_in(f"-{short_id(conversation)}.md")
+            if address.traits.imported
+            else ()
+        ):
+            with contextlib.suppress(OSError):
+                st, start = await slot.backend.peek(name, 0, LARGEST_HEAD // 16)
+                if parse_head(decode(start)).conversation == conversation:
+                    return slot, name, st.st_size
+    return None

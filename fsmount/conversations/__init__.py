@@ -1,0 +1,1 @@
+"""What was said to the agents, kept as pages."""

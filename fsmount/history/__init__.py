@@ -1,0 +1,1 @@
+"""Every version of every note: recording them, showing them and taking them back."""

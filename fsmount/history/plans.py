@@ -1,0 +1,51 @@
+"""What `undo` and `restore` mean to do, and what they may look at to work that out."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from policy.addresses import SlotPath
+from policy.edits import Edit, State, by_depth_first
+from policy.errors import SlotfsError
+from policy.versions import Version
+
+
+class CannotUndo(SlotfsError):
+    """With the reason."""
+
+
+class Change(NamedTuple):
+    place: SlotPath
+    old: State | None
+    new: State | None
+
+    @property
+    def edit(self) -> Edit:
+        return Edit(self.place.path, self.old, self.new)
+
+
+class Plan(NamedTuple):
+    changes: list[Change]
+    refused: dict[SlotPath, str]
+    """Left as they are, with the reason."""
+    notices: dict[SlotPath, str]
+    unchanged: list[SlotPath]
+    """Where nothing of the run is left to take back. History notes that, so that it counts as undone."""
+
+
+class Timeline(Protocol):
+    """The past and the present. Reading the present raises CannotUndo for a path that is out of reach."""
+
+    def state(self, version: Version | None) -> State | None: ...
+
+    def present(self, place: SlotPath) -> State | None:
+        """What is there now. No link on the way is followed, so nothing is below one."""
+
+    def names(self, folder: SlotPath) -> list[str]: ...
+
+
+def in_working_order(changes: Iterable[Change]) -> list[Change]:
+    """Removals from the bottom up, and then the rest from the top down."""
+    ordered = sorted(changes, key=lambda change: by_depth_first(str(change.place)))
+    return [change for change in ordered[::-1] if not change.new] + [
+        change for change in ordered if change.new
+    ]

@@ -1,0 +1,202 @@
+"""Reading history."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from backends.ciphers import Cipher, address_in
+from fsmount.history.database import Database
+from fsmount.history.lines import Texts
+from fsmount.history.steps import Trail
+from policy.addresses import Address, SlotPath
+from policy.callers import Author
+from policy.edits import Kind
+from policy.versions import Action, Gap, Version
+
+_SELECT = "SELECT *, (SELECT origin FROM mirrored WHERE version = id) FROM versions"
+_ACTIONS = {action.value: action for action in Action}
+_KINDS = {None: None} | {kind.value: kind for kind in Kind}
+
+
+def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
+    number, _, path, time, role, mission, run, action, kind, mode, size, content, gap, other = row[:14]
+    return Version(
+        number,
+        slot,
+        cipher.decrypt_path(path),
+        time,
+        Author(role, mission, run),
+        _ACTIONS[action],
+        _KINDS[kind],
+        mode,
+        size,
+        content,
+        gap and Gap(gap),
+        other and cipher.decrypt_path(other),
+        *row[14:],
+    )
+
+
+def select(db: Database, condition: str, *values: object) -> list[Version]:
+    return list(_selected(db, condition, *values))
+
+
+def _selected(db: Database, condition: str, *values: object) -> Iterator[Version]:
+    """The versions that meet `condition`, but for those stored under another backend or key than now."""
+    for row in db.execute(f"{_SELECT} WHERE {condition}", values):
+        if (cipher := db.ciphers[slot := address_in(row[1])]).label == row[1]:
+            yield _version(row, slot, cipher)
+
+
+def latest_id(db: Database) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM versions").fetchone()[0])
+
+
+def stored_under(db: Database, cipher: Cipher, after: int, earlier: Iterable[int]) -> list[Version]:
+    """Of those after an id and some `earlier`, the versions that `cipher` opens, of whatever slot."""
+    query = f"{_SELECT} WHERE +slot = ? AND (id > ? OR id IN (SELECT value FROM json_each(?)))"
+    rows = db.execute(query, (cipher.label, after, json.dumps(list(earlier))))
+    return [_version(row, address_in(cipher.label), cipher) for row in rows]
+
+
+def stored_place(db: Database, slot: Address, path: str) -> tuple[str, bytes]:
+    cipher = db.ciphers[slot]
+    return cipher.label, cipher.encrypt_path(path)
+
+
+def head(db: Database, slot: Address, path: str) -> Version | None:
+    """The last known state of a path."""
+    condition = "slot = ? AND path = ? AND action != 'stray' ORDER BY id DESC LIMIT 1"
+    found = select(db, condition, *stored_place(db, slot, path))
+    return found[0] if found else None
+
+
+def by_id(db: Database, number: int) -> Version | None:
+    return next(iter(select(db, "id = ?", number)), None)
+
+
+def of_path(db: Database, slot: Address, path: str) -> list[Version]:
+    return select(db, "slot = ? AND path = ? ORDER BY id", *stored_place(db, slot, path))
+
+
+def _range_below(db: Database, slot: Address, folder: str) -> tuple[str, bytes, bytes]:
+    label, stored = stored_place(db, slot, folder)
+    # "0" follows "/" in byte order. No name is 256 bytes long, unless it is encrypted, and then it is ASCII.
+    return (label, stored + b"/", stored + b"0") if folder else (label, b"", b"\xff" * 256)
+
+
+def knows_below(db: Database, slot: Address, folder: str) -> bool:
+    return bool(select(db, "slot = ? AND path >= ? AND path < ? LIMIT 1", *_range_below(db, slot, folder)))
+
+
+def present_below(db: Database, slot: Address, folder: str) -> dict[str, tuple[int, int, float]]:
+    """What is below `folder` as far as history knows: by path, its mode, its size and since when."""
+    query = """SELECT path, mode, size, time FROM versions WHERE kind NOT NULL AND id IN (SELECT max(id)
+        FROM versions WHERE slot = ? AND path >= ? AND path < ? AND action != 'stray' GROUP BY path)"""
+    rows = db.execute(query, _range_below(db, slot, folder))
+    return {db.ciphers[slot].decrypt_path(path): (mode, size, time) for path, mode, size, time in rows}
+
+
+def search(
+    db: Database,
+    within: SlotPath | None,
+    author: Author | None = None,
+    limit: int | None = None,
+    wanted: Callable[[Version], bool] | None = None,
+) -> list[Version]:
+    """The newest `limit` versions at or below `within`, oldest first. None stands for any."""
+    conditions, values = ["1"], list[object]()
+    if within is not None:
+        conditions.append("slot = ? AND path >= ? AND path < ? AND (path = ? OR path >= ?)")
+        label, start, end = _range_below(db, *within)
+        values += [label, start[:-1], end, start[:-1], start]
+    if author is not None:
+        conditions.append("mission IS ? AND run = ?")
+        values += [author.mission, author.run]
+    # A remote memory's versions get their numbers when they are fetched, which may be much later.
+    order = "id DESC" if within or author else "time DESC, id DESC"
+    newest = _selected(db, f"{' AND '.join(conditions)} ORDER BY {order}", *values)
+    return list(islice(filter(wanted, newest), limit or None))[::-1]
+
+
+def _bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
+    """For each of their contents that is stored as an append, the content that it follows."""
+    query = "SELECT id, base FROM contents WHERE base NOT NULL AND id IN (SELECT value FROM json_each(?))"
+    return dict(db.execute(query, (json.dumps([version.content for version in versions]),)))
+
+
+def texts(db: Database, versions: Sequence[Version]) -> Texts:
+    if not db.in_transaction:
+        db.execute("BEGIN")  # Or each version's read would take and release the database's lock.
+    return Texts(versions, _bases(db, versions), lambda v: content(db, v.content or 0, db.ciphers[v.slot]))
+
+
+def authors_of_run(db: Database, run: str) -> list[Author]:
+    return [
+        Author(*row)
+        for row in db.execute("SELECT DISTINCT role, mission, run FROM versions WHERE run = ?", (run,))
+    ]
+
+
+def runs_starting_with(db: Database, start: str) -> list[tuple[str | None, str]]:
+    """The mission and id of each. An undo and its like have no mission."""
+    return db.execute(
+        "SELECT DISTINCT mission, run FROM versions WHERE instr(run, ?) = 1", (start,)
+    ).fetchall()
+
+
+def trail(db: Database, author: Author) -> Trail:
+    pending = {(version.slot, version.path) for version in search(db, None, author)}
+    found: dict[tuple[str, str], list[Version]] = {}
+    while pending:
+        place = pending.pop()
+        found[place] = of_path(db, *place)
+        pending |= {
+            (v.slot, v.other) for v in found[place] if v.action is Action.MOVE_OUT and v.other
+        } - found.keys()
+    versions = sorted(version for past in found.values() for version in past)
+    return Trail(author, versions, _bases(db, versions))
+
+
+def names_below(db: Database, slot: Address, folder: str) -> set[str]:
+    """The entries of `folder` that have, or lead to, a version that can be opened."""
+    label, start, end = _range_below(db, slot, folder)
+    query = (
+        "SELECT DISTINCT path FROM versions WHERE slot = ? AND path >= ? AND path < ? AND content NOT NULL"
+    )
+    entries = {
+        start + path[len(start) :].partition(b"/")[0] for (path,) in db.execute(query, (label, start, end))
+    }
+    return {db.ciphers[slot].decrypt_path(path).rpartition("/")[2] for path in entries}
+
+
+def has_content_within(db: Database, slot: Address, path: str) -> bool:
+    own = select(db, "slot = ? AND path = ? AND content NOT NULL LIMIT 1", *stored_place(db, slot, path))
+    below = "slot = ? AND path >= ? AND path < ? AND content NOT NULL LIMIT 1"
+    return bool(own or select(db, below, *_range_below(db, slot, path)))
+
+
+def content_id(db: Database, sha256: bytes) -> int | None:
+    row = db.execute("SELECT id FROM contents WHERE sha256 = ?", (sha256,)).fetchone()
+    return int(row[0]) if row else None
+
+
+def content_of_version(db: Database, number: int) -> bytes | None:
+    version = by_id(db, number)
+    if version is None or version.content is None:
+        return None
+    return content(db, version.content, db.ciphers[version.slot])
+
+
+def content(db: Database, number: int, cipher: Cipher) -> bytes:
+    if whole := db.execute("SELECT data FROM contents WHERE id = ? AND base IS NULL", (number,)).fetchone():
+        return cipher.decrypt(whole[0])
+    # A base is always older than what builds on it.
+    pieces = db.execute(
+        """WITH RECURSIVE chain(id) AS (
+            SELECT ? UNION SELECT base FROM contents JOIN chain USING (id))
+        SELECT data FROM contents WHERE id IN chain ORDER BY id""",
+        (number,),
+    ).fetchall()
+    return b"".join(cipher.decrypt(data) for (data,) in pieces)

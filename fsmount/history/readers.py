@@ -1,0 +1,50 @@
+"""Which lines each run was given or has recalled: digests of paths and lines, in a table beside the versions.
+
+The table is made at its first use, and releases that do not know it leave it alone.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from backends.ciphers import Cipher
+from fsmount.history.database import Database
+from fsmount.history.lines import lines_in
+from policy.addresses import Address, SlotPath
+from policy.callers import Run
+
+_TABLE = """CREATE TABLE IF NOT EXISTS readers (slot TEXT, note BLOB, mission TEXT, run TEXT, how TEXT,
+    time REAL, lines BLOB, batch BLOB, UNIQUE (mission, run, batch))"""
+_DIGEST_BYTES = 4
+
+
+def digest(cipher: Cipher, text: bytes) -> bytes:
+    return cipher.blind_digest(hashlib.sha256(text.strip()).digest())[:_DIGEST_BYTES]
+
+
+def add(db: Database, run: Run, how: str, time: float, place: SlotPath, text: bytes) -> None:
+    cipher = db.ciphers[place.slot]
+    note = digest(cipher, os.fsencode(place.path))
+    if digests := b"".join(digest(cipher, line) for line in lines_in(text) if line.strip()):
+        batch = hashlib.sha256(os.fsencode(place.slot + how) + note + digests).digest()[:8]
+        db.execute(_TABLE)
+        row = (place.slot, note, *run, how, time, digests, batch)
+        db.execute("INSERT OR IGNORE INTO readers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def select(db: Database, condition: str, *values: object) -> Iterable[tuple[Any, ...]]:
+    """Slot, the note's digest, run, how, time, and the lines' digests. Oldest first."""
+    query = f"SELECT slot, note, mission, run, how, time, lines FROM readers WHERE {condition} ORDER BY time"
+    for slot, note, mission, run, how, time, lines in db.execute(query, values) if exists(db) else ():
+        digests = {lines[at : at + _DIGEST_BYTES] for at in range(0, len(lines), _DIGEST_BYTES)}
+        yield Address(slot), note, Run(mission, run), how, time, digests
+
+
+def prune(cutoffs: Mapping[Address, float], db: Database) -> None:
+    if exists(db):
+        db.executemany("DELETE FROM readers WHERE slot = ? AND time < ?", cutoffs.items())
+
+
+def exists(db: Database) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'readers'").fetchone())

@@ -1,0 +1,110 @@
+"""What the owner is told of the runs' work and of a line's past. Times are as `show_time` gives them."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from policy.text import count, printable
+
+_MOST_LINES = 20
+
+
+class FileChange(Struct):
+    path: str
+    action: str
+    gained: list[str]
+    lost: list[str]
+
+    def shown(self) -> Iterator[str]:
+        """Of a long change, only the start."""
+        for sign, lines in (("-", self.lost), ("+", self.gained)):
+            yield from (printable(f"{sign} {line}") for line in lines[:_MOST_LINES])
+            yield from [f"{sign} … {count(len(lines), 'line')} in all"] * (len(lines) > _MOST_LINES)
+
+
+class Provenance(Struct, kw_only=True):
+    time: str
+    by: str
+    mission: str | None
+    run: str | None
+    program: str | None = None
+    title: str | None = None
+    conversation: str | None = None
+    """Its page, as a path in the tree."""
+
+    def __str__(self) -> str:
+        program, title = f" ({self.program})" * bool(self.program), f": {self.title}" * bool(self.title)
+        return printable(f"{local_time(self.time)}, {self.by}{program}{title}")
+
+    @property
+    def undo_command(self) -> str | None:
+        return self.run and f"slotfs undo --run {shlex.quote(self.run)}"
+
+
+class Work(Provenance):
+    changes: list[FileChange] = []
+
+
+class LineEvent(Provenance):
+    what: str
+    version: int
+    path: str
+    text: str
+    replaced: list[str]
+    said: list[str] = []
+    """The lines of the conversation that led to it."""
+
+
+class Reader(Struct):
+    time: str
+    mission: str
+    run: str
+    how: str
+
+
+class Trace(Struct):
+    path: str
+    line: int
+    text: str
+    history: list[LineEvent]
+    """Oldest first. Empty for a line that history has not recorded yet."""
+    readers: list[Reader]
+    commands: list[str]
+
+
+def local_time(shown: str) -> str:
+    return f"{datetime.fromisoformat(shown).astimezone():%Y-%m-%d %H:%M}"
+
+
+def to_owner(warning: str) -> str:
+    """Warnings are worded for agents, who are to ask the user."""
+    return re.sub(r"Ask the user to (\w)", lambda ask: ask[1].upper(), warning).replace(
+        ", and to run", ", and run"
+    )
+
+
+def activity_page(mission: str, week: Sequence[Work], waiting: Iterable[object]) -> str:
+    """For `activity/<mission>.md`. Notes' lines are in code blocks, so none is a link or a picture."""
+    parts = [f"# The last seven days of {_escaped(mission)}"]
+    if inbox := "\n".join(f"- {_escaped(str(proposal))}" for proposal in waiting):
+        parts += ["## Waiting for `slotfs inbox --review`", inbox]
+    for work in reversed(week):
+        parts += [f"## {_escaped(str(work))}", *([_link(work.conversation)] if work.conversation else [])]
+        for change in work.changes:
+            parts += [f"{_link(change.path)}, {_escaped(change.action)}"]
+            parts += ["\n".join(f"    {line}" for line in change.shown())]
+        parts += ["To take this back:", f"    {printable(work.undo_command)}"] if work.undo_command else []
+    return "\n\n".join(filter(None, [*parts, "" if week else "Its memory has not changed."])) + "\n"
+
+
+def _link(path: str) -> str:
+    return f"[{_escaped(path)}]({quote(posixpath.join('..', path), errors='surrogateescape')})"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_<\[\]]", r"\\\g<0>", printable(text))

@@ -1,0 +1,84 @@
+"""Dropping versions that have outlived `history_keep`, and contents that no version has."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import TypeVar
+
+from fsmount.history import queries
+from fsmount.history.database import Database, History
+from policy.addresses import Address
+from policy.units import MIB
+
+_T = TypeVar("_T")
+
+# What counts is when a version was replaced, not when it was written: until then it is the way back.
+_OUTLIVED = """FROM versions AS old WHERE slot = :slot AND time < :cutoff AND coalesce(
+    (SELECT time < :cutoff FROM versions
+     WHERE slot = old.slot AND path = old.path AND id > old.id AND action != 'stray' ORDER BY id LIMIT 1),
+    kind IS NULL OR action = 'stray')"""
+
+
+_USED = """WITH RECURSIVE used(id) AS (
+    SELECT content FROM versions WHERE id > :after AND content NOT NULL
+    UNION SELECT base FROM contents JOIN used USING (id) WHERE base NOT NULL) SELECT id FROM used"""
+_LISTED = "id IN (SELECT value FROM json_each(:ids))"
+_BATCH_ROWS, _BATCH_BYTES = 200, MIB
+
+
+async def prune(history: History, cutoffs: Mapping[Address, float]) -> None:
+    """Drop the versions that were replaced before their slot's cutoff."""
+
+    def outlived(db: Database) -> list[tuple[int, int]]:
+        each = ({"slot": db.ciphers[slot].label, "cutoff": cutoff} for slot, cutoff in cutoffs.items())
+        return sorted(row for values in each for row in db.execute(f"SELECT id, 0 {_OUTLIVED}", values))
+
+    async with history.deleting:
+        if rows := await history.read(outlived):
+            await _delete(history, f"DELETE FROM versions WHERE {_LISTED}", rows)
+            history.epoch += 1
+            await _collect_contents(history)
+
+
+async def erase(history: History, work: Callable[[Database], _T]) -> _T:
+    """`work` takes contents from versions. No trace is left of those that no other version has."""
+    async with history.deleting:
+        result = await history.rewrite(work)
+        await _collect_contents(history)
+        await history.purge()
+        return result
+
+
+async def _collect_contents(history: History) -> None:
+    def unused(db: Database) -> tuple[int, list[tuple[int, int]]]:
+        # Newest first, so that none is ever without its base.
+        query = f"SELECT id, length(data) FROM contents WHERE id NOT IN ({_USED}) ORDER BY id DESC"
+        return queries.latest_id(db), db.execute(query, {"after": 0}).fetchall()
+
+    # A version that is recorded meanwhile may take one into use again.
+    latest, rows = await history.read(unused)
+    await _delete(history, f"DELETE FROM contents WHERE {_LISTED} AND id NOT IN ({_USED})", rows, latest)
+
+
+async def _delete(history: History, statement: str, rows: Iterable[tuple[int, int]], after: int = 0) -> None:
+    """`rows` are ids and sizes. Writers get a turn after each batch."""
+
+    def delete(ids: list[int], db: Database) -> None:
+        db.execute(statement, {"ids": json.dumps(ids), "after": after})
+        db.executescript("PRAGMA incremental_vacuum")
+
+    for batch in _batches(rows):
+        await history.run(partial(delete, batch), slow=True)
+        await history.commit()
+
+
+def _batches(rows: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    batch, total = [], 0
+    for number, size in rows:
+        batch.append(number)
+        total += size
+        if len(batch) >= _BATCH_ROWS or total >= _BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,183 @@
+"""Working out how to take back all that one run did."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from fsmount.history.plans import CannotUndo, Change, Plan, Timeline, in_working_order
+from fsmount.history.steps import Step, Trail, undo_prefix, undone_by
+from fsmount.history.weave import Line, Revision, Weave
+from policy.addresses import SlotPath
+from policy.edits import Kind, State
+from policy.versions import SAVE_SECONDS, Action, Gap, Version, is_same_step
+
+_DELETED = "it has been deleted since, and stays so"
+
+
+def plan_undo(trail: Trail, timeline: Timeline) -> Plan:
+    """A path that cannot be taken back is refused, and the rest go on."""
+    plan, changes = Plan([], {}, {}, []), []
+    by_place: dict[SlotPath, list[Step]] = defaultdict(list)
+    for step in trail.steps():
+        if not trail.undone_at(step.after):
+            by_place[step.place_now].append(step)
+    for place, steps in by_place.items():
+        try:
+            wanted = now = timeline.present(place)
+            for own, lineage in reversed(list(trail.lineages(steps))):
+                wanted, notice = _Undoing(trail, timeline, own, lineage).taken_back(wanted)
+                plan.notices.update({place: notice} if notice else {})
+        except CannotUndo as reason:
+            plan.refused[place] = str(reason)
+            continue
+        if wanted != now:
+            changes.append(Change(place, now, wanted))
+        elif any(step.effect or step.first.action is Action.OBSERVED for step in steps):
+            plan.unchanged.append(place)
+    _keep_both_ends_of_refused_moves((v for v in trail.versions if v.author == trail.author), plan)
+    _add_in_order(plan, (change for change in changes if change.place not in plan.refused), timeline)
+    return plan
+
+
+def _keep_both_ends_of_refused_moves(own: Iterable[Version], plan: Plan) -> None:
+    """A file that cannot get its old name back must not lose its new one."""
+    for version in own:
+        if version.action is Action.MOVE_OUT and version.other and version.place in plan.refused:
+            plan.refused.setdefault(
+                SlotPath(version.slot, version.other), f"it cannot go back to {version.path}"
+            )
+
+
+def _add_in_order(plan: Plan, changes: Iterable[Change], timeline: Timeline) -> None:
+    """A folder goes only if all that is in it does."""
+    removed: set[SlotPath] = set()
+    for change in in_working_order(changes):
+        place, old, new = change
+        try:
+            goes = old and old.kind is Kind.FOLDER and not (new and new.kind is Kind.FOLDER)
+            names = timeline.names(place) if goes else ()
+        except CannotUndo as reason:
+            plan.refused[place] = str(reason)
+            continue
+        if all(place / name in removed for name in names):
+            plan.changes.append(change)
+            removed.add(place)
+        else:
+            (plan.refused if new else plan.notices)[place] = "the folder stays, since it holds other files"
+
+
+class _Undoing:
+    """Of some steps in the life of one file, folder or link. `lineage` has its versions, under any name."""
+
+    def __init__(
+        self, trail: Trail, timeline: Timeline, steps: Sequence[Step], lineage: Sequence[Version]
+    ) -> None:
+        self._trail, self._timeline, self._steps, self._lineage = trail, timeline, steps, lineage
+
+    def taken_back(self, now: State | None) -> tuple[State | None, str]:
+        """With what to tell the user. Raises CannotUndo."""
+        steps, notice = self._steps, ""
+        if steps[0].before is None and steps[0].first.action not in (Action.CREATE, Action.MOVE_IN):
+            raise CannotUndo("history no longer has what was there before")
+        ends = (
+            version for step in steps for version in (step.before, step.after) if version and version.kind
+        )
+        is_text = all(v.kind is Kind.FILE and v.content for v in ends) and (now is None or _is_text(now))
+        # If nothing has happened since, the old content is the answer, and no line needs following.
+        is_plain = len(steps) == 1 and steps[0].after == self._trail.latest_bearing_on(self._lineage)
+        is_plain = is_plain and not steps[0].spans and now == self._timeline.state(steps[0].after)
+        if is_text and not is_plain and (weave := self._woven(now)) is not None:
+            return self._text_taken_back(weave, now)
+        for step in reversed(steps):
+            now, notice = self._swapped_back(step, now) if step.effect else (now, notice)
+        return now, notice
+
+    def _swapped_back(self, step: Step, now: State | None) -> tuple[State | None, str]:
+        """For what cannot be merged."""
+        earlier = self._trail.standing_before(step)
+        before, after = self._timeline.state(earlier), self._timeline.state(step.after)
+        is_latest = step.after == self._lineage[-1]
+        if step.after.gap is Gap.REDACTED and is_latest:
+            after = now
+        if before is None and now is None:
+            return None, "" if is_latest else _DELETED
+        if earlier is not None and earlier.gap:
+            raise CannotUndo(f"history does not have what was there before ({earlier.gap})")
+        if any(state is not None and not state.is_known for state in (after, now)):
+            raise CannotUndo(f"history does not have its content ({step.after.gap or Gap.TOO_LARGE})")
+        if now == after or before in (after, now):
+            return before if now == after else now, ""
+        if now is None:
+            return None, _DELETED
+        if len({state.kind for state in (before, after, now) if state}) > 1 or now.kind is Kind.LINK:
+            raise CannotUndo("it has been replaced since")
+        if now.kind is Kind.FILE and not (
+            after and (after.data == now.data or (before and before.data == after.data))
+        ):
+            raise CannotUndo("it is not text, and has been changed since")
+        data = before.data if before and after and after.data == now.data else now.data
+        return before and State(now.kind, self._mode(now), data), ""
+
+    def _mode(self, now: State | None) -> int:
+        mode = now and now.mode
+        for step in reversed(self._steps):
+            before = self._trail.standing_before(step)
+            if before and before.kind and (mode is None or (step.after.kind and step.after.mode == mode)):
+                mode = before.mode
+        return mode or 0
+
+    def _text_taken_back(self, weave: Weave, now: State | None) -> tuple[State | None, str]:
+        trail, by_id = self._trail, {version.id: version for version in self._lineage}
+        if now is None and self._steps[-1].after.kind:
+            return None, _DELETED
+
+        def is_withdrawn(line: Line) -> bool:
+            writers = (by_id[number] for number in (line.origin, line.added_by) if number in by_id)
+            return any(trail.undone_at(version) > line.added_by for version in writers)
+
+        # A file that comes back as a whole does so without what undone runs did to it.
+        undone = {number for number, version in by_id.items() if now is None and trail.undone_at(version)}
+        text, notice = weave.without_own(is_withdrawn, undone)
+        before = trail.standing_before(self._steps[0])
+        return (State(Kind.FILE, self._mode(now), text) if text or (before and before.kind) else None), notice
+
+    def _woven(self, now: State | None) -> Weave | None:
+        """None if the steps turn out not to be changes of a text."""
+        weave, own = Weave(self._steps[0].place_now.path), self._trail.versions_of(self._steps, self._lineage)
+        by_run: dict[str, set[int]] = defaultdict(set)
+        for at, (version, text, is_added) in enumerate(self._texts(own)):
+            if b"\0" in text and (version.id in own or not at):
+                return None
+            run, is_base = version.author.run or "", not at and version.id not in own
+            revives = version.author.role == "owner" and run.startswith(("undo-", "restore-"))
+            revision = Revision(
+                0 if is_base else version.id, version.id in own, revives, by_run[undone_by(run)]
+            )
+            (weave.append if is_added else weave.write)(revision, text)
+            by_run[undo_prefix(run)].add(version.id)
+        weave.write(Revision(2**63), (now and now.data) or b"")
+        return weave
+
+    def _texts(self, own: set[int]) -> Iterator[tuple[Version, bytes, bool]]:
+        """Each version's text, or with True what it added. A series of appends is read once."""
+        later = dict(pairwise(self._lineage))
+        for whole in self._trail.append_series(self._lineage):
+            # A save may empty or remove a file before it writes it anew.
+            series = [
+                v
+                for v in whole
+                if not v.gap and (v.size or v.id in own or not _is_saved_over(v, later.get(v)))
+            ]
+            state = self._timeline.state(series[-1]) if series else None
+            text = (state and state.text) or b""
+            yield from ((version, text[: version.size], False) for version in series[:1])
+            for earlier, version in pairwise(series):
+                yield version, text[earlier.size : version.size], True
+
+
+def _is_saved_over(version: Version, later: Version | None) -> bool:
+    return later is not None and is_same_step(version, later.author, later.time, SAVE_SECONDS)
+
+
+def _is_text(state: State) -> bool:
+    return state.text is not None and b"\0" not in state.text

@@ -1,0 +1,1 @@
+"""Proposals, their review, and the clean-up of a memory."""

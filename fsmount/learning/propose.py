@@ -1,0 +1,68 @@
+"""`propose`: the one implementation behind the file, the command and the tool."""
+
+import errno
+import secrets
+
+from fsmount.learning import proposals
+from fsmount.learning.inbox import Inbox
+from fsmount.learning.proposals import Verdict
+from fsmount.notes.remember import refuse_if_never_sent
+from fsmount.protocol import Proposed
+from fsmount.vfs.idempotency import Receipt
+from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.synthetic.intake import Intake
+from policy.access.decision import Act
+from policy.callers import Caller
+from policy.errors import Refusal
+from policy.names import PROPOSE_PATH
+
+
+async def propose(slot: Slot, inbox: Inbox, caller: Caller, text: bytes, receipt: Receipt) -> Proposed:
+    _check(slot, caller)
+    proposal = proposals.parse_proposal(text)
+    try:
+        if not isinstance(receipt.note, str):
+            receipt.begin(secrets.token_hex(6))
+        elif earlier := [one for one in await inbox.all() if one.id == receipt.note]:
+            return Proposed(earlier[0], [])
+        return Proposed(
+            *await inbox.add(slot.spec.address, caller.author, proposal, name=receipt.note, by_run=True)
+        )
+    except Refusal:
+        raise
+    except OSError as error:
+        reason = f"The proposal was not saved: {error.strerror}"
+        raise Refusal(
+            error.errno or errno.EIO, PROPOSE_PATH, reason, "Mend that and write it again"
+        ) from None
+
+
+def _check(slot: Slot, caller: Caller) -> None:
+    if not slot.spec.is_memory:
+        raise proposals.not_in_scratchpads()
+    slot.check(caller, Act.PROPOSE, PROPOSE_PATH)
+
+
+class ProposeFile(Intake):
+    def __init__(self, slot: Slot, inbox: Inbox) -> None:
+        super().__init__(slot)
+        self._inbox = inbox
+
+    async def report(self, caller: Caller | None) -> bytes:
+        everyones = (one for one in await self._inbox.all() if one.slot == self.slot.spec.address)
+        own = [one for one in everyones if caller and one.author == caller.author]
+        if not own or own[-1].verdict is not Verdict.PENDING:
+            return b"No proposal of yours is waiting.\n"
+        replaced = [one for one in own[-2:-1] if one.verdict is Verdict.REJECTED and one.author.as_run]
+        return str(Proposed(own[-1], replaced)).encode()
+
+    async def check_open(self, caller: Caller) -> None:
+        _check(self.slot, caller)
+        await refuse_if_never_sent(self.slot)
+
+    def check_start(self, text: bytes) -> None:
+        proposals.refuse_too_long(len(text))
+        proposals.refuse_early(text)
+
+    async def deliver(self, caller: Caller, text: bytes, receipt: Receipt) -> None:
+        await propose(self.slot, self._inbox, caller, text, receipt)

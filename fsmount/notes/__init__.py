@@ -1,0 +1,1 @@
+"""Changing notes for a caller: remember, forget, promote and the file tools."""

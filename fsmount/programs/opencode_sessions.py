@@ -1,0 +1,149 @@
+"""opencode's conversations: rows of its database, or in older versions a JSON file for each row."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from glob import escape, glob
+from typing import Any
+from urllib.parse import quote
+
+from fsmount.programs.entries import Record, seconds
+from fsmount.programs.transcripts import (
+    LARGEST_RECORD,
+    Position,
+    Transcript,
+    decoded,
+    open_regular,
+    without_pictures,
+)
+
+_LARGEST_ROW = 5 * LARGEST_RECORD
+# The tables of sessions and of their messages, in opencode 1 and 2.
+_LAYOUTS = (("session", "message"), ("session_v2", "session_message"))
+
+
+class Session(Transcript):
+    """A conversation in the database. Its `path` is the database's, then a slash and its id."""
+
+    def __init__(
+        self, db: sqlite3.Connection, path: str, st: os.stat_result, row: Record, table: str
+    ) -> None:
+        super().__init__("opencode", f"{path}/{row['id']}", st)
+        self._db, self._row, self._table = db, row, table
+        self.size, self.modified = 1, max(seconds(row["time_updated"]), seconds(row["latest"]))
+        self.stamp = f"{row['time_updated']} {row['latest']}"
+
+    def changed_now(self) -> float:
+        return _latest(os.path.dirname(self.path)).st_ctime
+
+    def is_continued_at(self, position: Position) -> bool:
+        return True
+
+    def records(self, position: Position) -> Iterator[Any]:
+        """The position is the time of the last message. One that is still being written is left for later."""
+        yield {"session": self._row}
+        role = "type" if self._table == "session_message" else "null"
+        rows = self._db.execute(
+            f"select id, time_created, {role} from {self._table} where session_id = ? and time_created >= ?"
+            " order by time_created, id",
+            (self._row["id"], position.offset),
+        ).fetchall()
+        for message_id, created, role in rows:
+            try:
+                message = next(self._values(self._table, "id", message_id), None)
+                if message_id == rows[-1][0] and _is_unfinished(message, role):
+                    return
+                if role is None:
+                    parts = self._values("part", "message_id", message_id)
+                    yield from ({"message": message, "part": part} for part in parts)
+                elif role in ("user", "assistant") and isinstance(message, dict):
+                    inner = message.get("content") or [{"type": "text", "text": message.get("text")}]
+                    yield from ({"message": message | {"role": role}, "part": part} for part in inner)
+            except sqlite3.DataError:
+                position.too_large += 1
+            position.offset = int(min(max(created, 0), 2**53))
+
+    def _data(self, table: str, column: str, value: str) -> Iterator[bytes]:
+        query = f"select cast(data as blob) from {table} where {column} = ? order by id"
+        return (row[0] or b"" for row in self._db.execute(query, (value,)))
+
+    def _values(self, table: str, column: str, value: str) -> Iterator[Any]:
+        return map(_value, self._data(table, column, value))
+
+    def version(self) -> str:
+        return str(self._row.get("version") or "")
+
+    def chunks(self) -> Iterator[bytes]:
+        yield str(self._row.get("title")).encode()
+        for table in ("message", "part") if self._table == "message" else (self._table,):
+            yield from self._data(table, "session_id", self._row["id"])
+
+
+class StoredSession(Transcript):
+    """A conversation of an older opencode, which has a JSON file for each message and each part."""
+
+    def __init__(self, storage: str, path: str) -> None:
+        self._storage, self._messages = storage, f"{storage}/message/{os.path.basename(path)[:-5]}"
+        stats = [os.lstat(one) for one in (path, *_files(self._messages)[-1:])]
+        super().__init__("opencode", path, max(stats, key=lambda st: st.st_ctime))
+
+    def _parts(self, message: str) -> list[str]:
+        return _files(f"{self._storage}/part/{os.path.basename(message)[:-5]}")
+
+    def records(self, position: Position) -> Iterator[Any]:
+        yield {"session": _value(_read(self.path))}
+        for file in (files := _files(self._messages)):
+            message = _value(_read(file))
+            if file != files[-1] or not _is_unfinished(message, None):
+                yield from ({"message": message, "part": _value(_read(part))} for part in self._parts(file))
+
+    def chunks(self) -> Iterator[bytes]:
+        parts = [part for file in _files(self._messages) for part in self._parts(file)]
+        return map(_read, [self.path, *parts])
+
+
+def sessions_in(path: str, closing: contextlib.ExitStack) -> Iterator[Transcript]:
+    """Raises sqlite3.Error if the database is not as opencode makes it."""
+    open_regular(path).close()
+    # Without a write-ahead log there is no writer, and a reader in `mode=ro` would create that log.
+    st, mode = _latest(path), "mode=ro" if os.path.isfile(f"{path}-wal") else "immutable=1"
+    db = sqlite3.connect(f"file:{quote(os.fsencode(path))}?{mode}", uri=True)
+    closing.callback(db.close)
+    db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LARGEST_ROW)
+    db.row_factory, db.text_factory = sqlite3.Row, lambda data: data.decode(errors="replace")
+    kinds = dict(db.execute("select name, type from sqlite_master").fetchall())
+    layouts = [layout for layout in _LAYOUTS if all(kinds.get(table) == "table" for table in layout)]
+    if not layouts or kinds.get("part") == "view":  # A view could run for ever.
+        raise sqlite3.DatabaseError("It has none of the tables that slotfs knows")
+    found = {}
+    for sessions, messages in layouts:
+        latest = f"select time_updated from {messages} where session_id = s.id order by time_created desc"
+        for row in db.execute(f"select *, ({latest}) latest from {sessions} s where latest"):
+            found[row["id"]] = Session(db, path, st, dict(row), messages)
+    yield from found.values()
+
+
+def _latest(database: str) -> os.stat_result:
+    """The status of the database or of its write-ahead log, whichever changed last."""
+    files = filter(os.path.exists, (database, f"{database}-wal"))
+    return max(map(os.stat, files), key=lambda st: st.st_ctime)
+
+
+def _is_unfinished(message: Any, role: str | None) -> bool:
+    with contextlib.suppress(AttributeError, LookupError, TypeError):
+        return (role or message["role"]) == "assistant" and not message["time"].get("completed")
+    return False
+
+
+def _value(data: bytes) -> Any:
+    return decoded(without_pictures(data) if len(data) > LARGEST_RECORD else data)
+
+
+def _files(folder: str) -> list[str]:
+    return sorted(glob(f"{escape(folder)}/*.json"))
+
+
+def _read(path: str) -> bytes:
+    with open_regular(path) as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_ROW))

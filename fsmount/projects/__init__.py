@@ -1,0 +1,1 @@
+"""Giving folders their missions, and following their repositories."""

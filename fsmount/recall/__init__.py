@@ -1,0 +1,1 @@
+"""Searching notes and conversations."""

@@ -1,0 +1,263 @@
+"""A memory's search index, in SQLite's FTS5. It is a cache: whatever is wrong with it, it is made anew.
+
+It picks notes, and parts of conversations. Lines are then matched in those alone, which keeps it small and
+quick. Everything here blocks.
+"""
+
+import contextlib
+import hashlib
+import os
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fsmount.conversations.pages import Part, parse_head, parts_of, spoken
+from fsmount.notes.front_matter import title_of
+from fsmount.programs.transcripts import open_regular
+from fsmount.recall.forms import Term, forms_of, one_typo_from, stem_keys
+from fsmount.recall.ranking import (
+    LOOSE_SHARE,
+    Candidate,
+    CorpusStats,
+    Ranking,
+    rank,
+    rarity,
+    terms_held,
+    units_of,
+)
+from fsmount.recall.terms import LARGEST_NOTE, STOP_WORDS, folded, searchable, vocabulary_of
+from policy.notes.encoding import is_binary, legible
+from policy.text import decode
+
+# Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
+_FORMAT = 4
+_WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
+_SCHEMA = f"""
+CREATE TABLE notes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB, stamp INTEGER, title TEXT,
+    digest BLOB, offset INTEGER, size INTEGER, line INTEGER, heading TEXT
+);
+CREATE INDEX paths ON notes (path);
+CREATE INDEX endings ON notes (substr(path, -11));
+CREATE VIRTUAL TABLE words USING fts5(name, body, {_WORDS});
+CREATE TABLE vocabulary (key TEXT, word TEXT, PRIMARY KEY (key, word)) WITHOUT ROWID;
+PRAGMA user_version = {_FORMAT};
+"""
+# A table without content cannot delete. A note's old words stay, unreachable, until there are too many.
+_MOST_OUTDATED = 2000
+_MOST_NEARBY, _MOST_PARAMETERS, _MANY_HOLDERS = 1000, 900, 500
+
+
+class IndexLost(OSError):
+    """The index was missing, damaged or overgrown, and is empty now."""
+
+
+class NoteEntry(NamedTuple):
+    path: str
+    stamp: int | None
+    """None: it is gone."""
+    data: bytes | None = None
+    """None for a file that is not searched."""
+
+
+class Found(NamedTuple):
+    best: list[tuple[str, Part, float]]
+    """Each with its path and its score, best first."""
+    stats: CorpusStats
+
+
+class Index:
+    def __init__(self, file: Path | None, pages: str | None = None) -> None:
+        """Without a `file` it is in RAM. Given a folder of conversations, `pages`, it reads them itself."""
+        self._file, self._pages = file, pages
+        self._in_ram: sqlite3.Connection | None = None
+
+    def erase(self) -> None:
+        if self._in_ram is not None:
+            self._in_ram.close()
+        self._in_ram = None
+        for suffix in ("", "-journal") if self._file else ():
+            Path(f"{self._file}{suffix}").unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        """Raises IndexLost, or OSError if no new one can be made either."""
+        try:
+            with self._connection() as db:
+                if db.execute("PRAGMA user_version").fetchone()[0] != _FORMAT:
+                    raise sqlite3.DatabaseError
+                with db:
+                    yield db
+                return
+        except sqlite3.Error:
+            self.erase()
+        try:
+            with self._connection() as db:
+                db.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise OSError(str(error)) from None
+        raise IndexLost
+
+    def _connection(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        if self._file is None:
+            self._in_ram = self._in_ram or _connect(":memory:")
+            return contextlib.nullcontext(self._in_ram)
+        self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        return contextlib.closing(_connect(self._file))
+
+    def stamps(self, top: str) -> dict[str, int]:
+        """Of the files at or below `top`."""
+        start = _stored(top)
+        below = (start + b"/", start + b"0") if top else (b"", b"\xff" * 256)
+        with self._opened() as db:
+            rows = db.execute(
+                "SELECT path, stamp FROM notes WHERE path = ? OR path BETWEEN ? AND ?", (start, *below)
+            )
+            return {_path(path): stamp for path, stamp in rows if not top or path != below[1]}
+
+    def update(self, entries: Sequence[NoteEntry]) -> None:
+        with self._opened() as db:
+            vocabulary: set[str] = set()
+            for path, stamp, data in entries:
+                rows = db.execute("SELECT digest, id FROM notes WHERE path = ?", (_stored(path),))
+                unchanged = dict(rows.fetchall())
+                db.execute("DELETE FROM notes WHERE path = ?", (_stored(path),))
+                for title, part, text in self._parts(path, data) if stamp is not None else ():
+                    digest = hashlib.sha1(f"{title}\n{text}".encode()).digest()[:8]
+                    row = (unchanged.pop(digest, None), _stored(path), stamp, title, digest, *part)
+                    added = db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+                    if title is not None and row[0] is None:
+                        name = title if self._pages else name_of(path, title)
+                        words = (added.lastrowid, searchable(name), searchable(text))
+                        db.execute("INSERT INTO words (rowid, name, body) VALUES (?, ?, ?)", words)
+                        vocabulary |= vocabulary_of(name, text)
+            _add_words(db, vocabulary)
+            added, kept = db.execute("SELECT coalesce(max(id), 0), count(*) FROM notes").fetchone()
+            if added - kept > kept + _MOST_OUTDATED:
+                raise sqlite3.DatabaseError
+
+    def _parts(self, path: str, data: bytes | None) -> Iterator[tuple[str | None, Part, str]]:
+        """Each with the file's title, or None if the file is not searched, and its own text."""
+        if self._pages:
+            with contextlib.suppress(OSError), open_regular(f"{self._pages}/{path}") as page:
+                title = parse_head(decode(os.pread(page.fileno(), 1024, 0))).title
+                for part, data in parts_of(page):
+                    yield title, part, "\n".join(piece for piece, _ in spoken(decode(data), part))
+        elif data is None or is_binary(data):
+            yield None, Part(), ""
+        else:
+            text = decode(legible(data, with_notices=False))
+            yield title_of(text), Part(size=LARGEST_NOTE), text
+
+    def best(self, words: Sequence[str], limit: int, *, is_quick: bool = False) -> Found:
+        """A search that `is_quick` guesses at no word, and is not led by one that very many notes hold."""
+        with self._opened() as db:
+            terms = [_term(db, word, is_quick) for word in words]
+            (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
+            count = "SELECT count(*) FROM words(?)"
+            holders = [db.execute(count, (_any(term.sure | term.loose),)).fetchone()[0] for term in terms]
+            parts = ["SELECT rowid, -bm25(words, 3, 1) AS score FROM words(?)"]
+            most = max(_MANY_HOLDERS, min(filter(None, holders), default=0)) if is_quick else notes
+            leading = [term for term, held in zip(terms, holders, strict=True) if held <= most]
+            values: list[object] = [_any(form for term in leading for form in term.sure)]
+            # BM25 would give each loose form a rarity of its own, and add them up.
+            for term, held in zip(terms, holders, strict=True):
+                if term.loose:
+                    parts.append("SELECT rowid, ? FROM words(?)")
+                    values += LOOSE_SHARE * rarity(held, notes), f"{_any(term.loose)} NOT {_any(term.sure)}"
+            query = f"""SELECT path, offset, size, line, heading, sum(score) AS total
+                FROM ({" UNION ALL ".join(parts)} LIMIT -1) AS found CROSS JOIN notes ON id = found.rowid
+                GROUP BY id ORDER BY total DESC, id DESC LIMIT ?"""
+            rows = db.execute(query, (*values, limit)).fetchall()
+            best = [(_path(path), Part(*part), score) for path, *part, score in rows]
+            return Found(best, CorpusStats(notes, holders, terms))
+
+    def ending_in(self, end: str) -> list[str]:
+        with self._opened() as db:
+            query = "SELECT DISTINCT path FROM notes WHERE substr(path, -11) = ? AND substr(path, ?) = ?"
+            rows = db.execute(query, (_stored(end)[-11:], -len(_stored(end)), _stored(end)))
+            return [_path(path) for (path,) in rows]
+
+    def titles(self) -> list[tuple[str, str]]:
+        """Of all notes, by path."""
+        with self._opened() as db:
+            rows = db.execute("SELECT path, title FROM notes WHERE title NOT NULL ORDER BY path")
+            return [(_path(path), title) for path, title in rows]
+
+
+def _add_words(db: sqlite3.Connection, words: Collection[str]) -> None:
+    insert = "INSERT OR IGNORE INTO vocabulary VALUES (?, ?)"
+    new = [word for word in sorted(words) if db.execute(insert, (folded(word), word)).rowcount]
+    db.executemany(insert, stem_keys(new))
+
+
+def _term(db: sqlite3.Connection, word: str, is_quick: bool) -> Term:
+    def starting_with(start: str) -> list[str]:
+        query = "SELECT word FROM vocabulary WHERE key BETWEEN ? AND ? ORDER BY length(key) LIMIT ?"
+        return [word for (word,) in db.execute(query, (start, start + "\U0010ffff", _MOST_NEARBY))]
+
+    if is_quick:  # The engine itself knows English endings.
+        return Term(frozenset([word]) if word.isascii() else forms_of(word, starting_with).sure)
+    term = forms_of(word, starting_with)
+    query = "SELECT 1 FROM words(?) AS found CROSS JOIN notes ON id = found.rowid LIMIT 1"
+    if db.execute(query, (_any(term.sure),)).fetchone():
+        return term._replace(guessed=frozenset(), is_found=True)
+    typos, meant = list(one_typo_from(word)), set[str]()
+    for at in range(0, len(typos), _MOST_PARAMETERS):
+        some = typos[at : at + _MOST_PARAMETERS]
+        query = f"SELECT key, word FROM vocabulary WHERE key IN ({','.join('?' * len(some))})"
+        meant.update(key for key, known in db.execute(query, some) if key == folded(known))
+    return term._replace(guessed=term.guessed | (meant - STOP_WORDS))
+
+
+def name_of(path: str, title: str) -> str:
+    """What counts as a note's name."""
+    stem = path.rpartition(".")[0] if "." in path.rpartition("/")[2][1:] else path
+    return f"{stem.encode(errors='replace').decode()} {title}"
+
+
+def lines_matching(lines: Sequence[str], terms: Sequence[Term]) -> list[dict[int, float]]:
+    """For each term, the indices of the lines that hold it, and how much each counts."""
+    with contextlib.closing(_connect(":memory:")) as db:
+        db.execute(f"CREATE VIRTUAL TABLE lines USING fts5(body, detail=none, columnsize=0, {_WORDS})")
+        db.executemany("INSERT INTO lines (rowid, body) VALUES (?, ?)", enumerate(map(searchable, lines)))
+
+        def holding(forms: Collection[str]) -> Iterator[int]:
+            for form in forms:
+                with contextlib.suppress(sqlite3.OperationalError):  # It splits a few that Python does not.
+                    yield from (row for (row,) in db.execute("SELECT rowid FROM lines(?)", (_any([form]),)))
+
+        return [
+            dict.fromkeys(holding(term.loose), LOOSE_SHARE) | dict.fromkeys(holding(term.sure), 1.0)
+            for term in terms
+        ]
+
+
+def _any(words: Iterable[str]) -> str:
+    return "(" + " OR ".join(f'"{word}"' for word in sorted(words)) + ")"
+
+
+def _connect(file: Path | str) -> sqlite3.Connection:
+    db = sqlite3.connect(file, check_same_thread=False)
+    try:
+        db.executescript("PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY")
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db
+
+
+def _stored(path: str) -> bytes:
+    return path.encode(errors="surrogateescape")
+
+
+def _path(stored: bytes) -> str:
+    return stored.decode(errors="surrogateescape")
+
+
+def ranked_lines(notes: Sequence[Candidate], stats: CorpusStats) -> Ranking:
+    units = units_of(notes)
+    lines = [notes[unit.note].name if unit.line < 0 else notes[unit.note].lines[unit.line] for unit in units]
+    matches = lines_matching(lines, stats.terms)
+    return Ranking(notes, rank(notes, units, matches, stats), terms_held(units, matches))

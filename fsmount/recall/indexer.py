@@ -1,0 +1,112 @@
+"""A memory's search index."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from backends.resources import Resources
+from backends.store import folder_of
+from fsmount.recall.index import Found, Index, IndexLost, NoteEntry
+from fsmount.recall.terms import LARGEST_NOTE
+from fsmount.vfs.observers.contents import ContentObserver
+from fsmount.vfs.slots.slot import Slot
+from policy.notes.scope import counts_as_note
+from policy.redacting import Redaction
+
+_T = TypeVar("_T")
+
+
+class Indexer(ContentObserver):
+    def __init__(self, slot: Slot, file: Path | None, pages: str | None) -> None:
+        super().__init__(slot)
+        self._index, self._lock = Index(file, pages), trio.Lock()
+        self.largest_file = -1 if pages else LARGEST_NOTE
+        self._titles: list[tuple[str, str]] | None = None
+
+    def _wants(self, path: str) -> bool:
+        return counts_as_note(path)
+
+    def _start_over(self) -> None:
+        super()._start_over()
+        self._titles = None
+
+    async def drop_copies(self) -> None:
+        async with self._lock:
+            self._index.erase()
+            self._start_over()
+
+    async def settle(self) -> bool:
+        """Wait until all changes so far are in the index. False if some could not be taken in."""
+        async with self._slot.between_changes():  # `.slot/remember` may be writing.
+            await self._slot.poll()
+        await self._slot.backend.ready()
+        for _ in range(2):  # The first try may find the index gone.
+            await self._worker.flush()
+            if "" not in self._worker.marked:
+                return self._slot.backend.health().warning is None
+        return False
+
+    async def best(self, terms: Sequence[str], limit: int, *, is_quick: bool) -> Found | None:
+        """None if the index has turned out to be unusable, and has to be made anew."""
+        with contextlib.suppress(OSError):
+            return await self._use(lambda: self._index.best(terms, limit, is_quick=is_quick))
+        return None
+
+    async def titles(self) -> list[tuple[str, str]] | None:
+        """Like `best`."""
+        with contextlib.suppress(OSError):
+            self._titles = self._titles or await self._use(self._index.titles)
+        return self._titles
+
+    async def ending_in(self, end: str) -> list[str]:
+        """The paths that do, as far as the index is up to date."""
+        with contextlib.suppress(OSError):
+            return await self._use(lambda: self._index.ending_in(end))
+        return []
+
+    async def _use(self, work: Callable[[], _T], epoch: int | None = None) -> _T:
+        """Raises IndexLost, also if the index has been started over since `epoch`."""
+        async with self._lock:
+            if epoch not in (None, self._epoch):
+                raise IndexLost
+            try:
+                return await trio.to_thread.run_sync(work)
+            except IndexLost:
+                self._start_over()
+                raise
+
+    async def _stamps(self, tops: Sequence[str]) -> dict[str, int]:
+        return await self._use(lambda: {p: s for top in tops for p, s in self._index.stamps(top).items()})
+
+    async def _store(self, batch: Sequence[NoteEntry], epoch: int) -> None:
+        await self._use(lambda: self._index.update(batch), epoch)
+        self._titles = None
+
+
+class Indexes:
+    """Those of local slots are files in the store. A remote memory's is in RAM."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._home, self._folder = resources.store.home, resources.store.state / "index"
+        resources.redactors.append(self._redact)
+        self._by_slot = dict[Slot, Indexer]()
+
+    def add(self, slot: Slot) -> Indexer:
+        file: Path | None = self._folder / f"{slot.spec.address}.db"
+        if slot.traits.remote:
+            Index(file).erase()  # From when it was local.
+            file = None
+        pages = f"{self._home}/{folder_of(slot.spec.address)}" if slot.traits.imported else None
+        return self._by_slot.setdefault(slot, Indexer(slot, file, pages))
+
+    def of(self, slot: Slot) -> Indexer:
+        return self._by_slot[slot]
+
+    async def _redact(self, redaction: Redaction) -> None:
+        """An index keeps the words of earlier contents. Each is made anew from the present notes."""
+        if not redaction.dry_run:
+            for file in self._folder.glob("*/*.db*"):  # Also those of memories that have left the config.
+                file.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Runs: their records, their scratchpads, and starting a program in one."""

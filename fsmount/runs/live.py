@@ -1,0 +1,193 @@
+"""Starting runs, and knowing which are alive."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import trio
+
+from backends import syscalls
+from backends.anchor import closing
+from backends.background import spawn
+from backends.store import Store
+from fsmount.daemon.config_watch import ConfigWatch
+from fsmount.history import queries
+from fsmount.history.database import History
+from fsmount.host import clock
+from fsmount.host.callers import Identifier
+from fsmount.host.processes import birth_of
+from fsmount.runs.links import LINKS_FOLDER
+from fsmount.runs.records import Holder, RunRecords
+from fsmount.runs.scratchpads import Scratchpads
+from policy.callers import Author, Run
+from policy.errors import SlotfsError
+from policy.names import DEFAULT_MISSION
+from policy.runs.expiry import Record
+from policy.runs.ids import choose_run, id_is_free, refuse_expired, split_run_name
+from policy.units import DAY
+
+
+def links_folder(store: Store, run: str) -> str:
+    """Where `run --no-sandbox` keeps the links of `<mission>/<id>`. Always the same, so saved paths last."""
+    return f"{store.home}/{LINKS_FOLDER}/{run}"
+
+
+class Runs:
+    def __init__(
+        self,
+        scratchpads: Scratchpads,
+        history: History,
+        config: ConfigWatch,
+        identifier: Identifier,
+    ) -> None:
+        self._scratchpads, self._records = scratchpads, scratchpads.records
+        self._config = config
+        self._identifier = identifier
+        self._history = history
+        self.when_ended: list[Callable[[Run], None]] = []
+        self._holders: dict[tuple[int, Run], Holder] = {}
+        """Of a process's conversations, the latest to have had a prompt comes last."""
+        self._changes = 0
+
+    def named(self, mission: str | None, name: str, default_mission: str = DEFAULT_MISSION) -> Run:
+        """The known run of this name, or the one that it would start."""
+        mission, run_id = split_run_name(name, mission)
+        return choose_run(self._known(run_id), mission) or Run(mission or default_mission, run_id)
+
+    async def author_of(self, name: str) -> Author:
+        """`name` is `RUN` or `MISSION/RUN`, of an agent's run or of an undo or restore."""
+        mission, run_id = split_run_name(name)
+        await self._history.catch_up()
+        authors = await self._history.read(lambda db: queries.authors_of_run(db, run_id))
+        known = {*self._scratchpads.with_id(run_id), *filter(None, (author.as_run for author in authors))}
+        if run := choose_run(sorted(known), mission):
+            return Author("agent", *run)
+        if not authors:
+            raise SlotfsError(f"There is no run `{name}`. `slotfs runs` and `slotfs log` show their ids.")
+        return authors[0]
+
+    def _known(self, run_id: str) -> list[Run]:
+        now = clock.now().earliest
+        return [run for run in self._scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
+
+    def start(self, mission: str, name: str) -> tuple[Run, Record | None]:
+        """Start a run, or resume the one of this name. Its record is None if that is damaged."""
+        config, now = self._config.current, clock.now().earliest
+        run = self.named(mission, name)
+        known = run in self._known(run.id)
+        has_scratchpad = config.mission(run.mission).has_scratchpad
+        record = (self.record(run) if known else None) or Record(clock.now().latest)
+        refuse_expired(run, record, now)
+        self._records.update(run, lifetime=record)
+        if has_scratchpad:
+            self._scratchpads.create(run, record)
+        return run, self._scratchpads.record(run) if has_scratchpad else record
+
+    def start_scratchpad(self, run: Run) -> None:
+        self.start(run.mission, run.id)
+
+    def record(self, run: Run) -> Record | None:
+        return self._scratchpads.record(run) or self._records.get(run).lifetime
+
+    def _is_forgotten(self, run: Run, now: float) -> bool:
+        record = None if self._scratchpads.exists(run) else self._records.get(run).lifetime
+        return record is not None and id_is_free(record, self._config.current.longest_history, now)
+
+    @property
+    def live(self) -> set[Run]:
+        return {run for _, run in self._holders}
+
+    def is_live(self, run: Run) -> bool:
+        return run in self.live
+
+    def is_long_over(self, run: Run) -> bool:
+        """A run that is resumed within a day is still held to what it read."""
+        record = self._records.get(run)
+        ended = record.ended or (record.lifetime and record.lifetime.expires) or 0
+        return not self.is_live(run) and ended < clock.now().earliest - DAY
+
+    def acting_as(self, pid: int) -> Author | None:
+        """For the command that has started a run."""
+        held = ((run, h) for (one, run), h in self._holders.items() if one == pid and not h.conversation)
+        return next((Author(holder.role, *run) for run, holder in held), None)
+
+    def is_conversation(self, run: Run | None) -> bool:
+        """Whether it is live, and was started by a hook."""
+        return any(one == run and holder.conversation for (_, one), holder in self._holders.items())
+
+    def hold(
+        self, pid: int, run: Run, role: str, *, reaches_config: bool = False, conversation: str | None = None
+    ) -> None:
+        """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
+        if conversation and [one for held, one in self._holders if held == pid][-1:] == [run]:
+            return
+        if not conversation:
+            self.release(pid)
+        holder = Holder(role, birth_of(pid), reaches_config, conversation)
+        if reaches_config:
+            self._config.admission.close(self._config.present)
+        self._records.hold(run, pid, holder)
+        self._adopt(pid, run, holder)
+
+    def adopt_survivors(self) -> None:
+        for pid, run, holder in surviving_holders(self._records):
+            self._adopt(pid, run, holder)
+        self._update()
+
+    def _adopt(self, pid: int, run: Run, holder: Holder) -> None:
+        known = self._holders.pop((pid, run), None)
+        self._holders[pid, run] = holder
+        self._update()
+        if known != holder:
+            spawn(self._release_at_exit, pid, run, holder)
+
+    async def _release_at_exit(self, pid: int, run: Run, holder: Holder) -> None:
+        with contextlib.suppress(ProcessLookupError), closing(syscalls.pidfd_open(pid)) as process:
+            if birth_of(pid) == holder.birth:
+                await trio.lowlevel.wait_readable(process)
+        if self._holders.get((pid, run)) == holder:
+            self._release(pid, run)
+
+    def release(self, pid: int, exit_status: int | None = None) -> None:
+        for held in [held for held in self._holders if held[0] == pid]:
+            self._release(*held, exit_status)
+
+    def end(self, run: Run) -> None:
+        """A conversation's, whose program may go on."""
+        for held in [held for held in self._holders if held[1] == run]:
+            self._release(*held)
+
+    def _release(self, pid: int, run: Run, exit_status: int | None = None) -> None:
+        holder = self._holders.pop((pid, run))
+        ending = {"ended": clock.now().latest, "exit_status": exit_status} if holder.role == "agent" else {}
+        self._records.release(run, pid, holder, **ending)
+        self._update()
+        for listener in self.when_ended:
+            listener(run)
+
+    def _update(self) -> None:
+        holders = self._holders
+        self._identifier.set_authors(
+            {pid: Author(holder.role, *run) for (pid, run), holder in holders.items()},
+            {
+                (pid, h.conversation): Author(h.role, *run)
+                for (pid, run), h in holders.items()
+                if h.conversation
+            },
+        )
+        self._changes += 1
+        if self._config.admission.is_closed and not any(holder.reaches_config for holder in holders.values()):
+            spawn(self._reopen_config, self._changes)
+
+    async def _reopen_config(self, changes: int) -> None:
+        present = await self._config.find()
+        if changes == self._changes:  # Or a run has started meanwhile.
+            self._config.admission.reopen(present)
+
+
+def surviving_holders(records: RunRecords) -> Iterator[tuple[int, Run, Holder]]:
+    """Those that an earlier daemon wrote down and that are still alive."""
+    for pid, run, holder in records.held():
+        if holder.birth is not None and birth_of(pid) == holder.birth:
+            yield pid, run, holder
+        else:
+            records.release(run, pid, holder)

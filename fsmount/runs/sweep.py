@@ -1,0 +1,152 @@
+"""Deleting expired scratchpads, the links of expired runs, and package caches that no run uses."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+import trio
+
+from backends.store import Store
+from fsmount.host import clock
+from fsmount.host.places import Places
+from fsmount.host.processes import scratchpads_in_use
+from fsmount.protocol import SweepReport
+from fsmount.runs.caches import Caches
+from fsmount.runs.live import surviving_holders
+from fsmount.runs.scratchpads import Scratchpads
+from policy.callers import Run
+from policy.runs.expiry import Record
+from policy.runs.ids import can_resume, id_is_free
+from policy.runs.sandbox import CACHE_KEEP
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Sweeper:
+    scratchpads: Scratchpads
+    caches: Caches
+    places: tuple[str, str]
+    """The store and the mount point."""
+    live: Callable[[], Collection[Run]]
+    is_open: Callable[[Run], bool] = lambda run: False
+    """Whether the daemon has a file of the run's scratchpad open."""
+    vanished: Callable[[Run], Awaitable[None]] = lambda run: trio.sleep(0)
+    _lock: trio.Lock = field(default_factory=trio.Lock)
+
+    async def sweep(self, *, dry_run: bool = False) -> SweepReport:
+        report = SweepReport(dry_run)
+        async with self._lock:
+            expired = await trio.to_thread.run_sync(self._expired, report)
+            uses = await trio.to_thread.run_sync(scratchpads_in_use, *self.places) if expired else {}
+            for run, record in expired.items():
+                # Nothing yields between this last look and the rename that takes the folder away.
+                if use := self._own_use(run) or uses.get(run):
+                    report.spared[str(run)] = use
+                elif dry_run:
+                    report.deleted.append(str(run))
+                else:
+                    await self._condemn(run, record, report)
+            self._condemn_caches(report)
+            if not dry_run:
+                await self._remove_links(report)
+                await self._purge(report)
+        return report
+
+    def _own_use(self, run: Run) -> str | None:
+        return "live run" if run in self.live() else "open file" if self.is_open(run) else None
+
+    def _condemn_caches(self, report: SweepReport) -> None:
+        busy = {run.mission for run in self.live()}
+        with _noting_error(report, "the package caches"):
+            for mission in self.caches.unused_since(clock.now().earliest - CACHE_KEEP):
+                if mission not in busy:
+                    if not report.dry_run:
+                        self.caches.condemn(mission)
+                    report.caches.append(mission)
+
+    def _expired(self, report: SweepReport) -> dict[Run, Record]:
+        now, expired = clock.now().earliest, {}
+        for mission in self.scratchpads.missions():
+            runs = []
+            with _noting_error(report, f"scratchpads/{mission}"):
+                runs = [Run(mission, name) for name in self.scratchpads.ids(mission)]
+            for run in runs:
+                record = self.scratchpads.record(run)
+                if record is None:
+                    report.without_record.append(str(run))
+                elif record.has_expired(now):
+                    expired[run] = record
+        return expired
+
+    async def _condemn(self, run: Run, record: Record, report: SweepReport) -> None:
+        with _noting_error(report, run.scratch_address):
+            self.scratchpads.condemn(run)
+            report.deleted.append(str(run))
+            log.info("deleted the expired scratchpad %r", str(run))
+            await self.vanished(run)
+            # Last, since saving a record needs room on the disk, and deleting must work when there is none.
+            self.scratchpads.records.update(run, lifetime=record)
+        await trio.lowlevel.checkpoint()
+
+    async def _remove_links(self, report: SweepReport) -> None:
+        """A run is live before it makes its links, and nothing yields between the look and the removal."""
+        links = self.scratchpads.links
+        for mission in links.missions():
+            with _noting_error(report, f"the links of mission {mission}"):
+                for run in await trio.to_thread.run_sync(links.runs_of, mission):
+                    with _noting_error(report, f"the links of run {run}"):
+                        if run not in self.live() and self._is_over(run):
+                            links.remove(run)
+                    await trio.lowlevel.checkpoint()
+                if all(run.mission != mission for run in self.live()):
+                    links.remove_if_empty(mission)
+
+    def _is_over(self, run: Run) -> bool:
+        """Whether the run's links can go. A scratchpad that is still there may hold paths through them."""
+        scratchpads, now = self.scratchpads, clock.now().earliest
+        return not (scratchpads.exists(run) or can_resume(scratchpads.records.get(run).lifetime, now))
+
+    async def _purge(self, report: SweepReport) -> None:
+        for folder in await trio.to_thread.run_sync(self.scratchpads.condemned) + self.caches.condemned():
+            with _noting_error(report, folder):
+                # A daemon that is told to stop does not wait: the next sweep finishes the job.
+                await trio.to_thread.run_sync(self.scratchpads.purge, folder, abandon_on_cancel=True)
+
+    async def free_ids(self, history_keep: float) -> None:
+        def is_free(run: Run) -> bool:
+            lifetime = records.get(run).lifetime
+            return lifetime is not None and id_is_free(lifetime, history_keep, clock.now().earliest)
+
+        records = self.scratchpads.records
+        free = await trio.to_thread.run_sync(lambda: list(filter(is_free, records.all())))
+        for run in filter(is_free, free):  # Again, since it may have been started anew meanwhile.
+            records.drop(run)
+
+
+def sweep_unmounted(
+    places: Places,
+    showing: Callable[[Callable[[], int]], contextlib.AbstractContextManager[None]],
+    *,
+    dry_run: bool,
+) -> SweepReport:
+    """`showing` is given a way to count the files that have been deleted."""
+    store = Store(places.home)
+    with store.lock("start", wait=True), store.without_daemon():
+        tops, scratchpads = (store.home, os.path.realpath(places.mountpoint_or_default)), Scratchpads(store)
+        live = {run for _, run, _ in surviving_holders(scratchpads.records)}
+        sweeper = Sweeper(scratchpads, Caches(store), tops, lambda: live)
+        with showing(lambda: scratchpads.deleted):
+            return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
+
+
+@contextlib.contextmanager
+def _noting_error(report: SweepReport, what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Could not sweep {what}: {error.strerror}. Mend that; the next sweep tries again."
+        report.errors.append(message)
+        log.warning("%r", message)

@@ -1,0 +1,190 @@
+"""Keeping this machine level with the team: it sends what has waited, and takes in what has changed."""
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Collection
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import trio
+
+from backends.background import spawn
+from backends.postgres import records
+from backends.resources import Resources
+from fsmount.history import retention
+from fsmount.history.database import History
+from fsmount.learning.inbox import Inbox
+from fsmount.notes.remember import send_waiting
+from fsmount.protocol import RunSummary
+from fsmount.sharing import local_copies
+from fsmount.vfs.registry import SlotRegistry
+from policy.addresses import Address
+from policy.callers import OWNER, Author, Run
+from policy.fingerprints import fingerprints_of
+from policy.redacting import Secret, drop_derived
+from policy.remote import RemoteError, is_outage
+from policy.text import count
+from policy.units import DAY, show_time
+
+if TYPE_CHECKING:
+    from backends.postgres.replica import Replica
+    from fsmount.sharing.mirror import Mirror
+
+# Dropping versions rewrites the log, which every machine then reads anew. So they may stay this much longer.
+_PRUNING_SLACK = 1 / 16
+_RETRY_SECONDS = 5.0
+_RECEIPT_SECONDS = 400 * DAY
+
+
+class Team:
+    def __init__(self, slots: SlotRegistry, history: History, inbox: Inbox, resources: Resources) -> None:
+        self._resources = resources
+        self._slots, self._history, self._inbox = slots, history, inbox
+        self._busy: set[Address] = set()
+        self._refusals: dict[Address, str] = {}
+        history.catch_up = self.catch_up
+
+    def replicas(self, among: Collection[Address] | None = None) -> list["Replica"]:
+        """Of the remote memories, but for those whose database has no log."""
+        found = (slot.backend.replica for slot in self._slots.memories)
+        return [
+            one for one in found if one and not one.lacks_log and (among is None or one.spec.address in among)
+        ]
+
+    def mirror(self, replica: "Replica") -> "Mirror":
+        from fsmount.sharing.mirror import Mirror  # It needs the extra `remote`.
+
+        return Mirror(self._history, replica)
+
+    async def catch_up(self, slot: Address | None = None, *, trusts_notices: bool = False) -> None:
+        """Bring the history of one memory, or of all, up to date. Without a connection it stays as it is."""
+
+        async def sync(replica: "Replica") -> None:
+            with contextlib.suppress(OSError):
+                if not (trusts_notices and 0 <= replica.mirrored.sequence == replica.seen.sequence):
+                    await self.mirror(replica).sync()
+
+        async with trio.open_nursery() as nursery:
+            for replica in self.replicas([slot] if slot else None):
+                nursery.start_soon(sync, replica)
+
+    async def tick(self) -> None:
+        for replica in self.replicas():
+            if replica.error is None and replica.spec.address not in self._busy:
+                self._busy.add(replica.spec.address)
+                spawn(self._exchange, replica)
+
+    async def _exchange(self, replica: "Replica") -> None:
+        address, session = replica.spec.address, None
+        try:
+            if (session := await replica.session()).has_news:
+                session.has_news = False
+                spawn(self.redact_local_copies, replica)
+                if not await (mirror := self.mirror(replica)).is_empty():
+                    await mirror.sync()  # It may hold what has been redacted.
+                await self._inbox.exchange(address)
+            await send_waiting(self._slots.root_of(address), replica)
+            self._refusals.pop(address, None)
+        except OSError as error:
+            if session and not is_outage(error):
+                self._refusals[address], session.has_news = str(error.strerror), True
+                await trio.sleep(_RETRY_SECONDS)
+        finally:
+            self._busy.remove(address)
+
+    async def redact_local_copies(self, replica: "Replica") -> None:
+        with contextlib.suppress(RemoteError):  # The next connection tries again.
+            if marks := await replica.run(records.fingerprints):
+                work = partial(local_copies.redact, self._resources.store, replica.spec, marks)
+                drop = partial(trio.from_thread.run, drop_derived, self._resources.redactors)
+                # It may wait for an import, which must not hold up the daemon's end.
+                await trio.to_thread.run_sync(work, drop, abandon_on_cancel=True)
+
+    async def waiting(self) -> dict[Address, int]:
+        """How many bullets and proposals each memory has on this machine alone."""
+        counts = {
+            one.spec.address: len(one.outbox.files()) + len(await self._inbox.unsent(one.spec.address))
+            for one in self.replicas()
+        }
+        return {address: number for address, number in counts.items() if number}
+
+    async def problems(self) -> list[str]:
+        return [
+            f"{address}: {count(number, 'change')} waiting on this machine for the database. "
+            + self._refusals.get(address, "Keep slotfs mounted until there is a connection.")
+            for address, number in (await self.waiting()).items()
+        ]
+
+    def run_ended(self, run: Run) -> None:
+        async def tell(replica: "Replica") -> None:
+            with contextlib.suppress(OSError):
+                await replica.change("", lambda _: None, author=Author("agent", *run))
+            replica.runs.discard(run)
+
+        for replica in self.replicas():
+            if run in replica.runs:
+                spawn(tell, replica)
+
+    async def runs(self) -> dict[Run, records.RunFacts]:
+        """Those of all machines that have changed a remote memory or proposed to one."""
+        found: dict[str, list[Any]] = {}
+        for replica in self.replicas():
+            with contextlib.suppress(RemoteError):
+                found |= await replica.run(partial(records.read, records.RUN))
+        return {Run(*name.split("/")): records.RunFacts(*facts) for name, facts in found.items()}
+
+    async def announce(self, secret: Secret) -> None:
+        """Let other machines know the text in what they have yet to send. `rewriting` names a failure."""
+        marks = msgspec.to_builtins(fingerprints_of(secret, secrets.token_bytes(16)))
+        with records.attaching(records.Update(records.REDACTION, secrets.token_hex(8), lambda _: marks)):
+            for replica in self.replicas():
+                with contextlib.suppress(OSError):
+                    await replica.change("", lambda _: None, author=OWNER)
+
+    @contextlib.asynccontextmanager
+    async def rewriting(
+        self, among: Collection[Address] | None, left: list[str] | None
+    ) -> AsyncIterator[None]:
+        """What is taken out of history inside is taken out for all. A memory that is out of reach is named in
+        `left`, or else an error."""
+        async with contextlib.AsyncExitStack() as stack:
+            for replica in self.replicas(among):
+                try:
+                    await stack.enter_async_context(self.mirror(replica).rewriting())
+                except RemoteError as error:
+                    if left is None:
+                        raise
+                    stack.push_async_callback(self.mirror(replica).distrust)
+                    left.append(f"The database of {replica.spec.address} may have it. {error.for_owner()}")
+            yield
+
+    async def prune(self, now: float) -> None:
+        """Whichever machine comes first does it for all."""
+        for replica in (one for one in self.replicas() if one.error is None and one.seen.may_write):
+            from backends.postgres import log  # It needs the extra `remote`.
+
+            address, keep = replica.spec.address, replica.spec.rules.history_keep
+            with contextlib.suppress(OSError):
+                if await replica.run(log.age) > keep * _PRUNING_SLACK:
+                    async with self.mirror(replica).rewriting():
+                        await retention.prune(self._history, {address: now - keep})
+                    await self._inbox.prune_shared(replica, now - keep)
+                    await replica.run(partial(records.prune, records.RUN, keep))
+                    await replica.run(partial(records.prune, records.RECEIPT, _RECEIPT_SECONDS))
+
+
+def summary_of(run: Run, facts: records.RunFacts) -> tuple[float, RunSummary]:
+    """Of another machine's run, with the time of its start."""
+    started, ended = (show_time(time) if time else None for time in (facts.started, facts.ended))
+    return facts.started or 0, RunSummary(
+        id=run.id,
+        mission=run.mission,
+        state="elsewhere",
+        program=facts.program,
+        started=started,
+        ended=ended,
+        exit_status=facts.exit_status,
+        expires=None,
+        origin=facts.origin,
+    )

@@ -1,1 +1,0 @@
-"""What agents and people are told of the slots."""

@@ -1,1 +1,0 @@
-"""Conversations: reading each program's records, and the Markdown page that they become."""

@@ -1,1 +1,0 @@
-"""Versions, and the ways back to them."""

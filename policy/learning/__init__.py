@@ -1,1 +1,0 @@
-"""Proposals, and the retro that makes one."""
