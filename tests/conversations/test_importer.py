@@ -24,7 +24,7 @@ from tests.support.tokens import github_token, private_key
 
 IMPORT = """
 import os, pathlib, signal, sys
-from backends.conversations.archive import Archive
+from fsmount.conversations.archive import Archive
 from tests.conversations.homes import Home
 {}
 Home(pathlib.Path(sys.argv[1])).take()
@@ -219,7 +219,7 @@ def test_nor_by_writing_during_an_import(home):
 
 def test_a_run_whose_command_was_killed_counts_until_that_is_noticed(home):
     kill = """
-from backends.conversations.spans import *
+from fsmount.conversations.spans import *
 with recorded(Store(sys.argv[1] + "/store"), Span(Run("shop", "one"), "sh", "/", [sys.argv[1]])):
     os.kill(os.getpid(), signal.SIGKILL)"""
     assert in_a_process(home, kill).returncode == -signal.SIGKILL
