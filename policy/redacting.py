@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from policy.addresses import SlotPath
 from policy.errors import UsageError
 from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
-from policy.text import decode, unwrapped
+from policy.text import decode, unwrapped, without_bom
 from policy.versions import Version
 
 MARKER = b"[REDACTED]"
@@ -33,7 +33,7 @@ class Secret:
 
     def __init__(self, given: bytes) -> None:
         """Raises UsageError for a text that cannot be meant."""
-        text = given.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").strip()
+        text = without_bom(given).replace(b"\r\n", b"\n").strip()
         if len(given) > LARGEST_TEXT:
             raise UsageError("That text is more than 64 KiB. Redact it in parts, or redact its file.")
         if len(text) < SHORTEST_TEXT or text in MARKER:

@@ -1,5 +1,6 @@
 """Showing other people's text without letting it act."""
 
+import codecs
 import re
 
 # Controls, line separators, direction overrides, and the surrogates that stand for bytes that are not UTF-8.
@@ -38,8 +39,14 @@ def quoted(text: str) -> str:
     return "".join(f"> {printable(line)}\n" if line else ">\n" for line in text.splitlines())
 
 
-def decode(data: bytes) -> str:
-    return data.decode("utf-8-sig", "replace")
+def decode(data: bytes, errors: str = "replace") -> str:
+    """The text of a file or of an input, without a byte order mark."""
+    return data.decode("utf-8-sig", errors)
+
+
+def without_bom(data: bytes) -> bytes:
+    """For text that stays bytes."""
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def clip(text: str, size: int) -> str:

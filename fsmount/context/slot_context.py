@@ -6,7 +6,7 @@ from policy.addresses import Address
 from policy.names import SCRATCH_DESCRIPTION, SCRATCH_SLOT
 from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
 from policy.notes.warnings import NoteWarning
-from policy.text import printable
+from policy.text import decode, printable, without_bom
 
 
 class Note(NamedTuple):
@@ -19,7 +19,7 @@ class Note(NamedTuple):
     """Empty if `start` is all of it, or all that is worth giving."""
 
     def without_boilerplate(self) -> "Note":
-        start = self.start.removeprefix(b"\xef\xbb\xbf")
+        start = without_bom(self.start)
         for template in (MEMORY_TEMPLATE.encode(), LESSONS_TEMPLATE.encode()):
             if not self.end and start.split() == template.split():
                 start = b""
@@ -28,7 +28,7 @@ class Note(NamedTuple):
 
     @property
     def is_blank(self) -> bool:
-        return not (self.start + self.end).decode(errors="replace").strip()
+        return not decode(self.start + self.end).strip()
 
 
 class Skill(NamedTuple):

@@ -34,7 +34,6 @@ class Bullet(NamedTuple):
 def bullets_in(lines: Sequence[str]) -> Iterator[Bullet]:
     code, heading, parents = not_prose(lines), 0, list[Bullet]()
     for at, line in enumerate(lines):
-        line = line if at else line.removeprefix("\ufeff")
         if at in code:
             continue
         if marker := _MARKER.match(line):

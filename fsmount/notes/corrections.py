@@ -10,7 +10,7 @@ from fsmount.notes.facts import LONGEST_WORDS
 from fsmount.recall.terms import STOP_WORDS, gist_of, likeness, spaced, words_of
 from policy.errors import SlotfsError, UsageError
 from policy.names import MEMORY_FILE
-from policy.text import count, printable
+from policy.text import count, decode, printable
 
 _CLOSE = 0.4
 _MOST_CLOSE, _MOST_CANDIDATES, _LONGEST_SHOWN = 3, 10, 300
@@ -25,8 +25,8 @@ Mask = Callable[[str], str]
 
 
 def lines_of(data: bytes) -> list[str]:
-    """Joined by line feeds, they are the same bytes."""
-    return data.decode(errors="surrogateescape").split("\n")
+    """Bad bytes are escaped, so that lines which differ only in those stay apart."""
+    return decode(data, "surrogateescape").split("\n")
 
 
 def shown(bullet: Bullet, mask: Mask) -> str:
@@ -53,8 +53,7 @@ def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correc
     """Take the one bullet that `words` mean out of the `files`. Raises SlotfsError, with the candidates."""
     if not words_of(words) or len(words) > LONGEST_WORDS:
         raise UsageError(f"Give some words of the bullet, in up to {LONGEST_WORDS:,} characters.")
-    texts = {path: lines_of(data) for path, data in files.items()}
-    entries = _entries(texts)
+    entries = _entries(files)
     holders = _named(entries, words, mask) or _holders(entries, words)
     if len({holder.meaning for holder in holders}) != 1:
         raise _not_one(list(files), entries, holders, words, mask)
@@ -62,16 +61,17 @@ def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correc
     for path, bullet, meaning in entries:
         if meaning == holders[-1].meaning:
             gone.setdefault(path, set()).update(range(bullet.line - 1, bullet.line - 1 + bullet.length))
-    changed = {path: _without_lines(texts[path], lines) for path, lines in gone.items()}
+    changed = {path: _without_lines(files[path], lines) for path, lines in gone.items()}
     return Correction(changed, holders[-1].path, holders[-1].bullet)
 
 
 def has_bullet(files: Sequence[bytes], words: str) -> bool:
-    entries = _entries({str(number): lines_of(data) for number, data in enumerate(files)})
+    entries = _entries({str(number): data for number, data in enumerate(files)})
     return len(words) <= LONGEST_WORDS and bool(_named(entries, words, str) or _holders(entries, words))
 
 
-def _entries(texts: Mapping[str, Sequence[str]]) -> list[_Entry]:
+def _entries(files: Mapping[str, bytes]) -> list[_Entry]:
+    texts = {path: lines_of(data) for path, data in files.items()}
     return [
         _Entry(path, bullet, _meaning(path, bullet, lines))
         for path, lines in texts.items()
@@ -85,9 +85,11 @@ def _meaning(path: str, bullet: Bullet, lines: Sequence[str]) -> tuple[object, .
     return place, bullet.fact, *map(str.strip, lines[bullet.line : bullet.line - 1 + bullet.length])
 
 
-def _without_lines(lines: Sequence[str], gone: set[int]) -> bytes:
-    kept = [line for at, line in enumerate(lines) if at not in gone] + [""] * (len(lines) - 1 in gone)
-    return "\n".join(kept).encode(errors="surrogateescape")
+def _without_lines(data: bytes, gone: set[int]) -> bytes:
+    """It works on the bytes, so every other line stays exactly as it is."""
+    lines = data.split(b"\n")
+    kept = [line for at, line in enumerate(lines) if at not in gone] + [b""] * (len(lines) - 1 in gone)
+    return b"\n".join(kept)
 
 
 def _not_one(

@@ -14,7 +14,8 @@ REMEDY = "Ask the user to save it as UTF-8 without NULs; `iconv -f ITS_ENCODING 
 
 _NOTE_ENDINGS = (".md", ".markdown", ".txt")
 _FILE_NOTICE = b"[this file is not UTF-8 text, so it is left out until it is saved as that]\n"
-_LINES_NOTICE = b"[text that is not UTF-8 is left out here until the file is saved as that]"
+_LINES_NOTICE = "[text that is not UTF-8 is left out here until the file is saved as that]"
+_BAD_LINES = re.compile(r"^.*[\udc80-\udcff].*(?:\s*\n.*[\udc80-\udcff].*)*", re.M)
 _SPLIT_START = re.compile(rb"[\x80-\xbf]{0,3}")
 
 
@@ -50,13 +51,8 @@ def legible(data: bytes, *, with_notices: bool = True) -> bytes:
         return data
     if is_binary(data):
         return _FILE_NOTICE if with_notices else b""
-    lines, is_noted = data.split(b"\n"), not with_notices
-    for at, line in enumerate(lines):
-        if first_bad_line(line):
-            lines[at], is_noted = b"" if is_noted else _LINES_NOTICE, True
-        elif line.strip():
-            is_noted = not with_notices
-    return b"\n".join(lines)
+    notice, text = _LINES_NOTICE if with_notices else "", data.decode(errors="surrogateescape")
+    return _BAD_LINES.sub(lambda lines: notice + "\n" * lines[0].count("\n"), text).encode()
 
 
 def refuse_mixing(path: str, start: bytes, file_size: int) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 _FENCE = re.compile(r"\s*(?:[-*+] )?(`{3,}(?!.*`)|~{3,})")
-_FRONT_MATTER = re.compile(r"\ufeff?---\s*?\n[\w-]+:.*\n(?:.*\n){0,200}?---")
+_FRONT_MATTER = re.compile(r"---\s*?\n[\w-]+:.*\n(?:.*\n){0,200}?---")
 
 
 def fenced(lines: Sequence[str]) -> set[int]:

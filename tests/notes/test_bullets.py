@@ -95,3 +95,13 @@ def test_equal_words_in_two_places_are_two_bullets_and_a_listed_line_names_one(t
 def test_front_matter_and_comments_have_no_bullets(text):
     with pytest.raises(SlotfsError, match="No bullet"):
         without_bullet({"a": text}, "npm", str)
+
+
+def test_bullets_that_differ_only_in_a_bad_byte_are_two():
+    with pytest.raises(SlotfsError, match="2 bullets"):
+        without_bullet({"a": b"- tea at \xe9\n- tea at \xe8\n"}, "tea", str)
+
+
+def test_front_matter_after_a_byte_order_mark_has_no_bullets():
+    with pytest.raises(SlotfsError, match="No bullet"):
+        without_bullet({"a": "\ufeff---\ntags:\n- tea\n---\n".encode()}, "tea", str)

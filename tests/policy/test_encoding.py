@@ -28,3 +28,8 @@ def test_a_cut_through_a_character_is_no_fault(text, offset, size):
     part = whole_characters(data[offset : offset + size], offset, len(data))
     assert part.decode() in text
     assert len(part) >= len(data[offset : offset + size]) - 6
+
+
+def test_bad_lines_in_a_row_share_one_notice():
+    lines = legible(b"caf\xe9\n\nth\xe9\nfour\n\xe9").decode().split("\n")
+    assert [line[:9] for line in lines] == ["[text tha", "", "", "four", "[text tha"]
