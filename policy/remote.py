@@ -1,6 +1,7 @@
 """The limits of a remote memory, and what is said when it cannot be had."""
 
 import errno
+from typing import Self
 
 from policy.access.patterns import compiled
 from policy.errors import Refusal
@@ -30,23 +31,37 @@ class RemoteError(Refusal):
         super().__init__(code, path, reason, remedy)
         self.code, self.reason, self.remedy, self.detail = code, reason, remedy, detail
 
-    def at(self, path: str) -> "RemoteError":
-        return RemoteError(self.code, self.reason, self.remedy, self.detail, path)
+    def at(self, path: str) -> Self:
+        return type(self)(self.code, self.reason, self.remedy, self.detail, path)
 
     def for_owner(self) -> str:
         return f"{self.reason}{f' ({self.detail})' if self.detail else ''}. {self.remedy}."
 
 
+class Outage(RemoteError):
+    """It may pass with nobody mending anything on this machine."""
+
+
+class MemoryAbsent(Outage):
+    pass
+
+
+class DatabaseRestored(Outage):
+    pass
+
+
+class LogChanged(RemoteError):
+    pass
+
+
 def unreachable(detail: str) -> RemoteError:
-    return RemoteError(
+    return Outage(
         errno.EHOSTDOWN, "The database cannot be reached", "Try again later; slotfs keeps trying", detail
     )
 
 
 def is_outage(error: OSError) -> bool:
-    """Whether it may pass with nobody mending anything on this machine."""
-    passing = (unreachable("").reason, no_answer_yet().reason, restored().reason, absent().reason)
-    return isinstance(error, RemoteError) and error.reason in passing
+    return isinstance(error, Outage)
 
 
 def login_refused(detail: str) -> RemoteError:
@@ -66,12 +81,12 @@ def read_only() -> RemoteError:
 
 def absent() -> RemoteError:
     remedy = "If it is being restored, wait. Else the owner has to mend the URL or the slot's address"
-    return RemoteError(errno.EHOSTDOWN, "The database has no memory of this address", remedy)
+    return MemoryAbsent(errno.EHOSTDOWN, "The database has no memory of this address", remedy)
 
 
 def restored() -> RemoteError:
     remedy = "Read again, and redo what is missing"
-    return RemoteError(errno.ESTALE, "The database has been put back to an earlier state", remedy)
+    return DatabaseRestored(errno.ESTALE, "The database has been put back to an earlier state", remedy)
 
 
 def no_log() -> RemoteError:
@@ -80,9 +95,7 @@ def no_log() -> RemoteError:
 
 
 def log_changed() -> RemoteError:
-    return RemoteError(
-        errno.EAGAIN, "Another machine has changed the memory's history meanwhile", "Try again"
-    )
+    return LogChanged(errno.EAGAIN, "Another machine has changed the memory's history meanwhile", "Try again")
 
 
 def no_spare_connection(detail: str) -> RemoteError:
@@ -100,7 +113,7 @@ def no_notices(address: str) -> str:
 
 
 def no_answer_yet() -> RemoteError:
-    return RemoteError(errno.ETIMEDOUT, "The database has not answered yet", "Try again shortly")
+    return Outage(errno.ETIMEDOUT, "The database has not answered yet", "Try again shortly")
 
 
 def left() -> RemoteError:

@@ -112,7 +112,7 @@ class Replica:
 
     def join(self) -> None:
         self.restored_at, self._replicas[self.spec.address] = None, self
-        if self.error and self.error.reason == remote.absent().reason:
+        if isinstance(self.error, remote.MemoryAbsent):
             self.seen = Seen()  # So that it is made anew.
         if self._joined is None:
             self._joined = trio.CancelScope()
@@ -241,10 +241,8 @@ class Replica:
         session = await self.session(path, to_write=True)
         try:
             return await attempt(session)
-        except RemoteError as error:
-            if error.reason != remote.restored().reason:
-                raise
-        await session.has_ended.wait()
+        except remote.DatabaseRestored:
+            await session.has_ended.wait()
         await self.ready()
         return await attempt(await self.session(path, to_write=True))
 

@@ -125,8 +125,8 @@ class Session:
         slot = Tables(connection, self.keys, self._seen)
         try:
             slot.head()
-        except RemoteError as error:
-            if not is_new or error.reason != remote.absent().reason:
+        except remote.MemoryAbsent:
+            if not is_new:
                 raise
             starters = [_starter(*one) for one in self._spec().starters.items()]
             with slot.transaction():

@@ -27,7 +27,6 @@ from policy import remote
 from policy.addresses import Address
 from policy.callers import OWNER, Author
 from policy.redacting import Redaction, Secret
-from policy.remote import RemoteError
 
 if TYPE_CHECKING:
     from backends.postgres.replica import Replica
@@ -118,14 +117,11 @@ class Inbox:
         name = name or secrets.token_hex(6)
         new = Submission(name, slot, author, time.time(), proposal, edits=tuple(edits), adds_up=adds_up)
         if replica := self._shared(slot):
-            try:
+            with contextlib.suppress(remote.Outage):
                 await replica.session()
                 if not replica.lacks_log:
                     new = new._replace(origin=replica.origin)
                     return new, await self._amend(replica, lambda _, known: _admit(new, known), author), False
-            except RemoteError as error:
-                if not remote.is_outage(error):
-                    raise
         async with self._lock:
             known = await self._loaded()
             replaced, dropped = displaced(new, known.values())
