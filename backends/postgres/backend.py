@@ -42,8 +42,16 @@ class RemoteBackend(Backend):
     def __init__(self, spec: SlotSpec, source: PostgresSource, resources: Resources) -> None:
         super().__init__(spec)
         self.replica = Replica(
-            spec, source, resources, lambda paths: self.feed.changed(paths), self._disown_all
+            spec,
+            source,
+            resources.store,
+            resources.ciphers,
+            resources.connect_deadline,
+            resources.describe_run,
+            lambda paths: self.feed.changed(paths),
+            self._disown_all,
         )
+        self._followed = resources.replicas
         self._cache = self.replica.cache
         self._files = OpenFiles(self.replica, lambda path: self.feed.detached(path))
         self._top = new_entry("", stat.S_IFDIR | 0o755)
@@ -54,6 +62,7 @@ class RemoteBackend(Backend):
         self._cache.limit = cast(PostgresSource, spec.source).cache_size
 
     async def prepare(self) -> None:
+        self._followed[self.spec.address] = self.replica
         self.replica.join()
 
     def health(self) -> Health:
@@ -89,6 +98,7 @@ class RemoteBackend(Backend):
 
     def leave(self) -> contextlib.AbstractContextManager[None]:
         self.replica.leave()  # At once, since that ends a change that waits for the server.
+        self._followed.pop(self.spec.address, None)
         return self._dropping_open_files()
 
     def _disown_all(self, why: remote.RemoteError) -> list[Inode]:

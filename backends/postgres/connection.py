@@ -13,7 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.errors import InsufficientPrivilege, InvalidSchemaName, ReadOnlySqlTransaction
 
-from backends.postgres import schema, settings
+from backends.postgres import settings
 from policy import remote
 from policy.remote import RemoteError
 from policy.text import one_line
@@ -29,6 +29,13 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+# Whether the files' tables exist, whether the log is kept, and whether this role could add it.
+_PRESENCE = """to_regclass('slotfs_format') IS NOT NULL,
+    (SELECT count(*) = 2 FROM pg_trigger WHERE tgname = 'slotfs_keep'
+        AND tgrelid IN (to_regclass('slotfs_entries'), to_regclass('slotfs_pieces'))),
+    (SELECT pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE')
+        AND NOT current_setting('default_transaction_read_only')::boolean
+        FROM pg_class WHERE oid = to_regclass('slotfs_entries'))"""
 
 logging.getLogger("psycopg").setLevel(logging.CRITICAL)  # Each of its complaints also reaches us as an error.
 
@@ -90,11 +97,15 @@ class Connection:
         """Blocks."""
         # A pooler greets us with a process id of its own invention.
         is_direct = f"pg_backend_pid() = {self.db.info.backend_pid}"
-        query = f"SELECT {is_direct}, {schema.PRESENCE}, ({settings.NO_IDLE_TIMEOUT} AND {is_direct})"
+        query = f"SELECT {is_direct}, {_PRESENCE}, ({settings.NO_IDLE_TIMEOUT} AND {is_direct})"
         ((direct, self.has_files, self.has_log, self.may_add_log, _),) = self.db.execute(query.encode())
         self.is_pooled = not direct
         if self.is_pooled:
             self.db.prepare_threshold = None  # The next transaction may get another session.
+
+    def table_presence(self) -> tuple[Any, ...]:
+        """`has_files`, `has_log` and `may_add_log` as they are now. Blocks."""
+        return self.rows(f"SELECT {_PRESENCE}")[0]
 
     def session_id(self) -> int:
         """The process id of the server's session that answers just now. Blocks."""

@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from backends.resources import Resources
+from backends.ciphers import Ciphers
+from backends.store import Store
 from policy.addresses import Address
 from policy.callers import Author
 
@@ -20,8 +21,8 @@ class Waiting(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, resources: Resources, address: Address) -> None:
-        self._store, self._ciphers, self._address = resources.store, resources.ciphers, address
+    def __init__(self, store: Store, ciphers: Ciphers, address: Address) -> None:
+        self._store, self._ciphers, self._address = store, ciphers, address
         self._folder = f"outbox/{hashlib.sha256(address.encode()).hexdigest()[:32]}"
 
     def add(self, waiting: Waiting) -> None:

@@ -16,9 +16,10 @@ from typing import Any, TypeVar
 import trio
 
 from backends.background import spawn
-from backends.ciphers import Cipher
+from backends.ciphers import Cipher, Ciphers
 from backends.postgres import records
 from backends.postgres.cache import Cache
+from backends.postgres.deadline import ConnectDeadline
 from backends.postgres.entries import Copy, Entry, Snapshot
 from backends.postgres.keys import KeyedCipher, Keys
 from backends.postgres.outbox import Outbox
@@ -26,7 +27,7 @@ from backends.postgres.session import Session
 from backends.postgres.source import PostgresSource
 from backends.postgres.tables import Seen, Tables
 from backends.postgres.transaction import Terms, Transaction
-from backends.resources import Resources
+from backends.store import Store
 from policy import remote
 from policy.callers import NOBODY, Author, Run
 from policy.remote import FIRST_ANSWER_SECONDS, RemoteError
@@ -50,7 +51,10 @@ class Replica:
         self,
         spec: SlotSpec,
         source: PostgresSource,
-        resources: Resources,
+        store: Store,
+        ciphers: Ciphers,
+        deadline: ConnectDeadline,
+        describe_run: Callable[[Run], tuple[float | None, str | None, float | None, int | None]],
         changed: Callable[[list[str]], None],
         voided: Callable[[RemoteError], object],
     ) -> None:
@@ -60,7 +64,7 @@ class Replica:
         self.cache = Cache(
             self.source.cache_size, lambda path: remote.is_fetched_ahead(self.spec.rules, path)
         )
-        self.seen, self.outbox = Seen(), Outbox(resources, spec.address)
+        self.seen, self.outbox = Seen(), Outbox(store, ciphers, spec.address)
         self.keyring: list[Keys] = []
         """The key that is in use, and then the others."""
         self.author, self.origin = NOBODY, this_origin()
@@ -72,9 +76,7 @@ class Replica:
         self.mirroring, self.mirrored = trio.Lock(), Seen()
         """For the copy in this machine's history: its lock, and the state of which it is a copy."""
         self.restored_at: float | None = None
-        self._ciphers, self._replicas = resources.ciphers, resources.replicas
-        self._resources = resources
-        self._deadline = resources.connect_deadline
+        self._ciphers, self._deadline, self._describe_run = ciphers, deadline, describe_run
         self._changed, self._voided = changed, voided
         self._state: Session | RemoteError = remote.no_answer_yet()
         self._joined: trio.CancelScope | None = None
@@ -111,7 +113,7 @@ class Replica:
         return sorted(self._state.unreadable) if isinstance(self._state, Session) else []
 
     def join(self) -> None:
-        self.restored_at, self._replicas[self.spec.address] = None, self
+        self.restored_at = None
         if isinstance(self.error, remote.MemoryAbsent):
             self.seen = Seen()  # So that it is made anew.
         if self._joined is None:
@@ -137,7 +139,6 @@ class Replica:
         self._disconnected(remote.left())
         self.cache.clear()
         self.seen, self.proposals = Seen(), {}
-        self._replicas.pop(self.spec.address, None)
 
     def refresh_soon(self) -> None:
         if isinstance(self._state, Session):
@@ -314,7 +315,7 @@ class Replica:
         author, updates = author or self.author, list(records.ATTACHED.get())
         if run := author.as_run:
             self.runs.add(run)
-            facts = records.RunFacts(*self._resources.describe_run(run), self.origin)
+            facts = records.RunFacts(*self._describe_run(run), self.origin)
             updates.append(records.Update(records.RUN, str(run), lambda _: facts))
         terms = Terms(author, self.origin, updates=updates)
         try:

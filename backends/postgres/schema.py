@@ -66,20 +66,13 @@ DO $$ DECLARE given record; BEGIN
 END $$;
 """
 _SCHEMA_LOCK = int.from_bytes(b"slotfs")
-# Whether the files' tables exist, whether the log is kept, and whether this role could add it.
-PRESENCE = """to_regclass('slotfs_format') IS NOT NULL,
-    (SELECT count(*) = 2 FROM pg_trigger WHERE tgname = 'slotfs_keep'
-        AND tgrelid IN (to_regclass('slotfs_entries'), to_regclass('slotfs_pieces'))),
-    (SELECT pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE')
-        AND NOT current_setting('default_transaction_read_only')::boolean
-        FROM pg_class WHERE oid = to_regclass('slotfs_entries'))"""
 
 
 def create_tables(connection: "Connection") -> None:
     """Add those that are missing, as far as the role may."""
     with connection.transaction():
         connection.later("SELECT pg_advisory_xact_lock(%s)", [_SCHEMA_LOCK])
-        ((has_files, has_log, may_add_log),) = connection.rows(f"SELECT {PRESENCE}")
+        has_files, has_log, may_add_log = connection.table_presence()
         if has_files:
             refuse_other_format(connection.rows("SELECT max(version) FROM slotfs_format")[0][0])
         else:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from backends.git.repository import GitError, Repository, add_settings, setting
-from fsmount.sandbox.plan import GIT_PLACE
 from fsmount.sandbox.view import View
 from policy.names import is_within
 
@@ -20,10 +19,12 @@ _SUBFOLDER_REMEDY = (
 )
 
 
-def guard_checkouts(view: View, partly_writable: str | None, files: str, environment: dict[str, str]) -> None:
+def guard_checkouts(
+    view: View, partly_writable: str | None, files: str, place: str, environment: dict[str, str]
+) -> None:
     """Guard the git backends' repositories, and the work tree of which the run can write only a part.
 
-    Writes in `files`, which the run has at GIT_PLACE, and adds to the `environment`.
+    Writes in `files`, which the run has at `place`, and adds to the `environment`.
     """
     for number, top in enumerate({*view.repositories, *filter(None, [partly_writable])}):
         repository = Repository(top)
@@ -34,12 +35,10 @@ def guard_checkouts(view: View, partly_writable: str | None, files: str, environ
         except GitError:
             continue
         _write_hooks(Path(files, str(number)), _guard(view, top, own_hooks, hooks_off), own_hooks)
-        Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {GIT_PLACE}/{number}\n")
+        Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {place}/{number}\n")
         # Git reads the folder as a pattern, and allows no line break in a key.
         pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", git_dir).replace("\n", "?")
-        add_settings(
-            environment, [setting(f"includeIf.gitdir:{pattern}.path", f"{GIT_PLACE}/{number}.config")]
-        )
+        add_settings(environment, [setting(f"includeIf.gitdir:{pattern}.path", f"{place}/{number}.config")])
 
 
 def script(name: str, **variables: str) -> str:

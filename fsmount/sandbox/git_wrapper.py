@@ -15,15 +15,14 @@ from pathlib import Path
 
 from backends.git.repository import Repository
 from fsmount.sandbox.checkouts import script, write_program
-from fsmount.sandbox.plan import GIT_PLACE
 from policy.errors import SlotfsError
 
 
 @contextlib.contextmanager
 def wrapped_git(
-    common_dir: str, files: str, environment: dict[str, str], notify: Callable[[str], None]
+    common_dir: str, files: str, place: str, environment: dict[str, str], notify: Callable[[str], None]
 ) -> Iterator[list[str]]:
-    """Yields arguments for bubblewrap. The run has `files` at GIT_PLACE. Adds to the `environment`."""
+    """Yields arguments for bubblewrap. The run has `files` at `place`. Adds to the `environment`."""
     git, bash = (shutil.which(name, path=environment["PATH"]) for name in ("git", "bash"))
     config, copy, before = Path(common_dir, "config"), Path(files, "config"), Path(files, "config.before")
     if not git or not bash or not config.is_file():
@@ -31,10 +30,10 @@ def wrapped_git(
         return
     for file in (before, copy):
         shutil.copyfile(config, file)
-    wrapper = script("git_wrapper.sh", git=os.path.abspath(git), place=GIT_PLACE, common=common_dir)
+    wrapper = script("git_wrapper.sh", git=os.path.abspath(git), place=place, common=common_dir)
     write_program(Path(files, "bin/git"), f"#!{bash} -p\n{wrapper}")  # With -p, bash reads no $BASH_ENV.
-    environment["PATH"] = f"{GIT_PLACE}/bin:{environment['PATH']}"
-    yield ["--bind", str(copy), f"{GIT_PLACE}/config", "--ro-bind", str(copy), str(config)]
+    environment["PATH"] = f"{place}/bin:{environment['PATH']}"
+    yield ["--bind", str(copy), f"{place}/config", "--ro-bind", str(copy), str(config)]
     if not filecmp.cmp(before, copy, shallow=False):
         try:
             if dropped := _keep_upstreams(config, Path(files, "draft"), _settings(before), _settings(copy)):

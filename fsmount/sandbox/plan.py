@@ -14,6 +14,8 @@ from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap
+from fsmount.sandbox.checkouts import guard_checkouts
+from fsmount.sandbox.git_wrapper import wrapped_git
 from fsmount.sandbox.repository import OpenedRepository
 from fsmount.sandbox.supervise import Exchange
 from fsmount.sandbox.view import View
@@ -72,15 +74,13 @@ class Sandbox:
         with contextlib.ExitStack() as stack:
             opened = self.repository and self.repository.opened
             if view.repositories or opened:
-                from fsmount.sandbox.checkouts import guard_checkouts
-                from fsmount.sandbox.git_wrapper import wrapped_git
-
                 files = stack.enter_context(private_folder())
                 top = self.repository.top if self.repository and opened else None
-                guard_checkouts(view, top if top and not view.can_write(top) else None, files, environment)
+                partly_writable = top if top and not view.can_write(top) else None
+                guard_checkouts(view, partly_writable, files, GIT_PLACE, environment)
                 binds = [*binds, "--ro-bind", files, GIT_PLACE]
                 if opened and view.shows(f"{opened}/config"):
-                    binds += stack.enter_context(wrapped_git(opened, files, environment, notify))
+                    binds += stack.enter_context(wrapped_git(opened, files, GIT_PLACE, environment, notify))
             return bubblewrap.run_sandboxed(
                 view.arguments(binds),
                 command,
