@@ -10,6 +10,8 @@ from backends import syscalls
 from policy.names import is_within, join
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
+"""What a path gives that is gone or locked. Any other error says nothing about the path."""
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 # With the kernel's 1.5 s for what is not watched, a change made in the store shows within two seconds.
@@ -79,10 +81,10 @@ class Anchor:
         with self.folder(folder) as parent, closing(open_file(parent, name, os.O_RDONLY)) as fd:
             return os.read(fd, limit)
 
-    def write_new(self, folder: str, name: str, data: bytes, mode: int = 0o644) -> None:
+    def write_new(self, folder: str, name: str, data: bytes) -> None:
         """Create a file, unless the name is taken."""
         with self.folder(folder, create=True) as parent, contextlib.suppress(FileExistsError):
-            fd = open_file(parent, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            fd = open_file(parent, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
             try:
                 with open(fd, "wb") as file:
                     file.write(data)
@@ -137,7 +139,7 @@ class Cursor:
         return self.enter(folder, create=create), name or "."
 
     def _climb(self) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
             self._move(os.open("..", _FOLDER, dir_fd=self._fd), self._path.rpartition("/")[0])
             if _identity(self._fd) == self._above.pop():
                 return

@@ -335,8 +335,10 @@ class DirectoryBackend(Backend):
         folder, name = self._at(path)
         os.mkdir(name, mode, dir_fd=folder)
         if self.spec.is_memory:
-            with contextlib.suppress(OSError):
+            try:
                 self._watch_walked(self._anchor.borrow(self._full(path)), path)
+            except OSError:  # The folder is made all the same, so rescans have to stand in for its watch.
+                self._hears_all = False
 
     async def mknod(self, path: str, mode: int) -> None:
         folder, name = self._at(path)

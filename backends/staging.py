@@ -150,11 +150,11 @@ class Staging:
                     _take(step, *place, staging)
                 changed.add(self._full(step.path).rpartition("/")[0])
             for folder in sorted(changed):
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # The edits are made, so nothing may fail them now.
                     _sync(cursor.enter(folder))
 
     def discard(self) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # What stays is hidden, and only takes room.
             purge(self._anchor, self._folder, lambda: None)
         (self._store.state / self._file).unlink(missing_ok=True)
 
@@ -195,7 +195,7 @@ def _replace(step: StagingStep, st: os.stat_result, folder: int, name: str, stag
         os.fchmod(new.fileno(), step.mode)
         rename(staging, step.staged, folder, name)
         # A program that was held up in `open` now appends to the old file.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # There was no lease to give back.
             fcntl.fcntl(old, fcntl.F_SETLEASE, fcntl.F_UNLCK)
         _exclude_writers(old.fileno(), seconds=10 * _WRITERS_TIMEOUT_SECONDS)
         _append(new.fileno(), old.readall())

@@ -92,7 +92,7 @@ class Watcher:
 
     def tidy(self, number: int) -> None:
         """Give a kernel's watch back if nobody needs it any more."""
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock, contextlib.suppress(OSError):  # The kernel has ended the watch already.
             if wanted := tuple(w for w in self._watches.get(number, ()) if w.is_live and w.listener()):
                 self._watches[number] = wanted
             elif self._watches.pop(number, None) and self._inotify:

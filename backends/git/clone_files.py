@@ -25,6 +25,7 @@ def update_starter(source: GitSource) -> None:
 
 def remove_unused_starter(source: GitSource) -> bool:
     """Remove the starter if a branch has the file and nobody has changed or added it. True if it did."""
+    # After any failure, the file stays.
     with contextlib.suppress(OSError), contextlib.closing(Anchor(source.repo)) as anchor:
         is_untouched = anchor.read(source.dir, LESSONS_FILE, len(_STARTER) + 1) == _STARTER
         if is_untouched and is_untracked(source) and _is_on_a_branch(source):
@@ -51,7 +52,7 @@ def merge_by_union(source: GitSource) -> None:
     """
     repository = Repository(source.repo)
     paths = [source.in_repo(name) for name in (MEMORY_FILE, LESSONS_FILE)]
-    with contextlib.suppress(GitError, OSError):
+    with contextlib.suppress(GitError, OSError):  # Without it, merges only conflict more often.
         settings = repository.git("check-attr", "-z", "merge", "--", *paths).split("\0")[2::3]
         unset = [path for path, setting in zip(paths, settings, strict=True) if setting == "unspecified"]
         if unset:

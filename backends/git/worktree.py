@@ -5,7 +5,7 @@ import os
 
 import trio
 
-from backends.anchor import Cursor
+from backends.anchor import OUT_OF_REACH, Cursor
 from backends.directory import DirectoryBackend
 from backends.git.clone_files import merge_by_union, update_starter
 from backends.git.source import GitSource
@@ -50,7 +50,7 @@ class GitBackend(DirectoryBackend):
     def _skills_entry(self) -> list[tuple[str, Stat]]:
         if self._full(SKILLS_FOLDER) == self._skills != f"{self._root}/{SKILLS_FOLDER}":
             folder, _, name = self._skills.rpartition("/")
-            with contextlib.suppress(OSError), self._anchor.folder(folder) as parent:
+            with contextlib.suppress(*OUT_OF_REACH), self._anchor.folder(folder) as parent:
                 return [(SKILLS_FOLDER, os.stat(name, dir_fd=parent, follow_symlinks=False))]
         return []
 

@@ -158,7 +158,7 @@ class Connection:
     def close(self) -> None:
         """If a thread is at work, this only makes that work fail. Call it again once the thread is done."""
         if self.is_working:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # The connection has ended already.
                 self.socket.shutdown(socket.SHUT_RDWR)
         else:
             self.socket.close()

@@ -70,7 +70,7 @@ def keys_in(text: str, address: str, where: str) -> list["Keys"]:
 
 def exposure_of(path: str) -> str | None:
     """A warning, if other users can read the key file."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # `read_key_file` reports that.
         if os.stat(path).st_mode & (stat.S_IRGRP | stat.S_IROTH):
             return f"Other users can read the key {path}. Run: chmod 600 {path}"
     return None

@@ -21,6 +21,7 @@ if __name__ == "__main__":
     libc.prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
     daemon, device, events = marshal.load(sys.stdin.buffer)
     for parent, name, event in events if os.getppid() == daemon else ():
+        # Any failure costs only that event.
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(os.close, folder := os.open(parent, os.O_PATH | os.O_DIRECTORY))
             if os.fstat(folder).st_dev == device:  # Anywhere else, the call would be for real.

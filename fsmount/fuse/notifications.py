@@ -59,7 +59,7 @@ class Notifications:
     async def invalidate_entry(self, parent: int, *names: str, abandon: bool) -> None:
         def invalidate() -> None:
             for name in names:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # The kernel may not know the name.
                     pyfuse3.invalidate_entry(parent, encode(name))
 
         await _in_own_thread(invalidate, abandon=abandon)
@@ -95,6 +95,7 @@ class Notifications:
             place = f"{self._mountpoint}/{folder.slot and folder.slot.spec.address}/{folder.path}"
             events.append((encode(place), encode(name), event.value))
         for tree in (tree for tree in trees_of(self._home) if tree.point == self._mountpoint):
+            # Any failure costs only file events.
             with contextlib.suppress(OSError), closing(syscalls.memfd_create("events")) as file:
                 device = os.makedev(*map(int, tree.device.split(":")))
                 os.pwrite(file, marshal.dumps((os.getpid(), device, events)), 0)
@@ -110,7 +111,7 @@ class Notifications:
 
 async def _in_own_thread(call: Callable[..., None], *arguments: object, abandon: bool) -> None:
     """Not one from the common pool: it may wait for a request that needs one of those."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # The kernel may have forgotten the node, or the mount have ended.
         await trio.to_thread.run_sync(
             call, *arguments, abandon_on_cancel=abandon, limiter=trio.CapacityLimiter(1)
         )

@@ -19,6 +19,7 @@ from fsmount.vfs.nodes import ROOT_NUMBER, Handle, Node
 from fsmount.vfs.slots.changes import Committed, Resumed
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, identity_of
 from fsmount.vfs.slots.files import FileHandle
+from fsmount.vfs.slots.service import lstat
 from fsmount.vfs.synthetic.base import Text
 from policy.callers import Author, Caller, Run
 
@@ -66,7 +67,7 @@ def _stored(above: Node, name: str, is_named: bool, stored: Sequence[Any]) -> No
 
 
 async def _made_up(above: Node, name: str, is_named: bool) -> Node | None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # No node may stop the takeover. The kernel will look it up anew.
         node = (await above.find(name))[0] if is_named else None
         return node if isinstance(node, SlotRoot) or not isinstance(node, FileNode) else None
     return None
@@ -94,7 +95,7 @@ async def recover_handles(handlers: Handlers, kept: Mapping[int, int], settled: 
             continue
         handle.number, handle.cell = number, cell
         table.adopt(handle)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # Past its allowance or not, it is open already.
             table.weigh(handle)
     table.recovered.clear()
     for number, file in files.items():
@@ -135,9 +136,8 @@ async def _reopen(
 
 
 async def _identity_at(node: FileNode) -> int | None:
-    with contextlib.suppress(OSError):
-        return identity_of(await node.slot.backend.stat(node.path))
-    return None
+    st = await lstat(node.slot, node.path)
+    return identity_of(st) if st else None
 
 
 async def _open(node: FileNode, kept: PathHandle | None, access: int) -> File:
@@ -162,6 +162,7 @@ async def settle_handles(handlers: Handlers) -> None:
         if isinstance(handle, FileHandle):
             handlers.table.keep(handle.node)
             if handle.writable:
+                # It is not settled, so the next daemon fails a handle that lost writes.
                 with contextlib.suppress(OSError):
                     async with handle.node.slot.lock:
                         await handle.file.release()

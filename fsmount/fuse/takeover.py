@@ -51,7 +51,7 @@ async def take_over(handlers: Handlers, device: int, kept: Mapping[int, int]) ->
     handlers.table.drop_once_answered += (cell for cell, _ in exchanges.values())
     for request in requests or ():
         _drop_unanswered_handle(handlers, request)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # After any failure, the request is served as a new one.
             is_void = request.thread == announcer or repeats.get(request.unique, 0) >= _MOST_REPEATS
             if is_void and request.opcode not in _FREEING:
                 wire.answer(device, request, error=errno.EIO)
@@ -61,11 +61,11 @@ async def take_over(handlers: Handlers, device: int, kept: Mapping[int, int]) ->
                 wire.answer(device, request)
     await recover_handles(handlers, kept, settled or {})
     for request in writes:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # Likewise.
             if await _finish_write(handlers, request):
                 wire.answer(device, request, struct.pack("I4x", len(request.body) - _WRITE_HEADER))
     for number, lookups in (forget for request in requests or () for forget in request.forgets):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # The node did not outlast the last daemon.
             handlers.inodes.forget(number, lookups)
     if requests is not None:
         wire.resend(device)

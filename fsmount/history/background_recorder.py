@@ -40,7 +40,7 @@ class BackgroundRecorder(Observer):
                 self._worker.mark([path])
 
     async def _work(self, paths: set[str]) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # After any failure, what still waits is tried again.
             # While the whole folder is away, as on a disk that is unplugged, nothing in it counts as deleted.
             if stat.S_ISDIR((await self._slot.backend.stat("")).st_mode) and self._history.has_room():
                 await self._record_settled(paths)
@@ -68,7 +68,7 @@ class BackgroundRecorder(Observer):
         await self._observe(sorted(paths))
 
     async def _may_hold_more(self, path: str) -> bool:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # Then what history knows below it is looked at.
             if stat.S_ISDIR((await self._slot.backend.stat(path)).st_mode):
                 return True
         address = self._slot.spec.address

@@ -129,7 +129,7 @@ class History:
         self.deleting = trio.Lock()
         """Held through all the steps of work that takes rows out."""
         self._copy = path.with_name(f"{path.name}.new")
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # It is a leftover, and `purge` writes over it.
             self._copy.unlink()
         self._connection: Database | None = None
         with contextlib.suppress(HistoryError):
@@ -233,7 +233,7 @@ class History:
             await self.commit()
 
     async def _sync(self, _: object) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # The next commit syncs again.
             if await trio.to_thread.run_sync(self._sync_log) > _LONG_LOG_BYTES:
                 await self.run(self._checkpoint, slow=True)
 
@@ -297,7 +297,7 @@ def in_memory() -> Database:
 
 
 def _connect(path: Path) -> Database:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # It exists, or SQLite will say what is wrong.
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     connection = sqlite3.connect(path, timeout=1, check_same_thread=False, factory=Database)
     try:

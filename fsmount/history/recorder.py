@@ -2,7 +2,7 @@
 
 Two duties. Before anything is destroyed, `_preserve` makes sure that history has it, or fails the
 operation. After a change, its author and result are recorded; that cannot fail the change, and if it is
-lost, the next `_preserve` still finds the content in the file.
+lost, the next `_preserve` still finds the content in the file. So all but `_preserve` pass over any OSError.
 """
 
 import contextlib
@@ -198,6 +198,7 @@ class VersionRecorder(Observer):
             ):
                 return
             if st is None:
+                await self._slot.backend.stat("")  # Raises if it is the whole memory that is away.
                 self._saved.pop(path, None)
                 await self._history.run(lambda db: recorder.absence(db, path))
             elif not (head and head.gap is Gap.REDACTED and st.st_ctime_ns / 1e9 < head.time):

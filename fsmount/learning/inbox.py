@@ -69,7 +69,7 @@ class Inbox:
     async def refresh(self) -> None:
         """Exchange proposals with each database that can be reached."""
         for slot in list(self._replicas):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # What cannot be sent waits, and `status` says why.
                 await self.exchange(slot)
 
     async def exchange(self, slot: Address) -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from backends.anchor import Anchor
+from backends.anchor import OUT_OF_REACH, Anchor
 
 SANDBOX_CACHE = "/run/slotfs/cache"
 
@@ -49,7 +49,8 @@ def redirected_caches(environment: Mapping[str, str], is_given: Callable[[str], 
 def _go_settings(environment: Mapping[str, str]) -> dict[str, str]:
     """What `go env -w` has saved."""
     file = environment.get("GOENV") or f"{environment.get('XDG_CONFIG_HOME') or '~/.config'}/go/env"
-    with contextlib.suppress(OSError), open(os.path.expanduser(file), errors="surrogateescape") as lines:
+    file = os.path.expanduser(file)
+    with contextlib.suppress(*OUT_OF_REACH, IsADirectoryError), open(file, errors="surrogateescape") as lines:
         return {name: value for name, _, value in (line.strip().partition("=") for line in lines)}
     return {}
 
@@ -68,7 +69,7 @@ def link_host_files(cache: str, redirected: Mapping[str, str], *, is_new: bool, 
     """Keep within the tools' reach what they could read on the host: cargo's settings, and downloads.
 
     With a network they fetch what they lack, so only an `offline` run waits for all of it to be linked.
-    Earlier runs have written in `cache`, so no link in it is followed.
+    Earlier runs have written in `cache`, so no link in it is followed. It is a cache: no failure stops a run.
     """
     with contextlib.closing(Anchor(cache)) as anchor:
         if cargo := redirected.get("CARGO_HOME"):
@@ -108,7 +109,7 @@ def _link(anchor: Anchor, folder: str, source: str, names: list[str]) -> None:
     with contextlib.suppress(OSError), anchor.folder(folder, create=True) as parent:
         present = set(anchor.names(folder))
         for name in present:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # It is no link.
                 target = os.readlink(name, dir_fd=parent)
                 if target == f"{source}/{name}" and not os.path.exists(target):
                     os.unlink(name, dir_fd=parent)

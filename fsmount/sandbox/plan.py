@@ -162,7 +162,7 @@ def _listening_sockets() -> Iterator[str]:
     with open("/proc/net/unix", "rb") as table:
         names = {os.fsdecode(line.rstrip(b"\n").split(None, 7)[-1]) for line in table}
     for name in names:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # What we cannot reach, the run cannot connect to.
             if name.startswith("/") and not name.startswith("/proc/") and Path(name).is_socket():
                 yield os.path.realpath(name)
 
@@ -174,7 +174,7 @@ def _ssh_config_files() -> dict[str, bytes]:
     while pending:
         path = os.path.realpath(pending.pop())
         if path not in copies and os.path.isfile(path):
-            with contextlib.suppress(OSError, ValueError):
+            with contextlib.suppress(OSError, ValueError):  # ssh itself will say what is wrong.
                 copies[path] = Path(path).read_bytes()
                 for line in re.findall(rb"(?im)^[ \t]*include[ \t=]+(.*)$", copies[path]):
                     for pattern in shlex.split(os.fsdecode(line), comments=True):

@@ -48,7 +48,7 @@ def _covering(view: View, host: str, own: str) -> list[str]:
     """Arguments that show the folder `own` in place of `host`, unless the run may write that."""
     host = os.path.realpath(host)
     if view.shows(host) and not view.can_write(host):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # It is a cache: no failure stops a run.
             for folder in (host, own):
                 os.makedirs(folder, exist_ok=True)
             return ["--bind", own, host]
@@ -58,7 +58,7 @@ def _covering(view: View, host: str, own: str) -> list[str]:
 def _noted_store() -> str | None:
     """The store that the nearest node_modules names. A run can write that note, so it is checked."""
     for file in (Path(folder, "node_modules/.modules.yaml") for folder in ancestors(os.getcwd())):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # Then pnpm's usual store is taken.
             if file.is_file() and (found := _NOTED_STORE.search(file.read_text(errors="replace"))):
                 return found[1] if os.path.isdir(f"{found[1]}/{found[2]}/files") else None
     return None

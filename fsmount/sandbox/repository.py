@@ -1,6 +1,6 @@
 """Letting a run commit when its repository lies outside the working folder."""
 
-import contextlib
+import errno
 import os
 from collections.abc import Iterator, Sequence
 
@@ -66,12 +66,15 @@ class OpenedRepository:
 
         It would point git at other hooks and another config, and a mount cannot keep a file absent.
         """
-        removed = []
+        notices = []
         for path in (f"{folder}/commondir" for folder in self._repositories):
-            with contextlib.suppress(OSError):
+            try:
                 os.unlink(path)
-                removed.append(f"Removed {path}, which a run left and which would have steered git.")
-        return removed
+                notices.append(f"Removed {path}, which a run left and which would have steered git.")
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EROFS):
+                    notices.append(f"Cannot remove {path}: {error.strerror}. Do so before you use git.")
+        return notices
 
 
 def _git_dirs_in(git_dir: str) -> Iterator[str]:

@@ -96,7 +96,7 @@ def _terminal() -> Iterator[bool]:
     try:
         yield True
     finally:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # The terminal has hung up.
             if ours and not _group_exists(os.tcgetpgrp(terminal)):
                 os.tcsetpgrp(terminal, os.getpgrp())
         os.close(terminal)

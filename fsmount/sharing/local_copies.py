@@ -24,7 +24,7 @@ def redact(
 ) -> None:
     """Each fingerprint is applied once to each place, and recorded last, so that a kill skips nothing."""
     recorded = redacted_fingerprints(store)
-    for place in (memory.address, *(Address.of(CONVERSATIONS, mission) for mission in memory.missions)):
+    for place in (*(Address.of(CONVERSATIONS, mission) for mission in memory.missions), memory.address):
         done = set(recorded.get(place, ()))
         if new := [one for one in fingerprints if one not in done]:
             with locked_archive(store) as archive:
@@ -46,7 +46,11 @@ def _redact_pages(store: Store, archive: Archive, mission: str, fingerprints: li
 
 
 def _redact_old_notes(store: Store, memory: Address, fingerprints: list[Fingerprint]) -> None:
-    for folder, _, names in os.walk(Path(store.home, folder_of(memory))):
+    def unless_gone(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error  # Or the redaction would be recorded as done, with the text still in that folder.
+
+    for folder, _, names in os.walk(Path(store.home, folder_of(memory)), onerror=unless_gone):
         for file in (Path(folder, name) for name in names):
             if stat.S_ISREG((st := file.lstat()).st_mode):
                 old = new = file.read_bytes()

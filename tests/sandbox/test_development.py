@@ -61,6 +61,11 @@ def test_commits_work_and_what_steers_git_stays_read_only(request, where):
     site.run("git config user.name Own", cwd=site.root / "app")  # The working folder was always writable.
 
 
+def test_a_planted_commondir_that_cannot_be_removed_is_named(home):
+    repositories(home)
+    assert "Cannot remove" in home.run("mkdir ../.git/commondir", cwd=home.root / "app/src").stderr
+
+
 @pytest.mark.parametrize(
     "target", ["app/.git", "app/.git/worktrees/side", "app/.git/modules/vendor/lib", "."]
 )

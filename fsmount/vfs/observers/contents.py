@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 
 import trio
 
+from backends.anchor import OUT_OF_REACH
 from backends.background import Worker
 from backends.interface import Stat
 from fsmount.recall.index import NoteEntry
@@ -24,7 +25,7 @@ async def entries_at(slot: Slot, top: str) -> AsyncIterator[tuple[str, Stat]]:
     """The file at `top`, or all that is below it."""
     try:
         st = await slot.backend.stat(top)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except OUT_OF_REACH:
         return
     if stat.S_ISDIR(st.st_mode):
         async for entry in slot.backend.scan(top, is_versioned):
@@ -90,6 +91,6 @@ class ContentObserver(Observer):
         try:
             is_small = st.st_size <= self.largest_file
             data = (await self._slot.backend.peek(path, 0, self.largest_file))[1] if is_small else None
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except OUT_OF_REACH:
             data = None
         return NoteEntry(path, stamp_of(st), data)

@@ -25,7 +25,7 @@ class WarningsNotifier(Observer):
             self._worker.mark([None])
 
     async def _tell(self, _: object) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # Any failure costs only a file event.
             is_listed = await self._root.top_entries.listed(self._root, ())
             told, self._told = self._told, await self._slot.warnings() if is_listed else []
             if self._told != told:

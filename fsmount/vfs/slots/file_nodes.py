@@ -81,7 +81,7 @@ class FileNode(CachedNode):
     def start_watch(self, *, is_needed: bool = False) -> None:
         """Watch this folder, if its parent is watched too: nothing else would tell that it has moved."""
         if self.present and (self is self.root or (isinstance(self.parent, FileNode) and self.parent.watch)):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # Without a watch, the kernel only asks more often.
                 self.watch = self.slot.backend.watch_folder(self.path, is_needed=is_needed)
 
     @property

@@ -29,7 +29,7 @@ async def apply(root: SlotRoot, caller: Caller, edits: Sequence[Edit]) -> None:
             unlocked.pop(edit.path, None)
     finally:
         for path, old, new, _ in reversed(unlocked.values()):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # The other modes still go back, and the first error is kept.
                 await service.apply(root, caller, [Edit(path, new, old)])
 
 

@@ -11,6 +11,7 @@ from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.changes import Committed
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot, likeness_of
 from fsmount.vfs.slots.revalidation import Revalidator
+from policy.remote import RemoteError
 
 
 class Follower:
@@ -71,7 +72,7 @@ class Follower:
         for node in nodes:
             if node.handles and not node.is_folder:
                 async with slot.lock:
-                    with contextlib.suppress(OSError):
+                    with contextlib.suppress(RemoteError):
                         await self._backend.catch_up(node.path)
                 await cache.invalidate_pages(node)
         for parent, name in gone:

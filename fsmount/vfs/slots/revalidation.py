@@ -88,7 +88,7 @@ class Revalidator:
         return folders
 
     async def _stat(self, folder: FileNode, name: str) -> Stat | None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # After any failure, the kernel is made to ask again.
             return await folder.slot.backend.stat(folder.child_path(name))
         return None
 
