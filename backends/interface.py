@@ -21,7 +21,7 @@ from contextlib import (
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from backends.anchor import failure
-from backends.postgres.entries import Entry
+from backends.postgres.entries import RemoteEntry
 from backends.staging import Intent
 from policy.addresses import SlotPath
 from policy.callers import NOBODY, Author
@@ -48,7 +48,7 @@ class PlainStat(NamedTuple):
     st_dev: int = 0
 
 
-Stat = os.stat_result | PlainStat | Entry
+Stat = os.stat_result | PlainStat | RemoteEntry
 """A file's attributes. `st_dev` and `st_ino` only tell files apart."""
 
 

@@ -14,7 +14,7 @@ import trio
 from backends.anchor import RENAME_EXCHANGE, failure
 from backends.interface import Backend, Commit, Health, OpenSource, Stat
 from backends.postgres import changes
-from backends.postgres.entries import Entry, folder_of, new_entry
+from backends.postgres.entries import RemoteEntry, folder_of, new_entry
 from backends.postgres.files import Inode, OpenFiles, RemoteFile
 from backends.postgres.keys import exposure_of
 from backends.postgres.replica import Replica
@@ -128,10 +128,10 @@ class RemoteBackend(Backend):
         inode = self._files.by_path.get(path)
         return inode if inode is not None and inode.is_pending else None
 
-    def _known(self, path: str) -> Entry | None:
+    def _known(self, path: str) -> RemoteEntry | None:
         return inode.entry if (inode := self._pending(path)) else self._cache.entry(path)
 
-    async def stat(self, path: str) -> Entry:
+    async def stat(self, path: str) -> RemoteEntry:
         if entry := self._known(path) or (None if path else self._top):
             return entry
         if len(os.fsencode(path.rpartition("/")[2])) > _LONGEST_NAME:
@@ -205,7 +205,7 @@ class RemoteBackend(Backend):
     async def _require_open_folder(self, path: str) -> None:
         _require(await self.stat(folder_of(path)), stat.S_IWUSR | stat.S_IXUSR)
 
-    async def _add(self, entry: Entry) -> Entry:
+    async def _add(self, entry: RemoteEntry) -> RemoteEntry:
         await self._require_open_folder(entry.path)
         if self._pending(entry.path):
             raise failure(errno.EEXIST)
@@ -223,7 +223,7 @@ class RemoteBackend(Backend):
     async def link(self, existing: str, path: str) -> None:
         raise failure(errno.EPERM)
 
-    async def _committed_victim(self, path: str, expected: Stat | None) -> Entry | None:
+    async def _committed_victim(self, path: str, expected: Stat | None) -> RemoteEntry | None:
         """What the database has to hold at `path`, for it to be destroyed."""
         await self._require_open_folder(path)
         if expected is None:
@@ -232,7 +232,9 @@ class RemoteBackend(Backend):
             self._pending(join(path, name)) for name in self._names(path)
         ):
             raise failure(errno.ENOTEMPTY)
-        return inode.base if (inode := self._pending(path)) else cast(Entry, expected)  # As `stat` gave it.
+        return (
+            inode.base if (inode := self._pending(path)) else cast(RemoteEntry, expected)
+        )  # As `stat` gave it.
 
     async def remove(self, path: str, expected: Stat) -> None:
         if victim := await self._committed_victim(path, expected):
@@ -293,6 +295,6 @@ class RemoteBackend(Backend):
         yield commit
 
 
-def _require(entry: Entry, permissions: int) -> None:
+def _require(entry: RemoteEntry, permissions: int) -> None:
     if permissions & ~entry.st_mode and os.geteuid() != 0:
         raise failure(errno.EACCES)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from backends.postgres.entries import Copy, Entry, Snapshot, folder_of
+from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of
 
 _Stamp = tuple[int, int]
 """A connection's number, then the server's own count of changes. That count alone would do, but for a
@@ -19,7 +19,7 @@ class Cache:
         """True from a partial snapshot until a whole listing. Meanwhile no known entry is replaced."""
         self.connection = 0
         """The number of the present connection. Snapshots from earlier ones are ignored."""
-        self._known: dict[str, tuple[_Stamp, Entry | None]] = {}
+        self._known: dict[str, tuple[_Stamp, RemoteEntry | None]] = {}
         self._tombstones: set[str] = set()
         self._names: dict[str, set[str]] = {}
         self._copies: dict[str, Copy] = {}
@@ -44,7 +44,7 @@ class Cache:
     def knows(self, path: str) -> bool:
         return self._listed is not None or path in self._known
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> RemoteEntry | None:
         known = self._known.get(path)
         return known[1] if known else None
 
@@ -94,7 +94,7 @@ class Cache:
                 self._known.pop(path, None)
         self._tombstones = set()
 
-    def _set_entry(self, path: str, stamp: _Stamp, entry: Entry | None) -> None:
+    def _set_entry(self, path: str, stamp: _Stamp, entry: RemoteEntry | None) -> None:
         self._known[path] = stamp, entry
         folder, name = folder_of(path), path.rpartition("/")[2]
         if entry is None:

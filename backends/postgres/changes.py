@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
 from backends.interface import Metadata
-from backends.postgres.entries import Copy, Entry, folder_of, new_entry
+from backends.postgres.entries import Copy, RemoteEntry, folder_of, new_entry
 from backends.postgres.transaction import Transaction
 from policy import remote
 from policy.edits import Edit, Kind, with_what_was_added
@@ -22,7 +22,7 @@ def _touch_folder(transaction: Transaction, path: str) -> None:
     transaction.put(folder.modified(0))
 
 
-def _unchanged(transaction: Transaction, path: str, seen: Entry | None) -> Entry | None:
+def _unchanged(transaction: Transaction, path: str, seen: RemoteEntry | None) -> RemoteEntry | None:
     """What is at `path`. To be destroyed, it has to be what the caller has seen and history has kept."""
     transaction.fetch(path, folder_of(path))
     transaction.refuse_leased(path)
@@ -32,7 +32,7 @@ def _unchanged(transaction: Transaction, path: str, seen: Entry | None) -> Entry
     return now
 
 
-def create(entry: Entry, transaction: Transaction) -> Entry:
+def create(entry: RemoteEntry, transaction: Transaction) -> RemoteEntry:
     transaction.fetch(entry.path, folder_of(entry.path))
     if transaction.get(entry.path):
         raise failure(errno.EEXIST)
@@ -40,7 +40,7 @@ def create(entry: Entry, transaction: Transaction) -> Entry:
     return transaction.write(entry, b"") if stat.S_ISREG(entry.st_mode) else transaction.put(entry)
 
 
-def replace(base: Entry | None, new: Copy, kept: int, transaction: Transaction) -> Entry:
+def replace(base: RemoteEntry | None, new: Copy, kept: int, transaction: Transaction) -> RemoteEntry:
     """Compare and swap. `base` is None for a new file. Its content is the first `kept` bytes of the new."""
     entry, path = new.entry, new.entry.path
     transaction.fetch(path, folder_of(path))
@@ -60,7 +60,9 @@ def replace(base: Entry | None, new: Copy, kept: int, transaction: Transaction) 
     return entry
 
 
-def append(have: Copy, is_new: bool, data: bytes, transaction: Transaction) -> tuple[Entry | None, Copy]:
+def append(
+    have: Copy, is_new: bool, data: bytes, transaction: Transaction
+) -> tuple[RemoteEntry | None, Copy]:
     """At the end as it is now. Returns what it landed on, and the result."""
     path = have.entry.path
     under = transaction.get(path)
@@ -78,7 +80,7 @@ def append(have: Copy, is_new: bool, data: bytes, transaction: Transaction) -> t
     )
 
 
-def with_metadata(entry: Entry, metadata: Metadata) -> Entry:
+def with_metadata(entry: RemoteEntry, metadata: Metadata) -> RemoteEntry:
     return entry._replace(
         st_mode=entry.st_mode if metadata.mode is None else stat.S_IFMT(entry.st_mode) | metadata.mode,
         st_atime_ns=entry.st_atime_ns if metadata.atime_ns is None else metadata.atime_ns,
@@ -87,14 +89,14 @@ def with_metadata(entry: Entry, metadata: Metadata) -> Entry:
     )
 
 
-def alter(seen: Entry, metadata: Metadata, transaction: Transaction) -> Entry:
+def alter(seen: RemoteEntry, metadata: Metadata, transaction: Transaction) -> RemoteEntry:
     now = transaction.get(seen.path)
     if now is None or (now.st_ino != seen.st_ino and seen.path):
         raise remote.overtaken(seen.path)
     return transaction.put(with_metadata(now, metadata))
 
 
-def remove(seen: Entry, transaction: Transaction) -> None:
+def remove(seen: RemoteEntry, transaction: Transaction) -> None:
     _unchanged(transaction, seen.path, seen)
     below = transaction.below(seen.path) if stat.S_ISDIR(seen.st_mode) else ()
     if any(transaction.get(entry.path) for entry in below):
@@ -103,7 +105,7 @@ def remove(seen: Entry, transaction: Transaction) -> None:
     _touch_folder(transaction, seen.path)
 
 
-def rename(old: str, new: str, flags: int, victim: Entry | None, transaction: Transaction) -> None:
+def rename(old: str, new: str, flags: int, victim: RemoteEntry | None, transaction: Transaction) -> None:
     """The kernel has checked that the types fit, and that no folder goes into itself."""
     transaction.fetch(old, new, folder_of(old), folder_of(new))
     if transaction.get(old) is None or (flags & RENAME_EXCHANGE and transaction.get(new) is None):
@@ -129,7 +131,7 @@ def rename(old: str, new: str, flags: int, victim: Entry | None, transaction: Tr
 
 def apply(
     edits: Sequence[Edit],
-    seen: Mapping[str, Entry | None],
+    seen: Mapping[str, RemoteEntry | None],
     copied: Mapping[str, bytes],
     transaction: Transaction,
 ) -> None:

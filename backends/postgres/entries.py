@@ -9,7 +9,7 @@ from typing import NamedTuple
 _UID, _GID = os.getuid(), os.getgid()
 
 
-class Entry(NamedTuple):
+class RemoteEntry(NamedTuple):
     """A path's metadata, usable as a `Stat`. The names of its fields are part of the database's format."""
 
     path: str
@@ -47,14 +47,16 @@ class Entry(NamedTuple):
     def st_blocks(self) -> int:
         return -(-self.st_size // 512)
 
-    def modified(self, size: int) -> "Entry":
+    def modified(self, size: int) -> "RemoteEntry":
         now = time.time_ns()
         return self._replace(st_size=size, st_mtime_ns=now, st_ctime_ns=now)
 
 
-def new_entry(path: str, mode: int, target: str = "") -> Entry:
+def new_entry(path: str, mode: int, target: str = "") -> RemoteEntry:
     now = time.time_ns()
-    return Entry(path, mode, secrets.randbits(63), now, now, now, len(os.fsencode(target)), target=target)
+    return RemoteEntry(
+        path, mode, secrets.randbits(63), now, now, now, len(os.fsencode(target)), target=target
+    )
 
 
 def folder_of(path: str) -> str:
@@ -62,7 +64,7 @@ def folder_of(path: str) -> str:
 
 
 class Copy(NamedTuple):
-    entry: Entry
+    entry: RemoteEntry
     data: bytes
 
 
@@ -71,7 +73,7 @@ class Snapshot(NamedTuple):
 
     sequence: int
     """The number of that change."""
-    entries: Mapping[str, Entry | None]
+    entries: Mapping[str, RemoteEntry | None]
     """None: nothing is at the path."""
     contents: Mapping[str, bytes]
     is_listing: bool = False

@@ -9,7 +9,7 @@ from backends.anchor import failure
 from backends.background import spawn
 from backends.interface import Metadata
 from backends.postgres import changes
-from backends.postgres.entries import Copy, Entry
+from backends.postgres.entries import Copy, RemoteEntry
 from backends.postgres.replica import Replica
 from policy import remote
 from policy.callers import NOBODY
@@ -19,7 +19,7 @@ from policy.remote import RemoteError
 class Inode:
     """One file, for all who have it open on this machine."""
 
-    def __init__(self, entry: Entry, data: bytes | None, *, is_new: bool = False) -> None:
+    def __init__(self, entry: RemoteEntry, data: bytes | None, *, is_new: bool = False) -> None:
         self.entry = entry
         """As callers see it."""
         self.base = None if is_new else entry
@@ -29,16 +29,16 @@ class Inode:
         self.is_changed = False
         self.has_writes = False
         """False in the empty moment of a `>`, which is not to be published."""
-        self.intact = entry.st_size
+        self.kept_bytes = entry.st_size
         """How many bytes at the start are still the base's."""
-        self.changers: set[RemoteFile] = set()
+        self.pending_writers: set[RemoteFile] = set()
         """Those who have a part in what is pending."""
         self.author = NOBODY
         """Of what is pending."""
         self.lease: Callable[[], Awaitable[None]] | None = None
         """While it has one: how to give it back."""
         self.foreign_changes = 0
-        self.users = 0
+        self.open_count = 0
         self.refusal: RemoteError | None = None
         """Fails every further change."""
 
@@ -48,15 +48,15 @@ class Inode:
 
     def settle(self, copy: Copy) -> None:
         self.entry = self.base = copy.entry
-        self.data, self.intact = copy.data, len(copy.data)
+        self.data, self.kept_bytes = copy.data, len(copy.data)
         self.is_changed = self.has_writes = False
-        self.changers.clear()
+        self.pending_writers.clear()
 
     def editable(self, start: int) -> bytearray:
         """For a change from `start` on."""
         if not isinstance(self.data, bytearray):
             self.data = bytearray(self.data or b"")
-        self.is_changed, self.intact = True, min(self.intact, start)
+        self.is_changed, self.kept_bytes = True, min(self.kept_bytes, start)
         return self.data
 
 
@@ -152,7 +152,7 @@ class OpenFiles:
         if not inode.is_pending:
             return
         path, base, data = inode.entry.path, inode.base, bytes(inode.data or b"")
-        kept = base.st_size if base and inode.intact == base.st_size else 0
+        kept = base.st_size if base and inode.kept_bytes == base.st_size else 0
         try:
             work = partial(changes.replace, base, Copy(inode.entry, data), kept)
             inode.settle(Copy(await self.replica.change(path, work, len(data), inode.author), data))
@@ -173,20 +173,20 @@ class RemoteFile:
         self._files = files
         self._inode = inode
         self.has_written = False
-        self.landed_on: Entry | None = None
+        self.landed_on: RemoteEntry | None = None
         """What the last append followed, if another machine had changed the file unseen."""
         self._foreign_changes = inode.foreign_changes
-        inode.users += 1
+        inode.open_count += 1
         files.all.add(inode)
-        if inode.base is None and inode.users == 1:
-            inode.changers.add(self)
+        if inode.base is None and inode.open_count == 1:
+            inode.pending_writers.add(self)
             inode.author = files.replica.author
 
     @property
     def is_pending(self) -> bool:
         return self._inode.is_pending
 
-    async def stat(self) -> Entry:
+    async def stat(self) -> RemoteEntry:
         return self._inode.entry
 
     async def readlink(self) -> str:
@@ -211,7 +211,7 @@ class RemoteFile:
         if self._foreign_changes != inode.foreign_changes and not appends:
             raise remote.overtaken(inode.entry.path)
         await self._files.lease(inode)
-        inode.changers.add(self)
+        inode.pending_writers.add(self)
         inode.author = self._files.replica.author
         return inode.editable(start)
 
@@ -227,7 +227,7 @@ class RemoteFile:
         """Committed at once, unless it is part of this opener's own replacement."""
         inode, self.landed_on = self._inode, None
         if inode.is_changed or not inode.entry.st_nlink:
-            is_replacing = self in inode.changers
+            is_replacing = self in inode.pending_writers
             await self.write(inode.entry.st_size, data, appends=True)
             if not is_replacing:
                 await self.sync()
@@ -271,22 +271,22 @@ class RemoteFile:
         inode = self._inode
         if self.has_written and inode.has_writes and inode.refusal is not None:
             raise inode.refusal
-        if inode.has_writes or self in inode.changers:
+        if inode.has_writes or self in inode.pending_writers:
             await self._files.commit(inode)
         self.has_written = False
 
     async def release(self) -> None:
         """A bare truncation is committed by the last to go of those who have a part in it."""
-        await (self.commit() if self._inode.changers - {self} else self.sync())
+        await (self.commit() if self._inode.pending_writers - {self} else self.sync())
 
     async def unallocated(self, offset: int, size: int) -> int:
         return max(offset + size - max(offset, self._inode.entry.st_size), 0)
 
     def close(self) -> None:
         inode = self._inode
-        inode.users -= 1
-        inode.changers.discard(self)
-        if not inode.users:
+        inode.open_count -= 1
+        inode.pending_writers.discard(self)
+        if not inode.open_count:
             self._files.end_lease_soon(inode)
             self._files.all.discard(inode)
             if self._files.by_path.get(inode.entry.path) is inode:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from itertools import count, groupby, takewhile
 from typing import Any, NamedTuple
 
-from backends.postgres.entries import Entry
+from backends.postgres.entries import RemoteEntry
 from backends.postgres.tables import ONE_SNAPSHOT, Tables
 from backends.postgres.transaction import advance
 from policy import remote
@@ -29,7 +29,7 @@ class LoggedChange(NamedTuple):
     cursor: Cursor
     author: Author
     origin: str | None
-    entries: list[tuple[Entry | None, Entry | None]]
+    entries: list[tuple[RemoteEntry | None, RemoteEntry | None]]
     """Each before and after."""
 
 
@@ -71,7 +71,7 @@ def read(since: Cursor, tables: Tables) -> News:
 
 def _change(tables: Tables, cursor: Cursor, rows: list[tuple[Any, ...]]) -> LoggedChange:
     """Release 0.2 names no author. Rows that are damaged are left out."""
-    author, origin, befores, afters = ELSEWHERE, None, dict[bytes, Entry | None](), {}
+    author, origin, befores, afters = ELSEWHERE, None, dict[bytes, RemoteEntry | None](), {}
     for _, _, entry_id, before, sealed in rows:
         with contextlib.suppress(RemoteError):
             if entry_id is None:
@@ -88,7 +88,7 @@ def _change(tables: Tables, cursor: Cursor, rows: list[tuple[Any, ...]]) -> Logg
     )
 
 
-def _state(entry: Entry | None) -> object:
+def _state(entry: RemoteEntry | None) -> object:
     """What a version holds. Times are no part of it."""
     return entry and (entry.st_mode, None if stat.S_ISDIR(entry.st_mode) else entry.version)
 

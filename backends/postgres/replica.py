@@ -20,13 +20,13 @@ from backends.ciphers import Cipher, Ciphers
 from backends.postgres import records
 from backends.postgres.cache import Cache
 from backends.postgres.deadline import ConnectDeadline
-from backends.postgres.entries import Copy, Entry, Snapshot
+from backends.postgres.entries import Copy, RemoteEntry, Snapshot
 from backends.postgres.keys import KeyedCipher, Keys
 from backends.postgres.outbox import Outbox
 from backends.postgres.session import Session
 from backends.postgres.source import PostgresSource
-from backends.postgres.tables import Seen, Tables
-from backends.postgres.transaction import Terms, Transaction
+from backends.postgres.tables import LastSeen, Tables
+from backends.postgres.transaction import ChangeOptions, Transaction
 from backends.store import Store
 from policy import remote
 from policy.callers import NOBODY, Author, Run
@@ -56,15 +56,15 @@ class Replica:
         deadline: ConnectDeadline,
         describe_run: Callable[[Run], tuple[float | None, str | None, float | None, int | None]],
         changed: Callable[[list[str]], None],
-        voided: Callable[[RemoteError], object],
+        invalidated: Callable[[RemoteError], object],
     ) -> None:
-        """`changed` is told of the paths that another machine has changed, and `voided` why nothing that has
-        been read can be built on. Nothing happens until `join`."""
+        """`changed` is told of the paths that another machine has changed, and `invalidated` why nothing
+        that has been read can be built on. Nothing happens until `join`."""
         self.spec, self.source = spec, source
         self.cache = Cache(
             self.source.cache_size, lambda path: remote.is_fetched_ahead(self.spec.rules, path)
         )
-        self.seen, self.outbox = Seen(), Outbox(store, ciphers, spec.address)
+        self.seen, self.outbox = LastSeen(), Outbox(store, ciphers, spec.address)
         self.keyring: list[Keys] = []
         """The key that is in use, and then the others."""
         self.author, self.origin = NOBODY, this_origin()
@@ -73,11 +73,11 @@ class Replica:
         """Those that have changed something, and whose end the database is yet to be told."""
         self.proposals: dict[str, Any] = {}
         """Their records, as last read."""
-        self.mirroring, self.mirrored = trio.Lock(), Seen()
+        self.mirroring, self.mirrored = trio.Lock(), LastSeen()
         """For the copy in this machine's history: its lock, and the state of which it is a copy."""
         self.restored_at: float | None = None
         self._ciphers, self._deadline, self._describe_run = ciphers, deadline, describe_run
-        self._changed, self._voided = changed, voided
+        self._changed, self._invalidated = changed, invalidated
         self._state: Session | RemoteError = remote.no_answer_yet()
         self._joined: trio.CancelScope | None = None
         self._has_tried, self._has_looked = trio.Event(), trio.Event()
@@ -115,7 +115,7 @@ class Replica:
     def join(self) -> None:
         self.restored_at = None
         if isinstance(self.error, remote.MemoryAbsent):
-            self.seen = Seen()  # So that it is made anew.
+            self.seen = LastSeen()  # So that it is made anew.
         if self._joined is None:
             self._joined = trio.CancelScope()
             self.retry_now()
@@ -138,7 +138,7 @@ class Replica:
         self._joined = None
         self._disconnected(remote.left())
         self.cache.clear()
-        self.seen, self.proposals = Seen(), {}
+        self.seen, self.proposals = LastSeen(), {}
 
     def refresh_soon(self) -> None:
         if isinstance(self._state, Session):
@@ -160,9 +160,9 @@ class Replica:
     def _start_over(self, why: RemoteError) -> None:
         """After a restore or a change of key, even a copy that looks current may not be."""
         paths = self.cache.clear()
-        self._voided(why)
+        self._invalidated(why)
         self._changed(paths)
-        self.seen, self.proposals, self.mirrored = Seen(0, has_log=self.seen.has_log), {}, Seen()
+        self.seen, self.proposals, self.mirrored = LastSeen(0, has_log=self.seen.has_log), {}, LastSeen()
         if why.code == errno.ESTALE:
             self.restored_at = time.time()
             self.retry_now()
@@ -279,7 +279,7 @@ class Replica:
             raise shared.outcome.at(path)
         return shared.outcome
 
-    async def entry(self, path: str) -> Entry | None:
+    async def entry(self, path: str) -> RemoteEntry | None:
         """None if nothing is at the path. Raises RemoteError if that is not known."""
         await self._poll()
         if not self.cache.knows(path):
@@ -317,10 +317,12 @@ class Replica:
             self.runs.add(run)
             facts = records.RunFacts(*self._describe_run(run), self.origin)
             updates.append(records.Update(records.RUN, str(run), lambda _: facts))
-        terms = Terms(author, self.origin, updates=updates)
+        options = ChangeOptions(author, self.origin, updates=updates)
         try:
             if size:
-                return await (await self.session(path, to_write=True)).change(path, work, terms, size)
-            return await self._outlasting_restore(path, lambda session: session.change(path, work, terms, 0))
+                return await (await self.session(path, to_write=True)).change(path, work, options, size)
+            return await self._outlasting_restore(
+                path, lambda session: session.change(path, work, options, 0)
+            )
         except RemoteError as error:
             raise error.at(path) from None

@@ -12,12 +12,12 @@ import trio
 
 from backends.postgres import schema, tables
 from backends.postgres.cache import Cache
-from backends.postgres.entries import Copy, Entry, Snapshot, folder_of, new_entry
+from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of, new_entry
 from backends.postgres.keys import Keys
 from backends.postgres.leases import Leases
 from backends.postgres.notify_probe import NotifyProbe
-from backends.postgres.tables import Seen, Tables
-from backends.postgres.transaction import Terms, Transaction, create_slot, transact
+from backends.postgres.tables import LastSeen, Tables
+from backends.postgres.transaction import ChangeOptions, Transaction, create_slot, transact
 from policy import remote
 from policy.names import CORE_FILE, PROPOSE_PATH
 from policy.remote import RemoteError
@@ -59,7 +59,7 @@ class Session:
         pool: "Pool",
         keys: Keys,
         cache: Cache,
-        seen: Seen,
+        seen: LastSeen,
         spec: Callable[[], SlotSpec],
         changed: Callable[[list[str]], None],
     ) -> None:
@@ -222,10 +222,12 @@ class Session:
             self.list_soon()  # Only a listing's tally tells a deletion from a row that was lost.
         return snapshot
 
-    async def change(self, path: str, work: Callable[[Transaction], _T], terms: Terms, size: int) -> _T:
-        terms = terms._replace(paths=[path, folder_of(path)], leased=set(self.leases.held))
+    async def change(
+        self, path: str, work: Callable[[Transaction], _T], options: ChangeOptions, size: int
+    ) -> _T:
+        options = options._replace(paths=[path, folder_of(path)], leased=set(self.leases.held))
         snapshot, result = await self._run_and_cache(
-            lambda slot: transact(slot, self._origin, work, terms), self._seconds_for(path, size), ours=True
+            lambda slot: transact(slot, self._origin, work, options), self._seconds_for(path, size), ours=True
         )
         if isinstance(result, OSError):
             raise result
@@ -248,7 +250,7 @@ class Session:
     ) -> Snapshot:
         rules, copies, room = self._spec().rules, self._cache.copies(paths), self._cache.limit
 
-        def wanted(entry: Entry) -> bool:
+        def wanted(entry: RemoteEntry) -> bool:
             nonlocal room
             if not stat.S_ISREG(entry.st_mode) or not (
                 with_content or remote.is_fetched_ahead(rules, entry.path)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from backends.postgres.entries import Copy, Entry, Snapshot
+from backends.postgres.entries import Copy, RemoteEntry, Snapshot
 from backends.postgres.keys import Keys
 from backends.postgres.schema import refuse_other_format
 from policy import remote
@@ -37,7 +37,7 @@ Mark = tuple[int, float]
 
 
 @dataclass
-class Seen:
+class LastSeen:
     """What one machine has seen of a slot in the database, across its connections."""
 
     sequence: int = -1
@@ -83,10 +83,10 @@ class Tally(NamedTuple):
 class Tables:
     """One slot's rows. An entry opens only under its path's id, and a piece only where its entry says."""
 
-    def __init__(self, connection: "Connection", keys: Keys, seen: Seen | None = None) -> None:
+    def __init__(self, connection: "Connection", keys: Keys, seen: LastSeen | None = None) -> None:
         self.connection, self.transaction = connection, connection.transaction
         self.keys = keys
-        self.seen = seen or Seen(has_log=connection.has_log)
+        self.seen = seen or LastSeen(has_log=connection.has_log)
 
     def later(self, query: str, *values: object) -> "Rows":
         """Queue a statement whose first parameter is the slot."""
@@ -162,11 +162,11 @@ class Tables:
         self.connection.send()
         return dict(rows)
 
-    def seal_entry(self, entry: Entry) -> bytes:
+    def seal_entry(self, entry: RemoteEntry) -> bytes:
         return self.keys.seal(json.dumps(entry._asdict()).encode(), b"entry " + self.id_of(entry.path))
 
-    def open_entry(self, entry_id: bytes, sealed: bytes) -> Entry:
-        return Entry(**json.loads(self.keys.unseal(sealed, b"entry " + entry_id)))
+    def open_entry(self, entry_id: bytes, sealed: bytes) -> RemoteEntry:
+        return RemoteEntry(**json.loads(self.keys.unseal(sealed, b"entry " + entry_id)))
 
     def add_piece(self, content: str, position: int, data: bytes) -> None:
         sealed = self.keys.seal(data, f"piece {content} {position}".encode())
@@ -175,11 +175,11 @@ class Tables:
     def open_piece(self, content: str, position: int, sealed: bytes) -> bytes:
         return self.keys.unseal(sealed, f"piece {content} {position}".encode())
 
-    def content(self, entry: Entry, have: Copy | None = None) -> bytes:
+    def content(self, entry: RemoteEntry, have: Copy | None = None) -> bytes:
         """A file's bytes. If it has only grown since the copy that we `have`, just the rest is fetched."""
         return self.content_later(entry, have)()
 
-    def content_later(self, entry: Entry, have: Copy | None = None) -> Callable[[], bytes]:
+    def content_later(self, entry: RemoteEntry, have: Copy | None = None) -> Callable[[], bytes]:
         if have is None or have.entry.content != entry.content or have.entry.pieces > entry.pieces:
             have = Copy(entry._replace(pieces=0), b"")
         positions, start = range(have.entry.pieces, entry.pieces), have.data
@@ -200,7 +200,7 @@ class Tables:
         return result
 
     def read(
-        self, paths: list[str] | None, copies: Mapping[str, Copy], wanted: Callable[[Entry], bool]
+        self, paths: list[str] | None, copies: Mapping[str, Copy], wanted: Callable[[RemoteEntry], bool]
     ) -> Snapshot:
         """Read these paths, or all, with the contents that are `wanted` or are outdated in `copies`."""
         # Most reads fetch no content, and then need no second round trip to end their transaction.
@@ -220,7 +220,7 @@ class Tables:
         rows: Mapping[bytes, bytes],
         paths: list[str] | None,
         copies: Mapping[str, Copy],
-        wanted: Callable[[Entry], bool],
+        wanted: Callable[[RemoteEntry], bool],
     ) -> Snapshot:
         (sequence, tally), found, asked = head, self.intact(rows), {}
         for path, entry in found.items():
@@ -241,7 +241,7 @@ class Tables:
             is_partial |= tally.core != self.tally_of(filter(None, [rows.get(self.id_of(CORE_FILE))]))
         return Snapshot(sequence, absent | found, contents, paths is None, is_partial, tuple(unreadable))
 
-    def intact(self, rows: Mapping[bytes, bytes]) -> dict[str, Entry]:
+    def intact(self, rows: Mapping[bytes, bytes]) -> dict[str, RemoteEntry]:
         """The entries that can be decrypted, by path."""
         entries = {}
         for entry_id, sealed in rows.items():

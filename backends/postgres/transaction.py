@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from backends.postgres import records
-from backends.postgres.entries import Copy, Entry, Snapshot, folder_of, new_entry
+from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of, new_entry
 from backends.postgres.tables import Tables, Tally, channel_of, lock_key, write_notice
 from policy import remote
 from policy.callers import NOBODY, Author
@@ -16,7 +16,7 @@ from policy.remote import RemoteError
 _T = TypeVar("_T")
 
 
-class Terms(NamedTuple):
+class ChangeOptions(NamedTuple):
     """What a transaction is told beforehand."""
 
     author: Author = NOBODY
@@ -31,17 +31,17 @@ class Terms(NamedTuple):
 
 
 class Transaction:
-    def __init__(self, tables: Tables, terms: Terms) -> None:
-        self.tables, self._terms = tables, terms
-        self._found: dict[str, Entry | None] = dict.fromkeys(terms.paths)
+    def __init__(self, tables: Tables, options: ChangeOptions) -> None:
+        self.tables, self._options = tables, options
+        self._found: dict[str, RemoteEntry | None] = dict.fromkeys(options.paths)
         self._shares: dict[str, int] = {}
-        self._written: dict[str, Entry | None] = {}
+        self._written: dict[str, RemoteEntry | None] = {}
         self._contents: dict[str, bytes] = {}
-        head, rows = tables.head_later(lock=True), tables.entries_later(terms.paths)
-        self._updates = [records.update_later(tables, one) for one in terms.updates if tables.seen.has_log]
+        head, rows = tables.head_later(lock=True), tables.entries_later(options.paths)
+        self._updates = [records.update_later(tables, one) for one in options.updates if tables.seen.has_log]
         self._sequence, self._tally = head()
         self._take_in(dict(rows))
-        self.changes_inbox = any(update.kind == records.PROPOSAL for update in terms.updates)
+        self.changes_inbox = any(update.kind == records.PROPOSAL for update in options.updates)
 
     def update_records(self) -> None:
         for update in self._updates:
@@ -54,20 +54,20 @@ class Transaction:
             self._take_in(rows)
             self._found |= dict.fromkeys(set(missing) - self._found.keys())
 
-    def _take_in(self, rows: Mapping[bytes, bytes]) -> list[Entry]:
+    def _take_in(self, rows: Mapping[bytes, bytes]) -> list[RemoteEntry]:
         entries = [self.tables.open_entry(*row) for row in rows.items()]
         for entry, sealed in zip(entries, rows.values(), strict=True):
             self._found[entry.path], self._shares[entry.path] = entry, self.tables.share_of(sealed)
         return entries
 
-    def get(self, path: str) -> Entry | None:
+    def get(self, path: str) -> RemoteEntry | None:
         self.fetch(path)
         return self._written.get(path, self._found[path])
 
-    def below(self, folder: str) -> list[Entry]:
+    def below(self, folder: str) -> list[RemoteEntry]:
         """As it was when the transaction began."""
         query = "SELECT id, sealed FROM slotfs_entries WHERE slot = %s AND parent = ANY(%s)"
-        entries: list[Entry] = []
+        entries: list[RemoteEntry] = []
         level = {folder}
         while level:
             found = self._take_in(dict(self.tables.rows(query, [self.tables.id_of(path) for path in level])))
@@ -79,7 +79,7 @@ class Transaction:
 
     def refuse_leased(self, *paths: str) -> None:
         """Raise if another machine is rewriting one of them. Nor can one begin to, until this has ended."""
-        keys = {lock_key(self.tables.keys, path): path for path in paths if path not in self._terms.leased}
+        keys = {lock_key(self.tables.keys, path): path for path in paths if path not in self._options.leased}
         # Locks are few, so a large folder has only the held ones tried, and the rest left to their versions.
         query = """SELECT key FROM unnest(%s::bigint[]) AS key
             WHERE CASE WHEN %s OR key IN (
@@ -88,14 +88,14 @@ class Transaction:
         for (key,) in self.tables.connection.rows(query, [list(keys), len(keys) == 1]) if keys else ():
             raise remote.being_rewritten(keys[key])
 
-    def put(self, entry: Entry) -> Entry:
+    def put(self, entry: RemoteEntry) -> RemoteEntry:
         self._written[entry.path] = entry
         return entry
 
     def delete(self, path: str) -> None:
         self._written[path] = None
 
-    def write(self, entry: Entry, data: bytes, kept: int = 0) -> Entry:
+    def write(self, entry: RemoteEntry, data: bytes, kept: int = 0) -> RemoteEntry:
         """Give a file `data`, of which its present content is the first `kept` bytes."""
         if not kept:
             entry = entry._replace(content=secrets.token_hex(16), pieces=0)
@@ -135,7 +135,7 @@ class Transaction:
             sealed,
         )
         if self._written and tables.seen.has_log:
-            author = tables.seal_json([self._terms.author, self._terms.origin], "author")
+            author = tables.seal_json([self._options.author, self._options.origin], "author")
             tables.later("INSERT INTO slotfs_log (slot, sealed) VALUES (%s, %s)", author)
         notice = write_notice(tables.keys, sender, [*self._written, *[PROPOSE_PATH] * self.changes_inbox])
         advance(tables, self._sequence + 1, Tally(total ^ tables.tally_of(sealed), core), notice)
@@ -150,13 +150,13 @@ def advance(tables: Tables, sequence: int, tally: Tally, notice: str = "") -> No
 
 
 def transact(
-    tables: Tables, sender: str, work: Callable[[Transaction], _T], terms: Terms
+    tables: Tables, sender: str, work: Callable[[Transaction], _T], options: ChangeOptions
 ) -> tuple[Snapshot, _T | OSError]:
     """If `work` refuses, nothing changes; what it saw is worth keeping all the same."""
     transaction = None
     try:
         with tables.transaction():
-            transaction = Transaction(tables, terms)
+            transaction = Transaction(tables, options)
             transaction.update_records()
             result = work(transaction)
             snapshot, marks = transaction.finish(sender), tables.marks_later()
@@ -183,7 +183,7 @@ def create_slot(tables: Tables, files: Sequence[Copy]) -> bool:
 
 def fill(tables: Tables, files: Sequence[Copy]) -> None:
     """In a transaction, give an empty slot its files."""
-    transaction = Transaction(tables, Terms())
+    transaction = Transaction(tables, ChangeOptions())
     transaction.put(new_entry("", stat.S_IFDIR | 0o755))
     for entry, data in files:
         if stat.S_ISREG(entry.st_mode):
@@ -213,14 +213,14 @@ def salvage(tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
         used = [entry.content for entry in entries.values()]
         tables.later("DELETE FROM slotfs_pieces WHERE slot = %s AND content <> ALL(%s)", used)
         advance(tables, sequence, Tally())
-        transaction = Transaction(tables, Terms())
+        transaction = Transaction(tables, ChangeOptions())
         for entry in entries.values():
             transaction.put(entry)
         transaction.finish()
     return nameless, unreadable
 
 
-def _has_content(tables: Tables, entry: Entry) -> bool:
+def _has_content(tables: Tables, entry: RemoteEntry) -> bool:
     try:
         tables.content(entry)
     except RemoteError:

@@ -35,7 +35,7 @@ class ContentHandlers(Handlers):
             async with self.turn_of(handle.caller):
                 return await handle.write(off, buf)
         if handle.node.slot.commits_at_close:
-            self.table.weigh(handle, off + len(buf))
+            self.table.charge(handle, off + len(buf))
         # By these, the next daemon tells whether an append that is repeated has landed.
         self.journal.words[handle.cell + OTHER_MARK] = handle.node.size
         self.journal.words[handle.cell + MARK] = off + 1

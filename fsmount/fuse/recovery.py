@@ -96,7 +96,7 @@ async def recover_handles(handlers: Handlers, kept: Mapping[int, int], settled: 
         handle.number, handle.cell = number, cell
         table.adopt(handle)
         with contextlib.suppress(OSError):  # Past its allowance or not, it is open already.
-            table.weigh(handle)
+            table.charge(handle)
     table.recovered.clear()
     for number, file in files.items():
         nameless = handlers.nodes.get(number)

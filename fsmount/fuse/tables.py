@@ -102,14 +102,14 @@ class Handles:
         mark = self._journal.words[handle.cell + MARK] if handle.cell else 0
         handle.cell = self._journal.put(("handle", handle.number, value), handle.cell, mark)
         if not handle.caller.is_owner:
-            self.weigh(handle)
+            self.charge(handle)
 
-    def weigh(self, handle: Handle, size: int = 0) -> None:
+    def charge(self, handle: Handle, size: int = 0) -> None:
         """Charge the run for the handle's record, and for all of a remote file of at least `size`."""
         node, weight = handle.node, self._journal.words[handle.cell] * 8
         if isinstance(node, FileNode) and node.slot.commits_at_close:
             weight += max(node.size, size)
-        growth, handle.weight = weight - handle.weight, weight
+        growth, handle.charged_bytes = weight - handle.charged_bytes, weight
         self.allowances.buffered(handle.caller, growth, node.path)
 
     async def close(self, handle: Handle) -> None:
@@ -119,7 +119,7 @@ class Handles:
         finally:
             if handle.cell:
                 self._journal.drop(handle.cell)
-            self.allowances.closed(handle.caller, handle.weight)
+            self.allowances.closed(handle.caller, handle.charged_bytes)
             if self.kept and handle.node.number in self.kept and not handle.node.handles:
                 self.let_go(handle.node.number)
 

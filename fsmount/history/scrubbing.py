@@ -83,7 +83,7 @@ def _clean_path(secret: Secret, slot: Address, path: str, in_use: Collection[Slo
     return path if SlotPath(slot, path) in in_use else secret.removed_from_name(path)
 
 
-class _Link(NamedTuple):
+class _ChainLink(NamedTuple):
     """A content, as what builds on it needs to know it."""
 
     tail: bytes
@@ -111,7 +111,7 @@ class _Rewriter:
             SELECT id, base FROM contents WHERE id IN used"""
         for number, base in self._db.execute(query, (json.dumps(list(contents)),)).fetchall():
             children[base].append(number)
-        pending = [(number, _Link(b"", False, hashlib.sha256(), 0)) for number in children[None]]
+        pending = [(number, _ChainLink(b"", False, hashlib.sha256(), 0)) for number in children[None]]
         while pending:
             number, base = pending.pop()
             link, twin = self._follow(number, base)
@@ -119,7 +119,7 @@ class _Rewriter:
                 yield number, (twin, link.size)
             pending += ((child, link) for child in children[number])
 
-    def _follow(self, number: int, base: _Link) -> tuple[_Link, int | None]:
+    def _follow(self, number: int, base: _ChainLink) -> tuple[_ChainLink, int | None]:
         secret = self._secret
         (stored,) = self._db.execute("SELECT data FROM contents WHERE id = ?", (number,)).fetchone()
         data = self._cipher.decrypt(stored)
@@ -127,11 +127,11 @@ class _Rewriter:
         if secret.spans(base.tail, data):  # It was written in two appends, so this one is stored whole.
             data, base = (
                 queries.content(self._db, number, self._cipher),
-                _Link(b"", True, hashlib.sha256(), 0),
+                _ChainLink(b"", True, hashlib.sha256(), 0),
             )
         clean, hasher = secret.removed_from(data), base.hasher.copy()
         hasher.update(clean)
-        link = _Link(tail, base.is_tainted or clean != data, hasher, base.size + len(clean))
+        link = _ChainLink(tail, base.is_tainted or clean != data, hasher, base.size + len(clean))
         if self._dry_run or not link.is_tainted:
             return link, None
         below = base.hasher.digest() if base.size else None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fsmount.learning.links import Targets
+from fsmount.learning.links import LinkTargets
 from fsmount.learning.repeats import is_statement, nearly_equal
 from fsmount.learning.tidying import UNUSED_SECONDS
 from fsmount.notes.bullets import Bullet, bullets_in
@@ -39,7 +39,7 @@ def findings_in(
 ) -> Iterator[NoteWarning]:
     """`paths` are those of all that is in the memory. Sizes are the daemon's to judge."""
     notes = {path: data for (_, path), data, _ in texts if is_note(path) and counts_as_note(path)}
-    targets = Targets(paths, notes)
+    targets = LinkTargets(paths, notes)
     bullets: list[tuple[SlotPath, Bullet]] = []
     for place, data, last_use in texts:
         yield from map(_without_remedy, faults_in(place, data, scan_secrets=scan_secrets))
@@ -85,12 +85,14 @@ def _repeats(bullets: Sequence[tuple[SlotPath, Bullet]]) -> Iterator[NoteWarning
         )
 
     first: dict[object, tuple[SlotPath, Bullet]] = {}
-    lists = Counter(text for text, *_ in {(b.text, place, b.under) for place, b in bullets if not b.date})
+    lists = Counter(
+        text for text, *_ in {(b.text, place, b.parent_line) for place, b in bullets if not b.date}
+    )
     for place, bullet in bullets:
         # A skill is read alone, so it has to repeat what it needs.
         is_pattern = lists[bullet.text] > _MOST_LISTS or is_within(place.path, SKILLS_FOLDER)
         is_free = is_statement(bullet) and not is_pattern
-        key = bullet.fact if is_free else (place, bullet.under, bullet.fact)
+        key = bullet.fact if is_free else (place, bullet.parent_line, bullet.fact)
         if (earlier := first.setdefault(key, (place, bullet))) != (place, bullet):
             yield finding("duplicate", "equal to", (place, bullet), earlier)
     distinct = [entry for key, entry in first.items() if isinstance(key, str)]

@@ -29,7 +29,7 @@ _ELSEWHERE = re.compile(r"[\w+.-]+:(?! )|[/~$<{(\[]|www\.|\Z|[^/]+@")
 _DEEPEST_NAME, _LONGEST_LINE = 8, 10_000
 
 
-class Targets:
+class LinkTargets:
     """All that a link may lead to in one memory."""
 
     def __init__(self, paths: Collection[str], notes: Mapping[str, bytes]) -> None:

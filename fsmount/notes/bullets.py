@@ -14,11 +14,11 @@ _MARKER = re.compile(r"[ \t]*[-*+][ \t]+(?=\S)(?![-*\s]*$)")  # `* * *` is a rul
 class Bullet(NamedTuple):
     line: int
     """Counted from 1."""
-    length: int
+    line_count: int
     """How many lines it has, with those below it that are indented further."""
     text: str
     """On one line, without its marker."""
-    under: int = 0
+    parent_line: int = 0
     """The line of the bullet that it belongs to, or else of the heading or text above its list."""
     is_nested: bool = False
 
@@ -42,7 +42,7 @@ def bullets_in(lines: Sequence[str]) -> Iterator[Bullet]:
                 end += 1
             own = takewhile(lambda below: not _MARKER.match(below), lines[at + 1 : end])
             text = " ".join(" ".join([line[marker.end() :], *own]).split())
-            while parents and parents[-1].line + parents[-1].length <= at + 1:
+            while parents and parents[-1].line + parents[-1].line_count <= at + 1:
                 parents.pop()
             parents.append(
                 Bullet(at + 1, end - at, text, parents[-1].line if parents else heading, bool(parents))

@@ -31,7 +31,7 @@ def lines_of(data: bytes) -> list[str]:
 
 def shown(bullet: Bullet, mask: Mask) -> str:
     text = mask(bullet.text)
-    below = f" ({count(bullet.length, 'line')})" if bullet.length > 1 else ""
+    below = f" ({count(bullet.line_count, 'line')})" if bullet.line_count > 1 else ""
     return printable(f"- {text[:_LONGEST_SHOWN]}{'…' if len(text) > _LONGEST_SHOWN else ''}{below}")
 
 
@@ -42,7 +42,7 @@ class Correction(NamedTuple):
     bullet: Bullet
 
 
-class _Entry(NamedTuple):
+class _Candidate(NamedTuple):
     path: str
     bullet: Bullet
     meaning: tuple[object, ...]
@@ -60,7 +60,7 @@ def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correc
     gone: dict[str, set[int]] = {}
     for path, bullet, meaning in entries:
         if meaning == holders[-1].meaning:
-            gone.setdefault(path, set()).update(range(bullet.line - 1, bullet.line - 1 + bullet.length))
+            gone.setdefault(path, set()).update(range(bullet.line - 1, bullet.line - 1 + bullet.line_count))
     changed = {path: _without_lines(files[path], lines) for path, lines in gone.items()}
     return Correction(changed, holders[-1].path, holders[-1].bullet)
 
@@ -70,10 +70,10 @@ def has_bullet(files: Sequence[bytes], words: str) -> bool:
     return len(words) <= LONGEST_WORDS and bool(_named(entries, words, str) or _holders(entries, words))
 
 
-def _entries(files: Mapping[str, bytes]) -> list[_Entry]:
+def _entries(files: Mapping[str, bytes]) -> list[_Candidate]:
     texts = {path: lines_of(data) for path, data in files.items()}
     return [
-        _Entry(path, bullet, _meaning(path, bullet, lines))
+        _Candidate(path, bullet, _meaning(path, bullet, lines))
         for path, lines in texts.items()
         for bullet in bullets_in(lines)
     ]
@@ -81,8 +81,8 @@ def _entries(files: Mapping[str, bytes]) -> list[_Entry]:
 
 def _meaning(path: str, bullet: Bullet, lines: Sequence[str]) -> tuple[object, ...]:
     """An undated bullet may mean something else under another heading, and any under another bullet."""
-    place = () if bullet.date and not bullet.is_nested else (path, bullet.under)
-    return place, bullet.fact, *map(str.strip, lines[bullet.line : bullet.line - 1 + bullet.length])
+    place = () if bullet.date and not bullet.is_nested else (path, bullet.parent_line)
+    return place, bullet.fact, *map(str.strip, lines[bullet.line : bullet.line - 1 + bullet.line_count])
 
 
 def _without_lines(data: bytes, gone: set[int]) -> bytes:
@@ -93,7 +93,7 @@ def _without_lines(data: bytes, gone: set[int]) -> bytes:
 
 
 def _not_one(
-    paths: Sequence[str], entries: Sequence[_Entry], holders: Sequence[_Entry], words: str, mask: Mask
+    paths: Sequence[str], entries: Sequence[_Candidate], holders: Sequence[_Candidate], words: str, mask: Mask
 ) -> SlotfsError:
     where = printable(", ".join(paths) or MEMORY_FILE)
     if holders:
@@ -109,15 +109,15 @@ def _not_one(
     return SlotfsError(f"Nothing was changed. {cause}", [f"> {line}" for line in lines])
 
 
-def _place(entry: _Entry) -> str:
+def _place(entry: _Candidate) -> str:
     return printable(f" [{entry.path}:{entry.bullet.line}]")
 
 
-def _named(entries: Sequence[_Entry], given: str, mask: Mask) -> list[_Entry]:
+def _named(entries: Sequence[_Candidate], given: str, mask: Mask) -> list[_Candidate]:
     """Those that are the given line, as it is written or as a refusal has listed it."""
     line = " ".join(given.split()).removeprefix("> ")
 
-    def is_named(entry: _Entry) -> bool:
+    def is_named(entry: _Candidate) -> bool:
         # Without its date or marker, a short bullet's text may as well be meant as a part of a longer one.
         if not line.startswith(("- ", "* ", "+ ")):
             return line == entry.bullet.text and bool(entry.bullet.date)
@@ -127,7 +127,7 @@ def _named(entries: Sequence[_Entry], given: str, mask: Mask) -> list[_Entry]:
     return list(filter(is_named, entries))
 
 
-def _holders(entries: Sequence[_Entry], given: str) -> list[_Entry]:
+def _holders(entries: Sequence[_Candidate], given: str) -> list[_Candidate]:
     """Those that have the words in a row, or else have them all. A bullet's date only narrows the choice."""
     wanted = _compounds(given)
     dates = {entry.bullet.date for entry in entries}

@@ -17,7 +17,7 @@ from backends.postgres import log, records
 from backends.postgres.keys import KeyedCipher
 from backends.postgres.log import Cursor
 from backends.postgres.replica import Replica
-from backends.postgres.tables import Seen
+from backends.postgres.tables import LastSeen
 from fsmount.history import archives, queries, retention, scrubbing
 from fsmount.history.archives import Archive
 from fsmount.history.database import Database, History, Work, in_memory
@@ -62,7 +62,7 @@ class Mirror:
 
     async def distrust(self) -> None:
         """The copy is about to differ from the log, so the next sync starts over."""
-        self._replica.mirrored = Seen()
+        self._replica.mirrored = LastSeen()
         await self._take([partial(self._save, Cursor())])
 
     @contextlib.asynccontextmanager
@@ -133,7 +133,7 @@ class Mirror:
             if not was_empty:
                 await retention.erase(self._history, lambda db: None)
             await self._take([partial(self._save, news.cursor)])  # Last, so that a kill skips no purge.
-        self._cursor, self._replica.mirrored = news.cursor, Seen(sequence, archived=news.cursor.archived)
+        self._cursor, self._replica.mirrored = news.cursor, LastSeen(sequence, archived=news.cursor.archived)
 
     async def _take(self, steps: Sequence[Work]) -> None:
         """In batches, between which other slots get their turn."""

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from backends.postgres.entries import Entry
+from backends.postgres.entries import RemoteEntry
 from backends.postgres.log import LoggedChange
 from fsmount.history import queries
 from fsmount.history.database import Database
@@ -53,7 +53,7 @@ class Replay:
             if state := self._capture(db, olds.get(path), new):
                 recorder.step(db, path, action, state)
 
-    def _capture(self, db: Database, old: Entry | None, new: Entry) -> Capture | None:
+    def _capture(self, db: Database, old: RemoteEntry | None, new: RemoteEntry) -> Capture | None:
         """None for what history does not keep, and for damaged content."""
         kind, mode, size = Kind.of(new.st_mode), stat.S_IMODE(new.st_mode), new.st_size
         if kind is Kind.FOLDER:
@@ -82,7 +82,7 @@ class Replay:
         return hasher.digest()
 
 
-def _action(old: Entry | None, new: Entry) -> Action:
+def _action(old: RemoteEntry | None, new: RemoteEntry) -> Action:
     if old is None or Kind.of(old.st_mode) is not Kind.of(new.st_mode):
         return Action.CREATE
     if old.version == new.version:

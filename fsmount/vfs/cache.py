@@ -52,7 +52,7 @@ class Kernel(Protocol):
 class CachedNode(Node):
     """A node whose attributes and pages the kernel may keep. Only `KernelCache` touches the stamps."""
 
-    __slots__ = ("attr_stamp", "echo", "kernel_size", "page_stamp", "prefill_stamp")
+    __slots__ = ("attr_stamp", "echo_stamp", "kernel_size", "page_stamp", "prefill_stamp")
 
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot, "")
@@ -60,7 +60,7 @@ class CachedNode(Node):
         """The stamp of the attributes that the kernel has."""
         self.kernel_size = 0
         """Where the kernel believes the file to end."""
-        self.echo: int | None = None
+        self.echo_stamp: int | None = None
         """The stamp after our own last change. inotify reports that too, and this tells it from others'."""
         self.page_stamp: int | None = None
         """The stamp of the kernel's pages. None if they cannot be trusted."""
@@ -78,7 +78,7 @@ class KernelCache:
         node.attr_stamp, node.kernel_size = stamp_of(st), st.st_size
 
     def created(self, node: CachedNode, st: Stat) -> None:
-        node.page_stamp = node.echo = stamp_of(st)
+        node.page_stamp = node.echo_stamp = stamp_of(st)
 
     async def opened(self, node: CachedNode, file: File, st: Stat, flags: int, *, see_reads: bool) -> bool:
         """Returns whether the kernel may keep its pages. So a change in the store shows at the next open.
@@ -104,8 +104,8 @@ class KernelCache:
 
     def changed(self, node: CachedNode, st: Stat, *, kernel_agrees: bool) -> None:
         """Note a change that the kernel asked for, and so has made in its own copy too."""
-        node.echo = stamp_of(st)
-        node.attr_stamp = node.page_stamp = node.echo if kernel_agrees and node.page_stamp else None
+        node.echo_stamp = stamp_of(st)
+        node.attr_stamp = node.page_stamp = node.echo_stamp if kernel_agrees and node.page_stamp else None
 
     def has_pages_of(self, node: CachedNode, st: Stat) -> bool:
         return node.page_stamp == stamp_of(st)

@@ -86,7 +86,7 @@ class Node:
 class Handle:
     """Reads and writes name no caller, so the handle keeps the one that opened it."""
 
-    __slots__ = ("caller", "cell", "node", "number", "on_change", "weight")
+    __slots__ = ("caller", "cell", "charged_bytes", "node", "number", "on_change")
 
     direct = True
     """Whether to bypass the page cache, as generated content must."""
@@ -96,7 +96,7 @@ class Handle:
     def __init__(self, node: Node, caller: Caller) -> None:
         self.node = node
         self.caller = caller
-        self.number = self.cell = self.weight = 0
+        self.number = self.cell = self.charged_bytes = 0
         self.on_change: Callable[[Handle], None] = lambda handle: None
         """To be called when `saved` has changed. It may refuse a handle that has grown too large."""
         node.handles += (self,)

@@ -9,7 +9,7 @@ from backends.anchor import RENAME_EXCHANGE, RENAME_NOREPLACE, failure
 from backends.interface import Backend, PathHandle, Stat
 from backends.locks import Pace
 from fsmount.vfs.slots.changes import Changed, Create, Move, Moved, Remove, Removed
-from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, likeness_of
+from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot, rename_proof_stamp_of
 from policy.access.decision import Act, decide_move, permitted_mode, reserved_name
 from policy.callers import Caller
 from policy.versions import Action
@@ -31,7 +31,7 @@ async def make(
         else:
             await slot.backend.mknod(path, stat.S_IFMT(mode) | permitted_mode(caller, mode))
         node, st = await existing(folder, name)
-        node.echo = likeness_of(st)
+        node.echo_stamp = rename_proof_stamp_of(st)
         slot.touch(path)
         await slot.emit(Changed(caller, path, Action.CREATE, st))
         return node, st
@@ -87,7 +87,7 @@ async def rename(
             displaced.drop_name(new_folder, new_name)
         for move, place in zip(moves, [(new_folder, new_name), (folder, name)], strict=False):
             move.node.add_name(*place)
-            move.node.echo = likeness_of(move.st)
+            move.node.echo_stamp = rename_proof_stamp_of(move.st)
             slot.touch(move.old)
             slot.touch(move.new)
         if victim and held and expected:
@@ -157,5 +157,5 @@ async def _after_unlink(removed: Removed, node: FileNode, held: PathHandle) -> N
             held.close()
         else:
             node.unlinked_fd, node.removed_by = held, removed.caller.author
-            node.root.linger(node)
+            node.root.note_unlinked(node)
             node.prune()

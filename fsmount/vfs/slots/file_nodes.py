@@ -16,14 +16,14 @@ from policy.errors import Refusal
 from policy.names import join
 
 _H = TypeVar("_H", bound=PathHandle)
-_MOST_LINGERING = 32
+_MOST_UNLINKED = 32
 
 
 def identity_of(st: Stat) -> int:
     return st.st_dev << 64 | st.st_ino
 
 
-def likeness_of(st: Stat) -> int:
+def rename_proof_stamp_of(st: Stat) -> int:
     """Like `stamp_of`, but a rename leaves it as it is."""
     content = () if stat.S_ISDIR(st.st_mode) else (st.st_size, st.st_mtime_ns)
     return hash((st.st_ino, st.st_mode, *content))
@@ -256,7 +256,7 @@ class TopEntries(Protocol):
 class SlotRoot(FileNode):
     """A slot's top folder, which has what the slot's nodes share."""
 
-    __slots__ = ("_lingering", "cache", "hard_links", "top_entries")
+    __slots__ = ("_unlinked", "cache", "hard_links", "top_entries")
 
     def __init__(self, slot: Slot, cache: KernelCache, top_entries: TopEntries) -> None:
         super().__init__(slot, self, stat.S_IFDIR, 0)
@@ -264,12 +264,12 @@ class SlotRoot(FileNode):
         self.top_entries = top_entries
         self.hard_links: dict[int, FileNode] = {}
         """By identity."""
-        self._lingering: list[FileNode] = []
+        self._unlinked: list[FileNode] = []
 
-    def linger(self, node: FileNode) -> None:
+    def note_unlinked(self, node: FileNode) -> None:
         """Limit how many removed files hold a descriptor: a caller can make the kernel keep any number."""
-        self._lingering.append(node)
-        if len(self._lingering) > _MOST_LINGERING and not (oldest := self._lingering.pop(0)).handles:
+        self._unlinked.append(node)
+        if len(self._unlinked) > _MOST_UNLINKED and not (oldest := self._unlinked.pop(0)).handles:
             oldest._close_unlinked()
 
     def known(self, path: str) -> FileNode | None:

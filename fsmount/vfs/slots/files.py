@@ -157,7 +157,7 @@ class FileHandle(OpenFile):
                 await super().close()
                 self.file.close()
                 if self.node.unlinked_fd is not None:
-                    self.node.root.linger(self.node)
+                    self.node.root.note_unlinked(self.node)
 
 
 async def open_file(caller: Caller, node: FileNode, flags: int) -> FileHandle:

@@ -9,7 +9,7 @@ from backends.locks import Pace
 from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.changes import Committed
-from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot, likeness_of
+from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot, rename_proof_stamp_of
 from fsmount.vfs.slots.revalidation import Revalidator
 from policy.remote import RemoteError
 
@@ -52,16 +52,16 @@ class Follower:
 
     async def _is_echo(self, path: str) -> bool:
         node = self._root.known(path)
-        if node is None or node.echo is None or (node.watch and not node.watch.is_live):
+        if node is None or node.echo_stamp is None or (node.watch and not node.watch.is_live):
             return False
-        expected, node.echo = node.echo, None
+        expected, node.echo_stamp = node.echo_stamp, None
         try:
             st = await self._slot.backend.stat(path)
         except OSError:
             return False
-        if expected != stamp_of(st) and expected != likeness_of(st):
+        if expected != stamp_of(st) and expected != rename_proof_stamp_of(st):
             return False
-        node.echo = None if node.is_folder else stamp_of(st)  # Its writer's close may be yet to come.
+        node.echo_stamp = None if node.is_folder else stamp_of(st)  # Its writer's close may be yet to come.
         return True
 
     async def _follow(self, nodes: list[FileNode]) -> None:
