@@ -15,11 +15,11 @@ import trio
 
 from backends import syscalls
 from backends.anchor import RENAME_EXCHANGE, Anchor, Cursor, closing, open_file, path_of, readable, rename
-from backends.interface import Backend, Commit, File, Metadata, OpenSource, Stat, Watch
+from backends.interface import Attached, Backend, Commit, File, Metadata, OpenSource, Stat, Watch
 from backends.resources import Resources
 from backends.staging import Intent, Staging, new_intent
 from backends.store import folder_of
-from policy.callers import Author
+from policy.callers import NOBODY, Author
 from policy.config.readers import Readers, read_text
 from policy.edits import Edit
 from policy.names import is_within, join
@@ -57,7 +57,7 @@ class LocalFile:
         self._blocks = st.st_blocks
         return st
 
-    async def change(self, metadata: Metadata) -> None:
+    async def change(self, metadata: Metadata, author: Author = NOBODY) -> None:
         path = path_of(self._fd)
         mode, uid, gid, atime, mtime = metadata
         if uid is not None or gid is not None:
@@ -79,13 +79,13 @@ class LocalFile:
             return await trio.to_thread.run_sync(os.pread, self._fd, size, offset)
         return os.pread(self._fd, size, offset)
 
-    async def write(self, offset: int, data: bytes) -> int:
+    async def write(self, offset: int, data: bytes, author: Author) -> int:
         return os.pwrite(self._fd, data, offset)
 
-    async def append(self, data: bytes) -> int:
+    async def append(self, data: bytes, author: Author, attached: Attached) -> int:
         return syscalls.append(self._fd, data)
 
-    async def truncate(self, size: int) -> None:
+    async def truncate(self, size: int, author: Author) -> None:
         if self._blocks > _MANY_BLOCKS:
             await trio.to_thread.run_sync(os.ftruncate, self._fd, size)
         else:
@@ -327,11 +327,11 @@ class DirectoryBackend(Backend):
         folder, name = self._at(path)
         return _open_widest(lambda flags: open_file(folder, name, flags), access)
 
-    async def create(self, path: str, mode: int, *, exclusive: bool) -> LocalFile:
+    async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> LocalFile:
         folder, name = self._at(path)
         return LocalFile(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode))
 
-    async def mkdir(self, path: str, mode: int) -> None:
+    async def mkdir(self, path: str, mode: int, author: Author) -> None:
         folder, name = self._at(path)
         os.mkdir(name, mode, dir_fd=folder)
         if self.spec.is_memory:
@@ -340,11 +340,11 @@ class DirectoryBackend(Backend):
             except OSError:  # The folder is made all the same, so rescans have to stand in for its watch.
                 self._hears_all = False
 
-    async def mknod(self, path: str, mode: int) -> None:
+    async def mknod(self, path: str, mode: int, author: Author) -> None:
         folder, name = self._at(path)
         os.mknod(name, mode, dir_fd=folder)
 
-    async def symlink(self, path: str, target: str) -> None:
+    async def symlink(self, path: str, target: str, author: Author) -> None:
         folder, name = self._at(path)
         os.symlink(target, name, dir_fd=folder)
 
@@ -354,7 +354,7 @@ class DirectoryBackend(Backend):
             folder, new = self._at(path)
             os.link(old, new, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
 
-    async def remove(self, path: str, expected: Stat) -> None:
+    async def remove(self, path: str, expected: Stat, author: Author) -> None:
         parent, name = self._at(path)
         if stat.S_ISDIR(expected.st_mode):
             os.rmdir(name, dir_fd=parent)
@@ -364,7 +364,9 @@ class DirectoryBackend(Backend):
             os.unlink(name, dir_fd=parent)
         self._note_removal(path)
 
-    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
+    async def rename(
+        self, old: str, new: str, flags: int, expected: Stat | None, author: Author, *, folders: bool
+    ) -> None:
         parent, old_name = self._at(old)
         if old.rpartition("/")[0] == new.rpartition("/")[0] and old not in self.tops and new not in self.tops:
             rename(parent, old_name, parent, new.rpartition("/")[2], flags)
@@ -392,7 +394,7 @@ class DirectoryBackend(Backend):
 
     @contextlib.asynccontextmanager
     async def staged(
-        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None
+        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None, attached: Attached
     ) -> AsyncIterator[Commit]:
         async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
             try:

@@ -3,7 +3,7 @@
 Paths are relative to the slot, with "" for its top folder. No method follows a symlink. Failures are
 OSError, and their errno reaches the caller. Every method that may wait is async: an implementation that
 has its answer at hand returns without yielding, and one that waits for a disk or a network yields, which
-holds up only its own slot.
+holds up only its own slot. Each change names its author, which a remote memory commits with it.
 """
 
 import errno
@@ -29,7 +29,11 @@ from policy.edits import Edit
 from policy.slots import SlotSpec
 
 if TYPE_CHECKING:
+    from backends.postgres.records import Update
     from backends.postgres.replica import Replica
+
+Attached = Sequence["Update"]
+"""Records that a remote memory commits together with a change. A local one has none, and ignores them."""
 
 
 class PlainStat(NamedTuple):
@@ -67,7 +71,7 @@ class PathHandle(Protocol):
 
     async def stat(self) -> Stat: ...
 
-    async def change(self, metadata: Metadata) -> None: ...
+    async def change(self, metadata: Metadata, author: Author = NOBODY) -> None: ...
 
     async def readlink(self) -> str: ...
 
@@ -86,12 +90,12 @@ class File(PathHandle, Protocol):
 
     async def read(self, offset: int, size: int) -> bytes: ...
 
-    async def write(self, offset: int, data: bytes) -> int: ...
+    async def write(self, offset: int, data: bytes, author: Author) -> int: ...
 
-    async def append(self, data: bytes) -> int:
+    async def append(self, data: bytes, author: Author, attached: Attached) -> int:
         """Write at the true end, wherever the caller believes that to be."""
 
-    async def truncate(self, size: int) -> None: ...
+    async def truncate(self, size: int, author: Author) -> None: ...
 
     async def sync(self) -> None: ...
 
@@ -263,27 +267,29 @@ class Backend(ABC):
         """Open a regular file. One opened for writing can also be read, if its mode allows."""
 
     @abstractmethod
-    async def create(self, path: str, mode: int, *, exclusive: bool) -> File:
+    async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> File:
         """Fails with EEXIST if the name is taken. `exclusive`: the caller relies on that, as on a lock."""
 
     @abstractmethod
-    async def mkdir(self, path: str, mode: int) -> None: ...
+    async def mkdir(self, path: str, mode: int, author: Author) -> None: ...
 
     @abstractmethod
-    async def mknod(self, path: str, mode: int) -> None: ...
+    async def mknod(self, path: str, mode: int, author: Author) -> None: ...
 
     @abstractmethod
-    async def symlink(self, path: str, target: str) -> None: ...
+    async def symlink(self, path: str, target: str, author: Author) -> None: ...
 
     @abstractmethod
     async def link(self, existing: str, path: str) -> None: ...
 
     @abstractmethod
-    async def remove(self, path: str, expected: Stat) -> None:
+    async def remove(self, path: str, expected: Stat, author: Author) -> None:
         """`expected` is what history has saved. A backend that can tell fails with ESTALE on another."""
 
     @abstractmethod
-    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
+    async def rename(
+        self, old: str, new: str, flags: int, expected: Stat | None, author: Author, *, folders: bool
+    ) -> None:
         """`flags` are renameat2's, and `expected` is what is at `new`. `folders`: either name is one."""
 
     @abstractmethod
@@ -291,7 +297,7 @@ class Backend(ABC):
 
     @abstractmethod
     def staged(
-        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None
+        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None, attached: Attached
     ) -> AbstractAsyncContextManager[Commit]:
         """Get edits ready, while others go on using the slot. The commit makes all of them or none."""
 

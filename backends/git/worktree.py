@@ -11,6 +11,7 @@ from backends.git.clone_files import merge_by_union, update_starter
 from backends.git.source import GitSource
 from backends.interface import Stat
 from backends.resources import Resources
+from policy.callers import Author
 from policy.names import SKILLS_FOLDER, is_within
 from policy.slots import SlotSpec
 
@@ -67,10 +68,12 @@ class GitBackend(DirectoryBackend):
         if path == SKILLS_FOLDER:
             self._ensure_folder(self._skills.rpartition("/")[0])
 
-    async def mkdir(self, path: str, mode: int) -> None:
+    async def mkdir(self, path: str, mode: int, author: Author) -> None:
         self._make_way_for(path)
-        await super().mkdir(path, mode)
+        await super().mkdir(path, mode, author)
 
-    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
+    async def rename(
+        self, old: str, new: str, flags: int, expected: Stat | None, author: Author, *, folders: bool
+    ) -> None:
         self._make_way_for(new)
-        await super().rename(old, new, flags, expected, folders=folders)
+        await super().rename(old, new, flags, expected, author, folders=folders)

@@ -12,7 +12,7 @@ from typing import cast
 import trio
 
 from backends.anchor import RENAME_EXCHANGE, failure
-from backends.interface import Backend, Commit, Health, OpenSource, Stat
+from backends.interface import Attached, Backend, Commit, Health, OpenSource, Stat
 from backends.postgres import changes
 from backends.postgres.entries import RemoteEntry, folder_of, new_entry
 from backends.postgres.files import Inode, OpenFiles, RemoteFile
@@ -191,34 +191,34 @@ class RemoteBackend(Backend):
         _require(inode.entry, {os.O_RDONLY: stat.S_IRUSR, os.O_WRONLY: stat.S_IWUSR}.get(access, 0o600))
         return self._file(path, inode)
 
-    async def create(self, path: str, mode: int, *, exclusive: bool) -> RemoteFile:
+    async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> RemoteFile:
         """Unless it is `exclusive`, other machines first see the file when it is written or closed."""
         entry = new_entry(path, stat.S_IFREG | mode)
         if exclusive:
-            entry = await self._add(entry)
+            entry = await self._add(entry, author)
         elif await self.replica.copy(path, fresh=True) or self._pending(path):
             raise failure(errno.EEXIST)
         await self._require_open_folder(path)
         self._files.follow(path, None)
-        return self._file(path, Inode(entry, b"", is_new=not exclusive))
+        return self._file(path, Inode(entry, b"", creator=None if exclusive else author))
 
     async def _require_open_folder(self, path: str) -> None:
         _require(await self.stat(folder_of(path)), stat.S_IWUSR | stat.S_IXUSR)
 
-    async def _add(self, entry: RemoteEntry) -> RemoteEntry:
+    async def _add(self, entry: RemoteEntry, author: Author) -> RemoteEntry:
         await self._require_open_folder(entry.path)
         if self._pending(entry.path):
             raise failure(errno.EEXIST)
-        return await self.replica.change(entry.path, partial(changes.create, entry))
+        return await self.replica.change(entry.path, partial(changes.create, entry), author)
 
-    async def mkdir(self, path: str, mode: int) -> None:
-        await self._add(new_entry(path, stat.S_IFDIR | mode))
+    async def mkdir(self, path: str, mode: int, author: Author) -> None:
+        await self._add(new_entry(path, stat.S_IFDIR | mode), author)
 
-    async def mknod(self, path: str, mode: int) -> None:
-        await self._add(new_entry(path, mode))
+    async def mknod(self, path: str, mode: int, author: Author) -> None:
+        await self._add(new_entry(path, mode), author)
 
-    async def symlink(self, path: str, target: str) -> None:
-        await self._add(new_entry(path, stat.S_IFLNK | 0o777, target))
+    async def symlink(self, path: str, target: str, author: Author) -> None:
+        await self._add(new_entry(path, stat.S_IFLNK | 0o777, target), author)
 
     async def link(self, existing: str, path: str) -> None:
         raise failure(errno.EPERM)
@@ -236,13 +236,15 @@ class RemoteBackend(Backend):
             inode.base if (inode := self._pending(path)) else cast(RemoteEntry, expected)
         )  # As `stat` gave it.
 
-    async def remove(self, path: str, expected: Stat) -> None:
+    async def remove(self, path: str, expected: Stat, author: Author) -> None:
         if victim := await self._committed_victim(path, expected):
-            await self.replica.change(path, partial(changes.remove, victim))
+            await self.replica.change(path, partial(changes.remove, victim), author)
         if inode := self._files.by_path.get(path):
             self._files.unlink(inode)
 
-    async def rename(self, old: str, new: str, flags: int, expected: Stat | None, *, folders: bool) -> None:
+    async def rename(
+        self, old: str, new: str, flags: int, expected: Stat | None, author: Author, *, folders: bool
+    ) -> None:
         victim = await self._committed_victim(new, expected)
         await self._require_open_folder(old)
         moves = [(old, new), (new, old)] if flags & RENAME_EXCHANGE else [(old, new)]
@@ -255,7 +257,8 @@ class RemoteBackend(Backend):
         for inode in [self._files.by_path[path] for path in open_files()]:
             if inode.has_writes or inode.base is None:
                 await self._files.commit(inode)
-        await self.replica.change(old, partial(changes.rename, old, new, flags, None if flags else victim))
+        work = partial(changes.rename, old, new, flags, None if flags else victim)
+        await self.replica.change(old, work, author)
         if not flags & RENAME_EXCHANGE and (replaced := self._files.by_path.get(new)):
             self._files.unlink(replaced)
         self._files.moved(open_files())
@@ -265,7 +268,7 @@ class RemoteBackend(Backend):
 
     @contextlib.asynccontextmanager
     async def staged(
-        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None
+        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None, attached: Attached
     ) -> AsyncIterator[Commit]:
         copied: dict[str, bytes] = {}
         for edit in edits:
@@ -286,7 +289,7 @@ class RemoteBackend(Backend):
                 changes.apply(rebased, seen, copied, transaction)
 
             try:
-                await self.replica.change(rebased[0].path, work, size, author)
+                await self.replica.change(rebased[0].path, work, author, size, attached)
             except OSError as error:
                 raise Outdated(rebased[0].path) if error.errno == errno.ESTALE else error from None
             for path in seen.keys() & self._files.by_path.keys():

@@ -7,22 +7,23 @@ from functools import partial
 
 from backends.anchor import failure
 from backends.background import spawn
-from backends.interface import Metadata
+from backends.interface import Attached, Metadata
 from backends.postgres import changes
 from backends.postgres.entries import Copy, RemoteEntry
 from backends.postgres.replica import Replica
 from policy import remote
-from policy.callers import NOBODY
+from policy.callers import NOBODY, Author
 from policy.remote import RemoteError
 
 
 class Inode:
     """One file, for all who have it open on this machine."""
 
-    def __init__(self, entry: RemoteEntry, data: bytes | None, *, is_new: bool = False) -> None:
+    def __init__(self, entry: RemoteEntry, data: bytes | None, *, creator: Author | None = None) -> None:
+        """A file with a `creator` is not in the database yet."""
         self.entry = entry
         """As callers see it."""
-        self.base = None if is_new else entry
+        self.base = None if creator else entry
         """The committed state that it builds on."""
         self.data: bytes | bytearray | None = data
         """None if it is only held, and the cache does not have it."""
@@ -33,7 +34,7 @@ class Inode:
         """How many bytes at the start are still the base's."""
         self.pending_writers: set[RemoteFile] = set()
         """Those who have a part in what is pending."""
-        self.author = NOBODY
+        self.author = creator or NOBODY
         """Of what is pending."""
         self.lease: Callable[[], Awaitable[None]] | None = None
         """While it has one: how to give it back."""
@@ -148,14 +149,14 @@ class OpenFiles:
             # Or what is left of this replacement would be committed later.
             raise (self.disown(inode, error) if inode.is_changed else error) from None
 
-    async def commit(self, inode: Inode) -> None:
+    async def commit(self, inode: Inode, attached: Attached = ()) -> None:
         if not inode.is_pending:
             return
         path, base, data = inode.entry.path, inode.base, bytes(inode.data or b"")
         kept = base.st_size if base and inode.kept_bytes == base.st_size else 0
         try:
             work = partial(changes.replace, base, Copy(inode.entry, data), kept)
-            inode.settle(Copy(await self.replica.change(path, work, len(data), inode.author), data))
+            inode.settle(Copy(await self.replica.change(path, work, inode.author, len(data), attached), data))
             await self._end_lease(inode)
         except OSError as error:
             refusal = self.disown(inode, error if isinstance(error, RemoteError) else remote.overtaken(path))
@@ -180,7 +181,6 @@ class RemoteFile:
         files.all.add(inode)
         if inode.base is None and inode.open_count == 1:
             inode.pending_writers.add(self)
-            inode.author = files.replica.author
 
     @property
     def is_pending(self) -> bool:
@@ -203,7 +203,7 @@ class RemoteFile:
             raise inode.refusal or failure(errno.ESTALE)
         return bytes(inode.data[offset : offset + size])
 
-    async def _editable(self, start: int, end: int, *, appends: bool = False) -> bytearray:
+    async def _editable(self, start: int, end: int, author: Author, *, appends: bool = False) -> bytearray:
         inode = self._inode
         remote.refuse_too_large(inode.entry.path, end)
         self._files.check_writable(inode)
@@ -212,42 +212,45 @@ class RemoteFile:
             raise remote.overtaken(inode.entry.path)
         await self._files.lease(inode)
         inode.pending_writers.add(self)
-        inode.author = self._files.replica.author
+        inode.author = author
         return inode.editable(start)
 
-    async def write(self, offset: int, data: bytes, *, appends: bool = False) -> int:
-        inode, content = self._inode, await self._editable(offset, offset + len(data), appends=appends)
+    async def write(self, offset: int, data: bytes, author: Author, *, appends: bool = False) -> int:
+        inode, content = (
+            self._inode,
+            await self._editable(offset, offset + len(data), author, appends=appends),
+        )
         content.extend(bytes(max(offset - len(content), 0)))
         content[offset : offset + len(data)] = data
         inode.entry = inode.entry.modified(len(content))
         inode.has_writes = self.has_written = True
         return len(data)
 
-    async def append(self, data: bytes) -> int:
+    async def append(self, data: bytes, author: Author, attached: Attached) -> int:
         """Committed at once, unless it is part of this opener's own replacement."""
         inode, self.landed_on = self._inode, None
         if inode.is_changed or not inode.entry.st_nlink:
             is_replacing = self in inode.pending_writers
-            await self.write(inode.entry.st_size, data, appends=True)
+            await self.write(inode.entry.st_size, data, author, appends=True)
             if not is_replacing:
-                await self.sync()
+                await self.sync(attached)
             return len(data)
         self._files.check_writable(inode)
         work = partial(changes.append, Copy(inode.entry, bytes(inode.data or b"")), inode.base is None, data)
-        under, result = await self._files.replica.change(inode.entry.path, work, len(data))
+        under, result = await self._files.replica.change(inode.entry.path, work, author, len(data), attached)
         if under is not None and under.version != inode.entry.version:
             self.landed_on = under
             inode.foreign_changes += 1
         inode.settle(result)
         return len(data)
 
-    async def truncate(self, size: int) -> None:
-        inode, content = self._inode, await self._editable(size, size)
+    async def truncate(self, size: int, author: Author) -> None:
+        inode, content = self._inode, await self._editable(size, size, author)
         content[size:] = bytes(max(size - len(content), 0))
         inode.entry = inode.entry.modified(size)
         inode.has_writes &= size > 0
 
-    async def change(self, metadata: Metadata) -> None:
+    async def change(self, metadata: Metadata, author: Author = NOBODY) -> None:
         inode = self._inode
         if metadata.uid not in (None, os.getuid()) or metadata.gid not in (None, os.getgid()):
             raise failure(errno.EPERM)  # Ids mean nothing on another machine.
@@ -256,7 +259,7 @@ class RemoteFile:
             inode.entry = changes.with_metadata(inode.entry, metadata)
             return
         entry = await self._files.replica.change(
-            inode.entry.path, partial(changes.alter, inode.entry, metadata)
+            inode.entry.path, partial(changes.alter, inode.entry, metadata), author
         )
         if entry.version == inode.entry.version:
             inode.entry = inode.base = entry
@@ -266,13 +269,13 @@ class RemoteFile:
         if self.has_written and (self._inode.has_writes or self._inode.refusal):
             await self.sync()
 
-    async def sync(self) -> None:
+    async def sync(self, attached: Attached = ()) -> None:
         """Commit. A failure is repeated: the first to hear may have been a child that closed its copy."""
         inode = self._inode
         if self.has_written and inode.has_writes and inode.refusal is not None:
             raise inode.refusal
         if inode.has_writes or self in inode.pending_writers:
-            await self._files.commit(inode)
+            await self._files.commit(inode, attached)
         self.has_written = False
 
     async def release(self) -> None:

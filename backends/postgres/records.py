@@ -1,8 +1,7 @@
 """What a remote memory keeps beside its files and their past: sealed JSON values, by kind and id."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -31,19 +30,6 @@ class Update(NamedTuple):
     id: str
     change: Callable[[Any], object]
     """From the value, or None, to the new one. It runs in a thread, and may raise an OSError."""
-
-
-ATTACHED = ContextVar[tuple[Update, ...]]("attached", default=())
-
-
-@contextlib.contextmanager
-def attaching(update: Update) -> Iterator[None]:
-    """Commit `update` together with the change that this task makes to a remote memory meanwhile."""
-    token = ATTACHED.set((update,))
-    try:
-        yield
-    finally:
-        ATTACHED.reset(token)
 
 
 def _id_of(tables: "Tables", name: str) -> bytes:

@@ -10,7 +10,7 @@ import os
 import socket
 import stat
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import trio
@@ -29,7 +29,7 @@ from backends.postgres.tables import LastSeen, Tables
 from backends.postgres.transaction import ChangeOptions, Transaction
 from backends.store import Store
 from policy import remote
-from policy.callers import NOBODY, Author, Run
+from policy.callers import Author, Run
 from policy.remote import FIRST_ANSWER_SECONDS, RemoteError
 from policy.slots import SlotSpec
 
@@ -67,8 +67,7 @@ class Replica:
         self.seen, self.outbox = LastSeen(), Outbox(store, ciphers, spec.address)
         self.keyring: list[Keys] = []
         """The key that is in use, and then the others."""
-        self.author, self.origin = NOBODY, this_origin()
-        """Of the change that is under way."""
+        self.origin = this_origin()
         self.runs: set[Run] = set()
         """Those that have changed something, and whose end the database is yet to be told."""
         self.proposals: dict[str, Any] = {}
@@ -309,10 +308,15 @@ class Replica:
         return entry and Copy(entry, snapshot.contents.get(path, b""))
 
     async def change(
-        self, path: str, work: Callable[[Transaction], _T], size: int = 0, author: Author | None = None
+        self,
+        path: str,
+        work: Callable[[Transaction], _T],
+        author: Author,
+        size: int = 0,
+        attached: Sequence[records.Update] = (),
     ) -> _T:
         """Returns once it is committed. `size` is how much content it sends."""
-        author, updates = author or self.author, list(records.ATTACHED.get())
+        updates = list(attached)
         if run := author.as_run:
             self.runs.add(run)
             facts = records.RunFacts(*self._describe_run(run), self.origin)

@@ -22,6 +22,7 @@ from fsmount.fuse.wire import KernelRequest, Opcode
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.file_nodes import FileNode, identity_of
 from fsmount.vfs.slots.files import FileHandle
+from policy.callers import NOBODY
 from policy.errors import SlotfsError
 
 # A request that this many daemons have left unanswered may be what kills them.
@@ -137,7 +138,7 @@ async def _take_back_making(handlers: Handlers, request: KernelRequest) -> None:
         kind = _TYPES_MADE.get(Opcode(request.opcode)) or stat.S_IFMT(request.fields("I")[0])
         is_ours = stat.S_IFMT(st.st_mode) == kind and not (kind == stat.S_IFREG and st.st_size)
     if is_ours:
-        await backend.remove(path, st)  # Of a folder, only if it is empty.
+        await backend.remove(path, st, NOBODY)  # Of a folder, only if it is empty.
         handlers.inodes.renamed(_unname(folder.children.get(name)))
 
 

@@ -96,7 +96,7 @@ class Inbox:
                 records.put(tables, records.PROPOSAL, name, after[name])
             return after, result
 
-        replica.proposals, result = await replica.change("", amend, author=author)
+        replica.proposals, result = await replica.change("", amend, author)
         return result
 
     async def add(

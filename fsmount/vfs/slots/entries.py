@@ -25,11 +25,11 @@ async def make(
         slot.check(caller, Act.CREATE, path, mode)
         await slot.emit(Create(caller, path, mode))
         if stat.S_ISDIR(mode):
-            await slot.backend.mkdir(path, stat.S_IMODE(mode))
+            await slot.backend.mkdir(path, stat.S_IMODE(mode), caller.author)
         elif stat.S_ISLNK(mode):
-            await slot.backend.symlink(path, target)
+            await slot.backend.symlink(path, target, caller.author)
         else:
-            await slot.backend.mknod(path, stat.S_IFMT(mode) | permitted_mode(caller, mode))
+            await slot.backend.mknod(path, stat.S_IFMT(mode) | permitted_mode(caller, mode), caller.author)
         node, st = await existing(folder, name)
         node.echo_stamp = rename_proof_stamp_of(st)
         slot.touch(path)
@@ -59,7 +59,7 @@ async def remove(caller: Caller, folder: FileNode, name: str, *, is_folder: bool
         if node.is_folder != is_folder:  # The store has changed since the kernel looked.
             raise failure(errno.EISDIR if node.is_folder else errno.ENOTDIR)
         await slot.emit(Remove(caller, path, node, st))
-        held = await _hold_through(slot.backend, path, lambda: slot.backend.remove(path, st))
+        held = await _hold_through(slot.backend, path, lambda: slot.backend.remove(path, st, caller.author))
         node.drop_name(folder, name)
         await _after_unlink(Removed(caller, path, node, st), node, held)
 
@@ -80,7 +80,7 @@ async def rename(
         for move in moves:
             await slot.emit(move)
         has_folders = any(move.node.is_folder for move in moves)
-        renaming = partial(slot.backend.rename, old, new, flags, expected, folders=has_folders)
+        renaming = partial(slot.backend.rename, old, new, flags, expected, caller.author, folders=has_folders)
         held = await (_hold_through(slot.backend, new, renaming) if victim else renaming())
         moves[0].node.drop_name(folder, name)
         if displaced := new_folder.children.get(new_name):

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable
 
 from backends.anchor import failure
-from backends.interface import File, Metadata, Stat
+from backends.interface import Attached, File, Metadata, Stat
 from fsmount.vfs.cache import Event
 from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.entries import existing, folder_at
@@ -64,12 +64,15 @@ class FileHandle(OpenFile):
                 # The kernel put these bytes in its cache before it asked, and would serve them to readers.
                 node.root.cache.distrust_pages(node, at_once=True)
 
-    async def _write(self, offset: int | None, data: bytes) -> int:
+    async def _write(self, offset: int | None, data: bytes, attached: Attached = ()) -> int:
         """Without an `offset`, it appends."""
         node, slot, appends = self.node, self.node.slot, offset is None
         before = node.note(await self.file.stat()) if slot.traits.history else None
         await self._ask(changes.Write(self, offset, len(data), before))
-        written = await (self.file.append(data) if offset is None else self.file.write(offset, data))
+        if offset is None:
+            written = await self.file.append(data, self.caller.author, attached)
+        else:
+            written = await self.file.write(offset, data, self.caller.author)
         if slot.commits_at_close:
             await self._after_buffered_write(appended=appends)
         await self._modified(appended=appends)
@@ -104,7 +107,7 @@ class FileHandle(OpenFile):
 
     async def _truncate(self, size: int) -> None:
         await self._ask(changes.Truncate(self, await self.file.stat()))
-        await self.file.truncate(size)
+        await self.file.truncate(size, self.caller.author)
         self.node.kernel_size = size
         await self._modified(appended=False)
 
@@ -201,7 +204,9 @@ async def _create(
     slot.check(caller, Act.CREATE, path)
     await slot.emit(changes.Create(caller, path, stat.S_IFREG))
     try:
-        file = await slot.backend.create(path, permitted_mode(caller, mode), exclusive=is_exclusive)
+        file = await slot.backend.create(
+            path, permitted_mode(caller, mode), caller.author, exclusive=is_exclusive
+        )
     except FileExistsError:
         # The kernel had remembered a miss, and the file has since been put in the store.
         if is_exclusive:
@@ -219,7 +224,7 @@ async def _create(
     return handle, st
 
 
-async def append(caller: Caller, root: SlotRoot, addition: Append) -> None:
+async def append(caller: Caller, root: SlotRoot, addition: Append, attached: Attached) -> None:
     """Append for the daemon itself, whole or not at all. Waits for the disk. No link is followed."""
     slot, (path, text, starts_line) = root.slot, addition
     parent, _, name = path.rpartition("/")
@@ -236,8 +241,8 @@ async def append(caller: Caller, root: SlotRoot, addition: Append) -> None:
         try:
             if starts_line and size and await handle.file.read(size - 1, 1) != b"\n":
                 text = b"\n" + text
-            if await handle._write(None, text) < len(text):
-                await handle.file.truncate(size)
+            if await handle._write(None, text, attached) < len(text):
+                await handle.file.truncate(size, caller.author)
                 raise failure(errno.ENOSPC)
             file = await handle.file.reopen(os.O_RDONLY)
         finally:
@@ -302,7 +307,7 @@ async def _change_metadata(caller: Caller, node: FileNode, metadata: Metadata) -
             slot.check(caller, Act.SET_ACCESS, node.path, node.type | (metadata.mode or 0))
         if chmod and node.present:
             await slot.emit(changes.SetMode(caller, node.path, before))
-        await held.change(metadata)
+        await held.change(metadata, caller.author)
         st = node.note(await held.stat())
         cache.changed(node, st, kernel_agrees=cache.has_pages_of(node, before))
         await slot.emit(changes.Modified(node, st))

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import trio
 
 from backends.anchor import failure
-from backends.interface import OpenSource, Stat
+from backends.interface import Attached, OpenSource, Stat
 from backends.locks import Pace
 from backends.staging import Intent
 from fsmount.vfs.cache import Event
@@ -56,7 +56,11 @@ async def names(slot: Slot, folder: str) -> list[str]:
 
 
 async def apply(
-    root: SlotRoot, caller: Caller, edits: Sequence[Edit] | Append, open_source: OpenSource | None = None
+    root: SlotRoot,
+    caller: Caller,
+    edits: Sequence[Edit] | Append,
+    open_source: OpenSource | None = None,
+    attached: Attached = (),
 ) -> None:
     """Make all of the edits or none, also across a crash. Missing folders are made. Waits for the disk.
 
@@ -64,13 +68,13 @@ async def apply(
     for the kernel, so no handler of a request about these paths may call it.
     """
     if isinstance(edits, Append):
-        return await files.append(caller, root, edits)
+        return await files.append(caller, root, edits, attached)
     slot, edits = root.slot, in_working_order([*edits, *await _missing_folders(root.slot, edits)])
     for edit in edits:
         decide_edit(caller, slot.spec, edit)
     made: list[tuple[Edit, FileNode | None]] = []
     try:
-        async with slot.backend.staged(edits, caller.author, open_source) as commit, slot.lock:
+        async with slot.backend.staged(edits, caller.author, open_source, attached) as commit, slot.lock:
             checked = [await _checked(root, caller, edit) for edit in edits]
             made = [(edit, root.known(edit.path)) for edit, _ in checked]
             await commit([edit for edit, _ in made], await _ready_handles(root, made))
