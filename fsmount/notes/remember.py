@@ -94,14 +94,12 @@ async def _send(root: SlotRoot, caller: Caller, waiting: Waiting) -> None:
             raise FileExistsError(errno.EEXIST, "It has landed")
         return True
 
+    receipt = records.Update(records.RECEIPT, waiting.receipt, first_time)
     for attempts_left in reversed(range(_ATTEMPTS)):
         root.slot.check(caller, Act.CHANGE, path := await resolve(root.slot, MEMORY_FILE, to_write=True))
         try:
-            with (
-                contextlib.suppress(FileExistsError),
-                records.attaching(records.Update(records.RECEIPT, waiting.receipt, first_time)),
-            ):
-                await service.apply(root, caller, Append(path, waiting.bullet))
+            with contextlib.suppress(FileExistsError):
+                await service.apply(root, caller, Append(path, waiting.bullet), attached=[receipt])
             return
         except RemoteError as error:
             if error.code != errno.ESTALE or not attempts_left:  # Another machine has just replaced the file.

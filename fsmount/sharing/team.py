@@ -137,10 +137,10 @@ class Team:
     async def announce(self, secret: Secret) -> None:
         """Let other machines know the text in what they have yet to send. `rewriting` names a failure."""
         marks = msgspec.to_builtins(fingerprints_of(secret, secrets.token_bytes(16)))
-        with records.attaching(records.Update(records.REDACTION, secrets.token_hex(8), lambda _: marks)):
-            for replica in self.replicas():
-                with contextlib.suppress(OSError):
-                    await replica.change("", lambda _: None, author=OWNER)
+        redaction = records.Update(records.REDACTION, secrets.token_hex(8), lambda _: marks)
+        for replica in self.replicas():
+            with contextlib.suppress(OSError):
+                await replica.change("", lambda _: None, OWNER, attached=[redaction])
 
     @contextlib.asynccontextmanager
     async def rewriting(

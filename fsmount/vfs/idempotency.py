@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from backends.interface import Attached
 from backends.journal import Journal
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
@@ -37,6 +38,7 @@ class Receipt:
         root: SlotRoot,
         caller: Caller,
         plan: Callable[[], Awaitable[tuple[Sequence[Edit] | Append, _T]]],
+        attached: Attached = (),
     ) -> _T:
         """Apply what `plan` gives, and return its result. It is asked again if others come between."""
         if self.note is not None and await _has_landed(root, caller, *self.note[0]):
@@ -48,7 +50,7 @@ class Receipt:
                 break
             self.begin((await _evidence(root, edits), result))
             try:
-                await service.apply(root, caller, edits)
+                await service.apply(root, caller, edits, attached=attached)
                 break
             except Outdated:
                 if not attempts_left:

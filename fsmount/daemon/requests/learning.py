@@ -4,7 +4,6 @@ import errno
 
 import trio
 
-from backends.postgres import records
 from fsmount import protocol
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.history.plans import CannotUndo
@@ -60,8 +59,7 @@ async def accept(daemon: Services, request: protocol.Accept) -> list[NoteWarning
         return await (_clean_up if submission.edits else _addition)(root.slot, submission), None
 
     try:
-        with records.attaching(verdict):
-            await daemon.receipts.of(request.id).edit(root, Caller(daemon.sender, author), plan)
+        await daemon.receipts.of(request.id).edit(root, Caller(daemon.sender, author), plan, [verdict])
     except OSError as error:
         if error.errno == errno.EALREADY:
             raise

@@ -10,7 +10,6 @@ from fsmount.history.recorder import VersionRecorder
 from fsmount.learning.usage import UsageLog
 from fsmount.learning.use_recorder import UseRecorder
 from fsmount.recall.indexer import Indexes
-from fsmount.sharing.attribution import Attributor
 from fsmount.vfs.observers.notifier import WarningsNotifier
 from fsmount.vfs.observers.quota import Quota
 from fsmount.vfs.observers.scanner import Scanner
@@ -39,11 +38,8 @@ class Observers(NamedTuple):
                 VersionRecorder(root, self.history),
             )
             observers += [guard, recorder, UseRecorder(slot, self.usage), ReaderRecorder(slot, self.history)]
-            observers += [
-                Attributor(slot, replica)
-                if (replica := slot.backend.replica)
-                else BackgroundRecorder(slot, recorder, self.history)
-            ]
+            if slot.backend.replica is None:
+                observers.append(BackgroundRecorder(slot, recorder, self.history))
         if traits.warnings:
             observers += [SizeWarnings(slot), WarningsNotifier(root)]
         if traits.recall:
