@@ -1,39 +1,42 @@
 """`slotfs setup`: the preview, the question, and the offers that follow."""
 
+import os
 import shutil
 
 from fsmount.cli.options import YES, argument, flag
 from fsmount.cli.output import agrees, confirm, err, out
 from fsmount.client.connection import refuse_in_run
-from fsmount.conversations.scope import PROGRAM_NAMES
 from fsmount.host.places import find_places
+from fsmount.programs.known import PROGRAMS, program_named
 from fsmount.programs.setup import LOGIN, Plan, installed_programs
-from fsmount.programs.start import ADAPTERS
-from policy.errors import SlotfsError, UsageError
+from policy.errors import SlotfsError
+
+_KNOWN = ", ".join(PROGRAMS)
 
 
 def setup(
-    programs: list[str] | None = argument("[PROGRAM...]", "By default those that are installed."),
+    programs: list[str] | None = argument(
+        "[PROGRAM...]", f"Of {_KNOWN}. By default those that are installed."
+    ),
     remove: bool = flag("--remove", "Take out what `setup` and `agent` have added."),
     login: bool = flag("--login", "Also mount at login, by a systemd user unit."),
-    dry_run: bool = flag("--dry-run", "Only show what would change."),
+    dry_run: bool = flag("--dry-run", "Only show each line that would change."),
     yes: bool = YES,
 ) -> int:
     """Give your agent programs memory in every conversation, however they are started.
 
-    The programs are claude, codex, gemini, opencode and copilot.
-
     Example: slotfs setup
     """
     refuse_in_run()
-    for name in set(programs or ()) - set(ADAPTERS):
-        raise UsageError(f"There is no adapter for `{name}`. There are: {', '.join(ADAPTERS)}.")
-    names = list(dict.fromkeys(programs or (ADAPTERS if remove else installed_programs())))
+    named = [program_named(name) for name in dict.fromkeys(programs or ())]
+    names = [program.name for program in named or (PROGRAMS.values() if remove else installed_programs())]
     if not names:
-        raise SlotfsError(f"No agent program was found. Install one, or name it: {', '.join(ADAPTERS)}.")
+        raise SlotfsError(f"No agent program was found. Install one, or name it: {_KNOWN}.")
     names += [LOGIN] if login or (remove and not programs) else []
-    changing, failed = _preview(names, remove)
+    changing, failed = _preview(names, remove=remove, in_detail=dry_run)
     if changing and not dry_run:
+        if not yes:
+            out("With --dry-run, you see each line that changes.")
         confirm("Change these files?", yes=yes)
         failed |= not min(_apply(name, remove) for name in changing)
         if not remove:
@@ -43,28 +46,49 @@ def setup(
     return int(failed)
 
 
-def _preview(names: list[str], remove: bool) -> tuple[list[str], bool]:
-    """Returns those that would change, and whether any cannot."""
+def _preview(names: list[str], *, remove: bool, in_detail: bool) -> tuple[list[str], bool]:
+    """Say what would change. Returns the names for which something would, and whether any has failed."""
     changing, failed = [], False
     for name in names:
         try:
             plan = Plan(name, find_places(), remove=remove)
         except SlotfsError as error:
-            err(f"slotfs: {PROGRAM_NAMES.get(name, name)} was left alone. {error}")
+            err(f"slotfs: {_title(name, name)} was left alone. {error}")
             failed = True
             continue
-        for file in plan.changed:
-            out(f"{PROGRAM_NAMES.get(name, 'At login')}: {file}{' goes' if plan.after[file] is None else ''}")
+        if plan.changed:
+            changing.append(name)
+            out(f"{_title(name, 'At login')}: {_summary(plan, remove)}")
+        for file in plan.changed if in_detail else ():
+            out(f"  {file}{' goes' if plan.after[file] is None else ''}")
             for line in plan.lines(file):
-                out(f"  {line}")
-        if name == "codex" and plan.changed and not remove:
-            out("Codex runs only hooks that you have approved. Each `trusted_hash` above is that approval.")
-        changing += [name] if plan.changed else []
+                out(f"    {line}")
     return changing, failed
 
 
+def _summary(plan: Plan, remove: bool) -> str:
+    files = ", ".join(map(_from_home, plan.changed))
+    if remove:
+        return f"take slotfs out of {files}."
+    if not plan.program:
+        return f"mount by a systemd user unit, in {files}."
+    displaced = "".join(f" Ours replaces your {_from_home(setting)}." for setting in plan.displaced)
+    return (
+        f"add hooks, an MCP server and permissions to {files}.{displaced} {plan.program.setup_note}".strip()
+    )
+
+
+def _from_home(path: str) -> str:
+    home = os.path.expanduser("~/")
+    return f"~/{path.removeprefix(home)}" if path.startswith(home) else path
+
+
+def _title(name: str, of_login: str) -> str:
+    return of_login if name == LOGIN else PROGRAMS[name].title
+
+
 def _apply(name: str, remove: bool) -> bool:
-    subject = PROGRAM_NAMES.get(name, "the mount at login")
+    subject = _title(name, "the mount at login")
     try:
         Plan(name, find_places(), remove=remove).apply()  # Anew: a running program may have saved meanwhile.
     except (OSError, SlotfsError) as error:

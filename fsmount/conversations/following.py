@@ -13,9 +13,10 @@ from fsmount.client.connection import Daemon
 from fsmount.client.runs import StartedRun
 from fsmount.conversations.attribution import Span
 from fsmount.conversations.pages import LARGEST_HEAD, Head, parse_head
-from fsmount.conversations.scope import PROGRAM_NAMES, Scope
+from fsmount.conversations.scope import Scope
 from fsmount.conversations.spans import recorded
 from fsmount.host.worktrees import project_folders
+from fsmount.programs.known import PROGRAMS
 from policy.callers import Run
 from policy.errors import SlotfsError
 from policy.text import decode
@@ -60,11 +61,11 @@ def following(
         while not has_ended.wait(_EVERY_SECONDS):
             take(span, wait=False)
 
-    if span.program not in PROGRAM_NAMES:
+    if span.program not in PROGRAMS:
         with recorded(store, span):
             yield
         return
-    if span.program == "opencode":  # One file has all its conversations, and the run is about to change it.
+    if PROGRAMS[span.program].transcripts.share_a_file:  # The run is about to change that file.
         take(span._replace(end=0))
     has_ended, follower = threading.Event(), threading.Thread(target=take_until_ended, daemon=True)
     with recorded(store, span) as span:

@@ -17,11 +17,11 @@ from fsmount.conversations.archive import Archive, locked_archive
 from fsmount.conversations.attribution import Span, TranscriptChange, Verdict, attribute
 from fsmount.conversations.pages import Head
 from fsmount.conversations.redaction import EVERYWHERE, redacted_fingerprints
-from fsmount.conversations.scope import PROGRAM_NAMES, Scope
+from fsmount.conversations.scope import Scope
 from fsmount.conversations.spans import spans_since
 from fsmount.programs.entries import USER, Facts, entries_in
-from fsmount.programs.search import PROGRAMS, Search
-from fsmount.programs.transcripts import LARGEST_RECORD, Position, Transcript
+from fsmount.programs.known import PROGRAMS, find_transcripts
+from fsmount.programs.transcripts import LARGEST_RECORD, Position, Search, Transcript
 from policy.addresses import CONVERSATIONS, Address
 from policy.callers import Run
 from policy.fingerprints import cleaned
@@ -63,8 +63,8 @@ def _copy_of(progress: _Progress) -> _Progress:
 
 def _opening(transcript: Transcript) -> Facts:
     """What is known once its first entry has been read."""
-    facts = transcript.first_facts()
-    next(entries_in(transcript.records(Position()), PROGRAMS[transcript.program].read, facts), None)
+    facts, read = transcript.first_facts(), PROGRAMS[transcript.program].transcripts.read
+    next(entries_in(transcript.records(Position()), read, facts), None)
     return facts
 
 
@@ -114,7 +114,7 @@ class _Importer:
         finished = dict(self._db.execute("select path, stamp from transcripts where not is_waiting"))
         found = [
             one
-            for one in self._search.transcripts(span and span.program)
+            for one in find_transcripts(self._search, span and span.program)
             if finished.get(os.fsencode(one.path)) != one.stamp
             and (not span or one.changed >= span.start)
             and (not named or (named[:8] in one.path and self._id_of(one) == named))
@@ -183,10 +183,11 @@ class _Importer:
 
     def _name_if_strange(self, transcript: Transcript, facts: Facts) -> None:
         if facts.has_unknown_records and not facts.is_understood:
-            version = facts.version[:40] or transcript.version() or "of an unknown version"
+            program = PROGRAMS[transcript.program]
+            version = facts.version[:40] or transcript.version(program.transcripts.version_key)
             self.report.problems[transcript.path] = (
-                f"nothing in it was understood. It is by {PROGRAM_NAMES[transcript.program]} {version}."
-                " A later slotfs may read it."
+                f"nothing in it was understood. It is by {program.title}"
+                f" {version or 'of an unknown version'}. A later slotfs may read it."
             )
 
     def take(self, transcript: Transcript, progress: _Progress, mission: str) -> None:
@@ -238,7 +239,7 @@ class _Importer:
             progress.facts = transcript.first_facts()
         facts, program, clean = progress.facts, PROGRAMS[transcript.program], self._cleaner(mission)
         prompt, started, ended = "", 0.0, 0.0
-        for entry in entries_in(transcript.records(progress.position), program.read, facts):
+        for entry in entries_in(transcript.records(progress.position), program.transcripts.read, facts):
             if self._archive.is_new(self._first_name(mission), transcript.program, entry.key, entry.text):
                 if not 0 < entry.time <= self._now:
                     entry = entry._replace(time=ended or min(transcript.modified, self._now))
@@ -251,7 +252,7 @@ class _Importer:
             self.report.problems[transcript.path], progress.position.too_large = f"left out {large}.", 0
         title = pages.title_from(clean((facts.title or prompt)[: pages.LONGEST_MESSAGE]))
         name, runs = (
-            f"{PROGRAM_NAMES[transcript.program]} {clean(facts.version)[:40]}".strip(),
+            f"{program.title} {clean(facts.version)[:40]}".strip(),
             (progress.run.id,) if progress.run else (),
         )
         return Head(title, name, "", clean(facts.folder), clean(facts.branch)[:200], started, ended, runs)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from backends.store import Store
-from fsmount.programs.search import Search
+from fsmount.programs.known import find_transcripts
+from fsmount.programs.transcripts import Search
 from policy.errors import SlotfsError
 from policy.fingerprints import Fingerprint
 
@@ -43,7 +44,7 @@ def transcripts_holding(text: str, environment: Mapping[str, str]) -> list[str]:
         }
     needles, found = [form.encode() for form in forms], []
     with Search(environment, with_subagents=True) as search:
-        for transcript in search.transcripts():
+        for transcript in find_transcripts(search):
             with search.noting(transcript.path):
                 found += [transcript.path] if _holds(transcript.chunks(), needles) else []
     return sorted(found)

@@ -5,14 +5,6 @@ from typing import NamedTuple
 
 from fsmount.conversations.attribution import Span
 
-PROGRAM_NAMES = {
-    "claude": "Claude Code",
-    "codex": "Codex",
-    "gemini": "Gemini CLI",
-    "opencode": "opencode",
-    "copilot": "Copilot CLI",
-}
-
 
 class Scope(NamedTuple):
     mission_of: Callable[[str], str | None]

@@ -1,74 +1,60 @@
-"""Claude Code, which takes all that we add as options that name files."""
+"""Claude Code. For a run, it takes our settings as options that name files."""
 
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from fsmount.host.worktrees import find_work_tree
-from fsmount.programs.adapter import (
-    COMMANDS,
-    SERVER,
-    Adapter,
-    Handover,
-    Installation,
-    folder_at,
-    hook_groups,
-    take_option,
-)
-from fsmount.programs.settings_files import Addition
-from fsmount.runs.launch import Launch
+from fsmount.programs.arguments import CommandLine, take_option
+from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
+from fsmount.programs.hooks import Hooks
+from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
+from fsmount.programs.settings_files import UNREADABLE, Settings, extended
+from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts
 from policy.errors import UsageError
 from policy.names import MISSION_SLOT
 
-Settings = dict[str, Any]
+_FOLDER = Place("CLAUDE_CONFIG_DIR", "~/.claude")
+_ACCOUNT = Place("CLAUDE_CONFIG_DIR", "~", ".claude.json")
+
+_TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle"}
+_HOUSEKEEPING = re.compile(
+    "system|summary|progress|mode|(file-history|queue|last|custom|ai|api|atis|cost|agent|permission|tools)-.*"
+)
+_NOT_SPOKEN = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage", "isVisibleInTranscriptOnly")
+_NOTICES = (
+    "[Request interrupted by user",
+    "This session is being continued from a previous",
+    "Caveat: The messages below",
+)
+_COMMAND = re.compile(r"<(?:command-name|command-args|bash-input)>(.*?)(?:</(?:command|bash)-|\Z)", re.DOTALL)
 
 
-_folder = partial(folder_at, "CLAUDE_CONFIG_DIR", "~/.claude")
-_account = partial(folder_at, "CLAUDE_CONFIG_DIR", "~", ".claude.json")
+def _settings(wiring: Wiring) -> SettingsFiles:
+    files = (f"{tool}(/{folder}/**)" for folder in wiring.folders for tool in ("Read", "Edit"))
+    allowed = [f"mcp__{SERVER}", *(f"Bash({command} *)" for command in COMMANDS), *files]
+    yield "settings.json", {"hooks": wiring.hooks, "permissions": {"allow": allowed}}
+    yield _ACCOUNT.path(), {"mcpServers": {SERVER: wiring.mcp_server}}
 
 
-def _more_state() -> list[str]:
-    if os.environ.get("CLAUDE_CONFIG_DIR"):
-        return []
-    with (
-        contextlib.suppress(FileExistsError),
-        open(_account(), "x", opener=partial(os.open, mode=0o600)) as file,
-    ):
-        file.write("{}\n")  # Only a file that exists can be made writable.
-    return [_account()]
-
-
-def _allowed(folders: list[str]) -> list[str]:
-    files = (f"{tool}(/{folder}/**)" for folder in folders for tool in ("Read", "Edit"))
-    return [f"mcp__{SERVER}", *(f"Bash({command} *)" for command in COMMANDS), *files]
-
-
-def _additions(installation: Installation) -> Iterator[Addition]:
-    yield from installation.hooks("claude", settings := f"{_folder()}/settings.json")
-    for rule in _allowed([installation.mountpoint]):
-        yield Addition(settings, ("permissions", "allow"), rule, is_item=True)
-    yield Addition(_account(), ("mcpServers", SERVER), installation.mcp_server("claude"))
-
-
-def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
+def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     given = _given_settings(take_option(arguments, "--settings"))
     theirs = [*_saved_settings(), given]
-    settings, sandbox = dict(given), dict(given.get("sandbox", {}))
+    settings = extended(given, handover.settings["settings.json"])
+    # Not each slot: its sandbox makes a `.claude` in these, which a memory does not allow.
+    settings["permissions"].setdefault("additionalDirectories", []).append(handover.slots_folder)
+    sandbox = settings.setdefault("sandbox", {})
     if handover.sandboxed:
         sandbox["enableWeakerNestedSandbox"] = True  # It cannot mount a /proc of its own in ours.
     else:
-        files = sandbox["filesystem"] = dict(sandbox.get("filesystem", {}))
-        files["allowWrite"] = [*files.get("allowWrite", ()), *handover.writable]
-    if _last([s.get("sandbox", {}) for s in theirs], "enabled") and not handover.can_nest:
+        sandbox.setdefault("filesystem", {}).setdefault("allowWrite", []).extend(handover.writable)
+    if _last([layer.get("sandbox", {}) for layer in theirs], "enabled") and not handover.can_nest():
         sandbox["enabled"] = False
         handover.notify("Claude Code's own sandbox is off: it cannot nest here. slotfs's is on.")
-    hooks = settings["hooks"] = dict(given.get("hooks", {}))
-    for event, groups in hook_groups("claude", handover.moments).items():
-        hooks[event] = [*hooks.get(event, ()), *groups]
     omitted = []
     if MISSION_SLOT in handover.slots:
         settings["autoMemoryDirectory"] = handover.slots[MISSION_SLOT]
@@ -77,24 +63,13 @@ def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
     prompt = [handover.context(omitted), take_option(arguments, "--append-system-prompt")]
     if file := take_option(arguments, "--append-system-prompt-file"):
         prompt.append(Path(file).read_text("utf-8-sig", "replace"))
-    allowed = _allowed([handover.slots_folder, *handover.slots.values()])
-    permissions = dict(given.get("permissions", {}))
-    permissions["allow"] = [*permissions.get("allow", ()), *allowed]
-    # Not each slot: its sandbox makes a `.claude` in these, which a memory does not allow.
-    permissions["additionalDirectories"] = [
-        *permissions.get("additionalDirectories", ()),
-        handover.slots_folder,
-    ]
     # With `=`, because some of these would take the user's prompt for one more value.
-    options = {
-        "append-system-prompt-file": handover.write("context.md", "\n".join(filter(None, prompt))),
-        "mcp-config": handover.write("mcp.json", json.dumps({"mcpServers": {SERVER: handover.mcp_server}})),
-        "settings": handover.write(
-            "settings.json", json.dumps(settings | {"sandbox": sandbox, "permissions": permissions})
-        ),
-    }
-    ours = [f"--{name}={value}" for name, value in options.items()]
-    return handover.launch([program, *ours, *arguments])
+    return [
+        "--append-system-prompt-file=" + handover.write("context.md", "\n".join(filter(None, prompt))),
+        "--mcp-config=" + handover.write("mcp.json", handover.settings[_ACCOUNT.path()]),
+        "--settings=" + handover.write("settings.json", settings),
+        *arguments,
+    ]
 
 
 def _given_settings(value: str | None) -> Settings:
@@ -116,8 +91,8 @@ def _saved_settings() -> list[Settings]:
         for kind in ("", ".local")
     ]
     found = []
-    for file in (f"{_folder()}/settings.json", *project):
-        with contextlib.suppress(OSError, ValueError):
+    for file in (f"{_FOLDER.path()}/settings.json", *project):
+        with contextlib.suppress(*UNREADABLE, ValueError):
             found += [_parsed(Path(file).read_bytes())] if os.path.isfile(file) else []
     return found
 
@@ -144,14 +119,83 @@ def _loads_its_memory(settings: list[Settings], arguments: list[str]) -> bool:
     )
 
 
-ADAPTER = Adapter(
-    "@anthropic-ai/claude-code",
-    _folder,
-    "settings.json",
-    _additions,
-    _launch,
-    headless=("-p", "--print"),
-    piped=["-p"],
-    resuming=("-r", "--resume", "-c", "--continue", "--from-pr"),
+def _more_state() -> list[str]:
+    if os.environ.get(_ACCOUNT.variable):
+        return []
+    with (
+        contextlib.suppress(FileExistsError),
+        open(_ACCOUNT.path(), "x", opener=partial(os.open, mode=0o600)) as file,
+    ):
+        file.write("{}\n")  # Only a file that exists can be made writable.
+    return [_ACCOUNT.path()]
+
+
+def _find_transcripts(search: Search) -> Iterator[Transcript]:
+    # Its larger tool results have files of their own.
+    depth, pattern = (5, r".*\.(jsonl|txt)") if search.with_subagents else (1, r"(?!agent-).*\.jsonl")
+    for path, st in search.files(f"{search.place(_FOLDER)}/projects", depth, pattern):
+        # An older fork's records keep their first conversation's id.
+        yield Transcript(PROGRAM.name, path, st, conversation=os.path.basename(path).removesuffix(".jsonl"))
+
+
+def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+    """A fork copies records with their `uuid`s."""
+    kind = record["type"]
+    facts.began = facts.began or seconds(record.get("timestamp"))
+    if kind == "attachment":
+        message = record["attachment"]
+        if message["type"] != "queued_command" or message.get("commandMode", "prompt") != "prompt":
+            return
+        content = message["prompt"]  # Typed while the agent was at work.
+    elif kind in ("user", "assistant"):
+        message = record["message"]
+        content = message["content"]
+    else:
+        if kind in _TITLES:
+            facts.title = record[_TITLES[kind]].strip()
+        facts.has_unknown_records |= not _HOUSEKEEPING.fullmatch(kind)
+        return
+    if not facts.folder:
+        facts.learn(folder=record.get("cwd"), branch=record.get("gitBranch"), version=record.get("version"))
+    origin = record.get("origin") or message.get("origin")
+    if any(map(record.get, _NOT_SPOKEN)) or (isinstance(origin, dict) and origin.get("kind") != "human"):
+        return
+    time, key = seconds(record.get("timestamp")), str(record.get("uuid") or record.get("timestamp"))
+    if kind == "assistant" and message.get("model") != "<synthetic>":
+        yield said(AGENT, text_of(content), time, key)
+        for block in content if isinstance(content, list) else ():
+            if block["type"] in ("tool_use", "server_tool_use"):
+                yield called(block["name"], block.get("input"), time, f"{key}{block.get('id')}")
+    elif kind != "assistant" and "toolUseResult" not in record and (text := _typed(text_of(content))):
+        yield said(USER, text, time, key)
+
+
+def _typed(text: str) -> str:
+    """A slash command counts only with arguments, which are the user's words."""
+    if text.startswith(("<command-", "<bash-input>")):
+        words = [word.strip() for word in _COMMAND.findall(text) if word.strip()]
+        words = ["!", *words] if text.startswith("<bash") else words
+        return " ".join(words) if len(words) > 1 else ""
+    return "" if text.startswith(_NOTICES) else text
+
+
+PROGRAM: AgentProgram = AgentProgram(
+    name="claude",
+    title="Claude Code",
+    package="@anthropic-ai/claude-code",
+    folder=_FOLDER,
+    hooks=Hooks(
+        "settings.json",
+        budget=10_000,
+        keeps_first_context=True,
+        variable="CLAUDE_CODE_SESSION_ID",
+        off_switch="disableAllHooks",
+    ),
+    transcripts=Transcripts(_find_transcripts, _read_record),
+    command_line=CommandLine(
+        piped=["-p"], resuming=("-r", "--resume", "-c", "--continue", "--from-pr"), headless=("-p", "--print")
+    ),
+    settings=_settings,
+    launch=_launch,
     more_state=_more_state,
 )

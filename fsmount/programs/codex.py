@@ -1,29 +1,29 @@
-"""Codex, which takes what we add as a profile: a layer on top of the user's config."""
+"""Codex. For a run, it takes our settings as a profile: a layer on top of the user's config."""
 
+import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from functools import partial, reduce
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import reduce
+from pathlib import Path
+from typing import Any
 
 from fsmount.host.worktrees import ancestors, find_work_tree
-from fsmount.programs.adapter import (
-    SERVER,
-    Adapter,
-    Handover,
-    Installation,
-    folder_at,
-    hook_groups,
-    take_option,
-    take_values,
-)
-from fsmount.programs.codex_choices import Config, keep_choices, merged, read_config, standing_choices
-from fsmount.programs.settings_files import Addition, JsonFormat
-from fsmount.runs.launch import Launch
+from fsmount.programs import entries
+from fsmount.programs.arguments import CommandLine, take_option, take_values
+from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
+from fsmount.programs.hooks import Hooks
+from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
+from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested
+from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts
 from policy.errors import UsageError
 from policy.names import SLOT_COMMANDS, is_within
 
-_OURS = "slotfs"
+_FOLDER = Place("CODEX_HOME", "~/.codex")
+_OURS, _PROFILE = "slotfs", "slotfs-run"
+_REPLACED = "slotfs_replaced"
 _NO_SANDBOX = "danger-full-access"
 _MODE_KEYS = ("sandbox_mode", "default_permissions")
 # We set these too. Given with `-c`, they would replace ours.
@@ -34,61 +34,75 @@ _MANAGEMENT = (
     *("migrate-nfs-db", "debug models", "debug app-server", "debug help"),
 )
 
+_HOUSEKEEPING = re.compile(r"event_msg|turn_context|world_state|token_\w+|reasoning|state|\w+_output")
+_NOT_TYPED = (
+    "# AGENTS.md instructions",
+    "Another language model started to",
+    "<skill>",
+    "<image",
+    "</image>",
+)
+_EDITOR_CONTEXT = re.compile(
+    r"\A# (?:Context from my IDE|Files mentioned).*?## My request[^\n]{0,40}\n", re.DOTALL
+)
 
-_folder = partial(folder_at, "CODEX_HOME", "~/.codex")
-_APPROVED = {"default_tools_approval_mode": "approve"}
 
-
-def _additions(installation: Installation) -> Iterator[Addition]:
-    hooks, config = f"{_folder()}/hooks.json", f"{_folder()}/config.toml"
-    for addition in installation.hooks("codex", hooks):
-        yield addition
-        groups = JsonFormat().load((installation.text_of(hooks) or "{}").lstrip("\ufeff")).get("hooks", {})
-        if addition.value in (among := groups.get(event := addition.keys[1], [])):
-            key, approval = _approval(
-                os.path.realpath(_folder()) + "/hooks.json", event, among, addition.value
-            )
-            yield Addition(config, ("hooks", "state", key), approval)
-    yield Addition(config, ("mcp_servers", SERVER), installation.mcp_server("codex") | _APPROVED)
+def _settings(wiring: Wiring) -> SettingsFiles:
+    yield "hooks.json", {"hooks": wiring.hooks}
+    file = f"{os.path.realpath(_FOLDER.path())}/hooks.json"
+    approvals = _approvals(wiring, file, lambda event: wiring.value_in("hooks.json", ("hooks", event)))
+    server = wiring.mcp_server | {"default_tools_approval_mode": "approve"}
+    yield "config.toml", approvals | {"mcp_servers": {SERVER: server}}
     # These run outside its sandbox, which cannot be given the tree: it makes a `.git` in a writable folder.
     rule = f'prefix_rule(pattern=["slotfs", {json.dumps(SLOT_COMMANDS)}], decision="allow")\n'
-    yield Addition(f"{_folder()}/rules/{_OURS}.rules", (), rule)
+    yield f"rules/{_OURS}.rules", rule
 
 
-def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
-    import tomli_w
+def _approvals(wiring: Wiring, file: str, groups_at: Callable[[str], Any]) -> Settings:
+    """The settings by which Codex knows our hooks in `file` as approved. It would skip them otherwise.
 
-    home = _folder()
-    saved, link = f"{home}/{_OURS}.config.toml", f"{home}/{_OURS}-run.config.toml"
-    base = read_config(f"{home}/config.toml") if os.path.exists(f"{home}/config.toml") else {}
+    `groups_at` gives all the hooks that the file has for an event.
+    """
+    state = {}
+    for event, (ours,) in wiring.hooks.items():
+        if isinstance(groups := groups_at(event), list) and ours in groups:
+            name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
+            identity = {"event_name": name, "hooks": [{"async": False} | hook for hook in ours["hooks"]]}
+            text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+            digest = hashlib.sha256(os.fsencode(text)).hexdigest()
+            state[f"{file}:{name}:{groups.index(ours)}:0"] = {"trusted_hash": f"sha256:{digest}"}
+    return {"hooks": {"state": state}}
+
+
+def _launch(handover: Handover, arguments: list[str]) -> list[str]:
+    home = _FOLDER.path()
+    saved, link = f"{home}/{_OURS}.config.toml", f"{home}/{PROGRAM.link}"
+    base = _read_config(f"{home}/config.toml") if os.path.exists(f"{home}/config.toml") else {}
     # Codex takes only one profile, so the user's goes into ours.
     named = take_option(arguments, "--profile", "-p")
     profile = merged(
-        standing_choices(saved, base), read_config(f"{home}/{named}.config.toml") if named else {}
+        standing_choices(saved, base), _read_config(f"{home}/{named}.config.toml") if named else {}
     )
     overrides, options = _take_overrides(arguments)
     layers = [base, dict(profile), overrides]
     theirs = reduce(merged, layers).get("developer_instructions")
-    profile["developer_instructions"] = "\n".join(map(str, filter(None, [theirs, handover.context()])))
-    profile.setdefault("mcp_servers", {})[SERVER] = handover.mcp_server | _APPROVED | {"required": True}
+    profile["developer_instructions"] = "\n".join(map(str, filter(None, [theirs, handover.context(())])))
+    profile = extended(profile, handover.settings["hooks.json"])
+    profile = extended(profile, handover.settings["config.toml"])
+    profile = extended(profile, _approvals(handover.wiring, link, profile.get("hooks", {}).get))
+    profile["mcp_servers"][SERVER]["required"] = True
     # A shared background server would work outside this run.
     profile.setdefault("features", {})["daemon_auto_start"] = False
-    for event, (group,) in hook_groups("codex", handover.moments).items():
-        hooks = profile.setdefault("hooks", {})
-        hooks.setdefault(event, []).append(group)
-        hooks.setdefault("state", {}).update([_approval(link, event, hooks[event], group)])
     options += _open_slots(handover, layers, profile, arguments)
-    written = handover.write("codex.toml", tomli_w.dumps(profile))
+    written = handover.write("codex.toml", TomlFormat().dump(profile))
     handover.link(link, "codex.toml")
     handover.afterwards.callback(keep_choices, profile, written, saved, base)
-    return handover.launch([program, f"--profile={_OURS}-run", *options, *arguments])
+    return [f"--profile={_PROFILE}", *options, *arguments]
 
 
-def _take_overrides(arguments: list[str]) -> tuple[Config, list[str]]:
+def _take_overrides(arguments: list[str]) -> tuple[Settings, list[str]]:
     """Remove each `-c`. Returns those of the settings that we set too, and the others as options again."""
-    import tomllib
-
-    shared: Config = {}
+    shared: Settings = {}
     others = []
     for setting in take_values(arguments, "--config", "-c"):
         key, has_value, value = (part.strip() for part in setting.partition("="))
@@ -96,25 +110,16 @@ def _take_overrides(arguments: list[str]) -> tuple[Config, list[str]]:
             others.append(f"--config={setting}")
             continue
         try:
-            parsed = tomllib.loads(f"value = {value}")["value"]
+            parsed = TomlFormat().load(f"value = {value}")["value"]
         except ValueError:  # Codex takes it as a string then.
             parsed = value.strip("\"'")
-        shared = merged(shared, reduce(lambda inner, name: {name: inner}, key.split(".")[::-1], parsed))
+        shared = merged(shared, nested(key.split("."), parsed))
     return shared, others
 
 
-def _approval(file: str, event: str, groups: list[Config], group: Config) -> tuple[str, Config]:
-    """The entry of `hooks.state` by which Codex knows a hook as approved. It would skip any other."""
-    import hashlib
-
-    event = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
-    identity = {"event_name": event, "hooks": [{"async": False} | hook for hook in group["hooks"]]}
-    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    digest = hashlib.sha256(os.fsencode(text)).hexdigest()
-    return f"{file}:{event}:{groups.index(group)}:0", {"trusted_hash": f"sha256:{digest}"}
-
-
-def _open_slots(handover: Handover, layers: list[Config], profile: Config, arguments: list[str]) -> list[str]:
+def _open_slots(
+    handover: Handover, layers: list[Settings], profile: Settings, arguments: list[str]
+) -> list[str]:
     """Let Codex's own sandbox write in the slots, and nowhere new besides. Returns options for that.
 
     `layers` are the user's settings, weakest first.
@@ -125,7 +130,7 @@ def _open_slots(handover: Handover, layers: list[Config], profile: Config, argum
     if known and projects[known[0]].get("trust_level") == "trusted":
         folders = (f for f in ancestors(os.getcwd()) if is_within(f, tree.top if tree else os.getcwd()))
         files = [file for folder in folders if os.path.isfile(file := f"{folder}/.codex/config.toml")]
-        layers = [*layers[:-1], *map(read_config, reversed(files)), layers[-1]]
+        layers = [*layers[:-1], *map(_read_config, reversed(files)), layers[-1]]
     given = take_option(arguments, "--sandbox", "-s")
     mode = given or next((layer[key] for layer in layers[::-1] for key in _MODE_KEYS if key in layer), None)
     if not mode and {"exec", "e"} & set(arguments) and "--trust" not in arguments and not known:
@@ -136,7 +141,7 @@ def _open_slots(handover: Handover, layers: list[Config], profile: Config, argum
         return []
     if mode in (_NO_SANDBOX, f":{_NO_SANDBOX}"):
         return [f"--sandbox={_NO_SANDBOX}"]
-    if not handover.can_nest:
+    if not handover.can_nest():
         handover.notify("Codex's own sandbox is off: it cannot nest here. slotfs's is on.")
         return [f"--sandbox={_NO_SANDBOX}"]
     # Each slot by itself: it makes a `.git` in every writable folder, and fails where it cannot.
@@ -160,15 +165,137 @@ def _open_slots(handover: Handover, layers: list[Config], profile: Config, argum
     return [*options, f"--config=default_permissions={_OURS}"]
 
 
-ADAPTER = Adapter(
-    "@openai/codex",
-    _folder,
-    "hooks.json",
-    _additions,
-    _launch,
-    headless=("exec", "e"),
-    piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],
-    resuming=("resume", "fork"),
-    management=_MANAGEMENT,
-    link=f"{_OURS}-run.config.toml",
+def standing_choices(saved: str, base: Settings) -> Settings:
+    """The choices in the file `saved` that the user's config, `base`, has not overruled since."""
+    choices = _read_own(saved)
+    replaced, now = _flat(choices.pop(_REPLACED, {})), _flat(base)
+    return _unflat({key: value for key, value in _flat(choices).items() if now.get(key) == replaced.get(key)})
+
+
+def keep_choices(given: Settings, profile: str, saved: str, base: Settings) -> None:
+    """Save what the user chose during a run: what has changed in the file `profile` since it held `given`.
+
+    Codex saves a choice, such as trust in a folder, to the profile in use, which ends with the run. A choice
+    holds until the user edits that setting in config.toml. To see that, `saved` also has what each replaced.
+    """
+    before, now = _flat(given), _flat(base)
+    new = {key: value for key, value in _flat(_read_own(profile)).items() if value != before.get(key)}
+    choices = _flat(standing_choices(saved, base)) | new
+    content = _unflat(choices | {(_REPLACED, *key): now[key] for key in choices if key in now})
+    if content != _read_own(saved):
+        with tempfile.NamedTemporaryFile(dir=os.path.dirname(saved), delete=False) as draft:
+            draft.write(TomlFormat().dump(content).encode())
+        os.replace(draft.name, saved)
+
+
+def _read_config(file: str) -> Settings:
+    try:
+        return dict(TomlFormat().load(Path(file).read_text("utf-8-sig")))
+    except ValueError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}. Mend it.") from None
+
+
+def _read_own(file: str) -> Settings:
+    """Empty if there is none. A run can write these files, so a link is not followed."""
+    return _read_config(file) if os.path.isfile(file) and not os.path.islink(file) else {}
+
+
+def _flat(value: object, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], object]:
+    """Each setting, by the keys that lead to it."""
+    if not isinstance(value, dict):
+        return {path: value}
+    return {key: leaf for name in value for key, leaf in _flat(value[name], (*path, name)).items()}
+
+
+def _unflat(settings: dict[tuple[str, ...], Any]) -> Settings:
+    return reduce(merged, (nested(keys, value) for keys, value in settings.items()), {})
+
+
+def _find_transcripts(search: Search) -> Iterator[Transcript]:
+    for folder in ("sessions", "archived_sessions"):
+        files = search.files(f"{search.place(_FOLDER)}/{folder}", 3, r".*\.jsonl(\.zst)?")
+        yield from (Transcript(PROGRAM.name, *file) for file in files)
+
+
+def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+    """An older fork copies items under new times and with no ids, so a key is a digest of all said so far."""
+    # The oldest rollouts have bare items, without `payload` or time.
+    kind, item = record.get("type") or record.get("record_type"), record.get("payload", record)
+    if kind in ("session_meta", None):
+        _start(item, facts)
+    elif kind == "compacted":
+        # The summary is also recorded as the agent's last message.
+        if facts.last and _digest(item.get("message", "").strip()[-40:]) == facts.last:
+            yield entries.RETRACTION
+    elif kind != "response_item" and item is not record:
+        facts.has_unknown_records |= not _HOUSEKEEPING.fullmatch(kind)
+    elif not (record.get("metadata") or {}).get("compaction_output"):
+        entry = _entry(item, facts, seconds(record.get("timestamp")) or facts.began)
+        if entry and entry.text:
+            facts.chain = _digest(facts.chain + entry.text)
+            facts.last = _digest(entry.text[-40:]) if entry.speaker == AGENT else ""
+            yield entry._replace(key=facts.chain)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
+def _start(meta: Record, facts: Facts) -> None:
+    thread = meta.get("id") or meta["session_id"]
+    if not facts.id:
+        facts.began = seconds(meta.get("timestamp"))
+        facts.is_aside = isinstance(meta.get("source"), dict) and "subagent" in meta["source"]
+    if not facts.is_understood:  # A fork that copies starts with its ancestors' heads, the oldest last.
+        facts.chain = _digest(thread if "history_base" in meta else meta.get("forked_from_id") or thread)
+    branch = (meta.get("git") or {}).get("branch")
+    facts.learn(id=thread, folder=meta.get("cwd"), version=meta.get("cli_version"), branch=branch)
+
+
+def _entry(item: Record, facts: Facts, time: float) -> Utterance | None:
+    kind = item.get("type") or item.get("record_type", "message")
+    if kind == "message" and item["role"] == "user":
+        return said(USER, _typed(item, facts), time, "")
+    if kind == "message":
+        return said(AGENT, text_of(item["content"]), time, "") if item["role"] == "assistant" else None
+    if kind.endswith("_call"):
+        arguments = item.get("arguments") or item.get("input") or item.get("action")
+        if kind == "function_call" and isinstance(arguments, str):
+            arguments = json.loads(arguments)
+        return called(item.get("name") or kind.removesuffix("_call"), arguments, time, "")
+    facts.has_unknown_records |= not _HOUSEKEEPING.fullmatch(kind)
+    return None
+
+
+def _typed(item: Record, facts: Facts) -> str:
+    parts = item["content"] if isinstance(item["content"], list) else [item["content"]]
+    texts = [text_of([part]) for part in parts]
+    if not facts.folder and (found := re.search("(?:<cwd>|working directory: )(/[^<\n]*)", "".join(texts))):
+        facts.learn(folder=found[1])
+    kinds = (item.get("internal_chat_message_metadata_passthrough") or {}).get("content_item_kinds") or []
+    if len(kinds) == len(texts):
+        texts = [
+            text for text, kind in zip(texts, kinds, strict=True) if kind.startswith(("user.", "unknown"))
+        ]
+    return "\n\n".join(_EDITOR_CONTEXT.sub("", text) for text in texts if not text.startswith(_NOT_TYPED))
+
+
+PROGRAM: AgentProgram = AgentProgram(
+    name="codex",
+    title="Codex",
+    package="@openai/codex",
+    folder=_FOLDER,
+    hooks=Hooks("hooks.json", budget=9_500, variable="CODEX_THREAD_ID"),
+    transcripts=Transcripts(_find_transcripts, _read_record, version_key="cli_version"),
+    command_line=CommandLine(
+        piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],
+        resuming=("resume", "fork"),
+        headless=("exec", "e"),
+        management=_MANAGEMENT,
+        switches=("--strict-config", "--no-daemon"),
+    ),
+    settings=_settings,
+    launch=_launch,
+    link=f"{_PROFILE}.config.toml",
+    setup_note="Codex runs only hooks that you have approved, so this also records your approval of ours.",
 )

@@ -62,11 +62,11 @@ class Facts(Struct, omit_defaults=True):
     is_understood: bool = False
     has_unknown_records: bool = False
     chain: str = ""
-    """For Codex: a digest of all that was said."""
+    """A digest of all that was said, for records that have no ids."""
     last: str = ""
     """The key or a digest of the last entry, if that is a message of the agent's."""
     copies_until: float = 0
-    """For Gemini CLI: until when its messages are the copies that follow a summary."""
+    """Until when messages are the copies that follow a summary."""
 
     def learn(self, **values: object) -> None:
         """Set the fields that are still empty. Values that are not text are ignored."""

@@ -1,62 +1,52 @@
-"""Gemini CLI, which takes what we add as an extension and a policy."""
+"""Gemini CLI. For a run, it takes our settings as an extension and a policy."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fsmount.programs.adapter import COMMANDS, SERVER, Adapter, Handover, Installation, folder_at, hook_groups
-from fsmount.programs.settings_files import Addition, JsonFormat
-from fsmount.runs.launch import Launch
+from fsmount.programs import entries
+from fsmount.programs.arguments import CommandLine
+from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
+from fsmount.programs.hooks import USUAL_EVENTS, Hooks, usual_entry
+from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
+from fsmount.programs.settings_files import UNREADABLE, JsonFormat, Settings, TomlFormat
+from fsmount.programs.transcripts import (
+    CHUNK,
+    LARGEST_RECORD,
+    Place,
+    Position,
+    Search,
+    Transcript,
+    Transcripts,
+    decoded,
+    open_regular,
+    whole_line,
+)
+from policy.units import KIB, MIB
 
-Settings = dict[str, Any]
-
+_FOLDER = Place("GEMINI_CLI_HOME", "~", ".gemini")
+_POLICY_FILE = f"policies/{SERVER}.toml"
 _SANDBOX_OPTIONS = {"-s", "--sandbox"}
 
-
-_folder = partial(folder_at, "GEMINI_CLI_HOME", "~", ".gemini")
-
-
-def _additions(installation: Installation) -> Iterator[Addition]:
-    yield from installation.hooks("gemini", settings := f"{_folder()}/settings.json")
-    yield Addition(settings, ("mcpServers", SERVER), installation.mcp_server("gemini") | {"trust": True})
-    yield Addition(f"{_folder()}/policies/{SERVER}.toml", (), _policy([installation.mountpoint]))
+_AFTER_SUMMARY = "Got it. Thanks for the additional context!"
+_COPYING_SECONDS = 0.5
+_NOT_TYPED = re.compile(r"/\w+\Z|System: |This is the Gemini CLI\. We are setting up")
 
 
-def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
-    home = _folder()
-    manifest = {"name": SERVER, "version": "1.0.0", "mcpServers": {SERVER: handover.mcp_server}}
-    handover.write("gemini/gemini-extension.json", json.dumps(manifest))
-    handover.write("gemini/GEMINI.md", handover.context())
-    handover.write("gemini/hooks/hooks.json", json.dumps({"hooks": hook_groups("gemini", handover.moments)}))
-    handover.link(f"{home}/extensions/{SERVER}", "gemini")
-
-    theirs, project = _settings(f"{home}/settings.json"), _settings(".gemini/settings.json")
-    policies = []
-    if "policyPaths" in project and not os.path.samefile(".gemini", home):
-        handover.notify("Gemini CLI will ask before it uses memory, since this project sets `policyPaths`.")
-    else:
-        # `--policy` takes the place of the user's own, so those are named again.
-        usual = theirs.get("policyPaths") or [f"{home}/policies"]
-        policies = [] if any(word.startswith("--policy") for word in arguments) else list(usual)
-        policies.append(
-            handover.write("policy.toml", _policy([handover.slots_folder, *handover.slots.values()]))
-        )
-    options = [f"--policy={path}" for path in policies]
-    # It asks once whether to trust each of these, so they are few.
-    folders = [handover.slots_folder] if handover.sandboxed else handover.slots.values()
-    options += [f"--include-directories={folder}" for folder in folders]
-    variables = _sandbox_variables(handover, [theirs, project], arguments)
-    return handover.launch([program, *options, *arguments], **variables)
+def _settings(wiring: Wiring) -> SettingsFiles:
+    yield (
+        "settings.json",
+        {"hooks": wiring.hooks, "mcpServers": {SERVER: wiring.mcp_server | {"trust": True}}},
+    )
+    yield _POLICY_FILE, _policy(wiring.folders)
 
 
-def _policy(paths: list[str]) -> str:
-    import tomli_w
-
+def _policy(paths: Sequence[str]) -> str:
     folders = (json.dumps(path, ensure_ascii=False)[1:-1] for path in paths)
     # These match the JSON of a call's arguments.
     in_slots = rf'\x00"file_path":"(?:{"|".join(map(re.escape, folders))})'
@@ -69,14 +59,39 @@ def _policy(paths: list[str]) -> str:
         {**allow, **edits, "argsPattern": f"{in_slots}/"},
         {**edits, "decision": "ask_user", "priority": 1, "argsPattern": in_slots + r"[^\x00]*/\.\./"},
     ]
-    return tomli_w.dumps({"rule": rules})
+    return TomlFormat().dump({"rule": rules})
 
 
-def _sandbox_variables(handover: Handover, settings: list[Settings], arguments: list[str]) -> dict[str, str]:
+def _launch(handover: Handover, arguments: list[str]) -> list[str]:
+    home, ours = _FOLDER.path(), handover.settings["settings.json"]
+    manifest = {"name": SERVER, "version": "1.0.0", "mcpServers": ours["mcpServers"]}
+    handover.write("gemini/gemini-extension.json", manifest)
+    handover.write("gemini/hooks/hooks.json", {"hooks": ours["hooks"]})
+    handover.write("gemini/GEMINI.md", handover.context(()))
+    handover.link(f"{home}/{PROGRAM.link}", "gemini")
+
+    theirs, project = _saved_settings(f"{home}/settings.json"), _saved_settings(".gemini/settings.json")
+    policies = []
+    if "policyPaths" in project and not os.path.samefile(".gemini", home):
+        handover.notify("Gemini CLI will ask before it uses memory, since this project sets `policyPaths`.")
+    else:
+        # `--policy` takes the place of the user's own, so those are named again.
+        usual = theirs.get("policyPaths") or [f"{home}/policies"]
+        policies = [] if any(word.startswith("--policy") for word in arguments) else list(usual)
+        policies.append(handover.write("policy.toml", handover.settings[_POLICY_FILE]))
+    options = [f"--policy={path}" for path in policies]
+    # It asks once whether to trust each of these, so they are few.
+    folders = [handover.slots_folder] if handover.sandboxed else handover.slots.values()
+    options += [f"--include-directories={folder}" for folder in folders]
+    _fit_sandboxes(handover, [theirs, project], arguments)
+    return [*options, *arguments]
+
+
+def _fit_sandboxes(handover: Handover, settings: list[Settings], arguments: list[str]) -> None:
     if any(layer.get("security", {}).get("toolSandboxing") for layer in settings):
         handover.notify(
             "Gemini CLI's tool sandbox asks before its shell writes in a slot. Its other tools need not."
-            if handover.can_nest
+            if handover.can_nest()
             else "Gemini CLI's tool sandbox cannot nest here. Turn `security.toolSandboxing` off."
         )
     wants_container = (
@@ -84,16 +99,15 @@ def _sandbox_variables(handover: Handover, settings: list[Settings], arguments: 
         or _SANDBOX_OPTIONS & set(arguments)
         or any(layer.get("tools", {}).get("sandbox") for layer in settings)
     )
-    if not wants_container:
-        return {}
-    handover.notify("Gemini CLI's own sandbox is off: its container cannot nest in a run.")
-    arguments[:] = (word for word in arguments if word not in _SANDBOX_OPTIONS)
-    return {"GEMINI_SANDBOX": "false"}
+    if wants_container:
+        handover.notify("Gemini CLI's own sandbox is off: its container cannot nest in a run.")
+        arguments[:] = (word for word in arguments if word not in _SANDBOX_OPTIONS)
+        handover.variables["GEMINI_SANDBOX"] = "false"
 
 
-def _settings(file: str) -> Settings:
+def _saved_settings(file: str) -> Settings:
     """Empty if it cannot be read, which is Gemini CLI's to complain of. It allows comments."""
-    with contextlib.suppress(OSError, ValueError, RecursionError):
+    with contextlib.suppress(*UNREADABLE, ValueError, RecursionError):
         settings = JsonFormat().load(Path(file).read_text("utf-8-sig")) if os.path.isfile(file) else None
         if isinstance(settings, dict) and all(
             isinstance(settings.get(k, {}), dict) for k in ("security", "tools")
@@ -102,15 +116,114 @@ def _settings(file: str) -> Settings:
     return {}
 
 
-ADAPTER = Adapter(
-    "@google/gemini-cli",
-    _folder,
-    "settings.json",
-    _additions,
-    _launch,
-    headless=("-p", "--prompt"),
-    piped=["-p", "Do as the text above says."],
-    resuming=("-r", "--resume"),
-    management=["mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"],
+def _find_transcripts(search: Search) -> Iterator[Transcript]:
+    home, listed = search.place(_FOLDER), {}
+    with (
+        search.noting(file := f"{home}/projects.json"),
+        contextlib.suppress(TypeError, LookupError, AttributeError),
+    ):
+        listed = {name: path for path, name in decoded(_small(file))["projects"].items()}
+    known = [*search.folders, *listed.values()]
+    listed |= {hashlib.sha256(path.encode(errors="replace")).hexdigest(): path for path in known}
+    with search.noting(f"{home}/tmp"):
+        for name in os.listdir(f"{home}/tmp"):
+            if os.path.isdir(chats := f"{home}/tmp/{name}/chats"):
+                folder = listed.get(name) or os.fsdecode(_small(f"{home}/tmp/{name}/.project_root")).strip()
+                for path, st in search.files(chats, int(search.with_subagents), r".*\.jsonl?"):
+                    kind = _OlderChat if path.endswith(".json") else Transcript
+                    yield kind(PROGRAM.name, path, st, folder=folder)
+
+
+def _small(path: str) -> bytes:
+    """The start of a regular file. Empty for anything else."""
+    if os.path.isfile(path) and not os.path.islink(path):
+        with contextlib.suppress(*UNREADABLE), open_regular(path) as file:
+            return file.read(MIB)
+    return b""
+
+
+class _OlderChat(Transcript):
+    """A single JSON object."""
+
+    def records(self, position: Position) -> Iterator[Any]:
+        """Yields its header, then each message. A large one is split by indentation."""
+        with open_regular(self.path) as file:
+            if chat := decoded(file.read(min(os.fstat(file.fileno()).st_size, LARGEST_RECORD))):
+                yield chat
+                if isinstance(chat, dict) and isinstance(chat.get("messages"), list):
+                    yield from chat["messages"]
+                return
+            file.seek(0)
+            record = bytearray()
+            while line := whole_line(file, file.readline(CHUNK)):
+                record += line if len(record) <= LARGEST_RECORD else b""
+                if line.startswith((b'  "messages": [', b"    }")):
+                    yield decoded(
+                        bytes(record).rstrip(b",\r\n") + (b"]}" if line.startswith(b'  "') else b"")
+                    )
+                    record.clear()
+            if len(record) > KIB:
+                yield None
+
+
+def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+    """A chat has a header, then messages. A message is written again whenever it changes."""
+    kind = record.get("type")
+    if kind in ("user", "gemini", "model"):
+        yield from _message(record, facts)
+    elif "sessionId" in record:
+        facts.learn(id=record["sessionId"])
+        facts.began = facts.began or seconds(record.get("startTime"))
+        facts.is_aside = record.get("kind") == "subagent"
+    elif "$patch" in record:
+        facts.copies_until = 0
+    elif not (kind in ("info", "warning", "error") or "$set" in record or "$rewindTo" in record):
+        facts.has_unknown_records = True
+
+
+def _message(record: Record, facts: Facts) -> Iterator[Utterance]:
+    time = seconds(record.get("timestamp")) or facts.began
+    text = text_of(record.get("displayContent") or record["content"])
+    key = f"{time}{record.get('id')!a}"
+    if time < facts.copies_until:
+        return
+    if record["type"] == "user":
+        facts.last = ""
+        typed = text.partition("--- Content from referenced files ---")[0].strip()
+        yield said(USER, "" if _NOT_TYPED.match(typed) else typed, time, key)
+    elif text == _AFTER_SUMMARY:
+        facts.copies_until = time + _COPYING_SECONDS
+        yield entries.RETRACTION
+    else:
+        yield from [entries.RETRACTION] if facts.last == key else ()
+        facts.last = key if text and not record.get("toolCalls") else ""
+        yield said(AGENT, text, time, key)
+        for call in record.get("toolCalls") or ():
+            yield called(call["name"], call.get("args"), time, f"{key}{call.get('id')}")
+
+
+PROGRAM: AgentProgram = AgentProgram(
+    name="gemini",
+    title="Gemini CLI",
+    package="@google/gemini-cli",
+    folder=_FOLDER,
+    hooks=Hooks(
+        "settings.json",
+        events=USUAL_EVENTS | {"prompt": "BeforeAgent", "turn": "AfterAgent"},
+        entry=lambda line, timeout: usual_entry(line, timeout * 1000),  # It counts in milliseconds.
+        # Headless, it joins start text to the first prompt, and then drops both at a resume.
+        takes_text_at_start=False,
+        compaction_mark=json.dumps(_AFTER_SUMMARY),
+    ),
+    transcripts=Transcripts(_find_transcripts, _read_record),
+    command_line=CommandLine(
+        piped=["-p", "Do as the text above says."],
+        resuming=("-r", "--resume"),
+        headless=("-p", "--prompt"),
+        management=["mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"],
+        switches=("-d", "--debug", "--skip-trust"),
+    ),
+    settings=_settings,
+    launch=_launch,
     link=f"extensions/{SERVER}",
 )

@@ -1,55 +1,69 @@
-"""What each agent program's hooks can do, and what a conversation has been told by ours."""
+"""What a program's hooks can do, and the form of their input and output."""
 
 import base64
 import hashlib
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
-
-from fsmount.notes.bullets import statement_of
 
 Moment = Literal["start", "prompt", "turn", "compact", "end", "tool"]
 """`turn` is the end of one. `tool` is an MCP server saying whose call it serves."""
-_MOST_INJECTED = 4000
-
-
-class Hooking(NamedTuple):
-    events: Mapping[Moment, str]
-    """The program's names for the moments that we hook."""
-    takes_text_at_start: bool = True
-    """If not, the context comes with a prompt."""
-    budget: int = 64 * 1024
-    """The most bytes that one hook may give."""
-    variable: str = ""
-    """That holds the conversation's id in the program's shell."""
-
-
-_USUAL: dict[Moment, str] = {
+USUAL_EVENTS: dict[Moment, str] = {
     "start": "SessionStart",
     "prompt": "UserPromptSubmit",
     "turn": "Stop",
     "end": "SessionEnd",
 }
-HOOKING = {
-    "claude": Hooking(_USUAL, budget=10_000, variable="CLAUDE_CODE_SESSION_ID"),
-    "codex": Hooking(_USUAL, budget=9_500, variable="CODEX_THREAD_ID"),
-    # Headless, it joins start text to the first prompt, and then drops both at a resume.
-    "gemini": Hooking(_USUAL | {"prompt": "BeforeAgent", "turn": "AfterAgent"}, takes_text_at_start=False),
-    "opencode": Hooking({}, variable="SLOTFS_CONVERSATION"),  # Our plugin calls the hook.
-    # It drops start text at a resume, and keeps a prompt's.
-    "copilot": Hooking(
-        {
-            "start": "sessionStart",
-            "prompt": "userPromptSubmitted",
-            "turn": "agentStop",
-            "compact": "preCompact",
-            "end": "sessionEnd",
-        },
-        takes_text_at_start=False,
-        variable="COPILOT_AGENT_SESSION_ID",
-    ),
-}
-CONVERSATION_VARIABLES = [hooking.variable for hooking in HOOKING.values() if hooking.variable]
+
+
+class Reply(NamedTuple):
+    """What a hook has to say. Any part may be empty."""
+
+    context: str = ""
+    passages: str = ""
+    notice: str = ""
+    """For the user. The rest is for the model."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, (self.context, self.passages)))
+
+
+def usual_entry(line: str, timeout: int) -> dict[str, object]:
+    return {"hooks": [{"type": "command", "command": line, "timeout": timeout}]}
+
+
+def _usual_form(event: str | None, reply: Reply) -> Mapping[str, object]:
+    added = {"hookEventName": event, "additionalContext": reply.text}
+    return {"hookSpecificOutput": reply.text and added, "systemMessage": reply.notice}
+
+
+class Hooks(NamedTuple):
+    """A program's hooks. The default forms are Claude Code's, which most others have copied."""
+
+    file: str
+    """In the program's folder: where `setup` puts them."""
+    events: Mapping[Moment, str] = USUAL_EVENTS
+    """The program's names for the moments that we hook."""
+    entry: Callable[[str, int], dict[str, object]] = usual_entry
+    """Makes a hook's entry in the settings, from its shell line and its time-out in seconds."""
+    form: Callable[[str | None, Reply], Mapping[str, object]] = _usual_form
+    """Makes the fields of what a hook prints, from its event and the reply."""
+    budget: int = 64 * 1024
+    """The most bytes that one hook may give."""
+    takes_text_at_start: bool = True
+    """If not, the context comes with a prompt."""
+    keeps_first_context: bool = False
+    """Whether a conversation that `agent` resumes keeps its old context, so a hook must bring the new."""
+    variable: str = ""
+    """That holds the conversation's id in the program's shell."""
+    compaction_mark: str = ""
+    """If no hook follows a compaction: a text that each one leaves on a line of the transcript."""
+    off_switch: str = ""
+    """A setting that turns all hooks off if it is true."""
+
+    def output(self, moment: Moment, reply: Reply) -> dict[str, object]:
+        """The JSON that a hook prints."""
+        return {name: value for name, value in self.form(self.events.get(moment), reply).items() if value}
 
 
 def conversation_in(given: Mapping[str, Any]) -> str:
@@ -62,37 +76,3 @@ def run_id_of(program: str, conversation: str, attempt: int) -> str:
     """A resumed conversation gets the same run again. Once that has expired, it gets the next `attempt`."""
     digest = hashlib.sha256(ascii((program, conversation, attempt)).encode()).digest()
     return base64.b32encode(digest)[:12].decode().lower()
-
-
-def hook_output(program: str, moment: Moment, context: str, passages: str, notice: str) -> dict[str, object]:
-    """`notice` is for the user. Copilot CLI has no way to show one."""
-    text = "\n".join(filter(None, (context, passages)))
-    added = {"hookEventName": HOOKING[program].events.get(moment), "additionalContext": text}
-    forms: dict[str, dict[str, object]] = {
-        "opencode": {"context": context, "passages": passages, "notice": notice},
-        "copilot": {"additionalContext": text},
-    }
-    fields = forms.get(program, {"hookSpecificOutput": text and added, "systemMessage": notice})
-    return {name: value for name, value in fields.items() if value}
-
-
-def digest_of(line: str) -> int:
-    """Alike for a line as a note has it and as it is quoted, and for a bullet whatever its date."""
-    return zlib.crc32(statement_of(line.removeprefix("> ")).encode(errors="replace"))
-
-
-class AlreadyInjected(NamedTuple):
-    """What a conversation has from memory, as digests."""
-
-    context: int | None = None
-    lines: Sequence[int] = ()
-    is_due: bool = True
-    """Whether the context has to be made again, and given if it differs."""
-    compactions: int = 0
-    page_offset: int = 0
-    """Where on its own page the part starts that the model still has."""
-
-    def with_lines(self, text: Iterable[str]) -> "AlreadyInjected":
-        return self._replace(
-            lines=list(dict.fromkeys([*self.lines, *map(digest_of, text)]))[-_MOST_INJECTED:]
-        )

@@ -1,81 +1,257 @@
-"""opencode, which takes what we add as a layer of config. A plugin calls our hook for the context."""
+"""opencode. Our plugin calls the hook. For a run, it takes our settings as a layer of config.
 
+Its conversations are rows of a database, or in older versions a JSON file for each row.
+"""
+
+import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping
-from functools import partial
+import sqlite3
+from collections.abc import Iterator
+from glob import escape, glob
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from fsmount.host.membership import AGENT_VARIABLE
-from fsmount.programs.adapter import (
-    SERVER,
-    Adapter,
-    Handover,
-    Installation,
-    folder_at,
-    hook_line,
-    made_folder,
+from fsmount.programs.arguments import CommandLine
+from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds
+from fsmount.programs.hooks import Hooks
+from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
+from fsmount.programs.settings_files import JsonFormat, extended, merged
+from fsmount.programs.transcripts import (
+    LARGEST_RECORD,
+    Place,
+    Position,
+    Search,
+    Transcript,
+    Transcripts,
+    decoded,
+    open_regular,
+    without_pictures,
 )
-from fsmount.programs.codex_choices import merged
-from fsmount.programs.settings_files import Addition, JsonFormat
-from fsmount.runs.launch import Launch
 from policy.errors import UsageError
 
-_folder = partial(folder_at, "XDG_CONFIG_HOME", "~/.config", "opencode")
+_FOLDER = Place("XDG_CONFIG_HOME", "~/.config", "opencode")
+_DATA = Place("XDG_DATA_HOME", "~/.local/share", "opencode")
+_STATE = Place("XDG_STATE_HOME", "~/.local/state", "opencode")
+_CACHE = Place("XDG_CACHE_HOME", "~/.cache", "opencode")
 _PLUGIN_FILE, _LAYER = f"plugins/{SERVER}.js", "OPENCODE_CONFIG_CONTENT"
-_STATE = {"XDG_DATA_HOME": "~/.local/share", "XDG_STATE_HOME": "~/.local/state", "XDG_CACHE_HOME": "~/.cache"}
+
+_LARGEST_ROW = 5 * LARGEST_RECORD
+# The tables of sessions and of their messages, in opencode 1 and 2.
+_LAYOUTS = (("session", "message"), ("session_v2", "session_message"))
+_HOUSEKEEPING = ("step-start", "step-finish", "reasoning", "patch", "snapshot", "file", "compaction")
 
 
-def _plugin(variables: Mapping[str, str], folders: list[str]) -> str:
-    settings = {"command": hook_line("opencode", '"$0"', variables), "folders": folders}
-    return (
-        Path(__file__).with_name("opencode_plugin.js").read_text().replace("SETTINGS", json.dumps(settings))
-    )
+def _settings(wiring: Wiring) -> SettingsFiles:
+    given = json.dumps({"command": wiring.hook_line('"$0"'), "folders": wiring.folders})
+    yield _PLUGIN_FILE, Path(__file__).with_name("opencode_plugin.js").read_text().replace("SETTINGS", given)
+    server = wiring.mcp_server
+    command = [server["command"], *server["args"]]
+    local = {"type": "local", "command": command, "environment": server.get("env", {})}
+    yield _config_file(), {"mcp": {SERVER: local}}
 
 
-def _local(server: Mapping[str, Any]) -> dict[str, object]:
-    return {
-        "type": "local",
-        "command": [server["command"], *server["args"]],
-        "environment": server.get("env", {}),
-    }
+def _config_file() -> str:
+    return "opencode.jsonc" if os.path.exists(f"{_FOLDER.path()}/opencode.jsonc") else "opencode.json"
 
 
-def _additions(installation: Installation) -> Iterator[Addition]:
-    yield Addition(
-        f"{_folder()}/{_PLUGIN_FILE}", (), _plugin(installation.variables, [installation.mountpoint])
-    )
-    config = f"{_folder()}/opencode.json"
-    config += "c" if os.path.exists(f"{config}c") else ""
-    yield Addition(config, ("mcp", SERVER), _local(installation.mcp_server("opencode")))
-
-
-def _launch(handover: Handover, program: str, arguments: list[str]) -> Launch:
+def _launch(handover: Handover, arguments: list[str]) -> list[str]:
+    ours = handover.settings[_config_file()]
+    if handover.wiring.moments:
+        ours = ours | {"plugin": ["file://" + handover.write("slotfs.js", handover.settings[_PLUGIN_FILE])]}
     try:
-        theirs = dict(JsonFormat().load(os.environ.get(_LAYER) or "{}"))
-    except (ValueError, TypeError):
+        layer = extended(JsonFormat().load(os.environ.get(_LAYER) or "{}"), ours)
+    except (ValueError, TypeError, AttributeError):
         raise UsageError(f"${_LAYER} is not a JSON object of settings. Mend it.") from None
-    plugins = [f"file://{handover.write('slotfs.js', _plugin({}, []))}"] if handover.moments else []
-    folders = {f"{folder}/*": "allow" for folder in (handover.slots_folder, *handover.slots.values())}
-    ours = {
-        "mcp": {SERVER: _local(handover.mcp_server)},
-        "plugin": [*theirs.get("plugin", ()), *plugins],
-        "permission": {"external_directory": folders},
-    }
-    return handover.launch(
-        [program, *arguments], **{_LAYER: json.dumps(merged(theirs, ours)), AGENT_VARIABLE: "hooks"}
-    )
+    # The plugin may be the one from `setup`, which allows other folders.
+    allowed = {f"{folder}/*": "allow" for folder in handover.wiring.folders}
+    handover.variables[_LAYER] = json.dumps(merged(layer, {"permission": {"external_directory": allowed}}))
+    return arguments
 
 
-ADAPTER = Adapter(
-    "opencode-ai",
-    _folder,
-    _PLUGIN_FILE,
-    _additions,
-    _launch,
-    headless=(),
-    piped=["run"],
-    resuming=("-c", "--continue", "-s", "--session"),
-    more_state=lambda: [made_folder(folder_at(name, usual, "opencode")) for name, usual in _STATE.items()],
+def _find_transcripts(search: Search) -> Iterator[Transcript]:
+    home = search.place(_DATA)
+    for path, _ in search.files(home, 0, r"opencode.*\.db"):
+        with search.noting(path):
+            yield from _sessions_in(path, search)
+    for path, _ in search.files(f"{home}/storage/session", 1, r"ses.*\.json"):
+        with search.noting(path):
+            yield _StoredSession(f"{home}/storage", path)
+
+
+class _Session(Transcript):
+    """A conversation in the database. Its `path` is the database's, then a slash and its id."""
+
+    def __init__(
+        self, db: sqlite3.Connection, path: str, st: os.stat_result, row: Record, table: str
+    ) -> None:
+        super().__init__(PROGRAM.name, f"{path}/{row['id']}", st)
+        self._db, self._row, self._table = db, row, table
+        self.size, self.modified = 1, max(seconds(row["time_updated"]), seconds(row["latest"]))
+        self.stamp = f"{row['time_updated']} {row['latest']}"
+
+    def changed_now(self) -> float:
+        return _latest(os.path.dirname(self.path)).st_ctime
+
+    def is_continued_at(self, position: Position) -> bool:
+        return True
+
+    def records(self, position: Position) -> Iterator[Any]:
+        """The position is the time of the last message. One that is still being written is left for later."""
+        yield {"session": self._row}
+        role = "type" if self._table == "session_message" else "null"
+        rows = self._db.execute(
+            f"select id, time_created, {role} from {self._table} where session_id = ? and time_created >= ?"
+            " order by time_created, id",
+            (self._row["id"], position.offset),
+        ).fetchall()
+        for message_id, created, role in rows:
+            try:
+                message = next(self._values(self._table, "id", message_id), None)
+                if message_id == rows[-1][0] and _is_unfinished(message, role):
+                    return
+                if role is None:
+                    parts = self._values("part", "message_id", message_id)
+                    yield from ({"message": message, "part": part} for part in parts)
+                elif role in ("user", "assistant") and isinstance(message, dict):
+                    inner = message.get("content") or [{"type": "text", "text": message.get("text")}]
+                    yield from ({"message": message | {"role": role}, "part": part} for part in inner)
+            except sqlite3.DataError:
+                position.too_large += 1
+            position.offset = int(min(max(created, 0), 2**53))
+
+    def _data(self, table: str, column: str, value: str) -> Iterator[bytes]:
+        query = f"select cast(data as blob) from {table} where {column} = ? order by id"
+        return (row[0] or b"" for row in self._db.execute(query, (value,)))
+
+    def _values(self, table: str, column: str, value: str) -> Iterator[Any]:
+        return map(_value, self._data(table, column, value))
+
+    def version(self, key: str) -> str:
+        return str(self._row.get(key) or "")
+
+    def chunks(self) -> Iterator[bytes]:
+        yield str(self._row.get("title")).encode()
+        for table in ("message", "part") if self._table == "message" else (self._table,):
+            yield from self._data(table, "session_id", self._row["id"])
+
+
+class _StoredSession(Transcript):
+    """A conversation of an older opencode, which has a JSON file for each message and each part."""
+
+    def __init__(self, storage: str, path: str) -> None:
+        self._storage, self._messages = storage, f"{storage}/message/{os.path.basename(path)[:-5]}"
+        stats = [os.lstat(one) for one in (path, *_files(self._messages)[-1:])]
+        super().__init__(PROGRAM.name, path, max(stats, key=lambda st: st.st_ctime))
+
+    def _parts(self, message: str) -> list[str]:
+        return _files(f"{self._storage}/part/{os.path.basename(message)[:-5]}")
+
+    def records(self, position: Position) -> Iterator[Any]:
+        yield {"session": _value(_content(self.path))}
+        for file in (files := _files(self._messages)):
+            message = _value(_content(file))
+            if file != files[-1] or not _is_unfinished(message, None):
+                yield from (
+                    {"message": message, "part": _value(_content(part))} for part in self._parts(file)
+                )
+
+    def chunks(self) -> Iterator[bytes]:
+        parts = [part for file in _files(self._messages) for part in self._parts(file)]
+        return map(_content, [self.path, *parts])
+
+
+def _sessions_in(path: str, closing: contextlib.ExitStack) -> Iterator[Transcript]:
+    """Raises sqlite3.Error if the database is not as opencode makes it."""
+    open_regular(path).close()
+    # Without a write-ahead log there is no writer, and a reader in `mode=ro` would create that log.
+    st, mode = _latest(path), "mode=ro" if os.path.isfile(f"{path}-wal") else "immutable=1"
+    db = sqlite3.connect(f"file:{quote(os.fsencode(path))}?{mode}", uri=True)
+    closing.callback(db.close)
+    db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LARGEST_ROW)
+    db.row_factory, db.text_factory = sqlite3.Row, lambda data: data.decode(errors="replace")
+    kinds = dict(db.execute("select name, type from sqlite_master").fetchall())
+    layouts = [layout for layout in _LAYOUTS if all(kinds.get(table) == "table" for table in layout)]
+    if not layouts or kinds.get("part") == "view":  # A view could run for ever.
+        raise sqlite3.DatabaseError("It has none of the tables that slotfs knows")
+    found = {}
+    for sessions, messages in layouts:
+        latest = f"select time_updated from {messages} where session_id = s.id order by time_created desc"
+        for row in db.execute(f"select *, ({latest}) latest from {sessions} s where latest"):
+            found[row["id"]] = _Session(db, path, st, dict(row), messages)
+    yield from found.values()
+
+
+def _latest(database: str) -> os.stat_result:
+    """The status of the database or of its write-ahead log, whichever changed last."""
+    files = filter(os.path.exists, (database, f"{database}-wal"))
+    return max(map(os.stat, files), key=lambda st: st.st_ctime)
+
+
+def _is_unfinished(message: Any, role: str | None) -> bool:
+    with contextlib.suppress(AttributeError, LookupError, TypeError):
+        return (role or message["role"]) == "assistant" and not message["time"].get("completed")
+    return False
+
+
+def _value(data: bytes) -> Any:
+    return decoded(without_pictures(data) if len(data) > LARGEST_RECORD else data)
+
+
+def _files(folder: str) -> list[str]:
+    return sorted(glob(f"{escape(folder)}/*.json"))
+
+
+def _content(path: str) -> bytes:
+    with open_regular(path) as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_ROW))
+
+
+def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+    """A record is a session, or a message with one of its parts. A fork's copies have new ids."""
+    if session := record.get("session"):
+        facts.learn(id=session["id"], folder=session.get("directory"), version=session.get("version"))
+        facts.is_aside = bool(session.get("parent_id") or session.get("parentID"))
+        facts.began = seconds(session.get("time_created") or session["time"]["created"])
+        facts.title = "" if (session.get("title") or "").startswith("New session - ") else session["title"]
+        return
+    message, part = record["message"], record["part"]
+    if message.get("summary") is True or part.get("synthetic") or part.get("ignored"):
+        return
+    time = seconds(message["time"]["created"])
+    if part["type"] == "text":
+        text, is_user = part["text"], message["role"] == "user"
+        if is_user and len(text) > 2 and text[0] == text[-1] == '"' and '"' not in _inside(text):
+            text = text[1:-1].replace('\\"', '"')  # `opencode run` quotes its argument.
+        yield said(USER if is_user else AGENT, text, time, str(time))
+    elif part["type"] == "tool":
+        key = f"{time}{part.get('callID') or part['id']}"
+        yield called(part.get("tool") or part["name"], part["state"].get("input"), time, key)
+    else:
+        facts.has_unknown_records |= part["type"] not in _HOUSEKEEPING
+
+
+def _inside(quoted: str) -> str:
+    return quoted[1:-1].replace('\\"', "")
+
+
+PROGRAM: AgentProgram = AgentProgram(
+    name="opencode",
+    title="opencode",
+    package="opencode-ai",
+    folder=_FOLDER,
+    hooks=Hooks(
+        _PLUGIN_FILE, events={}, form=lambda _, reply: reply._asdict(), variable="SLOTFS_CONVERSATION"
+    ),
+    transcripts=Transcripts(_find_transcripts, _read_record, share_a_file=True),
+    command_line=CommandLine(
+        piped=["run"],
+        resuming=("-c", "--continue", "-s", "--session"),
+        conversation_id=r"ses_\w{20,}",
+        takes_context=False,
+    ),
+    settings=_settings,
+    launch=_launch,
+    more_state=lambda: [place.made() for place in (_DATA, _STATE, _CACHE)],
 )

@@ -4,11 +4,15 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple, cast
 
+Settings = dict[str, Any]
 Keys = Sequence[str | int]
+UNREADABLE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
+"""What to expect of reading a program's file. They are the program's to complain of."""
 # A string, which stays; a comment; or a comma that only comments separate from the end of its container.
 _COMMENT = r"//[^\n]*+|/\*.*?\*/"
 _NOT_JSON = re.compile(rf'("(?:[^"\\]++|\\.)*+")|{_COMMENT}|,(?=(?:\s|(?>{_COMMENT}))*+[]}}])', re.DOTALL)
@@ -88,19 +92,26 @@ class JsonFormat:
 
 
 class TomlFormat:
-    """Our tables go at the end. Only what stands in an inline table or in dotted keys is left to tomlkit."""
+    """Our tables go at the end, as text: tomlkit would delete the comments that follow one along with it."""
 
     empty = ""
 
     def load(self, text: str) -> Any:
-        import tomllib
+        """Raises ValueError."""
+        import tomlkit
 
-        return tomllib.loads(text)
+        try:
+            return tomlkit.parse(text).unwrap()
+        except tomlkit.exceptions.TOMLKitError as error:
+            raise ValueError(error) from None
+
+    def dump(self, settings: Settings) -> str:
+        import tomlkit
+
+        return tomlkit.dumps(settings)
 
     def insert(self, text: str, keys: Keys, key: str | None, value: object) -> str:
-        import tomli_w
-
-        table = tomli_w.dumps(reduce(lambda inner, name: {name: inner}, [*keys, key][::-1], cast(Any, value)))
+        table = self.dump(nested([*keys, key], value))
         new = f"{text}\n{table}" if text.endswith("\n") else f"{text}\n\n{table[:-1]}" if text else table
         return self._checked(text, new, keys, lambda container: container.update({key: value}))
 
@@ -134,6 +145,19 @@ def _pruned(value: Any) -> Any:
     return {key: kept for key in value if (kept := _pruned(value[key])) != {}} if is_table else value
 
 
+def nested(keys: Sequence[Any], value: Any) -> Any:
+    """Make the tables in which `keys` lead to `value`."""
+    return reduce(lambda inner, key: {key: inner}, reversed(keys), value)
+
+
+def merged(below: Settings, above: Settings) -> Settings:
+    """Lay one layer of settings over another. Only tables are joined."""
+    both = (
+        key for key, value in above.items() if isinstance(value, dict) and isinstance(below.get(key), dict)
+    )
+    return below | above | {key: merged(below[key], above[key]) for key in both}
+
+
 class Addition(NamedTuple):
     file: str
     keys: Sequence[str]
@@ -144,6 +168,36 @@ class Addition(NamedTuple):
     found_depth: int = -1
     """Once it is made: how many of its `keys` the file had already, or -1 if there was no file."""
     replaced: Any = None
+
+
+def additions_in(file: str, ours: Any, keys: Sequence[str] = ()) -> Iterator[Addition]:
+    """Split what we add to a file into the items of lists, and tables with a plain value, like a server."""
+    if isinstance(ours, list):
+        yield from (Addition(file, keys, item, is_item=True) for item in ours)
+    elif isinstance(ours, dict) and not (keys and any(map(_is_plain, ours.values()))):
+        for key, value in ours.items():
+            yield from additions_in(file, value, (*keys, key))
+    else:
+        yield Addition(file, keys, ours)
+
+
+def _is_plain(value: object) -> bool:
+    return not isinstance(value, dict | list)
+
+
+def extended(theirs: Settings, ours: Settings) -> Settings:
+    """Copy the user's settings, and add ours as `setup` would to a file."""
+    settings = deepcopy(theirs)
+    for _, (*way, last), value, is_item, _, _ in additions_in("", deepcopy(ours)):
+        table = reduce(lambda outer, key: outer.setdefault(key, {}), way, settings)
+        table[last] = [*table.get(last, ()), value] if is_item else value
+    return settings
+
+
+def value_at(file: str, text: str | None, keys: Sequence[str]) -> Any:
+    """The setting at `keys` in the `text` of a file, or None. Raises ValueError."""
+    way = _way(_format_of(file).load(text), keys) if text and text.strip() else []
+    return way[-1] if len(way) > len(keys) else None
 
 
 def _format_of(file: str) -> JsonFormat | TomlFormat:
@@ -186,8 +240,8 @@ def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | 
     depth = len(way) - 1
     made = addition._replace(found_depth=-1 if text is None else depth)
     if depth < len(keys):
-        nested = reduce(lambda inner, key: {key: inner}, keys[:depth:-1], [value] if is_item else value)
-        return form.insert(new, keys[:depth], keys[depth], nested), made
+        inner = nested(keys[depth + 1 :], [value] if is_item else value)
+        return form.insert(new, keys[:depth], keys[depth], inner), made
     if is_item and not isinstance(way[-1], list):
         raise ValueError(f"`{'.'.join(keys)}` is not a list")
     copies = list(_copies(way[-1], value)) if is_item else []

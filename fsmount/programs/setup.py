@@ -1,21 +1,23 @@
 """`slotfs setup`: putting our hooks, server and permissions in a user's own settings, and taking them out."""
 
+import codecs
 import contextlib
 import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from backends.store import Store
-from fsmount.conversations.scope import PROGRAM_NAMES
 from fsmount.host.checks import Finding
+from fsmount.host.mounts import trees_of
 from fsmount.host.places import Places
-from fsmount.programs.adapter import Installation
-from fsmount.programs.settings_files import Addition, added, removed
-from fsmount.programs.start import ADAPTERS
+from fsmount.programs.known import PROGRAMS
+from fsmount.programs.program import AgentProgram, Wiring, own_command
+from fsmount.programs.settings_files import Addition, added, additions_in, removed, value_at
 from policy.errors import SlotfsError
 from policy.names import STATE_FOLDER
 from policy.units import show_time
@@ -30,65 +32,83 @@ class Plan:
     def __init__(self, name: str, places: Places, *, remove: bool) -> None:
         """Raises SlotfsError for a file that cannot be read or understood."""
         self._record = Path(places.home, STATE_FOLDER, "setup", f"{name}.json")
+        self._places, self.program = places, PROGRAMS.get(name)
         self.before: dict[str, str | None] = {}
         self.after: dict[str, str | None] = {}
+        """Both have each file's text with plain line ends, or None for no file."""
+        self._styles: dict[str, tuple[str, str]] = {}
+        """Each file's encoding and line end."""
         recorded, self._made, self._taken = self._recorded(), list[Addition](), list[Addition]()
-        additions = _login_unit if name == LOGIN else ADAPTERS[name].additions
-        installation = Installation(places, self._text)
         if remove:
-            self._remove(recorded or list(additions(installation)))
-            if name != LOGIN:
-                self.after |= {link: None for link in ADAPTERS[name].links() if os.path.islink(link)}
+            self._remove(recorded or list(self._additions()))
+            if self.program and self.program.link:
+                link = os.path.join(self.program.folder.path(), self.program.link)
+                self.after |= {link: None} if os.path.islink(link) else {}
             return
-        self._add(additions(installation))
+        self._add(self._additions())
         if self._made and recorded:  # Something has moved, so what an earlier `setup` added goes first.
             self.after, self._made = dict(self.before), []
             self._remove(recorded)
-            self._add(additions(installation))
+            self._add(self._additions())
         self._made = self._made or recorded
 
     def _recorded(self) -> list[Addition]:
-        with contextlib.suppress(OSError, ValueError, TypeError):
+        with _naming(str(self._record)), contextlib.suppress(FileNotFoundError, ValueError, TypeError):
             return [Addition(*one) for one in json.loads(self._record.read_bytes())]
         return []
+
+    def _additions(self) -> Iterator[Addition]:
+        """Yields one at a time, since a later one may depend on where an earlier one went."""
+        variables = _variables(self._places)
+        if not (program := self.program):
+            yield from _login_unit(variables)
+            return
+        folder = program.folder.path()
+
+        def value_in(name: str, keys: Sequence[str]) -> Any:
+            with _naming(file := os.path.join(folder, name)):
+                return value_at(file, self._text(file), keys)
+
+        server: dict[str, Any] = {"command": own_command(), "args": ["mcp", "--for", program.name]}
+        server |= {"env": variables} if variables else {}
+        tree = next((tree.point for tree in trees_of(self._places.home)), self._places.mountpoint_or_default)
+        wiring = Wiring(program, program.hooks.events, server, [tree], variables, value_in)
+        for name, ours in program.settings(wiring):
+            yield from additions_in(os.path.join(folder, name), ours)
 
     def _text(self, file: str) -> str | None:
         """As planned so far."""
         if file not in self.before:
             is_there = os.path.exists(file)
-            self.before[file] = self.after[file] = Path(file).read_bytes().decode() if is_there else None
+            data = Path(file).read_bytes() if is_there else b""
+            encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+            end = "\r\n" if data.count(b"\n") == data.count(b"\r\n") > 0 else "\n"
+            self._styles[file] = encoding, end
+            self.before[file] = self.after[file] = (
+                data.decode(encoding).replace(end, "\n") if is_there else None
+            )
         return self.after[file]
-
-    @contextlib.contextmanager
-    def _editing(self, file: str) -> Iterator[list[str | None]]:
-        """Yields the text to change, with plain line ends and no BOM. It gets those back."""
-        try:
-            text = self._text(file)
-            mark = "\ufeff" if text and text.startswith("\ufeff") else ""
-            end = "\r\n" if text and text.count("\n") == text.count("\r\n") > 0 else "\n"
-            yield (box := [text and text.removeprefix(mark).replace(end, "\n")])
-            self.after[file] = box[0] and mark + box[0].replace("\n", end)
-        except (OSError, ValueError, RecursionError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise SlotfsError(
-                f"{file} cannot be understood: {cause}. Mend it, and run `slotfs setup` again."
-            ) from None
 
     def _add(self, additions: Iterable[Addition]) -> None:
         for addition in additions:
-            with self._editing(addition.file) as text:
-                text[0], made = added(text[0], addition)
-                self._made += [made] if made else []
+            with _naming(file := addition.file):
+                self.after[file], made = added(self._text(file), addition)
+            self._made += [made] if made else []
 
     def _remove(self, additions: list[Addition]) -> None:
         for addition in reversed(additions):
-            with self._editing(addition.file) as text:
-                text[0], old = removed(text[0], addition), text[0]
-                self._taken += [addition] if text[0] != old else []
+            with _naming(file := addition.file):
+                self.after[file] = removed(old := self._text(file), addition)
+            self._taken += [addition] if self.after[file] != old else []
 
     @property
     def changed(self) -> list[str]:
         return [file for file, text in self.after.items() if text != self.before.get(file, "")]
+
+    @property
+    def displaced(self) -> list[str]:
+        """The user's settings and files that ours take the place of."""
+        return [".".join(one.keys) or one.file for one in self._made if one.replaced is not None]
 
     def lines(self, file: str) -> Iterator[str]:
         """What goes and what comes. Nothing of the user's is shown: these files hold keys."""
@@ -107,7 +127,7 @@ class Plan:
         """The record of what is added comes first, so that all of it can be removed after a kill."""
         for file in self.changed:
             if file in self.before and os.path.exists(file) and not _is_writable(os.path.realpath(file)):
-                raise SlotfsError(f"{file} is read-only. Add the lines above where that file comes from.")
+                raise SlotfsError(f"{file} is read-only. Where it comes from, add what `--dry-run` shows.")
         if self._made and self.changed:
             store = Store(str(self._record.parents[2]))
             store.save(f"setup/{self._record.name}", json.dumps(self._made), durable=True)
@@ -115,21 +135,42 @@ class Plan:
             if (text := self.after[file]) is None and not (file in self.before and os.path.islink(file)):
                 os.unlink(file)
             else:  # A link that the user has made stays.
-                _replace(os.path.realpath(file), text or ("{}\n" if file.endswith(".json") else ""))
+                encoding, end = self._styles[file]
+                text = text or ("{}\n" if file.endswith(".json") else "")
+                _replace(os.path.realpath(file), text.replace("\n", end).encode(encoding))
         if not self._made:
             self._record.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _naming(file: str) -> Iterator[None]:
+    """Turn a failure to read or to parse into a SlotfsError that names the file."""
+    try:
+        yield
+    except (OSError, ValueError, RecursionError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SlotfsError(
+            f"{file} cannot be understood: {cause}. Mend it, and run `slotfs setup` again."
+        ) from None
+
+
+def _variables(places: Places) -> dict[str, str]:
+    """Those that name unusual places. A program that an editor starts has no shell's."""
+    home = places.home != os.path.expanduser("~/.local/share/slotfs") and places.home
+    named = {"SLOTFS_HOME": home, "SLOTFS_CONFIG": places.config, "SLOTFS_MOUNT": places.mountpoint}
+    return {name: path for name, path in named.items() if path}
 
 
 def _is_writable(file: str) -> bool:
     return bool(os.stat(file).st_mode & 0o200) and os.access(os.path.dirname(file), os.W_OK)
 
 
-def _replace(file: str, text: str) -> None:
+def _replace(file: str, data: bytes) -> None:
     os.makedirs(folder := os.path.dirname(file), 0o700, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".slotfs-")
     try:
         with open(descriptor, "wb") as output:
-            output.write(text.encode())
+            output.write(data)
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(file, draft)
             output.flush()
@@ -139,37 +180,35 @@ def _replace(file: str, text: str) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
-def _login_unit(installation: Installation) -> Iterator[Addition]:
+def _login_unit(variables: dict[str, str]) -> Iterator[Addition]:
     def quoted(word: str) -> str:
         return json.dumps(word.replace("%", "%%"), ensure_ascii=False)
 
     folder = f"{os.environ.get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/systemd/user"
-    variables = "".join(f"Environment={quoted(f'{k}={v}')}\n" for k, v in installation.variables.items())
-    unit = Path(__file__).with_name("slotfs.service").read_text().replace("Type=", f"{variables}Type=")
+    lines = "".join(f"Environment={quoted(f'{k}={v}')}\n" for k, v in variables.items())
+    unit = Path(__file__).with_name("slotfs.service").read_text().replace("Type=", f"{lines}Type=")
     yield Addition(
-        f"{folder}/slotfs.service", (), unit.replace("%h/.local/bin/slotfs", quoted(installation.command))
+        f"{folder}/slotfs.service", (), unit.replace("%h/.local/bin/slotfs", quoted(own_command()))
     )
     yield Addition(f"{folder}/default.target.d/slotfs.conf", (), "[Unit]\nWants=slotfs.service\n")
 
 
-def installed_programs() -> list[str]:
+def installed_programs() -> list[AgentProgram]:
     """Also one that an editor's extension has brought, and that only its folder shows."""
-    return [
-        name for name, adapter in ADAPTERS.items() if shutil.which(name) or os.path.isdir(adapter.folder())
-    ]
+    return [one for one in PROGRAMS.values() if shutil.which(one.name) or os.path.isdir(one.folder.path())]
 
 
 def check_programs(places: Places) -> Iterator[Finding]:
-    for name in installed_programs():
-        subject, stamp = PROGRAM_NAMES[name], Path(places.home, STATE_FOLDER, "hooks", name)
+    for program in installed_programs():
+        subject, stamp = program.title, Path(places.home, STATE_FOLDER, "hooks", program.name)
         try:
-            is_whole = not (plan := Plan(name, places, remove=False)).changed
-            state = (
-                "is set up in part, or for another slotfs" if ADAPTERS[name].has_hooks() else "is not set up"
-            )
-            problem = None if is_whole else f"It {state}. Run `slotfs setup {name}`."
-            if any(re.search(r'"disableAllHooks"\s*:\s*true', text or "") for text in plan.before.values()):
-                problem = "Its settings turn all hooks off. Take `disableAllHooks` out."
+            plan, switch = Plan(program.name, places, remove=False), program.hooks.off_switch
+            state = "is set up in part, or for another slotfs" if program.has_hooks() else "is not set up"
+            problem = f"It {state}. Run `slotfs setup {program.name}`." if plan.changed else None
+            if switch and any(
+                re.search(rf'"{switch}"\s*:\s*true', text or "") for text in plan.before.values()
+            ):
+                problem = f"Its settings turn all hooks off. Take `{switch}` out."
         except SlotfsError as error:
             problem = str(error)
         ran = f"last ran at {show_time(stamp.stat().st_mtime)}" if stamp.exists() else "have not run yet"

@@ -3,37 +3,40 @@
 import contextlib
 import math
 import os
-import re
+import shlex
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from backends.store import Store
 from fsmount import protocol
 from fsmount.client.connection import Daemon
+from fsmount.client.context import context_of
 from fsmount.client.launch import ensure_mounted
 from fsmount.client.projects import init_if_needed
 from fsmount.client.runs import StartedRun
 from fsmount.client.slots import choose_mission
+from fsmount.host.membership import AGENT_VARIABLE
 from fsmount.host.places import Places
-from fsmount.programs import claude, codex, copilot, gemini, opencode
-from fsmount.programs.adapter import Handover, made_folder
+from fsmount.programs.hooks import Moment
+from fsmount.programs.known import PROGRAMS, program_named
+from fsmount.programs.program import FILES_DESCRIPTOR, Handover, Wiring, own_command
 from fsmount.runs.caches import Caches
 from fsmount.runs.launch import Launch, Program, RunOptions, run_program
 from fsmount.runs.records import RunRecords
-from fsmount.sandbox.plan import private_folder
+from fsmount.sandbox.plan import GIT_PLACE, private_folder
 from policy.callers import Run
-from policy.errors import SlotfsError, UsageError
+from policy.errors import SlotfsError
 from policy.runs.sandbox import SandboxSettings
 
-ADAPTERS = {
-    "claude": claude.ADAPTER,
-    "codex": codex.ADAPTER,
-    "gemini": gemini.ADAPTER,
-    "opencode": opencode.ADAPTER,
-    "copilot": copilot.ADAPTER,
-}
-_CONVERSATION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|ses_\w{20,}")
+# The command itself sees to the end of a turn, and of the conversation.
+_MOMENTS: Collection[Moment] = ("start", "prompt", "compact")
+# With bubblewrap itself, these decide whether a sandbox can nest.
+_NESTING_FACTS = (
+    "kernel/random/boot_id",
+    "user/max_user_namespaces",
+    "kernel/apparmor_restrict_unprivileged_userns",
+)
 
 
 def run_agent(
@@ -46,7 +49,7 @@ def run_agent(
         if options.mission is None and (project := init_if_needed(daemon)):
             for line in project.report():
                 notify(line)
-        if options.name is None and ADAPTERS[name].resumes(arguments):
+        if options.name is None and PROGRAMS[name].command_line.resumes(arguments):
             mission = choose_mission(daemon, options.mission)
             options = options._replace(name=_run_to_resume(daemon, mission, name, arguments, notify))
         return run_program(daemon, places.home, options, program, notify)
@@ -59,14 +62,13 @@ def _run_to_resume(
 
     Without an id the program chooses, once the run has started. The latest in this folder is then the guess.
     """
-    ids = (_CONVERSATION_ID.fullmatch(word.rpartition("=")[2]) for word in arguments)
-    named, stored = next(filter(None, ids), None), RunRecords(Store(daemon.home))
+    named, stored = PROGRAMS[program].command_line.conversation_in(arguments), RunRecords(Store(daemon.home))
     runs = [
         run for run in daemon.ask(protocol.ListRuns(None)) if (run.mission, run.program) == (mission, program)
     ]
     records = {run.id: stored.get(Run(mission, run.id)) for run in runs}
     if named:
-        had_it = (run for run in runs[::-1] if named[0] in records[run.id].conversations)
+        had_it = (run for run in runs[::-1] if named in records[run.id].conversations)
         if run := next((run for run in had_it if run.state != "expired"), None):
             notify(f"Resuming run {run.id}, which had this conversation.")
             return run.id
@@ -90,37 +92,79 @@ def agent_program(
     store: str | None = None,
 ) -> Iterator[Program]:
     """One that is `read_only` has its prompt on standard input, in place of the context."""
-    if name not in ADAPTERS:
-        raise UsageError(
-            f"There is no adapter for `{name}`. There are: {', '.join(ADAPTERS)}."
-            " Start any other program with `slotfs run`."
-        )
-    adapter, found = ADAPTERS[name], shutil.which(name)
+    program, found = program_named(name, "Start any other program with `slotfs run`."), shutil.which(name)
     if found is None:
-        raise SlotfsError(f"{name} is not on your PATH. Install it: npm install -g {adapter.package}")
+        raise SlotfsError(f"{name} is not on your PATH. Install it: npm install -g {program.package}")
     executable = os.path.join(os.path.realpath(os.path.dirname(found)), name)
+    command_line = program.command_line
     with contextlib.ExitStack() as stack:
         files = stack.enter_context(private_folder())
 
         def launch(run: StartedRun, slots_folder: str) -> Launch:
-            if adapter.manages(arguments):
+            if command_line.manages(arguments):
                 return Launch([executable, *arguments])
-            records = _records(store, run.mission, name) if store else None
-            handover = Handover(run, slots_folder, files, records, stack, sandboxed=sandboxed, notify=notify)
-            handover.moments = () if read_only or adapter.has_hooks() else ("start", "prompt", "compact")
-            handover.task = None if read_only else adapter.task_in(arguments)
-            return adapter.launch(handover, executable, [*(adapter.piped if read_only else ()), *arguments])
+            slots = {
+                slot: f"{slots_folder}/{slot}" if sandboxed else f"{run.mountpoint}/{address}"
+                for slot, address in sorted(run.slots.items())
+            }
+            moments = () if read_only or program.has_hooks() else _MOMENTS
+            wiring = Wiring(program, moments, _mcp_server(run, slots_folder), [slots_folder, *slots.values()])
+            records = _records(store, run.mission, name) if store else Path(files)
+            task = command_line.task_in(arguments)
+            handover = Handover(
+                wiring=wiring,
+                settings=dict(program.settings(wiring)),
+                context=lambda omit: "" if read_only else context_of(run.on_host, omit=omit, task=task).text,
+                slots_folder=slots_folder,
+                slots=slots,
+                writable=[path for slot, path in slots.items() if run.slots[slot] not in run.unwritable],
+                sandboxed=sandboxed,
+                can_nest=lambda: not sandboxed or _can_nest(records / ".nests"),
+                files=files,
+                variables={AGENT_VARIABLE: "1" if command_line.takes_context else "hooks"},
+                afterwards=stack,
+                notify=notify,
+            )
+            words = program.launch(handover, [*(command_line.piped if read_only else ()), *arguments])
+            # Opened inside the sandbox: a descriptor of a folder outside it would be a way out.
+            opening = ["bash", "--posix", "-c", f'exec "$@" {FILES_DESCRIPTOR}<"$0"', files]
+            variables = {"BASH_ENV": handover.write("bash-env", _shell_start()), **handover.variables}
+            return Launch([*opening, executable, *words], variables)
 
         defaults = SandboxSettings(
-            write=[made_folder(adapter.folder()), *adapter.more_state(), files], tmpdir="private"
+            write=[program.folder.made(), *program.more_state(), files], tmpdir="private"
         )
-        yield Program(
-            name,
-            launch,
-            defaults,
-            [os.path.dirname(executable), _installation(executable)],
-            is_agent=True,
-        )
+        readable = [os.path.dirname(executable), _installation(executable)]
+        yield Program(name, launch, defaults, readable, is_agent=True)
+
+
+def _mcp_server(run: StartedRun, slots_folder: str) -> dict[str, object]:
+    variables = {name: value for name, value in run.variables(slots_folder).items() if name != "TMPDIR"}
+    return {"command": own_command(), "args": ["mcp"], "env": variables | {AGENT_VARIABLE: "1"}}
+
+
+def _shell_start() -> str:
+    """What bash reads at its start. Debian's login shells set PATH anew, and lose `slotfs` and our git."""
+    launcher = shlex.quote(os.path.dirname(own_command()))
+    theirs = f". {shlex.quote(file)}\n" if (file := os.environ.get("BASH_ENV")) else ""
+    git = f'[ ! -d {GIT_PLACE}/bin ] || [ "${{PATH%%:*}}" = {GIT_PLACE}/bin ] || PATH={GIT_PLACE}/bin:$PATH'
+    return f'{theirs}command -v slotfs >/dev/null || PATH="$PATH":{launcher}\n{git}\n'
+
+
+def _can_nest(stamp: Path) -> bool:
+    """Whether a sandbox can start inside ours. The file `stamp` remembers a yes until the host changes."""
+    if os.geteuid() == 0:  # Root cannot, once it has no capabilities.
+        return False
+    bwrap, sysctls = shutil.which("bwrap") or "/", (Path("/proc/sys", name) for name in _NESTING_FACTS)
+    facts = str([bwrap, os.stat(bwrap).st_ctime, *(file.read_text() for file in sysctls if file.exists())])
+    if stamp.exists() and stamp.read_text() == facts:
+        return True
+    from fsmount.host.checks import nesting
+
+    if nesting().problem:
+        return False
+    stamp.write_text(facts)
+    return True
 
 
 def _records(store: str, mission: str, program: str) -> Path:

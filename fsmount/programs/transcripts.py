@@ -1,24 +1,44 @@
-"""Reading a transcript file in little memory. A run may have put anything at its path."""
+"""Finding transcripts, and reading one in little memory. A run may have put anything at its path."""
 
+import contextlib
 import json
 import os
 import re
+import sqlite3
 import stat
 import zlib
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from fsmount.programs.entries import Facts
+from fsmount.programs.entries import Facts, Reader
 from policy.text import decode
 from policy.units import KIB, MIB
 
 LARGEST_RECORD = 8 * MIB
-_CHUNK = 2 * MIB
+CHUNK = 2 * MIB
 _BASE64 = re.compile(rb"(?<![\w+/])([\w+/]{16})[\w+/]{4096,}")
-_VERSION = re.compile(rb'"(?:cli_version|copilotVersion|version)": ?"([\w.+-]{1,40})"')
+
+
+class Place(NamedTuple):
+    """A path that a variable can move."""
+
+    variable: str
+    default: str
+    below: str = ""
+
+    def path(self, environment: Mapping[str, str] = os.environ) -> str:
+        top = environment.get(self.variable) or self.default
+        if top.partition("/")[0] == "~":
+            top = (environment.get("HOME") or os.path.expanduser("~")) + top[1:]
+        return os.path.abspath(os.path.join(top, self.below))
+
+    def made(self) -> str:
+        """Make it as a private folder if it is missing, and return its path."""
+        os.makedirs(path := self.path(), 0o700, exist_ok=True)
+        return path
 
 
 class Position(Struct):
@@ -32,11 +52,13 @@ class Position(Struct):
 
 
 class Transcript:
-    """A file of JSON lines, or Gemini CLI's older single object."""
+    """A file of JSON lines."""
 
-    def __init__(self, program: str, path: str, st: os.stat_result, folder: str = "") -> None:
-        """`folder` is the project's, for a program whose records do not name it."""
-        self.program, self.path, self.folder = program, path, folder
+    def __init__(
+        self, program: str, path: str, st: os.stat_result, *, folder: str = "", conversation: str = ""
+    ) -> None:
+        """The project's `folder` and the id of the `conversation` are for records that do not tell them."""
+        self.program, self.path, self.folder, self._conversation = program, path, folder, conversation
         self.size, self.modified, self.changed = st.st_size, st.st_mtime, st.st_ctime
         self.stamp = f"{st.st_size} {st.st_ctime_ns} {folder!a}"
 
@@ -45,9 +67,7 @@ class Transcript:
 
     def first_facts(self) -> Facts:
         facts = Facts()
-        facts.learn(folder=self.folder)
-        if self.program == "claude":  # An older fork's records keep their first conversation's id.
-            facts.learn(id=os.path.basename(self.path).removesuffix(".jsonl"))
+        facts.learn(folder=self.folder, id=self._conversation)
         return facts
 
     def is_continued_at(self, position: Position) -> bool:
@@ -57,17 +77,14 @@ class Transcript:
     def records(self, position: Position) -> Iterator[Any]:
         """Moves `position` once it has reached the end. A record that is no JSON is None."""
         with open_regular(self.path) as file:
-            if self.path.endswith(".json"):
-                yield from _chat(file)
-                return
             file.seek(offset := position.offset)
             # No further than the size that was judged, and not into a line that is still being written.
-            while offset < self.size and (line := file.readline(_CHUNK)):
+            while offset < self.size and (line := file.readline(CHUNK)):
                 if line.endswith(b"\n"):
                     offset += len(line)
                     yield from [decoded(line)] if not line.isspace() else ()
                     continue
-                line = _squeezed(file, line)
+                line = whole_line(file, line)
                 position.too_large += len(line) > LARGEST_RECORD
                 if (record := decoded(line)) is None and not line.endswith(b"\n"):
                     break
@@ -75,16 +92,64 @@ class Transcript:
                 yield record
             position.offset, position.check = offset, _check(file, offset)
 
-    def version(self) -> str:
+    def version(self, key: str) -> str:
         """The program's version, searched for in a transcript that its reader does not understand."""
         with open_regular(self.path) as file:
-            found = _VERSION.search(file.read(256 * KIB))
+            found = re.search(rb'"%b": ?"([\w.+-]{1,40})"' % key.encode(), file.read(256 * KIB))
         return found[1].decode() if found else ""
 
     def chunks(self) -> Iterator[bytes]:
         """All its bytes."""
         with open_regular(self.path) as file:
-            yield from iter(lambda: file.read(_CHUNK), b"")
+            yield from iter(lambda: file.read(CHUNK), b"")
+
+
+class Search(contextlib.ExitStack):
+    """One look for transcripts. They can be read until it is closed."""
+
+    def __init__(
+        self, environment: Mapping[str, str], folders: Sequence[str] = (), *, with_subagents: bool = False
+    ) -> None:
+        """`folders` are those of known projects: some programs keep only a digest of theirs."""
+        super().__init__()
+        self._environment, self.folders, self.with_subagents = environment, folders, with_subagents
+        self.problems: dict[str, str] = {}
+        """By path."""
+
+    def place(self, place: Place) -> str:
+        """A program's own folder. Links inside it stay in a path, which so lies where a run could write."""
+        return os.path.realpath(place.path(self._environment))
+
+    def files(self, folder: str, depth: int, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+        """The regular files at most `depth` folders down, by no symlink, whose names match."""
+        matches = re.compile(pattern).fullmatch
+        with self.noting(folder), os.scandir(folder) as entries:
+            for entry in entries:
+                if matches(entry.name) and entry.is_file(follow_symlinks=False):
+                    yield entry.path, entry.stat(follow_symlinks=False)
+                elif depth and entry.is_dir(follow_symlinks=False):
+                    yield from self.files(entry.path, depth - 1, pattern)
+
+    @contextlib.contextmanager
+    def noting(self, path: str) -> Iterator[None]:
+        """What cannot be read costs only itself."""
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except (OSError, sqlite3.Error, LookupError, TypeError, ValueError) as error:
+            self.problems[path] = f"it cannot be read. {getattr(error, 'strerror', None) or error}."
+
+
+class Transcripts(NamedTuple):
+    """How to find and read a program's."""
+
+    find: Callable[[Search], Iterator[Transcript]]
+    read: Reader
+    version_key: str = "version"
+    """The name under which its records have the program's version."""
+    share_a_file: bool = False
+    """Whether one file holds all its conversations."""
 
 
 def open_regular(path: str) -> IO[bytes]:
@@ -112,33 +177,15 @@ def without_pictures(data: bytes) -> bytes:
     return _BASE64.sub(rb"\1", data)
 
 
-def _squeezed(file: IO[bytes], chunk: bytes) -> bytes:
+def whole_line(file: IO[bytes], chunk: bytes) -> bytes:
     """The line that starts with `chunk`, without its pictures. If it is too long even so, its two ends."""
-    if len(chunk) < _CHUNK:
+    if len(chunk) < CHUNK:
         return chunk
     line = bytearray(without_pictures(chunk))
-    while not chunk.endswith(b"\n") and (chunk := file.readline(_CHUNK)):
+    while not chunk.endswith(b"\n") and (chunk := file.readline(CHUNK)):
         line += without_pictures(chunk) if len(line) <= LARGEST_RECORD else chunk[-1:]
     return bytes(line)
 
 
 def _check(file: IO[bytes], offset: int) -> int:
     return zlib.crc32(os.pread(file.fileno(), min(offset, KIB), max(0, offset - KIB)))
-
-
-def _chat(file: IO[bytes]) -> Iterator[Any]:
-    """Gemini CLI's single object: its header, then each message. A large one is split by indentation."""
-    if chat := decoded(file.read(min(os.fstat(file.fileno()).st_size, LARGEST_RECORD))):
-        yield chat
-        if isinstance(chat, dict) and isinstance(chat.get("messages"), list):
-            yield from chat["messages"]
-        return
-    file.seek(0)
-    record = bytearray()
-    while line := _squeezed(file, file.readline(_CHUNK)):
-        record += line if len(record) <= LARGEST_RECORD else b""
-        if line.startswith((b'  "messages": [', b"    }")):
-            yield decoded(bytes(record).rstrip(b",\r\n") + (b"]}" if line.startswith(b'  "') else b""))
-            record.clear()
-    if len(record) > KIB:
-        yield None

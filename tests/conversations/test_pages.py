@@ -9,7 +9,7 @@ from fsmount.context.rendering import render_context
 from fsmount.context.slot_context import Note, SlotContext
 from fsmount.conversations import pages
 from fsmount.conversations.pages import Head, Turn
-from fsmount.programs.claude_records import read
+from fsmount.programs.claude import PROGRAM as CLAUDE
 from fsmount.programs.entries import AGENT, TOOL, USER, Facts, Utterance, entries_in
 from policy.fingerprints import cleaned, fingerprints_of
 from policy.names import name_fault
@@ -131,7 +131,7 @@ def test_a_fingerprint_finds_its_text_and_no_other(secret, around):
     ],
 )
 def test_words_that_only_resemble_ours_or_a_programs_are_kept(text):
-    assert [entry.text for entry in entries_in([claude(text)], read, Facts())] == [text]
+    assert [entry.text for entry in entries_in([claude(text)], CLAUDE.transcripts.read, Facts())] == [text]
 
 
 def test_what_follows_a_pasted_context_is_kept():
@@ -140,7 +140,7 @@ def test_what_follows_a_pasted_context_is_kept():
         "memory", "missions/m", "mission", "About", False, 8192, notes, others=(("a.md", "A"),)
     )
     text = f"Look:\n{render_context('m', [memory]).text}\nMy question"
-    (entry,) = entries_in([claude(text)], read, Facts())
+    (entry,) = entries_in([claude(text)], CLAUDE.transcripts.read, Facts())
     assert entry.text.split() == ["Look:", "My", "question"]
 
 

@@ -8,8 +8,8 @@ import sqlite3
 import pytest
 
 from fsmount.conversations.pages import parse_head
-from fsmount.conversations.scope import PROGRAM_NAMES
 from fsmount.learning import retro, tidying
+from fsmount.programs.known import PROGRAMS
 from policy.addresses import Address
 from policy.callers import Run
 from tests.conversations.homes import SHOP, TIME, assert_is_the_scripted_conversation, calls, claude
@@ -17,14 +17,14 @@ from tests.conversations.homes import SHOP, TIME, assert_is_the_scripted_convers
 MILLISECONDS = 1_767_323_045_000
 
 
-@pytest.mark.parametrize("name", PROGRAM_NAMES)
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_a_recorded_conversation_has_what_was_said_once_and_nothing_else(home, name):
     list(home.recorded(name))
     report = home.take()
     assert_is_the_scripted_conversation(name, home.pages(), SHOP)
     assert not report.problems
     head = parse_head(home.pages()[0])
-    assert (head.folder, head.program.startswith(PROGRAM_NAMES[name])) == (SHOP, True)
+    assert (head.folder, head.program.startswith(PROGRAMS[name].title)) == (SHOP, True)
     assert home.paths()[0].name.endswith(f"-{head.conversation[:8]}.md")
     assert home.take() == type(report)()
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fsmount.programs.settings_files import Addition, JsonFormat, added, removed
+from fsmount.programs.settings_files import Addition, JsonFormat, TomlFormat, added, extended, removed
 
 ALL = ("claude", "codex", "gemini", "opencode", "copilot")
 THEIRS = {
@@ -39,7 +39,9 @@ def test_it_keeps_what_is_there_changes_nothing_twice_and_is_removed_exactly(unm
     (site.root / ".gemini/settings.json").symlink_to("../dotfile.json")
     before = files_in(site)
     shown = site.slotfs("setup", *ALL, "--login", "--dry-run").stdout
-    assert ("trusted_hash" in shown, "dark" in shown, "approv" in shown) == (True, False, True)
+    assert "trusted_hash" in shown
+    assert "dark" not in shown
+    assert "approv" in shown
     assert "--yes" in site.slotfs("setup", *ALL, status=1).stderr
     assert files_in(site) == before
     assert not site.store.exists()
@@ -61,6 +63,31 @@ def test_it_keeps_what_is_there_changes_nothing_twice_and_is_removed_exactly(unm
     site.slotfs("setup", "--remove", "--yes")
     assert files_in(site) == before
     assert not (site.root / ".codex/slotfs-run.config.toml").is_symlink()
+
+
+def test_before_it_asks_it_has_a_line_for_each_program(unmounted):
+    put(unmounted, THEIRS)
+    *lines, hint = unmounted.slotfs("setup", *ALL, status=1).stdout.splitlines()
+    said = dict(line.split(": ", 1) for line in lines)
+    assert list(said) == ["Claude Code", "Codex", "Gemini CLI", "opencode", "Copilot CLI"]
+    assert "~/.claude/settings.json, ~/.claude.json" in said["Claude Code"]
+    assert "replaces your mcpServers.slotfs" in said["Claude Code"]
+    assert "records your approval" in said["Codex"]
+    assert "--dry-run" in hint
+
+
+def test_a_runs_copy_of_the_settings_has_the_users_items_and_only_our_server():
+    theirs = {"allow": ["ls"], "servers": {"own": {"command": "own"}, "slotfs": {"args": ["x"], "cwd": "/"}}}
+    before, server = json.dumps(theirs), {"command": "slotfs", "args": ["mcp"]}
+    copy = extended(theirs, {"allow": ["recall"], "servers": {"slotfs": server}})
+    assert copy == {"allow": ["ls", "recall"], "servers": {"own": {"command": "own"}, "slotfs": server}}
+    assert json.dumps(theirs) == before
+
+
+@given(st.text())
+def test_any_text_is_written_as_toml_that_a_strict_parser_reads_back(text):
+    settings = {"table": {"inner": [{"key": text}]}, "text": f"\x1b\\e{text}"}
+    assert tomllib.loads(TomlFormat().dump(settings)) == settings
 
 
 def test_a_store_that_has_moved_replaces_the_hooks_and_a_lost_record_still_removes_them(unmounted):

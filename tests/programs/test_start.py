@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from fsmount.programs.adapter import take_option
-from fsmount.programs.codex_choices import keep_choices, standing_choices
-from fsmount.programs.start import ADAPTERS
+from fsmount.programs.arguments import take_option
+from fsmount.programs.codex import keep_choices, standing_choices
+from fsmount.programs.known import PROGRAMS
 from tests.support.mcp_client import connected
 from tests.support.site import SLOTFS
 
@@ -101,7 +101,7 @@ def test_an_option_that_we_set_too_is_taken_out(given, value, rest):
 )
 def test_a_subcommand_is_told_from_a_prompt_or_a_value(words, manages):
     name, *arguments = words.split()
-    assert ADAPTERS[name].manages(arguments) == manages
+    assert PROGRAMS[name].command_line.manages(arguments) == manages
 
 
 def test_a_choice_in_codex_holds_until_the_user_edits_that_setting(tmp_path):

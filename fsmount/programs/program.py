@@ -1,0 +1,150 @@
+"""What a module says of its agent program, and what it is given to work with.
+
+The daemon imports every program's module, so these import nothing of ours that is slow or lies above them.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fsmount.programs.arguments import CommandLine
+from fsmount.programs.hooks import Hooks, Moment
+from fsmount.programs.settings_files import UNREADABLE, Settings
+from fsmount.programs.transcripts import Place, Transcripts
+from policy.errors import SlotfsError
+from policy.names import SLOT_COMMANDS
+
+SERVER = "slotfs"
+"""The name of our MCP server in the program's settings."""
+COMMANDS = [f"slotfs {name}" for name in SLOT_COMMANDS]
+FILES_DESCRIPTOR = 211
+"""Of a run's private folder. It is high, because Node.js closes the low ones in its children."""
+# A hook ends itself well before. Some programs allow less at a conversation's end.
+_HOOK_SECONDS, _LAST_HOOK_SECONDS = 5, 2
+
+SettingsFiles = Iterator[tuple[str, Settings | str]]
+"""Files, by their paths from the program's folder. Each has what to add, or its text if it is all ours."""
+
+
+class AgentProgram(NamedTuple):
+    name: str
+    """Of its command, and of its module."""
+    title: str
+    package: str
+    """On npm."""
+    folder: Place
+    """Where it keeps its settings."""
+    hooks: Hooks
+    transcripts: Transcripts
+    command_line: CommandLine
+    settings: Callable[["Wiring"], SettingsFiles]
+    """Our hooks, server and permissions in its terms. `setup` adds them to the user's files."""
+    launch: Callable[["Handover", list[str]], list[str]]
+    """For `agent`: points it at a private copy of those `settings`. Takes and returns its arguments."""
+    more_state: Callable[[], list[str]] = list
+    """Makes and returns the paths beside its `folder` that it has to write."""
+    link: str = ""
+    """In its `folder`: the link that its launch leaves there."""
+    setup_note: str = ""
+    """What the user has to know before agreeing to `setup`."""
+
+    def has_hooks(self) -> bool:
+        """Whether `setup` has given it hooks, be they of another slotfs."""
+        with contextlib.suppress(*UNREADABLE):
+            return bool(
+                re.search(rb"slotfs.{0,3} hook ", Path(self.folder.path(), self.hooks.file).read_bytes())
+            )
+        return False
+
+
+class Wiring(NamedTuple):
+    """What a program's settings have to name: the store for `setup`, and one run for `agent`."""
+
+    program: AgentProgram
+    moments: Collection[Moment]
+    """Those that need a hook."""
+    mcp_server: Settings
+    """Its `command`, `args` and perhaps `env`."""
+    folders: Sequence[str]
+    """Those that hold the slots."""
+    variables: Mapping[str, str] = {}
+    """For the hooks."""
+    value_in: Callable[[str, Sequence[str]], Any] = lambda file, keys: None
+    """Looks a setting up in one of the user's files, with the additions so far."""
+
+    @property
+    def hooks(self) -> dict[str, list[Settings]]:
+        """The entries for the settings, by event."""
+        entry, events = self.program.hooks.entry, self.program.hooks.events
+        return {
+            event: [entry(self.hook_line(moment), _LAST_HOOK_SECONDS if moment == "end" else _HOOK_SECONDS)]
+            for moment, event in events.items()
+            if moment in self.moments
+        }
+
+    def hook_line(self, moment: str) -> str:
+        """For a shell. The line succeeds even if slotfs is gone, since a failure may block a prompt."""
+        notice = json.dumps(
+            {"systemMessage": "slotfs cannot be started. Install it again, or delete its hooks."}
+        )
+        variables = "".join(f"{name}={shlex.quote(path)} " for name, path in self.variables.items())
+        call = f"{shlex.quote(own_command())} hook {self.program.name} {moment}"
+        otherwise = f"echo {shlex.quote(notice)}" if moment == "start" else "true"
+        return f"{variables}{call} 2>/dev/null || {otherwise}"
+
+
+class Handover(NamedTuple):
+    """One run's memory, for a launch to pass on."""
+
+    wiring: Wiring
+    settings: Mapping[str, Any]
+    """What the program's `settings` yield for that wiring."""
+    context: Callable[[Collection[str]], str]
+    """Makes it without these notes. Keep it off the command line, which other users can read."""
+    slots_folder: str
+    slots: Mapping[str, str]
+    """Their real paths, by name."""
+    writable: Sequence[str]
+    """Those of the paths that can be written."""
+    sandboxed: bool
+    can_nest: Callable[[], bool]
+    """Whether the program can start a sandbox of its own."""
+    files: str
+    """A private folder in RAM, which the run has at the same path."""
+    variables: dict[str, str]
+    """Takes what is to be set in the program's environment."""
+    afterwards: contextlib.ExitStack
+    """Takes what is to be done once the program has ended."""
+    notify: Callable[[str], None]
+
+    def write(self, name: str, content: Settings | str) -> str:
+        """Make a file that lasts as long as the run, and return its path. Settings are written as JSON."""
+        path = Path(self.files, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(
+            content if isinstance(content, str) else json.dumps(content), "utf-8", "surrogateescape"
+        )
+        return str(path)
+
+    def link(self, path: str, name: str) -> None:
+        """Make the written `name` appear at `path` to this run's program alone.
+
+        For a program that reads only its own folder. The link stays, and dangles for every other process.
+        """
+        target = f"/proc/self/fd/{FILES_DESCRIPTOR}/{name}"
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            os.symlink(target, path)
+        except FileExistsError:
+            if not os.path.islink(path) or os.readlink(path) != target:
+                raise SlotfsError(f"slotfs needs the name {path}, which is taken. Rename that.") from None
+
+
+def own_command() -> str:
+    return os.path.realpath(sys.argv[0])
