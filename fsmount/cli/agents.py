@@ -62,9 +62,9 @@ def context(
 
 
 def _has_hooks_from_setup() -> bool:
-    from fsmount.programs.claude import ADAPTER
+    from fsmount.programs.claude import PROGRAM
 
-    return ADAPTER.has_hooks()
+    return PROGRAM.has_hooks()
 
 
 def recall(

@@ -15,8 +15,7 @@ from fsmount.host.control_socket import exchange, exchange_in_slot
 _SECONDS = 1.5
 _LONGEST_INPUT = 128 * 1024
 _RESULT = b'{"result":'
-# Gemini CLI has no hook for after a compaction. It records this answer to each summary.
-_GEMINIS_COMPACTION = b'"Got it. Thanks for the additional context!"'
+_COUNT = _RESULT + b'{"count":'
 
 
 def hook(
@@ -64,23 +63,26 @@ def _detach() -> None:
 def _ask(program: str, moment: str, given: bytes, deadline: float) -> bytes:
     """The daemon's reply, or one like it that says why there is none."""
     try:
-        compactions = 0
-        if len(given) > _LONGEST_INPUT or (program, moment) == ("gemini", "prompt"):
-            given, compactions = _digested(given)
-        has_context = b"true" if os.environ.get("SLOTFS_AGENT") == "1" else b"false"
+        given = _shortened(given) if len(given) > _LONGEST_INPUT else given
+        has_context = "true" if os.environ.get("SLOTFS_AGENT") == "1" else "false"
         fields = (
-            f'"program":"{program}","moment":"{moment}","deadline":{deadline},"compactions":{compactions}'
+            f'"program":"{program}","moment":"{moment}","deadline":{deadline},"has_context":{has_context}'
         )
-        line = b'["hook",{%b,"has_context":%b,"given":%b}]' % (fields.encode(), has_context, given)
-        return _send(line.replace(b"\n", b" ") + b"\n", deadline if moment in ("start", "prompt") else 0)
+
+        def send(compactions: bytes) -> bytes:
+            line = b'["hook",{%b,"compactions":%b,"given":%b}]' % (fields.encode(), compactions, given)
+            return _send(line.replace(b"\n", b" ") + b"\n", deadline if moment in ("start", "prompt") else 0)
+
+        reply = send(b"null")
+        return send(b"%d" % _compactions(given, reply)) if reply.startswith(_COUNT) else reply
     except Exception as error:
         import json
 
         return json.dumps({"error": str(error)}).encode()
 
 
-def _digested(given: bytes) -> tuple[bytes, int]:
-    """The input without the middle of its long texts, and how many compactions its transcript shows."""
+def _shortened(given: bytes) -> bytes:
+    """The input without the middle of its long texts."""
     import json
 
     fields = {
@@ -88,11 +90,18 @@ def _digested(given: bytes) -> tuple[bytes, int]:
         for key, v in json.loads(given).items()
         if isinstance(v, str)
     }
-    compactions = 0
-    if fields.get("hook_event_name") == "BeforeAgent" and os.path.isfile(fields.get("transcript_path", "")):
-        with open(fields["transcript_path"], "rb") as transcript:
-            compactions = sum(_GEMINIS_COMPACTION in line for line in transcript)
-    return json.dumps(fields).encode(), compactions
+    return json.dumps(fields).encode()
+
+
+def _compactions(given: bytes, question: bytes) -> int:
+    """How many lines of the transcript have the mark that the daemon asks for."""
+    import json
+
+    mark, path = json.loads(question)["result"]["count"].encode(), json.loads(given).get("transcript_path")
+    if not (isinstance(path, str) and os.path.isfile(path)):
+        return 0
+    with open(path, "rb") as transcript:
+        return sum(mark in line for line in transcript)
 
 
 def _send(line: bytes, starts_until: float) -> bytes:
@@ -108,7 +117,7 @@ def _send(line: bytes, starts_until: float) -> bytes:
         if time.monotonic() > starts_until:
             raise
     from fsmount.client.launch import mounted
-    from fsmount.programs.hooks import CONVERSATION_VARIABLES
+    from fsmount.programs.known import CONVERSATION_VARIABLES
 
     for name in CONVERSATION_VARIABLES:
         os.environ.pop(name, None)
@@ -121,7 +130,8 @@ def _report(program: str, given: bytes, reply: bytes) -> None:
     import json
     import zlib
 
-    from fsmount.programs.hooks import HOOKING, conversation_in, hook_output
+    from fsmount.programs.hooks import Reply, conversation_in
+    from fsmount.programs.known import PROGRAMS
     from policy.text import one_line
 
     cause = (
@@ -141,4 +151,5 @@ def _report(program: str, given: bytes, reply: bytes) -> None:
     except OSError:
         pass
     notice = one_line(f"slotfs gave no memory. {cause}")
-    print(json.dumps(hook_output(program, "start", "", "", notice)) if program in HOOKING else notice)
+    known = PROGRAMS.get(program)
+    print(json.dumps(known.hooks.output("start", Reply(notice=notice))) if known else notice)

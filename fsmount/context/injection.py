@@ -11,13 +11,15 @@ from fsmount.context.gathering import mission_contexts
 from fsmount.context.rendering import BUDGET, CONVERSATIONS_HEADING, render_context
 from fsmount.conversations.pages import LARGEST_HEAD, parse_head, short_id
 from fsmount.notes.bullets import statement_of
-from fsmount.programs.hooks import HOOKING, AlreadyInjected, conversation_in, digest_of, hook_output
+from fsmount.programs.hooks import Reply, conversation_in
+from fsmount.programs.known import PROGRAMS
 from fsmount.protocol import Hook, Json
 from fsmount.recall import relevance
 from fsmount.recall.hits import Hit
 from fsmount.recall.quoting import note_given, note_recalled, with_marks
 from fsmount.recall.ranking import Unit
 from fsmount.recall.search import Effort, search
+from fsmount.runs.already_injected import AlreadyInjected, digest_of
 from fsmount.runs.records import RunRecords
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
@@ -33,7 +35,7 @@ _LARGEST_OWN_TEXT = 512 * KIB
 
 def note_injected(records: RunRecords, run: Run | None, texts: Iterable[str]) -> None:
     """No prompt of the run's conversation is given these lines again."""
-    if run and (record := records.get(run)).program in HOOKING:
+    if run and (record := records.get(run)).program in PROGRAMS:
         lines = (line for text in texts for line in text.splitlines())
         with contextlib.suppress(OSError):
             records.update(run, told=(record.told or AlreadyInjected()).with_lines(lines))
@@ -48,14 +50,15 @@ async def answer_hook(
     notices: Sequence[str] = (),
 ) -> Json:
     """Without a `mountpoint`, the run has $SLOTFS_SLOTS. Each notice is shown to the user once."""
-    run, moment, hooking = caller.reads_for, request.moment, HOOKING[request.program]
+    run, moment, hooking = caller.reads_for, request.moment, PROGRAMS[request.program].hooks
     if run is None or moment not in ("start", "prompt", "compact"):
         return {}
     record, conversation = records.get(run), conversation_in(request.given)
     injected, source = record.told or AlreadyInjected(), request.given.get("source")
-    if moment == "compact" or source in ("compact", "clear") or request.compactions > injected.compactions:
+    compactions = request.compactions or 0
+    if moment == "compact" or source in ("compact", "clear") or compactions > injected.compactions:
         page = await _own_page(slots, run, conversation)
-        injected = AlreadyInjected(compactions=request.compactions, page_offset=page[2] if page else 0)
+        injected = AlreadyInjected(compactions=compactions, page_offset=page[2] if page else 0)
     elif source == "reload":  # Our plugin for opencode holds the context, and has lost it with its process.
         injected = injected._replace(is_due=True, context=None)
     elif moment == "start":
@@ -77,7 +80,7 @@ async def answer_hook(
     conversations = [*(one for one in record.conversations if one != conversation), conversation]
     if (injected, conversations) != (record.told, record.conversations):
         records.update(run, told=injected, conversations=conversations)
-    return hook_output(request.program, moment, context, passages, " ".join(f"slotfs: {n}" for n in notices))
+    return hooking.output(moment, Reply(context, passages, " ".join(f"slotfs: {n}" for n in notices)))
 
 
 async def _context(
@@ -94,12 +97,11 @@ async def _context(
     notices += [context.availability for context in contexts if context.availability]
     scratch = caller.run.scratch_address if mountpoint else ""
     contexts = [c._replace(address=scratch) if c.name == SCRATCH_SLOT else c for c in contexts]
-    budget = HOOKING[request.program].budget
+    budget = PROGRAMS[request.program].hooks.budget
     text = render_context(caller.run.mission, contexts, budget=budget, mountpoint=mountpoint).text
     # The titles of the latest conversations change all the time, and are not worth a second copy.
     digest = zlib.crc32(text.partition(f"\n{CONVERSATIONS_HEADING}\n")[0].encode())
-    # Under `agent`, a resumed Claude Code conversation keeps the prompt that it began with.
-    is_outdated = request.program == "claude" and injected.context is not None
+    is_outdated = PROGRAMS[request.program].hooks.keeps_first_context and injected.context is not None
     is_given = digest != injected.context and (is_outdated or not request.has_context)
     had = render_context(caller.run.mission, contexts, budget=BUDGET).text if request.has_context else text
     injected = injected.with_lines(line for line in had.split("\n") if line.startswith("> "))

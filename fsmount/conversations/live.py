@@ -18,6 +18,7 @@ from fsmount.host import clock
 from fsmount.host.callers import lineage
 from fsmount.host.places import slot_folder
 from fsmount.programs.hooks import run_id_of
+from fsmount.programs.known import PROGRAMS
 from fsmount.runs.live import Runs
 from fsmount.vfs.synthetic.tree import Tree
 from policy.callers import Run
@@ -117,7 +118,7 @@ class Conversations:
 def environment_of(pid: int) -> dict[str, str]:
     """As far as it says where the user's files are."""
     with contextlib.suppress(psutil.Error):
-        names = ("HOME", "PATH", "CLAUDE_CONFIG_DIR")
+        names = ("HOME", "PATH", *(program.folder.variable for program in PROGRAMS.values()))
         return {k: v for k, v in psutil.Process(pid).environ().items() if k in names or k.endswith("_HOME")}
     return {}
 

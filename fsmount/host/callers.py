@@ -11,7 +11,7 @@ import psutil
 from fsmount.host.locks import locks_on
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.processes import scratchpad_at
-from fsmount.programs.hooks import CONVERSATION_VARIABLES
+from fsmount.programs.known import CONVERSATION_VARIABLES
 from policy.callers import OWNER, Author, Caller, Run, agent
 
 _CACHE_SIZE = 128

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import threading
-from typing import Any, cast
 
 from fsmount.client.launch import ensure_mounted
 from fsmount.client.runs import start_run
@@ -39,9 +38,7 @@ def slots_of_conversation(program: str, meta: object) -> Slots:
     with _JOINING:
         if isinstance(meta, dict) and (thread := meta.get("threadId")):  # Codex's, whose server is shared.
             with contextlib.suppress(OSError):
-                exchange(
-                    encode_request(Hook(cast(Any, program), "tool", 0, False, 0, {"session_id": thread}))
-                )
+                exchange(encode_request(Hook(program, "tool", 0, False, 0, {"session_id": thread})))
         current_run.cache_clear()
         if not (_OWN_RUN or current_run()):
             _OWN_RUN.append(join_or_start(None, None)[0])

@@ -1,7 +1,5 @@
 """Requests about missions and runs."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from fsmount.programs.hooks import Moment
@@ -95,14 +93,14 @@ class Hook(Request[Json]):
     """What an agent program's hook was given. The reply is what it prints."""
 
     audience = Audience.STRANGER
-    program: Literal["claude", "codex", "gemini", "opencode", "copilot"]
+    program: Text
     moment: Moment
     deadline: float
     """On the monotonic clock. A later reply reaches nobody."""
     has_context: bool
     """Whether `slotfs agent` has put the context into the program's own prompt."""
-    compactions: int
-    """So far, for a program that has no hook for them."""
+    compactions: int | None
+    """So far. If these are needed and None, the reply is `{"count": MARK}`, and the hook has to ask again."""
     given: Json
 
 

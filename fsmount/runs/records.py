@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from backends.resources import RunOutline
 from backends.store import Store
-from fsmount.programs.hooks import AlreadyInjected
+from fsmount.runs.already_injected import AlreadyInjected
 from policy.callers import Author, Run
 from policy.names import name_fault
 from policy.runs.expiry import Record, format_record, parse_record

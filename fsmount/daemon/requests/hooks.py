@@ -12,6 +12,7 @@ from fsmount.daemon.requests.projects import mission_at
 from fsmount.daemon.services import ROUTER, Services
 from fsmount.host.worktrees import find_work_tree
 from fsmount.programs.hooks import conversation_in
+from fsmount.programs.known import program_named
 from policy.callers import Run, agent
 from policy.errors import SlotfsError
 from policy.names import DEFAULT_MISSION, is_within
@@ -23,6 +24,9 @@ _IMPORT_SECONDS = 0.7
 async def hook(daemon: Services, request: protocol.Hook) -> protocol.Json:
     caller, conversations, records = daemon.caller, daemon.conversations, daemon.scratchpads.records
     program, moment, conversation = request.program, request.moment, conversation_in(request.given)
+    mark = program_named(program).hooks.compaction_mark
+    if mark and moment == "prompt" and request.compactions is None:
+        return {"count": mark}  # The hook counts, since we open no file that a caller names.
     if caller.run and not daemon.runs.is_conversation(caller.run):
         return await answer_hook(daemon.slots, records, caller, request, daemon.about.mountpoint)
     if not (caller.is_owner or caller.run) or not conversation:
