@@ -14,7 +14,7 @@ from typing import Any
 from backends import syscalls
 from backends.anchor import failure
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when a record changes. A daemon then refuses to take over from an older one."""
 
 # A cell is known by the index of its first word of 8 bytes. These follow that, and then the record.

@@ -1,5 +1,5 @@
 """Everything that faces a process."""
 
-VERSION = "0.3.0"
-PROTOCOL = 3
-"""Raise it when a request or a reply changes. Release 0.1 spoke 1, and 0.2 spoke 2."""
+VERSION = "0.4.0"
+PROTOCOL = 4
+"""Raise it when the frame of a request or a reply changes. `restart` cannot cross such a change."""

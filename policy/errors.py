@@ -5,6 +5,11 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+NOT_IN_A_RUN = (
+    "Only the owner may use this command, and not inside a run."
+    " A run has: context, core, forget, mcp, promote, propose, recall, remember."
+)
+
 
 class SlotfsError(Exception):
     """A command cannot do what was asked."""

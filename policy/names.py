@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 
 STATE_FOLDER = ".slotfs"
+LINKS_FOLDER = f"{STATE_FOLDER}/slots"
+"""Where the slots of each run without a sandbox are linked. Always the same, so saved paths last."""
 SOCKET_NAME = "daemon.sock"
 CONTROL_FOLDER = ".slot"
 WARNINGS_FILE = "_WARNINGS.md"
@@ -28,6 +30,8 @@ PERSONAL_SLOT = "me"
 PERSONAL_DESCRIPTION = "What is true of the user in every project"
 PACKET_PREFIX = "packet."
 DEFAULT_MISSION = "default"
+AGENT_VARIABLE = "SLOTFS_AGENT"
+"""Set where `slotfs agent` sees to the context."""
 SANDBOX_SLOTS = "/slots"
 SLOT_COMMANDS = ("recall", "remember", "forget", "propose", "promote", "core")
 """The commands that touch nothing but the caller's slots, so that an agent needs no approval for them."""
@@ -67,12 +71,6 @@ def join(folder: str, name: str) -> str:
 def is_within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or below it. Both are normalised, and both absolute or both in a slot."""
     return not folder or path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def behind_socket(path: str) -> tuple[str, str] | None:
-    """Without FUSE, the daemon's socket stands for the mount point. Returns the store and what follows."""
-    home, socket, rest = f"{path}/".partition(f"/{STATE_FOLDER}/{SOCKET_NAME}/")
-    return (home, rest[:-1]) if socket else None
 
 
 def outermost(paths: Iterable[str]) -> list[str]:

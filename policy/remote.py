@@ -12,6 +12,7 @@ from policy.units import MIB, show_time
 LARGEST_FILE = 16 * MIB
 # With the start of the command that asks, this stays within five seconds.
 FIRST_ANSWER_SECONDS = 4.5
+WAITING = "The database cannot be reached, so it waits on this machine, and is sent as soon as it can be."
 INSTALL_REMOTE = (
     "Install slotfs[remote]: in slotfs's source folder, run `uv tool install --force '.[remote]'`"
 )
@@ -58,10 +59,6 @@ def unreachable(detail: str) -> RemoteError:
     return Outage(
         errno.EHOSTDOWN, "The database cannot be reached", "Try again later; slotfs keeps trying", detail
     )
-
-
-def is_outage(error: OSError) -> bool:
-    return isinstance(error, Outage)
 
 
 def login_refused(detail: str) -> RemoteError:

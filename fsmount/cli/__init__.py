@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need when they run, so that each starts quickly."""
+"""The `slotfs` command: a small client that forwards its arguments, and the parser that the daemon uses."""

@@ -1,16 +1,15 @@
-"""Declaring a command's parameters, and parsing the plain command lines without typer, which loads slowly.
+"""Declaring a command and its parameters, without typer, which loads slowly.
 
-A parameter's default is a `Parameter`, and its annotation says what it takes. `cli/app.py` gives the same
-declarations to typer, which does the help, the completion and every error.
+A parameter's default is a `Parameter`, and its annotation says what it takes. `cli/parser.py` hands these
+declarations to typer.
 """
 
-TYPE_CHECKING = False  # Even `typing` is a tenth of a short command's time.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-PLACES = {"--home": "SLOTFS_HOME", "--config": "SLOTFS_CONFIG"}
-"""Options of every command, and the variables that they stand for."""
+_CO_COROUTINE = 0x80
 
 
 class Parameter:
@@ -33,6 +32,43 @@ def flag(flags: str, about: str = "") -> "Any":
     return Parameter(flags, "", about, False)
 
 
+class Command:
+    """A decorator that makes a function a command. Its docstring is the help.
+
+    The daemon serves an `async` function, and gives it a `Call` first. Any other runs in the client, as one
+    has to that starts or inspects processes. Either may return an exit status.
+    """
+
+    function: "Callable[..., Any]"
+
+    def __init__(
+        self,
+        heading: str,
+        *,
+        for_agents: bool = False,
+        is_repeatable: bool = True,
+        in_client: "Callable[..., int | None] | None" = None,
+        mounts: bool = True,
+        **parsing: bool,
+    ) -> None:
+        """`in_client` takes a served command's parameters if it hands itself back, or else if no daemon runs
+        and it never `mounts`. `is_repeatable`: whether the next daemon may start over if one dies in it.
+        """
+        self.heading, self.for_agents, self.is_repeatable = heading, for_agents, is_repeatable
+        self.in_client, self.mounts, self.parsing = in_client, mounts, parsing
+
+    def __call__(self, function: "Callable[..., Any]") -> "Command":
+        self.function, self.is_served = function, bool(function.__code__.co_flags & _CO_COROUTINE)
+        if not self.is_served:
+            self.in_client, self.mounts = function, False
+        return self
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        names = [name for name in self.function.__annotations__ if name not in ("call", "return")]
+        return dict(zip(names, self.function.__defaults__ or (), strict=True))
+
+
 REQUIRE_MEMORY = flag("--require-memory", "Fail if one of its memories cannot be reached.")
 AS_JSON = flag("--json", "Print JSON.")
 YES = flag("--yes -y", "Go ahead without asking.")
@@ -43,42 +79,6 @@ COMMAND = argument("-- COMMAND...", "The agent, with its arguments.")
 WRITES = option("--write", "PATH", "Let it write here too. Repeatable.")
 NO_NETWORK = flag("--no-network", "Cut it off from the network.")
 ONLY_SLOT = option("--slot", "SLOT", "Only this memory.")
-
-
-def parameters_of(command: "Callable[..., object]") -> "dict[str, Parameter]":
-    names = (name for name in command.__annotations__ if name != "return")
-    return dict(zip(names, command.__defaults__ or (), strict=True))
-
-
-def parse(command: "Callable[..., object]", words: list[str]) -> "dict[str, Any] | None":
-    """The command's arguments, and the places under their flags. None if typer has to look at it."""
-    declared, kinds = parameters_of(command), command.__annotations__
-    by_flag = {flag: name for name, one in declared.items() for flag in one.flags} | {f: f for f in PLACES}
-    values: dict[str, Any] = {name: one.default for name, one in declared.items()}
-    rest, words = list[str](), words[::-1]
-    while words:
-        if (word := words.pop()) == "--" and not (rest and command.__name__ == "run"):
-            break
-        if not word.startswith("-") or word == "-":
-            rest.append(word)
-        elif (name := by_flag.get(word)) is None or (rest and command.__name__ == "run"):
-            return None
-        elif kinds.get(name) is bool:
-            values[name] = True
-        elif not words or (value := _value(words.pop(), kinds.get(name), declared.get(name))) is None:
-            return None
-        else:
-            values[name] = [*(values[name] or ()), value] if kinds.get(name) == list[str] | None else value
-    rest += words[::-1]
-    for name in (name for name, one in declared.items() if not one.flags):
-        if rest and kinds[name] in (list[str], list[str] | None):
-            values[name], rest = rest, []
-        elif rest:
-            values[name] = rest.pop(0)
-    return None if rest or ... in values.values() else values
-
-
-def _value(word: str, kind: object, declared: Parameter | None) -> str | int | None:
-    if kind in (int, int | None):
-        return int(word) if word.isascii() and word.isdigit() and len(word) < 7 and int(word) else None
-    return None if declared and "|" in declared.metavar and word not in declared.metavar.split("|") else word
+MEMORY = option("--slot", "SLOT", "A memory's name or address. By default the mission's.")
+SINCE = option("--since", "WHEN", "Such as 36h, 2w or 2026-11-02.")
+PATH_HELP = "A real path, one that slotfs has printed, or one in the project's memory."

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterator
 
 from policy.errors import SlotfsError
-from policy.text import count
 
 
 @contextlib.contextmanager
@@ -17,18 +16,14 @@ def showing(line: Callable[[], str]) -> Iterator[None]:
     from rich.console import Console
     from rich.live import Live
     from rich.spinner import Spinner
+    from rich.text import Text
 
     spinner = Spinner("dots")
 
     def render() -> Spinner:
         with contextlib.suppress(SlotfsError):  # The work itself reports that.
-            spinner.update(text=line())
+            spinner.update(text=Text(line()))
         return spinner
 
     with Live(get_renderable=render, console=Console(stderr=True), transient=True, refresh_per_second=10):
         yield
-
-
-def sweeping(deleted: Callable[[], int]) -> contextlib.AbstractContextManager[None]:
-    before = deleted()
-    return showing(lambda: f"Sweeping: {count(deleted() - before, 'file')} deleted")

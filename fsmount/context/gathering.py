@@ -14,8 +14,13 @@ from fsmount.context.rendering import render_context
 from fsmount.context.skill_search import skills_of, with_faults
 from fsmount.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
 from fsmount.conversations.pages import parse_head
-from fsmount.protocol import Core
-from fsmount.recall.quoting import note_given, outdated_notes
+from fsmount.daemon.core import Core
+from fsmount.history.lines import lines_in
+from fsmount.history.reader_recorder import Delivered
+from fsmount.notes.injected import injected_paths, limited_wait
+from fsmount.recall.hits import quoted_line
+from fsmount.recall.indexer import indexer_of
+from fsmount.recall.quoting import MOST_MARKS, marks_of
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
@@ -23,14 +28,14 @@ from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic.base import check_quoting
 from policy import remote
 from policy.access.decision import decide_context
-from policy.access.patterns import compiled
 from policy.addresses import Address
 from policy.callers import Caller
 from policy.kinds import SlotKind
-from policy.names import CORE_FILE, SKILLS_FOLDER
+from policy.names import SKILLS_FOLDER
 from policy.notes.encoding import whole_characters
 from policy.notes.scope import counts_as_note, may_hold_notes
 from policy.notes.screening import screened
+from policy.notes.warnings import NoteWarning
 from policy.text import decode
 from policy.units import MIB
 
@@ -40,53 +45,53 @@ _LATEST_CONVERSATIONS = 3
 _INDEX_SECONDS = 1.0
 _LARGEST_LOG = 4 * MIB
 _LONGEST_END = MIB
-_LARGEST_CORE = 16 * MIB
 
 
-async def context_of(slots: SlotRegistry, mission: str, reader: Caller | None) -> bytes:
-    """Without a `reader`, only its size is wanted."""
-    if mission not in slots.config.missions:
+async def context_page(core: Core, mission: str, reader: Caller | None) -> bytes:
+    """`context/<mission>.md`. Without a `reader`, only its size is wanted."""
+    if mission not in core.slots.config.missions:
         raise FileNotFoundError(errno.ENOENT, mission)
-    text = render_context(mission, contexts := await mission_contexts(slots, mission, reader)).text
+    contexts = await mission_contexts(core, mission, reader, wait=reader is not None)
+    text = render_context(mission, contexts).text
     if reader is not None:
-        await note_given(slots, reader, contexts, text)
+        await note_given(core.slots, reader, contexts, text)
     return text.encode()
 
 
 async def mission_contexts(
-    slots: SlotRegistry, mission: str, reader: Caller | None, seconds: float = math.inf
+    core: Core,
+    mission: str,
+    reader: Caller | None,
+    *,
+    among: Collection[Address] | None = None,
+    wait: bool = True,
+    seconds: float = math.inf,
 ) -> list[SlotContext]:
-    """It waits at most `seconds` for a server or an index."""
-    plan, addresses = slots.config.mission(mission), slots.of_mission(mission)
+    """The notes in them count as read by `reader`'s run.
+
+    It waits at most `seconds` for a server or an index, and without `wait` has only what is known already.
+    """
+    slots = core.slots
+    addresses = [address for address in slots.of_mission(mission) if among is None or address in among]
     if reader is not None:
         decide_context(reader, mission)
         addresses = [a for a in addresses if not (a.traits.imported and reader.is_other_user)]
         for address in addresses:
             await check_quoting(slots.root_of(address).slot, reader)
-    contexts = [SCRATCH_CONTEXT] if plan.has_scratchpad else []
+    contexts = [SCRATCH_CONTEXT] if slots.config.has_scratchpads(mission) else []
 
     async def gather(address: Address) -> None:
-        contexts.append(
-            await slot_context(
-                slots, slots.root_of(address).slot, reader, wait=reader is not None, seconds=seconds
-            )
-        )
+        contexts.append(await _slot_context(core, slots.root_of(address).slot, reader, wait, seconds))
 
     async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
         for address in addresses:
             nursery.start_soon(gather, address)
-    return contexts
+    return sorted(contexts, key=lambda context: context.name)
 
 
-def limited_wait(slot: Slot, seconds: float = math.inf) -> trio.CancelScope:
-    """An agent's start waits only so long for a server."""
-    return trio.move_on_after(min(seconds, remote.FIRST_ANSWER_SECONDS) if slot.traits.remote else math.inf)
-
-
-async def slot_context(
-    slots: SlotRegistry, slot: Slot, reader: Caller | None, *, wait: bool, seconds: float = math.inf
+async def _slot_context(
+    core: Core, slot: Slot, reader: Caller | None, wait: bool, seconds: float
 ) -> SlotContext:
-    """The notes in it count as read by `reader`'s run. Without `wait`, it has what is known already."""
     spec = slot.spec
     if await slot.missing():
         return missing_slot(spec.name, spec.address)
@@ -101,15 +106,15 @@ async def slot_context(
         context = context._replace(warnings=tuple(await slot.warnings()))
         notes, unread = await _notes(slot, reader)
         context = context._replace(notes=notes, unread=unread)
-        skills, outdated = await skills_of(slot), await outdated_notes(slots, spec.address, notes)
+        skills, outdated = await skills_of(slot), await _outdated_notes(core, spec.address, notes)
         context = context._replace(
             skills=skills.listed,
             manual_skills=skills.manual,
             warnings=(*with_faults(context.warnings, skills), *outdated),
         )
-        return _with_others(
-            context, await _titles(slots, slot, seconds, wait=wait), set(skills.notes)
-        )._replace(availability=slot.backend.health().warning)
+        return _with_others(context, await _titles(slot, seconds, wait=wait), set(skills.notes))._replace(
+            availability=slot.backend.health().warning
+        )
     silent = remote.availability_warning(spec.address, remote.no_answer_yet(), has_copies=False)
     return context._replace(availability=slot.backend.health().warning or silent)
 
@@ -125,11 +130,9 @@ async def _with_latest(slot: Slot, context: SlotContext) -> SlotContext:
     return context._replace(others=tuple(head[1:] for head in latest), folders=(("", len(names)),))
 
 
-async def _titles(
-    slots: SlotRegistry, slot: Slot, seconds: float, *, wait: bool
-) -> Sequence[tuple[str, str]]:
+async def _titles(slot: Slot, seconds: float, *, wait: bool) -> Sequence[tuple[str, str]]:
     """From the index. While that is not ready, and for a remote memory, the names alone."""
-    indexer, titles = slots.indexes.of(slot), None
+    indexer, titles = indexer_of(slot), None
     with (
         trio.move_on_after(0 if slot.traits.remote else min(seconds, _INDEX_SECONDS)),
         contextlib.suppress(OSError),
@@ -162,13 +165,6 @@ def _with_others(
     folders = Counter(path.partition("/")[0] if "/" in path else "" for path, _ in others)
     named = tuple(others) if len(others) <= _MOST_TITLES else ()
     return context._replace(others=named, folders=tuple(sorted(folders.items())[:_MOST_TITLES]))
-
-
-async def injected_paths(slot: Slot) -> list[str]:
-    """The files that the context quotes."""
-    inject = compiled(slot.spec.rules.inject)
-    entries = slot.backend.scan("", inject.may_match_below)
-    return sorted([p async for p, st in entries if not stat.S_ISDIR(st.st_mode) and inject.matches(p)])
 
 
 async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], tuple[str, ...]]:
@@ -213,18 +209,21 @@ async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
         return Note(path, st.st_size, start[:reach], end[-reach:])
 
 
-async def core_of(slot: Slot, reader: Caller) -> Core:
-    content, reason = None, remote.no_answer_yet().strerror
-    try:
-        with limited_wait(slot):
-            async with slot.between_changes():
-                real = await resolve(slot, CORE_FILE)
-                st, data = await slot.backend.peek(real, 0, _LARGEST_CORE + 1)
-                await slot.emit(Quoted(reader, real, st, is_first_read=False))
-            is_whole = len(data) <= _LARGEST_CORE
-            content, reason = (data, None) if is_whole else (None, "It is more than 16 MiB. Prune it.")
-    except FileNotFoundError:
-        reason = None
-    except OSError as error:
-        reason = f"{str(error.strerror).rstrip('.')}."
-    return Core(content, reason, slot.backend.health().warning)
+async def _outdated_notes(core: Core, address: Address, notes: Sequence[Note]) -> list[NoteWarning]:
+    return [
+        NoteWarning(address, note.path, "outdated", f"has a line that may be outdated: {mark}.")
+        for note in notes
+        for mark in (await marks_of(core, address, decode(note.start + b"\n" + note.end)))[-MOST_MARKS:]
+    ]
+
+
+async def note_given(slots: SlotRegistry, reader: Caller, contexts: Sequence[SlotContext], text: str) -> None:
+    """`text` is what has been rendered from `contexts`. It may lack lines of their notes."""
+    shown = set(text.splitlines(keepends=True))
+    for context in contexts if reader.reads_for else ():
+        for note in (note.without_boilerplate() for note in context.notes):
+            lines = (*lines_in(note.start), *lines_in(note.end))
+            given = b"\n".join(line for line in lines if quoted_line(decode(line)) in shown)
+            await slots.root_of(Address(context.address)).slot.emit(
+                Delivered(reader, "given", note.path, given)
+            )

@@ -3,24 +3,27 @@
 import contextlib
 import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import trio
 
-from fsmount.context.gathering import mission_contexts
+from fsmount.cli.requests import Json
+from fsmount.context.gathering import mission_contexts, note_given
 from fsmount.context.rendering import BUDGET, CONVERSATIONS_HEADING, render_context
+from fsmount.context.requests import Hook
 from fsmount.conversations.pages import LARGEST_HEAD, parse_head, short_id
+from fsmount.daemon.core import Core
+from fsmount.notes.already_injected import AlreadyInjected, digest_of
 from fsmount.notes.bullets import statement_of
 from fsmount.programs.hooks import Reply, conversation_in
 from fsmount.programs.known import PROGRAMS
-from fsmount.protocol import Hook, Json
 from fsmount.recall import relevance
 from fsmount.recall.hits import Hit
-from fsmount.recall.quoting import note_given, note_recalled, with_marks
+from fsmount.recall.indexer import indexer_of
+from fsmount.recall.quoting import note_recalled, with_marks
 from fsmount.recall.ranking import Unit
 from fsmount.recall.search import Effort, search
-from fsmount.runs.already_injected import AlreadyInjected, digest_of
-from fsmount.runs.records import RunRecords
+from fsmount.runs.live import Runs
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
 from policy.callers import Caller, Run
@@ -33,17 +36,8 @@ _CONTEXT_SECONDS = 0.5
 _LARGEST_OWN_TEXT = 512 * KIB
 
 
-def note_injected(records: RunRecords, run: Run | None, texts: Iterable[str]) -> None:
-    """No prompt of the run's conversation is given these lines again."""
-    if run and (record := records.get(run)).program in PROGRAMS:
-        lines = (line for text in texts for line in text.splitlines())
-        with contextlib.suppress(OSError):
-            records.update(run, told=(record.told or AlreadyInjected()).with_lines(lines))
-
-
 async def answer_hook(
-    slots: SlotRegistry,
-    records: RunRecords,
+    core: Core,
     caller: Caller,
     request: Hook,
     mountpoint: str | None = None,
@@ -53,8 +47,9 @@ async def answer_hook(
     run, moment, hooking = caller.reads_for, request.moment, PROGRAMS[request.program].hooks
     if run is None or moment not in ("start", "prompt", "compact"):
         return {}
+    slots, records = core.slots, core[Runs].records
     record, conversation = records.get(run), conversation_in(request.given)
-    injected, source = record.told or AlreadyInjected(), request.given.get("source")
+    injected, source = AlreadyInjected(*record.told or ()), request.given.get("source")
     compactions = request.compactions or 0
     if moment == "compact" or source in ("compact", "clear") or compactions > injected.compactions:
         page = await _own_page(slots, run, conversation)
@@ -66,11 +61,11 @@ async def answer_hook(
 
     context, passages, hits, notices = "", "", list[Hit](), list(notices)
     if injected.is_due and (moment == "prompt" or (moment == "start" and hooking.takes_text_at_start)):
-        context, injected = await _context(slots, caller, request, injected, mountpoint, notices)
+        context, injected = await _context(core, caller, request, injected, mountpoint, notices)
     wants_lines = moment == "prompt" and slots.config.conversation_rules(run.mission).prompt_recall
     if wants_lines and len(context.encode()) + relevance.PROMPT_BUDGET < hooking.budget:
         with trio.move_on_after(max(request.deadline - time.monotonic() - 0.1, 0)):
-            hits = await _relevant_hits(slots, caller, run, request, injected)
+            hits = await _relevant_hits(core, caller, run, request, injected)
         passages = relevance.render(hits)
     if time.monotonic() > request.deadline:
         return {}
@@ -78,13 +73,13 @@ async def answer_hook(
     notices = [notice for notice in notices if digest_of(notice) not in injected.lines]
     injected = injected.with_lines([*notices, *(line for hit in hits for line in hit.text.split("\n"))])
     conversations = [*(one for one in record.conversations if one != conversation), conversation]
-    if (injected, conversations) != (record.told, record.conversations):
+    if (injected, conversations) != (AlreadyInjected(*record.told or ()), record.conversations):
         records.update(run, told=injected, conversations=conversations)
     return hooking.output(moment, Reply(context, passages, " ".join(f"slotfs: {n}" for n in notices)))
 
 
 async def _context(
-    slots: SlotRegistry,
+    core: Core,
     caller: Caller,
     request: Hook,
     injected: AlreadyInjected,
@@ -93,25 +88,28 @@ async def _context(
 ) -> tuple[str, AlreadyInjected]:
     """Empty if the conversation has it as it is."""
     assert caller.run
-    contexts = await mission_contexts(slots, caller.run.mission, caller, _CONTEXT_SECONDS)
+    contexts = await mission_contexts(core, caller.run.mission, caller, seconds=_CONTEXT_SECONDS)
     notices += [context.availability for context in contexts if context.availability]
     scratch = caller.run.scratch_address if mountpoint else ""
     contexts = [c._replace(address=scratch) if c.name == SCRATCH_SLOT else c for c in contexts]
     budget = PROGRAMS[request.program].hooks.budget
-    text = render_context(caller.run.mission, contexts, budget=budget, mountpoint=mountpoint).text
+    text = render_context(
+        caller.run.mission, contexts, budget=budget, mountpoint=mountpoint, has_tree=bool(core.mountpoint)
+    ).text
     # The titles of the latest conversations change all the time, and are not worth a second copy.
     digest = zlib.crc32(text.partition(f"\n{CONVERSATIONS_HEADING}\n")[0].encode())
     is_outdated = PROGRAMS[request.program].hooks.keeps_first_context and injected.context is not None
     is_given = digest != injected.context and (is_outdated or not request.has_context)
     had = render_context(caller.run.mission, contexts, budget=BUDGET).text if request.has_context else text
     injected = injected.with_lines(line for line in had.split("\n") if line.startswith("> "))
-    await note_given(slots, caller, contexts, text if is_given else "")
+    await note_given(core.slots, caller, contexts, text if is_given else "")
     return text if is_given else "", injected._replace(context=digest, is_due=False)
 
 
 async def _relevant_hits(
-    slots: SlotRegistry, caller: Caller, run: Run, request: Hook, injected: AlreadyInjected
+    core: Core, caller: Caller, run: Run, request: Hook, injected: AlreadyInjected
 ) -> list[Hit]:
+    slots = core.slots
     scope = slots.present(slots.config.mission(run.mission).readable)
     if not (scope and (terms := relevance.terms_in(str(request.given.get("prompt") or "")))):
         return []
@@ -131,7 +129,7 @@ async def _relevant_hits(
         line = note.lines[unit.line]
         return digest_of(line) in digests or f"/{note.place}`" in own or statement_of(line) in own
 
-    return relevance.within_budget(await with_marks(slots, relevance.choose(ranking, stats, terms, is_had)))
+    return relevance.within_budget(await with_marks(core, relevance.choose(ranking, stats, terms, is_had)))
 
 
 async def _own_page(slots: SlotRegistry, run: Run, conversation: str) -> tuple[Slot, str, int] | None:
@@ -139,7 +137,7 @@ async def _own_page(slots: SlotRegistry, run: Run, conversation: str) -> tuple[S
     for address in slots.present(slots.config.mission(run.mission).readable):
         slot = slots.root_of(address).slot
         for name in (
-            await slots.indexes.of(slot).ending_in(f"-{short_id(conversation)}.md")
+            await indexer_of(slot).ending_in(f"-{short_id(conversation)}.md")
             if address.traits.imported
             else ()
         ):

@@ -21,7 +21,6 @@ from policy.names import (
     PERSONAL_DESCRIPTION,
     PERSONAL_SLOT,
     SCRATCH_SLOT,
-    behind_socket,
 )
 from policy.runs.sandbox import READ_ONLY_ADVICE
 from policy.text import clip, count, one_line, printable, quoted
@@ -97,6 +96,7 @@ def render_context(
     budget: int = BUDGET,
     paths_only: bool = False,
     mountpoint: str | None = None,
+    has_tree: bool = True,
 ) -> Context:
     """At most `budget` bytes. `mountpoint` is for an agent that has no $SLOTFS_SLOTS."""
     past = "".join(_conversations(c) for c in contexts if c.kind == SlotKind.CONVERSATIONS and c.others)
@@ -118,7 +118,7 @@ def render_context(
     }
     if paths_only:
         sections, unread = [], []
-    instructions = _instructions(mission, contexts, mountpoint, budget)
+    instructions = _instructions(mission, contexts, mountpoint, has_tree, budget)
     texts = {name: listing.render(listing.size) for name, listing in listings.items()}
 
     def assemble(kept: int, share: int) -> Context:
@@ -193,7 +193,9 @@ def _sections(contexts: Sequence[SlotContext], includes: Sequence[Note]) -> list
     return [section for section in sections if not section.note.is_blank]
 
 
-def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str | None, budget: int) -> str:
+def _instructions(
+    mission: str, contexts: Sequence[SlotContext], mountpoint: str | None, has_tree: bool, budget: int
+) -> str:
     title = f"# Memory of mission {printable(mission)}\n\n"
     if not contexts:
         return title + "This mission has no slots, so nothing you write is kept for a later run.\n"
@@ -205,7 +207,6 @@ def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str
         if mountpoint
         else "In a run, each is at `$SLOTFS_SLOTS/<name>`; outside, at its address in the slotfs mount."
     )
-    has_tree = not behind_socket(mountpoint or "")
     lines = {
         f"Slots are ordinary folders, for your usual file tools. {where}": has_tree,
         "The slots are not mounted here. Reach their files with tools such as `file_read`.": not has_tree,
@@ -227,7 +228,7 @@ def _instructions(mission: str, contexts: Sequence[SlotContext], mountpoint: str
         f' `slotfs propose {option}"TEXT"`, or the tool `propose`.': has_memory,
         "If a change is refused, the slot's `.slot/status` says why. After `Stale file handle`,"
         " read the file again and retry.": has_tree,
-        READ_ONLY_ADVICE: is_roomy and not mountpoint,
+        READ_ONLY_ADVICE: is_roomy and has_tree and not mountpoint,
         _QUOTED_NOTES: True,
     }
     return title + "".join(f"- {line}\n" for line, applies in lines.items() if applies)

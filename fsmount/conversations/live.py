@@ -16,7 +16,6 @@ from backends.background import Worker, spawn
 from backends.store import Store
 from fsmount.host import clock
 from fsmount.host.callers import lineage
-from fsmount.host.places import slot_folder
 from fsmount.programs.hooks import run_id_of
 from fsmount.programs.known import PROGRAMS
 from fsmount.runs.live import Runs
@@ -28,9 +27,9 @@ _QUIET_SECONDS = 0.3  # A program may write the end of a turn after its hook has
 
 
 class Conversations:
-    def __init__(self, store: Store, mountpoint: str, runs: Runs, tree: Tree) -> None:
-        self._store, self._mountpoint, self._runs, self._tree = store, mountpoint, runs, tree
-        self._records = tree.scratchpads.records
+    def __init__(self, store: Store, runs: Runs, tree: Tree) -> None:
+        self._store, self._runs, self._tree = store, runs, tree
+        self._records = runs.records
         self._environments: dict[Run, Mapping[str, str]] = {}
         """Those of their latest hooks, which say where the transcripts are."""
         self.imports = Worker(self._import, quiet=_QUIET_SECONDS, longest=1)
@@ -42,7 +41,7 @@ class Conversations:
         return next(
             (run_id, run)
             for run_id in ids
-            if (run := next(iter(self._tree.scratchpads.with_id(run_id)), None)) is None
+            if (run := next(iter(self._runs.scratchpads.with_id(run_id)), None)) is None
             or self._can_go_on(run)
         )
 
@@ -57,14 +56,6 @@ class Conversations:
         """Or resume."""
         self._runs.start(run.mission, run.id)
         self._records.update(run, program=program, folder=folder, ended=None, is_conversation=True)
-        has_scratchpad = self._tree.slots.config.has_scratchpads(run.mission)
-        slots = [
-            *self._tree.slots.of_mission(run.mission),
-            *([run.scratch_address] if has_scratchpad else []),
-        ]
-        self._tree.scratchpads.links.make(
-            run, {one.slot_name: slot_folder(self._mountpoint, one) for one in slots}
-        )
 
     def import_soon(self, run: Run, hook: int) -> None:
         self._environments[run] = environment_of(hook)
@@ -77,10 +68,9 @@ class Conversations:
         if is_ours and not self._runs.is_live(run):
             self.imports.mark([run] if run in self._environments else [])
             with contextlib.suppress(OSError):
-                self._tree.scratchpads.remove_empty(run)
+                self._runs.scratchpads.remove_empty(run)
                 self._tree.retire_scratchpad(run)
                 spawn(self._tree.invalidate, run.scratch_address)
-                self._tree.scratchpads.links.remove(run)
 
     async def _import(self, runs: set[Run]) -> None:
         for run in runs & self._environments.keys():
@@ -88,18 +78,17 @@ class Conversations:
             environment = self._environments[run] if self._runs.is_live(run) else self._environments.pop(run)
             if rules.conversations and record.conversations:
                 job = [run, record.program, record.conversations[-1], rules.conversations_keep]
-                await self.run_job("import", job, environment)
+                await self._run_import(job, environment)
 
-    async def run_job(self, name: str, job: object, environment: Mapping[str, str]) -> str:
-        """Returns what it has to tell the user."""
+    async def _run_import(self, job: object, environment: Mapping[str, str]) -> None:
+        """In a process of its own, since it would keep the interpreter from the requests."""
         command = [
             sys.executable,
             "-P",
             "-X",
             "utf8",
             "-m",
-            "fsmount.conversations.background_jobs",
-            name,
+            "fsmount.conversations.background_import",
             json.dumps(job),
         ]
         done = await trio.run_process(
@@ -111,8 +100,7 @@ class Conversations:
             check=False,
         )
         if done.returncode > 0:
-            log.warning("%s failed: %r", name, done.stderr.decode(errors="replace")[-2000:])
-        return done.stdout.decode(errors="replace").strip()
+            log.warning("an import failed: %r", done.stderr.decode(errors="replace")[-2000:])
 
 
 def environment_of(pid: int) -> dict[str, str]:

@@ -20,7 +20,7 @@ def _report(**fields: object) -> None:
     os.close(nowhere)
 
 
-def _take_over(places: list[str], *options: Any) -> None:
+def _take_over(places: list[Any], *options: Any) -> None:
     """The last line on standard error says why it could not."""
     from fsmount.daemon.lifecycle import take_over
 

@@ -17,10 +17,11 @@ import trio
 from backends.background import logging_errors, spawn
 from backends.journal import FORMAT, Journal, new_journal
 from backends.store import Store
-from fsmount.daemon import control, heap
-from fsmount.daemon.assembly import Assembly
+from fsmount import features
+from fsmount.daemon import command_line, control, heap, rpc_file
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.daemon.config_watch import Admission, ConfigWatch
+from fsmount.daemon.core import Core
 from fsmount.daemon.handover import KeeperLink, MountDescriptors, fork_keeper, inherit
 from fsmount.daemon.keeper import send
 from fsmount.fuse.takeover import CannotTakeOver
@@ -28,7 +29,7 @@ from fsmount.host import mountpoints
 from fsmount.host.checks import lacks_fuse, refuse_unfit_host
 from fsmount.host.places import LAST_MOUNT, Places, refuse_overlap
 from policy.errors import SlotfsError
-from policy.names import SOCKET_NAME, behind_socket
+from policy.names import SOCKET_NAME
 from policy.units import MIB
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 _THREAD_TURN_SECONDS = 0.0002
 _HANDOVER_SECONDS = 10.0
 
-Announce = Callable[[str, str | None], None]
+Announce = Callable[[str | None, str | None], None]
 """Called once it serves, with the mount point, and the starter config's path if one was written."""
 
 
@@ -49,6 +50,7 @@ def run_daemon(
     This process becomes the keeper, and the call goes on in a child.
     """
     refuse_overlap(places)
+    load_features()
     store = Store(places.home)
     with store.without_daemon() as lock:
         _start_log(store)
@@ -58,33 +60,32 @@ def run_daemon(
             admission.admit_all(files.find())
         config = ConfigWatch(files, admission)
         wanted = places.mountpoint_or_default
-        has_tree = not (behind_socket(wanted) or lacks_fuse())
+        has_tree = places.wants_tree and not lacks_fuse()
         refuse_unfit_host(has_tree=has_tree, allow_other=allow_other)
         mountpoints.clear_dead(store.home)
-        mountpoint = mountpoints.prepare(wanted) if has_tree else f"{store.state}/{SOCKET_NAME}"
+        mountpoint = mountpoints.prepare(wanted) if has_tree else None
         _settle_in()
         listener, journal = control.bind(store), new_journal()
         held = MountDescriptors(
             os.dup(lock),
             mountpoints.mount(store.home, mountpoint, allow_other=allow_other)
-            if has_tree
+            if mountpoint
             else os.open(os.devnull, os.O_RDONLY),
             journal,
             listener,
         )
-    link = KeeperLink(
-        fork_keeper(is_detached=is_detached), held, Places(store.home, files.root, mountpoint), allow_other
-    )
+    served = Places(store.home, files.root, mountpoint or wanted, has_tree)
+    link = KeeperLink(fork_keeper(is_detached=is_detached), held, served, allow_other)
     try:
         link.introduce(with_descriptors=True)
-        daemon = Assembly(store, config, mountpoint, allow_other, Journal(journal), link)
-        daemon.services.session.begin(held.device)
+        core = _assemble(store, config, mountpoint, allow_other, Journal(journal), link)
+        core.session.begin(held.device)
     except BaseException:
         _unmount(store, mountpoint, held, link)
         raise
     with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
-        store.save(LAST_MOUNT, json.dumps([files.root, mountpoint if has_tree else wanted, allow_other]))
-    _run(store, mountpoint, held, daemon, link, None, lambda: announce(mountpoint, starter))
+        store.save(LAST_MOUNT, json.dumps([files.root, served.mountpoint, places.wants_tree, allow_other]))
+    _run(store, mountpoint, held, core, link, None, lambda: announce(mountpoint, starter))
 
 
 def take_over(
@@ -96,10 +97,11 @@ def take_over(
             "This version cannot take over from that one. Once its runs have ended, unmount and mount."
         )
     # Until it serves, this process must not touch the mount.
-    store, mountpoint = Store(places.home), places.mountpoint_or_default
+    store, mountpoint = Store(places.home), places.mountpoint if places.wants_tree else None
     files = ConfigFiles(places, is_mounted=True)
     _start_log(store)
     _settle_in()
+    load_features()
     config = ConfigWatch(files, Admission(store)) if is_planned else None
     if is_planned:
         send(channel, "ready")
@@ -111,13 +113,13 @@ def take_over(
         log.info("process %d has crashed; taking over", inheritance.crash[1])
     config = config or ConfigWatch(files, Admission(store), last_good=journal.get("config"))
     config.admission = Admission(store)  # The old daemon may have changed it since.
-    daemon = Assembly(store, config, mountpoint, allow_other, journal, link)
+    core = _assemble(store, config, mountpoint, allow_other, journal, link)
     try:
         _run(
             store,
             mountpoint,
             held,
-            daemon,
+            core,
             link,
             inheritance.files,
             lambda: link.introduce(with_descriptors=False),
@@ -125,6 +127,27 @@ def take_over(
     except* CannotTakeOver as errors:
         log.error("cannot take over: %s", errors.exceptions)
         link.give_up()
+
+
+def load_features() -> None:
+    """All of them, and now: later, an upgrade may have replaced their files."""
+    features.modules_named("feature")
+    command_line.commands()
+
+
+def _assemble(
+    store: Store,
+    config: ConfigWatch,
+    mountpoint: str | None,
+    allow_other: bool,
+    journal: Journal,
+    link: KeeperLink,
+) -> Core:
+    core = Core(store, config, mountpoint, allow_other, journal, link)
+    for module in (rpc_file, *features.modules_named("feature")):
+        if hasattr(module, "register"):
+            module.register(core)
+    return core
 
 
 def _settle_in() -> None:
@@ -137,9 +160,9 @@ def _settle_in() -> None:
 
 def _run(
     store: Store,
-    mountpoint: str,
+    mountpoint: str | None,
     held: MountDescriptors,
-    daemon: Assembly,
+    core: Core,
     link: KeeperLink,
     kept: Mapping[int, int] | None,
     announce: Callable[[], None],
@@ -148,27 +171,28 @@ def _run(
 
     async def serve() -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-            await _serve(daemon, link, held, kept, announce, signals)
+            await _serve(core, link, held, kept, announce, signals)
 
     log.info("serving %r at %r", store.home, mountpoint)
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     trio.run(serve)
-    daemon.services.history.close()
+    core.closing.close()
     (store.state / LAST_MOUNT).unlink(missing_ok=True)
     _unmount(store, mountpoint, held, link)
     log.info("unmounted")
 
 
-def _unmount(store: Store, mountpoint: str, held: MountDescriptors, link: KeeperLink) -> None:
+def _unmount(store: Store, mountpoint: str | None, held: MountDescriptors, link: KeeperLink) -> None:
     link.let_go()
     (store.state / SOCKET_NAME).unlink(missing_ok=True)
     os.close(held.device)
-    mountpoints.unmount(store.home, mountpoint)
+    if mountpoint:
+        mountpoints.unmount(store.home, mountpoint)
     os.close(held.lock)
 
 
 async def _serve(
-    daemon: Assembly,
+    core: Core,
     link: KeeperLink,
     held: MountDescriptors,
     kept: Mapping[int, int] | None,
@@ -177,41 +201,40 @@ async def _serve(
 ) -> None:
     async def stop_on_signal() -> None:
         await anext(signals)
-        daemon.services.stopping.set()
+        core.stopping.set()
 
     async def answer_the_kernel() -> None:
-        await daemon.services.session.serve()
-        daemon.services.stopping.set()
+        await core.session.serve()
+        core.stopping.set()
 
     async with trio.open_nursery() as filesystem:
         # These end first: one may be waiting on the kernel, which may be waiting for an answer.
         async with trio.open_nursery() as background:
             listener = control.listen(held.listener)
-            await daemon.prepare()
+            await core.prepare()
             if kept is not None:
-                await daemon.services.session.take_over(held.device, kept)
+                await core.session.take_over(held.device, kept)
             # What is loaded by now lasts, and nodes are freed by hand: collections would only stall requests.
             gc.freeze()
             gc.set_threshold(20_000, 50, 100)
             gc.enable()
             filesystem.start_soon(answer_the_kernel)
-            daemon.start(background)
-            background.start_soon(logging_errors, control.serve, listener, daemon.services, daemon.identify)
+            core.start(background)
+            background.start_soon(logging_errors, control.serve, listener, core)
             background.start_soon(stop_on_signal)
             announce()
-            await daemon.services.stopping.wait()
+            await core.stopping.wait()
             if link.has_successor:
                 spawn(_leave_in_time)
             background.cancel_scope.cancel()
-        await daemon.save_usage()
-        daemon.services.session.stop()
+        core.session.stop()
+    await (core.session.hand_over() if link.has_successor else core.session.end())
+    for flush in core.flushes:
+        with contextlib.suppress(OSError):  # A full disk must not keep it from ending.
+            await flush()
     if link.has_successor:
-        await daemon.services.session.hand_over()
-        with contextlib.suppress(OSError):
-            await daemon.services.history.commit()
         log.info("handing over")
         os._exit(0)  # Every moment is part of the pause.
-    await daemon.services.session.end()
 
 
 async def _leave_in_time() -> None:

@@ -11,8 +11,8 @@ from fsmount.fuse.base import Handlers, handler
 from fsmount.vfs.nodes import decode
 from fsmount.vfs.slots import entries, files
 from fsmount.vfs.slots.file_nodes import FileNode, identity_of
+from fsmount.vfs.synthetic.base import Folder
 from fsmount.vfs.synthetic.controls import WarningsPage
-from fsmount.vfs.synthetic.tree import ScratchFolder
 
 
 class NamingHandlers(Handlers):
@@ -51,8 +51,8 @@ class NamingHandlers(Handlers):
         if ctx.pid == self.notifications.announcer_pid:
             return self.entry(*await self.notifications.make_for_announcer(parent, name))
         caller = self.identify(ctx.pid, ctx.uid)
-        if isinstance(parent, ScratchFolder) and stat.S_ISDIR(mode):
-            parent.start(caller, name)
+        if isinstance(parent, Folder) and stat.S_ISDIR(mode):
+            parent.mkdir(caller, name)
             return self.entry(*await parent.find(name))
         return await self._new_entry(ctx, *await entries.make(caller, self.stored(parent_inode), name, mode))
 
@@ -93,8 +93,8 @@ class NamingHandlers(Handlers):
             return
         parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
         node = parent.children.get(decode(name))
-        if isinstance(parent, ScratchFolder):
-            parent.end(caller, decode(name))
+        if isinstance(parent, Folder):
+            parent.rmdir(caller, decode(name))
         else:
             await entries.remove(caller, self.stored(parent_inode), decode(name), is_folder=True)
         self.inodes.renamed(node)

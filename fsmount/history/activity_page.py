@@ -4,12 +4,10 @@ import errno
 import stat
 import time
 
-from backends.store import Store
+from fsmount.daemon.core import Core
 from fsmount.history.activity import work_since
 from fsmount.history.database import History
 from fsmount.history.reports import activity_page
-from fsmount.learning.inbox import Inbox
-from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.synthetic.base import Text
 from policy.addresses import SlotPath
 from policy.callers import Caller
@@ -20,15 +18,13 @@ from policy.units import DAY
 class ActivityPage(Text):
     mode = stat.S_IFREG | 0o400
 
-    def __init__(
-        self, store: Store, history: History, slots: SlotRegistry, inbox: Inbox, mission: str
-    ) -> None:
+    def __init__(self, core: Core, mission: str) -> None:
         async def render(reader: Caller | None) -> bytes:
-            memories = [spec for spec in slots.config.memories.values() if mission in spec.missions]
+            memories = [spec for spec in core.slots.config.memories.values() if mission in spec.missions]
             places, since = [SlotPath(spec.address) for spec in memories], time.time() - 7 * DAY
-            await history.catch_up(trusts_notices=True)
-            week = await history.read(lambda db: work_since(db, store, places, since, memories))
-            waiting = [one for one in await inbox.pending() if SlotPath(one.slot) in places]
+            await core[History].catch_up(trusts_notices=True)
+            week = await core[History].read(lambda db: work_since(db, core.store, places, since, memories))
+            waiting = [one for one in await core.tree.pending() if SlotPath(one.slot) in places]
             return activity_page(mission, week, waiting).encode()
 
         super().__init__(render)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from fsmount.conversations.pages import turn_at, turns_in
 from fsmount.history.lines import Texts, lines_in, only_in
 from fsmount.notes.bullets import fact_of
+from fsmount.notes.terms import gist_of
 from fsmount.programs.entries import USER
-from fsmount.recall.terms import gist_of
 from policy.text import decode
 from policy.versions import SAVE_SECONDS, Action, Version, is_same_step
 

@@ -9,13 +9,14 @@ from fsmount.history.steps import Trail
 from policy.addresses import SlotPath
 from policy.callers import NOBODY, Author
 from policy.edits import Kind
+from policy.text import without_bom
 from policy.units import DAY
 from policy.versions import Action, Version
 
 
 def lines_in(text: bytes) -> list[bytes]:
     """Without their ends. A binary file has none."""
-    return [] if b"\0" in text else text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").split(b"\n")
+    return [] if b"\0" in text else without_bom(text).replace(b"\r\n", b"\n").split(b"\n")
 
 
 def only_in(text: bytes, other: bytes) -> list[bytes]:

@@ -5,10 +5,12 @@ The table is made at its first use, and releases that do not know it leave it al
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from backends.ciphers import Cipher
+from fsmount.history import queries
 from fsmount.history.database import Database
 from fsmount.history.lines import lines_in
 from policy.addresses import Address, SlotPath
@@ -48,3 +50,16 @@ def prune(cutoffs: Mapping[Address, float], db: Database) -> None:
 
 def exists(db: Database) -> bool:
     return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'readers'").fetchone())
+
+
+def given_to(db: Database, run: Run) -> list[tuple[str, str, int]]:
+    """Each note that has reached the run: its path, `given` or `recalled`, and how many lines."""
+    lines: dict[tuple[Address, bytes, str], set[bytes]] = defaultdict(set)
+    for slot, note, _, how, _, digests in select(db, "mission = ? AND run = ?", *run):
+        lines[slot, note, how] |= digests
+    paths = {
+        (slot, digest(db.ciphers[slot], os.fsencode(version.path))): version.path
+        for slot in {slot for slot, _, _ in lines}
+        for version in queries.search(db, SlotPath(slot))
+    }
+    return [(f"{slot}/{paths.get((slot, note), '…')}", how, len(s)) for (slot, note, how), s in lines.items()]

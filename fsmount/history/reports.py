@@ -3,13 +3,16 @@
 import posixpath
 import re
 import shlex
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from urllib.parse import quote
 
 from msgspec import Struct
 
+from policy.errors import UsageError
 from policy.text import count, printable
+from policy.units import parse_duration
 
 _MOST_LINES = 20
 
@@ -37,9 +40,9 @@ class Provenance(Struct, kw_only=True):
     conversation: str | None = None
     """Its page, as a path in the tree."""
 
-    def __str__(self) -> str:
+    def describe(self, zone: tzinfo | None) -> str:
         program, title = f" ({self.program})" * bool(self.program), f": {self.title}" * bool(self.title)
-        return printable(f"{local_time(self.time)}, {self.by}{program}{title}")
+        return printable(f"{local_time(self.time, zone)}, {self.by}{program}{title}")
 
     @property
     def undo_command(self) -> str | None:
@@ -77,8 +80,20 @@ class Trace(Struct):
     commands: list[str]
 
 
-def local_time(shown: str) -> str:
-    return f"{datetime.fromisoformat(shown).astimezone():%Y-%m-%d %H:%M}"
+def local_time(shown: str, zone: tzinfo | None) -> str:
+    """Without a `zone`, in this process's own."""
+    return f"{datetime.fromisoformat(shown).astimezone(zone):%Y-%m-%d %H:%M}"
+
+
+def start_of(since: str, zone: tzinfo | None) -> float:
+    """The time that `--since` means."""
+    try:
+        if "-" not in since:
+            return max(0, time.time() - parse_duration(since))
+        start = datetime.fromisoformat(since)
+        return max(0, start.replace(tzinfo=start.tzinfo or zone).timestamp())
+    except (ValueError, OverflowError):
+        raise UsageError(f"--since cannot be `{since}`. Write such as 36h, 2w or 2026-11-02.") from None
 
 
 def to_owner(warning: str) -> str:
@@ -94,7 +109,10 @@ def activity_page(mission: str, week: Sequence[Work], waiting: Iterable[object])
     if inbox := "\n".join(f"- {_escaped(str(proposal))}" for proposal in waiting):
         parts += ["## Waiting for `slotfs inbox --review`", inbox]
     for work in reversed(week):
-        parts += [f"## {_escaped(str(work))}", *([_link(work.conversation)] if work.conversation else [])]
+        parts += [
+            f"## {_escaped(work.describe(None))}",
+            *([_link(work.conversation)] if work.conversation else []),
+        ]
         for change in work.changes:
             parts += [f"{_link(change.path)}, {_escaped(change.action)}"]
             parts += ["\n".join(f"    {line}" for line in change.shown())]

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import psutil
@@ -11,7 +11,6 @@ import psutil
 from fsmount.host.locks import locks_on
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.processes import scratchpad_at
-from fsmount.programs.known import CONVERSATION_VARIABLES
 from policy.callers import OWNER, Author, Caller, Run, agent
 
 _CACHE_SIZE = 128
@@ -36,6 +35,8 @@ class Identifier:
         self._authors: Mapping[int, Author] = {}
         self._conversations: Mapping[tuple[int, str], Author] = {}
         self._known: dict[int, _Known] = {}
+        self.conversation_variables: Sequence[str] = ()
+        """Those by which the agent programs name a conversation in their shells."""
 
     def set_authors(
         self, authors: Mapping[int, Author], conversations: Mapping[tuple[int, str], Author] = {}
@@ -43,6 +44,10 @@ class Identifier:
         """By process id: who that process and its descendants are. The same for each conversation."""
         self._authors, self._conversations = authors, conversations
         self.forget()
+
+    def is_supervisor(self, pid: int) -> bool:
+        """Whether it is the `slotfs` that has started a run."""
+        return pid in self._authors and all(holder != pid for holder, _ in self._conversations)
 
     def forget(self) -> None:
         while self._known:
@@ -99,7 +104,7 @@ class Identifier:
         if len(among) > (holder is not None):
             with contextlib.suppress(psutil.Error):
                 environment = psutil.Process(thread).environ()
-                for name in filter(among.__contains__, map(environment.get, CONVERSATION_VARIABLES)):
+                for name in filter(among.__contains__, map(environment.get, self.conversation_variables)):
                     return among[name or ""]
         return None if holder is None else self._authors[holder]
 
@@ -111,6 +116,15 @@ class Identifier:
         runs = {scratchpad_at(mount.root) for mount in read_mounts(thread) if mount.source == self._source}
         runs.discard(None)
         return runs.pop() if len(runs) == 1 else None
+
+
+def bound_mission(caller: Caller, home: str) -> str | None:
+    """The mission whose context is bound into the caller's sandbox."""
+    source = source_name(home)
+    roots = (mount.root for mount in read_mounts(caller.thread) if mount.source == source)
+    return next(
+        (root[len("/context/") : -len(".md")] for root in roots if root.startswith("/context/")), None
+    )
 
 
 def _namespace_of(proc: int) -> str | None:

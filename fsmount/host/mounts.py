@@ -1,22 +1,21 @@
 """The kernel's table of mounts. Reading it never touches the filesystems in it."""
 
 import os
-import re
 import zlib
-from typing import NamedTuple
 
 FILESYSTEM_TYPE = "fuse.slotfs"
 
 
-class Mount(NamedTuple):
-    id: int
-    device: str
-    root: str
-    """Which folder of its filesystem it shows: not `/` for a bind mount."""
-    point: str
-    type: str
-    source: str
-    options: str
+class Mount:
+    """A plain class, since a command in a sandbox looks for the tree, and `typing` would double its time."""
+
+    def __init__(self, line: bytes) -> None:
+        fields = os.fsdecode(line.rstrip(b"\n")).split(" ")
+        kind = fields.index("-", 6) + 1
+        self.id, self.device, self.point = int(fields[0]), fields[2], _unescape(fields[4])
+        self.root = _unescape(fields[3])
+        """Which folder of its filesystem it shows: not `/` for a bind mount."""
+        self.type, self.source, self.options = fields[kind : kind + 3]
 
 
 def source_name(home: str) -> str:
@@ -26,19 +25,12 @@ def source_name(home: str) -> str:
 
 def read_mounts(pid: int | str = "self") -> list[Mount]:
     with open(f"/proc/{pid}/mountinfo", "rb") as table:
-        return [_parse(line) for line in table]
-
-
-def _parse(line: bytes) -> Mount:
-    fields = os.fsdecode(line.rstrip(b"\n")).split(" ")
-    kind = fields.index("-", 6) + 1
-    return Mount(
-        int(fields[0]), fields[2], _unescape(fields[3]), _unescape(fields[4]), *fields[kind : kind + 3]
-    )
+        return [Mount(line) for line in table]
 
 
 def _unescape(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field) if "\\" in field else field
+    first, *escaped = field.split("\\")
+    return first + "".join(chr(int(part[:3], 8)) + part[3:] for part in escaped) if escaped else first
 
 
 def trees_of(home: str) -> list[Mount]:

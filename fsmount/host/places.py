@@ -1,13 +1,11 @@
 """Where the store, the config and the mount are."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from policy.addresses import SCRATCHPADS
+from fsmount.host.home import store_path
 from policy.errors import UsageError
-from policy.names import SOCKET_NAME, STATE_FOLDER, behind_socket, is_within
+from policy.names import is_within
 
 DEFAULT_MOUNT = "~/agent-memory"
 LAST_MOUNT = "mount.json"
@@ -20,6 +18,7 @@ class Places(NamedTuple):
     home: str
     config: str | None = None
     mountpoint: str | None = None
+    wants_tree: bool = True
 
     @property
     def config_or_default(self) -> str:
@@ -33,24 +32,10 @@ class Places(NamedTuple):
     def mountpoint_or_default(self) -> str:
         return self.mountpoint or os.path.expanduser(DEFAULT_MOUNT)
 
-    def without_tree(self) -> "Places":
-        return self._replace(mountpoint=f"{self.home}/{STATE_FOLDER}/{SOCKET_NAME}")
-
-
-def slot_folder(mountpoint: str, address: str) -> str:
-    """Without a tree, a scratchpad is its plain folder in the store."""
-    served = behind_socket(mountpoint)
-    return f"{served[0] if served and address.startswith(SCRATCHPADS) else mountpoint}/{address}"
-
 
 def find_places(mountpoint: str | None = None) -> Places:
-    home = _absolute(os.environ.get("SLOTFS_HOME"))
-    if home is None:
-        import platformdirs
-
-        home = platformdirs.user_data_dir("slotfs")
     return Places(
-        home,
+        store_path(),
         _absolute(os.environ.get("SLOTFS_CONFIG")),
         _absolute(mountpoint or os.environ.get("SLOTFS_MOUNT")),
     )
@@ -60,23 +45,13 @@ def _absolute(path: str | None) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 
-@contextlib.contextmanager
-def socket_address(home: str) -> Iterator[str]:
-    """By way of a descriptor, since a socket's address holds only 107 bytes."""
-    state = os.open(os.path.join(home, STATE_FOLDER), os.O_PATH | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{state}/{SOCKET_NAME}"
-    finally:
-        os.close(state)
-
-
 def overlap(one: str, other: str) -> bool:
     return is_within(one, other) or is_within(other, one)
 
 
 def refuse_overlap(places: Places) -> None:
     """The daemon would wait for ever on a request to itself."""
-    if behind_socket(places.mountpoint_or_default):
+    if not places.wants_tree:
         return
     mountpoint = os.path.realpath(places.mountpoint_or_default)
     if overlap(mountpoint, os.path.realpath(places.home)):

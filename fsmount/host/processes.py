@@ -70,7 +70,8 @@ def _store_within_its_filesystem(home: str) -> Mount:
     """The mount that holds the store, with the store's own path in that filesystem as its `root`."""
     holder = [mount for mount in read_mounts() if is_within(home, mount.point)]
     mount = max(reversed(holder), key=lambda mount: len(mount.point))
-    return mount._replace(root=(mount.root.rstrip("/") + home[len(mount.point.rstrip("/")) :]).rstrip("/"))
+    mount.root = (mount.root.rstrip("/") + home[len(mount.point.rstrip("/")) :]).rstrip("/")
+    return mount
 
 
 def _paths_held_by(pid: int) -> Iterator[tuple[str, str]]:

@@ -99,3 +99,9 @@ def _configured_work_tree(git_dir: str) -> str:
     command = ["git", "config", "--file", f"{git_dir}/config", "--null", "core.worktree"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")
     return os.fsdecode(done.stdout.rstrip(b"\0"))
+
+
+def project_work_tree(folder: str) -> WorkTree | None:
+    """A home folder that is under git is no project: it would take in all the others."""
+    tree = find_work_tree(folder)
+    return None if tree is None or tree.top == os.path.realpath(os.path.expanduser("~")) else tree

@@ -1,13 +1,18 @@
 """`propose`: the one implementation behind the file, the command and the tool."""
 
 import errno
+import json
 import secrets
+from collections.abc import Mapping
 
+from msgspec import Struct
+
+from fsmount.daemon.call import Call
 from fsmount.learning import proposals
 from fsmount.learning.inbox import Inbox
-from fsmount.learning.proposals import Verdict
+from fsmount.learning.proposals import Submission, Verdict
+from fsmount.notes.facts import LARGEST_TEXT
 from fsmount.notes.remember import refuse_if_never_sent
-from fsmount.protocol import Proposed
 from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.intake import Intake
@@ -15,9 +20,32 @@ from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
 from policy.names import PROPOSE_PATH
+from policy.remote import WAITING
 
 
-async def propose(slot: Slot, inbox: Inbox, caller: Caller, text: bytes, receipt: Receipt) -> Proposed:
+class Proposed(Struct):
+    submission: Submission
+    replaced: list[Submission]
+    is_waiting: bool = False
+    """Whether it is on this machine alone, for lack of a connection."""
+
+    def __str__(self) -> str:
+        rule = "A run has one proposal for each memory, so that one is kept as rejected"
+        replaced = "".join(f"It replaces {earlier}. {rule}.\n" for earlier in self.replaced)
+        return f"Waiting for review: {self.submission}\n{replaced}" + f"{WAITING}\n" * self.is_waiting
+
+
+async def propose_for(
+    call: Call, slot: str | None, mission: str | None, fields: Mapping[str, str | None]
+) -> Proposed:
+    """For the command and the tool."""
+    text = json.dumps({name: value for name, value in fields.items() if value}, ensure_ascii=False)
+    root, data = await call.slot(slot, mission), text.encode(errors="replace")[: LARGEST_TEXT + 1]
+    with call.changing(root, "propose"):
+        return await _propose(root.slot, call.core[Inbox], call.caller, data, call.receipt)
+
+
+async def _propose(slot: Slot, inbox: Inbox, caller: Caller, text: bytes, receipt: Receipt) -> Proposed:
     _check(slot, caller)
     proposal = proposals.parse_proposal(text)
     try:
@@ -65,4 +93,4 @@ class ProposeFile(Intake):
         proposals.refuse_early(text)
 
     async def deliver(self, caller: Caller, text: bytes, receipt: Receipt) -> None:
-        await propose(self.slot, self._inbox, caller, text, receipt)
+        await _propose(self.slot, self._inbox, caller, text, receipt)

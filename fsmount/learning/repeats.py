@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from fsmount.notes.bullets import Bullet
-from fsmount.recall.terms import english_stems, gist_of, words_of
+from fsmount.notes.terms import english_stems, gist_of, words_of
 
 # An undated bullet as short as "- none" belongs to its place.
 _FEWEST_WORDS = 3

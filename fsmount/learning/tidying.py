@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from fsmount.history.plans import CannotUndo
+from fsmount.history.diffs import render_diff, without_secrets
+from fsmount.history.plans import CannotUndo, Change
 from fsmount.history.weave import take_back
 from fsmount.learning.proposals import TextEdit
 from policy.access.decision import is_reserved
-from policy.addresses import Address
+from policy.addresses import Address, SlotPath
 from policy.edits import Edit, Kind, State
 from policy.errors import SlotfsError
 from policy.names import CONVERSATIONS_SLOT, SANDBOX_SLOTS, join
@@ -105,3 +106,9 @@ def merged(edit: TextEdit, now: State | None, mode: int) -> Edit:
         if notice:
             raise CannotUndo("lines that were to go have been edited since")
     return Edit(path, now, None if new is None else State(Kind.FILE, now.mode if now else mode, new))
+
+
+def diff_of(slot: Address, edit: TextEdit, *, mask: bool) -> str:
+    states = (None if text is None else State(Kind.FILE, 0, text) for text in (edit.old, edit.new))
+    change = Change(SlotPath(slot, edit.path), *states)
+    return render_diff(without_secrets(change) if mask else change)

@@ -1,7 +1,6 @@
 """Noting which notes runs use."""
 
 from fsmount.learning.usage import UsageLog
-from fsmount.protocol import O_SEARCHING
 from fsmount.vfs.slots.changes import Moved, Opened, Quoted, Recalled
 from fsmount.vfs.slots.slot import Observer, Slot
 from policy.addresses import SlotPath
@@ -16,7 +15,7 @@ class UseRecorder(Observer):
         slot.on(Moved, self._moved)
 
     async def _opened(self, change: Opened) -> None:
-        if change.handle.caller.reads_for and not change.handle.flags & O_SEARCHING:
+        if change.handle.caller.reads_for:
             self._log.use(self._top / change.handle.node.path)
 
     async def _quoted(self, change: Quoted | Recalled) -> None:

@@ -1,34 +1,24 @@
-"""The MCP server, on standard input and output. It has no rules of its own.
+"""The MCP server, on standard input and output. The tools themselves are in the daemon.
 
 The official SDK takes a second to import, for which an agent would wait at every start. The few methods that
 a server of tools needs are answered here instead, and the tests use the SDK's client.
 """
 
+import contextlib
 import json
 import sys
 import threading
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 from fsmount import VERSION
-from fsmount.client.context import context_of
-from fsmount.client.rpc import Attempt
-from fsmount.client.slots import Slots
-from fsmount.host.membership import has_context_already
-from fsmount.mcp.browsing import FileGrep, FileList, FileSearch
-from fsmount.mcp.files import FileCreate, FileDelete, FileEdit, FileRead
-from fsmount.mcp.joining import join_or_start, slots_of_conversation
-from fsmount.mcp.memories import Forget, GetContext, ProposeTool, RecallTool, RememberTool, UseSkill
-from fsmount.mcp.tool import Tool
+from fsmount.cli import client
+from fsmount.mcp.joining import has_context_already, join_or_start
 from policy.errors import SlotfsError
-from policy.text import clip, count, printable
+from policy.text import printable
 
-_FILE_TOOLS: list[type[Tool]] = [FileList, FileRead, FileCreate, FileEdit, FileDelete, FileSearch, FileGrep]
-_READING_TOOLS: list[type[Tool]] = [GetContext, RecallTool]
-_MEMORY_TOOLS: list[type[Tool]] = [RememberTool, Forget, ProposeTool, UseSkill]
-# Some clients cut the instructions here.
-_OPENING_LENGTH = 2048
+TYPE_CHECKING = False  # A client waits for the list of tools, so this module loads little.
+if TYPE_CHECKING:
+    from typing import Any
+
 _FOR_HOOKED = "Memory that lasts between conversations. If you were not given its notes, call `context`."
 
 
@@ -44,20 +34,14 @@ class _ProtocolError(Exception):
 def serve(mission: str | None, run_id: str | None, program: str | None) -> None:
     """With a `program`, whose hooks give the context, it needs no daemon until a tool is called."""
     if program:
-        tools = [*_FILE_TOOLS, *_READING_TOOLS, *_MEMORY_TOOLS]
-        server = _Server(partial(slots_of_conversation, program), tools, _FOR_HOOKED)
+        server = _Server(program, _all_tools(), _FOR_HOOKED)
     else:
-        slots, notice = join_or_start(mission, run_id)
-        if notice:
+        if notice := join_or_start(mission, run_id):
             print(printable(notice), file=sys.stderr)
-        tools = [
-            *(_FILE_TOOLS if slots.folders else []),
-            *(_READING_TOOLS if any(address.traits.recall for address in slots.folders) else []),
-            *(_MEMORY_TOOLS if any(address.traits.history for address in slots.folders) else []),
-        ]
-        names = [tool.tool_name for tool in tools]
+        tools = client.ask("listtools", {"everything": False})
+        about = {"tools": [tool["name"] for tool in tools], "notice": notice}
         server = _Server(
-            lambda _: slots, tools, _instructions(slots, names, notice, not has_context_already())
+            None, tools, client.ask("getinstructions", about | {"has_context": has_context_already()})
         )
     for line in filter(bytes.strip, sys.stdin.buffer):
         # Each in a thread, so that a slow call holds up no other.
@@ -66,14 +50,21 @@ def serve(mission: str | None, run_id: str | None, program: str | None) -> None:
         thread.join()
 
 
+def _all_tools() -> "list[dict[str, Any]]":
+    try:
+        tools: list[dict[str, Any]] = client.ask("listtools", {"everything": True})
+    except SlotfsError:  # The conversation keeps its tools, which work once the daemon does.
+        from fsmount.mcp import feature
+
+        return [tool.described() for tool in feature.tools().values()]
+    return tools
+
+
 class _Server:
-    def __init__(
-        self, slots_for: Callable[[object], Slots], tools: list[type[Tool]], instructions: str
-    ) -> None:
-        """`slots_for` gets a call's `_meta`."""
-        self._slots_for, self._instructions = slots_for, instructions
-        self._tools = {tool.tool_name: tool for tool in tools}
-        self._writing = threading.Lock()
+    def __init__(self, program: str | None, tools: "list[dict[str, Any]]", instructions: str) -> None:
+        self._program, self._instructions = program, instructions
+        self._tools = {tool["name"]: tool for tool in tools}
+        self._writing, self._joining = threading.Lock(), threading.Lock()
 
     def answer(self, line: bytes) -> None:
         reply: dict[str, object] = {"jsonrpc": "2.0", "id": None}
@@ -93,7 +84,7 @@ class _Server:
         with self._writing:
             print(json.dumps(reply, separators=(",", ":")), flush=True)
 
-    def _result(self, method: str, params: Any) -> dict[str, object]:
+    def _result(self, method: str, params: "Any") -> dict[str, object]:
         if not isinstance(params, dict):
             raise _ProtocolError(_INVALID_PARAMS, "`params` has to be an object.")
         about = {"name": "slotfs", "version": VERSION}
@@ -107,7 +98,7 @@ class _Server:
             case "server/discover":
                 result = {"supportedVersions": [_STATELESS_VERSION], **greeting}
             case "tools/list":
-                result = {"tools": [tool.described() for tool in self._tools.values()]}
+                result = {"tools": list(self._tools.values())}
             case "tools/call":
                 result = self._called(params.get("name"), params.get("arguments") or {}, params.get("_meta"))
             case "ping":
@@ -125,40 +116,23 @@ class _Server:
                 _INVALID_PARAMS, f"There is no tool `{name}`. There are: {', '.join(self._tools) or 'none'}."
             )
         try:
-            text, is_error = _call(self._tools[name].parsed(arguments), self._slots_for(meta)), False
+            if self._program:
+                self._join_conversation(meta)
+            text, is_error = client.ask("calltool", {"name": name, "arguments": arguments}), False
+        except OSError as error:
+            text, is_error = f"slotfs cannot be reached: {error.strerror}. See `slotfs status`.", True
         except SlotfsError as error:
             text, is_error = "\n".join(map(printable, [str(error), *error.listing])), True
         return {"content": [{"type": "text", "text": text}], "isError": is_error}
 
-
-def _instructions(slots: Slots, tools: list[str], notice: str | None, with_context: bool) -> str:
-    """An opening that stands alone, and then the context. The user seldom sees a server's standard error."""
-    context = context_of(slots, paths_only=not with_context)
-    names = ", ".join(sorted(address.slot_name for address in slots.folders))
-    lines = [f"Tell the user: {notice}"] if notice else []
-    if tools:
-        lines.append(f"This server is memory that lasts between runs. Its tools: {', '.join(tools)}.")
-        lines.append(f"They take paths relative to a slot, and its name: {clip(names, 300)}.")
-    if RecallTool.tool_name in tools:
-        keeping = ", and `remember` to keep a fact" if RememberTool.tool_name in tools else ""
-        lines.append(f"Use `recall` before you work something out anew{keeping}.")
-    if with_context and GetContext.tool_name in tools:
-        lines.append(
-            "The notes to start with follow. Your client may cut them: the tool `context` gives them whole."
-        )
-    for shown, warning in enumerate(context.warnings):
-        if len("\n".join(lines)) + len(warning) > _OPENING_LENGTH - 100:
-            lines.append(f"And {count(len(context.warnings) - shown, 'more warning')}, which `context` has.")
-            break
-        lines.append(f"Warning: {warning}")
-    return "".join(f"{printable(line)}\n" for line in lines) + (f"\n{context.text}" if with_context else "")
-
-
-def _call(tool: Tool, slots: Slots) -> str:
-    attempt = Attempt(*slots.folders.values())
-    try:
-        return tool.call(slots)
-    except OSError as error:
-        # In this thread, because a refusal's reason is kept for the thread that met it.
-        subject = getattr(tool, "path", "") or getattr(tool, "slot", "")
-        raise SlotfsError(f"{subject}: {attempt.explain(error)}") from None
+    def _join_conversation(self, meta: object) -> None:
+        """For each call, since a server outlasts a conversation. With none reported, it becomes a run."""
+        with self._joining:
+            if isinstance(meta, dict) and (
+                thread := meta.get("threadId")
+            ):  # Codex's, whose server is shared.
+                with contextlib.suppress(SlotfsError):
+                    client.ask(
+                        "hook", {"program": self._program, "moment": "tool", "given": {"session_id": thread}}
+                    )
+            join_or_start(None, None)

@@ -1,16 +1,11 @@
 """What all tools share. Each is a struct of its parameters, and its docstring is what an agent reads."""
 
-import contextlib
-import posixpath
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import msgspec
 
-from fsmount.client.files import SlotFiles
-from fsmount.client.slots import Slots
+from fsmount.daemon.call import Call
 from policy.errors import UsageError
-from policy.names import canonical, join
-from policy.text import printable
 
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 _HINTS = {
@@ -23,6 +18,8 @@ _HINTS = {
 class Tool(msgspec.Struct):
     tool_name: ClassVar[str]
     effect: ClassVar[Literal["reads", "adds", "destroys"]] = "reads"
+    needs: ClassVar[Literal["recall", "history"] | None] = None
+    """A trait that one of the caller's slots must have for the tool to be listed."""
     ignores_unknown_parameters: ClassVar[bool] = False
 
     @classmethod
@@ -66,40 +63,6 @@ class Tool(msgspec.Struct):
             raise UsageError(f"{'; '.join(faults)}. {cls.tool_name} takes: {', '.join(fields)}.")
         return cls(**values)
 
-    def call(self, slots: Slots) -> str:
-        """Blocks. Raises SlotfsError or OSError."""
+    async def run(self, call: Call) -> str:
+        """Raises SlotfsError or OSError."""
         raise NotImplementedError
-
-
-class FileTool(Tool):
-    """A tool that works on a path in one slot. Squadron's ignore parameters that they do not know."""
-
-    ignores_unknown_parameters = True
-
-    slot: str
-
-
-def path_in_slot(files: SlotFiles, given: str) -> str:
-    """The path that an agent has `given`, as the slot spells it. The mount judges symlinks."""
-    path = posixpath.normpath(given)
-    if "\0" in path:
-        raise UsageError("The path holds a NUL character. Remove it.")
-    if path.startswith("/"):
-        raise UsageError(f"`{given}` is absolute. Give a path relative to the slot.")
-    if path.partition("/")[0] == "..":
-        raise UsageError(f"`{given}` leaves the slot. Stay inside it, or name another slot.")
-    found = ""
-    for name in [] if path == "." else path.split("/"):
-        found = join(found, _stored_name(files, found, name))
-    return found
-
-
-def _stored_name(files: SlotFiles, folder: str, name: str) -> str:
-    """The entry that `name` means. An agent cannot see Unicode's normal form, and repeats our escapes."""
-    with contextlib.suppress(OSError):
-        if (name.isascii() and "\\" not in name) or files.mode(join(folder, name), follow=False):
-            return name
-        names = (posixpath.basename(entry.path) for entry in files.entries(folder))
-        alike = (stored for stored in names if canonical(printable(stored)) == canonical(name))
-        return min(alike, default=name)
-    return name

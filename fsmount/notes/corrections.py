@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fsmount.notes.bullets import Bullet, bullets_in
 from fsmount.notes.facts import LONGEST_WORDS
-from fsmount.recall.terms import STOP_WORDS, gist_of, likeness, spaced, words_of
+from fsmount.notes.terms import STOP_WORDS, gist_of, likeness, spaced, words_of
 from policy.errors import SlotfsError, UsageError
 from policy.names import MEMORY_FILE
 from policy.text import count, decode, printable

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import msgspec
 import trio
 
-from fsmount.context.gathering import injected_paths, limited_wait
 from fsmount.notes import corrections
 from fsmount.notes import facts as bullets
-from fsmount.notes.remember import memory_file, memory_report
-from fsmount.protocol import Remembered
+from fsmount.notes.injected import injected_paths, limited_wait
+from fsmount.notes.remember import Remembered, memory_file, memory_report
 from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot

@@ -19,7 +19,7 @@ from policy.errors import SlotfsError, UsageError
 from policy.names import RECORD_FILE, STAGING_PREFIX, WARNINGS_FILE, is_within, join
 
 
-async def promote(
+async def copy_into(
     origin: Slot,
     path: str,
     root: SlotRoot,

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 import trio
+from msgspec import Struct
 
 from backends.postgres import records
 from backends.postgres.outbox import Waiting
 from fsmount.notes import corrections
 from fsmount.notes import facts as bullets
 from fsmount.notes.bullets import bullets_in
-from fsmount.protocol import Remembered
 from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
@@ -25,14 +25,16 @@ from fsmount.vfs.slots.symlinks import resolve
 from fsmount.vfs.synthetic.intake import Intake
 from policy import remote
 from policy.access.decision import Act
+from policy.addresses import Address
 from policy.callers import Caller
 from policy.edits import Append
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
 from policy.notes import encoding
 from policy.notes.screening import screened
-from policy.remote import RemoteError
-from policy.text import decode
+from policy.notes.warnings import NoteWarning
+from policy.remote import WAITING, RemoteError
+from policy.text import decode, printable
 from policy.units import KIB
 
 if TYPE_CHECKING:
@@ -40,6 +42,46 @@ if TYPE_CHECKING:
 
 _COMPARED_BYTES = 64 * KIB
 _ATTEMPTS = 5
+
+
+class Remembered(Struct):
+    slot: Address
+    file_bytes: int
+    warnings: list[NoteWarning]
+    removed: str | None = None
+    removed_from: str | None = None
+    close: list[str] = []
+    """Earlier bullets that the new one may be meant to replace."""
+    is_waiting: bool = False
+    undo_id: str | None = None
+
+    def to_json(self, done: str) -> dict[str, object]:
+        optional = {
+            "warning": " ".join(map(str, self.warnings)),
+            "removed": self.removed,
+            "removed_from": self.removed_from != MEMORY_FILE and self.removed_from,
+            "close": self.close,
+            "waiting": self.is_waiting and WAITING,
+            "advice": self.close
+            and "If one of `close` is wrong now, `forget` it. Next time give `replaces`.",
+            "run": self.undo_id,
+        }
+        always = {done: True, "slot": str(self.slot), "file_bytes": self.file_bytes}
+        return always | {name: value for name, value in optional.items() if value}
+
+    def to_text(self, done: str) -> str:
+        lines = [f"{done.capitalize()}. {self.slot}/memory.md is {self.file_bytes} bytes."]
+        lines += [WAITING] if self.is_waiting else []
+        where = "" if self.removed_from == MEMORY_FILE else f" of {self.removed_from}"
+        lines += [f"Taken out{where}:", f"> {self.removed}"] if self.removed else []
+        lines += [f"To take this back: slotfs undo --run {self.undo_id}"] if self.undo_id else []
+        if self.close:
+            lines += ["These earlier bullets are close to it:", *(f"> {line}" for line in self.close)]
+            lines.append(
+                'If one is wrong now: slotfs forget "ITS WORDS".'
+                ' Next time: remember TEXT --replaces "ITS WORDS".'
+            )
+        return "".join(f"{printable(line)}\n" for line in [*lines, *(f"Warning: {w}" for w in self.warnings)])
 
 
 async def remember(root: SlotRoot, caller: Caller, text: bytes, receipt: Receipt) -> Remembered:
@@ -79,11 +121,9 @@ async def _send_or_keep(
     try:
         await _send(root, caller, waiting)
         return False
-    except RemoteError as error:
-        if not remote.is_outage(error):
-            raise
-    await trio.to_thread.run_sync(replica.outbox.add, waiting)
-    return True
+    except remote.Outage:
+        await trio.to_thread.run_sync(replica.outbox.add, waiting)
+        return True
 
 
 async def _send(root: SlotRoot, caller: Caller, waiting: Waiting) -> None:
@@ -118,12 +158,9 @@ async def send_waiting(root: SlotRoot, replica: "Replica") -> None:
 
 async def refuse_if_never_sent(slot: Slot) -> None:
     """For an `open`: raise if a remote memory refuses changes for another reason than an outage."""
-    try:
-        if replica := slot.backend.replica:
+    if replica := slot.backend.replica:
+        with contextlib.suppress(remote.Outage):
             await replica.session(to_write=True)
-    except RemoteError as error:
-        if not remote.is_outage(error):
-            raise
 
 
 async def _close_bullets(root: SlotRoot, text: bytes) -> list[str]:

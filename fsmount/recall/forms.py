@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from Stemmer import Stemmer, algorithms
 
-from fsmount.recall.terms import folded
+from fsmount.notes.terms import folded
 
 _BY_SCRIPT = {
     "ARABIC": ("arabic", "persian"),

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from fsmount.conversations.pages import Part, parse_head, parts_of, spoken
 from fsmount.notes.front_matter import title_of
+from fsmount.notes.terms import LARGEST_NOTE, STOP_WORDS, folded, searchable, vocabulary_of
 from fsmount.programs.transcripts import open_regular
 from fsmount.recall.forms import Term, forms_of, one_typo_from, stem_keys
 from fsmount.recall.ranking import (
@@ -26,7 +27,7 @@ from fsmount.recall.ranking import (
     terms_held,
     units_of,
 )
-from fsmount.recall.terms import LARGEST_NOTE, STOP_WORDS, folded, searchable, vocabulary_of
+from fsmount.vfs.observers.contents import NoteEntry
 from policy.notes.encoding import is_binary, legible
 from policy.text import decode
 
@@ -51,14 +52,6 @@ _MOST_NEARBY, _MOST_PARAMETERS, _MANY_HOLDERS = 1000, 900, 500
 
 class IndexLost(OSError):
     """The index was missing, damaged or overgrown, and is empty now."""
-
-
-class NoteEntry(NamedTuple):
-    path: str
-    stamp: int | None
-    """None: it is gone."""
-    data: bytes | None = None
-    """None for a file that is not searched."""
 
 
 class Found(NamedTuple):

@@ -9,9 +9,9 @@ import trio
 
 from backends.resources import Resources
 from backends.store import folder_of
-from fsmount.recall.index import Found, Index, IndexLost, NoteEntry
-from fsmount.recall.terms import LARGEST_NOTE
-from fsmount.vfs.observers.contents import ContentObserver
+from fsmount.notes.terms import LARGEST_NOTE
+from fsmount.recall.index import Found, Index, IndexLost
+from fsmount.vfs.observers.contents import ContentObserver, NoteEntry
 from fsmount.vfs.slots.slot import Slot
 from policy.notes.scope import counts_as_note
 from policy.redacting import Redaction
@@ -86,13 +86,16 @@ class Indexer(ContentObserver):
         self._titles = None
 
 
+def indexer_of(slot: Slot) -> Indexer:
+    return next(observer for observer in slot.observers if isinstance(observer, Indexer))
+
+
 class Indexes:
     """Those of local slots are files in the store. A remote memory's is in RAM."""
 
     def __init__(self, resources: Resources) -> None:
         self._home, self._folder = resources.store.home, resources.store.state / "index"
         resources.redactors.append(self._redact)
-        self._by_slot = dict[Slot, Indexer]()
 
     def add(self, slot: Slot) -> Indexer:
         file: Path | None = self._folder / f"{slot.spec.address}.db"
@@ -100,10 +103,7 @@ class Indexes:
             Index(file).erase()  # From when it was local.
             file = None
         pages = f"{self._home}/{folder_of(slot.spec.address)}" if slot.traits.imported else None
-        return self._by_slot.setdefault(slot, Indexer(slot, file, pages))
-
-    def of(self, slot: Slot) -> Indexer:
-        return self._by_slot[slot]
+        return Indexer(slot, file, pages)
 
     async def _redact(self, redaction: Redaction) -> None:
         """An index keeps the words of earlier contents. Each is made anew from the present notes."""

@@ -7,8 +7,8 @@ comes before them only if it holds clearly more of the query than any note's lin
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from fsmount.notes.terms import STOP_WORDS, english_stems, gist_of, likeness, words_of
 from fsmount.recall.ranking import CorpusStats, Ranking, Unit, rarity
-from fsmount.recall.terms import STOP_WORDS, english_stems, gist_of, likeness, words_of
 
 _CLEARLY_MORE = 1.5
 _AMONG_NOTES = 0.2

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from fsmount.notes.bullets import date_of, statement_of
+from fsmount.notes.terms import STOP_WORDS, english_stems, terms_of
 from fsmount.recall.hits import Hit, Recalled
 from fsmount.recall.ranking import CorpusStats, Ranking, Unit, rarity
 from fsmount.recall.selection import Selection
-from fsmount.recall.terms import STOP_WORDS, english_stems, terms_of
 from policy.addresses import SlotPath
 from policy.units import show_time
 

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import trio
 
 from fsmount.conversations.pages import Part, spoken
+from fsmount.daemon.core import Core
 from fsmount.notes.front_matter import title_of
-from fsmount.protocol import Recall
+from fsmount.notes.terms import folded, terms_of
 from fsmount.recall.forms import Term
-from fsmount.recall.hits import LARGEST_BUDGET, Recalled
+from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, LARGEST_BUDGET, Recalled
 from fsmount.recall.index import Found, name_of, ranked_lines
-from fsmount.recall.indexer import Indexer
+from fsmount.recall.indexer import Indexer, indexer_of
 from fsmount.recall.merging import merged
 from fsmount.recall.quoting import note_recalled, with_marks
 from fsmount.recall.ranking import Candidate, CorpusStats, Ranking
 from fsmount.recall.selection import Selection
-from fsmount.recall.terms import folded, terms_of
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
@@ -45,21 +45,24 @@ _THOROUGH, _MOST_NOTES = Effort(4.0, 10, 160 * KIB), 100
 _GIT_SECONDS = 1.0
 
 
-async def recall(slots: SlotRegistry, asked: Slot, caller: Caller, request: Recall) -> Recalled:
-    """`asked` is the slot through which the caller has come."""
-    scope = recall_scope(caller, slots.config, asked.spec, request.mission, request.only, request.everything)
-    scope = [
-        address
-        for address in slots.present(scope)
-        if request.with_conversations or not address.traits.imported
-    ]
-    if not (scope and (terms := terms_of(request.query))):
+async def recall(
+    core: Core,
+    scope: Sequence[Address],
+    caller: Caller,
+    query: str,
+    limit: int = DEFAULT_LIMIT,
+    budget: int = DEFAULT_BUDGET,
+    *,
+    by_address: bool = False,
+) -> Recalled:
+    slots = core.slots
+    if not ((scope := slots.present(scope)) and (terms := terms_of(query))):
         return Recalled([])
     ranking, _, is_complete = await search(slots, scope, caller, terms, _THOROUGH)
-    reply = Recalled([], is_complete, by_address=request.everything)
-    selection = Selection(ranking.notes, request.limit, min(request.budget, LARGEST_BUDGET), reply)
+    reply = Recalled([], is_complete, by_address=by_address)
+    selection = Selection(ranking.notes, limit, min(budget, LARGEST_BUDGET), reply)
     reply = await trio.to_thread.run_sync(selection.choose, ranking.scores)
-    reply = reply._replace(hits=await with_marks(slots, reply.hits, _GIT_SECONDS)).within(request.budget)
+    reply = reply._replace(hits=await with_marks(core, reply.hits, _GIT_SECONDS)).within(budget)
     await note_recalled(slots, caller, reply.hits)
     return reply
 
@@ -76,7 +79,7 @@ async def search(
     results: dict[Slot, tuple[Found, bool]] = {}
 
     async def ask(slot: Slot) -> None:
-        results[slot] = await _best_notes(slots.indexes.of(slot), terms, effort)
+        results[slot] = await _best_notes(indexer_of(slot), terms, effort)
 
     asked = [slots.root_of(address).slot for address in sorted(scope)]
     for slot in asked:
@@ -151,9 +154,9 @@ class RecallFolder(QueryFolder):
 
     slot: Slot
 
-    def __init__(self, slot: Slot, slots: SlotRegistry) -> None:
-        super().__init__(slot, slots.cache)
-        self._slots = slots
+    def __init__(self, slot: Slot, core: Core) -> None:
+        super().__init__(slot, core.slots.cache)
+        self._core = core
 
     async def names(self) -> Sequence[str]:
         return ()
@@ -168,8 +171,5 @@ class RecallFolder(QueryFolder):
     async def _reply(self, query: str, caller: Caller | None) -> bytes:
         if caller is None:  # Nobody needs its size, so a lookup searches nothing.
             return b""
-        return (
-            (await recall(self._slots, self.slot, caller, Recall(query, with_conversations=True)))
-            .render()
-            .encode()
-        )
+        scope = recall_scope(caller, self._core.slots.config, self.slot.spec.address)
+        return (await recall(self._core, scope, caller, query)).render().encode()

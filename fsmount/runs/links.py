@@ -8,9 +8,7 @@ from collections.abc import Mapping
 from backends.anchor import closing, readable
 from backends.store import Store
 from policy.callers import Run
-from policy.names import STATE_FOLDER
-
-LINKS_FOLDER = f"{STATE_FOLDER}/slots"
+from policy.names import LINKS_FOLDER
 
 
 class RunLinks:

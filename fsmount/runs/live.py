@@ -1,49 +1,39 @@
 """Starting runs, and knowing which are alive."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
 from backends import syscalls
 from backends.anchor import closing
 from backends.background import spawn
-from backends.store import Store
 from fsmount.daemon.config_watch import ConfigWatch
-from fsmount.history import queries
-from fsmount.history.database import History
 from fsmount.host import clock
 from fsmount.host.callers import Identifier
 from fsmount.host.processes import birth_of
-from fsmount.runs.links import LINKS_FOLDER
-from fsmount.runs.records import Holder, RunRecords
+from fsmount.runs.records import Draft, Holder, RunRecords
 from fsmount.runs.scratchpads import Scratchpads
 from policy.callers import Author, Run
-from policy.errors import SlotfsError
 from policy.names import DEFAULT_MISSION
 from policy.runs.expiry import Record
 from policy.runs.ids import choose_run, id_is_free, refuse_expired, split_run_name
 from policy.units import DAY
 
 
-def links_folder(store: Store, run: str) -> str:
-    """Where `run --no-sandbox` keeps the links of `<mission>/<id>`. Always the same, so saved paths last."""
-    return f"{store.home}/{LINKS_FOLDER}/{run}"
-
-
 class Runs:
     def __init__(
         self,
         scratchpads: Scratchpads,
-        history: History,
         config: ConfigWatch,
         identifier: Identifier,
     ) -> None:
-        self._scratchpads, self._records = scratchpads, scratchpads.records
+        self.scratchpads, self.records = scratchpads, scratchpads.records
         self._config = config
         self._identifier = identifier
-        self._history = history
         self.when_ended: list[Callable[[Run], None]] = []
+        self.closing_words: list[Callable[[Run], Awaitable[list[str]]]] = []
+        """What features have to tell the user at a run's end."""
         self._holders: dict[tuple[int, Run], Holder] = {}
         """Of a process's conversations, the latest to have had a prompt comes last."""
         self._changes = 0
@@ -53,21 +43,9 @@ class Runs:
         mission, run_id = split_run_name(name, mission)
         return choose_run(self._known(run_id), mission) or Run(mission or default_mission, run_id)
 
-    async def author_of(self, name: str) -> Author:
-        """`name` is `RUN` or `MISSION/RUN`, of an agent's run or of an undo or restore."""
-        mission, run_id = split_run_name(name)
-        await self._history.catch_up()
-        authors = await self._history.read(lambda db: queries.authors_of_run(db, run_id))
-        known = {*self._scratchpads.with_id(run_id), *filter(None, (author.as_run for author in authors))}
-        if run := choose_run(sorted(known), mission):
-            return Author("agent", *run)
-        if not authors:
-            raise SlotfsError(f"There is no run `{name}`. `slotfs runs` and `slotfs log` show their ids.")
-        return authors[0]
-
     def _known(self, run_id: str) -> list[Run]:
         now = clock.now().earliest
-        return [run for run in self._scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
+        return [run for run in self.scratchpads.with_id(run_id) if not self._is_forgotten(run, now)]
 
     def start(self, mission: str, name: str) -> tuple[Run, Record | None]:
         """Start a run, or resume the one of this name. Its record is None if that is damaged."""
@@ -77,19 +55,16 @@ class Runs:
         has_scratchpad = config.mission(run.mission).has_scratchpad
         record = (self.record(run) if known else None) or Record(clock.now().latest)
         refuse_expired(run, record, now)
-        self._records.update(run, lifetime=record)
+        self.records.update(run, lifetime=record)
         if has_scratchpad:
-            self._scratchpads.create(run, record)
-        return run, self._scratchpads.record(run) if has_scratchpad else record
-
-    def start_scratchpad(self, run: Run) -> None:
-        self.start(run.mission, run.id)
+            self.scratchpads.create(run, record)
+        return run, self.scratchpads.record(run) if has_scratchpad else record
 
     def record(self, run: Run) -> Record | None:
-        return self._scratchpads.record(run) or self._records.get(run).lifetime
+        return self.scratchpads.record(run) or self.records.get(run).lifetime
 
     def _is_forgotten(self, run: Run, now: float) -> bool:
-        record = None if self._scratchpads.exists(run) else self._records.get(run).lifetime
+        record = None if self.scratchpads.exists(run) else self.records.get(run).lifetime
         return record is not None and id_is_free(record, self._config.current.longest_history, now)
 
     @property
@@ -101,7 +76,7 @@ class Runs:
 
     def is_long_over(self, run: Run) -> bool:
         """A run that is resumed within a day is still held to what it read."""
-        record = self._records.get(run)
+        record = self.records.get(run)
         ended = record.ended or (record.lifetime and record.lifetime.expires) or 0
         return not self.is_live(run) and ended < clock.now().earliest - DAY
 
@@ -110,26 +85,36 @@ class Runs:
         held = ((run, h) for (one, run), h in self._holders.items() if one == pid and not h.conversation)
         return next((Author(holder.role, *run) for run, holder in held), None)
 
+    def draft_of(self, run: Run | None) -> Draft | None:
+        return next((holder.draft for (_, one), holder in self._holders.items() if one == run), None)
+
     def is_conversation(self, run: Run | None) -> bool:
         """Whether it is live, and was started by a hook."""
         return any(one == run and holder.conversation for (_, one), holder in self._holders.items())
 
     def hold(
-        self, pid: int, run: Run, role: str, *, reaches_config: bool = False, conversation: str | None = None
+        self,
+        pid: int,
+        run: Run,
+        role: str,
+        *,
+        reaches_config: bool = False,
+        conversation: str | None = None,
+        draft: Draft | None = None,
     ) -> None:
         """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
         if conversation and [one for held, one in self._holders if held == pid][-1:] == [run]:
             return
         if not conversation:
             self.release(pid)
-        holder = Holder(role, birth_of(pid), reaches_config, conversation)
+        holder = Holder(role, birth_of(pid), reaches_config, conversation, draft)
         if reaches_config:
             self._config.admission.close(self._config.present)
-        self._records.hold(run, pid, holder)
+        self.records.hold(run, pid, holder)
         self._adopt(pid, run, holder)
 
-    def adopt_survivors(self) -> None:
-        for pid, run, holder in surviving_holders(self._records):
+    async def adopt_survivors(self) -> None:
+        for pid, run, holder in surviving_holders(self.records):
             self._adopt(pid, run, holder)
         self._update()
 
@@ -159,7 +144,7 @@ class Runs:
     def _release(self, pid: int, run: Run, exit_status: int | None = None) -> None:
         holder = self._holders.pop((pid, run))
         ending = {"ended": clock.now().latest, "exit_status": exit_status} if holder.role == "agent" else {}
-        self._records.release(run, pid, holder, **ending)
+        self.records.release(run, pid, holder, **ending)
         self._update()
         for listener in self.when_ended:
             listener(run)

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 from backends.resources import RunOutline
 from backends.store import Store
-from fsmount.runs.already_injected import AlreadyInjected
 from policy.callers import Author, Run
 from policy.names import name_fault
 from policy.runs.expiry import Record, format_record, parse_record
+
+Draft = Sequence[str]
+"""The name of a slot, and the plain folder that a clean-up has in its place."""
 
 
 class Holder(NamedTuple):
@@ -28,6 +30,7 @@ class Holder(NamedTuple):
     reaches_config: bool = False
     conversation: str | None = None
     """Only for an agent program that a hook has reported. One process may have several conversations."""
+    draft: Draft | None = None
 
 
 class RunRecord(NamedTuple):
@@ -40,7 +43,7 @@ class RunRecord(NamedTuple):
     exit_status: int | None = None
     conversations: Sequence[str] = ()
     """The programs' ids of those that it has had."""
-    told: AlreadyInjected | None = None
+    told: Sequence[Any] | None = None
     """Only for a run with a conversation."""
     holders: Mapping[int, Holder] = {}
     """By process id."""
@@ -57,7 +60,6 @@ class RunRecords:
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
             fields = json.loads(data := (self._state / f"runs/{run}.json").read_bytes())
             fields["holders"] = {int(pid): Holder(*one) for pid, one in fields.get("holders", {}).items()}
-            fields["told"] = fields.get("told") and AlreadyInjected(*fields["told"])
             return RunRecord(parse_record(data), **{n: fields[n] for n in RunRecord._fields if n in fields})
         return RunRecord()
 

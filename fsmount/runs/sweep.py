@@ -2,19 +2,15 @@
 
 import contextlib
 import logging
-import os
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 import trio
+from msgspec import Struct
 
-from backends.store import Store
 from fsmount.host import clock
-from fsmount.host.places import Places
 from fsmount.host.processes import scratchpads_in_use
-from fsmount.protocol import SweepReport
 from fsmount.runs.caches import Caches
-from fsmount.runs.live import surviving_holders
 from fsmount.runs.scratchpads import Scratchpads
 from policy.callers import Run
 from policy.runs.expiry import Record
@@ -22,6 +18,18 @@ from policy.runs.ids import can_resume, id_is_free
 from policy.runs.sandbox import CACHE_KEEP
 
 log = logging.getLogger(__name__)
+
+
+class SweepReport(Struct):
+    dry_run: bool
+    deleted: list[str] = []
+    spared: dict[str, str] = {}
+    """With the kind of use."""
+    without_record: list[str] = []
+    caches: list[str] = []
+    """The missions whose package caches were deleted."""
+    conversations: list[str] = []
+    errors: list[str] = []
 
 
 @dataclass
@@ -34,6 +42,8 @@ class Sweeper:
     is_open: Callable[[Run], bool] = lambda run: False
     """Whether the daemon has a file of the run's scratchpad open."""
     vanished: Callable[[Run], Awaitable[None]] = lambda run: trio.sleep(0)
+    also: list[Callable[[SweepReport], Awaitable[None]]] = field(default_factory=list)
+    """What else is dropped with age. Features add to it."""
     _lock: trio.Lock = field(default_factory=trio.Lock)
 
     async def sweep(self, *, dry_run: bool = False) -> SweepReport:
@@ -53,6 +63,8 @@ class Sweeper:
             if not dry_run:
                 await self._remove_links(report)
                 await self._purge(report)
+        for sweep in self.also:
+            await sweep(report)
         return report
 
     def _own_use(self, run: Run) -> str | None:
@@ -124,22 +136,6 @@ class Sweeper:
         free = await trio.to_thread.run_sync(lambda: list(filter(is_free, records.all())))
         for run in filter(is_free, free):  # Again, since it may have been started anew meanwhile.
             records.drop(run)
-
-
-def sweep_unmounted(
-    places: Places,
-    showing: Callable[[Callable[[], int]], contextlib.AbstractContextManager[None]],
-    *,
-    dry_run: bool,
-) -> SweepReport:
-    """`showing` is given a way to count the files that have been deleted."""
-    store = Store(places.home)
-    with store.lock("start", wait=True), store.without_daemon():
-        tops, scratchpads = (store.home, os.path.realpath(places.mountpoint_or_default)), Scratchpads(store)
-        live = {run for _, run, _ in surviving_holders(scratchpads.records)}
-        sweeper = Sweeper(scratchpads, Caches(store), tops, lambda: live)
-        with showing(lambda: scratchpads.deleted):
-            return trio.run(lambda: sweeper.sweep(dry_run=dry_run))
 
 
 @contextlib.contextmanager

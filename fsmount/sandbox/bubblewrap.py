@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 
 from backends import syscalls
 from backends.anchor import closing
-from fsmount.client.runs import Bind, StartedRun
+from fsmount.cli.client import SANDBOX_TOP
 from fsmount.sandbox import hardening
+from fsmount.sandbox.started_run import Bind, StartedRun
 from fsmount.sandbox.supervise import Exchange, relayed_signals, supervise
 from policy.errors import SlotfsError
-from policy.names import RECORD_FILE, SANDBOX_SLOTS, SCRATCH_SLOT
+from policy.names import CONTROL_FOLDER, RECORD_FILE, SANDBOX_SLOTS, SCRATCH_SLOT
 
 _ISOLATION = [
     "--unshare-user",
@@ -42,6 +43,11 @@ def bind_arguments(binds: Sequence[Bind]) -> list[str]:
             f"{SANDBOX_SLOTS}/{bind.name}",
         ]
     return arguments
+
+
+def door_arguments(run: StartedRun) -> list[str]:
+    """The bind by which `slotfs` reaches the daemon, also if none of the run's slots is a way there."""
+    return ["--bind", f"{run.mountpoint}/{CONTROL_FOLDER}", f"{SANDBOX_TOP}/{CONTROL_FOLDER}"]
 
 
 def slot_arguments(run: StartedRun, direct_from: str | None) -> list[str]:

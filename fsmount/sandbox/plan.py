@@ -12,7 +12,6 @@ from pathlib import Path
 
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.worktrees import WorkTree, find_work_tree
-from fsmount.protocol import HiddenPaths
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.checkouts import guard_checkouts
 from fsmount.sandbox.git_wrapper import wrapped_git
@@ -21,7 +20,7 @@ from fsmount.sandbox.supervise import Exchange
 from fsmount.sandbox.view import View
 from policy.errors import UsageError
 from policy.names import is_within
-from policy.runs.sandbox import SandboxSettings
+from policy.runs.sandbox import HiddenPaths, SandboxSettings
 
 GIT_PLACE = "/run/slotfs-git"
 """Where a run has our hooks and our wrapper of git, if it needs them."""

@@ -7,9 +7,9 @@ from enum import Enum, auto
 
 from fsmount.host.paths import steps
 from fsmount.host.places import overlap
-from fsmount.protocol import HiddenPaths
 from policy.errors import UsageError
 from policy.names import AGENT_SETTINGS_FOLDERS, SANDBOX_SLOTS, is_within
+from policy.runs.sandbox import HiddenPaths
 
 _PRIVATE = ("/tmp", "/var/tmp", "/dev/shm")
 _REPLACED = ("/proc", "/dev", SANDBOX_SLOTS)

@@ -16,14 +16,14 @@ from fsmount.history import retention
 from fsmount.history.database import History
 from fsmount.learning.inbox import Inbox
 from fsmount.notes.remember import send_waiting
-from fsmount.protocol import RunSummary
+from fsmount.runs.summaries import RunSummary
 from fsmount.sharing import local_copies
 from fsmount.vfs.registry import SlotRegistry
 from policy.addresses import Address
 from policy.callers import OWNER, Author, Run
 from policy.fingerprints import fingerprints_of
 from policy.redacting import Secret, drop_derived
-from policy.remote import RemoteError, is_outage
+from policy.remote import Outage, RemoteError
 from policy.text import count
 from policy.units import DAY, show_time
 
@@ -87,7 +87,7 @@ class Team:
             await send_waiting(self._slots.root_of(address), replica)
             self._refusals.pop(address, None)
         except OSError as error:
-            if session and not is_outage(error):
+            if session and not isinstance(error, Outage):
                 self._refusals[address], session.has_news = str(error.strerror), True
                 await trio.sleep(_RETRY_SECONDS)
         finally:

@@ -17,7 +17,7 @@ from policy.edits import Append, Edit, Outdated
 from policy.units import MIB
 
 _T = TypeVar("_T")
-_ATTEMPTS, _MOST_RECEIPTS = 20, 64
+_ATTEMPTS, _MOST_RECEIPTS = 20, 512
 _APPENDED_SINCE = 4 * MIB
 
 
@@ -86,7 +86,7 @@ async def _has_landed(
 
 
 class IdempotencyLog:
-    """The notes of the latest requests on the socket. Those through a file are kept with its handle."""
+    """The receipts of the latest requests. A control file keeps its own with its handle."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._kept = journal, journal.take("receipt")

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 from backends.background import logging_errors
 from backends.ciphers import Cipher
@@ -11,8 +12,8 @@ from backends.locks import Backlog
 from backends.resources import Resources
 from backends.staging import unfinished
 from backends.store import folder_of
-from fsmount.projects.repositories import Repositories
 from fsmount.vfs.cache import KernelCache
+from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.registration import Observers
 from fsmount.vfs.slots import outside, service
 from fsmount.vfs.slots.file_nodes import SlotRoot, TopEntries
@@ -22,9 +23,17 @@ from policy.callers import Run
 from policy.config.model import Config
 from policy.notes.warnings import NoteWarning
 from policy.redacting import Redaction
+from policy.remote import RemoteError
 from policy.slots import SlotSpec
 
 log = logging.getLogger(__name__)
+
+
+class Control(NamedTuple):
+    make: Callable[[SlotRoot], Node]
+    is_listed: bool = True
+    """In a memory. Any other slot lists only `status`."""
+    needs_history: bool = False
 
 
 class SlotRegistry:
@@ -41,15 +50,21 @@ class SlotRegistry:
     ) -> None:
         self.config = config
         self.cache = cache
-        self._resources, self.repositories = resources, Repositories(resources.store)
+        self._resources = resources
         self._backlog = backlog
-        self._observers, self.indexes = observers, observers.indexes
+        self._observers = observers
         resources.redactors.append(self._drop_copies)
         self._top_entries = top_entries
         self._hears_closes = hears_closes
         # A memory that leaves the config stays here, so that a sandbox's bind works again if it comes back.
         self._memories: dict[Address, SlotRoot] = {}
-        for spec in config.searchable.values():
+        self.controls: dict[str, Control] = {}
+        """What features add to each slot's `.slot/`."""
+        self.unlisted_controls: Callable[[Slot | None, str], Node | None] = lambda slot, name: None
+
+    def open(self) -> None:
+        """Mount the config's slots. Their observers have been registered by now."""
+        for spec in self.config.searchable.values():
             self._adopt(spec)
 
     @property
@@ -86,9 +101,9 @@ class SlotRegistry:
 
     def new_scratchpad(self, run: Run) -> SlotRoot:
         """It is not kept here: a scratchpad has a slot only while the kernel knows its folder."""
-        return self._mount(self.config.scratchpad(run))
+        return self.mount(self.config.scratchpad(run))
 
-    def _mount(self, spec: SlotSpec) -> SlotRoot:
+    def mount(self, spec: SlotSpec) -> SlotRoot:
         backend = open_backend(spec, self._resources)
         slot = Slot(spec, backend, self._backlog, hears_closes=self._hears_closes)
         root = SlotRoot(slot, self.cache, self._top_entries(self))
@@ -140,7 +155,7 @@ class SlotRegistry:
             old.slot.backend.configure(spec)
             return
         self._resources.ciphers[spec.address] = Cipher(spec.address)  # A backend may set its own.
-        new = self._mount(spec)
+        new = self.mount(spec)
         if old is not None and not old.slot.traits.remote and not new.slot.traits.remote:
             old.slot.spec = spec
             old.slot.attach(new.slot.backend)
@@ -160,7 +175,6 @@ class SlotRegistry:
         for slot in self._searchable:
             slot.backend.tick()
             slot.report_touched()
-        self.repositories.tick(self.config)
         self._resources.close_cached()
 
     async def _drop_copies(self, redaction: Redaction) -> None:
@@ -172,6 +186,20 @@ class SlotRegistry:
         """Whether the kernel is to report closes. Once it has been told no, it never does again."""
         self._hears_closes &= any(slot.commits_at_close for slot in self.memories)
         return self._hears_closes
+
+    async def unusable(self, addresses: Collection[Address] | None = None) -> dict[Address, str]:
+        """The remote memories that cannot be used just now, each with cause and remedy.
+
+        It asks no server. Only while a memory is first connecting does it wait, five seconds at most.
+        """
+        found = {}
+        for slot in self.memories:
+            if (addresses is None or slot.spec.address in addresses) and (replica := slot.backend.replica):
+                try:
+                    await replica.session()
+                except RemoteError as error:
+                    found[slot.spec.address] = error.for_owner()
+        return found
 
     def refresh_soon(self, mission: str) -> None:
         for slot in self.memories:

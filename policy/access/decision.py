@@ -11,7 +11,7 @@ from policy.addresses import PACKETS, SHARED, Address
 from policy.callers import Caller
 from policy.config.model import Config
 from policy.edits import Edit, Kind
-from policy.errors import Refusal, SlotfsError
+from policy.errors import Refusal
 from policy.kinds import TRAITS
 from policy.names import CONTROL_FOLDER, PROPOSE_PATH, RECORD_FILE, STAGING_PREFIX, WARNINGS_FILE
 from policy.slots import SlotSpec
@@ -185,52 +185,25 @@ def decide_scratchpad_change(caller: Caller, path: str) -> None:
         )
 
 
-def recall_scope(
-    caller: Caller,
-    config: Config,
-    asked: SlotSpec,
-    mission: str | None,
-    only: Address | None,
-    everything: bool,
-) -> Sequence[Address]:
-    """The slots that a recall covers. `asked` is the slot through which the caller has come.
+def slots_in_reach(
+    caller: Caller, mission: str, addresses: Sequence[Address], door: Address, bound_mission: str | None
+) -> list[Address]:
+    """Which of a mission's slots an agent outside any run may use, having come through the slot `door`.
 
-    An agent outside any run may be in a sandbox that shows just a few slots, so it chooses nothing.
+    Its sandbox may show just that one. So it gets the others only if `door` is the mission's own, or if its
+    sandbox has the mission's context bound.
     """
-    if everything and not caller.is_owner:
-        raise SlotfsError("Only the owner may search all memories. Drop --all.")
-    if everything or (only and caller.is_owner):
-        reach: Sequence[Address] = list(config.searchable)
-    elif caller.run or (mission and caller.is_owner):
-        reach = config.mission(caller.run.mission if caller.run else mission or "").readable
-    else:
-        reach = (
-            [asked.address]
-            if asked.address.area in (SHARED, PACKETS)
-            else config.mission(asked.address.names[0]).readable
-        )
-    allowed = config.readable if caller.is_other_user else config.searchable
-    return [address for address in reach if only in (None, address) and address in allowed]
+    is_shown = mission == bound_mission or (door.area not in (SHARED, PACKETS) and door.names[0] == mission)
+    allowed = (address for address in addresses if not (address.traits.imported and caller.is_other_user))
+    return [address for address in allowed if is_shown or address == door]
 
 
-def correction_scope(caller: Caller, config: Config, asked: SlotSpec) -> list[Address]:
-    """The other memories in which a `forget` that names no slot looks for its bullet."""
-    reach = recall_scope(caller, config, asked, None, None, False) if caller.is_owner or caller.run else ()
-    return [address for address in reach if address.traits.writable and address != asked.address]
-
-
-def decide_source(caller: Caller, config: Config, asked: SlotSpec, source: SlotSpec, path: str) -> None:
-    """For a copy that the daemon makes. An agent outside any run reaches only what it could recall."""
-    decide(caller, source, Act.READ, path)
-    is_seen = (
-        caller.is_owner
-        or caller.run
-        or source.address in recall_scope(caller, config, asked, None, None, False)
-    )
-    if not is_seen or ".." in path.split("/"):
-        raise Refusal(
-            errno.EACCES, path, f"{source.address} is out of reach from here", "Copy the file yourself"
-        )
+def recall_scope(caller: Caller, config: Config, door: Address) -> Sequence[Address]:
+    """The slots that a query in the `.slot/recall/` of `door` covers."""
+    if not caller.run and door.area in (SHARED, PACKETS):
+        return [door]
+    mission = caller.run.mission if caller.run else door.names[0]
+    return slots_in_reach(caller, mission, config.mission(mission).readable, door, mission)
 
 
 def decide_context(caller: Caller, mission: str) -> None:

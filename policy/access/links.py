@@ -31,7 +31,11 @@ def decide_leaving_link(
     """Raise a Refusal unless this link, which does not stay inside, may be made or read."""
     if not slot.is_memory and (caller.sandboxed or to_public_program):
         return
-    raise Refusal(
+    raise leaving_link(path, making=making)
+
+
+def leaving_link(path: str, *, making: bool = False) -> Refusal:
+    return Refusal(
         errno.EPERM if making else errno.EACCES,
         path,
         "This symlink leads out of its slot",

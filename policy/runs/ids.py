@@ -10,8 +10,9 @@ from policy.runs.expiry import Record
 from policy.units import show_time
 
 
-def new_id() -> str:
-    return "".join(random.SystemRandom().choices("abcdefghijklmnopqrstuvwxyz0123456789", k=12))
+def new_id(seed: str) -> str:
+    """As Squadron makes them. The same `seed` gives the same id."""
+    return "".join(random.Random(seed).choices("abcdefghijklmnopqrstuvwxyz0123456789", k=12))
 
 
 def split_run_name(name: str, mission: str | None = None) -> tuple[str | None, str]:

@@ -62,3 +62,15 @@ class SandboxSettings(NamedTuple):
     @property
     def has_network(self) -> bool:
         return self.network is not False
+
+
+class HiddenPaths(NamedTuple):
+    """What a sandbox must not show."""
+
+    home: str
+    config: str
+    config_files: list[str]
+    config_texts: list[str]
+    secrets: Secrets
+    packets: Sequence[str] = ()
+    """Their folders."""

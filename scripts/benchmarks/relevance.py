@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.rigs import Slotfs, print_table
-from fsmount.recall.terms import STOP_WORDS
+from fsmount.notes.terms import STOP_WORDS
 
 
 def relevance(top, rounds):

@@ -6,8 +6,6 @@ import time
 
 import pytest
 
-from fsmount import protocol
-from fsmount.client import rpc
 from policy.units import DAY, show_time
 from tests.conversations.homes import claude
 from tests.support.site import files_holding, refused
@@ -82,8 +80,6 @@ def test_a_note_comes_before_a_conversation_and_a_later_statement_before_an_earl
         1,
         2,
     ]
-    (hit,) = rpc.ask_slot(str(site.memory), protocol.Recall("staging port")).hits  # As a server of 0.2 asks.
-    assert hit.slot == "missions/default"
 
 
 def test_a_long_conversation_and_a_long_line_are_searched_to_their_ends(talks):

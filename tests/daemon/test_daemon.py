@@ -1,13 +1,11 @@
 import os
 import shutil
 import signal
-import socket
 import sys
 import textwrap
 
 import pytest
 
-from fsmount.host.places import socket_address
 from tests.support.site import SLOTFS, eventually, refused
 
 SQUADRON = {
@@ -128,15 +126,6 @@ def test_a_bug_in_a_handler_costs_one_request(unmounted):
         (site.notes / "d").mkdir()
     (site.notes / "a").write_text("still serving")
     assert "TypeError" in (site.store / ".slotfs/daemon.log").read_text()
-
-
-def test_nonsense_on_the_socket_gets_an_error(site):
-    with socket.socket(socket.AF_UNIX) as peer, socket_address(str(site.store)) as address:
-        peer.connect(address)
-        with peer.makefile("rb") as replies:
-            for line in (b"\xff", b"[]", b'["_service", {}]', b'["sweep", {"x": 1}]', b"[" * 100_000):
-                peer.sendall(line + b"\n")
-                assert b"does not know this request" in replies.readline()
 
 
 def test_places_that_cannot_work_are_refused(unmounted):

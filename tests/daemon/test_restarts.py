@@ -107,11 +107,11 @@ def test_a_restart_into_a_newly_installed_wheel(site):
     (packages,) = new.glob("lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
 
-    (packages / "fsmount/routing.py").rename(site.root / "aside")
-    (packages / "fsmount/routing.py").write_text("raise ImportError('a damaged install')")
+    (packages / "fsmount/daemon/router.py").rename(site.root / "aside")
+    (packages / "fsmount/daemon/router.py").write_text("raise ImportError('a damaged install')")
     old, failed = site.pid(), site.call([new / "bin/slotfs", "restart"], status=1)
     assert ("a damaged install" in failed.stderr, site.pid()) == (True, old)
-    (site.root / "aside").rename(packages / "fsmount/routing.py")
+    (site.root / "aside").rename(packages / "fsmount/daemon/router.py")
 
     site.call([new / "bin/slotfs", "restart"])
     assert psutil.Process(site.pid()).cmdline()[0] == str(python)

@@ -43,7 +43,7 @@ def test_a_tree_past_path_max_is_promoted_undone_and_restored(site):
     site.slotfs("run", "--id", "deep", sys.executable, "-c", DEEP, "/slots/scratchpad")
     site.run("slotfs promote scratchpad/deep notes; ln -s loop /slots/notes/loop", "--id", "deep")
     with connected(site, "mcp") as client:
-        assert "too long" in client.error("file_search", slot="notes", pattern="leaf")
+        assert "deep/leaf" in client.ok("file_search", slot="notes", pattern="leaf")
         client.ok("file_create", slot="memory", path="d/" * 1050 + "f", content="x")
     site.slotfs("undo", "--run", "deep", "--yes")
     assert os.listdir(site.notes) == []

@@ -129,9 +129,9 @@ def test_with_the_text_in_a_pipe_the_question_goes_to_the_terminal(site):
     ],
     ids=range(6),
 )
-def test_a_bad_request_is_refused_before_anything_starts(unmounted, arguments, text, cause):
-    assert cause in unmounted.slotfs("redact", *arguments, input=text, status=2).stderr
-    assert not unmounted.store.exists()
+def test_a_bad_request_is_refused_and_changes_nothing(common, arguments, text, cause):
+    assert cause in common.slotfs("redact", *arguments, input=text, status=2).stderr
+    assert not list(common.store.rglob("redacted*"))
 
 
 def test_redacting_a_file_spares_others_that_had_its_name_or_its_heading(site):

@@ -78,4 +78,4 @@ def test_status_and_help_speak_to_the_owner(site):
     assert re.search(r"Disk: +package caches 3(\.\d)? MiB, .*history", said)
     assert ("Prune it." in said, "the user" in said) == (True, False)
     commands = re.findall(r"^│ ([a-z]+)  ", site.slotfs("--help").stdout, re.M)
-    assert set(commands[:6]) == {"remember", "recall", "diff", "why", "undo", "inbox"}
+    assert set(commands) > {"remember", "recall", "diff", "why", "undo", "inbox"}

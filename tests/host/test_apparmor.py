@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fsmount.daemon.diagnosis import check_setup
+from fsmount.admin.diagnosis import check_setup
 from fsmount.host import apparmor, mountpoints
 from fsmount.host.places import Places
 from policy.errors import SlotfsError

@@ -7,8 +7,7 @@ import tempfile
 
 import pytest
 
-from fsmount import protocol
-from tests.support.site import CHECKOUT, SLOTFS, Site, eventually
+from tests.support.site import CHECKOUT, SLOTFS, Site, eventually, name_for
 
 OTHER, TEAM = 54322, 54323
 AS_OTHER = ["setpriv", "--reuid", OTHER, "--regid", OTHER, "--clear-groups"]
@@ -59,11 +58,13 @@ def test_another_user_meets_the_ordinary_permissions_also_after_a_crash(shared):
 
 def test_a_private_note_is_not_quoted_to_another_user(shared):
     shared.sh("echo quince >memory.md; chmod 600 memory.md", cwd=shared.memory)
+    for command in (["recall", "quince"], ["context"], ["context", "--paths-only"], ["core"]):
+        reply = as_other(shared, f"cat '{shared.memory / '.slot' / name_for(*command)}'").stdout
+        assert "not every user may read" in reply
     for path in (
         shared.tree / "context/default.md",
         max((shared.tree / "history/missions/default/memory.md").iterdir()),
         shared.memory / ".slot/recall/quince",
-        shared.memory / ".slot" / protocol.name_for(protocol.Recall("quince")),
     ):
         assert "quince" in path.read_text()
         assert is_denied(shared, f"cat '{path}'"), path

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from fsmount.client import rpc
 from tests.support.history import snapshot
 from tests.support.site import SLOTFS, append, files_holding
 from tests.support.tokens import github_token
@@ -123,7 +122,7 @@ def test_accepting_loses_no_line_of_a_busy_appender(site):
 
 
 def test_the_agent_has_the_report_and_can_change_only_its_copy(site):
-    rpc.remember(str(site.memory), b"x" * 9000)
+    site.ask("remember", "x" * 9000)
     (site.notes / "a.md").write_text("walrus\n")
     script = """cat; slotfs recall walrus; ! slotfs forget x
     for path in here /slots/notes/a.md /slots/notes/.slot/propose; do ! echo >$path; done 2>&-"""

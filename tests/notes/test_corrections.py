@@ -1,6 +1,5 @@
 import json
 
-from fsmount.client import rpc
 from tests.support.mcp_client import connected
 from tests.support.site import SLOTFS, append
 
@@ -56,10 +55,10 @@ def test_the_tools_and_the_rules(site):
 def test_corrections_lose_no_line_among_other_writers(site, elsewhere):
     for place in (site, elsewhere):
         script = 'for n in {1..60}; do echo "- (2026-01-01) theirs $n" >>/slots/notes/memory.md; done'
-        rpc.remember(str(place.notes), b"count 0")
+        place.ask("remember", "--slot", "notes", "count 0")
         other = place.spawn(SLOTFS, "run", "--", "bash", "-ec", f"echo; {script}")
         other.stdout.readline()
         for number in range(20):
-            rpc.remember(str(place.notes), f"count {number + 1}".encode(), f"count {number}")
+            place.ask("remember", "--slot", "notes", f"count {number + 1}", "--replaces", f"count {number}")
         assert other.wait(60) == 0
         assert sorted(facts(place.notes)) == sorted(["count 20", *(f"theirs {n}" for n in range(1, 61))])

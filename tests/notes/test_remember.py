@@ -66,8 +66,9 @@ def test_slots_that_cannot_remember(site):
 def test_eight_writers_give_eight_hundred_whole_bullets(site):
     shell = "for n in {1..100}; do echo $0 says $n > .slot/remember; done"
     client = (
-        "import sys; from fsmount.client.rpc import remember\n"
-        "for n in range(1, 101): remember('.', f'{sys.argv[1]} says {n}'.encode())"
+        "import sys; from fsmount.cli.main import forward\n"
+        "for n in range(1, 101): "
+        "assert forward(['remember', '--slot', 'notes', f'{sys.argv[1]} says {n}'], is_checked=True) == 0"
     )
     commands = [["bash", "-c", shell], [sys.executable, "-c", client]]
     writers = [site.spawn(*commands[number % 2], number, cwd=site.notes) for number in range(8)]

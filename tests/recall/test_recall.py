@@ -1,20 +1,29 @@
+import json
 import os
 import shutil
 import sqlite3
 
 import pytest
 
-from fsmount import protocol
-from fsmount.client.rpc import ask_slot
 from tests.support.mcp_client import connected
-from tests.support.site import append, eventually, files_holding
+from tests.support.site import (
+    append,
+    command_line,
+    eventually,
+    files_holding,
+    name_for,
+    request_line,
+    through_slot,
+)
 
 
-def found(slot, query, **fields):
-    """The best path of each passage."""
-    reply = ask_slot(str(slot), protocol.Recall(query, **fields))
-    assert reply.is_complete
-    return [hit.path for hit in reply.hits]
+def found(slot, query, *flags):
+    """The best path of each passage, in a shared memory alone or in all that a mission has."""
+    scope = ["--slot" if slot.parent.name == "shared" else "--mission", slot.name]
+    line = request_line("commandline", command_line("recall", "--json", *scope, *flags, "--", query))
+    reply = json.loads(through_slot(slot, line)["result"]["output"][0][1])
+    assert reply["complete"]
+    return [hit["path"] for hit in reply["hits"]]
 
 
 NOTES = {
@@ -71,7 +80,11 @@ def test_what_a_query_finds(filled, query, path):
     "query", ['"', "a AND (", "NEAR(x y)", "body:*", "-", "\0\udcff", "é" * 7000], ids=range(7)
 )
 def test_any_text_is_a_query(filled, query):
-    assert found(filled.notes, f"{query} migrating")[0] == "forms.md"
+    call = {"name": "recall", "arguments": {"query": f"{query} migrating"}}
+    assert (
+        through_slot(filled.notes, request_line("calltool", call))["result"].split("\n")[2]
+        == "notes/forms.md:1"
+    )
 
 
 def test_one_reply_by_every_route(site):
@@ -113,8 +126,8 @@ def test_a_caller_finds_only_what_it_may_read(site):
     site.run("slotfs recall password --all", status=1)
     site.run("slotfs recall password --slot private", status=2)
     agent = site.agent("r", "--mission", "reader")
-    for fields in ({"everything": True}, {"mission": "default"}, {"only": "shared/private"}):
-        name = protocol.name_for(protocol.Recall("password", **fields))
+    for flags in (["--all"], ["--mission", "default"], ["--slot", "shared/private"]):
+        name = name_for("recall", "password", *flags, mission="default")
         reply = agent.py(f"(notes / '.slot' / {name!r}).read_text()")
         assert "of private" not in reply
         assert "of default" not in reply
@@ -128,7 +141,7 @@ def test_budget_limit_and_the_newer_of_equal_bullets(site):
         (site.notes / f"{number}.md").write_text(f"deploy {'é' * 100}\n")
     assert 3700 < len(site.slotfs("recall", "deploy").stdout.encode()) <= 4000
     assert 700 < len(site.slotfs("recall", "deploy", "--budget", "1KiB").stdout.encode()) <= 1024
-    assert len(found(site.notes, "deploy", limit=2)) == 2
+    assert len(found(site.notes, "deploy", "-n", 2)) == 2
     (site.notes / "long.md").write_text("deploy storm " * 400)
     assert "longer than the budget: notes/long.md:1\n" in site.slotfs("recall", "deploy storm").stdout
 

@@ -4,11 +4,11 @@ import contextlib
 
 import pytest
 
+from fsmount.notes.terms import terms_of
 from fsmount.recall.hits import Recalled
 from fsmount.recall.index import Index, IndexLost, NoteEntry, ranked_lines
 from fsmount.recall.ranking import Candidate
 from fsmount.recall.selection import Selection
-from fsmount.recall.terms import terms_of
 from policy.addresses import Address, SlotPath
 
 # What a note says, and another form of it.

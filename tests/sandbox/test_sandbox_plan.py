@@ -4,10 +4,9 @@ import subprocess
 
 import pytest
 
-from fsmount.protocol import HiddenPaths
 from fsmount.sandbox.plan import Sandbox, inherited_environment
 from policy.errors import UsageError
-from policy.runs.sandbox import SandboxSettings, Secrets
+from policy.runs.sandbox import HiddenPaths, SandboxSettings, Secrets
 
 
 @pytest.fixture

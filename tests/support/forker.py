@@ -11,9 +11,10 @@ import runpy
 import signal
 import socket
 import sys
+import time
 import traceback
 
-from fsmount.cli import commands, main
+from fsmount.cli import main
 
 # A daemon's memory and open files are tested, so it gets no more than it would load itself.
 if sys.argv[1].endswith("daemon"):
@@ -21,13 +22,10 @@ if sys.argv[1].endswith("daemon"):
         ("backends.postgres.backend", "fsmount.sharing.mirror") if sys.argv[1] == "remote daemon" else ()
     ):
         importlib.import_module(module)
-    importlib.import_module("fsmount.daemon.lifecycle")
+    importlib.import_module("fsmount.daemon.lifecycle").load_features()
     importlib.import_module("policy.config.syntax").parse("", "")  # Loads the parser's tables.
 else:
-    for module in ("cli.app", "cli.run_reports", "client.projects", "client.context", "programs.start"):
-        importlib.import_module(f"fsmount.{module}")
-    for name in commands.COMMANDS:
-        commands.load(name)
+    importlib.import_module("fsmount.daemon.command_line").commands()
 
 
 def become(arguments, environment, folder, descriptors):
@@ -38,6 +36,7 @@ def become(arguments, environment, folder, descriptors):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    time.tzset()
     kind, sys.argv = sys.argv[1], arguments
     try:
         if kind.endswith("daemon"):

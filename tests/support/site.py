@@ -26,10 +26,8 @@ import pytest
 from backends import syscalls
 from backends.anchor import closing
 from backends.postgres.keys import write_key
-from fsmount import protocol
-from fsmount.client.connection import connect
+from fsmount.cli import client
 from fsmount.host.mounts import read_mounts
-from fsmount.host.places import socket_address
 
 CHECKOUT = Path(__file__).parents[2]
 SLOTFS = str(Path(sys.executable).with_name("slotfs"))
@@ -169,10 +167,14 @@ class Site:
     def json(self, *arguments, **options):
         return json.loads(self.slotfs(*arguments, "--json", **options).stdout)
 
+    def ask(self, *words):
+        """What a served command prints, without the cost of a process."""
+        reply = client.ask("commandline", command_line(*words), home=str(self.store))
+        assert reply["status"] == 0, reply
+        return "".join(text for fd, text in reply["output"] if fd == 1)
+
     def status(self):
-        """What `status --json` prints, without the cost of a process."""
-        with contextlib.closing(connect(str(self.store))) as daemon:
-            return protocol.to_json(daemon.ask(protocol.Status()))
+        return json.loads(self.ask("status", "--json"))
 
     def sh(self, script, **options):
         return self.call(["bash", "-euo", "pipefail", "-c", script], **options)
@@ -209,12 +211,7 @@ class Site:
 
     def pid(self):
         """Of the daemon, even a stuck one."""
-        with (
-            contextlib.suppress(OSError),
-            socket.socket(socket.AF_UNIX) as peer,
-            socket_address(str(self.store)) as at,
-        ):
-            peer.connect(at)
+        with contextlib.suppress(OSError), contextlib.closing(client.connect(str(self.store))) as peer:
             return struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
         return None
 
@@ -242,9 +239,9 @@ class Site:
         assert self.status()["pid"] != pid
 
     def stop(self):
-        if daemon := self.pid() and connect(str(self.store)):
-            with contextlib.closing(daemon), contextlib.suppress(ProcessLookupError):
-                end_process(daemon.pid, signal.SIGTERM)
+        if pid := self.pid():
+            with contextlib.suppress(ProcessLookupError):
+                end_process(pid, signal.SIGTERM)
 
     def bytes_read_by_daemon(self):
         return psutil.Process(self.pid()).io_counters().read_chars
@@ -278,7 +275,8 @@ class Site:
 def end_process(pid, number):
     with closing(syscalls.pidfd_open(pid)) as process:
         os.kill(pid, number)
-        assert select.select([process], [], [], 20)[0], "it did not stop"
+        (poller := select.poll()).register(process, select.POLLIN)
+        assert poller.poll(20_000), "it did not stop"
 
 
 class Agent:
@@ -337,3 +335,23 @@ def append(path, text):
 def files_holding(folder, needle):
     paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
     return [path for path in paths if path.is_file() and needle in path.read_bytes() + bytes(path)]
+
+
+def command_line(*words):
+    return {"words": list(map(str, words)), "places": None, "terminal": {}}
+
+
+def request_line(name, fields, **origin):
+    return json.dumps([name, fields, {"id": os.urandom(8).hex(), **origin}]).encode() + b"\n"
+
+
+def name_for(*words, **origin):
+    """The name in `.slot/` whose content is the reply to this command line."""
+    return f"rpc?{request_line('commandline', command_line(*words), **origin).hex()}"
+
+
+def through_slot(folder, line):
+    with open(folder / ".slot/rpc", "r+b", 0) as file:
+        file.write(line)
+        file.seek(0)
+        return json.loads(file.read())

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import partial
 from types import SimpleNamespace
 
 import trio
@@ -12,12 +13,10 @@ from backends.kinds import SOURCES
 from backends.locks import Backlog
 from backends.resources import Resources
 from backends.store import Store
-from fsmount import protocol
-from fsmount.daemon.requests import history
-from fsmount.history import queries
+from fsmount.history import queries, reverting
 from fsmount.history.database import History
+from fsmount.history.feature import observers_of
 from fsmount.history.steps import undo_prefix
-from fsmount.learning.usage import UsageLog
 from fsmount.notes.forget import correct
 from fsmount.notes.remember import remember
 from fsmount.recall.indexer import Indexes
@@ -59,6 +58,18 @@ class RecordingKernel:
         self.told += names
 
 
+def _operation(prefix):
+    return Caller(1, Author("owner", None, prefix + os.urandom(3).hex()))
+
+
+class _Core(dict):
+    """As much of the daemon as `undo` and `restore` use."""
+
+    def __init__(self, layer):
+        super().__init__({History: layer.history})
+        self.slots, self.config = layer.slots, SimpleNamespace(refresh=trio.lowlevel.checkpoint)
+
+
 class Layer:
     owner = Caller(1, OWNER)
 
@@ -66,18 +77,23 @@ class Layer:
         store, backlog = Store(str(home)), Backlog()
         self.resources = resources = Resources(store)
         self.kernel, self.locked = RecordingKernel(), set()
-        self.history = History(store.state / "history.db", resources.ciphers, backlog)
+        self.history = History(store.state / "reverting.db", resources.ciphers, backlog)
         with closing(new_journal()) as fd:
             journal = Journal(fd)
-        usage = UsageLog(store, resources.ciphers, lambda: 0)
+        observers, indexes = Observers(lambda run: self.locked, journal), Indexes(resources)
+        observers.of_features += [
+            partial(observers_of, self.history),
+            lambda root: [indexes.add(root.slot)] if root.slot.traits.recall else [],
+        ]
         self.slots = SlotRegistry(
             build_config({"main.hcl": CONFIG + RULES}, None, SOURCES),
             resources,
             KernelCache(self.kernel),
             backlog,
-            Observers(self.history, lambda run: self.locked, Indexes(resources), usage, journal),
+            observers,
             lambda slots: None,
         )
+        self.slots.open()
         trio.run(self.slots.prepare)
         self.notes, self.folder = self.slots.root_of(Address("shared/notes")), home / "memories/shared/notes"
         (home / "scratchpads/default/r").mkdir(parents=True, exist_ok=True)
@@ -117,25 +133,12 @@ class Layer:
         return await correct([self.notes], caller, replaces, text and text.encode(), Receipt())
 
     async def undo(self, run):
-        return await history.undo(
-            self._daemon, protocol.Undo(undo_prefix(run) + os.urandom(3).hex(), False, run)
-        )
+        undoer, author = _operation(undo_prefix(run)), Author("agent", "default", run)
+        return await reverting.undo(_Core(self), undoer, author, None, dry_run=False)
 
     async def restore(self, path):
         place = SlotPath(self.notes.slot.spec.address, path)
-        return await history.restore(
-            self._daemon, protocol.Restore(f"restore-{os.urandom(3).hex()}", False, place, None)
-        )
-
-    @property
-    def _daemon(self):
-        """As much of it as the requests about history use."""
-
-        async def author_of(run):
-            return Author("agent", "default", run)
-
-        config, runs = SimpleNamespace(refresh=trio.lowlevel.checkpoint), SimpleNamespace(author_of=author_of)
-        return SimpleNamespace(slots=self.slots, history=self.history, config=config, runs=runs, sender=1)
+        return await reverting.restore(_Core(self), _operation("restore-"), place, None, dry_run=False)
 
     def close(self):
         self.history.close()

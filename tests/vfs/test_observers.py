@@ -4,7 +4,6 @@ import stat
 import pytest
 
 from backends.interface import Metadata
-from fsmount.protocol import O_SEARCHING
 from fsmount.vfs.slots import changes, entries, files
 from fsmount.vfs.slots.slot import Observer
 from policy.callers import Run, agent
@@ -37,7 +36,6 @@ async def test_a_stale_write_changes_nothing_but_an_append_lands(layer, stale):
 @pytest.mark.parametrize("flags", [os.O_RDONLY, os.O_RDWR])
 async def test_only_a_read_is_reading_again(layer, stale, flags):
     await stale()
-    await layer.read(A, "n", O_SEARCHING)
     async with layer.opened(A, "n", flags) as handle:
         assert not handle.keeps_cache
     with refused("ESTALE"):

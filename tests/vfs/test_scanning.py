@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 
 from backends import directory
+from fsmount.recall.indexer import indexer_of
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ async def test_a_scan_gives_everything_once_and_parents_first(layer, notes):
 
 
 async def test_catching_up_misses_no_removal_and_does_not_hold_every_files_attributes(layer, notes):
-    indexer = layer.slots.indexes.of(layer.notes.slot)
+    indexer = indexer_of(layer.notes.slot)
     assert await indexer.settle()
     gone = set(sorted(notes)[::100])
     for path in gone:

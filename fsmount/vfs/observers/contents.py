@@ -3,13 +3,13 @@
 import math
 import stat
 from collections.abc import AsyncIterator, Collection, Sequence
+from typing import NamedTuple
 
 import trio
 
 from backends.anchor import OUT_OF_REACH
 from backends.background import Worker
 from backends.interface import Stat
-from fsmount.recall.index import NoteEntry
 from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.slots.slot import Observer, Slot
 from policy.names import outermost
@@ -32,6 +32,14 @@ async def entries_at(slot: Slot, top: str) -> AsyncIterator[tuple[str, Stat]]:
             yield entry
     else:
         yield top, st
+
+
+class NoteEntry(NamedTuple):
+    path: str
+    stamp: int | None
+    """None: it is gone."""
+    data: bytes | None = None
+    """None for a file that is not searched."""
 
 
 class ContentObserver(Observer):

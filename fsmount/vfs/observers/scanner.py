@@ -5,8 +5,7 @@ from itertools import accumulate
 
 import trio
 
-from fsmount.recall.index import NoteEntry
-from fsmount.vfs.observers.contents import ContentObserver
+from fsmount.vfs.observers.contents import ContentObserver, NoteEntry
 from fsmount.vfs.slots.slot import Slot
 from policy.addresses import SlotPath
 from policy.names import is_within, join

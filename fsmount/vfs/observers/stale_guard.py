@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary, WeakSet
 from backends.interface import Stat
 from backends.journal import Journal
 from backends.locks import Pace
-from fsmount.protocol import O_SEARCHING
 from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
 from fsmount.vfs.slots.slot import Observer
@@ -85,7 +84,7 @@ class StaleGuard(Observer):
 
     async def _opened(self, change: changes.Opened) -> None:
         handle, node, run = change.handle, change.handle.node, change.handle.caller.reads_for
-        if run is None or (handle.flags & O_SEARCHING and not handle.writable):
+        if run is None:
             return
         if not node.present:
             if node.removed_by:

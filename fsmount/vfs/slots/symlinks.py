@@ -15,10 +15,11 @@ from fsmount.vfs.slots import entries
 from fsmount.vfs.slots.file_nodes import FileNode
 from fsmount.vfs.slots.slot import Slot
 from policy.access.decision import Act
-from policy.access.links import decide_following, decide_leaving_link, stays_inside
+from policy.access.links import decide_following, decide_leaving_link, leaving_link, stays_inside
 from policy.callers import Caller
-from policy.names import SANDBOX_SLOTS, SCRATCH_SLOT, join
+from policy.names import SANDBOX_SLOTS, SCRATCH_SLOT, is_within, join
 
+_IN_SANDBOX = f"{SANDBOX_SLOTS}/{SCRATCH_SLOT}"
 _MOST_LINKS = 40
 _PROGRAM_CHECK_SECONDS = 5
 
@@ -61,7 +62,7 @@ class Symlinks:
         address = slot.spec.address
         return (
             f"{self._mountpoint}/{address}",
-            f"{SANDBOX_SLOTS}/{SCRATCH_SLOT}",
+            _IN_SANDBOX,
             f"{self._unsandboxed_slots('/'.join(address.names))}/{SCRATCH_SLOT}",
         )
 
@@ -86,8 +87,10 @@ async def resolve(slot: Slot, path: str, *, to_write: bool = False, follow_last:
             current = step
             continue
         target = await read_target(slot, step)
+        if not slot.spec.is_memory and is_within(target, _IN_SANDBOX):  # As its run names it.
+            target = posixpath.relpath(target, posixpath.dirname(f"{_IN_SANDBOX}/{step}"))
         if not stays_inside(step, target):
-            raise failure(errno.EACCES)
+            raise leaving_link(step)
         links.append(step)
         if len(links) > _MOST_LINKS:
             raise failure(errno.ELOOP)

@@ -69,6 +69,12 @@ class Folder(Synthetic):
     async def has(self, name: str) -> bool:
         return name in await self.names()
 
+    def mkdir(self, caller: Caller, name: str) -> None:
+        raise self.refusal()
+
+    def rmdir(self, caller: Caller, name: str) -> None:
+        raise self.refusal()
+
     async def find(self, name: str) -> tuple[Node, Stat]:
         if not await self.has(name):
             raise failure(errno.ENOENT)
@@ -86,7 +92,7 @@ class Folder(Synthetic):
 class QueryFolder(Folder):
     """A caller can make up names in it without end, so the kernel is told to forget the older ones."""
 
-    def __init__(self, slot: Slot, cache: KernelCache) -> None:
+    def __init__(self, slot: Slot | None, cache: KernelCache) -> None:
         super().__init__(slot)
         self._cache = cache
         self._queries: deque[str] = deque()

@@ -1,29 +1,26 @@
 """The synthetic entries inside a slot: `.slot/` and `_WARNINGS.md`."""
 
+import contextlib
 import errno
 import stat
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from backends.anchor import failure
-from fsmount.history.version_files import VersionsFolder
-from fsmount.learning.propose import ProposeFile
-from fsmount.notes.remember import RememberFile
-from fsmount.protocol import request_in_name
-from fsmount.recall.search import RecallFolder
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.observers.sizes import note_sizes
+from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
 from fsmount.vfs.slots.service import lstat
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic import pages
 from fsmount.vfs.synthetic.base import QueryFolder, Text
-from fsmount.vfs.synthetic.rpc import RpcFile, SlotServices
 from policy.access.decision import Act, is_reserved, reserved_name
-from policy.callers import Caller, Run
+from policy.callers import Caller
 from policy.errors import Refusal
-from policy.names import CONTROL_FOLDER, MEMORY_FILE, RPC_FILE, WARNINGS_FILE
+from policy.names import CONTROL_FOLDER, MEMORY_FILE, RECORD_FILE, WARNINGS_FILE
 from policy.notes.warnings import NoteWarning, warnings_page
+from policy.runs.expiry import LARGEST_RECORD, parse_record
 
 _LONGEST_SIZE_LIST = 50
 
@@ -31,8 +28,8 @@ _LONGEST_SIZE_LIST = 50
 class ControlEntries:
     """One slot's `TopEntries`."""
 
-    def __init__(self, services: SlotServices) -> None:
-        self._services = services
+    def __init__(self, slots: SlotRegistry) -> None:
+        self._slots = slots
         self.dismissed: list[NoteWarning] = []
 
     async def find(self, root: SlotRoot, name: str) -> Node | None:
@@ -53,7 +50,7 @@ class ControlEntries:
             return known
         if known is not None:
             known.drop_name(root, name)
-        node = ControlFolder(root, self._services) if name == CONTROL_FOLDER else WarningsPage(slot, self)
+        node = ControlFolder(root, self._slots) if name == CONTROL_FOLDER else WarningsPage(slot, self)
         node.add_name(root, name)
         return node
 
@@ -73,46 +70,46 @@ class ControlEntries:
 
 
 class ControlFolder(QueryFolder):
-    slot: Slot
+    """A slot's `.slot/`. The one at the top of the tree has no `root`, and only what is unlisted."""
 
-    def __init__(self, root: SlotRoot, services: SlotServices) -> None:
-        super().__init__(slot := root.slot, root.cache)
-        self._services, self._rpc = services, partial(RpcFile, services, root)
-        self._entries: dict[str, Callable[[], Node]] = {
-            "status": lambda: Text(self._status, slot),
-            "remember": lambda: RememberFile(root),
-            "propose": lambda: ProposeFile(slot, services.inbox),
-            RPC_FILE: lambda: self._rpc(None),
-            "recall": lambda: RecallFolder(slot, services.slots),
-        }
-        if slot.traits.history:
-            self._entries["history"] = lambda: VersionsFolder(slot, services.versions)
+    def __init__(self, root: SlotRoot | None, slots: SlotRegistry) -> None:
+        super().__init__(root.slot if root else None, slots.cache)
+        self._unlisted, self._listed = partial(slots.unlisted_controls, self.slot), list[str]()
+        self._entries: dict[str, Callable[[], Node]] = {}
+        if root:
+            has_history = root.slot.traits.history
+            controls = {n: one for n, one in slots.controls.items() if has_history or not one.needs_history}
+            self._entries = {name: partial(control.make, root) for name, control in controls.items()}
+            self._entries["status"] = partial(Text, partial(_status, root.slot), root.slot)
+            self._listed = sorted(["status", *(n for n in controls if has_history and controls[n].is_listed)])
 
     async def names(self) -> Sequence[str]:
-        return ("history", "propose", "remember", "status") if "history" in self._entries else ("status",)
+        return self._listed
 
     async def has(self, name: str) -> bool:
-        return name in self._entries or request_in_name(name) is not None
+        return name in self._entries or self._unlisted(name) is not None
 
     def make(self, name: str) -> Node:
         if name in self._entries:
             return self._entries[name]()
         self.asked(name)
-        return self._rpc(request_in_name(name))
+        node = self._unlisted(name)
+        assert node is not None
+        return node
 
-    async def _status(self, caller: Caller | None) -> bytes:
-        slot, spec = self.slot, self.slot.spec
-        if not spec.is_memory:
-            used, record = (
-                await slot.usage(),
-                self._services.scratchpads.record(Run(*spec.address.names)),
-            )
-            return pages.scratch_status(spec, used, record, slot.refusals.latest).encode()
-        warnings = await slot.warning_lines()
-        if not slot.traits.writable:
-            return pages.packet_status(spec, warnings, slot.refusals.latest).encode()
-        sizes = (await note_sizes(slot))[:_LONGEST_SIZE_LIST]
-        return pages.memory_status(spec, sizes, warnings, slot.refusals.latest).encode()
+
+async def _status(slot: Slot, caller: Caller | None) -> bytes:
+    spec = slot.spec
+    if not spec.is_memory:
+        record = None
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            record = parse_record((await slot.backend.peek(RECORD_FILE, 0, LARGEST_RECORD))[1])
+        return pages.scratch_status(spec, await slot.usage(), record, slot.refusals.latest).encode()
+    warnings = await slot.warning_lines()
+    if not slot.traits.writable:
+        return pages.packet_status(spec, warnings, slot.refusals.latest).encode()
+    sizes = (await note_sizes(slot))[:_LONGEST_SIZE_LIST]
+    return pages.memory_status(spec, sizes, warnings, slot.refusals.latest).encode()
 
 
 class WarningsPage(Text):

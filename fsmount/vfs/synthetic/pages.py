@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from fsmount.learning.proposals import Submission
 from policy.access.refusals import Refused
 from policy.config.model import Config
 from policy.runs.expiry import Record
@@ -33,7 +32,7 @@ _HINTS = """\
 def guide(
     config: Config,
     warnings: Sequence[str],
-    pending: Sequence[Submission],
+    pending: Sequence[object],
     refusals: Sequence[Refused],
 ) -> str:
     slots = [

@@ -1,61 +1,63 @@
 """The levels above the slots."""
 
-import errno
-import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from fsmount.context.gathering import context_of
-from fsmount.learning.inbox import Inbox
-from fsmount.runs.scratchpads import Scratchpads
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.synthetic import pages
-from fsmount.vfs.synthetic.base import Folder, MappedFolder, Symlink, Text
-from policy.access.decision import decide_scratchpad_change
+from fsmount.vfs.synthetic.base import MappedFolder, Text
+from fsmount.vfs.synthetic.controls import ControlFolder
 from policy.access.refusals import RefusalLog
 from policy.addresses import CONVERSATIONS, MISSIONS, PACKETS, SCRATCHPADS, SHARED, Address
 from policy.callers import Caller, Run
 from policy.config.model import Config
-from policy.errors import Refusal, SlotfsError
-from policy.names import CONTROL_FOLDER, name_fault
+from policy.errors import SlotfsError
+from policy.names import CONTROL_FOLDER
 
-_Entries = dict[str, Callable[[], Node]]
+Entries = dict[str, Callable[[], Node]]
 
 
-class RunBook(Protocol):
-    def start_scratchpad(self, run: Run) -> None:
-        """Start the run that a new scratchpad is for. Raises SlotfsError if the id cannot be used."""
+class Pending(Protocol):
+    """What waits for a person, such as a proposal. Its `str` says so."""
 
-    def is_live(self, run: Run) -> bool: ...
+    @property
+    def slot(self) -> Address: ...
+
+
+async def _nothing_pending() -> Sequence[Pending]:
+    return ()
+
+
+class _Top(MappedFolder):
+    """It has an unlisted `.slot/`, for requests that are about no one slot."""
+
+    def __init__(self, entries: Callable[[], Entries], slots: SlotRegistry) -> None:
+        super().__init__(lambda: entries() | {CONTROL_FOLDER: partial(ControlFolder, None, slots)})
+
+    async def names(self) -> Sequence[str]:
+        return [name for name in await super().names() if name != CONTROL_FOLDER]
 
 
 class Tree:
-    def __init__(
-        self,
-        slots: SlotRegistry,
-        scratchpads: Scratchpads,
-        inbox: Inbox,
-        runs: RunBook,
-        activity_of: Callable[[str], Node],
-    ) -> None:
+    def __init__(self, slots: SlotRegistry) -> None:
         self.slots = slots
-        self.scratchpads = scratchpads
-        self.runs = runs
         self.refusals = RefusalLog()
         """Of changes above the slots."""
-        self._inbox = inbox
-        top: _Entries = {
-            "README.md": lambda: Text(self._guide),
-            "context": partial(self._pages, lambda mission: Text(partial(context_of, slots, mission))),
-            "activity": partial(self._pages, activity_of),
-            SCRATCHPADS: lambda: MappedFolder(self._scratch_folders),
-            "history": lambda: MappedFolder(lambda: self._memory_folders(_history_link)),
-            **self._memory_folders(slots.root_of),
-        }
-        self.root = MappedFolder(lambda: top | self._optional_areas())
+        self.top: Entries = {"README.md": lambda: Text(self._guide), **self.memory_folders(slots.root_of)}
+        """Features add to it."""
+        self.pending: Callable[[], Awaitable[Sequence[Pending]]] = _nothing_pending
+        self.root = _Top(lambda: self.top | self._optional_areas(), slots)
+
+    def root_of(self, address: Address) -> SlotRoot:
+        """Of any slot, whether the kernel knows it or not."""
+        if address in self.slots.config.searchable:
+            return self.slots.root_of(address)
+        if address.is_memory or not self.slots.config.has_scratchpads(address.names[0]):
+            raise SlotfsError(f"There is no {address}. Check the path.")
+        return self.known_scratchpad(run := Run(*address.names)) or self.slots.new_scratchpad(run)
 
     def known_scratchpad(self, run: Run) -> SlotRoot | None:
         root = self.root.descendant(run.scratch_address)
@@ -90,84 +92,33 @@ class Tree:
             await self.invalidate(path)
 
     def _configured_paths(self) -> set[str]:
-        memories = self.slots.config.memories
-        folders = (f"{SCRATCHPADS}/{name}" for name in self._scratch_folders())
+        config = self.slots.config
+        folders = (f"{SCRATCHPADS}/{name}" for name in config.missions if config.has_scratchpads(name))
         slots = [*self.slots.config.searchable, *self._optional_areas()]
-        return {*slots, *(f"history/{address}" for address in memories), *folders}
+        return {*slots, *(f"history/{address}" for address in config.memories), *folders}
 
-    def _memory_folders(self, entry: Callable[[Address], Node]) -> _Entries:
-        def entries(area: str) -> _Entries:
+    def memory_folders(self, entry: Callable[[Address], Node]) -> Entries:
+        def entries(area: str) -> Entries:
             addresses = (address for address in self.slots.config.memories if address.area == area)
             return {address.names[0]: partial(entry, address) for address in addresses}
 
         return {area: partial(MappedFolder, partial(entries, area)) for area in (MISSIONS, SHARED)}
 
-    def _optional_areas(self) -> _Entries:
+    def _optional_areas(self) -> Entries:
         """Each is there only while it has a slot."""
 
-        def entries(area: str) -> _Entries:
+        def entries(area: str) -> Entries:
             addresses = self.slots.present(a for a in self.slots.config.searchable if a.area == area)
             return {address.names[0]: partial(self.slots.root_of, address) for address in addresses}
 
         areas = filter(entries, (PACKETS, CONVERSATIONS))
         return {area: partial(MappedFolder, partial(entries, area)) for area in areas}
 
-    def _scratch_folders(self) -> _Entries:
-        missions = filter(self.slots.config.has_scratchpads, self.slots.config.missions)
-        return {mission: partial(ScratchFolder, self, mission) for mission in missions}
-
-    def _pages(self, page_of: Callable[[str], Node]) -> Node:
+    def pages(self, page_of: Callable[[str], Node]) -> Node:
         """A folder with one page for each mission."""
         return MappedFolder(lambda: {f"{m}.md": partial(page_of, m) for m in self.slots.config.missions})
 
     async def _guide(self, reader: Caller | None) -> bytes:
-        pending = await self._inbox.pending()
+        pending = await self.pending()
         warnings = [line for slot in self.slots.readable for line in await slot.warning_lines()]
         return pages.guide(self.slots.config, warnings, pending, self.refusals.latest).encode()
-
-
-def _history_link(address: Address) -> Node:
-    return Symlink(f"../../{address}/{CONTROL_FOLDER}/history")
-
-
-class ScratchFolder(Folder):
-    """`scratchpads/<mission>/`, the one level above the slots that the owner may change."""
-
-    mode = stat.S_IFDIR | 0o755
-
-    def __init__(self, tree: Tree, mission: str) -> None:
-        super().__init__()
-        self._tree = tree
-        self._mission = mission
-
-    async def names(self) -> Sequence[str]:
-        return self._tree.scratchpads.ids(self._mission)
-
-    async def has(self, name: str) -> bool:
-        return (
-            self._tree.slots.config.has_scratchpads(self._mission)
-            and not name_fault(name)
-            and self._tree.scratchpads.exists(Run(self._mission, name))
-        )
-
-    def make(self, name: str) -> Node:
-        return self._tree.slots.new_scratchpad(Run(self._mission, name))
-
-    def start(self, caller: Caller, name: str) -> None:
-        path, run = f"{self.path}/{name}", Run(self._mission, name)
-        decide_scratchpad_change(caller, path)
-        if fault := name_fault(name):
-            raise Refusal(errno.EINVAL, path, f"This name {fault}", "Choose another")
-        self._tree.retire_scratchpad(run)
-        try:
-            self._tree.runs.start_scratchpad(run)
-        except SlotfsError as error:
-            raise Refusal(errno.EEXIST, path, str(error).rstrip("."), "Or choose another name") from None
-
-    def end(self, caller: Caller, name: str) -> None:
-        path, run = f"{self.path}/{name}", Run(self._mission, name)
-        decide_scratchpad_change(caller, path)
-        if self._tree.runs.is_live(run):
-            raise Refusal(errno.EBUSY, path, "This scratchpad's run is still going", "Let it end first")
-        self._tree.scratchpads.remove_empty(run)
-        self._tree.retire_scratchpad(run)

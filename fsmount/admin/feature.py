@@ -1,0 +1,47 @@
+"""The requests about the mount itself."""
+
+import trio
+
+from fsmount.cli.requests import Daemon, Hello, Remount, Restart, Unmount
+from fsmount.daemon.call import Call
+from fsmount.daemon.router import handles
+from fsmount.host.processes import bound_folders
+from fsmount.runs.live import Runs
+from policy.errors import SlotfsError
+from policy.text import count
+
+
+@handles
+async def _hello(call: Call, request: Hello) -> Daemon:
+    return call.core.about
+
+
+@handles
+async def _unmount(call: Call, request: Unmount) -> None:
+    core = call.core
+    if not request.force:
+        binds = await trio.to_thread.run_sync(bound_folders, core.about.home)
+        writing = {handle.node for handle in core.session.handles if handle.writable}
+        uses = [f"run {run.id} is live" for run in sorted(core[Runs].live)]
+        uses = uses or [f"{root[1:]} is bind-mounted" for root in sorted(binds)]
+        uses += [f"{count(len(writing), 'file')} open for writing"] if writing else []
+        if uses:
+            raise SlotfsError(f"The mount is in use: {', '.join(uses[:10])}. Wait, or unmount with --yes.")
+    core.stopping.set()
+
+
+@handles
+async def _restart(call: Call, request: Restart) -> None:
+    if request.pid == call.core.about.pid:
+        await call.core.link.line_up_successor(request.python)
+        call.core.stopping.set()
+
+
+@handles
+async def _remount(call: Call, request: Remount) -> str | None:
+    (core := call.core).config.admission.admit_all(await core.config.find())
+    await core.config.refresh()
+    await core.slots.prepare()
+    for retry in core.retries:
+        retry(request.variables)
+    return core.config.error

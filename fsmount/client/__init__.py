@@ -1,1 +1,0 @@
-"""What commands and tools do, by way of the mount and the control socket."""

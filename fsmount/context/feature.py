@@ -1,0 +1,14 @@
+"""What the context adds to the daemon."""
+
+from functools import partial
+
+from fsmount.context import composing, hooks  # noqa: F401  (their handlers)
+from fsmount.context.gathering import context_page
+from fsmount.daemon.core import Core
+from fsmount.vfs.synthetic.base import Text
+
+
+def register(core: Core) -> None:
+    core.tree.top["context"] = partial(
+        core.tree.pages, lambda mission: Text(partial(context_page, core, mission))
+    )

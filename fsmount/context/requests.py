@@ -1,0 +1,36 @@
+"""What a hook, an MCP server and `agent` ask for: the text that a conversation is given."""
+
+from fsmount.cli.requests import Count, Json, Request, Text
+from fsmount.programs.hooks import Moment
+
+
+class Hook(Request[Json]):
+    """What an agent program's hook was given. The reply is what it prints."""
+
+    for_agents = True
+    program: Text
+    moment: Moment
+    given: Json
+    deadline: float = 0
+    """On the monotonic clock. A later reply reaches nobody."""
+    has_context: bool = False
+    """Whether `slotfs agent` has put the context into the program's own prompt."""
+    compactions: Count | None = None
+    """So far. If these are needed and None, the reply is `{"count": MARK}`, and the hook has to ask again."""
+
+
+class GetContext(Request[str]):
+    """Of the sender's run."""
+
+    task: str
+    omit: list[Text]
+    """Notes that reach the prompt by another way, as `SLOT/PATH`."""
+
+
+class GetInstructions(Request[str]):
+    """For an MCP server that has these `tools`."""
+
+    for_agents = True
+    tools: list[str]
+    notice: str | None
+    has_context: bool

@@ -1,0 +1,119 @@
+"""`slotfs import`. It reads the user's transcripts, which is too much work for the daemon."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from backends.store import Store
+from fsmount.cli.launch import mounted
+from fsmount.cli.options import AS_JSON, Command, flag, option
+from fsmount.cli.output import err, out, out_json
+from fsmount.cli.progress import showing
+from fsmount.conversations.following import configured_scope
+from fsmount.conversations.importer import ImportReport, import_conversations
+from fsmount.conversations.requests import IndexConversations, ListLifetimes
+from fsmount.conversations.scope import Scope
+from fsmount.host.worktrees import ancestors, project_work_tree
+from fsmount.projects.requests import EnsureProject
+from policy.config.projects import mission_name
+from policy.errors import UsageError
+from policy.slots import Rules
+from policy.text import count
+
+
+@Command("Setting up")
+def import_(
+    every_project: bool = flag("--all", "Every project's, not only this one's."),
+    dry_run: bool = flag("--dry-run", "Only say what would be imported."),
+    trusted: list[str] | None = option("--trust", "PATH", "Take what was held back, at or below PATH."),
+    as_json: bool = AS_JSON,
+) -> None:
+    """Keep this project's conversations with Claude Code, Codex, Gemini CLI, opencode and Copilot CLI.
+
+    Example: slotfs import --dry-run
+    """
+    daemon = mounted()
+    if missing := [path for path in trusted or () if not os.path.lexists(path)]:
+        raise UsageError(f"There is no {missing[0]} to trust. Name a transcript, or a folder of them.")
+    scope = _of_all_projects(dry_run)
+    if not every_project:
+        if (mission := scope.mission_of(os.getcwd())) is None:
+            raise UsageError("This folder is in no project. Make it one with `slotfs init`, or add --all.")
+        known = configured_scope().mission_of
+        scope = scope._replace(mission=mission, mission_of=known if known(os.getcwd()) else scope.mission_of)
+    scope = scope._replace(trusted=[os.path.realpath(path) for path in trusted or ()])
+    if scope.mission and scope.lifetime_of(scope.mission) is None:
+        raise UsageError(
+            f"Mission {scope.mission} keeps no conversations. Set `conversations = true` for it."
+        )
+    with _progress_bar() as advance:
+        report = import_conversations(
+            Store(daemon.home), os.environ, scope, dry_run=dry_run, on_progress=advance
+        )
+    with showing(lambda: "Indexing"):
+        IndexConversations().ask()
+    if not every_project:
+        report.no_mission.clear()
+    if as_json:
+        out_json(report)
+    else:
+        _print_report(report, dry_run)
+
+
+def _of_all_projects(dry_run: bool) -> Scope:
+    """A git work tree gets its mission now, as under `agent`. A dry run only supposes one."""
+    configured = configured_scope()
+
+    def mission_of(folder: str) -> str | None:
+        if mission := configured.mission_of(folder):
+            return mission
+        present = os.path.realpath(next(one for one in ancestors(folder) if os.access(f"{one}/.", os.X_OK)))
+        if (tree := project_work_tree(present)) is None or dry_run:
+            return tree and mission_name(tree.main_top, lambda name: False)
+        project = EnsureProject(present, dict(os.environ)).ask()
+        err(*project.report() if project else ())
+        return project.mission if project else configured.mission_of(present)
+
+    def lifetime_of(mission: str) -> float | None:
+        return ListLifetimes().ask().get(mission, Rules().conversations_keep if dry_run else None)
+
+    return configured._replace(mission_of=mission_of, lifetime_of=lifetime_of)
+
+
+def _print_report(report: ImportReport, dry_run: bool) -> None:
+    for page in [*report.new, *report.grown] if dry_run else ():
+        out(f"conversations/{page}")
+    new, grown = count(len(report.new), "conversation"), len(report.grown)
+    if not (report.new or grown):
+        out("There is nothing new to import")
+    elif dry_run:
+        out(f"Would import {new}{f', and add to {grown:,}' if grown else ''}. Nothing was changed.")
+    else:
+        out(f"Imported {new}{f', and added to {grown:,}' if grown else ''}")
+    for folder, number in sorted(report.no_mission.items()):
+        remedy = (
+            f"{'' if os.path.isdir(folder) else 'make it anew, and '}run `slotfs init` in {folder}"
+            if folder
+            else "import in the folder in which they took place"
+        )
+        err(f"Left {count(number, 'conversation')} of no known project: {remedy}.")
+    for path, problem in report.problems.items():
+        err(f"{path}: {problem}")
+    for path, run in report.held.items():
+        err(f"Held back {path}: the run {run}, of another mission, could have written it.")
+    if report.held:
+        err("If a conversation that was held back is yours, import it with --trust PATH.")
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Importing", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,37 @@
+"""What conversations add to the daemon."""
+
+from functools import partial
+
+import trio
+
+from fsmount.conversations import upkeep
+from fsmount.conversations.live import Conversations
+from fsmount.conversations.requests import ListLifetimes
+from fsmount.daemon.call import Call
+from fsmount.daemon.core import Core
+from fsmount.daemon.router import handles
+from fsmount.host import clock
+from fsmount.programs.known import CONVERSATION_VARIABLES
+from fsmount.runs.live import Runs
+from fsmount.runs.sweep import Sweeper, SweepReport
+
+
+def register(core: Core) -> None:
+    async def expire(report: SweepReport) -> None:
+        now, rules_of = clock.now().earliest, core.slots.config.conversation_rules
+        report.conversations = await trio.to_thread.run_sync(
+            lambda: upkeep.expire_pages(
+                core.store, lambda mission: now - rules_of(mission).conversations_keep, dry_run=report.dry_run
+            )
+        )
+
+    core.provide(Conversations(core.store, core[Runs], core.tree))
+    core.identifier.conversation_variables = CONVERSATION_VARIABLES
+    core.resources.redactors.insert(0, partial(upkeep.redact, core.store))  # The indexes read the pages.
+    core[Sweeper].also.append(expire)
+
+
+@handles
+async def _list_lifetimes(call: Call, request: ListLifetimes) -> dict[str, float | None]:
+    specs = (await call.core.config.refresh()).conversations.values()
+    return {s.address.names[0]: s.rules.conversations_keep if s.rules.conversations else None for s in specs}

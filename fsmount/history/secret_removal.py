@@ -1,0 +1,160 @@
+"""Finding what `redact` has to remove, and taking a secret out of the present notes."""
+
+import contextlib
+import os
+import stat
+from collections.abc import AsyncIterator, Iterable
+
+import trio
+from msgspec import Struct
+
+from backends.interface import Stat
+from fsmount.daemon.core import Core
+from fsmount.history import redaction
+from fsmount.history.database import History
+from fsmount.vfs.nodes import Handle
+from fsmount.vfs.slots import files, forcing, service
+from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
+from fsmount.vfs.slots.symlinks import read_target
+from policy.addresses import SlotPath
+from policy.callers import Caller
+from policy.edits import Edit
+from policy.redacting import Secret, lines_in
+from policy.units import MIB
+from policy.versions import Version, is_versioned
+
+_CHUNK = 16 * MIB
+_LARGEST_REWRITE = 256 * MIB
+
+
+class RedactionPlan(Struct):
+    versions: list[Version]
+    still_in: list[SlotPath]
+    """Files that have such content now. Their next change would bring it back into history."""
+
+
+class TextRedaction(Struct):
+    notes: list[SlotPath]
+    versions: list[Version]
+    proposals: list[str]
+    left: list[str]
+    """What has the text or may have it, and cannot be changed, each with the remedy."""
+    repositories: list[SlotPath]
+    """The `.git` folders inside memories."""
+    conversations: list[str] = []
+
+
+async def plan_redaction(core: Core, within: SlotPath, version: int | None) -> RedactionPlan:
+    await core[History].catch_up(within.slot)
+    present = {line async for text in _texts_within(core, within) for line in lines_in(text)}
+    chosen = await core[History].read(lambda db: redaction.select(db, within, version, present))
+    still_in = []
+    for place in dict.fromkeys(version.place for version in chosen.versions):
+        if any(
+            [content in text async for text in _texts_within(core, place) for content in chosen.distinctive]
+        ):
+            still_in.append(place)
+    return RedactionPlan(chosen.versions, still_in)
+
+
+async def _texts_within(core: Core, place: SlotPath) -> AsyncIterator[bytes]:
+    """Of the files that are at or below `place` now, as far as history would keep them."""
+    if place.slot not in core.slots.config.memories:
+        return
+    slot = core.slots.root_of(place.slot).slot
+    for path in [place.path, *(path for path, _ in await slot.backend.walk(place.path))]:
+        with contextlib.suppress(OSError):
+            yield (await slot.backend.peek(path, 0, slot.spec.rules.history_max_file))[1]
+
+
+class NoteScrubber:
+    """One memory's present files."""
+
+    def __init__(
+        self, root: SlotRoot, caller: Caller, secret: Secret, report: TextRedaction, dry_run: bool
+    ) -> None:
+        self._root, self._secret, self._report, self._dry_run = root, secret, report, dry_run
+        self._caller = caller
+
+    async def scrub(self) -> set[SlotPath]:
+        """Returns the paths that have the secret in their names."""
+        slot, report, named = self._root.slot, self._report, set()
+        top = SlotPath(slot.spec.address)
+        try:
+            await slot.backend.stat("")
+            entries = await slot.backend.walk("", is_versioned, strict=True)
+        except OSError as error:
+            report.left.append(
+                f"{top} was not searched in full: {_cause(error)}. Mend that, and redact again."
+            )
+            entries = await slot.backend.walk("", is_versioned)
+        for path, st in entries:
+            place = top / path
+            if self._secret.is_in(os.fsencode(path)):
+                named.add(place)
+            if self._secret.is_in(os.fsencode(path.rpartition("/")[2])):
+                report.left.append(f"{self._shown(place)} has it in its name. Rename it, and redact again.")
+            try:
+                await self._scrub_entry(place, st)
+            except OSError as error:
+                report.left.append(
+                    f"{self._shown(place)} may have it: {_cause(error)}. Mend that, and redact again."
+                )
+            await trio.lowlevel.checkpoint()
+        return named
+
+    async def scrub_deleted(self, handles: Iterable[Handle]) -> None:
+        """History takes in such a file when its writer closes it."""
+        for node in {handle.node for handle in handles if handle.writable}:
+            if isinstance(node, FileNode) and node.root is self._root and not node.present:
+                place = self._shown(SlotPath(node.slot.spec.address, node.path))
+                try:
+                    with contextlib.closing((await node.open(os.O_RDONLY))[0]) as file:
+                        if not self._secret.is_in(await file.read(0, min(node.size, _LARGEST_REWRITE))):
+                            continue
+                    if not self._dry_run:
+                        await files.patch(self._caller, node, self._secret.blanked_in)
+                    self._report.notes.append(place)
+                except OSError:
+                    self._report.left.append(f"The deleted {place} is open. Close it, and redact again.")
+
+    def _shown(self, place: SlotPath) -> SlotPath:
+        return place._replace(path=self._secret.removed_from_name(place.path))
+
+    async def _scrub_entry(self, place: SlotPath, st: Stat) -> None:
+        slot, secret, report = self._root.slot, self._secret, self._report
+        if stat.S_ISDIR(st.st_mode) and place.path.rpartition("/")[2] == ".git":
+            report.repositories.append(self._shown(place))
+        elif stat.S_ISLNK(st.st_mode) and secret.is_in(os.fsencode(await read_target(slot, place.path))):
+            report.left.append(
+                f"{self._shown(place)} is a link whose target has it. Remove it, and redact again."
+            )
+        elif stat.S_ISREG(st.st_mode) and await self._holds(place.path, st.st_size):
+            if st.st_size > _LARGEST_REWRITE:
+                report.left.append(
+                    f"{self._shown(place)} has it, and is over 256 MiB. Edit or delete it yourself."
+                )
+                return
+            if not self._dry_run:
+                await self._rewrite(place.path)
+            report.notes.append(self._shown(place))
+
+    async def _rewrite(self, path: str) -> None:
+        root, secret = self._root, self._secret
+        if (node := root.known(path)) and any(not w.flags & os.O_APPEND for w in service.writers_of(node)):
+            await files.patch(self._caller, node, secret.blanked_in)
+        elif (now := await service.read(root.slot, path, _LARGEST_REWRITE)) and now.text is not None:
+            await forcing.apply(
+                root, self._caller, [Edit(path, now, now._replace(data=secret.removed_from(now.text)))]
+            )
+
+    async def _holds(self, path: str, size: int) -> bool:
+        for offset in range(0, size, _CHUNK):
+            _, chunk = await self._root.slot.backend.peek(path, offset, _CHUNK + self._secret.longest)
+            if self._secret.is_in(chunk):
+                return True
+        return False
+
+
+def _cause(error: OSError) -> str:
+    return str(error.strerror).rstrip(".")

@@ -1,0 +1,149 @@
+"""From a program's name to that program in a run of its project's mission."""
+
+import contextlib
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+from backends.store import Store
+from fsmount.cli.launch import ensure_mounted
+from fsmount.context.requests import GetContext
+from fsmount.host.places import Places
+from fsmount.programs.hooks import Moment
+from fsmount.programs.known import PROGRAMS, program_named
+from fsmount.programs.program import FILES_DESCRIPTOR, Handover, Wiring, own_command
+from fsmount.projects.requests import EnsureProject
+from fsmount.runs.caches import Caches
+from fsmount.runs.commands._launch import Launch, Program, RunOptions, run_program
+from fsmount.runs.requests import FindResumable
+from fsmount.sandbox.plan import GIT_PLACE, private_folder
+from fsmount.sandbox.started_run import StartedRun
+from policy.errors import SlotfsError
+from policy.names import AGENT_VARIABLE
+from policy.runs.sandbox import SandboxSettings
+
+# The command itself sees to the end of a turn, and of the conversation.
+_MOMENTS: Collection[Moment] = ("start", "prompt", "compact")
+# With bubblewrap itself, these decide whether a sandbox can nest.
+_NESTING_FACTS = (
+    "kernel/random/boot_id",
+    "user/max_user_namespaces",
+    "kernel/apparmor_restrict_unprivileged_userns",
+)
+
+
+def run_agent(
+    places: Places, options: RunOptions, name: str, arguments: Sequence[str], notify: Callable[[str], None]
+) -> int:
+    """Returns the program's exit status."""
+    with agent_program(name, arguments, notify, sandboxed=options.sandbox, store=places.home) as program:
+        options.refuse_unfit()
+        ensure_mounted(places)
+        if options.mission is None and (project := EnsureProject(os.getcwd(), dict(os.environ)).ask()):
+            for line in project.report():
+                notify(line)
+        if options.name is None and (command_line := PROGRAMS[name].command_line).resumes(arguments):
+            run, notice = FindResumable(options.mission, name, command_line.conversation_in(arguments)).ask()
+            notify(notice)
+            options = options._replace(name=run)
+        return run_program(places.home, options, program, notify)
+
+
+@contextlib.contextmanager
+def agent_program(
+    name: str,
+    arguments: Sequence[str],
+    notify: Callable[[str], None],
+    *,
+    sandboxed: bool,
+    read_only: bool = False,
+    store: str | None = None,
+) -> Iterator[Program]:
+    """One that is `read_only` has its prompt on standard input, in place of the context."""
+    program, found = program_named(name, "Start any other program with `slotfs run`."), shutil.which(name)
+    if found is None:
+        raise SlotfsError(f"{name} is not on your PATH. Install it: npm install -g {program.package}")
+    executable = os.path.join(os.path.realpath(os.path.dirname(found)), name)
+    command_line = program.command_line
+    with contextlib.ExitStack() as stack:
+        files = stack.enter_context(private_folder())
+
+        def launch(run: StartedRun, slots_folder: str) -> Launch:
+            if command_line.manages(arguments):
+                return Launch([executable, *arguments])
+            slots = {
+                slot: f"{slots_folder}/{slot}" if sandboxed else f"{run.mountpoint}/{address}"
+                for slot, address in sorted(run.slots.items())
+            }
+            moments = () if read_only or program.has_hooks() else _MOMENTS
+            wiring = Wiring(program, moments, _mcp_server(run, slots_folder), [slots_folder, *slots.values()])
+            records = _records(store, run.mission, name) if store else Path(files)
+            task = command_line.task_in(arguments)
+            handover = Handover(
+                wiring=wiring,
+                settings=dict(program.settings(wiring)),
+                context=lambda omit: "" if read_only else GetContext(task, list(omit)).ask(),
+                slots_folder=slots_folder,
+                slots=slots,
+                writable=[path for slot, path in slots.items() if run.slots[slot] not in run.unwritable],
+                sandboxed=sandboxed,
+                can_nest=lambda: not sandboxed or _can_nest(records / ".nests"),
+                files=files,
+                variables={AGENT_VARIABLE: "1" if command_line.takes_context else "hooks"},
+                afterwards=stack,
+                notify=notify,
+            )
+            words = program.launch(handover, [*(command_line.piped if read_only else ()), *arguments])
+            # Opened inside the sandbox: a descriptor of a folder outside it would be a way out.
+            opening = ["bash", "--posix", "-c", f'exec "$@" {FILES_DESCRIPTOR}<"$0"', files]
+            variables = {"BASH_ENV": handover.write("bash-env", _shell_start()), **handover.variables}
+            return Launch([*opening, executable, *words], variables)
+
+        defaults = SandboxSettings(
+            write=[program.folder.made(), *program.more_state(), files], tmpdir="private"
+        )
+        readable = [os.path.dirname(executable), _installation(executable)]
+        yield Program(name, launch, defaults, readable, is_agent=True)
+
+
+def _mcp_server(run: StartedRun, slots_folder: str) -> dict[str, object]:
+    variables = {name: value for name, value in run.variables(slots_folder).items() if name != "TMPDIR"}
+    return {"command": own_command(), "args": ["mcp"], "env": variables | {AGENT_VARIABLE: "1"}}
+
+
+def _shell_start() -> str:
+    """What bash reads at its start. Debian's login shells set PATH anew, and lose `slotfs` and our git."""
+    launcher = shlex.quote(os.path.dirname(own_command()))
+    theirs = f". {shlex.quote(file)}\n" if (file := os.environ.get("BASH_ENV")) else ""
+    git = f'[ ! -d {GIT_PLACE}/bin ] || [ "${{PATH%%:*}}" = {GIT_PLACE}/bin ] || PATH={GIT_PLACE}/bin:$PATH'
+    return f'{theirs}command -v slotfs >/dev/null || PATH="$PATH":{launcher}\n{git}\n'
+
+
+def _can_nest(stamp: Path) -> bool:
+    """Whether a sandbox can start inside ours. The file `stamp` remembers a yes until the host changes."""
+    if os.geteuid() == 0:  # Root cannot, once it has no capabilities.
+        return False
+    bwrap, sysctls = shutil.which("bwrap") or "/", (Path("/proc/sys", name) for name in _NESTING_FACTS)
+    facts = str([bwrap, os.stat(bwrap).st_ctime, *(file.read_text() for file in sysctls if file.exists())])
+    if stamp.exists() and stamp.read_text() == facts:
+        return True
+    from fsmount.host.checks import nesting
+
+    if nesting().problem:
+        return False
+    stamp.write_text(facts)
+    return True
+
+
+def _records(store: str, mission: str, program: str) -> Path:
+    """Beside the mission's caches, where no run can write."""
+    folder = Path(Caches(Store(store)).use(mission)[0]).with_name(program)
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _installation(executable: str) -> str:
+    top, in_package, _ = os.path.realpath(executable).partition("/node_modules/")
+    return top + in_package.rstrip("/")

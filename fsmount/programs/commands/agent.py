@@ -1,0 +1,47 @@
+"""`slotfs agent`."""
+
+from fsmount.cli.options import (
+    MISSION,
+    NO_NETWORK,
+    REQUIRE_MEMORY,
+    RUN_ID,
+    WRITES,
+    Command,
+    argument,
+)
+from fsmount.cli.output import notify
+from fsmount.host.places import find_places
+from fsmount.programs.commands._start import run_agent
+from fsmount.runs.commands._launch import (
+    DEVICES,
+    DIRECT_SCRATCH,
+    HIDDEN,
+    NO_SANDBOX,
+    RunOptions,
+)
+from policy.runs.sandbox import SandboxSettings
+
+
+@Command("Runs", ignore_unknown_options=True)
+def agent(
+    program: str = argument("PROGRAM", "claude, codex, gemini, opencode or copilot."),
+    arguments: list[str] | None = argument("[-- ARGS...]", "Its own arguments."),
+    mission: str | None = MISSION,
+    run_id: str | None = RUN_ID,
+    writes: list[str] | None = WRITES,
+    hidden: list[str] | None = HIDDEN,
+    devices: list[str] | None = DEVICES,
+    no_network: bool = NO_NETWORK,
+    no_sandbox: bool = NO_SANDBOX,
+    direct_scratch: bool = DIRECT_SCRATCH,
+    requires_memory: bool = REQUIRE_MEMORY,
+) -> int:
+    """Start an agent program in a sandbox, with its project's memory.
+
+    Example: slotfs agent claude -- -p "Fix the failing test"
+    """
+    settings = SandboxSettings(
+        writes or (), hidden or (), devices or (), False if no_network else None, direct_scratch or None
+    )
+    options = RunOptions(mission, run_id, settings, not no_sandbox, requires_memory)
+    return run_agent(find_places(), options, program, arguments or [], notify)

@@ -1,0 +1,181 @@
+"""A program in a run, from its start to the closing words."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from backends.anchor import closing
+from backends.store import Store
+from fsmount.cli.client import NoDaemon
+from fsmount.cli.options import flag, option
+from fsmount.conversations.following import following
+from fsmount.runs.caches import Caches
+from fsmount.runs.links import RunLinks
+from fsmount.runs.requests import EndRun, PlanRun, StartRun
+from fsmount.sandbox import bubblewrap, caches
+from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
+from fsmount.sandbox.pnpm import pnpm_binds
+from fsmount.sandbox.started_run import StartedRun
+from fsmount.sandbox.supervise import supervise
+from policy.callers import Run
+from policy.errors import SlotfsError, UsageError
+from policy.names import SANDBOX_SLOTS, is_within
+from policy.runs.sandbox import HiddenPaths, SandboxSettings
+
+HIDDEN = option("--hide", "PATH", "Keep this out of its sight. Repeatable.")
+DEVICES = option("--device", "PATH", "Let it use this device. Repeatable.")
+NO_SANDBOX = flag("--no-sandbox", "Run on the host. The rules then prevent accidents only.")
+DIRECT_SCRATCH = flag("--direct-scratch", "Bind the scratchpad from the disk: faster, with no quota.")
+
+
+class RunOptions(NamedTuple):
+    mission: str | None
+    name: str | None
+    settings: SandboxSettings
+    """From the command line."""
+    sandbox: bool
+    requires_memory: bool = False
+
+    def refuse_unfit(self) -> None:
+        """Before anything is mounted or made."""
+        asked = self.settings
+        if self.sandbox:
+            bubblewrap.find_bubblewrap()
+        elif not asked.has_network or asked.direct_scratch or asked.hide:
+            raise UsageError(
+                "--no-network, --hide and --direct-scratch need the sandbox. Drop them, or drop --no-sandbox."
+            )
+        for path in asked.write:
+            existing_path(path)
+
+
+class Launch(NamedTuple):
+    command: Sequence[str]
+    variables: Mapping[str, str] = {}
+    binds: Sequence[str] = ()
+    """Further arguments for bubblewrap."""
+
+
+class Program(NamedTuple):
+    name: str
+    launch: Callable[[StartedRun, str], Launch]
+    """Called once the run has started, with the folder that will hold its slots."""
+    defaults: SandboxSettings = SandboxSettings()
+    """The config and the command line refine these."""
+    readable: Sequence[str] = ()
+    is_agent: bool = False
+    """If so, it holds a conversation, and may write all of the git work tree that it starts in."""
+
+    @classmethod
+    def plain(cls, command: Sequence[str]) -> "Program":
+        return cls(command[0], lambda run, slots: Launch(command))
+
+
+def run_program(
+    home_as_named: str, options: RunOptions, program: Program, notify: Callable[[str], None]
+) -> int:
+    """Returns its exit status."""
+    plan = PlanRun(options.mission, options.name, options.requires_memory).ask()
+    mission, configured, hidden_paths = plan.mission, plan.settings, plan.hidden
+    settings = program.defaults.refined(configured).refined(options.settings)
+    for notice in plan.notices:
+        notify(notice)
+    if options.sandbox:
+        sandbox = Sandbox(
+            hidden_paths,
+            settings,
+            home_as_named,
+            readable=program.readable,
+            whole_work_tree=program.is_agent,
+        )
+        for path in settings.hide:
+            if not os.path.exists(absolute_path(path)):
+                notify(f"There is no {path} to hide.")
+        writable = [sandbox.workdir, *sandbox.writes]
+        run = StartRun(mission, options.name, program.name, writable, program.is_agent).ask()
+        with following(hidden_paths.home, run, program.name, writable, notify):
+            status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
+    else:
+        if configured.hide or not configured.has_network:
+            notify("Without the sandbox, the config's `hide` and `network` do not apply.")
+        run = StartRun(mission, options.name, program.name, [], program.is_agent).ask()
+        with following(hidden_paths.home, run, program.name, [], notify):
+            status = _run_on_host(hidden_paths, settings, run, program, notify)
+    for line in _closing_words(run, status):
+        notify(line)
+    return status
+
+
+def _run_in_sandbox(
+    sandbox: Sandbox,
+    hidden_paths: HiddenPaths,
+    settings: SandboxSettings,
+    run: StartedRun,
+    program: Program,
+    notify: Callable[[str], None],
+) -> int:
+    environment = inherited_environment(hidden_paths) | run.variables(SANDBOX_SLOTS)
+    if settings.tmpdir == "private":
+        environment["TMPDIR"] = "/tmp"
+    elif not run.has_scratchpad:
+        environment.pop("TMPDIR", None)
+    # A run that starts in the home folder could write the host's caches, but is not sent there.
+    in_home = is_within(os.path.realpath(os.path.expanduser("~")), sandbox.workdir)
+    given = [*sandbox.writes, *([] if in_home else [sandbox.workdir])]
+    redirected = caches.redirected_caches(environment, lambda path: any(is_within(path, g) for g in given))
+    stored_caches = Caches(Store(hidden_paths.home))
+    cache, is_new = stored_caches.use(run.mission)
+    caches.link_host_files(cache, redirected, is_new=is_new, offline=not settings.has_network)
+    binds = bubblewrap.slot_arguments(run, hidden_paths.home if settings.direct_scratch else None)
+    binds += ["--bind", cache, caches.SANDBOX_CACHE, *bubblewrap.door_arguments(run)]
+    binds += pnpm_binds(sandbox.view, os.path.dirname(cache), environment)
+    if settings.key_agents:
+        from fsmount.sandbox.key_agents import key_agent_binds
+
+        binds += key_agent_binds(sandbox.view, environment)
+    for notice in sandbox.repository.notices if sandbox.repository else ():
+        notify(notice)
+    launch = program.launch(run, SANDBOX_SLOTS)
+    environment = caches.with_caches(environment, redirected) | dict(launch.variables)
+    try:
+        return sandbox.run([*binds, *launch.binds], launch.command, environment, notify=notify)
+    finally:
+        stored_caches.touch(run.mission)
+        for notice in sandbox.repository.remove_planted() if sandbox.repository else ():
+            notify(notice)
+
+
+def _run_on_host(
+    hidden_paths: HiddenPaths,
+    settings: SandboxSettings,
+    run: StartedRun,
+    program: Program,
+    notify: Callable[[str], None],
+) -> int:
+    own = run.variables(run.links)
+    if settings.tmpdir == "private":
+        own.pop("TMPDIR", None)
+    RunLinks(Store(hidden_paths.home)).make(Run(run.mission, run.id), {b.name: b.source for b in run.binds()})
+    command, variables, _ = program.launch(run, run.links)
+    # By this descriptor, a `slotfs` that has lost its environment finds the run.
+    with closing(os.open(run.links, os.O_PATH)):
+        try:
+            return supervise(command, inherited_environment(hidden_paths) | own | dict(variables))
+        except OSError as error:
+            notify(f"Cannot run {command[0]}: {error.strerror}.")
+            return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _closing_words(run: StartedRun, status: int) -> list[str]:
+    ended = f"Run {run.id} of mission {run.mission} has ended."
+    if run.has_scratchpad:
+        ended += (
+            f" Its scratchpad expires at {run.expires}." if run.expires else " Its scratchpad never expires."
+        )
+    try:
+        remembered, warnings = EndRun(status).ask()
+    except NoDaemon:
+        return [ended, f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."]
+    except SlotfsError:  # A newer daemon has taken over. It sees the run end all the same.
+        return [ended]
+    return [*remembered, ended, *(f"Warning: {warning}" for warning in warnings)]

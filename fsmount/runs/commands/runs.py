@@ -1,0 +1,142 @@
+"""`slotfs runs`."""
+
+from datetime import tzinfo
+
+import trio
+
+from fsmount.cli.options import AS_JSON, SINCE, Command, argument, flag
+from fsmount.cli.requests import to_json
+from fsmount.daemon.call import Call
+from fsmount.history import queries, readers
+from fsmount.history.activity import RunFacts, work_since
+from fsmount.history.authors import find_author
+from fsmount.history.database import History
+from fsmount.history.reports import local_time, start_of
+from fsmount.learning.inbox import Inbox
+from fsmount.learning.review import as_json_of
+from fsmount.runs.live import Runs
+from fsmount.runs.summaries import RunSummary, summaries
+from fsmount.sharing.team import Team, summary_of
+from policy.addresses import SlotPath
+from policy.callers import Run
+from policy.errors import SlotfsError
+from policy.text import count, printable
+
+_LATEST, _COLUMNS = 20, 80
+
+
+@Command("Runs")
+async def runs(
+    call: Call,
+    name: str | None = argument("[RUN]", "An id, a unique start of one, or `last`."),
+    everything: bool = flag("--all", "All runs, of every project."),
+    since: str | None = SINCE,
+    as_json: bool = AS_JSON,
+) -> None:
+    """List this project's latest runs, or show what one was given, changed and proposed.
+
+    Example: slotfs runs last
+    """
+    start, pads, mission = (
+        start_of(since, call.zone) if since else 0,
+        call.core[Runs].scratchpads,
+        await call.mission(),
+    )
+    if name is not None:
+        await _print_run(call, name, as_json=as_json)
+        return
+    everyone = await trio.to_thread.run_sync(lambda: {*pads.all(), *pads.records.all()})
+    dated = await _summaries(call, everyone, with_others=True)
+    found = [run for time, run in dated if time >= int(start) and (run.started or run.state != "running")]
+    if as_json:
+        await call.render(call.out_json, found)
+        return
+    shown = (
+        found
+        if everything
+        else [run for run in found if run.mission == mission][: None if since else _LATEST]
+    )
+    if shown:
+        await _print_runs(call, shown, with_missions=everything)
+    if len(shown) < len(found) or not found:
+        call.out(
+            f"`slotfs runs --all` lists {count(len(found) - len(shown), 'other run')}" if found else "No runs"
+        )
+
+
+async def _summaries(call: Call, own: set[Run], *, with_others: bool) -> list[tuple[float, RunSummary]]:
+    """Newest first. A run that this machine knows nothing of may be a teammate's."""
+    shared = await call.core[Team].runs()
+    wanted = sorted(own.union(shared) if with_others else own)
+    found = (
+        summary_of(run, shared[run]) if run in shared and not local[1].started else local
+        for run, local in zip(wanted, await summaries(call.core, wanted), strict=True)
+    )
+    return sorted(found, key=lambda pair: -pair[0])
+
+
+async def _print_runs(call: Call, shown: list[RunSummary], *, with_missions: bool) -> None:
+    core, zone = call.core, call.zone
+    start = min(start_of(run.started or "1970-01-01", None) for run in shown)
+    facts, everywhere = RunFacts(core.store, start), list(map(SlotPath, core.slots.config.memories))
+    await core[History].catch_up()
+    week = await core[History].read(lambda db: work_since(db, core.store, everywhere, start, ()))
+
+    def print_table() -> None:
+        from rich.cells import cell_len, set_cell_size
+
+        changes = {(work.mission, work.run): {change.path for change in work.changes} for work in week}
+        names = [printable(f"{run.mission}/{run.id}" if with_missions else run.id) for run in shown]
+        taken = max(map(cell_len, ["RUN", *names])) + len("  2026-11-02 10:00  running  CHANGES  ")
+        rows, room = [], max(10, _COLUMNS - taken)
+        for name, run in zip(names, shown, strict=True):
+            title = printable(facts.page_of(key := Run(run.mission, run.id))[0] or run.program or "-")
+            title = title if cell_len(title) <= room else set_cell_size(title, room - 1) + "…"
+            about = _facts(run, zone)
+            end = run.state if run.state in ("running", "bound") else about["Exit"]
+            rows.append((name, about["Started"], end, len(changes.get(key, ())), title))
+        call.out_table(("RUN", "STARTED", "EXIT", "CHANGES", "TITLE"), rows)
+
+    await call.render(print_table)
+
+
+def _facts(run: RunSummary, zone: tzinfo | None) -> dict[str, object]:
+    facts = {
+        "Program": run.program,
+        "Started": run.started and local_time(run.started, zone),
+        "Ended": run.state
+        if run.state in ("running", "bound")
+        else run.ended and local_time(run.ended, zone),
+        "Exit": run.exit_status,
+        "Folder": f"on {run.origin}" if run.origin else run.folder,
+    }
+    return {label: "-" if value is None else value for label, value in facts.items()}
+
+
+async def _print_run(call: Call, name: str, *, as_json: bool) -> None:
+    core, author = call.core, await find_author(call, name)
+    if (run := author.as_run) is None:
+        raise SlotfsError(
+            f"`{author.run}` is an undo or a restore. See it with `slotfs log --run {author.run}`."
+        )
+    ((_, summary),) = await _summaries(call, {run}, with_others=False)
+    steps = await core[History].read(lambda db: queries.trail(db, author).steps())
+    changes = dict.fromkeys((str(step.after.place), step.effect) for step in steps if step.effect)
+    given = await core[History].read(lambda db: readers.given_to(db, run))
+    await core[Inbox].refresh()
+    proposals = [one for one in await core[Inbox].all() if one.author.as_run == run]
+    if as_json:
+        listed = [{"path": path, "action": action} for path, action in changes]
+        told = [{"path": path, "how": how, "lines": lines} for path, how, lines in given]
+        more = {"changes": listed, "proposals": [as_json_of(core, one) for one in proposals], "given": told}
+        await call.render(call.out_json, to_json(summary) | more)
+        return
+    call.out(
+        f"Run {run.id} of mission {run.mission}",
+        *(f"{label + ':':9}{value}" for label, value in _facts(summary, call.zone).items()),
+        "",
+        *(f"{how.capitalize()} {count(lines, 'line')} of {path}" for path, how, lines in given),
+        *(f"{action.capitalize()} {path}" for path, action in changes),
+        *(f"Proposed {proposal} ({proposal.verdict})" for proposal in proposals),
+        f"To see the changes: slotfs diff --run {run.id}" if changes else "It changed no memory.",
+    )

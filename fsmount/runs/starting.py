@@ -1,0 +1,147 @@
+"""Starting and ending the run of a command."""
+
+import functools
+import math
+import os
+
+import trio
+
+from fsmount.daemon.call import Call
+from fsmount.daemon.core import Core
+from fsmount.daemon.router import handles, require_owner
+from fsmount.runs.live import Runs
+from fsmount.runs.requests import EndRun, FindResumable, JoinRun, PlanRun, RunPlan, StartRun
+from fsmount.runs.summaries import summaries
+from fsmount.sandbox.started_run import StartedRun
+from fsmount.vfs.slots.slot import Slot
+from policy.addresses import Address
+from policy.callers import Run
+from policy.errors import SlotfsError, UsageError
+from policy.names import LINKS_FOLDER, is_within
+from policy.runs.expiry import shown_expiry
+from policy.runs.ids import new_id
+from policy.runs.sandbox import HiddenPaths, Secrets
+
+
+async def mission_to_run(call: Call, mission: str | None, name: str | None) -> str:
+    """The one that is named, else that of the run to be resumed, else the project's, else the default."""
+    default = await call.core.mission_at(call.origin.folder)
+    return (mission or default) if name is None else call.core[Runs].named(mission, name, default).mission
+
+
+@handles
+async def _plan(call: Call, request: PlanRun) -> RunPlan:
+    (core := call.core).require_tree()
+    mission, watch = await mission_to_run(call, request.mission, request.name), core.config
+    notices, config = await call.missing_memories(mission, required=request.requires_memory), watch.current
+    if watch.error:
+        notices.append(f"The run has the last good config's settings, not your edit's. {watch.error}")
+    each = (spec.source.secrets() for spec in config.memories.values())
+    secrets = functools.reduce(Secrets.joined, each, Secrets())
+    packets = [folder for spec in config.packets.values() for folder in spec.source.folders]
+    hidden = HiddenPaths(
+        core.store.home, watch.files.root, watch.present, watch.files.texts, secrets, packets
+    )
+    return RunPlan(mission, config.mission(mission).sandbox, hidden, notices)
+
+
+async def start_run(
+    call: Call, mission: str, name: str | None, program: str | None, *, is_conversation: bool = False
+) -> StartedRun:
+    """Or resume it. A new one's id follows from the request's, so that a repeat starts no second run."""
+    core, runs, config = call.core, call.core[Runs], await call.core.config.refresh()
+    run, record = runs.start(mission, new_id(call.origin.id) if name is None else name)
+    readable = core.slots.of_mission(run.mission)
+    for address in readable:
+        if missing := await core.slots.root_of(address).slot.missing():
+            raise SlotfsError(missing)
+    runs.records.update(
+        run,
+        program=program,
+        folder=call.origin.folder,
+        ended=None,
+        exit_status=None,
+        is_conversation=is_conversation,
+    )
+    slots = [*readable, *([run.scratch_address] if config.has_scratchpads(run.mission) else [])]
+    started = started_run(core, run, slots)
+    started.expires = shown_expiry(record)
+    started.unwritable = [one for one in readable if not _is_writable(core.slots.root_of(one).slot)]
+    return started
+
+
+def started_run(core: Core, run: Run, slots: list[Address]) -> StartedRun:
+    by_name = {address.slot_name: address for address in slots}
+    return StartedRun(*run, core.mountpoint or "", by_name, links=f"{core.store.home}/{LINKS_FOLDER}/{run}")
+
+
+def _is_writable(slot: Slot) -> bool:
+    replica = slot.backend.replica
+    is_closed = replica is not None and (replica.error is not None or not replica.seen.may_write)
+    return slot.traits.writable and not (slot.spec.rules.read_only or is_closed)
+
+
+@handles
+async def _start(call: Call, request: StartRun) -> StartedRun:
+    run = await start_run(
+        call, request.mission, request.name, request.program, is_conversation=request.is_conversation
+    )
+    root = os.path.realpath((files := call.core.config.files).root)
+    exposed = files.is_folder and any(is_within(path, root) for path in request.writable)
+    call.core[Runs].hold(call.caller.thread, Run(run.mission, run.id), "agent", reaches_config=exposed)
+    return run
+
+
+@handles
+async def _join(call: Call, request: JoinRun) -> None:
+    if call.is_owner and call.caller.run:  # It has become one already, and the reply was lost.
+        return
+    if call.caller.run or call.origin.slots:
+        if request.name is not None:
+            raise UsageError("This process is in a run already. Drop --id.")
+        await call.mission(request.mission)
+        return
+    require_owner(call)
+    mission = await mission_to_run(call, request.mission, request.name)
+    await _start(call, StartRun(mission, request.name, "slotfs mcp"))
+
+
+@handles
+async def _end(call: Call, request: EndRun) -> tuple[list[str], list[str]]:
+    runs, slots, run = call.core[Runs], call.core.slots, call.caller.run
+    if run is None:
+        return [], []
+    done = [line for words_for in runs.closing_words for line in await words_for(run)]
+    runs.release(call.caller.thread, request.exit_status)
+    addresses = slots.of_mission(run.mission) if run.mission in slots.config.missions else []
+    return done, list(map(str, await slots.warnings(addresses)))
+
+
+@handles
+async def _find_resumable(call: Call, request: FindResumable) -> tuple[str | None, str]:
+    """The earliest run that had the conversation, and has not expired.
+
+    Without an id the program chooses, once the run has started. The latest in this folder is then the guess.
+    """
+    mission, stored = await mission_to_run(call, request.mission, None), call.core[Runs].records
+    own = await trio.to_thread.run_sync(lambda: [run for run in stored.all() if run.mission == mission])
+    records = {run.id: record for run in own if (record := stored.get(run)).program == request.program}
+    started = sorted(
+        await summaries(call.core, [Run(mission, name) for name in records]), key=lambda one: one[0]
+    )
+    runs = [summary for _, summary in started]
+    if request.conversation:
+        had_it = (run for run in runs if request.conversation in records[run.id].conversations)
+        if run := next((run for run in had_it if run.state != "expired"), None):
+            return run.id, f"Resuming run {run.id}, which had this conversation."
+    elif here := [run for run in runs if run.folder == call.origin.folder and records[run.id].conversations]:
+        run = max(here, key=lambda run: records[run.id].ended or math.inf)
+        if run.state == "idle":
+            return (
+                run.id,
+                f"Resuming run {run.id}, the latest here. For an earlier conversation, give its id.",
+            )
+    return (
+        None,
+        "The conversation gets a new scratchpad: its run is expired, busy or unknown. --id names one.",
+    )

@@ -1,0 +1,25 @@
+"""`slotfs salvage`."""
+
+from fsmount.cli.options import AS_JSON, YES, Command
+from fsmount.daemon.call import Call
+from fsmount.sharing import joining
+from fsmount.sharing.commands._places import SLOT
+from policy.text import count
+
+
+@Command("Remote memory")
+async def salvage(call: Call, slot: str = SLOT, yes: bool = YES, as_json: bool = AS_JSON) -> None:
+    """After rows of a remote memory were damaged: delete those for good, and go on with the rest.
+
+    Example: slotfs salvage missions/analyst
+    """
+    memory = (await joining.remote_memory(call.core, slot)).slot
+    asks, address = not (yes or call.is_confirmed), memory.spec.address
+    nameless, unreadable = await memory.backend.salvage(dry_run=asks)
+    losses = ", ".join([count(nameless, "row") + " without a readable name", *unreadable])
+    if asks:
+        call.confirm(f"Delete {losses}, and trust the rest?")
+    if as_json:
+        call.out_json({"slot": address, "nameless": nameless, "unreadable": unreadable})
+    else:
+        call.out(f"Deleted {losses}. History may have them: slotfs log {address}")
