@@ -35,6 +35,7 @@ class Worker(Generic[_T]):
     ) -> None:
         self._work, self._quiet, self._longest = work, quiet, longest
         self.marked: set[_T] = set()
+        self.under_way: set[_T] = set()
         self.busy_since: float | None = None
         self._first = self._last = 0.0
         self._is_running = False
@@ -61,10 +62,10 @@ class Worker(Generic[_T]):
             while not self._hurry.is_set() and trio.current_time() < self._due():
                 with trio.move_on_at(self._due()):
                     await self._hurry.wait()
-            batch, self.marked, self.busy_since = self.marked, set(), trio.current_time()
+            self.under_way, self.marked, self.busy_since = self.marked, set(), trio.current_time()
             self._done, self._next_done, self._hurry = self._next_done, trio.Event(), trio.Event()
-            await logging_errors(self._work, batch)
-            self.busy_since = None
+            await logging_errors(self._work, self.under_way)
+            self.under_way, self.busy_since = set(), None
             self._done.set()
         self._is_running = False
 

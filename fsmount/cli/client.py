@@ -64,8 +64,11 @@ def slots_folder() -> str | None:
     return os.environ.get("SLOTFS_SLOTS") or ("/slots" if os.path.exists("/slots/CONTEXT.md") else None)
 
 
-def ask(name: str, fields: object, *, home: str | None = None) -> "Any":
-    """Return the result. If the daemon ends before it answers, its successor is asked."""
+def ask(name: str, fields: object, *, home: str | None = None, seconds: float | None = None) -> "Any":
+    """Return the result. If the daemon ends before it answers, its successor is asked.
+
+    With `seconds` it uses only the socket, on which it can stop waiting, and may raise TimeoutError.
+    """
     slots, home = slots_folder(), home or store_path()
     origin = {"id": os.urandom(8).hex(), "slots": slots, "mission": os.environ.get("SLOTFS_MISSION")}
     try:
@@ -76,7 +79,7 @@ def ask(name: str, fields: object, *, home: str | None = None) -> "Any":
         line = to_json([name, fields, origin | {"attempt": attempt}]).encode(errors="surrogatepass") + b"\n"
         if len(line) > LARGEST_REQUEST:
             raise UsageError("That is more than one request can carry. Write it in parts of at most 24 MiB.")
-        if reply := _in_run(slots, home, line) if slots else _on_host(home, line):
+        if reply := _in_run(slots, home, line) if slots else _on_host(home, line, seconds):
             if "via" in reply:
                 reply = _redirected(reply, line, slots, home)
             raise_reported_error(reply)
@@ -107,12 +110,14 @@ def connect(home: str) -> _socket.socket:
     return connection
 
 
-def _on_host(home: str, line: bytes) -> "dict[str, Any]":
+def _on_host(home: str, line: bytes, seconds: float | None = None) -> "dict[str, Any]":
     try:
         connection = connect(home)
     except ConnectionError:
         raise NoDaemon from None
     except OSError as error:  # A sandbox may forbid sockets or hide the store, and still show the tree.
+        if seconds is not None:
+            raise NoDaemon from None
         if (tree := _tree_of(home)) and (reply := _through_first([tree], line)):
             return reply
         if error.errno == errno.EACCES:
@@ -126,9 +131,12 @@ def _on_host(home: str, line: bytes) -> "dict[str, Any]":
             " Run `slotfs mount` outside this sandbox, and let the sandbox see the mount point."
         ) from None
     try:
+        connection.settimeout(seconds)
         connection.sendall(line)
-        with open(connection.fileno(), "rb", closefd=False) as replies:
-            return _parsed(replies.readline())
+        parts = [connection.recv(1 << 16)]
+        while parts[-1] and not parts[-1].endswith(b"\n"):
+            parts.append(connection.recv(1 << 20))
+        return _parsed(b"".join(parts))
     except ConnectionError:
         return {}
     finally:

@@ -14,10 +14,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_HOOK = "fsmount.context.commands.hook"
+
 
 def _run(words: list[str]) -> int:
     if len(words) == 3 and words[0] == "hook" and "-" not in words[1][:1] + words[2][:1]:
-        return run_here("hook", {"program": words[1], "moment": words[2]})  # It answers without a daemon too.
+        # It has to answer without a daemon too, and in time.
+        features.load_command(_HOOK).function(*words[1:])
+        return 0
     try:
         if words and (status := forward(words, is_checked=False)) is not None:
             return status
@@ -45,9 +49,7 @@ def _run_parsed(name: str, words: list[str], values: "dict[str, Any]") -> int:
 def run_here(name: str, values: "dict[str, Any]") -> int:
     command = features.load_command(features.command_modules()[name])
     assert command.in_client
-    status = command.in_client(**values) or 0
-    sys.stdout.flush()
-    return status
+    return command.in_client(**values) or 0
 
 
 def _guessed_home(words: list[str]) -> str | None:
@@ -113,7 +115,11 @@ def main() -> None:
     gc.set_threshold(100_000)  # Collections find nothing while it imports.
     status = 1
     try:
-        status = _run(sys.argv[1:])
+        outcome = _run(sys.argv[1:])
+        sys.stdout.flush()
+        status = outcome
+        if not {"atexit", "threading"} & sys.modules.keys():  # Nothing is left to do, so spare the teardown.
+            os._exit(status)
     except SlotfsError as error:
         _complain(f"slotfs: {error}", *error.listing)
         status = error.exit_code

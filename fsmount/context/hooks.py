@@ -57,7 +57,7 @@ async def _hook(call: Call, request: Hook) -> Json:
     if moment == "end":
         runs.end(run)
         conversations.clean_up(run)
-    if moment == "prompt" and conversations.imports.marked != {run}:
+    if moment == "prompt" and (conversations.imports.marked | conversations.imports.under_way) - {run}:
         with trio.move_on_after(_IMPORT_SECONDS):  # What was just said to another program may bear on it.
             await conversations.imports.flush()
     return await answer_hook(

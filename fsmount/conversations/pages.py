@@ -161,10 +161,13 @@ def turn_at(turns: list[Turn], line: int) -> Turn | None:
     return turns[at - 1] if at else None
 
 
-def parts_of(lines: Iterable[bytes]) -> Iterator[tuple[Part, bytes]]:
-    """A page's turns, in parts of a few KiB. As the page grows, only its last part changes."""
-    start, held, size, heading = Part(0, 0, 1, ""), list[bytes](), 0, ""
-    for number, line in enumerate(lines, 1):
+def parts_of(lines: Iterable[bytes], start: Part) -> Iterator[tuple[Part, bytes]]:
+    """A page's turns, in parts of a few KiB. As the page grows, only its last part changes.
+
+    The `lines` begin at the part `start`.
+    """
+    held, size, heading = list[bytes](), 0, start.heading
+    for number, line in enumerate(lines, start.line):
         is_turn = line.startswith(b"## ")
         if (is_turn and not heading) or size >= (_PART_BYTES if is_turn else 2 * _PART_BYTES):
             yield from [(start._replace(size=size), b"".join(held))] if heading else ()

@@ -3,11 +3,13 @@
 import contextlib
 import os
 import stat
+from functools import partial
 from typing import Any
 
 import trio
 
 from backends.interface import Stat
+from backends.locks import Pace
 from fsmount.daemon.call import Call
 from fsmount.notes.slot_files import FileTool, SlotFiles
 from policy.errors import UsageError
@@ -17,7 +19,7 @@ from policy.text import clip, count, printable, without_bom
 from policy.units import MIB, show_size
 
 _LONGEST_TEXT = 200
-_LONGEST_LINE = 16 * MIB
+_LONGEST_LINE, _WORTH_A_THREAD = 16 * MIB, 4096
 
 
 class FileList(FileTool):
@@ -74,7 +76,7 @@ class FileGrep(FileTool):
     offset: int = 0
 
     async def run(self, call: Call) -> str:
-        regex, files = _compiled(self.pattern), await self.files(call)
+        regex, files, pace = _compiled(self.pattern), await self.files(call), Pace()
         start, page = await files.path_of(self.path), _Page(self.offset, self.limit or 50)
         if stat.S_ISREG(await files.mode(start)):
             paths, start, left_out = [start], "", False
@@ -82,7 +84,7 @@ class FileGrep(FileTool):
             entries = await _walk(files, start, self.recursive)
             paths = [path for path, st in entries if not stat.S_ISDIR(st.st_mode)]
             left_out = not self.recursive and len(paths) < len(entries)
-        binary = [path for path in paths if not await _grep(files, start, path, regex, page)]
+        binary = [path for path in paths if not await _grep(files, start, path, regex, page, pace)]
         hint = " Subfolders were left out: set `recursive`, or use `recall`." if left_out else ""
         text = page.render(f"No line matches.{hint}", start)
         if notes := list(filter(is_note, binary)):
@@ -131,22 +133,28 @@ def _row(path: str, st: Stat) -> str:
     return printable(f"[dir]  {path}/" if is_folder else f"[file] {path} ({show_size(st.st_size)})")
 
 
-async def _grep(files: SlotFiles, start: str, path: str, regex: Any, page: "_Page") -> bool:
+async def _grep(files: SlotFiles, start: str, path: str, regex: Any, page: "_Page", pace: Pace) -> bool:
     """Add a file's matching lines to the page. False if it is binary. One that cannot be read has none."""
 
     def search(text: bytes, first: int) -> None:
-        for number, line in enumerate(text.removesuffix(b"\n").split(b"\n"), first):
+        for number, line in enumerate(text.removesuffix(b"\n").split(b"\n") if text else (), first):
             if regex.search(line := line.rstrip(b"\r")):
                 page.add(printable(f"{path}:{number}: {_shown(line)}"))
 
-    offset, number = 0, 1
+    offset, number, size = 0, 1, 1
     with contextlib.suppress(OSError):  # It may also be a link that loops, or that leaves the slot.
-        while data := (await files.read(join(start, path), offset, _LONGEST_LINE))[1]:
+        while offset < size:
+            size, data = await files.read(join(start, path), offset, _LONGEST_LINE)
             if not offset and is_binary(data[:BINARY_PROBE]):
                 return False
             data = data if len(data) < _LONGEST_LINE else data[: data.rfind(b"\n") + 1] or data
-            await trio.to_thread.run_sync(search, data if offset else without_bom(data), number)
-            offset, number = offset + len(data), number + data.count(b"\n")
+            work = partial(search, data if offset else without_bom(data), number)
+            if len(data) < _WORTH_A_THREAD:
+                work()
+                await pace()
+            else:
+                await trio.to_thread.run_sync(work)
+            offset, number = offset + (len(data) or size), number + data.count(b"\n")
     return True
 
 

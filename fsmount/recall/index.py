@@ -10,7 +10,7 @@ import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from fsmount.conversations.pages import Part, parse_head, parts_of, spoken
 from fsmount.notes.front_matter import title_of
@@ -32,7 +32,7 @@ from policy.notes.encoding import is_binary, legible
 from policy.text import decode
 
 # Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
-_FORMAT = 4
+_FORMAT = 5
 _WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
 _SCHEMA = f"""
 CREATE TABLE notes (
@@ -64,14 +64,23 @@ class Index:
     def __init__(self, file: Path | None, pages: str | None = None) -> None:
         """Without a `file` it is in RAM. Given a folder of conversations, `pages`, it reads them itself."""
         self._file, self._pages = file, pages
-        self._in_ram: sqlite3.Connection | None = None
+        self._db: sqlite3.Connection | None = None
+        self._stamp: object = None
 
     def erase(self) -> None:
-        if self._in_ram is not None:
-            self._in_ram.close()
-        self._in_ram = None
+        self.close()
         for suffix in ("", "-journal") if self._file else ():
             Path(f"{self._file}{suffix}").unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()
+        self._db = None
+
+    def rest(self) -> None:
+        """Give up the file's descriptor and cache until the next use."""
+        if self._file:
+            self.close()
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
@@ -92,12 +101,18 @@ class Index:
             raise OSError(str(error)) from None
         raise IndexLost
 
-    def _connection(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
-        if self._file is None:
-            self._in_ram = self._in_ram or _connect(":memory:")
-            return contextlib.nullcontext(self._in_ram)
-        self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        return contextlib.closing(_connect(self._file))
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        """It stays open, since opening takes as long as a query. Anybody may delete or damage the file."""
+        if self._file and self._stamp != _stamp_of(self._file):
+            self.close()
+        if self._db is None and self._file:
+            self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self._db = self._db or _connect(self._file or ":memory:")
+        try:
+            yield self._db
+        finally:
+            self._stamp = self._file and _stamp_of(self._file)
 
     def stamps(self, top: str) -> dict[str, int]:
         """Of the files at or below `top`."""
@@ -113,15 +128,18 @@ class Index:
         with self._opened() as db:
             vocabulary: set[str] = set()
             for path, stamp, data in entries:
-                rows = db.execute("SELECT digest, id FROM notes WHERE path = ?", (_stored(path),))
-                unchanged = dict(rows.fetchall())
-                db.execute("DELETE FROM notes WHERE path = ?", (_stored(path),))
-                for title, part, text in self._parts(path, data) if stamp is not None else ():
-                    digest = hashlib.sha1(f"{title}\n{text}".encode()).digest()[:8]
+                start = self._first_change(db, path) if self._pages and stamp is not None else Part()
+                rest = "FROM notes WHERE path = ? AND offset >= ?", (_stored(path), start.offset)
+                unchanged = dict(db.execute(f"SELECT digest, id {rest[0]}", rest[1]).fetchall())
+                db.execute(f"DELETE {rest[0]}", rest[1])
+                db.execute("UPDATE notes SET stamp = ? WHERE path = ?", (stamp, _stored(path)))
+                for title, part, raw in self._parts(path, data, start) if stamp is not None else ():
+                    digest = _digest(title, raw)
                     row = (unchanged.pop(digest, None), _stored(path), stamp, title, digest, *part)
                     added = db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
                     if title is not None and row[0] is None:
-                        name = title if self._pages else name_of(path, title)
+                        name, text = title if self._pages else name_of(path, title), decode(raw)
+                        text = "\n".join(piece for piece, _ in spoken(text, part)) if self._pages else text
                         words = (added.lastrowid, searchable(name), searchable(text))
                         db.execute("INSERT INTO words (rowid, name, body) VALUES (?, ?, ?)", words)
                         vocabulary |= vocabulary_of(name, text)
@@ -130,18 +148,30 @@ class Index:
             if added - kept > kept + _MOST_OUTDATED:
                 raise sqlite3.DatabaseError
 
-    def _parts(self, path: str, data: bytes | None) -> Iterator[tuple[str | None, Part, str]]:
-        """Each with the file's title, or None if the file is not searched, and its own text."""
+    def _first_change(self, db: sqlite3.Connection, path: str) -> Part:
+        """The part of a page from which it has to be read again. One that has only grown keeps the rest."""
+        query = "SELECT digest, offset, size, line, heading FROM notes WHERE path = ? ORDER BY offset"
+        start = Part()
+        with contextlib.suppress(OSError), open_regular(f"{self._pages}/{path}") as page:
+            title = _title_of_page(page)
+            for digest, *fields in db.execute(query, (_stored(path),)).fetchall():
+                if digest != _digest(title, os.pread(page.fileno(), fields[1], fields[0])):
+                    break
+                start = Part(*fields)
+        return start
+
+    def _parts(self, path: str, data: bytes | None, start: Part) -> Iterator[tuple[str | None, Part, bytes]]:
+        """Each with the file's title, or None if the file is not searched, and its own content."""
         if self._pages:
             with contextlib.suppress(OSError), open_regular(f"{self._pages}/{path}") as page:
-                title = parse_head(decode(os.pread(page.fileno(), 1024, 0))).title
-                for part, data in parts_of(page):
-                    yield title, part, "\n".join(piece for piece, _ in spoken(decode(data), part))
+                title = _title_of_page(page)
+                page.seek(start.offset)
+                yield from ((title, part, raw) for part, raw in parts_of(page, start))
         elif data is None or is_binary(data):
-            yield None, Part(), ""
+            yield None, Part(), b""
         else:
-            text = decode(legible(data, with_notices=False))
-            yield title_of(text), Part(size=LARGEST_NOTE), text
+            raw = legible(data, with_notices=False)
+            yield title_of(decode(raw)), Part(size=LARGEST_NOTE), raw
 
     def best(self, words: Sequence[str], limit: int, *, is_quick: bool = False) -> Found:
         """A search that `is_quick` guesses at no word, and is not led by one that very many notes hold."""
@@ -149,10 +179,14 @@ class Index:
             terms = [_term(db, word, is_quick) for word in words]
             (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
             count = "SELECT count(*) FROM words(?)"
-            holders = [db.execute(count, (_any(term.sure | term.loose),)).fetchone()[0] for term in terms]
+            holders = [
+                notes and db.execute(count, (_any(one.sure | one.loose),)).fetchone()[0] for one in terms
+            ]
+            if not any(holders):
+                return Found([], CorpusStats(notes, holders, terms))
             parts = ["SELECT rowid, -bm25(words, 3, 1) AS score FROM words(?)"]
             most = max(_MANY_HOLDERS, min(filter(None, holders), default=0)) if is_quick else notes
-            leading = [term for term, held in zip(terms, holders, strict=True) if held <= most]
+            leading = [term for term, held in zip(terms, holders, strict=True) if 0 < held <= most]
             values: list[object] = [_any(form for term in leading for form in term.sure)]
             # BM25 would give each loose form a rarity of its own, and add them up.
             for term, held in zip(terms, holders, strict=True):
@@ -177,6 +211,21 @@ class Index:
         with self._opened() as db:
             rows = db.execute("SELECT path, title FROM notes WHERE title NOT NULL ORDER BY path")
             return [(_path(path), title) for path, title in rows]
+
+
+def _title_of_page(page: IO[bytes]) -> str:
+    return parse_head(decode(os.pread(page.fileno(), 1024, 0))).title
+
+
+def _digest(title: str | None, content: bytes) -> bytes:
+    return hashlib.sha1(f"{title}\n".encode() + content).digest()[:8]
+
+
+def _stamp_of(file: Path) -> object:
+    try:
+        return (st := file.stat()).st_ino, st.st_size, st.st_ctime_ns
+    except FileNotFoundError:
+        return None
 
 
 def _add_words(db: sqlite3.Connection, words: Collection[str]) -> None:

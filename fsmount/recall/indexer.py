@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import trio
 
+from backends.background import Worker
 from backends.resources import Resources
 from backends.store import folder_of
 from fsmount.notes.terms import LARGEST_NOTE
@@ -17,6 +18,7 @@ from policy.notes.scope import counts_as_note
 from policy.redacting import Redaction
 
 _T = TypeVar("_T")
+_OPEN_SECONDS = 30.0
 
 
 class Indexer(ContentObserver):
@@ -25,6 +27,7 @@ class Indexer(ContentObserver):
         self._index, self._lock = Index(file, pages), trio.Lock()
         self.largest_file = -1 if pages else LARGEST_NOTE
         self._titles: list[tuple[str, str]] | None = None
+        self._resting = Worker[None](self._rest, quiet=_OPEN_SECONDS)
 
     def _wants(self, path: str) -> bool:
         return counts_as_note(path)
@@ -72,11 +75,16 @@ class Indexer(ContentObserver):
         async with self._lock:
             if epoch not in (None, self._epoch):
                 raise IndexLost
+            self._resting.mark([None])
             try:
                 return await trio.to_thread.run_sync(work)
             except IndexLost:
                 self._start_over()
                 raise
+
+    async def _rest(self, _: object) -> None:
+        async with self._lock:
+            self._index.rest()
 
     async def _stamps(self, tops: Sequence[str]) -> dict[str, int]:
         return await self._use(lambda: {p: s for top in tops for p, s in self._index.stamps(top).items()})

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import (
     agents,
+    commands,
     conversations,
     daemon,
     files,
@@ -35,7 +36,7 @@ PARTS = {
     "stalls": restarts.stalls,
     "latency": daemon.latency,
     "idle": daemon.idle,
-    "startup": daemon.startup,
+    "commands": commands.commands,
     "agents": agents.agents,
     "scale": scale.scale,
     "undo": undo.undo,

@@ -1,13 +1,11 @@
 """What the daemon and the commands cost when there is little to do, and how it answers when there is much."""
 
-import contextlib
-import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import quantiles
 
 from benchmarks.rigs import Slotfs, fill, print_table, timed
 
@@ -99,48 +97,3 @@ def idle(top, rounds):
             resident = (process.memory_info().rss / 1e6 for process in (ours.daemon, ours.daemon.parent()))
             rows.append([name, f"{share * 100:.3f}", *resident])
     print_table(["idle with", "% of a core", "the daemon, MB", "the keeper, MB"], rows)
-
-
-def startup(top, rounds):
-    with Slotfs(top).mounted() as ours:
-        commands = {
-            "python -c pass": lambda: subprocess.run(
-                [sys.executable, "-c", "pass"], check=True, capture_output=True
-            ),
-            "slotfs run -- true": lambda: ours.call("run", "--", "true"),
-            "slotfs remember": lambda: ours.call("remember", f"fact {time.time_ns()}"),
-            "slotfs recall": lambda: ours.call("recall", "fact"),
-            "slotfs context": lambda: ours.call("context"),
-            "slotfs mcp": lambda: _list_tools(ours, servers),
-        }
-        samples = []
-        for _ in range(3 * rounds):
-            with contextlib.ExitStack() as servers:  # Their end is not timed.
-                samples.append([timed(command) for command in commands.values()])
-        with contextlib.ExitStack() as servers:
-            schemas = len(json.dumps(_list_tools(ours, servers), separators=(",", ":")))
-    seconds = [median(column) for column in zip(*samples, strict=True)]
-    print_table(
-        ["command", "ms", "python -c pass = 1"],
-        [
-            [f"`{name}`", round(time * 1000), time / seconds[0]]
-            for name, time in zip(commands, seconds, strict=True)
-        ],
-    )
-    print(f"The MCP tools' schemas take {schemas:,} bytes.")
-
-
-def _list_tools(ours, servers):
-    """Start an MCP server, and talk to it as an agent program does until it has listed its tools."""
-    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
-    messages = [
-        {"id": 1, "method": "initialize", "params": hello},
-        {"method": "notifications/initialized"},
-        {"id": 2, "method": "tools/list"},
-    ]
-    server = ours.spawn("mcp", stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    servers.enter_context(server)
-    for message in messages:
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
-        reply = json.loads(server.stdout.readline()) if "id" in message else None
-    return reply["result"]["tools"]

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-LISTING = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
 HEAVY = {"typer", "rich", "trio", "hcl2", "lark", "asyncio", "pyfuse3", "msgspec", "typing", "psutil"}
 
 
@@ -26,7 +25,7 @@ HEAVY = {"typer", "rich", "trio", "hcl2", "lark", "asyncio", "pyfuse3", "msgspec
     ],
 )
 def test_no_framework_parser_or_event_loop_is_loaded(common, line):
-    command = [sys.executable, "-c", f"{LISTING}from fsmount.cli.main import main; main()", *line.split()]
-    loaded = set(common.call(command, input='{"session_id": "any"}').stderr.split())
+    command = [sys.executable, "-X", "importtime", "-c", "from fsmount.cli.main import main; main()"]
+    loaded = set(common.call([*command, *line.split()], input='{"session_id": "any"}').stderr.split())
     assert "fsmount.cli.main" in loaded
     assert not loaded & (HEAVY if "mcp" in line else HEAVY | {"json", "re"})

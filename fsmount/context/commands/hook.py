@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SECONDS = 1.5
+_LATE = "It did not answer in time. If this lasts, run `slotfs check`."
 _LONGEST_TEXT, _KEPT_END = 128 * 1024, 2000
 
 
@@ -30,24 +31,36 @@ def hook(
         chunk := os.read(0, 1 << 20)
     ):
         given += chunk
+    reply = None
+    if not client.slots_folder():
+        reply = _ask(program, moment, given, deadline, is_patient=False)
+    if reply is None:
+        reply = _ask_from_child(program, moment, given, deadline)
+    if isinstance(reply, dict):
+        sys.stdout.buffer.write(client.to_json(reply).encode(errors="replace") + b"\n")
+    elif moment in ("start", "prompt"):
+        _report(program, given, reply)
+
+
+def _ask_from_child(program: str, moment: str, given: bytes, deadline: float) -> "Any":
+    """For all that may hang: starting a daemon, and the tree."""
     outlet, inlet = os.pipe()
-    if not os.fork():  # A child asks, so that not even a hung mount holds up the agent.
+    if not os.fork():
         try:
             _detach()
-            with open(inlet, "wb") as pipe:
-                pipe.write(_ask(program, moment, given, deadline).encode(errors="replace") + b"\n")
+            with open(inlet, "w", encoding="utf-8", errors="replace") as pipe:
+                pipe.write(client.to_json(_ask(program, moment, given, deadline, is_patient=True)) + "\n")
         finally:
             os._exit(0)
     os.close(inlet)
-    reply = b""
-    if select.select([outlet], [], [], max(deadline + 0.1 - time.monotonic(), 0))[0]:
-        with open(outlet, "rb") as replies:
-            reply = replies.readline()
-    if reply.startswith(b"{"):
-        sys.stdout.buffer.write(reply)
-    elif moment in ("start", "prompt"):
-        late = "It did not answer in time. If this lasts, run `slotfs check`."
-        _report(program, given, client.from_json(reply.decode()) if reply else late)
+    with open(outlet, encoding="utf-8") as replies:
+        is_ready = select.select([outlet], [], [], _seconds_until(deadline))[0]
+        return client.from_json(line) if is_ready and (line := replies.readline()) else _LATE
+
+
+def _seconds_until(deadline: float) -> float:
+    """A little more, for the reply to travel."""
+    return max(deadline - time.monotonic(), 0) + 0.1
 
 
 def _detach() -> None:
@@ -60,8 +73,17 @@ def _detach() -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
 
 
-def _ask(program: str, moment: str, given: bytes, deadline: float) -> str:
-    """As JSON: the object that the hook is to print, or a string that says why there is none."""
+def _ask(program: str, moment: str, given: bytes, deadline: float, *, is_patient: bool) -> "Any":
+    """The object that the hook is to print, or a string that says why there is none.
+
+    Unless it `is_patient`, it tries only the socket, and returns None if no daemon is there.
+    """
+
+    def send(request: object) -> "Any":
+        if is_patient:
+            return _send(request, deadline if moment in ("start", "prompt") else 0)
+        return client.ask("hook", request, seconds=_seconds_until(deadline))
+
     try:
         fields = {
             key: text if len(text) < _LONGEST_TEXT else f"{text[:_KEPT_END]} {text[-_KEPT_END:]}"
@@ -70,12 +92,14 @@ def _ask(program: str, moment: str, given: bytes, deadline: float) -> str:
         }
         request = {"program": program, "moment": moment, "given": fields, "deadline": deadline}
         request["has_context"] = os.environ.get("SLOTFS_AGENT") == "1"
-        reply = _send(request, deadline if moment in ("start", "prompt") else 0)
+        reply = send(request)
         if mark := reply.get("count"):
-            reply = _send(request | {"compactions": _count(mark, fields.get("transcript_path", ""))}, 0)
-        return client.to_json(reply)
+            reply = send(request | {"compactions": _count(mark, fields.get("transcript_path", ""))})
+    except TimeoutError:
+        return _LATE
     except Exception as error:
-        return client.to_json(str(error))
+        return None if isinstance(error, client.NoDaemon) and not is_patient else str(error)
+    return reply
 
 
 def _count(mark: str, transcript: str) -> int:
