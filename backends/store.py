@@ -58,7 +58,8 @@ class Store:
     @contextlib.contextmanager
     def lock(self, name: str, *, wait: bool) -> Iterator[int]:
         """Raises BlockingIOError if another process holds it and `wait` is false."""
-        with closing(os.open(self.state / f"{name}.lock", os.O_RDONLY | os.O_CREAT, 0o600)) as fd:
+        # NFS gives an exclusive lock only to a descriptor that can write.
+        with closing(os.open(self.state / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)) as fd:
             fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             yield fd
 

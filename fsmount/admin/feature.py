@@ -2,7 +2,7 @@
 
 import trio
 
-from fsmount.cli.requests import Daemon, Hello, Remount, Restart, Unmount
+from fsmount.cli.requests import Daemon, FindOwnStore, Hello, Remount, Restart, Unmount
 from fsmount.daemon.call import Call
 from fsmount.daemon.router import handles
 from fsmount.host.processes import bound_folders
@@ -14,6 +14,11 @@ from policy.text import count
 @handles
 async def _hello(call: Call, request: Hello) -> Daemon:
     return call.core.about
+
+
+@handles
+async def _own_store(call: Call, request: FindOwnStore) -> str | None:
+    return call.core.store.home if call.caller.run else None
 
 
 @handles

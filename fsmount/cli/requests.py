@@ -61,6 +61,12 @@ class Hello(Request[Daemon]):
     for_agents = True
 
 
+class FindOwnStore(Request[str | None]):
+    """None unless the sender belongs to a run of this store."""
+
+    for_agents = True
+
+
 class Unmount(Request[None]):
     force: bool
 

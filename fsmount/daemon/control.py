@@ -19,8 +19,8 @@ from policy.units import MIB
 
 _CREDENTIALS = struct.Struct("iII")
 _LONGEST_FROM_STRANGER = MIB // 4
-_MOST_CONNECTIONS = 32
-"""For each run. Agents outside any run share one such number."""
+_MOST_CONNECTIONS = 512
+"""For each run, which may be a server of many conversations. Agents outside any run share it."""
 
 
 def bind(store: Store) -> int:

@@ -135,16 +135,21 @@ def _namespace_of(proc: int) -> str | None:
 
 
 def lineage(thread: int) -> Iterator[int]:
-    """The thread's process, then its ancestors."""
-    with open(f"/proc/{thread}/status", "rb") as status:
-        fields = dict(line.split(b":", 1) for line in status.read().split(b"\n")[1:8])
-    yield int(fields[b"Tgid"])
-    parent = int(fields[b"PPid"])
+    """The thread's process, then its ancestors, as far as /proc shows them."""
+    (process, parent), hidden = _ids_of(thread), 0
+    yield process
     while parent > 1:
         yield parent
         try:
-            parent = psutil.Process(parent).ppid()
-        except psutil.NoSuchProcess:
-            # It has just exited, and its children have a new parent.
-            yield from lineage(thread)
-            return
+            _, parent = _ids_of(parent)
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
+            if parent == hidden:  # It is another user's, and /proc is mounted with `hidepid`.
+                return
+            hidden, parent = parent, _ids_of(thread)[1]  # Or it has just exited, so start over.
+
+
+def _ids_of(thread: int) -> tuple[int, int]:
+    """Its process's, and that one's parent's."""
+    with open(f"/proc/{thread}/status", "rb") as status:
+        fields = dict(line.split(b":", 1) for line in status.read().split(b"\n")[1:8])
+    return int(fields[b"Tgid"]), int(fields[b"PPid"])

@@ -155,9 +155,12 @@ def _naming(file: str) -> Iterator[None]:
 
 
 def _variables(places: Places) -> dict[str, str]:
-    """Those that name unusual places. A program that an editor starts has no shell's."""
-    home = places.home != os.path.expanduser("~/.local/share/slotfs") and places.home
-    named = {"SLOTFS_HOME": home, "SLOTFS_CONFIG": places.config, "SLOTFS_MOUNT": places.mountpoint}
+    """An editor starts programs without the shell's variables, and maybe with its own XDG_DATA_HOME."""
+    named = {
+        "SLOTFS_HOME": places.home,
+        "SLOTFS_CONFIG": places.config_or_default,
+        "SLOTFS_MOUNT": places.mountpoint,
+    }
     return {name: path for name, path in named.items() if path}
 
 

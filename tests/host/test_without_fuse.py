@@ -61,7 +61,7 @@ def test_the_tools_have_the_same_rules_and_history(bare):
         assert "protected" in one.error("file_create", slot="memory", path="lessons.md", content="x")
         assert "No such file" in one.error("file_read", slot="memory", path="none.md")
         (bare.stored_notes / "out").symlink_to(bare.config / "slotfs.hcl")
-        assert "denied" in one.error("file_read", slot="notes", path="out")
+        assert "leads out of its slot" in one.error("file_read", slot="notes", path="out")
         assert "private" in one.error("file_list", slot="private")
         one.ok("file_create", slot="scratchpad", path="draft", content="kept")
         assert one.ok("file_read", slot="scratchpad", path="draft") == "kept"
