@@ -171,6 +171,27 @@ def open_file(parent: int, name: str, flags: int, mode: int = 0) -> int:
     return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, mode, dir_fd=parent)
 
 
+def write_all(fd: int, data: bytes, offset: int) -> None:
+    """On a nearly full disk one write takes only a part, and it is the next that fails."""
+    while data:
+        written = os.pwrite(fd, data, offset)
+        data, offset = data[written:], offset + written
+
+
+def append_all(fd: int, data: bytes) -> None:
+    """Add all of `data` or none of it, and wait for the disk."""
+    size, written = os.fstat(fd).st_size, 0
+    try:
+        while written < len(data):
+            written += syscalls.append(fd, data[written:])
+    except OSError:
+        if os.fstat(fd).st_size == size + written:  # Or another writer's line would go too.
+            os.ftruncate(fd, size)
+        raise
+    if data:
+        os.fsync(fd)
+
+
 def readable(folder: int) -> int:
     """A new descriptor of the folder that can be listed, which an O_PATH one cannot."""
     return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)

@@ -21,7 +21,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from backends import syscalls
-from backends.anchor import Anchor, Cursor, closing, failure, open_file, path_of, readable, rename
+from backends.anchor import (
+    Anchor,
+    Cursor,
+    append_all,
+    closing,
+    failure,
+    open_file,
+    path_of,
+    readable,
+    rename,
+    write_all,
+)
 from backends.purging import purge
 from backends.store import Store
 from policy.callers import Author
@@ -91,13 +102,15 @@ class Staging:
                 os.symlink(edit.new.data or b"", name, dir_fd=folder)
                 return
             with closing(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)) as file:
-                _append(file, edit.new.data or b"")
+                append_all(file, edit.new.data or b"")
 
     def commit(self, edits: Sequence[Edit], open_for_writing: Collection[str]) -> None:
         """Save the steps, then take them. Nothing changes before that. `edits` are in working order."""
         with contextlib.closing(Cursor(self._anchor)) as cursor, self._anchor.folder(self._folder) as staging:
             steps = [step for edit in edits for step in self._steps(cursor, staging, edit, open_for_writing)]
             _sync(staging)
+        # An overwrite comes first: where room cannot be reserved it may fail, and then nothing has changed.
+        steps.sort(key=lambda step: step.verb != "overwrite")
         # A folder gets its mode last, since that may forbid putting files in it.
         modes = [step for step in reversed(steps) if step.verb == "chmod"]
         self.intent = self.intent._replace(steps=[step for step in steps if step.verb != "chmod"] + modes)
@@ -131,13 +144,14 @@ class Staging:
                 step = step._replace(inode=None, size=None)
             elif path in in_place or st.st_nlink > 1 or _stays_open_for_writing(folder, name):
                 step = step._replace(verb="overwrite", size=st.st_size if step.size is None else step.size)
-                _keep_copy(folder, name, staging, step)
         if new is not None and new.kind is Kind.FOLDER:
             yield from (step._replace(verb="mkdir"), step._replace(verb="chmod", inode=None))
         elif new is not None:
             if new.text is not None:  # What has been appended since it was staged follows now.
                 with closing(open_file(staging, step.staged, os.O_WRONLY | os.O_CREAT, 0o600)) as file:
-                    _append(file, new.text[os.fstat(file).st_size :])
+                    append_all(file, new.text[os.fstat(file).st_size :])
+            if step.verb == "overwrite":
+                _prepare_overwrite(*cursor.parent_of(self._full(path)), staging, step)
             yield step
 
     def finish(self) -> None:
@@ -189,7 +203,7 @@ def _replace(step: StagingStep, st: os.stat_result, folder: int, name: str, stag
         text, now = new.readall(), old.readall()
         if zlib.crc32(start := now[: step.size]) != step.checksum:
             return  # Somebody has rewritten it since a crash.
-        _append(new.fileno(), with_what_was_added(text, start, now)[len(text) :])
+        append_all(new.fileno(), with_what_was_added(text, start, now)[len(text) :])
         with contextlib.suppress(PermissionError):
             os.fchown(new.fileno(), st.st_uid, st.st_gid)
         os.fchmod(new.fileno(), step.mode)
@@ -198,7 +212,7 @@ def _replace(step: StagingStep, st: os.stat_result, folder: int, name: str, stag
         with contextlib.suppress(OSError):  # There was no lease to give back.
             fcntl.fcntl(old, fcntl.F_SETLEASE, fcntl.F_UNLCK)
         _exclude_writers(old.fileno(), seconds=10 * _WRITERS_TIMEOUT_SECONDS)
-        _append(new.fileno(), old.readall())
+        append_all(new.fileno(), old.readall())
 
 
 def _overwrite(step: StagingStep, folder: int, name: str, staging: int) -> None:
@@ -211,10 +225,15 @@ def _overwrite(step: StagingStep, folder: int, name: str, staging: int) -> None:
         written = len(new) * now.startswith(new) if is_whole else _common_length(now, new)
         if now[written : len(old)] == old[written:]:
             text = with_what_was_added(new, old, old + now[max(len(old), written) :])
-            os.pwrite(fd, text, 0)
+            try:
+                write_all(fd, text, 0)
+            except OSError:
+                os.ftruncate(fd, len(now))
+                write_all(fd, now[: _common_length(os.pread(fd, len(now), 0), text)], 0)
+                raise
             end = max(len(now), len(text))
             while late := os.pread(fd, 1 << 20, end):
-                os.pwrite(fd, late, len(text))
+                write_all(fd, late, len(text))
                 text, end = text + late, end + len(late)
             os.ftruncate(fd, len(text))
         os.fchmod(fd, step.mode)
@@ -226,11 +245,12 @@ def _common_length(one: bytes, other: bytes) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
-def _keep_copy(folder: int, name: str, staging: int, step: StagingStep) -> None:
-    """Copy a file that is about to be overwritten, so that after a crash we can tell how far that got."""
-    os.close(open_file(folder, name, os.O_RDWR))  # Fails now, while nothing has changed.
+def _prepare_overwrite(folder: int, name: str, staging: int, step: StagingStep) -> None:
+    """Fail now, while nothing has changed. The copy tells after a crash how far the overwriting got."""
+    with closing(open_file(folder, name, os.O_RDWR)) as file:
+        syscalls.reserve(file, os.lstat(step.staged, dir_fd=staging).st_size)
     with closing(open_file(staging, f"{step.staged}.old", os.O_WRONLY | os.O_CREAT, 0o600)) as copy:
-        _append(copy, _read(folder, name)[: step.size])
+        append_all(copy, _read(folder, name)[: step.size])
 
 
 def _stays_open_for_writing(folder: int, name: str) -> bool:
@@ -258,13 +278,6 @@ def _exclude_writers(fd: int, seconds: float = _WRITERS_TIMEOUT_SECONDS) -> bool
 def _read(folder: int, name: str) -> bytes:
     with open(open_file(folder, name, os.O_RDONLY), "rb") as file:
         return file.read()
-
-
-def _append(fd: int, data: bytes) -> None:
-    if data:
-        while data:
-            data = data[syscalls.append(fd, data) :]
-        os.fsync(fd)
 
 
 def _chmod(folder: int, name: str, mode: int) -> None:

@@ -6,7 +6,7 @@ import os
 import struct
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_MFD_CLOEXEC, _RWF_APPEND = 1, 0x10
+_MFD_CLOEXEC, _RWF_APPEND, _FALLOC_FL_KEEP_SIZE = 1, 0x10, 1
 _SYS_PIDFD_OPEN = 434  # On every architecture. glibc has a function for it only since 2.36.
 _START = ctypes.c_long(0)
 
@@ -37,6 +37,15 @@ def pidfd_open(pid: int) -> int:
 def append(fd: int, data: bytes) -> int:
     """Write at the file's end, however it was opened."""
     return _call("pwritev2", fd, ctypes.byref(_Buffer(data, len(data))), 1, _START, _RWF_APPEND)
+
+
+def reserve(fd: int, size: int) -> None:
+    """Take the room for a file's first `size` bytes, where the filesystem can. Its length stays."""
+    try:
+        _call("fallocate64", fd, _FALLOC_FL_KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size or 1))
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.ENOSYS):
+            raise
 
 
 def renameat2(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:

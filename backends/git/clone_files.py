@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from backends.anchor import Anchor
+from backends.anchor import Anchor, append_all, closing
 from backends.git.repository import GitError, Repository
 from backends.git.source import GitSource
 from policy.names import LESSONS_FILE, MEMORY_FILE
@@ -60,8 +60,8 @@ def merge_by_union(source: GitSource) -> None:
             file.parent.mkdir(exist_ok=True)
             lines = "".join(f"/{_as_pattern(path)} merge=union\n" for path in unset)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(file, flags, 0o644), "wb") as out:
-                out.write(os.fsencode(f"\n# Added by slotfs\n{lines}"))
+            with closing(os.open(file, flags, 0o644)) as out:
+                append_all(out, os.fsencode(f"\n# Added by slotfs\n{lines}"))
 
 
 def _as_pattern(path: str) -> str:

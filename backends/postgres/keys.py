@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from nacl.exceptions import CryptoError
 from nacl.secret import Aead
 
+from backends.anchor import append_all
 from backends.ciphers import Cipher, keyed_label
 from policy import remote
 from policy.edits import ended
@@ -29,9 +30,7 @@ def write_key(path: str) -> None:
     try:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(f"{new_key()}\n".encode())
-            file.flush()
-            os.fsync(file)
+            append_all(file.fileno(), f"{new_key()}\n".encode())
     except FileExistsError:
         raise SlotfsError(
             f"{path} exists, and may be all that opens some memory. Choose another name."
@@ -45,9 +44,7 @@ def add_keys(path: str, lines: str) -> None:
         file.seek(0)
         old = file.read()
         new = [line for line in lines.strip().encode().splitlines() if line not in old.splitlines()]
-        file.write(ended(old)[len(old) :] + b"".join(line + b"\n" for line in new))
-        file.flush()
-        os.fsync(file)
+        append_all(file.fileno(), ended(old)[len(old) :] + b"".join(line + b"\n" for line in new))
 
 
 def read_key_file(path: str) -> str:

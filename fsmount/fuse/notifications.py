@@ -12,7 +12,7 @@ import pyfuse3
 import trio
 
 from backends import syscalls
-from backends.anchor import closing, failure
+from backends.anchor import closing, failure, write_all
 from backends.background import Worker
 from backends.interface import Stat
 from backends.journal import Journal
@@ -98,7 +98,7 @@ class Notifications:
             # Any failure costs only file events.
             with contextlib.suppress(OSError), closing(syscalls.memfd_create("events")) as file:
                 device = os.makedev(*map(int, tree.device.split(":")))
-                os.pwrite(file, marshal.dumps((os.getpid(), device, events)), 0)
+                write_all(file, marshal.dumps((os.getpid(), device, events)), 0)
                 # Not from a worker thread: the script dies with the thread that starts it.
                 script = subprocess.Popen(_ANNOUNCER, stdin=file)
                 self._journal.set("announcer", pid := script.pid)

@@ -63,8 +63,8 @@ async def take_over(handlers: Handlers, device: int, kept: Mapping[int, int]) ->
     await recover_handles(handlers, kept, settled or {})
     for request in writes:
         with contextlib.suppress(OSError):  # Likewise.
-            if await _finish_write(handlers, request):
-                wire.answer(device, request, struct.pack("I4x", len(request.body) - _WRITE_HEADER))
+            if written := await _finish_write(handlers, request):
+                wire.answer(device, request, struct.pack("I4x", written))
     for number, lookups in (forget for request in requests or () for forget in request.forgets):
         with contextlib.suppress(OSError):  # The node did not outlast the last daemon.
             handlers.inodes.forget(number, lookups)
@@ -165,15 +165,17 @@ async def _has_renamed(handlers: Handlers, request: KernelRequest, exchanges: _N
     return True
 
 
-async def _finish_write(handlers: Handlers, request: KernelRequest) -> bool:
+async def _finish_write(handlers: Handlers, request: KernelRequest) -> int:
+    """How many of its bytes have landed. With none, it is served as a new request."""
     number, offset, _, flags = request.fields("QQII")
     handle, data, words = handlers.handles[number], request.body[_WRITE_HEADER:], handlers.journal.words
     if not isinstance(handle, FileHandle):
-        return await handle.finish_write(offset, data)
+        return len(data) if await handle.finish_write(offset, data) else 0
     if not handle.flags & os.O_APPEND or flags & _FROM_MAPPING or words[handle.cell + MARK] != offset + 1:
-        return False
+        return 0
     added = await handle.file.read(words[handle.cell + OTHER_MARK], len(data) + _APPENDED_SINCE)
     if added and len(added) < len(data) and data.startswith(added):  # The kill came in the middle.
-        await handle.write(offset + len(added), data[len(added) :])
-        return True
-    return data in added
+        with contextlib.suppress(OSError):
+            return len(added) + await handle.write(offset + len(added), data[len(added) :])
+        return len(added)
+    return len(data) if data in added else 0

@@ -54,7 +54,10 @@ class FileHandle(OpenFile):
         try:
             async with node.slot.lock:
                 size = max(node.size, end)
-                written = await self._write(None if appends else offset, data)
+                if is_page and not appends:  # For a mapping, the kernel takes a short write as a whole one.
+                    written = await self._write_all(offset, data)
+                else:
+                    written = await self._write(None if appends else offset, data)
                 node.kernel_size = max(node.kernel_size, offset + written)
                 if node.size != size or (appends and size != end):
                     node.root.cache.distrust_pages(node, at_once=bool(self.flags & os.O_RDWR))
@@ -78,6 +81,12 @@ class FileHandle(OpenFile):
         await self._modified(appended=appends)
         if appends and slot.commits_at_close:
             await self._if_committed()
+        return written
+
+    async def _write_all(self, offset: int, data: bytes) -> int:
+        written = 0
+        while written < len(data):
+            written += await self._write(offset + written, data[written:])
         return written
 
     async def _modified(self, *, appended: bool) -> None:
@@ -265,7 +274,7 @@ async def patch(caller: Caller, node: FileNode, edit: Callable[[bytes], bytes]) 
     async with node.slot.lock:
         handle = await _open(caller, node, os.O_RDWR)
         try:
-            await handle._write(0, edit(await handle.file.read(0, node.size)))
+            await handle._write_all(0, edit(await handle.file.read(0, node.size)))
             await handle.file.sync()
         finally:
             await handle._close()
