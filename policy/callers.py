@@ -26,6 +26,18 @@ class Author(NamedTuple):
     mission: str | None = None
     run: str | None = None
     """A run's id. An owner has one only during `undo` and `restore`, so that those can be undone."""
+    reverts: str | None = None
+    """Of an undo: the `name` of the run or operation that it takes back."""
+
+    @property
+    def name(self) -> str:
+        """`MISSION/RUN`, or the id of an owner's operation. Empty for anybody else."""
+        return "/".join(filter(None, (self.mission, self.run)))
+
+    @property
+    def revives(self) -> bool:
+        """Whether this is an undo or a restore, which writes only what history has."""
+        return self.role == "owner" and (self.run or "").startswith(("undo-", "restore-"))
 
     @property
     def as_run(self) -> Run | None:

@@ -280,11 +280,11 @@ class RemoteBackend(Backend):
         async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
             seen = {edit.path: self._cache.entry(edit.path) for edit in rebased}
             size = sum(len(copied.get(path) or (new and new.data) or b"") for path, _, new, _ in rebased)
-            copy, revives = self.replica.mirrored, (author.run or "").startswith(("undo-", "restore-"))
+            copy = self.replica.mirrored
 
             def work(transaction: Transaction) -> None:
                 # Or it could bring back what another machine has redacted since history was last read.
-                if revives and author.role == "owner" and copy.archived != transaction.tables.seen.archived:
+                if author.revives and copy.archived != transaction.tables.seen.archived:
                     raise remote.log_changed()
                 changes.apply(rebased, seen, copied, transaction)
 

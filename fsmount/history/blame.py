@@ -115,9 +115,7 @@ class Blame:
         )
         lost = only_in(old, new)
         holders = self._taken_elsewhere(version) | dict.fromkeys(lost if before else (), before or version)
-        revived = (
-            self._last_holders(version, born) if (own_run or "").startswith(("undo-", "restore-")) else {}
-        )
+        revived = self._last_holders(version, born) if version.author.revives else {}
         for line in born:
             text = line[0]
             close = max(holders, key=lambda other: likeness(text, other), default=b"")

@@ -1,4 +1,4 @@
-"""The history database: its schema, and when it commits and reaches the disk."""
+"""The history database: when it commits and reaches the disk."""
 
 import contextlib
 import errno
@@ -16,49 +16,12 @@ from backends.anchor import closing
 from backends.background import Worker
 from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
+from fsmount.history import schema
 from policy.addresses import Address, SlotPath
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
-FORMAT = 1
-_SCHEMA = f"""
-BEGIN;
--- A content is its base's bytes, if it has one, and then `data`. So an append stores only what it added.
-CREATE TABLE contents (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    sha256 BLOB NOT NULL UNIQUE,
-    base INTEGER,
-    data BLOB NOT NULL
-);
-CREATE INDEX contents_by_base ON contents (base) WHERE base NOT NULL;
--- For a remote memory, `slot` also names the key, and paths, digests and data are sealed with it.
-CREATE TABLE versions (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    slot TEXT NOT NULL,
-    path BLOB NOT NULL,
-    time REAL NOT NULL,
-    role TEXT NOT NULL,
-    mission TEXT,
-    run TEXT,
-    action TEXT NOT NULL,
-    kind TEXT,
-    mode INTEGER NOT NULL,
-    size INTEGER NOT NULL,
-    content INTEGER,
-    gap TEXT,
-    other BLOB
-);
-CREATE INDEX versions_by_path ON versions (slot, path, id);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-# Earlier releases pass these by. They change only under `History.deleting`.
-_MIRRORS = """
--- The versions that are copies from a remote memory's log, and how far each log has been read.
-CREATE TABLE IF NOT EXISTS mirrored (version INTEGER PRIMARY KEY, origin TEXT);
-CREATE TABLE IF NOT EXISTS mirrors (slot TEXT PRIMARY KEY, cursor TEXT NOT NULL);
-"""
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some room",
     **dict.fromkeys(
@@ -73,6 +36,8 @@ INSERT INTO copy.contents SELECT * FROM main.contents
 INSERT INTO copy.versions SELECT * FROM main.versions
     WHERE id > (SELECT coalesce(max(id), 0) FROM copy.versions);
 DELETE FROM copy.versions WHERE id NOT IN (SELECT id FROM main.versions);
+INSERT OR IGNORE INTO copy.readers SELECT * FROM main.readers
+    WHERE time >= (SELECT coalesce(max(time), 0) FROM copy.readers);
 DELETE FROM copy.sqlite_sequence;
 INSERT INTO copy.sqlite_sequence SELECT * FROM main.sqlite_sequence;
 COMMIT;
@@ -292,7 +257,7 @@ def in_memory() -> Database:
     """An empty history that encrypts nothing, and never reaches a disk."""
     db = sqlite3.connect(":memory:", factory=Database)
     db.ciphers = Ciphers()
-    db.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA} {_MIRRORS}")
+    db.executescript(f"PRAGMA temp_store = MEMORY; {schema.TABLES}")
     return db
 
 
@@ -301,16 +266,12 @@ def _connect(path: Path) -> Database:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     connection = sqlite3.connect(path, timeout=1, check_same_thread=False, factory=Database)
     try:
-        found = connection.execute("PRAGMA user_version").fetchone()[0]
-        if found not in (0, FORMAT):
-            raise sqlite3.NotSupportedError(f"its format is {found}, which needs a newer slotfs")
         # Automatic checkpoints are off because they would sync the disk on the event loop.
         connection.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LONG_LOG_BYTES};"
-            + ("" if found else _SCHEMA)
-            + _MIRRORS
         )
+        schema.upgrade(connection)
     except sqlite3.Error:
         connection.close()
         raise

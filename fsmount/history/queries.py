@@ -14,19 +14,21 @@ from policy.callers import Author
 from policy.edits import Kind
 from policy.versions import Action, Gap, Version
 
-_SELECT = "SELECT *, (SELECT origin FROM mirrored WHERE version = id) FROM versions"
+COLUMNS = """id, slot, path, time, role, mission, run, reverts,
+    action, kind, mode, size, content, gap, other, origin"""
+_SELECT = f"SELECT {COLUMNS} FROM versions"
 _ACTIONS = {action.value: action for action in Action}
 _KINDS = {None: None} | {kind.value: kind for kind in Kind}
 
 
 def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
-    number, _, path, time, role, mission, run, action, kind, mode, size, content, gap, other = row[:14]
+    number, _, path, time, *author, action, kind, mode, size, content, gap, other, origin = row
     return Version(
         number,
         slot,
         cipher.decrypt_path(path),
         time,
-        Author(role, mission, run),
+        Author(*author),
         _ACTIONS[action],
         _KINDS[kind],
         mode,
@@ -34,7 +36,7 @@ def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
         content,
         gap and Gap(gap),
         other and cipher.decrypt_path(other),
-        *row[14:],
+        origin,
     )
 
 
@@ -133,16 +135,14 @@ def texts(db: Database, versions: Sequence[Version]) -> Texts:
 
 
 def authors_of_run(db: Database, run: str) -> list[Author]:
-    return [
-        Author(*row)
-        for row in db.execute("SELECT DISTINCT role, mission, run FROM versions WHERE run = ?", (run,))
-    ]
+    query = "SELECT DISTINCT role, mission, run, reverts FROM versions WHERE run = ?"
+    return [Author(*row) for row in db.execute(query, (run,))]
 
 
 def runs_starting_with(db: Database, start: str) -> list[tuple[str | None, str]]:
     """The mission and id of each. An undo and its like have no mission."""
     return db.execute(
-        "SELECT DISTINCT mission, run FROM versions WHERE instr(run, ?) = 1", (start,)
+        "SELECT DISTINCT mission, run FROM versions WHERE run NOT NULL AND instr(run, ?) = 1", (start,)
     ).fetchall()
 
 

@@ -1,7 +1,4 @@
-"""Which lines each run was given or has recalled: digests of paths and lines, in a table beside the versions.
-
-The table is made at its first use, and releases that do not know it leave it alone.
-"""
+"""Which lines each run was given or has recalled, as digests of paths and lines."""
 
 import hashlib
 import os
@@ -16,8 +13,6 @@ from fsmount.history.lines import lines_in
 from policy.addresses import Address, SlotPath
 from policy.callers import Run
 
-_TABLE = """CREATE TABLE IF NOT EXISTS readers (slot TEXT, note BLOB, mission TEXT, run TEXT, how TEXT,
-    time REAL, lines BLOB, batch BLOB, UNIQUE (mission, run, batch))"""
 _DIGEST_BYTES = 4
 
 
@@ -30,7 +25,6 @@ def add(db: Database, run: Run, how: str, time: float, place: SlotPath, text: by
     note = digest(cipher, os.fsencode(place.path))
     if digests := b"".join(digest(cipher, line) for line in lines_in(text) if line.strip()):
         batch = hashlib.sha256(os.fsencode(place.slot + how) + note + digests).digest()[:8]
-        db.execute(_TABLE)
         row = (place.slot, note, *run, how, time, digests, batch)
         db.execute("INSERT OR IGNORE INTO readers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
@@ -38,14 +32,13 @@ def add(db: Database, run: Run, how: str, time: float, place: SlotPath, text: by
 def select(db: Database, condition: str, *values: object) -> Iterable[tuple[Any, ...]]:
     """Slot, the note's digest, run, how, time, and the lines' digests. Oldest first."""
     query = f"SELECT slot, note, mission, run, how, time, lines FROM readers WHERE {condition} ORDER BY time"
-    for slot, note, mission, run, how, time, lines in db.execute(query, values) if exists(db) else ():
+    for slot, note, mission, run, how, time, lines in db.execute(query, values):
         digests = {lines[at : at + _DIGEST_BYTES] for at in range(0, len(lines), _DIGEST_BYTES)}
         yield Address(slot), note, Run(mission, run), how, time, digests
 
 
 def prune(cutoffs: Mapping[Address, float], db: Database) -> None:
-    if exists(db):
-        db.executemany("DELETE FROM readers WHERE slot = ? AND time < ?", cutoffs.items())
+    db.executemany("DELETE FROM readers WHERE slot = ? AND time < ?", cutoffs.items())
 
 
 def exists(db: Database) -> bool:

@@ -23,6 +23,7 @@ from policy.versions import (
 )
 
 _LARGE_CONTENT = 256 * 1024
+_INSERT = f"INSERT INTO versions ({queries.COLUMNS}) VALUES (?{', ?' * queries.COLUMNS.count(',')})"
 
 
 class Capture(NamedTuple):
@@ -194,7 +195,7 @@ def store_content(db: Database, cipher: Cipher, state: Capture) -> int | None:
 
 def insert(db: Database, new: Version, number: int | None = None) -> int:
     inserted = db.execute(
-        "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        _INSERT,
         (
             number,
             *queries.stored_place(db, new.slot, new.path),
@@ -207,10 +208,9 @@ def insert(db: Database, new: Version, number: int | None = None) -> int:
             new.content,
             new.gap and new.gap.value,
             new.other and db.ciphers[new.slot].encrypt_path(new.other),
+            new.origin,
         ),
     )
-    if new.origin:
-        db.execute("REPLACE INTO mirrored VALUES (?, ?)", (inserted.lastrowid, new.origin))
     return inserted.lastrowid or 0
 
 

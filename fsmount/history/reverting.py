@@ -155,7 +155,8 @@ async def undo(
             changes=[change for change in whole.changes if change.place not in whole.refused]
         )
 
-    return await _carry_out(core, caller, plan, dry_run)
+    undoer = caller._replace(author=caller.author._replace(reverts=author.name))
+    return await _carry_out(core, undoer, plan, dry_run)
 
 
 async def restore(

@@ -1,7 +1,6 @@
 """What one author did to each path, from the versions of those paths."""
 
 import math
-import zlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,16 +39,6 @@ class Step(NamedTuple):
         return "changed" if old and new else "created" if new else "deleted"
 
 
-def undo_prefix(run: str | None) -> str:
-    """The start of the id of every undo of `run`, by which a second one can tell what the first has done."""
-    return f"undo-{zlib.crc32((run or '').encode()):08x}"
-
-
-def undone_by(undo: str) -> str:
-    """The `undo_prefix` of the run that an undo of this id takes back."""
-    return undo[: len("undo-") + 8]
-
-
 class _Past:
     """One path's versions."""
 
@@ -58,13 +47,13 @@ class _Past:
         self.removals: list[int] = []
         """Indices into `versions`."""
         self._undos: dict[str, list[Version]] = defaultdict(list)
-        """By the `undo_prefix` of what they took back."""
+        """By the name of what they took back."""
 
     def add(self, version: Version, *, stands: bool) -> None:
         if version.kind is None:
             self.removals.append(len(self.versions))
-        if stands and version.author.role == "owner" and version.author.run:
-            self._undos[undone_by(version.author.run)].append(version)
+        if stands and version.author.reverts:
+            self._undos[version.author.reverts].append(version)
         self.versions.append(version)
 
     def removal_after(self, number: int) -> tuple[Version, Version | None] | None:
@@ -77,7 +66,7 @@ class _Past:
 
     def undone_at(self, version: Version) -> int:
         """The version by which an undo that still stands took this one back, or 0."""
-        undos = self._undos.get(undo_prefix(version.author.run), ()) if self._undos else ()
+        undos = self._undos.get(version.author.name, ()) if self._undos else ()
         return max(
             (undo.id for undo in undos if undo.id > version.id and not self.undone_at(undo)), default=0
         )
@@ -92,12 +81,9 @@ class Trail:
         self._pasts: dict[SlotPath, _Past] = defaultdict(_Past)
         for version in versions:
             if version.action is not Action.STRAY:
-                self._pasts[version.place].add(
-                    version, stands=version.author != author
-                )  # It is to be undone.
-        self._undos = [
-            v for v in versions if v.author.role == "owner" and (v.author.run or "").startswith("undo-")
-        ]
+                # The author's own are about to be undone.
+                self._pasts[version.place].add(version, stands=version.author != author)
+        self._undos = [version for version in versions if version.author.reverts]
 
     def steps(self) -> list[Step]:
         """The author's, oldest first."""
@@ -166,8 +152,8 @@ class Trail:
             past = self._pasts[first.place].versions
             start, undos = past.index(first), list(self._undos)
             while undos and undos[-1].id > past[start].id:
-                undone = undone_by(undos.pop().author.run or "")
-                start = next((at for at in range(start) if undo_prefix(past[at].author.run) == undone), start)
+                undone = undos.pop().author.reverts
+                start = next((at for at in range(start) if past[at].author.name == undone), start)
             route[0] = first.place, past[max(start - 1, 0)].id - 1
             ends = [*(since for _, since in route[1:]), math.inf]
             lineage = [
@@ -182,16 +168,15 @@ class Trail:
 
     def versions_of(self, steps: Sequence[Step], lineage: Sequence[Version]) -> set[int]:
         """Those of the steps, and of the undos that have made them anew by taking an undo back."""
-        own, undoing, redoing = set(), {undo_prefix(self.author.run)}, set[str]()
+        own, undoing, redoing = set(), {self.author.name}, set[str]()
         for version in (version for version in lineage if version.id >= steps[0].first.id):
-            run = version.author.run or ""
             if version.author == self.author and not self.undone_at(version):
                 own.add(version.id)
-            elif undone_by(run) in redoing:
+            elif version.author.reverts in redoing:
                 own.add(version.id)
-                undoing.add(undo_prefix(run))
-            elif undone_by(run) in undoing:
-                redoing.add(undo_prefix(run))
+                undoing.add(version.author.name)
+            elif version.author.reverts in undoing:
+                redoing.add(version.author.name)
         return own
 
     def _route(self, version: Version) -> list[tuple[SlotPath, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from fsmount.history.plans import CannotUndo, Change, Plan, Timeline, in_working_order
-from fsmount.history.steps import Step, Trail, undo_prefix, undone_by
+from fsmount.history.steps import Step, Trail
 from fsmount.history.weave import Line, Revision, Weave
 from policy.addresses import SlotPath
 from policy.edits import Kind, State
@@ -144,17 +144,16 @@ class _Undoing:
     def _woven(self, now: State | None) -> Weave | None:
         """None if the steps turn out not to be changes of a text."""
         weave, own = Weave(self._steps[0].place_now.path), self._trail.versions_of(self._steps, self._lineage)
-        by_run: dict[str, set[int]] = defaultdict(set)
+        by_run: dict[str | None, set[int]] = defaultdict(set)
         for at, (version, text, is_added) in enumerate(self._texts(own)):
             if b"\0" in text and (version.id in own or not at):
                 return None
-            run, is_base = version.author.run or "", not at and version.id not in own
-            revives = version.author.role == "owner" and run.startswith(("undo-", "restore-"))
+            author, is_base = version.author, not at and version.id not in own
             revision = Revision(
-                0 if is_base else version.id, version.id in own, revives, by_run[undone_by(run)]
+                0 if is_base else version.id, version.id in own, author.revives, by_run[author.reverts]
             )
             (weave.append if is_added else weave.write)(revision, text)
-            by_run[undo_prefix(run)].add(version.id)
+            by_run[author.name].add(version.id)
         weave.write(Revision(2**63), (now and now.data) or b"")
         return weave
 

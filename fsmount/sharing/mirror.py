@@ -1,7 +1,7 @@
 """A remote memory's versions in this machine's history, where they are a copy of the database's log.
 
-The table `mirrored` marks such rows. Any others are this machine's own: strays, and what an earlier release
-recorded. They are merged into the log. To take something out of the log, take it out of the copy, and
+The column `is_mirrored` marks such rows. Any others are this machine's own: strays, and what an earlier
+release recorded. They are merged into the log. To take something out of the log, take it out of the copy, and
 publish the copy.
 """
 
@@ -18,7 +18,7 @@ from backends.postgres.keys import KeyedCipher
 from backends.postgres.log import Cursor
 from backends.postgres.replica import Replica
 from backends.postgres.tables import LastSeen
-from fsmount.history import archives, queries, retention, scrubbing
+from fsmount.history import archives, queries, retention, schema, scrubbing
 from fsmount.history.archives import Archive
 from fsmount.history.database import Database, History, Work, in_memory
 from fsmount.history.recording import insert, store_content
@@ -29,7 +29,6 @@ from policy.fingerprints import Fingerprint, secrets_in
 from policy.versions import Version
 
 _STEPS_A_TURN = 100
-_IS_MIRRORED = "id IN (SELECT version FROM mirrored)"
 _UNDER_ANY_KEY = "slot >= :slot || '/' AND slot < :slot || '0'"
 
 
@@ -89,7 +88,7 @@ class Mirror:
             await self._publish(archive, [version.id for _, versions in own for version in versions])
 
     def _own_versions(self, db: Database) -> list[tuple[Cipher, list[Version]]]:
-        query = f"SELECT id FROM versions WHERE {_UNDER_ANY_KEY} AND NOT {_IS_MIRRORED}"
+        query = f"SELECT id FROM versions WHERE {_UNDER_ANY_KEY} AND NOT is_mirrored"
         numbers = [number for (number,) in db.execute(query, {"slot": self._address})]
         ciphers = [KeyedCipher(self._address, keys) for keys in self._replica.keyring if numbers]
         found = ((cipher, queries.stored_under(db, cipher, 2**62, numbers)) for cipher in ciphers)
@@ -98,7 +97,7 @@ class Mirror:
     def _export(self, db: Database) -> Archive:
         cipher = db.ciphers[self._address]
         return archives.export(
-            db, cipher, queries.select(db, f"slot = ? AND {_IS_MIRRORED} ORDER BY id", cipher.label)
+            db, cipher, queries.select(db, "slot = ? AND is_mirrored ORDER BY id", cipher.label)
         )
 
     async def _publish(self, archive: Archive, merged: Sequence[int] = ()) -> None:
@@ -120,7 +119,7 @@ class Mirror:
         def record(change: log.LoggedChange, db: Database) -> None:
             latest = queries.latest_id(db)
             replay.record(change, db)
-            db.execute("INSERT OR IGNORE INTO mirrored SELECT id, NULL FROM versions WHERE id > ?", (latest,))
+            db.execute("UPDATE versions SET is_mirrored = 1 WHERE id > ?", (latest,))
             self._save(change.cursor if news.archive is None else Cursor(), db)
 
         steps: list[Work] = [partial(record, change) for change in news.changes]
@@ -128,7 +127,7 @@ class Mirror:
             archive = await trio.to_thread.run_sync(Archive.unpack, news.archive)
             numbers = _Numbers()
             steps[:0] = [partial(self._clear, merged, numbers), *_loading(cipher, archive, numbers.of)]
-        await self._take(steps)
+        await self._take([*steps, schema.name_reverted_runs] if steps else [])
         if news.archive is not None:
             if not was_empty:
                 await retention.erase(self._history, lambda db: None)
@@ -153,7 +152,7 @@ class Mirror:
         db.execute("REPLACE INTO mirrors VALUES (?, ?)", (self._replica.cipher.label, json.dumps(cursor)))
 
     def _clear(self, merged: Sequence[int], numbers: "_Numbers", db: Database) -> None:
-        dropped = f"{_UNDER_ANY_KEY} AND ({_IS_MIRRORED} OR id IN (SELECT value FROM json_each(:merged)))"
+        dropped = f"{_UNDER_ANY_KEY} AND (is_mirrored OR id IN (SELECT value FROM json_each(:merged)))"
         values = {"slot": self._address, "merged": json.dumps(merged)}
         ids = [number for (number,) in db.execute(f"SELECT id FROM versions WHERE {dropped}", values)]
         for keys in self._replica.keyring:
@@ -162,7 +161,6 @@ class Mirror:
         db.execute(f"DELETE FROM versions WHERE {dropped}", values)
         db.execute(f"DELETE FROM mirrors WHERE {_UNDER_ANY_KEY}", values)
         self._save(Cursor(), db)
-        db.execute("DELETE FROM mirrored WHERE version NOT IN (SELECT id FROM versions)")
 
 
 class _Numbers:
@@ -184,7 +182,7 @@ def _loading(cipher: Cipher, archive: Archive, number_of: Callable[[Version], in
             db, cipher.blind_digest(version.content.to_bytes(32))
         )
         number = insert(db, version._replace(content=content), number_of(version))
-        db.execute("INSERT OR IGNORE INTO mirrored VALUES (?, NULL)", (number,))
+        db.execute("UPDATE versions SET is_mirrored = 1 WHERE id = ?", (number,))
 
     contents = (partial(store_content, cipher=cipher, state=state) for state in archive.captures())
     return [*contents, *(partial(add, version) for version in archive.versions)]

@@ -4,7 +4,7 @@ import pytest
 
 from fsmount.history.plans import CannotUndo
 from fsmount.history.restoring import plan_restore
-from fsmount.history.steps import Trail, undo_prefix
+from fsmount.history.steps import Trail
 from fsmount.history.undoing import plan_undo
 from policy.addresses import Address, SlotPath
 from policy.callers import OWNER, Author
@@ -102,7 +102,7 @@ def test_a_rename_that_was_undone_is_not_followed(story):
     story.add(OWNER, "create", "a", "one\n")
     story.append(A, "a", "two\n")
     story.move(B, "a", "b")
-    undo = Author("owner", None, undo_prefix("b") + "123456")
+    undo = Author("owner", None, "undo-1", B.name)
     story.add(undo, "delete", "b")
     story.add(undo, "create", "a", "one\ntwo\n")
     assert story.undo(A) == {"a": "one\n"}
@@ -112,7 +112,7 @@ def test_a_rename_that_was_undone_is_not_followed(story):
 def test_what_an_undone_run_wrote_does_not_come_back_with_another_undo(story, undo):
     story.add(OWNER, "create", "a.md", "one\n")
     story.append(A, "a.md", "poison\n")
-    first = Author("owner", None, undo_prefix("a") + "123456")
+    first = Author("owner", None, "undo-1", A.name)
     if undo == "came before":
         story.add(first, "write", "a.md", "one\n")
         story.append(OWNER, "a.md", "poison\n")
@@ -120,7 +120,7 @@ def test_what_an_undone_run_wrote_does_not_come_back_with_another_undo(story, un
     if undo != "came before":
         story.add(first, "found", "a.md")
     if undo == "was taken back":
-        story.add(Author("owner", None, undo_prefix(first.run) + "123456"), "found", "a.md")
+        story.add(Author("owner", None, "undo-2", first.name), "found", "a.md")
     assert story.undo(B) == {"a.md": "one\n" if undo == "stands" else "one\npoison\n"}
 
 
@@ -155,3 +155,12 @@ def test_an_editors_clearing_up_does_not_hide_the_removal_before_it(story):
     story.add(OWNER, "create", "4913", "")
     story.add(OWNER, "delete", "4913")
     assert story.restore() == ["4913", "a"]
+
+
+def test_the_undo_of_a_namesake_in_another_mission_does_not_count(story):
+    namesake = A._replace(mission="other")
+    story.add(OWNER, "create", "a.md", "one\n")
+    story.append(A, "a.md", "two\n")
+    story.append(namesake, "a.md", "three\n")
+    story.add(Author("owner", None, "undo-1", namesake.name), "write", "a.md", "one\ntwo\n")
+    assert story.undo(A) == {"a.md": "one\n"}

@@ -16,7 +16,6 @@ from backends.store import Store
 from fsmount.history import queries, reverting
 from fsmount.history.database import History
 from fsmount.history.feature import observers_of
-from fsmount.history.steps import undo_prefix
 from fsmount.notes.forget import correct
 from fsmount.notes.remember import remember
 from fsmount.recall.indexer import Indexes
@@ -133,7 +132,7 @@ class Layer:
         return await correct([self.notes], caller, replaces, text and text.encode(), Receipt())
 
     async def undo(self, run):
-        undoer, author = _operation(undo_prefix(run)), Author("agent", "default", run)
+        undoer, author = _operation("undo-"), Author("agent", "default", run)
         return await reverting.undo(_Core(self), undoer, author, None, dry_run=False)
 
     async def restore(self, path):

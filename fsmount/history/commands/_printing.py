@@ -59,6 +59,7 @@ def _version_json(version: Version) -> dict[str, object]:
         "author": version.author.role,
         "mission": version.author.mission,
         "run": version.author.run,
+        "reverts": version.author.reverts,
         "kind": version.kind,
         "size": version.size,
         "missing": version.gap,

@@ -5,7 +5,6 @@ from fsmount.daemon.call import Call
 from fsmount.history import reverting
 from fsmount.history.authors import find_author
 from fsmount.history.commands._printing import print_outcome, print_plan
-from fsmount.history.steps import undo_prefix
 from policy.text import count
 
 
@@ -24,7 +23,7 @@ async def undo(
     # Others may write while the question stands, so the answer holds for that run and those paths alone.
     run, agreed = call.state(tuple[str, set[str] | None]) or (run, None)
     author = await find_author(call, run)
-    subject = call.core, call.as_operation(undo_prefix(author.run)), author
+    subject = call.core, call.as_operation("undo-"), author
     if dry_run or not (call.is_confirmed or (yes and as_json)):
         plan = await reverting.undo(*subject, None, dry_run=True)
         if dry_run or not as_json:
@@ -33,6 +32,5 @@ async def undo(
             return
         agreed = None if yes else {change.path for change in plan.changes}
         if agreed:
-            name = "/".join(filter(None, (author.mission, author.run)))
-            call.confirm(f"Make {count(len(plan.changes), 'change')}?", (name, agreed))
+            call.confirm(f"Make {count(len(plan.changes), 'change')}?", (author.name, agreed))
     await call.render(print_outcome, call, await reverting.undo(*subject, agreed, dry_run=False), as_json)
