@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from policy.notes.fences import not_prose
 
-_DATED = re.compile(r"[-*] \((\d{4}-\d\d-\d\d)\) ")
-_MARKER = re.compile(r"[ \t]*[-*+][ \t]+(?=\S)(?![-*\s]*$)")  # `* * *` is a rule.
+# Editors differ in the marker, and in how much space of what kind they put around it.
+_DATED = re.compile(r"[-*+]\s*\((\d{4}-\d\d-\d\d)\)\s+")
+_MARKER = re.compile(r"\s*[-*+](?:\s+(?=\S)(?![-*\s]*$)|(?=\(\d{4}-))")  # `* * *` is a rule.
+_HEADING = re.compile(r"(#{1,6})\s|(?![-*+]\s)\S.*(?::|\*\*)\s*$")
+_UNDERLINE = re.compile(r"(?:=+|-{2,})\s*$")
+_LABEL_LEVEL = 7
+"""Of a line such as `Web:` or `**Web**`."""
+_TEMPLATE_TITLES = ("memory", "lessons")
+_WRAPPED_WIDTHS = range(60, 160)
 
 
 class Bullet(NamedTuple):
@@ -21,6 +28,8 @@ class Bullet(NamedTuple):
     parent_line: int = 0
     """The line of the bullet that it belongs to, or else of the heading or text above its list."""
     is_nested: bool = False
+    section: tuple[str, ...] = ()
+    """The headings that it stands under."""
 
     @property
     def date(self) -> str:
@@ -32,28 +41,81 @@ class Bullet(NamedTuple):
 
 
 def bullets_in(lines: Sequence[str]) -> Iterator[Bullet]:
-    code, heading, parents = not_prose(lines), 0, list[Bullet]()
+    code, headings = not_prose(lines), headings_over(lines)
+    heading, top_end, parents = 0, 0, list[Bullet]()
     for at, line in enumerate(lines):
         if at in code:
             continue
         if marker := _MARKER.match(line):
-            end, depth = at + 1, _indent(line)
-            while end < len(lines) and lines[end].strip() and _indent(lines[end]) > depth:
-                end += 1
+            end = _end_of_bullet(lines, at)
+            top_end = max(top_end, end)
             own = takewhile(lambda below: not _MARKER.match(below), lines[at + 1 : end])
             text = " ".join(" ".join([line[marker.end() :], *own]).split())
             while parents and parents[-1].line + parents[-1].line_count <= at + 1:
                 parents.pop()
-            parents.append(
-                Bullet(at + 1, end - at, text, parents[-1].line if parents else heading, bool(parents))
-            )
+            parent, section = parents[-1].line if parents else heading, section_of(lines, headings[at])
+            parents.append(Bullet(at + 1, end - at, text, parent, bool(parents), section))
             yield parents[-1]
-        elif line[:1].strip():
+        elif line[:1].strip() and at >= top_end:
             heading = at + 1
 
 
+def _end_of_bullet(lines: Sequence[str], start: int) -> int:
+    end, depth = start + 1, _indent(lines[start])
+    for at in range(start + 1, len(lines)):
+        if lines[at].strip():
+            if _indent(lines[at]) <= depth and not _is_wrapped(lines[at - 1], lines[at]):
+                break
+            end = at + 1
+    return end
+
+
+def _is_wrapped(above: str, line: str) -> bool:
+    """Whether an editor has broken a full line in mid-sentence, without indenting the rest."""
+    word = line.split()[0]
+    is_full = len(above) + len(word) in _WRAPPED_WIDTHS and above.rstrip()[-1:] not in ".!?:"
+    return is_full and (word[0].islower() or word.isdigit())
+
+
 def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip(" \t"))
+    return len(line[: len(line) - len(line.lstrip())].expandtabs(4))
+
+
+def headings_over(lines: Sequence[str]) -> list[tuple[int, ...]]:
+    """For each line, the indices of the headings that it stands under, the outermost first."""
+    code, levels, current, found = not_prose(lines), dict[int, int](), tuple[int, ...](), []
+    for at, line in enumerate(lines):
+        if level := at not in code and _level_of(line, "".join(lines[at + 1 : at + 2])):
+            levels = {above: its for above, its in levels.items() if its < level}
+            found.append(tuple(levels))
+            levels[at] = level
+            current = tuple(levels)
+        else:
+            found.append(current)
+    return found
+
+
+def _level_of(line: str, below: str) -> int:
+    """0 if the line is no heading."""
+    if line[:1].isalnum() and _UNDERLINE.match(below):
+        return 1 if below[0] == "=" else 2
+    heading = _HEADING.match(line)
+    return (len(heading[1] or "") or _LABEL_LEVEL) if heading else 0
+
+
+def section_of(lines: Sequence[str], headings: Sequence[int]) -> tuple[str, ...]:
+    """The `headings` among `lines`, in a form that compares between files."""
+    names = (" ".join(lines[at].casefold().split()).strip("#*: ") for at in headings)
+    return tuple(name for name in names if name not in _TEMPLATE_TITLES)
+
+
+def meaning_of(bullet: Bullet, lines: Sequence[str], file: object) -> tuple[object, ...]:
+    """Alike for equal bullets. One that is undated or nested equals only others of its own list."""
+    place = bullet.section if bullet.date and not bullet.is_nested else (file, bullet.parent_line)
+    below = dropwhile(
+        lambda line: not _MARKER.match(line), lines[bullet.line : bullet.line - 1 + bullet.line_count]
+    )
+    return place, bullet.fact, *" ".join(below).split()
 
 
 def date_of(line: str) -> str:
@@ -69,7 +131,5 @@ def statement_of(line: str) -> str:
 
 def fact_of(line: str) -> str | None:
     """A bullet's text without its marker, date and extra spaces. None if the line is no bullet."""
-    if not line.startswith(("- ", "* ")):
-        return None
-    dated = _DATED.match(line)
-    return " ".join(line[dated.end() if dated else 2 :].split())
+    marker = _DATED.match(line) or (line[:1].strip() and _MARKER.match(line))
+    return " ".join(line[marker.end() :].split()) if marker else None

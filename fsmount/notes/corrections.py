@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from fsmount.notes.bullets import Bullet, bullets_in
+from fsmount.notes.bullets import Bullet, bullets_in, meaning_of
 from fsmount.notes.facts import LONGEST_WORDS
 from fsmount.notes.terms import STOP_WORDS, gist_of, likeness, spaced, words_of
 from policy.errors import SlotfsError, UsageError
@@ -49,6 +49,10 @@ class _Candidate(NamedTuple):
     """Alike for bullets that the context gives once."""
 
 
+class NoSuchBullet(SlotfsError):
+    pass
+
+
 def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correction:
     """Take the one bullet that `words` mean out of the `files`. Raises SlotfsError, with the candidates."""
     if not words_of(words) or len(words) > LONGEST_WORDS:
@@ -65,24 +69,20 @@ def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correc
     return Correction(changed, holders[-1].path, holders[-1].bullet)
 
 
-def has_bullet(files: Sequence[bytes], words: str) -> bool:
-    entries = _entries({str(number): data for number, data in enumerate(files)})
-    return len(words) <= LONGEST_WORDS and bool(_named(entries, words, str) or _holders(entries, words))
+def bullets_holding(files: Mapping[str, bytes], words: str, mask: Mask) -> list[tuple[str, str]]:
+    """The last few that `words` may mean: the path of each, and how it is shown."""
+    entries = _entries(files)
+    holders = _named(entries, words, mask) or _holders(entries, words)
+    return [(holder.path, shown(holder.bullet, mask)) for holder in holders[-_MOST_CLOSE:]]
 
 
 def _entries(files: Mapping[str, bytes]) -> list[_Candidate]:
     texts = {path: lines_of(data) for path, data in files.items()}
     return [
-        _Candidate(path, bullet, _meaning(path, bullet, lines))
+        _Candidate(path, bullet, meaning_of(bullet, lines, path))
         for path, lines in texts.items()
         for bullet in bullets_in(lines)
     ]
-
-
-def _meaning(path: str, bullet: Bullet, lines: Sequence[str]) -> tuple[object, ...]:
-    """An undated bullet may mean something else under another heading, and any under another bullet."""
-    place = () if bullet.date and not bullet.is_nested else (path, bullet.parent_line)
-    return place, bullet.fact, *map(str.strip, lines[bullet.line : bullet.line - 1 + bullet.line_count])
 
 
 def _without_lines(data: bytes, gone: set[int]) -> bytes:
@@ -106,7 +106,8 @@ def _not_one(
     lines = [shown(entry.bullet, mask) for entry in candidates]
     if len(paths) > 1 or len(set(lines)) < len(lines):
         lines = [line + _place(entry) for line, entry in zip(lines, candidates, strict=True)]
-    return SlotfsError(f"Nothing was changed. {cause}", [f"> {line}" for line in lines])
+    error = SlotfsError if holders else NoSuchBullet
+    return error(f"Nothing was changed. {cause}", [f"> {line}" for line in lines])
 
 
 def _place(entry: _Candidate) -> str:
@@ -130,10 +131,13 @@ def _named(entries: Sequence[_Candidate], given: str, mask: Mask) -> list[_Candi
 def _holders(entries: Sequence[_Candidate], given: str) -> list[_Candidate]:
     """Those that have the words in a row, or else have them all. A bullet's date only narrows the choice."""
     wanted = _compounds(given)
+    longest = max(re.findall("[a-z]+", " ".join(wanted)), key=len, default="")
     dates = {entry.bullet.date for entry in entries}
     in_a_row, apart = [], []
     words_by_date = {date: [word for word in wanted if word != date] for date in dates & {*wanted}}
     for entry in entries:
+        if entry.bullet.text.isascii() and longest not in entry.bullet.text.lower():
+            continue  # Splitting every bullet of a long note into words takes seconds.
         words = words_by_date.get(entry.bullet.date, wanted)
         held = _compounds(entry.bullet.fact)
         if STOP_WORDS.issuperset(words):

@@ -13,7 +13,7 @@ from policy.text import decode, printable, unwrapped
 LARGEST_TEXT = 64 * 1024
 LONGEST_WORDS = 8000
 """The most characters by which a request may name a bullet."""
-_LARGEST_EDITED = 1024 * 1024
+LARGEST_EDITED = 16 * 1024 * 1024
 
 
 def refuse_too_long(size: int) -> None:
@@ -27,8 +27,8 @@ def refuse_too_long(size: int) -> None:
 
 
 def refuse_too_large_to_edit(size: int) -> None:
-    if size > _LARGEST_EDITED:
-        reason = f"{MEMORY_FILE} is more than 1 MiB, so nothing was changed"
+    if size > LARGEST_EDITED:
+        reason = f"{MEMORY_FILE} is more than 16 MiB, so nothing was changed"
         raise Refusal(errno.EFBIG, MEMORY_FILE, reason, "Edit the file itself")
 
 

@@ -25,11 +25,12 @@ async def change_facts(
         if replaces is None:
             return await remember(root, caller, text or b"", call.receipt)
         looks_around = not slot and (caller.is_owner or caller.run)
-        others = call.slots(await call.mission(mission)) if looks_around else []
-        roots = [root, *(call.core.slots.root_of(one) for one in others if one.traits.history)]
+        around = call.slots(await call.mission(mission)) if looks_around else []
+        memories = (call.core.slots.root_of(one).slot for one in around if one.traits.history)
+        others = [memory for memory in memories if memory is not root.slot]
         caller = call.as_operation("forget-") if caller.is_owner else caller
         words = replaces[: LONGEST_WORDS + 1].replace("\0", " ")
-        done = await correct(list(dict.fromkeys(roots)), caller, words, text, call.receipt)
+        done = await correct(root, others, caller, words, text, call.receipt)
         done.undo_id = caller.author.run if caller.is_owner else None
         return done
 

@@ -42,6 +42,10 @@ if TYPE_CHECKING:
 
 _COMPARED_BYTES = 64 * KIB
 _ATTEMPTS = 5
+ELSEWHERE = (
+    "Bullets in other memories hold those words, and stay, since other projects may rely on them."
+    " If one is wrong for every project, `forget` it with its slot (--slot NAME)."
+)
 
 
 class Remembered(Struct):
@@ -54,6 +58,8 @@ class Remembered(Struct):
     """Earlier bullets that the new one may be meant to replace."""
     is_waiting: bool = False
     undo_id: str | None = None
+    elsewhere: list[str] = []
+    """Bullets of other memories that a correction might have meant."""
 
     def to_json(self, done: str) -> dict[str, object]:
         optional = {
@@ -62,8 +68,9 @@ class Remembered(Struct):
             "removed_from": self.removed_from != MEMORY_FILE and self.removed_from,
             "close": self.close,
             "waiting": self.is_waiting and WAITING,
-            "advice": self.close
-            and "If one of `close` is wrong now, `forget` it. Next time give `replaces`.",
+            "elsewhere": self.elsewhere,
+            "advice": (self.elsewhere and ELSEWHERE)
+            or (self.close and "If one of `close` is wrong now, `forget` it. Next time give `replaces`."),
             "run": self.undo_id,
         }
         always = {done: True, "slot": str(self.slot), "file_bytes": self.file_bytes}
@@ -75,6 +82,7 @@ class Remembered(Struct):
         where = "" if self.removed_from == MEMORY_FILE else f" of {self.removed_from}"
         lines += [f"Taken out{where}:", f"> {self.removed}"] if self.removed else []
         lines += [f"To take this back: slotfs undo --run {self.undo_id}"] if self.undo_id else []
+        lines += [ELSEWHERE, *(f"> {line}" for line in self.elsewhere)] if self.elsewhere else []
         if self.close:
             lines += ["These earlier bullets are close to it:", *(f"> {line}" for line in self.close)]
             lines.append(

@@ -71,15 +71,19 @@ def test_a_piece_of_a_date_a_number_or_a_name_is_no_word(fact, meant, not_meant)
 
 
 def test_a_dated_bullet_goes_from_every_file():
-    files = {"a": b"- (2026-01-01) Use npm\n", "b": b"- other\n", "c": b"# C\n- (2026-02-02) Use npm\n"}
+    files = {"a": b"- (2026-01-01) Use npm\n", "b": b"- other\n", "c": b"# Memory\n- (2026-02-02) Use npm\n"}
     changed, path, bullet = without_bullet(files, "npm", str)
-    assert (changed, path, bullet.line) == ({"a": b"", "c": b"# C\n"}, "c", 2)
+    assert (changed, path, bullet.line) == ({"a": b"", "c": b"# Memory\n"}, "c", 2)
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "# Web\n- Use npm\n# App\n- Use npm\n",
+        "# Web\n- (2026-01-01) Use npm\n# App\n- (2026-01-02) Use npm\n",
+        "# Web\n## Tools\n- (2026-01-01) Use npm\n# App\n## Tools\n- (2026-01-01) Use npm\n",
+        "Web\n---\n- (2026-01-01) Use npm\n\nApp\n---\n- (2026-01-01) Use npm\n",
+        "**Web**\n- (2026-01-01) Use npm\n\nApp:\n- (2026-01-01) Use npm\n",
         "- Web\n  - Use npm\n- App\n  - Use npm\n",
         "- Use npm\n  - a\n- Use npm\n  - b\n",
     ],
@@ -105,3 +109,30 @@ def test_bullets_that_differ_only_in_a_bad_byte_are_two():
 def test_front_matter_after_a_byte_order_mark_has_no_bullets():
     with pytest.raises(SlotfsError, match="No bullet"):
         without_bullet({"a": "\ufeff---\ntags:\n- tea\n---\n".encode()}, "tea", str)
+
+
+FACT = "The staging database of the shop listens behind the bastion on port 5433"
+
+
+@pytest.mark.parametrize(
+    "spaced",
+    [
+        f"-   (2026-01-01)  {FACT}  \n",
+        f"*\t(2026-01-01)\t{FACT}\r\n",
+        f"+ (2026-01-01) {FACT}\n",
+        f"-(2026-01-01) {FACT}\n",
+        f"- (2026-01-01) {FACT}\n".replace(" ", "\u00a0"),
+        f"\u00a0\u00a0-\u3000(2026-01-01) {FACT}\n",
+        f"- (2026-01-01) {FACT}\n".replace(" on ", "\n\u00a0\u00a0on "),
+        f"- (2026-01-01) {FACT}\n".replace(" on ", "\non "),
+        f"- (2026-01-01) {FACT}\n".replace(" on ", "\n\n\ton "),
+    ],
+)
+def test_a_bullet_is_found_however_it_is_spaced_and_equals_the_plain_one(spaced):
+    files = {"a": f"{spaced}- other\n".encode(), "b": f"- (2026-01-02) {FACT}\n".encode()}
+    assert without_bullet(files, "port 5433", str).changed == {"a": b"- other\n", "b": b""}
+
+
+@pytest.mark.parametrize("text", [f"- {FACT}\nA line of its own\n", "- Port 5433\nand one more\n"])
+def test_a_plain_line_below_a_bullet_stays(text):
+    assert without_bullet({"a": text.encode()}, "5433", str).changed["a"] == text.partition("\n")[2].encode()

@@ -62,3 +62,27 @@ def test_corrections_lose_no_line_among_other_writers(site, elsewhere):
             place.ask("remember", "--slot", "notes", f"count {number + 1}", "--replaces", f"count {number}")
         assert other.wait(60) == 0
         assert sorted(facts(place.notes)) == sorted(["count 20", *(f"theirs {n}" for n in range(1, 61))])
+
+
+def test_a_correction_changes_only_the_projects_memory_and_names_the_rest(site):
+    site.slotfs("remember", "--slot", "notes", "I use npm for installs")
+    named = "I use npm for installs [slot notes, memory.md]"
+    assert named in site.slotfs("forget", "npm", status=1).stderr
+    assert named in site.slotfs("remember", "Here npm is yarn", "--replaces", "npm").stdout
+    assert facts(site.memory) == ["Here npm is yarn"]
+    with connected(site, "mcp") as client:
+        assert json.loads(client.ok("remember", text="Use bun", replaces="npm"))["elsewhere"][0].endswith(
+            named
+        )
+        assert named in client.error("forget", words="npm")
+        assert facts(site.memory) == ["Use bun"]
+        assert facts(site.notes) == ["I use npm for installs"]
+        client.ok("forget", words="npm", slot="notes")
+    assert facts(site.notes) == []
+
+
+def test_a_bullet_is_forgotten_in_a_note_of_over_a_mebibyte(site):
+    filler = f"- (2026-01-01) {'filler ' * 100}\n" * 1600
+    (site.memory / "memory.md").write_text(f"{filler}- (2026-01-02) Use npm\n")
+    site.slotfs("forget", "npm")
+    assert (site.memory / "memory.md").read_text() == filler
