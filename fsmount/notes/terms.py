@@ -9,7 +9,7 @@ from Stemmer import Stemmer
 LONGEST_QUERY = 8000
 """In characters. The rest of a longer one is passed over."""
 
-LARGEST_NOTE = 1024 * 1024
+LARGEST_NOTE = 64 * 1024 * 1024
 """Larger files are not searched."""
 _MOST_TERMS = 48
 

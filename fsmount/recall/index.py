@@ -1,7 +1,7 @@
 """A memory's search index, in SQLite's FTS5. It is a cache: whatever is wrong with it, it is made anew.
 
-It picks notes, and parts of conversations. Lines are then matched in those alone, which keeps it small and
-quick. Everything here blocks.
+It picks notes, and parts of long notes and of conversations. Lines are then matched in those alone, which
+keeps it small and quick. Everything here blocks.
 """
 
 import contextlib
@@ -14,9 +14,10 @@ from typing import IO, NamedTuple
 
 from fsmount.conversations.pages import Part, parse_head, parts_of, spoken
 from fsmount.notes.front_matter import title_of
-from fsmount.notes.terms import LARGEST_NOTE, STOP_WORDS, folded, searchable, vocabulary_of
+from fsmount.notes.terms import STOP_WORDS, folded, searchable, vocabulary_of
 from fsmount.programs.transcripts import open_regular
 from fsmount.recall.forms import Term, forms_of, one_typo_from, stem_keys
+from fsmount.recall.note_parts import LARGEST_WHOLE, parts_of_note
 from fsmount.recall.ranking import (
     LOOSE_SHARE,
     Candidate,
@@ -32,7 +33,7 @@ from policy.notes.encoding import is_binary, legible
 from policy.text import decode
 
 # Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
-_FORMAT = 5
+_FORMAT = 6
 _WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
 _SCHEMA = f"""
 CREATE TABLE notes (
@@ -47,6 +48,7 @@ PRAGMA user_version = {_FORMAT};
 """
 # A table without content cannot delete. A note's old words stay, unreachable, until there are too many.
 _MOST_OUTDATED = 2000
+_BYTES_AT_ONCE = 2 * LARGEST_WHOLE
 _MOST_NEARBY, _MOST_PARAMETERS, _MANY_HOLDERS = 1000, 900, 500
 
 
@@ -124,7 +126,9 @@ class Index:
             )
             return {_path(path): stamp for path, stamp in rows if not top or path != below[1]}
 
-    def update(self, entries: Sequence[NoteEntry]) -> None:
+    def update(self, entries: Sequence[NoteEntry]) -> list[NoteEntry]:
+        """Returns the long notes that it has only begun. Queries get a turn before it goes on."""
+        unfinished = []
         with self._opened() as db:
             vocabulary: set[str] = set()
             for path, stamp, data in entries:
@@ -133,12 +137,19 @@ class Index:
                 unchanged = dict(db.execute(f"SELECT digest, id {rest[0]}", rest[1]).fetchall())
                 db.execute(f"DELETE {rest[0]}", rest[1])
                 db.execute("UPDATE notes SET stamp = ? WHERE path = ?", (stamp, _stored(path)))
+                room = _BYTES_AT_ONCE
                 for title, part, raw in self._parts(path, data, start) if stamp is not None else ():
-                    digest = _digest(title, raw)
+                    # With the offset, so that equal parts of a note are told apart.
+                    digest = _digest(title, raw if self._pages else b"%d %b" % (part.offset, raw))
+                    if data and digest not in unchanged and (room := room - len(raw)) < 0:
+                        db.execute("UPDATE notes SET stamp = 0 WHERE path = ?", (_stored(path),))
+                        unfinished.append(NoteEntry(path, stamp, data))
+                        break
                     row = (unchanged.pop(digest, None), _stored(path), stamp, title, digest, *part)
                     added = db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
                     if title is not None and row[0] is None:
                         name, text = title if self._pages else name_of(path, title), decode(raw)
+                        name = name if self._pages or not part.offset else ""
                         text = "\n".join(piece for piece, _ in spoken(text, part)) if self._pages else text
                         words = (added.lastrowid, searchable(name), searchable(text))
                         db.execute("INSERT INTO words (rowid, name, body) VALUES (?, ?, ?)", words)
@@ -147,6 +158,7 @@ class Index:
             added, kept = db.execute("SELECT coalesce(max(id), 0), count(*) FROM notes").fetchone()
             if added - kept > kept + _MOST_OUTDATED:
                 raise sqlite3.DatabaseError
+        return unfinished
 
     def _first_change(self, db: sqlite3.Connection, path: str) -> Part:
         """The part of a page from which it has to be read again. One that has only grown keeps the rest."""
@@ -170,8 +182,11 @@ class Index:
         elif data is None or is_binary(data):
             yield None, Part(), b""
         else:
-            raw = legible(data, with_notices=False)
-            yield title_of(decode(raw)), Part(size=LARGEST_NOTE), raw
+            title = None
+            for part, raw in parts_of_note(data):
+                text = legible(raw, with_notices=False)
+                title = title_of(decode(text)) if title is None else title
+                yield title, part, text
 
     def best(self, words: Sequence[str], limit: int, *, is_quick: bool = False) -> Found:
         """A search that `is_quick` guesses at no word, and is not led by one that very many notes hold."""
@@ -209,7 +224,7 @@ class Index:
     def titles(self) -> list[tuple[str, str]]:
         """Of all notes, by path."""
         with self._opened() as db:
-            rows = db.execute("SELECT path, title FROM notes WHERE title NOT NULL ORDER BY path")
+            rows = db.execute("SELECT DISTINCT path, title FROM notes WHERE title NOT NULL ORDER BY path")
             return [(_path(path), title) for path, title in rows]
 
 

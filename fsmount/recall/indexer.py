@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -90,8 +91,9 @@ class Indexer(ContentObserver):
         return await self._use(lambda: {p: s for top in tops for p, s in self._index.stamps(top).items()})
 
     async def _store(self, batch: Sequence[NoteEntry], epoch: int) -> None:
-        await self._use(lambda: self._index.update(batch), epoch)
-        self._titles = None
+        while batch:
+            batch = await self._use(partial(self._index.update, batch), epoch)
+            self._titles = None
 
 
 def indexer_of(slot: Slot) -> Indexer:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fsmount.conversations.pages import Turn
+from fsmount.conversations.pages import Part, Turn
 from fsmount.notes.bullets import date_of
 from fsmount.recall.forms import Term
 from policy.addresses import SlotPath
@@ -31,6 +31,8 @@ class Candidate(NamedTuple):
     name: str
     turns: Sequence[Turn] = ()
     """Only for a part of a conversation: who said each of its `lines`, when, and where in the page."""
+    part: Part = Part()
+    """Of a long note."""
 
 
 class Unit(NamedTuple):

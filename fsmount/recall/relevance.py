@@ -86,8 +86,10 @@ def choose(
         return []
     scores, seen = {}, set()
     for unit in sorted(found, key=ranking.scores.__getitem__, reverse=True):
-        fact = statement_of(ranking.notes[unit.note].lines[unit.line])
-        if found[unit] >= _BESIDE_THE_BEST and fact not in seen:
+        note = ranking.notes[unit.note]
+        fact = statement_of(line := note.lines[unit.line])
+        is_dated = date_of(line) and not note.turns  # The selection knows which of those are equal.
+        if found[unit] >= _BESIDE_THE_BEST and (is_dated or fact not in seen):
             scores[unit] = ranking.scores[unit]
             seen.add(fact)
     days = {note.place: show_time(note.changed_ns / 1e9)[:10] for note in ranking.notes}

@@ -7,28 +7,24 @@ from typing import NamedTuple
 
 import trio
 
-from fsmount.conversations.pages import Part, spoken
 from fsmount.daemon.core import Core
-from fsmount.notes.front_matter import title_of
 from fsmount.notes.terms import folded, terms_of
 from fsmount.recall.forms import Term
 from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, LARGEST_BUDGET, Recalled
-from fsmount.recall.index import Found, name_of, ranked_lines
+from fsmount.recall.index import Found, ranked_lines
 from fsmount.recall.indexer import Indexer, indexer_of
 from fsmount.recall.merging import merged
 from fsmount.recall.quoting import note_recalled, with_marks
 from fsmount.recall.ranking import Candidate, CorpusStats, Ranking
+from fsmount.recall.reading import read_candidate
 from fsmount.recall.selection import Selection
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import QueryFolder, Text, check_quoting
 from policy.access.decision import Act, recall_scope
-from policy.addresses import Address, SlotPath
+from policy.addresses import Address
 from policy.callers import Caller
-from policy.notes.screening import screened
-from policy.notes.templates import without_template
-from policy.text import decode
 from policy.units import KIB
 
 
@@ -133,20 +129,9 @@ async def _read(found: Mapping[Slot, Found], effort: Effort, without: str) -> li
         if size > effort.enough and len(notes) >= max(effort.fewest, len(found)):
             break
         with contextlib.suppress(OSError):
-            notes.append(await _candidate(slot, path, part))
+            notes.append(await read_candidate(slot, path, part))
             size += sum(map(len, notes[-1].lines))
     return notes
-
-
-async def _candidate(slot: Slot, path: str, part: Part) -> Candidate:
-    st, data = await slot.backend.peek(path, part.offset, part.size)
-    place, text = SlotPath(slot.spec.address, path), decode(screened(data, slot.spec.rules))
-    if slot.traits.imported:
-        said = list(spoken(text, part))
-        return Candidate(place, [line for line, _ in said], st.st_mtime_ns, "", [turn for _, turn in said])
-    lines = text.replace("\r\n", "\n").split("\n")
-    name = name_of(path, title_of("\n".join(lines[:100])))
-    return Candidate(place, without_template(lines), st.st_mtime_ns, name)
 
 
 class RecallFolder(QueryFolder):

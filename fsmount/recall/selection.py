@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fsmount.notes.bullets import date_of, fact_of
+from fsmount.notes.bullets import date_of, fact_of, headings_over, section_of
 from fsmount.recall.hits import INCOMPLETE, LEAD, Hit, Recalled, quoted_line
 from fsmount.recall.ranking import Candidate, Unit
 from policy.units import show_time
@@ -30,6 +30,7 @@ class Selection:
         self._room = self._whole = budget - len(LEAD) - (0 if reply.is_complete else len(INCOMPLETE))
         self._passages: list[_Passage] = []
         self._by_line: dict[Unit, _Passage] = {}
+        self._sections: dict[int, list[tuple[str, ...]]] = {}
 
     def choose(self, ranked: dict[Unit, float]) -> Recalled:
         # Of equal bullets the newer wins, and the others are left out.
@@ -45,9 +46,17 @@ class Selection:
             self._add(newest[key], best[key])
         return self._reply._replace(hits=list(map(self._hit, self._passages)))
 
-    def _fact(self, unit: Unit) -> str | None:
+    def _fact(self, unit: Unit) -> tuple[object, ...] | None:
+        """Alike for equal dated bullets, and None for any other line."""
         note = self._notes[unit.note]
-        return fact_of(line) if date_of(line := note.lines[unit.line]) and not note.turns else None
+        if note.turns or not date_of(line := note.lines[unit.line]):
+            return None
+        if unit.note not in self._sections:
+            lines = [*note.part.heading.splitlines(), *note.lines]
+            headings = headings_over(lines)[-len(note.lines) :]
+            sections = {one: section_of(lines, one) for one in set(headings)}
+            self._sections[unit.note] = [sections[one] for one in headings]
+        return self._sections[unit.note][unit.line], fact_of(line)
 
     def _age(self, unit: Unit) -> tuple[str, int, int]:
         note = self._notes[unit.note]
@@ -100,7 +109,8 @@ class Selection:
     def _hit(self, passage: _Passage) -> Hit:
         note = self._notes[passage.note]
         text = "\n".join(note.lines[passage.first : passage.last + 1])
-        hit = Hit(*note.place, passage.first + 1, passage.last + 1, text, round(passage.score, 4))
+        start = note.part.line
+        hit = Hit(*note.place, start + passage.first, start + passage.last, text, round(passage.score, 4))
         if not note.turns:
             return hit
         (first, speaker, time), last = note.turns[passage.first], note.turns[passage.last].line

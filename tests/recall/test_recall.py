@@ -182,7 +182,7 @@ def test_a_folder_without_events_is_rescanned(site, tmp_path_factory, common):
 
 def test_what_is_left_out(site):
     (site.notes / ".git").mkdir()
-    for path, more in ((".git/x", b""), ("binary", b"\0"), ("large.log", b"\n" * 2**20), ("a.svg", b"")):
+    for path, more in ((".git/x", b""), ("binary", b"\0"), ("large.log", b"\n" * 2**26), ("a.svg", b"")):
         (site.notes / path).write_bytes(b"walrus" + more)
     assert found(site.notes, "walrus") == []
     assert "recall leaves it out: shared/notes/large.log" in site.slotfs("status").stdout
