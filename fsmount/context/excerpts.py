@@ -4,13 +4,15 @@ import re
 from itertools import accumulate
 from typing import NamedTuple
 
+from fsmount.context.repeats import without_repeats
 from fsmount.context.slot_context import Note
-from fsmount.notes.bullets import date_of, fact_of
+from fsmount.notes.bullets import headings_over
 from policy.notes.encoding import whole_characters
+from policy.text import decode
 
-_DATED = re.compile(rb"^[ \t]*[-*] \((\d{4}-\d\d-\d\d)\) ", re.M)
+_DATED = re.compile(rb"^[ \t]*[-*+](?:[ \t]|\xc2\xa0)*\((\d{4}-\d\d-\d\d)\)", re.M)
 # Splits before each line that does not merely continue the one above.
-_ENTRY = re.compile(rb"^(?=\S|[ \t]+[-*] )", re.M)
+_ENTRY = re.compile(rb"^(?=\S|[ \t]+[-*+][ \t])", re.M)
 
 
 class Excerpt(NamedTuple):
@@ -41,50 +43,30 @@ def _newest_bullets(note: Note, size: int) -> Excerpt:
         accumulate(map(_DATED.match, entries), lambda date, own: own[1] if own else date, initial=b"")
     )
     first = _first_lines(preamble, max(size // 4, size - len(note.start) + len(preamble)))
-    room, kept = size - len(first), list[int]()
+    room, kept = size - len(first), set[int]()
+    headings = headings_over([decode(entry).partition("\n")[0] for entry in entries])
     for at in sorted(range(len(entries)), key=lambda at: (dates[at + 1], at), reverse=True):
-        if len(entries[at]) > room:
+        new = {at, *headings[at]} - kept  # Under another heading, it would say something else.
+        room -= sum(len(entries[one]) for one in new)
+        if room < 0:
             if not kept:
-                entries[at] = _first_lines(entries[at], room)
-                kept.append(at)
+                entries[at] = _first_lines(entries[at], size - len(first))
+                kept.add(at)
             break
-        room -= len(entries[at])
-        kept.append(at)
+        kept |= new
     last = b"".join(entries[at] for at in sorted(kept))
     return Excerpt(first, note.size - len(first) - len(last), last)
 
 
 def condensed(note: Note, size: int) -> Note:
     """Shrink a whole note with dated bullets to what any excerpt within `size` could show."""
-    whole = without_repeats(note, set())
+    whole = without_repeats([note], [size])[0]
     first, _, last = _newest_bullets(whole, size)
     return whole._replace(start=first + last)
 
 
 def has_dated_bullets(data: bytes) -> bool:
     return _DATED.search(data) is not None
-
-
-def without_repeats(note: Note, given: set[str]) -> Note:
-    """Keep only the newest of equal bullets, and no dated fact that is in `given`. Adds to `given`."""
-    lines = note.start.decode(errors="surrogateescape").splitlines(keepends=True)
-    newest: dict[tuple[int, str], int] = {}
-    repeats, section = set[int](), 0
-    for at, line in enumerate([] if note.end else lines):
-        section += line.startswith(("#", "```"))
-        fact, is_continued = fact_of(line), "".join(lines[at + 1 : at + 2])[:1] in (" ", "\t")
-        if fact and not is_continued:
-            # An undated one may mean something else under another heading.
-            key = (-1 if date_of(line) else section), fact
-            older, newest[key] = sorted([newest.get(key, at), at], key=lambda n: (date_of(lines[n]), n))
-            repeats.update([older] if older != newest[key] else ())
-    dated = {fact: at for (section, fact), at in newest.items() if section < 0}
-    repeats.update(at for fact, at in dated.items() if fact in given)
-    given.update(dated)
-    start = "".join(line for at, line in enumerate(lines) if at not in repeats).encode(
-        errors="surrogateescape"
-    )
-    return note._replace(start=start, size=note.size - len(note.start) + len(start))
 
 
 def _first_lines(data: bytes, size: int) -> bytes:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 import trio
 
 from fsmount.context.excerpts import condensed, has_dated_bullets
-from fsmount.context.rendering import render_context
+from fsmount.context.rendering import quoted_size, render_context
 from fsmount.context.skill_search import skills_of, with_faults
 from fsmount.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
 from fsmount.conversations.pages import parse_head
@@ -20,7 +20,7 @@ from fsmount.history.reader_recorder import Delivered
 from fsmount.notes.injected import injected_paths, limited_wait
 from fsmount.recall.hits import quoted_line
 from fsmount.recall.indexer import indexer_of
-from fsmount.recall.quoting import MOST_MARKS, marks_of
+from fsmount.recall.quoting import MOST_MARKS, marks_of, retracted
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
@@ -42,6 +42,7 @@ from policy.units import MIB
 _MOST_NOTES = 256
 _MOST_TITLES = 500
 _LATEST_CONVERSATIONS = 3
+_RETRACTED = "[on a fact that no longer holds]"
 _INDEX_SECONDS = 1.0
 _LARGEST_LOG = 4 * MIB
 _LONGEST_END = MIB
@@ -99,7 +100,7 @@ async def _slot_context(
         spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
     )
     if slot.traits.imported:
-        return await _with_latest(slot, context)
+        return await _with_latest(core, slot, context)
     with limited_wait(slot, seconds):
         if wait:
             await slot.backend.ready()
@@ -119,15 +120,17 @@ async def _slot_context(
     return context._replace(availability=slot.backend.health().warning or silent)
 
 
-async def _with_latest(slot: Slot, context: SlotContext) -> SlotContext:
+async def _with_latest(core: Core, slot: Slot, context: SlotContext) -> SlotContext:
     """A conversation's name starts with its first day, so only those of the last names are opened."""
     names, heads = sorted(filter(counts_as_note, await slot.backend.names(""))), []
     for name in names[-4 * _LATEST_CONVERSATIONS :]:
         with contextlib.suppress(OSError):
             st, start = await slot.backend.peek(name, 0, 1024)
-            heads.append((st.st_mtime_ns, name, parse_head(decode(screened(start, slot.spec.rules))).title))
+            heads.append((st.st_mtime_ns, name, parse_head(decode(start)).title))
     latest = sorted(heads, reverse=True)[:_LATEST_CONVERSATIONS]
-    return context._replace(others=tuple(head[1:] for head in latest), folders=(("", len(names)),))
+    days = await retracted(core, slot.spec.address, [title for _, _, title in latest])
+    others = tuple((name, _RETRACTED if title in days else title) for _, name, title in latest)
+    return context._replace(others=others, folders=(("", len(names)),))
 
 
 async def _titles(slot: Slot, seconds: float, *, wait: bool) -> Sequence[tuple[str, str]]:
@@ -184,7 +187,7 @@ async def _notes(slot: Slot, reader: Caller | None) -> tuple[tuple[Note, ...], t
 async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
     # Twice the limit leaves room for a template that is taken off the start.
     rules = slot.spec.rules
-    reach = min(rules.warn_at, _LONGEST_END) * 2 + 1024
+    reach = min(quoted_size(path, rules.warn_at), _LONGEST_END) * 2 + 1024
     async with slot.between_changes():
         real = await resolve(slot, path)
         st, start = await slot.backend.peek(real, 0, 2 * reach)

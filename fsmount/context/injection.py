@@ -4,13 +4,16 @@ import contextlib
 import time
 import zlib
 from collections.abc import Sequence
+from functools import partial
 
 import trio
 
 from fsmount.cli.requests import Json
 from fsmount.context.gathering import mission_contexts, note_given
-from fsmount.context.rendering import BUDGET, CONVERSATIONS_HEADING, render_context
+from fsmount.context.overflow import continuation, overflow_of
+from fsmount.context.rendering import CONVERSATIONS_HEADING, render_context
 from fsmount.context.requests import Hook
+from fsmount.context.slot_context import SlotContext
 from fsmount.conversations.pages import LARGEST_HEAD, parse_head, short_id
 from fsmount.daemon.core import Core
 from fsmount.notes.already_injected import AlreadyInjected, digest_of
@@ -26,13 +29,14 @@ from fsmount.recall.search import Effort, search
 from fsmount.runs.live import Runs
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
+from policy.addresses import Address
 from policy.callers import Caller, Run
 from policy.names import SCRATCH_SLOT
 from policy.text import decode
 from policy.units import KIB
 
 _EFFORT = Effort(0.4, 4, 0, is_quick=True)
-_CONTEXT_SECONDS = 0.5
+_CONTEXT_SECONDS, _AWAITED_SECONDS = 0.5, 0.1
 _LARGEST_OWN_TEXT = 512 * KIB
 
 
@@ -60,8 +64,12 @@ async def answer_hook(
         injected = injected._replace(is_due=True)
 
     context, passages, hits, notices = "", "", list[Hit](), list(notices)
+    if moment == "prompt" and injected.awaited and await _has_arrived(core, run, injected.awaited):
+        injected = injected._replace(is_due=True)
     if injected.is_due and (moment == "prompt" or (moment == "start" and hooking.takes_text_at_start)):
         context, injected = await _context(core, caller, request, injected, mountpoint, notices)
+    if moment == "prompt" and injected.overflow and not context:
+        context, injected = await _continued(core, caller, hooking.budget, injected, mountpoint)
     wants_lines = moment == "prompt" and slots.config.conversation_rules(run.mission).prompt_recall
     if wants_lines and len(context.encode()) + relevance.PROMPT_BUDGET < hooking.budget:
         with trio.move_on_after(max(request.deadline - time.monotonic() - 0.1, 0)):
@@ -88,22 +96,54 @@ async def _context(
 ) -> tuple[str, AlreadyInjected]:
     """Empty if the conversation has it as it is."""
     assert caller.run
-    contexts = await mission_contexts(core, caller.run.mission, caller, seconds=_CONTEXT_SECONDS)
+    mission, hooking = caller.run.mission, PROGRAMS[request.program].hooks
+    contexts = await _contexts(core, caller, mountpoint)
     notices += [context.availability for context in contexts if context.availability]
-    scratch = caller.run.scratch_address if mountpoint else ""
-    contexts = [c._replace(address=scratch) if c.name == SCRATCH_SLOT else c for c in contexts]
-    budget = PROGRAMS[request.program].hooks.budget
-    text = render_context(
-        caller.run.mission, contexts, budget=budget, mountpoint=mountpoint, has_tree=bool(core.mountpoint)
-    ).text
+    render = partial(render_context, mission, contexts, mountpoint=mountpoint, has_tree=bool(core.mountpoint))
+    whole = render().text
+    text = whole if len(whole.encode()) <= hooking.budget else render(budget=hooking.budget).text
     # The titles of the latest conversations change all the time, and are not worth a second copy.
-    digest = zlib.crc32(text.partition(f"\n{CONVERSATIONS_HEADING}\n")[0].encode())
-    is_outdated = PROGRAMS[request.program].hooks.keeps_first_context and injected.context is not None
+    digest = zlib.crc32(whole.partition(f"\n{CONVERSATIONS_HEADING}\n")[0].encode())
+    is_first = injected.context is None
+    is_outdated = not is_first and (hooking.keeps_first_context or bool(injected.awaited))
     is_given = digest != injected.context and (is_outdated or not request.has_context)
-    had = render_context(caller.run.mission, contexts, budget=BUDGET).text if request.has_context else text
-    injected = injected.with_lines(line for line in had.split("\n") if line.startswith("> "))
+    injected = injected.with_lines(_quoted_lines(whole if request.has_context else text))
     await note_given(core.slots, caller, contexts, text if is_given else "")
-    return text if is_given else "", injected._replace(context=digest, is_due=False)
+    return text if is_given else "", injected._replace(
+        context=digest,
+        is_due=False,
+        overflow=overflow_of(whole, text) if is_given else injected.overflow,
+        awaited=[context.address for context in contexts if context.availability and not context.notes],
+    )
+
+
+async def _continued(
+    core: Core, caller: Caller, budget: int, injected: AlreadyInjected, mountpoint: str | None
+) -> tuple[str, AlreadyInjected]:
+    assert caller.run
+    mission, contexts = caller.run.mission, await _contexts(core, caller, mountpoint)
+    whole = render_context(mission, contexts, mountpoint=mountpoint, has_tree=bool(core.mountpoint)).text
+    text, rest = continuation(mission, whole, injected.overflow, budget, relevance.PROMPT_BUDGET + 1)
+    await note_given(core.slots, caller, contexts, text)
+    return text, injected.with_lines(_quoted_lines(text))._replace(overflow=rest)
+
+
+async def _contexts(core: Core, caller: Caller, mountpoint: str | None) -> list[SlotContext]:
+    assert caller.run
+    contexts = await mission_contexts(core, caller.run.mission, caller, seconds=_CONTEXT_SECONDS)
+    scratch = caller.run.scratch_address if mountpoint else ""
+    return [c._replace(address=scratch) if c.name == SCRATCH_SLOT else c for c in contexts]
+
+
+def _quoted_lines(text: str) -> list[str]:
+    return [line for line in text.split("\n") if line.startswith("> ")]
+
+
+async def _has_arrived(core: Core, run: Run, awaited: Sequence[str]) -> bool:
+    """Whether one of these memories has notes to give now."""
+    among = list(map(Address, awaited))
+    contexts = await mission_contexts(core, run.mission, None, among=among, seconds=_AWAITED_SECONDS)
+    return any(context.notes for context in contexts)
 
 
 async def _relevant_hits(
@@ -129,7 +169,8 @@ async def _relevant_hits(
         line = note.lines[unit.line]
         return digest_of(line) in digests or f"/{note.place}`" in own or statement_of(line) in own
 
-    return relevance.within_budget(await with_marks(core, relevance.choose(ranking, stats, terms, is_had)))
+    hits = relevance.choose(ranking, stats, terms, is_had)
+    return relevance.within_budget(await with_marks(core, hits, is_asked=False))
 
 
 async def _own_page(slots: SlotRegistry, run: Run, conversation: str) -> tuple[Slot, str, int] | None:

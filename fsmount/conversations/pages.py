@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fsmount.programs.entries import AGENT, TOOL, USER, Utterance, seconds
+from policy.notes.secrets import masked_text
 from policy.redacting import MARKER
 from policy.text import clip, decode, one_line, printable
 from policy.units import KIB, MIB, show_time
@@ -74,6 +75,16 @@ def page_name(head: Head, number: int = 1) -> str:
     return f"{show_time(head.started)[:10]}-{slug}-{short_id(head.conversation)}.md"
 
 
+def name_may_hold_secret(name: str, head: Head) -> bool:
+    """Whether the page was named before what is masked in its title was known for a secret."""
+    return ", masked]" in head.title and name[10:] != page_name(head)[10:]
+
+
+def without_title(name: str, head: Head) -> str:
+    """A shell pattern for the page of this name."""
+    return f"{name[:10]}-*-{short_id(head.conversation)}.md"
+
+
 def title_from(text: str) -> str:
     return _shortened(text.strip().partition("\n")[0].lstrip("#> "), _LONGEST_TITLE) or "Untitled"
 
@@ -94,12 +105,12 @@ def _texts(head: Head) -> dict[str, str]:
 
 
 def parse_head(page: str) -> Head:
-    """The first LARGEST_HEAD characters of the page are enough."""
+    """The first LARGEST_HEAD characters of the page are enough. An older import may have missed a secret."""
     title, _, rest = page[:LARGEST_HEAD].partition("\n")
     pairs = [(name.lower(), value) for name, _, value in _FIELD.findall(rest.partition("\n## ")[0])]
     field = dict(pairs).get
     return Head(
-        re.sub(r"\\(.)", r"\1", title.removeprefix("# ")),
+        masked_text(re.sub(r"\\(.)", r"\1", title.removeprefix("# "))),
         *(field("program", ""), field("conversation", ""), field("folder", ""), field("branch", "")),
         *(seconds(field("started")), seconds(field("ended"))),
         tuple(value for name, value in pairs if name == "run"),

@@ -28,6 +28,10 @@ class AlreadyInjected(NamedTuple):
     compactions: int = 0
     page_offset: int = 0
     """Where on its own page the part starts that the model still has."""
+    overflow: Sequence[int] = ()
+    """The lines of the context that the hooks have had no room for so far."""
+    awaited: Sequence[str] = ()
+    """The addresses of the memories that were unavailable when the context was made."""
 
     def with_lines(self, text: Iterable[str]) -> "AlreadyInjected":
         return self._replace(

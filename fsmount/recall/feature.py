@@ -5,7 +5,9 @@ from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.daemon.router import handles
 from fsmount.recall.indexer import Indexes, indexer_of
+from fsmount.recall.retractions import Retractions
 from fsmount.recall.search import RecallFolder
+from fsmount.runs.sweep import Sweeper
 from fsmount.vfs.registry import Control
 
 
@@ -14,6 +16,7 @@ def register(core: Core) -> None:
     core.observers.of_features.append(
         lambda root: [indexes.add(root.slot)] if root.slot.traits.recall else []
     )
+    core[Sweeper].also.insert(0, core.provide(Retractions(core)).before_pruning)
     core.slots.controls["recall"] = Control(lambda root: RecallFolder(root.slot, core), is_listed=False)
 
 

@@ -24,7 +24,7 @@ class Hit(NamedTuple):
     """In a conversation: `user` or `agent`."""
     date: str | None = None
     outdated: Sequence[str] | None = None
-    """What has become of the files that it names."""
+    """What has become of the facts that it states, and of the files that it names."""
 
     def label(self, by_address: bool) -> str:
         lines = f"{self.first_line}-{self.last_line}" if self.last_line > self.first_line else self.first_line
@@ -60,12 +60,13 @@ class Recalled(NamedTuple):
         return none + too_long + ("" if self.is_complete else INCOMPLETE)
 
     def within(self, budget: int) -> "Recalled":
-        """Without the last hits, if marks have made it too long. The only one loses its marks instead."""
+        """Without the last hits, if marks have made it too long. A sole note loses its marks instead."""
         if not self.hits or len(self.render().encode()) <= budget:
             return self
-        if len(self.hits) == 1:
+        if len(self.hits) == 1 and not self.hits[0].speaker:
             return self._replace(hits=[self.hits[0]._replace(outdated=None)])
-        return self._replace(hits=self.hits[:-1]).within(budget)
+        too_long = self.too_long if self.hits[1:] else self.hits[0].label(self.by_address)
+        return self._replace(hits=self.hits[:-1], too_long=too_long).within(budget)
 
     def render(self) -> str:
         return (

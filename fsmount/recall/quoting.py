@@ -1,16 +1,24 @@
-"""What goes with notes that are quoted to an agent: marks on outdated lines, and a record of who was told."""
+"""What goes with all that is quoted to an agent: marks on outdated lines, and a record of who was told.
 
-from collections.abc import Sequence
+Whatever quotes a conversation, or names its page, has to pass through `with_marks` or `retracted`.
+"""
 
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+
+from fsmount.conversations.pages import Head, name_may_hold_secret, parse_head, without_title
 from fsmount.daemon.core import Core
 from fsmount.history.reader_recorder import Delivered
 from fsmount.notes.outdated import outdated_in
 from fsmount.projects.repositories import Repositories
 from fsmount.recall.hits import Hit
+from fsmount.recall.retractions import Retractions
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots import changes
 from policy.addresses import Address
 from policy.callers import Caller
+from policy.text import decode
+from policy.units import show_time
 
 MOST_MARKS = 20
 
@@ -22,12 +30,48 @@ async def marks_of(core: Core, address: Address, text: str, seconds: float = 0) 
     return list(dict.fromkeys(mark for _, mark in outdated_in(text.splitlines(), gone)))
 
 
-async def with_marks(core: Core, hits: Sequence[Hit], seconds: float = 0) -> list[Hit]:
-    """It waits at most `seconds` for git."""
-    return [
-        h._replace(outdated=(await marks_of(core, h.slot, h.text, seconds))[:MOST_MARKS] or None)
-        for h in hits
+async def retracted(core: Core, conversations: Address, lines: Collection[str]) -> dict[str, str]:
+    """Those `lines` of conversations that state a forgotten or corrected fact, with the day of that."""
+    times = await core[Retractions].times_of(conversations.names[0], lines)
+    return {line: show_time(time)[:10] for line, time in times.items()}
+
+
+async def with_marks(
+    core: Core, hits: Sequence[Hit], seconds: float = 0, *, is_asked: bool = True
+) -> list[Hit]:
+    """It waits at most `seconds` for git. Unless the text `is_asked` for, a retracted fact is left out."""
+    hits = [
+        hit._replace(outdated=(await marks_of(core, hit.slot, hit.text, seconds))[:MOST_MARKS] or None)
+        for hit in hits
     ]
+    for address in {hit.slot for hit in hits if hit.slot.traits.imported}:
+        said = [hit for hit in hits if hit.slot == address]
+        heads = {path: await _head_of(core, address, path) for path in {hit.path for hit in said}}
+        lines = {line for hit in said for line in hit.text.split("\n")}
+        days = await retracted(core, address, lines | {head.title for head in heads.values()})
+        hits = [_vetted(hit, heads[hit.path], days, is_asked) if hit.slot == address else hit for hit in hits]
+    return [hit for hit in hits if hit.text]
+
+
+def _vetted(hit: Hit, head: Head, days: Mapping[str, str], is_asked: bool) -> Hit:
+    """A conversation's hit. Its text is empty if nothing is left."""
+    if (head.title in days and not is_asked) or name_may_hold_secret(hit.path, head):
+        hit = hit._replace(path=without_title(hit.path, head))
+    lines, since = hit.text.split("\n"), hit.date if hit.speaker == "user" else None
+    # What the user says on a later day holds again.
+    stale = {line: days[line] for line in lines if line in days and days[line] >= (since or "")}
+    if not stale:
+        return hit
+    if not is_asked:
+        return hit._replace(text="\n".join(line for line in lines if line not in stale).strip())
+    mark = f"this was forgotten or corrected in memory on {max(stale.values())}"
+    return hit._replace(outdated=[mark, *(hit.outdated or ())])
+
+
+async def _head_of(core: Core, address: Address, path: str) -> Head:
+    with contextlib.suppress(OSError):
+        return parse_head(decode((await core.slots.root_of(address).slot.backend.peek(path, 0, 1024))[1]))
+    return Head()
 
 
 async def note_recalled(slots: SlotRegistry, reader: Caller, hits: Sequence[Hit]) -> None:

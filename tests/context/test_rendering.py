@@ -24,11 +24,24 @@ def text_of(*contexts, **options):
 LINES = "".join(f"line {number:04}\n" for number in range(2000))
 
 
-def test_lessons_keep_their_newest_lines_and_others_both_ends():
-    lessons, core = (text_of(memory(note(path, LINES), warn_at=1000)) for path in ("lessons.md", "core.md"))
-    assert lessons.count("> line") == core.count("> line") == 100
-    assert "[19000 bytes left out here; read the file for them]\n\n> line 1900\n" in lessons
+def test_a_note_over_its_limit_keeps_both_ends():
+    core = text_of(memory(note("core.md", LINES), warn_at=1000))
+    assert core.count("> line") == 100
     assert "> line 0024\n\n[19000 bytes left out here; read the file for them]\n\n> line 1925\n" in core
+
+
+def test_lessons_are_cut_only_by_the_budget_and_then_keep_their_newest_lines():
+    lessons = memory(note("lessons.md", LINES), warn_at=1000)
+    assert text_of(lessons).count("> line") == 2000
+    cut = text_of(lessons, budget=4096)
+    assert cut.index("bytes left out here") < cut.index("> line") < cut.index("> line 1999")
+
+
+def test_lessons_get_their_room_before_anything_else():
+    lessons = "".join(f"- (2026-01-01) Lesson {number} {'x' * 90}\n" for number in range(60))
+    skills = tuple(Skill(f"skill-{n}", "Does a thing " * 12, f"skills/skill-{n}.md") for n in range(30))
+    crowded = memory(note("lessons.md", lessons), note("core.md", LINES), skills=skills)
+    assert text_of(crowded, includes=[note("AGENTS.md", "x" + LINES)], budget=10_000).count(") Lesson ") == 60
 
 
 def test_one_huge_line_is_cut_between_characters():
@@ -132,3 +145,27 @@ def test_an_undated_correction_outlasts_the_dated_bullet_above_it():
         memory(note("memory.md", f"- Tools\n  - (2026-01-01) Use npm\n{filler}- pnpm"), warn_at=999)
     )
     assert ("Use npm" in text, "- pnpm" in text) == (False, True)
+
+
+def test_of_equal_bullets_the_newest_is_given_whichever_note_has_it():
+    old, new = note("memory.md", "- (2026-01-01) Use pnpm\n"), note("memory.md", "*  (2026-03-01) Use pnpm\n")
+    for first, second in ((old, new), (new, old)):
+        text = text_of(memory(first, name="me"), memory(second))
+        assert "2026-03-01" in text
+        assert "2026-01-01" not in text
+
+
+def test_a_lesson_stays_although_a_newer_note_says_the_same():
+    notes = note("lessons.md", "- (2026-01-01) Use pnpm\n"), note("memory.md", "- (2026-03-01) Use pnpm\n")
+    assert "lessons.md\n\n> - (2026-01-01) Use pnpm" in text_of(memory(*notes))
+
+
+def test_bullets_under_different_headings_are_not_equal():
+    both = note("memory.md", "## Web\n- (2026-01-01) Use npm\n## App\n- (2026-01-02) Use npm\n")
+    assert text_of(memory(both)).count("Use npm") == 2
+
+
+def test_a_bullet_keeps_its_heading_in_a_note_that_is_cut():
+    old = "".join(f"- (2026-01-01) fact {number}\n" for number in range(99))
+    text = f"## Web\n- (2026-02-01) Use npm\n{old}## App\n- (2025-01-01) Old\n- (2026-02-01) Use yarn\n"
+    assert "> ## App\n> - (2026-02-01) Use yarn" in text_of(memory(note("memory.md", text), warn_at=500))
