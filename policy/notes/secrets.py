@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from policy.notes import passwords
 from policy.notes.credentials import BY_CONTEXT, FORMATS
 
-_PATTERNS = FORMATS | BY_CONTEXT
+_PATTERNS = FORMATS | BY_CONTEXT | {passwords.KIND: passwords.CUE}
 _KINDS = list(_PATTERNS)
 _MARKED = re.compile(rb"slotfs:allow|gitleaks:allow|pragma: allowlist secret")
 # What documentation and scripts put where a secret would be.
@@ -29,6 +30,7 @@ _SAMPLE_WORDS = re.compile(
 _NAME = re.compile(rb"(?:(?:[a-z]{1,14}[0-9]{0,3}|[0-9]{1,4})[_./-])+(?:[a-z]{2,14}|v[0-9]+)")
 _PIECE = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _SHORTEST, _LONGEST_JUDGED = 7, 200
+_SHORTEST_REPEATED, _MOST_REPEATED = 8, 20
 
 
 class Leak(NamedTuple):
@@ -49,17 +51,42 @@ def _engine() -> tuple[Any, Any]:
     for pattern in _PATTERNS.values():
         every.Add(pattern.encode())
     every.Compile()
-    return every, cache(lambda kind: re2.compile(_PATTERNS[kind].encode(), options))
+    return every, cache(lambda pattern: re2.compile(pattern.encode(), options))
 
 
 def _matches(data: bytes) -> Iterator[tuple[int, int, str]]:
     """One pass says which formats are there at all, and for most notes that is the end of it."""
     every, compiled = _engine()
     for kind in (_KINDS[number] for number in every.Match(data) or ()):
-        for match in compiled(kind).finditer(data):
+        if kind == passwords.KIND:
+            yield from ((start, end, kind) for start, end in _passwords_in(data))
+            continue
+        for match in compiled(_PATTERNS[kind]).finditer(data):
             start, end = match.span(match.lastindex)
             if _is_secret(data[start:end], kind) and not data.startswith(b"@sha256:", end):  # A pinned image.
                 yield start, end, kind
+
+
+def _passwords_in(data: bytes) -> Iterator[tuple[int, int]]:
+    compiled, done = _engine()[1], 0
+    for cue in compiled(passwords.CUE).finditer(data):
+        if cue.end() <= done:
+            continue
+        # Its line, and the next one, into which a sentence may have been wrapped.
+        first, done = data.rfind(b"\n", 0, cue.start()) + 1, _end_of_line(data, cue.end())
+        lines = data[first : _end_of_line(data, done + 1)]
+        for pattern in (*passwords.IN_PROSE, passwords.IN_QUOTES):
+            for match in compiled(pattern).finditer(lines):
+                start, end = match.span(match.lastindex)
+                value = lines[start:end][:_LONGEST_JUDGED]
+                if passwords.reads_as_password(value, pattern) and not (
+                    _CODE.match(value) or _STAND_IN.search(value)
+                ):
+                    yield first + start, first + end
+
+
+def _end_of_line(data: bytes, at: int) -> int:
+    return data.find(b"\n", at) % (len(data) + 1)
 
 
 def _is_secret(value: bytes, kind: str) -> bool:
@@ -82,10 +109,10 @@ def _looks_secret(value: bytes) -> bool:
     return bool(is_mixed) and not _SAMPLE_WORDS.search(value)
 
 
-def _precedence(match: tuple[int, int, str]) -> tuple[int, bool, int, str]:
+def _precedence(match: tuple[int, int, str]) -> tuple[int, bool, bool, int, str]:
     """A provider's format names a secret better than its context does."""
     start, end, kind = match
-    return start, kind in BY_CONTEXT, -end, kind
+    return start, kind not in FORMATS, kind == passwords.KIND, -end, kind
 
 
 def leaks_in(data: bytes) -> list[Leak]:
@@ -95,7 +122,7 @@ def leaks_in(data: bytes) -> list[Leak]:
     for start, end, kind in sorted(_matches(data), key=_precedence):
         if start > line_end:
             line += data.count(b"\n", line_end + 1, start) + 1
-            line_end = data.find(b"\n", start) % (len(data) + 1)
+            line_end = _end_of_line(data, start)
             is_marked = bool(_MARKED.search(data, data.rfind(b"\n", 0, start) + 1, line_end))
         if leaks and start < leaks[-1].end:
             leaks[-1] = leaks[-1]._replace(end=max(end, leaks[-1].end))
@@ -106,11 +133,16 @@ def leaks_in(data: bytes) -> list[Leak]:
 
 def masked(data: bytes) -> bytes:
     """`data` with a notice in place of each credential. Every line keeps its number."""
-    parts, position = [], 0
+    parts, position, said = [], 0, dict[bytes, None]()
     for start, end, _, kind in leaks_in(data):
         parts += [data[position:start], f"[{kind}, masked]".encode(), b"\n" * data.count(b"\n", start, end)]
         position = end
-    return b"".join([*parts, data[position:]])
+        if kind == passwords.KIND and end - start >= _SHORTEST_REPEATED and len(said) < _MOST_REPEATED:
+            said[data[start:end]] = None
+    data = b"".join([*parts, data[position:]])
+    for password in said:  # Once it has been said, it is repeated without its sentence.
+        data = data.replace(password, f"[{passwords.KIND}, masked]".encode())
+    return data
 
 
 def mask_for(scan_secrets: bool) -> Callable[[str], str]:

@@ -234,3 +234,57 @@ def test_a_password_is_found_in_a_url_that_is_not_escaped():
     assert masked(b"SMTP://me@corp.test:ab/c?d@smtp.test").endswith(
         b".test:[a password in a URL, masked]@smtp.test"
     )
+
+
+SENTENCES = [
+    "Log in to the dashboard as admin with password @@",
+    "the password for the staging db is @@, thanks",
+    "Password for db1.corp.test: @@",
+    "I changed the root password to @@.",
+    "The password has been reset to `@@`",
+    "its passphrase is now “@@”",
+    "the wifi password's @@",
+    "my password is\n> @@ and no other",
+    "password\u00a0@@\r\n",
+    "(pw @@)",
+    "use @@ as the admin password",
+    "@@ is the password",
+    "you can log in to grafana with admin / @@",
+    "sign in as ann@corp.test with @@",
+    "the credentials are admin:@@",
+    "user deploy, pass @@",
+    "Das Passwort für den Server ist @@",
+    "le mot de passe est @@",
+    "пароль для базы: @@",
+    "数据库密码是@@。",
+]
+
+
+@pytest.mark.parametrize("sentence", SENTENCES)
+def test_a_password_is_found_where_a_sentence_has_one(sentence):
+    for password in ("hunter2", "Summer2031!", "P@ssw0rd", "k9#Lm2$vQ", "48291736", "red-fox-eats-plums"):
+        data = sentence.replace("@@", password).encode()
+        assert [data[leak.start : leak.end] for leak in leaks_in(data)] == [password.encode()]
+        assert leaks_in(masked(data)) == []
+
+
+def test_talk_about_passwords_raises_no_alarm():
+    lines = [
+        "Add a password reset page, and check that the password is required!",
+        "The password is SHA-256 hashed, the password for users is base64-encoded",
+        'Use argon2id for the password. It says that the password is "invalid"',
+        "Set the password to $DB_PASSWORD, or the password to <password1>",
+        "password 8-character minimum, password v2.1.3, password 2026-01-01, password #12345",
+        "Send the password to ann@corp.test. Log in at https://host:8443/a1 or with host:8443/login2.html",
+        "**Change the password policy** in password reset_v2, see password utils2.py:120",
+        "The tests pass 100000 times; pwd is /home/ann2/src",
+    ]
+    assert [line for line in lines if leaks_in(line.encode())] == []
+
+
+def test_a_password_that_was_said_is_masked_where_it_is_repeated():
+    assert b"Summer" not in masked(b"Try password Summer2031!\n\nI typed `Summer2031!` and got in")
+
+
+def test_plain_words_in_quotes_are_a_password():
+    assert masked(b'The password is "open sesame".') == b'The password is "[a password, masked]".'
