@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import grp
 import os
 import pwd
@@ -11,11 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backends.anchor import Anchor, closing
+from backends.state import StateDatabase
 from policy.addresses import MISSIONS, SHARED, Address
 from policy.errors import SlotfsError, UsageError
 from policy.names import STATE_FOLDER
 
-FORMAT = 1
+FORMAT = 2
 MEMORY_FOLDERS = {SHARED: "memories/shared", MISSIONS: "memories/mission"}
 """From the first part of an address to the folder that holds such slots."""
 
@@ -26,19 +28,31 @@ class Store:
         try:
             os.makedirs(home, 0o700, exist_ok=True)
             refuse_unfit(home)
+            _make_private(home)
             self.home = os.path.realpath(home)
             self.state = Path(self.home, STATE_FOLDER)
             self.state.mkdir(0o700, exist_ok=True)
             refuse_unfit(str(self.state))
+            _make_private(str(self.state))
             if not (self.state / "format").exists():
                 self.save("format", f"{FORMAT}\n")
-            refuse_unknown_format(self.home)
+            self.format = known_format(self.home)
             self.anchor = Anchor(self.home)
         except OSError as error:
             raise SlotfsError(
                 f"Cannot use {home} as the store: {error.strerror}."
                 " Fix that, or name another folder with --home."
             ) from None
+
+    @functools.cached_property
+    def db(self) -> StateDatabase:
+        """Only for the holder of the `daemon` lock."""
+        return StateDatabase(self.state / "state.db")
+
+    def close(self) -> None:
+        """Before a fork, which no open database may cross."""
+        if db := self.__dict__.pop("db", None):
+            db.close()
 
     def save(self, name: str, text: str | bytes, *, durable: bool = False) -> None:
         """Replace a file of our own state, whole or not at all. If `durable`, this waits for the disk."""
@@ -89,14 +103,21 @@ def folder_of(address: Address) -> str:
     return f"{MEMORY_FOLDERS[address.area]}/{address.names[0]}" if address.area in MEMORY_FOLDERS else address
 
 
-def refuse_unknown_format(home: str) -> None:
+def known_format(home: str) -> int:
     path = Path(home, STATE_FOLDER, "format")
     found = path.read_text(errors="replace").strip() if path.exists() else str(FORMAT)
-    if found != str(FORMAT):
+    if found not in map(str, range(1, FORMAT + 1)):
         raise SlotfsError(
             f"{path} says this store has format `{found[:20]}`, and this slotfs knows format {FORMAT}."
             " Upgrade slotfs. Nothing was changed, and the files under memories/ can be read as they are."
         )
+    return int(found)
+
+
+def _make_private(folder: str) -> None:
+    """What is below keeps its modes, which the mount shows. Nobody else gets past this folder to use them."""
+    if (mode := stat.S_IMODE(os.stat(folder).st_mode)) & 0o077:
+        os.chmod(folder, mode & ~0o077)
 
 
 def refuse_unfit(folder: str) -> None:

@@ -1,5 +1,6 @@
 """A slot as the rules see it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,7 +28,7 @@ class Rules:
     history_max_file: int = 16 * MIB
     scan_secrets: bool = True
     conversations: bool = True
-    conversations_keep: float = 365 * DAY
+    conversations_keep: float = math.inf
     prompt_recall: bool = True
 
     def watches_size_of(self, path: str) -> bool:

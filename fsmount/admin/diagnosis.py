@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from backends.postgres.source import PostgresSource
-from backends.store import refuse_unfit, refuse_unknown_format
+from backends.store import known_format, refuse_unfit
 from fsmount.context.skill_check import skill_faults
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.host import checks
@@ -20,7 +20,7 @@ def check_setup(places: Places) -> list[Finding]:
     def store() -> None:
         if os.path.exists(places.home):
             refuse_unfit(places.home)
-            refuse_unknown_format(places.home)
+            known_format(places.home)
 
     files = ConfigFiles(places)
     subject = f"config {files.root}"

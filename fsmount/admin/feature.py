@@ -2,7 +2,7 @@
 
 import trio
 
-from fsmount.cli.requests import Daemon, FindOwnStore, Hello, Remount, Restart, Unmount
+from fsmount.cli.requests import Daemon, Hello, IsInRun, Remount, Restart, Unmount
 from fsmount.daemon.call import Call
 from fsmount.daemon.router import handles
 from fsmount.host.processes import bound_folders
@@ -17,8 +17,8 @@ async def _hello(call: Call, request: Hello) -> Daemon:
 
 
 @handles
-async def _own_store(call: Call, request: FindOwnStore) -> str | None:
-    return call.core.store.home if call.caller.run else None
+async def _is_in_run(call: Call, request: IsInRun) -> bool:
+    return call.caller.run is not None
 
 
 @handles

@@ -87,12 +87,6 @@ def ask(name: str, fields: object, *, home: str | None = None, seconds: float | 
     raise NoDaemon
 
 
-def home_of_run(tree: str) -> str | None:
-    """The store behind a mounted tree, if this process belongs to one of its runs."""
-    line = to_json(["findownstore", {}, {"id": os.urandom(8).hex()}]).encode() + b"\n"
-    return _through_first([tree], line).get("result")
-
-
 def _parsed(reply: bytes) -> "dict[str, Any]":
     """Empty if it was cut short."""
     fields = from_json(reply.decode()) if reply.endswith(b"\n") else {}

@@ -14,9 +14,10 @@ from typing import NamedTuple
 from backends import syscalls
 from fsmount.cli import client
 from fsmount.cli.options import Command
-from fsmount.cli.requests import Daemon, Hello, Restart, Unmount
+from fsmount.cli.requests import Daemon, Hello, IsInRun, Restart, Unmount
 from fsmount.host.ancestors import rejoin_run
-from fsmount.host.mounts import FILESYSTEM_TYPE, read_mounts, trees_of
+from fsmount.host.home import USUAL_STORE
+from fsmount.host.mounts import trees_of
 from fsmount.host.places import LAST_MOUNT, Places, find_places, refuse_overlap
 from policy.errors import NOT_IN_A_RUN, SlotfsError, UsageError, raise_reported_error
 from policy.names import STATE_FOLDER
@@ -45,8 +46,10 @@ def has_daemon_for(command: Command) -> bool:
             raise SlotfsError(NOT_IN_A_RUN)
         return command.is_served
     try:
-        if not os.environ.get("SLOTFS_HOME") and not connect(find_places().home):
-            os.environ.update(_store_of_own_run())
+        if "XDG_DATA_HOME" in os.environ and not (
+            os.environ.get("SLOTFS_HOME") or connect(find_places().home)
+        ):
+            _rejoin_usual_store()
         return bool(mounted() if command.mounts else connect(find_places().home))
     except client.OtherRelease:
         if command.is_served:
@@ -54,12 +57,11 @@ def has_daemon_for(command: Command) -> bool:
         return False
 
 
-def _store_of_own_run() -> dict[str, str]:
-    """If this process is in a conversation of another store's, the variable that names that store."""
-    for tree in (one for one in read_mounts() if one.type == FILESYSTEM_TYPE and one.root == "/"):
-        if f"user_id={os.getuid()}" in tree.options.split(",") and (home := client.home_of_run(tree.point)):
-            return {"SLOTFS_HOME": home}
-    return {}
+def _rejoin_usual_store() -> None:
+    """An editor may have set XDG_DATA_HOME for itself, and so for its conversations' shells."""
+    with contextlib.suppress(client.NoDaemon):
+        if IsInRun().ask(usual := os.path.expanduser(USUAL_STORE)):
+            os.environ["SLOTFS_HOME"] = usual
 
 
 def mounted() -> Daemon:

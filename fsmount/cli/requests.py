@@ -61,9 +61,7 @@ class Hello(Request[Daemon]):
     for_agents = True
 
 
-class FindOwnStore(Request[str | None]):
-    """None unless the sender belongs to a run of this store."""
-
+class IsInRun(Request[bool]):
     for_agents = True
 
 

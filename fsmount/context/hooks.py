@@ -8,12 +8,11 @@ import trio
 from fsmount.cli.requests import Json
 from fsmount.context.injection import answer_hook
 from fsmount.context.requests import Hook
-from fsmount.conversations.live import Conversations, environment_of, program_behind
+from fsmount.conversations.live import Conversations, program_behind
 from fsmount.daemon.call import Call
 from fsmount.daemon.router import handles
 from fsmount.programs.hooks import conversation_in
 from fsmount.programs.known import program_named
-from fsmount.projects.initialising import Initialiser
 from fsmount.runs.live import Runs
 from policy.callers import Run, agent
 from policy.errors import SlotfsError
@@ -36,14 +35,14 @@ async def _hook(call: Call, request: Hook) -> Json:
     if not (caller.is_owner or caller.run) or not conversation:
         raise SlotfsError("A hook has to name its conversation, and run as you, outside any container.")
     run_id, run = conversations.run_of(program, conversation)
-    notices, pid = list[str](), caller.thread if moment == "tool" else program_behind(caller.thread, program)
+    notices, pid = call.notices, caller.thread if moment == "tool" else program_behind(caller.thread, program)
     if moment in ("start", "prompt"):
         await core.config.refresh()
         if run is None or moment == "start" or (pid and not runs.is_live(run)):
             folder = await trio.to_thread.run_sync(
                 os.path.realpath, str(request.given.get("cwd") or call.folder)
             )
-            run = run or Run(await _mission_for(call, folder, notices), run_id)
+            run = run or Run(await core.mission_at(call, folder, True), run_id)
             conversations.start(run, program, folder)
         notices += [f"The last good config is serving. {core.config.error}"] if core.config.error else []
         with contextlib.suppress(OSError):  # Only `check` looks at it.
@@ -55,7 +54,7 @@ async def _hook(call: Call, request: Hook) -> Json:
     if moment in ("turn", "end") and os.path.lexists(str(request.given.get("transcript_path") or "/")):
         conversations.import_soon(run, caller.thread)
     if moment == "end":
-        runs.end(run)
+        runs.end(pid or 0, run)
         conversations.clean_up(run)
     if moment == "prompt" and (conversations.imports.marked | conversations.imports.under_way) - {run}:
         with trio.move_on_after(_IMPORT_SECONDS):  # What was just said to another program may bear on it.
@@ -63,13 +62,3 @@ async def _hook(call: Call, request: Hook) -> Json:
     return await answer_hook(
         core, agent(caller.thread, run, sandboxed=False), request, core.mountpoint, notices
     )
-
-
-async def _mission_for(call: Call, folder: str, notices: list[str]) -> str:
-    """A git work tree that has none gets one now."""
-    try:
-        project = await call.core[Initialiser].init_if_needed(folder, environment_of(call.caller.thread))
-        notices += [". ".join(project.report())] if project else []
-    except SlotfsError as error:
-        notices.append(str(error))
-    return await call.core.mission_at(folder)

@@ -14,6 +14,8 @@ from policy.errors import SlotfsError
 
 run, program, conversation, lifetime = json.loads(sys.argv[1])
 span = Span(Run(*run), program, "")
-scope = Scope(lambda folder: None, {span.run.mission: lifetime}.get, span=span, conversation=conversation)
+scope = Scope(
+    lambda folder, time: None, {span.run.mission: lifetime}.get, span=span, conversation=conversation
+)
 with contextlib.suppress(SlotfsError, OSError):  # The next turn tries again, and `import` says what is wrong.
     import_conversations(Store(os.environ["SLOTFS_HOME"]), os.environ, scope)

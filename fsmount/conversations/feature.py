@@ -1,5 +1,6 @@
 """What conversations add to the daemon."""
 
+import math
 from functools import partial
 
 import trio
@@ -25,7 +26,7 @@ def register(core: Core) -> None:
             )
         )
 
-    core.provide(Conversations(core.store, core[Runs], core.tree))
+    core.preparations.append(core.provide(Conversations(core.store, core[Runs], core.tree)).resume_imports)
     core.identifier.conversation_variables = CONVERSATION_VARIABLES
     core.resources.redactors.insert(0, partial(upkeep.redact, core.store))  # The indexes read the pages.
     core[Sweeper].also.append(expire)
@@ -34,4 +35,7 @@ def register(core: Core) -> None:
 @handles
 async def _list_lifetimes(call: Call, request: ListLifetimes) -> dict[str, float | None]:
     specs = (await call.core.config.refresh()).conversations.values()
-    return {s.address.names[0]: s.rules.conversations_keep if s.rules.conversations else None for s in specs}
+    kept = {
+        spec.address.names[0]: spec.rules.conversations_keep for spec in specs if spec.rules.conversations
+    }
+    return {mission: seconds if seconds < math.inf else None for mission, seconds in kept.items()}

@@ -1,6 +1,7 @@
 """Importing in the client, also while a run goes on."""
 
 import contextlib
+import math
 import os
 import signal
 import threading
@@ -11,7 +12,7 @@ from fsmount.conversations.attribution import Span
 from fsmount.conversations.requests import ListLifetimes
 from fsmount.conversations.scope import Scope
 from fsmount.conversations.spans import recorded
-from fsmount.host.worktrees import project_folders
+from fsmount.host.worktrees import project_place
 from fsmount.programs.known import PROGRAMS
 from fsmount.projects.requests import FindProject
 from fsmount.sandbox.started_run import StartedRun
@@ -24,10 +25,15 @@ _EVERY_SECONDS = 10
 def configured_scope() -> Scope:
     """Every project's conversations."""
     return Scope(
-        lambda folder: FindProject(os.path.realpath(folder)).ask(),
-        ListLifetimes().ask().get,
-        folders=project_folders(os.getcwd()),
+        lambda folder, time: FindProject(os.path.realpath(folder), time).ask()[0],
+        _lifetime_of,
+        folders=project_place(os.getcwd()).candidates,
     )
+
+
+def _lifetime_of(mission: str) -> float | None:
+    lifetimes = ListLifetimes().ask()
+    return (lifetimes[mission] or math.inf) if mission in lifetimes else None
 
 
 @contextlib.contextmanager

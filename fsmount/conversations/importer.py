@@ -99,7 +99,11 @@ class _Importer:
         self._lifetime_of = functools.cache(scope.lifetime_of)
         self._first_name = functools.cache(archive.first_name)
         self._mission_of = functools.cache(
-            lambda folder: scope.mission_of(folder) if folder[:1] == "/" and "\0" not in folder else None
+            lambda folder, at: (
+                scope.mission_of(folder, at or self._now)
+                if folder[:1] == "/" and "\0" not in folder
+                else None
+            )
         )
         self.report = ImportReport(problems=search.problems)
 
@@ -155,13 +159,19 @@ class _Importer:
             return Verdict(self._scope.span.run)
         folder, began = progress.facts.folder, progress.facts.began
         change = TranscriptChange(
-            transcript.program, transcript.path, at, folder, self._mission_of(folder), began, progress.run
+            transcript.program,
+            transcript.path,
+            at,
+            folder,
+            self._mission_of(folder, began),
+            began,
+            progress.run,
         )
         return attribute(change, [*spans, self._scope.span] if self._scope.span else spans)
 
     def _destination(self, transcript: Transcript, progress: _Progress) -> str | None:
         scope, facts = self._scope, progress.facts
-        mission = progress.run.mission if progress.run else self._mission_of(facts.folder)
+        mission = progress.run.mission if progress.run else self._mission_of(facts.folder, facts.began)
         if facts.is_aside or (scope.span and progress.run != scope.span.run):
             return None
         if mission is None:

@@ -23,6 +23,7 @@ from fsmount.vfs.synthetic.tree import Tree
 from policy.callers import Run
 
 log = logging.getLogger(__name__)
+_WAITING = "waiting import/"
 _QUIET_SECONDS = 0.3  # A program may write the end of a turn after its hook has run.
 
 
@@ -41,25 +42,34 @@ class Conversations:
         return next(
             (run_id, run)
             for run_id in ids
-            if (run := next(iter(self._runs.scratchpads.with_id(run_id)), None)) is None
-            or self._can_go_on(run)
+            if (run := next(iter(self._records.with_id(run_id)), None)) is None or self._can_go_on(run)
         )
 
     def _can_go_on(self, run: Run) -> bool:
-        record = self._runs.record(run)
-        has_expired = record and record.has_expired(clock.now().earliest)
-        return run.mission in self._tree.slots.config.missions and (
-            self._runs.is_live(run) or not has_expired
-        )
+        return run.mission in self._tree.slots.config.missions and not self._runs.has_expired(run)
 
     def start(self, run: Run, program: str, folder: str) -> None:
         """Or resume."""
         self._runs.start(run.mission, run.id)
-        self._records.update(run, program=program, folder=folder, ended=None, is_conversation=True)
+        self._records.update(
+            run,
+            program=program,
+            folder=folder,
+            ended=None,
+            is_conversation=True,
+            last_live=clock.now().earliest,
+        )
 
     def import_soon(self, run: Run, hook: int) -> None:
         self._environments[run] = environment_of(hook)
         self.imports.mark([run])
+        self._store.db.set_fact(f"{_WAITING}{run}", json.dumps(self._environments[run]))
+
+    async def resume_imports(self) -> None:
+        """Those that were waiting when the last daemon ended."""
+        for name, environment in self._store.db.facts_under(_WAITING).items():
+            self._environments[run := Run(*name.split("/"))] = json.loads(environment)
+            self.imports.mark([run])
 
     def clean_up(self, run: Run) -> None:
         """Once a conversation is over, take its last words, and delete its scratchpad if that is empty."""
@@ -79,6 +89,8 @@ class Conversations:
             if rules.conversations and record.conversations:
                 job = [run, record.program, record.conversations[-1], rules.conversations_keep]
                 await self._run_import(job, environment)
+            if run not in self.imports.marked:
+                self._store.db.drop_fact(f"{_WAITING}{run}")
 
     async def _run_import(self, job: object, environment: Mapping[str, str]) -> None:
         """In a process of its own, since it would keep the interpreter from the requests."""

@@ -4,7 +4,7 @@ from fsmount.cli.requests import Request
 
 
 class ListLifetimes(Request[dict[str, float | None]]):
-    """Of each mission's conversations, in seconds. None for a mission that keeps none."""
+    """Of the conversations of each mission that keeps any, in seconds. None is for ever."""
 
 
 class IndexConversations(Request[None]):

@@ -7,8 +7,8 @@ from fsmount.conversations.attribution import Span
 
 
 class Scope(NamedTuple):
-    mission_of: Callable[[str], str | None]
-    """A folder's."""
+    mission_of: Callable[[str, float], str | None]
+    """A folder's, at some time."""
     lifetime_of: Callable[[str], float | None]
     """A mission's conversations', in seconds. None if it keeps none."""
     mission: str | None = None

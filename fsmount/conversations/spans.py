@@ -10,7 +10,6 @@ from pathlib import Path
 
 from backends.store import Store
 from fsmount.conversations.attribution import Span
-from fsmount.runs.records import RunRecords
 from policy.callers import Run
 
 _FOLDER = "conversations/spans"
@@ -58,11 +57,8 @@ def _parsed(text: str) -> Span:
 
 def _end_of_killed(store: Store, span: Span) -> float:
     """When the daemon saw its command die, or this machine started, or else now."""
-    seen, booted = (
-        RunRecords(store).get(span.run).ended,
-        time.time() - time.clock_gettime(time.CLOCK_BOOTTIME),
-    )
-    return min([time.time(), *(end for end in (seen and seen + 1, booted) if end and end >= span.start)])
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return booted if booted >= span.start else time.time()
 
 
 def _end(path: Path, end: float) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta, timezone, tzinfo
 from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar
 from zoneinfo import ZoneInfo
@@ -24,7 +24,7 @@ from policy.access.decision import Act, slots_in_reach
 from policy.addresses import Address, resolve_slot
 from policy.callers import Author, Caller
 from policy.errors import SlotfsError, UsageError
-from policy.names import DEFAULT_MISSION, MISSION_SLOT, SCRATCH_SLOT
+from policy.names import MISSION_SLOT, NO_MISSION, SCRATCH_SLOT
 
 _T = TypeVar("_T")
 
@@ -81,6 +81,7 @@ class Call(Output):
         self.core, self.caller, self.door, self.origin = core, caller, door, origin
         self.terminal = Terminal()
         self.output: list[tuple[int, list[str]]] = []
+        self.notices: list[str] = []
 
     @property
     def is_owner(self) -> bool:
@@ -106,15 +107,17 @@ class Call(Output):
 
     # Its slots.
 
-    async def mission(self, named: str | None = None) -> str:
-        """Its run's; or else the one that is `named`, or its project's, or the default."""
+    async def mission(self, named: str | None = None, *, keeps: bool = False) -> str:
+        """Its run's; or else the one that is `named`, or its folder's. See `Core.mission_at`."""
         await self.core.config.refresh()
         if self.caller.run:
             own = self.caller.run.mission
         elif self.origin.slots:
-            own = self.origin.mission or bound_mission(self.caller, self.core.store.home) or DEFAULT_MISSION
+            own = self.origin.mission or bound_mission(self.caller, self.core.store.home) or NO_MISSION
+        elif named or (self.origin.folder is None and not keeps):
+            return named or NO_MISSION
         else:
-            return named or await self.core.mission_at(self.origin.folder)
+            return await self.core.mission_at(self, self.folder, keeps)
         if named not in (None, own):
             raise SlotfsError(f"This run belongs to mission {own}, and cannot reach {named}. Drop --mission.")
         return own
@@ -134,9 +137,10 @@ class Call(Output):
         bound = bound_mission(caller, self.core.store.home)
         return slots_in_reach(caller, mission, addresses, self.door.slot, bound)
 
-    async def slot(self, name: str | None, mission: str | None = None) -> SlotRoot:
+    async def slot(self, name: str | None, mission: str | None = None, *, keeps: bool = True) -> SlotRoot:
         """The slot of this name or address. The owner may name any memory, whatever the mission."""
-        chosen, name = await self.mission(mission), name or MISSION_SLOT
+        name = name or MISSION_SLOT
+        chosen = await self.mission(mission, keeps=keeps and name == MISSION_SLOT)
         if self.is_owner and not self.caller.run and name not in (MISSION_SLOT, SCRATCH_SLOT):
             return self.core.memory(name)
         return await self.readable(resolve_slot(name, self.slots(chosen), chosen))
@@ -174,6 +178,12 @@ class Call(Output):
         """For a command that shows what a team has done."""
         unusable = await self.core.slots.unusable([slot] if slot else None)
         self.warn(f"this may lack recent changes of {address}. {why}" for address, why in unusable.items())
+
+    def tell(self, lines: Iterable[str]) -> None:
+        """What was done on the way. A command prints it, and a request's handler passes `notices` on."""
+        for line in lines:
+            self.notices.append(line)
+            self.notify(line)
 
     def write(self, text: str, fd: int = 1) -> None:
         if not self.output or self.output[-1][0] != fd:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,7 +21,6 @@ from fsmount.fuse.notifications import Notifications
 from fsmount.fuse.session import FuseSession, NoSession, Operations
 from fsmount.fuse.tables import Handles, Inodes
 from fsmount.host.callers import Identifier
-from fsmount.host.worktrees import project_folders
 from fsmount.vfs.cache import KernelCache
 from fsmount.vfs.idempotency import IdempotencyLog
 from fsmount.vfs.observers.registration import Observers
@@ -32,7 +31,7 @@ from fsmount.vfs.synthetic.controls import ControlEntries
 from fsmount.vfs.synthetic.tree import Tree
 from policy.addresses import resolve_slot
 from policy.errors import SlotfsError
-from policy.names import DEFAULT_MISSION, LINKS_FOLDER, is_within
+from policy.names import LINKS_FOLDER, is_within
 
 _T = TypeVar("_T")
 _TICK_SECONDS = 1.0
@@ -89,6 +88,8 @@ class Core:
         """They run as long as the daemon."""
         self.flushes: list[Task] = []
         """Done after the last request, also before a successor takes over."""
+        self.mission_at: Callable[[Any, str, bool], Awaitable[str]]
+        """The mission of a call's folder, which gets one if the call keeps something. Projects provide it."""
         self.closing = contextlib.ExitStack()
         self.retries: list[Callable[[Mapping[str, str]], None]] = []
         """Called when the owner mounts again, with the owner's variables."""
@@ -133,16 +134,3 @@ class Core:
     def is_in_mount(self, folder: str) -> bool:
         """The daemon does not look there: it would wait for itself."""
         return self.mountpoint is not None and is_within(folder, self.mountpoint)
-
-    async def project_at(self, folder: str | None) -> str | None:
-        """The mission of the project that the real path `folder` is in."""
-        config = await self.config.refresh()
-        if not (folder and config.projects) or self.is_in_mount(folder):
-            return None
-        if folder in config.projects:
-            return config.projects[folder].mission
-        folders = await trio.to_thread.run_sync(project_folders, folder, abandon_on_cancel=True)
-        return config.project_in(folders)
-
-    async def mission_at(self, folder: str | None) -> str:
-        return await self.project_at(folder) or DEFAULT_MISSION

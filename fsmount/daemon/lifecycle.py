@@ -62,6 +62,7 @@ def run_daemon(
         wanted = places.mountpoint_or_default
         has_tree = places.wants_tree and not lacks_fuse()
         refuse_unfit_host(has_tree=has_tree, allow_other=allow_other)
+        _upgrade(store, config)
         mountpoints.clear_dead(store.home)
         mountpoint = mountpoints.prepare(wanted) if has_tree else None
         _settle_in()
@@ -86,6 +87,19 @@ def run_daemon(
     with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
         store.save(LAST_MOUNT, json.dumps([files.root, served.mountpoint, places.wants_tree, allow_other]))
     _run(store, mountpoint, held, core, link, None, lambda: announce(mountpoint, starter))
+
+
+def _upgrade(store: Store, config: ConfigWatch) -> None:
+    """It also shows, before anything is mounted, that the state database opens."""
+    try:
+        with contextlib.closing(store):
+            store.db.fact("")
+            for module in features.modules_named("migration"):
+                module.migrate(store, config)
+    except OSError as error:
+        raise SlotfsError(
+            f"Cannot open the store's state: {error.strerror}. Free some room, or restore it from a backup."
+        ) from None
 
 
 def take_over(
@@ -177,6 +191,8 @@ def _run(
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     trio.run(serve)
     core.closing.close()
+    with contextlib.suppress(OSError):
+        store.close()
     (store.state / LAST_MOUNT).unlink(missing_ok=True)
     _unmount(store, mountpoint, held, link)
     log.info("unmounted")

@@ -12,7 +12,7 @@ from fsmount.vfs.slots import service
 from fsmount.vfs.slots.symlinks import resolve
 from policy.addresses import MISSIONS, SCRATCHPADS, Address, SlotPath, is_area, spellings, split_address
 from policy.errors import SlotfsError, UsageError
-from policy.names import DEFAULT_MISSION, SANDBOX_SLOTS, is_within
+from policy.names import NO_MISSION, SANDBOX_SLOTS, is_within
 from policy.notes.encoding import is_note
 
 _LAST_LINE = 1_000_000
@@ -97,7 +97,7 @@ async def project_named_by(call: Call, given: str) -> str | None:
     with contextlib.suppress(UsageError):
         await locate(call, given)
         return None
-    return None if (mission := await call.core.mission_at(seen.real)) == DEFAULT_MISSION else mission
+    return None if (mission := await call.core.mission_at(call, seen.real, False)) == NO_MISSION else mission
 
 
 async def with_lines(call: Call, given: str) -> tuple[SlotPath, range | None]:

@@ -2,7 +2,11 @@
 
 import os
 
+USUAL_STORE = "~/.local/share/slotfs"
+
 
 def store_path() -> str:
-    data = os.environ.get("XDG_DATA_HOME", "").strip() or "~/.local/share"
-    return os.path.abspath(os.path.expanduser(os.environ.get("SLOTFS_HOME") or f"{data}/slotfs"))
+    data = os.environ.get("XDG_DATA_HOME", "").strip()
+    return os.path.abspath(
+        os.path.expanduser(os.environ.get("SLOTFS_HOME") or (f"{data}/slotfs" if data else USUAL_STORE))
+    )

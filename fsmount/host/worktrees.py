@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from backends.anchor import closing
+from policy.names import is_within
 
 _LONGEST_POINTER = 8192
 
@@ -44,14 +45,46 @@ def find_work_tree(folder: str) -> WorkTree | None:
     return next(filter(None, map(_work_tree_at, ancestors(folder))), None)
 
 
-def project_folders(folder: str) -> list[str]:
-    """The folders that may name the project of the real path `folder`, nearest first."""
-    folders: list[str] = []
-    for step in ancestors(folder):
-        folders.append(step)
-        if (tree := _work_tree_at(step)) and tree.main_top != step:
-            folders += ancestors(tree.main_top + folder[len(step) :])
-    return folders
+class Place(NamedTuple):
+    """Where a folder stands among projects."""
+
+    top: str
+    """Its project's folder, unless the config says otherwise: its repository's top, or itself."""
+    candidates: list[str]
+    """The folders by which the config may name its project, nearest first."""
+    in_main_tree: str
+    """The folder itself, or for one in a linked work tree, its like in the main one."""
+    is_repository: bool
+
+
+def project_place(folder: str) -> Place:
+    """`folder` is a real path. A repository has its work trees and its submodules, and no other repository.
+
+    The home folder and those above it would take in every project, so they stand only for themselves.
+    """
+    candidates, step, in_main_tree = [folder], folder, folder
+    home = os.path.realpath(os.path.expanduser("~"))
+    while not is_within(home, step):
+        if tree := _work_tree_at(step):
+            if tree.main_top != step:
+                in_main_tree = tree.main_top + in_main_tree[len(step) :]
+                candidates += (one for one in ancestors(in_main_tree) if is_within(one, tree.main_top))
+            if not _is_submodule(tree):
+                return Place(tree.main_top, candidates, in_main_tree, True)
+            step = tree.main_top
+        step = os.path.dirname(step)
+        candidates += [] if is_within(home, step) else [step]
+    return Place(folder, candidates, folder, False)
+
+
+def _is_submodule(tree: WorkTree) -> bool:
+    """Git keeps a submodule's repository inside that of the work tree around it."""
+    outer = (
+        tree.common_dir
+        and "/modules/" in tree.common_dir
+        and project_work_tree(os.path.dirname(tree.main_top))
+    )
+    return bool(outer and outer.common_dir and is_within(str(tree.common_dir), outer.common_dir))
 
 
 def is_git_dir(path: str) -> bool:

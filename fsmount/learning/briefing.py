@@ -131,7 +131,7 @@ async def examine(core: Core, address: Address) -> tuple[FolderTexts, list[NoteW
     warnings = await slot.warnings()
     found = [findings.of_size(warning) for warning in warnings if warning.kind == "oversize"]
     found += [warning for warning in warnings if warning.kind == "encoding"]
-    gone = await Repositories(core.store).gone_for(core.slots.config, slot.spec, _GIT_SECONDS)
+    gone = await Repositories().gone_for(core.slots.config, slot.spec, _GIT_SECONDS)
     scans = slot.spec.rules.scan_secrets
     found += await trio.to_thread.run_sync(
         lambda: list(findings.findings_in(texts, folder.times, time.time(), scan_secrets=scans, gone=gone))
@@ -147,8 +147,7 @@ async def _start_tidy(call: Call, request: StartTidy) -> Briefing:
     before, found = await examine(core, slot)
     await trio.to_thread.run_sync(write_copy, request.folder, before.texts)
     core[Runs].hold(call.caller.thread, run, "retro", draft=[slot.slot_name, request.folder])
-    stamp = core.store.state / f"tidied/{mission}/{slot}"
-    since = float(stamp.read_text()) if stamp.exists() else 0
+    since = float(core.store.db.fact(f"tidied/{mission}/{slot}") or 0)
     new = await trio.to_thread.run_sync(
         lambda: [p.name for p in _pages(core, run) if p.stat().st_ctime >= since]
     )
@@ -162,5 +161,5 @@ async def _propose_edits(call: Call, request: ProposeEdits) -> Submission | None
     if request.edits:
         tidying.refuse_unfit(core.memory(request.slot).slot.spec, request.edits)
         submission, _, _ = await core[Inbox].add(request.slot, author, Proposal(), request.edits)
-    core.store.save(f"tidied/{author.mission}/{request.slot}", str(request.began))
+    core.store.db.set_fact(f"tidied/{author.mission}/{request.slot}", request.began)
     return submission

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from backends.background import Timer
 from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.daemon.router import handles
@@ -19,18 +18,14 @@ from fsmount.runs.sweep import Sweeper, SweepReport
 from fsmount.vfs.registry import Control
 from policy.addresses import Address
 
-_SAVE_SECONDS = 60.0
-
 
 def register(core: Core) -> None:
     inbox = core.provide(Inbox(core.resources, core.backlog))
     usage = core.provide(UsageLog(core.store, core.resources.ciphers, lambda: clock.now().latest))
 
-    async def save_usage() -> None:
-        usage.save(clock.now().earliest)
-
     async def prune(report: SweepReport) -> None:
         if not report.dry_run:
+            usage.prune(clock.now().earliest)
             await inbox.prune(clock.now().earliest - core.slots.config.longest_history)
 
     core.observers.of_features.append(
@@ -38,8 +33,6 @@ def register(core: Core) -> None:
     )
     core.slots.controls["propose"] = Control(lambda root: ProposeFile(root.slot, inbox))
     core.tree.pending = inbox.pending
-    core.background_jobs.append(Timer(lambda: _SAVE_SECONDS, save_usage).run)
-    core.flushes.append(save_usage)
     core[Sweeper].also.append(prune)
 
 

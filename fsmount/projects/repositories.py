@@ -2,30 +2,23 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import trio
 
 from backends.background import Worker
 from backends.git.repository import GitError
-from backends.store import Store
-from fsmount.host.worktrees import find_work_tree
 from fsmount.notes.outdated import Gone
-from fsmount.projects.repository import ProjectRepository, Removals, record_identity
+from fsmount.projects.repository import ProjectRepository, Removals, repository_at
 from policy.config.model import Config
 from policy.slots import SlotSpec
 
-_PAUSE_SECONDS, _MOST_THREADS = 3.0, 4
-
-
-def repository_at(folder: str) -> ProjectRepository | None:
-    top, git_dir, common_dir = find_work_tree(folder) or (folder, None, None)
-    return ProjectRepository(top, folder, git_dir, common_dir) if git_dir and common_dir else None
+_MOST_THREADS = 4
 
 
 class _Follower:
-    def __init__(self, store: Store, folder: str, threads: trio.CapacityLimiter) -> None:
-        self._store, self._folder = store, folder
+    def __init__(self, folder: str, threads: trio.CapacityLimiter) -> None:
+        self._folder = folder
         self._repository: ProjectRepository | None = None
         self._stamp: object = None
         self._removals: Removals = {}
@@ -41,34 +34,28 @@ class _Follower:
                 return
             if repository := repository_at(self._folder):
                 self._repository, self._stamp = repository, repository.stamp()
-                record_identity(self._store, self._folder, repository.identity())
                 gone = repository.gone_paths(self._removals)
         self.gone = {path: gone[path] for path in gone if not os.path.lexists(f"{self._folder}/{path}")}
 
 
 class Repositories:
-    def __init__(self, store: Store) -> None:
-        self._store, self._next_look, self._threads = store, 0.0, trio.CapacityLimiter(_MOST_THREADS)
+    def __init__(self) -> None:
+        self._threads = trio.CapacityLimiter(_MOST_THREADS)
         self._followers: dict[str, _Follower] = {}
 
-    def _look_at(self, folder: str) -> _Follower:
-        if folder not in self._followers:
-            self._followers[folder] = _Follower(self._store, folder, self._threads)
-        self._followers[folder].worker.mark([None])
-        return self._followers[folder]
-
-    def tick(self, config: Config) -> None:
-        if trio.current_time() > self._next_look:
-            self._next_look = trio.current_time() + _PAUSE_SECONDS
-            for folder in config.projects:
-                self._look_at(folder)
+    def look_at(self, folders: Collection[str]) -> list[_Follower]:
+        for folder in folders:
+            if folder not in self._followers:
+                self._followers[folder] = _Follower(folder, self._threads)
+            self._followers[folder].worker.mark([None])
+        return [self._followers[folder] for folder in folders]
 
     async def gone_for(self, config: Config, memory: SlotSpec, seconds: float = 0) -> Mapping[str, Gone]:
         """As far as it is known within `seconds`. Empty for a memory that several projects share."""
         folders = {f: p.mission for f, p in config.projects.items() if p.mission in memory.missions}
         if not memory.traits.history or len(set(folders.values())) != 1:
             return {}
-        followers = list(map(self._look_at, folders))
+        followers = self.look_at(folders)
         for worker in (follower.worker for follower in followers):
             with trio.move_on_at((worker.busy_since or trio.current_time()) + seconds):
                 await worker.flush()

@@ -1,16 +1,13 @@
-"""What a project's repository says of it, and the store's record of which repository a folder held."""
+"""What a project's repository says of it."""
 
 import contextlib
-import hashlib
-import json
 import os
 from datetime import datetime
-from pathlib import Path
 
 from backends.git.repository import GitError, Repository
-from backends.store import Store
+from fsmount.host.worktrees import find_work_tree
 from fsmount.notes.outdated import Gone, gone_paths
-from policy.config.projects import Identity, remote_key
+from policy.project_identity import remote_key
 
 Removals = dict[str, dict[str, str | None]]
 """By commit: each file that it took away, with its new name or None."""
@@ -23,6 +20,7 @@ class ProjectRepository(Repository):
     def __init__(self, top: str, project: str, git_dir: str, common_dir: str) -> None:
         """The folder of the `project` is at or below `top`."""
         super().__init__(top)
+        self.common_dir = common_dir
         self._prefix = f"{project}/"[len(top) + 1 :]
         self._changing = [f"{git_dir}/HEAD", f"{git_dir}/logs/HEAD"]
         self._changing += [f"{common_dir}/{name}" for name in ("config", "refs/heads", "reftable")]
@@ -59,46 +57,20 @@ class ProjectRepository(Repository):
         )
         return gone_paths(dated, {path for tree in trees for path in tree.split("\0")})
 
-    def identity(self) -> Identity | None:
-        """None before its first commit, and for a project that is only a part of it."""
-        if self._prefix:
-            return None
+    def first_commit(self) -> str | None:
+        """None before there is one, and for a shallow clone."""
         with contextlib.suppress(GitError):
-            first = self.git("rev-list", "--max-parents=0", "--first-parent", "HEAD", "--")
-            is_shallow = self.git("rev-parse", "--is-shallow-repository") == "true"
-            name = self.remote()
-            url = name and self.git("config", "--default", "", f"remote.{name}.url")
-            return Identity(None if is_shallow else first, remote_key(url, self.folder) if url else None)
+            if not os.path.exists(f"{self.common_dir}/shallow"):
+                return self.git("rev-list", "--max-parents=0", "--first-parent", "HEAD", "--")
+        return None
+
+    def remote_address(self) -> str | None:
+        with contextlib.suppress(GitError):
+            if (name := self.remote()) and (url := self.git("config", "--default", "", f"remote.{name}.url")):
+                return remote_key(url, self.folder)
         return None
 
 
-def _record_of(folder: str) -> str:
-    return f"projects/{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}.json"
-
-
-def recorded_identity(store: Store, folder: str) -> Identity | None:
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return Identity(*json.loads((store.state / _record_of(folder)).read_bytes()))
-    return None
-
-
-def record_identity(store: Store, folder: str, identity: Identity | None) -> None:
-    if identity and identity != recorded_identity(store, folder):
-        with contextlib.suppress(OSError):
-            store.save(_record_of(folder), json.dumps(identity))
-
-
-def record_move(store: Store, old: str, new: str) -> None:
-    store.save(f"{_record_of(old)}.moved", json.dumps(new))
-
-
-def present_place(store: Store, folder: str) -> str:
-    """Where the project is now that `folder` was a part of, if that is gone. Else `folder`."""
-    seen = set[str]()
-    while folder not in seen and not os.path.lexists(folder):
-        seen.add(folder)
-        records = (
-            store.state / f"{_record_of(str(top))}.moved" for top in (Path(folder), *Path(folder).parents)
-        )
-        folder = next((json.loads(record.read_bytes()) for record in records if record.exists()), folder)
-    return folder
+def repository_at(folder: str) -> ProjectRepository | None:
+    top, git_dir, common_dir = find_work_tree(folder) or (folder, None, None)
+    return ProjectRepository(top, folder, git_dir, common_dir) if git_dir and common_dir else None

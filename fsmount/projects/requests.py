@@ -1,11 +1,9 @@
 """What the commands that run in the client ask about projects."""
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fsmount.cli.requests import Request, Text
-from policy.names import is_within
 from policy.text import count
 
 _OWN_MEMORY = ". For a memory of its own: slotfs init NAME"
@@ -16,16 +14,21 @@ class InitReport(NamedTuple):
     folder: str
     config_file: str
     created: bool
-    imported: list[str]
+    imported: list[str] = []  # noqa: RUF012
     """The files that were copied from Claude Code's memory."""
-    not_imported: dict[str, str]
+    not_imported: dict[str, str] = {}  # noqa: RUF012
     """With the reason."""
-    imported_from: str | None
+    imported_from: str | None = None
     known_from: str | None = None
     """The folder by whose repository it was recognised."""
     moved: bool = False
+    displaced: str | None = None
+    """The mission of another project that was at this path."""
 
     def report(self) -> Iterator[str]:
+        if self.known_from == self.folder:
+            yield f"{self.folder} has its mission back, {self.mission}, in {self.config_file}"
+            return
         if self.known_from:
             how = "has moved from" if self.moved else "is another clone of"
             yield f"{self.folder} {how} {self.known_from}, and has its mission, {self.mission}"
@@ -35,8 +38,11 @@ class InitReport(NamedTuple):
             yield f"{self.folder} has the mission {self.mission} already, in {self.config_file}"
             return
         yield f"Gave {self.folder} the mission {self.mission}, in {self.config_file}"
-        if is_within(os.path.realpath(os.path.expanduser("~")), self.folder):
-            yield "Every project in your home folder now shares that memory, until you run `init` in it."
+        if self.displaced:
+            yield (
+                f"Another project was here before, whose memory stays in missions/{self.displaced}."
+                f" If this is that project, run: slotfs init {self.displaced}"
+            )
         if self.imported:
             files = count(len(self.imported), "file")
             yield f"Copied {files} of Claude Code's memory from {self.imported_from}"
@@ -44,14 +50,10 @@ class InitReport(NamedTuple):
             yield f"Left {self.imported_from}/{path} where it is: {reason}"
 
 
-class FindProject(Request[str | None]):
-    """The mission of the project that a real path is in, or was in before the project moved."""
+class FindProject(Request[tuple[str | None, list[str]]]):
+    """The mission of the project that a real path was in at some time, and what to tell the user."""
 
     folder: Text
-
-
-class EnsureProject(Request[InitReport | None]):
-    """Make a project of the git work tree that the folder is in, unless it has one."""
-
-    folder: Text
-    variables: dict[str, Text]
+    time: float
+    keeps: bool = False
+    """Whether a folder that is in no project becomes one."""

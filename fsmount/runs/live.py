@@ -15,9 +15,8 @@ from fsmount.host.processes import birth_of
 from fsmount.runs.records import Draft, Holder, RunRecords
 from fsmount.runs.scratchpads import Scratchpads
 from policy.callers import Author, Run
-from policy.names import DEFAULT_MISSION
-from policy.runs.expiry import Record
-from policy.runs.ids import choose_run, id_is_free, refuse_expired, split_run_name
+from policy.runs.expiry import Record, is_in_recent_use
+from policy.runs.ids import choose_run, refuse_expired, split_run_name
 from policy.units import DAY
 
 
@@ -38,10 +37,10 @@ class Runs:
         """Of a process's conversations, the latest to have had a prompt comes last."""
         self._changes = 0
 
-    def named(self, mission: str | None, name: str, default_mission: str = DEFAULT_MISSION) -> Run:
-        """The known run of this name, or the one that it would start."""
+    def named(self, mission: str | None, name: str) -> Run | None:
+        """The known run of this name, or the one that it would start. None if that has no mission yet."""
         mission, run_id = split_run_name(name, mission)
-        return choose_run(self._known(run_id), mission) or Run(mission or default_mission, run_id)
+        return choose_run(self._known(run_id), mission) or (Run(mission, run_id) if mission else None)
 
     def _known(self, run_id: str) -> list[Run]:
         now = clock.now().earliest
@@ -51,10 +50,12 @@ class Runs:
         """Start a run, or resume the one of this name. Its record is None if that is damaged."""
         config, now = self._config.current, clock.now().earliest
         run = self.named(mission, name)
+        assert run
         known = run in self._known(run.id)
         has_scratchpad = config.mission(run.mission).has_scratchpad
         record = (self.record(run) if known else None) or Record(clock.now().latest)
-        refuse_expired(run, record, now)
+        if not self.is_spared(run):
+            refuse_expired(run, record, now)
         self.records.update(run, lifetime=record)
         if has_scratchpad:
             self.scratchpads.create(run, record)
@@ -63,9 +64,16 @@ class Runs:
     def record(self, run: Run) -> Record | None:
         return self.scratchpads.record(run) or self.records.get(run).lifetime
 
+    def is_spared(self, run: Run) -> bool:
+        return self.is_live(run) or is_in_recent_use(self.records.get(run).last_live, clock.now().earliest)
+
+    def has_expired(self, run: Run) -> bool:
+        record = self.record(run)
+        return bool(record and record.has_expired(clock.now().earliest)) and not self.is_spared(run)
+
     def _is_forgotten(self, run: Run, now: float) -> bool:
-        record = None if self.scratchpads.exists(run) else self.records.get(run).lifetime
-        return record is not None and id_is_free(record, self._config.current.longest_history, now)
+        is_old = self.records.get(run).is_forgotten(self._config.current.longest_history, now)
+        return is_old and not (self.is_live(run) or self.scratchpads.exists(run))
 
     @property
     def live(self) -> set[Run]:
@@ -136,15 +144,15 @@ class Runs:
         for held in [held for held in self._holders if held[0] == pid]:
             self._release(*held, exit_status)
 
-    def end(self, run: Run) -> None:
-        """A conversation's, whose program may go on."""
-        for held in [held for held in self._holders if held[1] == run]:
-            self._release(*held)
+    def end(self, pid: int, run: Run) -> None:
+        """A conversation's, in one process of its program. Another may have it open too."""
+        if (pid, run) in self._holders:
+            self._release(pid, run)
 
     def _release(self, pid: int, run: Run, exit_status: int | None = None) -> None:
         holder = self._holders.pop((pid, run))
         ending = {"ended": clock.now().latest, "exit_status": exit_status} if holder.role == "agent" else {}
-        self.records.release(run, pid, holder, **ending)
+        self.records.release(run, pid, last_live=clock.now().earliest, **ending)
         self._update()
         for listener in self.when_ended:
             listener(run)
@@ -175,4 +183,4 @@ def surviving_holders(records: RunRecords) -> Iterator[tuple[int, Run, Holder]]:
         if holder.birth is not None and birth_of(pid) == holder.birth:
             yield pid, run, holder
         else:
-            records.release(run, pid, holder)
+            records.release(run, pid, last_live=clock.now().earliest)

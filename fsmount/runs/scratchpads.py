@@ -12,6 +12,8 @@ from policy.names import RECORD_FILE, name_fault
 from policy.runs.expiry import LARGEST_RECORD, Record, format_record, parse_record
 
 _TOP = "scratchpads"
+_PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
+"""Errors that say nothing about the file."""
 
 
 class Scratchpads:
@@ -40,14 +42,16 @@ class Scratchpads:
 
     def with_id(self, name: str) -> list[Run]:
         """Every known run of this id. Only a store that another tool filled has more than one."""
-        runs = (Run(mission, name) for mission in {*self.missions(), *self.records.missions()})
-        return sorted(run for run in runs if self.exists(run) or self.records.get(run).lifetime)
+        planted = (Run(mission, name) for mission in self.missions())
+        return sorted({*self.records.with_id(name), *filter(self.exists, planted)})
 
     def record(self, run: Run) -> Record | None:
         """The record in the scratchpad, if it has a readable one."""
         try:
             return parse_record(self._anchor.read(run.scratch_address, RECORD_FILE, LARGEST_RECORD))
-        except OSError:
+        except OSError as error:
+            if error.errno in _PASSING:
+                raise
             return None
 
     def create(self, run: Run, record: Record) -> None:

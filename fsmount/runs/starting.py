@@ -24,9 +24,9 @@ from policy.runs.sandbox import HiddenPaths, Secrets
 
 
 async def mission_to_run(call: Call, mission: str | None, name: str | None) -> str:
-    """The one that is named, else that of the run to be resumed, else the project's, else the default."""
-    default = await call.core.mission_at(call.origin.folder)
-    return (mission or default) if name is None else call.core[Runs].named(mission, name, default).mission
+    """The one that is named, else that of the run to be resumed, else the project's."""
+    run = None if name is None else call.core[Runs].named(mission, name)
+    return run.mission if run else await call.mission(mission, keeps=True)
 
 
 @handles
@@ -34,6 +34,7 @@ async def _plan(call: Call, request: PlanRun) -> RunPlan:
     (core := call.core).require_tree()
     mission, watch = await mission_to_run(call, request.mission, request.name), core.config
     notices, config = await call.missing_memories(mission, required=request.requires_memory), watch.current
+    notices = call.notices + notices
     if watch.error:
         notices.append(f"The run has the last good config's settings, not your edit's. {watch.error}")
     each = (spec.source.secrets() for spec in config.memories.values())
@@ -124,8 +125,10 @@ async def _find_resumable(call: Call, request: FindResumable) -> tuple[str | Non
     Without an id the program chooses, once the run has started. The latest in this folder is then the guess.
     """
     mission, stored = await mission_to_run(call, request.mission, None), call.core[Runs].records
-    own = await trio.to_thread.run_sync(lambda: [run for run in stored.all() if run.mission == mission])
-    records = {run.id: record for run in own if (record := stored.get(run)).program == request.program}
+    own = await trio.to_thread.run_sync(stored.of_mission, mission)
+    records = {
+        run.id: one for run, one in own.items() if one.program == request.program and one.conversations
+    }
     started = sorted(
         await summaries(call.core, [Run(mission, name) for name in records]), key=lambda one: one[0]
     )

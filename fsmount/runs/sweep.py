@@ -13,8 +13,8 @@ from fsmount.host.processes import scratchpads_in_use
 from fsmount.runs.caches import Caches
 from fsmount.runs.scratchpads import Scratchpads
 from policy.callers import Run
-from policy.runs.expiry import Record
-from policy.runs.ids import can_resume, id_is_free
+from policy.runs.expiry import Record, is_in_recent_use
+from policy.runs.ids import can_resume
 from policy.runs.sandbox import CACHE_KEEP
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,11 @@ class Sweeper:
         return report
 
     def _own_use(self, run: Run) -> str | None:
-        return "live run" if run in self.live() else "open file" if self.is_open(run) else None
+        if run in self.live() or is_in_recent_use(
+            self.scratchpads.records.get(run).last_live, clock.now().earliest
+        ):
+            return "live run"
+        return "open file" if self.is_open(run) else None
 
     def _condemn_caches(self, report: SweepReport) -> None:
         busy = {run.mission for run in self.live()}
@@ -82,15 +86,12 @@ class Sweeper:
     def _expired(self, report: SweepReport) -> dict[Run, Record]:
         now, expired = clock.now().earliest, {}
         for mission in self.scratchpads.missions():
-            runs = []
             with _noting_error(report, f"scratchpads/{mission}"):
-                runs = [Run(mission, name) for name in self.scratchpads.ids(mission)]
-            for run in runs:
-                record = self.scratchpads.record(run)
-                if record is None:
-                    report.without_record.append(str(run))
-                elif record.has_expired(now):
-                    expired[run] = record
+                for run in (Run(mission, name) for name in self.scratchpads.ids(mission)):
+                    if (record := self.scratchpads.record(run)) is None:
+                        report.without_record.append(str(run))
+                    elif record.has_expired(now):
+                        expired[run] = record
         return expired
 
     async def _condemn(self, run: Run, record: Record, report: SweepReport) -> None:
@@ -110,7 +111,7 @@ class Sweeper:
             with _noting_error(report, f"the links of mission {mission}"):
                 for run in await trio.to_thread.run_sync(links.runs_of, mission):
                     with _noting_error(report, f"the links of run {run}"):
-                        if run not in self.live() and self._is_over(run):
+                        if not self._own_use(run) and self._is_over(run):
                             links.remove(run)
                     await trio.lowlevel.checkpoint()
                 if all(run.mission != mission for run in self.live()):
@@ -128,14 +129,10 @@ class Sweeper:
                 await trio.to_thread.run_sync(self.scratchpads.purge, folder, abandon_on_cancel=True)
 
     async def free_ids(self, history_keep: float) -> None:
-        def is_free(run: Run) -> bool:
-            lifetime = records.get(run).lifetime
-            return lifetime is not None and id_is_free(lifetime, history_keep, clock.now().earliest)
-
-        records = self.scratchpads.records
-        free = await trio.to_thread.run_sync(lambda: list(filter(is_free, records.all())))
-        for run in filter(is_free, free):  # Again, since it may have been started anew meanwhile.
-            records.drop(run)
+        records, now = self.scratchpads.records, clock.now().earliest
+        for run in records.started_before(now - history_keep):
+            if records.get(run).is_forgotten(history_keep, now) and run not in self.live():
+                records.drop(run)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from policy.addresses import SHARED, Address
 from policy.config.model import Config
-from policy.config.projects import hcl_string, mission_block, project_block
+from policy.config.projects import declaration as project_declaration
+from policy.config.projects import hcl_string, project_block
 from policy.errors import SlotfsError
 from policy.names import DEFAULT_MISSION
 
@@ -24,8 +25,7 @@ def declaration(config: Config, address: Address, settings: Mapping[str, str], f
     elif address not in config.memories:
         if name in config.missions:
             raise SlotfsError(f"The mission `{name}` has no `memory` block. Add one, and join again.")
-        default = config.missions[DEFAULT_MISSION].memories if DEFAULT_MISSION in config.missions else ()
-        text = mission_block(name, folder or name, [one.slot_name for one in default if one.area == SHARED])
+        text = project_declaration(config, folder or name, name)
     if folder and address.area != SHARED and name != DEFAULT_MISSION:
         if (other := config.projects.get(folder)) and other.mission != name:
             raise SlotfsError(

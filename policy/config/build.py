@@ -124,9 +124,10 @@ def build_config(files: Mapping[str, str], load: Loader, kinds: Mapping[str, typ
         defaults,
         scratch_rules,
         projects_by_folder(
-            (folder, Project(name, block.where))
+            (folder, Project(name, block.where, has_subfolders))
             for name, block in projects
-            for folder in read_project(block, values)
+            for folders, has_subfolders in [read_project(block, values)]
+            for folder in folders
         ),
         packets,
         conversations,

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from policy.addresses import CONVERSATIONS, Address
+from policy.addresses import CONVERSATIONS, SHARED, Address
 from policy.callers import Run
 from policy.errors import ConfigError, UsageError
 from policy.kinds import SlotKind
-from policy.names import SCRATCH_DESCRIPTION, SCRATCH_SLOT
+from policy.names import DEFAULT_MISSION, NO_MISSION, SCRATCH_DESCRIPTION, SCRATCH_SLOT
 from policy.runs.sandbox import SandboxSettings
 from policy.slots import Rules, SlotSpec
 
@@ -33,6 +33,11 @@ class Mission:
 class Project:
     mission: str
     declared_at: str
+    has_subfolders: bool = True
+
+    @property
+    def file(self) -> str:
+        return self.declared_at.rpartition(":")[0]
 
 
 @dataclass(frozen=True)
@@ -71,16 +76,17 @@ class Config:
         )
 
     def mission(self, name: str) -> Mission:
+        if name == NO_MISSION:
+            listed = self.missions[DEFAULT_MISSION].memories if DEFAULT_MISSION in self.missions else ()
+            personal = {one for m in self.missions.values() for one in m.implicit if one.area == SHARED}
+            shared = tuple(address for address in listed if address.area == SHARED)
+            return Mission(name, shared, False, SandboxSettings(), implicit=tuple(personal))
         if name not in self.missions:
             known = ", ".join(sorted(self.missions)) or "none"
             raise UsageError(
                 f"There is no mission `{name}`. Name one with --mission; the config has: {known}."
             )
         return self.missions[name]
-
-    def project_in(self, folders: Iterable[str]) -> str | None:
-        """The mission of the first of `folders` that is a project's."""
-        return next((self.projects[folder].mission for folder in folders if folder in self.projects), None)
 
     def has_scratchpads(self, mission: str) -> bool:
         return mission in self.missions and self.missions[mission].has_scratchpad

@@ -4,42 +4,12 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
-from policy.addresses import SHARED
 from policy.config.model import Config
 from policy.config.syntax import Block, parse
-from policy.errors import SlotfsError, UsageError
-from policy.names import DEFAULT_MISSION, name_fault
+from policy.errors import UsageError
+from policy.names import NO_MISSION, name_fault
 from policy.text import clip
-
-
-class Identity(NamedTuple):
-    """What tells one project's repository from another's."""
-
-    first_commit: str | None
-    """None for a shallow clone."""
-    remote: str | None
-
-    def is_same_project(self, other: "Identity", folder: str, *, is_gone: bool) -> bool:
-        """`other` is that of the project in `folder`. Without a remote, a copy is a project of its own."""
-        has_same_start = self.first_commit == other.first_commit or not (
-            self.first_commit and other.first_commit
-        )
-        if self.remote is None:
-            return is_gone and self == other and self.first_commit is not None
-        return has_same_start and self.remote in (other.remote, remote_key(folder, "/"))
-
-
-def remote_key(url: str, top: str) -> str:
-    """Alike for a repository's ssh and https addresses, and without a password. A path starts at `top`."""
-    address = re.fullmatch(r"\w[\w+]*://(?:[^/]*@)?([^/]+?)(?::\d+)?/(.*)", url) or re.fullmatch(
-        r"(?:[^/]*@)?([^/:]+):(?!//)/?(.*)", url
-    )
-    place = (
-        "/".join(address.groups()).lower() if address else posixpath.join(top, url.removeprefix("file://"))
-    )
-    return posixpath.normpath(place).removesuffix(".git").rstrip("/")
 
 
 def mission_name(folder: str, is_taken: Callable[[str], bool]) -> str:
@@ -60,18 +30,9 @@ def refuse_unfit_project(folder: str, name: str | None) -> None:
 
 
 def declaration(config: Config, folder: str, name: str) -> str:
-    """The text of the config file that gives `folder` the mission `name`."""
-    for other, project in config.projects.items():
-        if project.mission == name:
-            raise SlotfsError(
-                f"`{name}` is the mission of the project in {other}. Choose another name. If this is that"
-                f" project, or is to share its memory, add the folder at {project.declared_at}."
-            )
-    if name in config.missions:
-        return project_block(name, folder)
-    default = config.missions[DEFAULT_MISSION].memories if DEFAULT_MISSION in config.missions else ()
-    shared = [address.slot_name for address in default if address.area == SHARED]
-    return mission_block(name, folder, shared) + project_block(name, folder)
+    """The blocks that a new project of this name needs, beside its `project` block."""
+    shared = [address.slot_name for address in config.mission(NO_MISSION).memories]
+    return "" if name in config.missions else mission_block(name, folder, shared)
 
 
 def mission_block(name: str, folder: str, shared: Iterable[str]) -> str:
@@ -92,18 +53,27 @@ mission {hcl_string(name)} {{
 """
 
 
-def project_block(name: str, folder: str) -> str:
-    return f"""\
-# In these folders, their subfolders and their linked work trees, --mission defaults to this mission.
-project {hcl_string(name)} {{
-  folders = [{hcl_string(folder)}]
-}}
-"""
+def project_block(name: str, folder: str | None, *, subfolders: bool = True) -> str:
+    """Without a `folder`, it is what stays of a project that has left its place."""
+    note = (
+        "In these folders, their subfolders and their linked work trees, --mission defaults to this mission."
+        if subfolders
+        else "In this folder, --mission defaults to this mission. `slotfs init` there adds its subfolders."
+    )
+    settings = f"  folders = [{hcl_string(folder) if folder else ''}]\n"
+    settings += "" if subfolders else "  subfolders = false\n"
+    return f"# {note}\nproject {hcl_string(name)} {{\n{settings}}}\n"
 
 
-def with_moved_folder(text: str, old: str, new: str) -> str:
-    """A config's text. It stays as it is unless it names `old` as `project_block` does."""
-    return text.replace(f"folders = [{hcl_string(old)}]", f"folders = [{hcl_string(new)}]")
+def written_block(text: str, name: str, folder: str | None) -> str | None:
+    """The `project` block in a config's text, if it is as slotfs wrote it. Only then may slotfs change it."""
+    blocks = (project_block(name, folder, subfolders=subfolders) for subfolders in (True, False))
+    return next((block for block in blocks if block in text), None)
+
+
+def without_folders(text: str) -> str:
+    """A config's text, in which the `project` blocks that slotfs wrote name no folder."""
+    return re.sub(r'(?m)^(# In th(?:ese|is) folder.*\nproject .*\n  folders = \[)".*"\]$', r"\1]", text)
 
 
 def blocks_of(mission: str, file: str, text: str) -> tuple[list[Block], list[Block]]:

@@ -86,12 +86,12 @@ def read_sandbox(block: Block, values: Evaluator) -> SandboxSettings:
     return SandboxSettings(**_read(block, readers, values))
 
 
-def read_project(block: Block, values: Evaluator) -> list[str]:
-    """Its folders."""
-    settings = _read(block, {"folders": partial(_paths, block.file)}, values)
+def read_project(block: Block, values: Evaluator) -> tuple[list[str], bool]:
+    """Its folders, and whether it has their subfolders too."""
+    settings = _read(block, {"folders": partial(_paths, block.file), "subfolders": read_flag}, values)
     if "folders" not in settings:
         raise ConfigError(block.where, "`folders` is missing", 'Add folders = ["PATH"]')
-    return list(settings["folders"])
+    return list(settings["folders"]), settings.get("subfolders", True)
 
 
 def read_backend(block: Block, values: Evaluator, kinds: Mapping[str, type[Source]]) -> Source:

@@ -9,8 +9,8 @@ memory "notes" {
   description = "Notes that every mission may use"
 }
 
-# A mission is one kind of job. `slotfs init` gives a project one of its own;
-# elsewhere, runs use "default" unless given --mission.
+# A mission is one kind of job. Each project gets one of its own, with the shared memories
+# that are listed here. This one is for runs and commands that are given --mission default.
 mission "default" {
   memories   = [memories.notes]
   scratchpad = true # one for each run, deleted seven days after the run started

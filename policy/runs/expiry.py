@@ -27,6 +27,11 @@ class Record(NamedTuple):
         return self.expires is not None and now >= self.expires
 
 
+def is_in_recent_use(last_live: float, now: float) -> bool:
+    """Such a run is spared and can be resumed, also past its expiry."""
+    return now < last_live + DAY
+
+
 def shown_expiry(record: Record | None) -> str | None:
     return show_time(record.expires) if record and record.expires is not None else None
 

@@ -66,6 +66,6 @@ def can_resume(record: Record | None, now: float) -> bool:
     return record is not None and not record.has_expired(now)
 
 
-def id_is_free(record: Record, history_keep: float, now: float) -> bool:
+def id_is_free(record: Record, last_live: float, history_keep: float, now: float) -> bool:
     """By then history no longer names the run."""
-    return record.has_expired(now - history_keep)
+    return record.has_expired(now - history_keep) and last_live < now - history_keep

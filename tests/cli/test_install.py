@@ -15,7 +15,7 @@ PATH=~/.local/bin:/usr/bin:/bin
 trap 'slotfs unmount --yes' EXIT
 timeout 60 slotfs mount
 timeout 60 slotfs run -- slotfs remember "it works"
-tail -n 1 agent-memory/missions/default/memory.md
+tail -n 1 "agent-memory/missions/$(basename $HOME)/memory.md"
 slotfs keygen key 2>&1 || true
 """
 

@@ -82,7 +82,9 @@ class Home:
                     yield self.append(path, line)
 
     def take(self, lifetime=math.inf, dry_run=False, **scope):
-        scope = Scope({SHOP: "shop", BANK: "bank"}.get, lambda mission: lifetime)._replace(**scope)
+        scope = Scope(
+            lambda folder, time: {SHOP: "shop", BANK: "bank"}.get(folder), lambda mission: lifetime
+        )._replace(**scope)
         return import_conversations(self.store, self.environment, scope, dry_run=dry_run)
 
     def paths(self, mission="shop"):

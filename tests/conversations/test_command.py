@@ -11,7 +11,7 @@ def test_import_takes_this_project_or_all_and_a_dry_run_changes_nothing(site):
     for folder in (shop, bank):
         site.call(["git", "init", "-q", folder])
         home.claude(claude(f"in {folder.name}", cwd=f"{folder}/gone", timestamp=None), name=folder.name)
-    assert "slotfs init" in site.slotfs("import", status=2).stderr
+    site.undeclare_work()
     assert "Would import 1 conversation." in site.slotfs("import", "--dry-run", cwd=shop).stdout
     assert not [*site.config.glob("project-*"), *site.store.glob("conversations")]
 
@@ -19,12 +19,12 @@ def test_import_takes_this_project_or_all_and_a_dry_run_changes_nothing(site):
     day = show_time((site.store / "conversations" / page).stat().st_mtime)[:10]
     assert page == f"shop/{day}-in-shop-shop.md"
     assert not list(site.config.glob("project-bank*"))
-    home.claude(claude("in no project", cwd=str(site.work), timestamp=None), name="plain")
+    home.claude(claude("in a plain folder", cwd=str(site.work), timestamp=None), name="plain")
+    home.claude(claude("in no folder", cwd=f"{site.root}/deleted", timestamp=None), name="none")
     done = site.slotfs("import", "--all")
-    assert (done.stdout, f"`slotfs init` in {site.work}" in done.stderr) == (
-        "Imported 1 conversation\n",
-        True,
-    )
+    assert done.stdout == "Imported 2 conversations\n"
+    assert f"make {site.root}/deleted anew" in done.stderr
+    assert list(site.store.glob("conversations/work/*"))
     assert list(site.store.glob("conversations/bank/*"))
     assert "Only the owner" in site.run("slotfs import", status=1).stderr
 

@@ -23,7 +23,7 @@ def test_a_broken_edit_leaves_the_last_good_config_serving(site):
 def test_a_slot_that_leaves_the_config_is_kept(site):
     (site.tree / "shared/private/a").write_text("kept")
     site.configure(base=CONFIG.replace('memory "private"', 'agent "private"'))
-    assert os.listdir(site.tree / "shared") == ["notes"]
+    assert os.listdir(site.tree / "shared") == ["me", "notes"]
     assert not (site.tree / "shared/private/a").exists()
     assert site.status()["unmounted"] == ["shared/private"]
     site.configure()

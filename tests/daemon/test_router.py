@@ -142,7 +142,7 @@ def test_a_connection_that_fails_costs_only_itself(site):
 
 
 def test_a_request_to_start_a_run_that_is_sent_again_starts_no_second_one(site):
-    line = request_line("commandline", command_line("binds"))
+    line = request_line("commandline", command_line("binds"), folder=str(site.work))
     assert on_socket(site, line) == on_socket(site, line)
     assert len(site.json("runs")) == 1
 

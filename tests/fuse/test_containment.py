@@ -135,7 +135,7 @@ def test_a_slot_whose_folder_is_a_link_is_not_served(site, outside):
     eventually(lambda: not site.notes.exists())
     with refused("ENOENT"):
         (site.notes / "secret").read_text()
-    assert os.listdir(site.notes.parent) == ["private"]
+    assert os.listdir(site.notes.parent) == ["me", "private"]
     assert "not a real folder" in site.status()["problems"][0]
 
 

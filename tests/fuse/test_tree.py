@@ -11,9 +11,9 @@ def test_the_levels_above_the_slots(site):
         *("activity", "activity/default.md", "activity/empty.md", "activity/reader.md"),
         *("context", "context/default.md", "context/empty.md", "context/reader.md"),
         *("history", "history/missions", "history/missions/default"),
-        *("history/shared", "history/shared/notes", "history/shared/private"),
+        *("history/shared", "history/shared/me", "history/shared/notes", "history/shared/private"),
         *("missions", "missions/default", "scratchpads", "scratchpads/default"),
-        *("shared", "shared/notes", "shared/private"),
+        *("shared", "shared/me", "shared/notes", "shared/private"),
     ]
     assert "`shared/notes/`: Team notes" in (site.tree / "README.md").read_text()
 

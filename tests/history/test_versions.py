@@ -140,7 +140,7 @@ def test_what_history_skips(site):
     site.sh(
         "mkdir .git; echo x > .git/config; echo small > big; head -c 1025 /dev/zero > big", cwd=site.notes
     )
-    assert site.status()["slots"][1]["too_large_for_history"] == ["big"]
+    assert site.slot_status("shared/notes")["too_large_for_history"] == ["big"]
     assert [(v["path"], v["missing"]) for v in site.json("log")] == [("big", "too large"), ("big", None)]
     assert "--yes" in site.slotfs("restore", "shared/notes/big", status=1).stderr
     site.slotfs("restore", "shared/notes/big", "--yes")

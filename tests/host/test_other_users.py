@@ -59,7 +59,9 @@ def test_another_user_meets_the_ordinary_permissions_also_after_a_crash(shared):
 def test_a_private_note_is_not_quoted_to_another_user(shared):
     shared.sh("echo quince >memory.md; chmod 600 memory.md", cwd=shared.memory)
     for command in (["recall", "quince"], ["context"], ["context", "--paths-only"], ["core"]):
-        reply = as_other(shared, f"cat '{shared.memory / '.slot' / name_for(*command)}'").stdout
+        reply = as_other(
+            shared, f"cat '{shared.memory / '.slot' / name_for(*command, folder=str(shared.work))}'"
+        ).stdout
         assert "not every user may read" in reply
     for path in (
         shared.tree / "context/default.md",

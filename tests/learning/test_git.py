@@ -236,7 +236,7 @@ def test_the_slot_follows_the_branch_and_shows_the_skills(site):
         f"git switch -qc other; echo '- other' > {LESSONS}; mkdir -p .claude/skills/ship;"
         "echo Ship it > .claude/skills/ship/SKILL.md; git add .; git commit -qm other"
     )
-    agent = site.agent("r1", cwd=site.root / "etc")
+    agent = site.agent("r1", "--mission", "default", cwd=site.root / "etc")
     assert agent.sh("cat /slots/memory/lessons.md; ls /slots/memory") == "- other\nlessons.md\nskills\n"
     assert "`ship` (memory/skills/ship/SKILL.md): Ship it" in agent.sh("slotfs context")
     agent.sh("test ! -e ~/work/.factory/memory/lessons.md -a ! -e ~/work/.claude/skills/ship")

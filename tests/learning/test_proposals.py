@@ -163,7 +163,7 @@ def test_a_retro_needs_a_finished_run_and_does_not_read_for_it(site):
     agent.end()
     append(site.notes / "a", "two\n")
     assert (
-        "it has: memory, notes"
+        "it has: me, memory, notes"
         in site.slotfs("retro", "r1", "--slot", "private", "--", "true", status=2).stderr
     )
     site.slotfs("retro", "r1", "--", "grep", "-q", "two", "/slots/notes/a")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from fsmount.learning.usage import USAGE_SINCE
 from tests.support.history import snapshot
 from tests.support.site import SLOTFS, append, files_holding
 from tests.support.tokens import github_token
@@ -63,10 +64,9 @@ def test_a_note_is_unused_unless_a_run_read_it_was_given_it_or_recalled_it(site)
     site.sh("cat owners.md; slotfs recall owners; mv renamed.md moved.md", cwd=site.notes)
     site.slotfs("unmount")
     assert found(site) == [("unused", "owners.md", 1)]
-    kept = (site.store / ".slotfs/usage.json").read_text()
-    assert ("somebody" in kept, "recalled" in kept) == (False, False)
-    site.slotfs("unmount")
-    (site.store / ".slotfs/usage.json").unlink()  # As after an upgrade: what runs have read is unknown.
+    with site.state() as store:
+        assert "recalled" not in str(store.db.query("SELECT * FROM usage"))
+        store.db.set_fact(USAGE_SINCE, time.time())  # As after an upgrade: what runs have read is unknown.
     assert found(site) == []
 
 

@@ -6,7 +6,13 @@ from backends.kinds import SOURCES
 from fsmount.host.worktrees import ancestors
 from policy.config.build import build_config
 from policy.config.projects import mission_block, mission_name, project_block
+from policy.names import NO_MISSION
 from tests.support.site import SLOTFS, files_holding
+
+
+@pytest.fixture
+def site(site):
+    return site.undeclare_work()
 
 
 def repository(site, path):
@@ -37,13 +43,13 @@ def test_init_gives_a_work_tree_its_own_mission_once(site):
     assert [mission_in(site, f) for f in (shop / "src", site.root / "side/deep", site.work)] == [
         "shop",
         "shop",
-        "default",
+        NO_MISSION,
     ]
     assert not site.json("init", cwd=site.root / "side")["created"]
     assert site.json("binds", cwd=shop)["mission"] == "shop"
     assert site.json("remember", "a fact", cwd=shop)["slot"] == "missions/shop"
     assert site.json("context", "--mission", "reader", cwd=shop)["mission"] == "reader"
-    site.run("true", "--id", "older")
+    site.run("true", "--id", "older", "--mission", "default")
     assert site.run("echo $SLOTFS_MISSION", "--id", "older", cwd=shop).stdout == "default\n"
 
 
@@ -53,7 +59,7 @@ def test_a_linked_work_tree_of_a_submodule_or_a_bare_clone_has_that_project(site
         git -C app/lib worktree add -q ~/of-submodule
         git clone -q --bare lib layout/.bare; echo 'gitdir: ./.bare' >layout/.git
         git -C layout worktree add -q ~/of-bare""")
-    assert site.json("init", cwd=site.root / "of-submodule")["folder"] == str(site.root / "app/lib")
+    assert site.json("init", cwd=site.root / "of-submodule")["folder"] == str(site.root / "app")
     assert site.json("init", cwd=site.root / "of-bare")["mission"] == "layout"
     assert "cannot commit" not in site.run("true", cwd=site.root / "layout").stderr
 
@@ -78,7 +84,7 @@ def test_nothing_in_a_repository_chooses_its_mission(site):
         cp ~/side/.git ~/forged/; cp ~/side/.git ~/poor/src/; ln -s ~/rich/.git ~/linked/.git
         git -C ~/poor config core.worktree ~/rich; echo ~/rich/.git >~/poor/.git/commondir""")
     found = [mission_in(site, site.root / path) for path in ("forged", "linked", "poor", "poor/src")]
-    assert found == ["default", "default", "poor", "poor"]
+    assert found == [NO_MISSION, NO_MISSION, "poor", NO_MISSION]
 
 
 def test_init_copies_claudes_notes_but_no_link_and_no_lesson(site):
@@ -114,7 +120,7 @@ def test_any_folder_survives_the_config(folder):
         + project_block(name, folder)
     )
     config = build_config({"/c/x.hcl": text}, None, SOURCES)
-    assert config.project_in([folder]) == name
+    assert config.projects[folder].mission == name
     assert config.mission(name).memories == (f"missions/{name}", "shared/a b")
 
 
@@ -138,7 +144,7 @@ def test_runs_shows_what_each_run_was_and_did(site):
     for line in (
         "Exit:    3",
         "Created shared/notes/a.md",
-        "Changed missions/default/memory.md",
+        "Changed missions/work/memory.md",
         "lesson for",
     ):
         assert line in one
@@ -148,7 +154,7 @@ def test_runs_shows_what_each_run_was_and_did(site):
 def test_status_shows_the_live_runs_and_the_latest_few(site):
     for day in range(1, 10):
         site.plant_scratchpad(f"day{day}", days_old=day / 2)
-    site.agent("day9")
+    site.agent("day9", "--mission", "default")
     shown = site.slotfs("status").stdout
     assert [day for day in range(1, 10) if f"day{day}" in shown] == [1, 2, 3, 4, 5, 9]
     assert len(site.status()["runs"]) == 9
@@ -161,7 +167,7 @@ def test_a_project_that_moves_keeps_its_memory_and_frees_its_old_path(site):
     (site.root / "shop").mkdir()
     site.slotfs("init", cwd=site.root / "copy")
     found = [mission_in(site, site.root / name) for name in ("store", "shop", "copy")]
-    assert found == ["shop", "default", "copy"]
+    assert found == ["shop", NO_MISSION, "copy"]
 
 
 def test_a_clone_shares_the_memory_and_a_fork_or_a_name_does_not(site):
@@ -174,8 +180,7 @@ def test_a_clone_shares_the_memory_and_a_fork_or_a_name_does_not(site):
             git -C $name remote set-url origin https://me:hunter2@example.com/team/shop
         done
         git -C fork remote set-url origin https://example.com/other/shop""")
-    site.run("slotfs init", cwd=site.root / "second", status=1)
-    assert mission_in(site, site.root / "second") == "default"
+    site.run("slotfs init", "--mission", "default", cwd=site.root / "second", status=1)
     assert "is another clone of" in site.slotfs("init", cwd=site.root / "second").stdout
     names = ("local", "shallow", "fork", "late")
     found = [site.json("init", cwd=site.root / name)["mission"] for name in names]

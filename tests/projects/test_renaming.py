@@ -68,7 +68,7 @@ def test_a_retired_project_leaves_the_tree_and_can_come_back(shop):
     shop.slotfs("remember", "Prices are in cents")
     assert "blocks yourself" in shop.slotfs("project", "reader", "--retire", status=1).stderr
     shop.slotfs("project", "--retire")
-    assert (shop.memory.exists(), shop.status()["unmounted"]) == (False, ["shared/me", "missions/shop"])
+    assert (shop.memory.exists(), shop.status()["unmounted"]) == (False, ["missions/shop"])
     shop.slotfs("init", "shop")
     assert shop.json("why", "cents")[0]["history"][0]["what"] == "written"
 

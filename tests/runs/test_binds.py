@@ -23,7 +23,7 @@ def test_plain_bubblewrap_takes_the_output(awkward):
     )
     script = f'eval "set -- $(slotfs binds --id r --format bwrap)"; bwrap {SYSTEM} "$@" sh -c {inner}'
     done = awkward.sh(script, status=1)
-    assert done.stdout.split() == ["CONTEXT.md", "memory", "notes", "scratchpad"]
+    assert done.stdout.split() == ["CONTEXT.md", "me", "memory", "notes", "scratchpad"]
     assert "Permission denied" in done.stderr
     assert (awkward.notes / "a").read_text() == "r\n"
     assert [version["run"] for version in awkward.json("log")] == ["r"]
@@ -36,6 +36,7 @@ def test_the_docker_form(awkward):
     assert options[0] == ("--user", f"{os.getuid()}:{os.getgid()}")
     assert ("--env", "SLOTFS_RUN=r") in options
     assert list(csv.reader((value for name, value in options if name == "--mount"), strict=True)) == [
+        ["type=bind", f"source={awkward.tree}/shared/me", "target=/slots/me"],
         ["type=bind", f"source={awkward.memory}", "target=/slots/memory"],
         ["type=bind", f"source={awkward.notes}", "target=/slots/notes"],
         ["type=bind", f"source={awkward.tree}/scratchpads/default/r", "target=/slots/scratchpad"],

@@ -17,7 +17,7 @@ BOTH_WAYS = pytest.mark.parametrize("way", [[], ["--no-sandbox"]], ids=["sandbox
 @pytest.mark.parametrize(
     ("mission", "names"),
     [
-        ("default", "CONTEXT.md memory notes scratchpad"),
+        ("default", "CONTEXT.md me memory notes scratchpad"),
         ("reader", "CONTEXT.md notes"),
         ("empty", "CONTEXT.md"),
     ],
@@ -49,7 +49,7 @@ def test_variables_and_closing_words(site, way):
 
 
 def test_it_mounts_if_needed(unmounted):
-    assert unmounted.run("cat /slots/CONTEXT.md").stdout.startswith("# Memory of mission default")
+    assert unmounted.run("cat /slots/CONTEXT.md").stdout.startswith("# Memory of mission work")
     assert unmounted.json("status")["mounted"]
 
 
@@ -202,6 +202,7 @@ def test_direct_scratch_passes_the_quota_but_not_the_record(site):
         assert agent.errno(f"(scratchpad / '{record}').{attempt}") in ("EACCES", "EBUSY", "EROFS"), attempt
     assert agent.py("sorted(os.listdir(scratchpad / '..'))") == [
         "CONTEXT.md",
+        "me",
         "memory",
         "notes",
         "scratchpad",

@@ -5,14 +5,20 @@ import time
 
 import pytest
 
+from fsmount.runs.records import RunRecords
 from policy.callers import Run
-from policy.runs.expiry import Record, format_record
+from policy.runs.expiry import Record
 from policy.units import DAY
 from tests.support.site import SLOTFS, eventually
 
 
 def expire(site, name):
     site.plant_scratchpad(name, days_old=8)
+
+
+def a_day_passes(site, run):
+    with site.state() as store:
+        RunRecords(store).update(run, last_live=time.time() - DAY - 60)
 
 
 def test_the_timer_deletes_only_what_has_expired(unmounted):
@@ -60,18 +66,20 @@ def test_the_command(unmounted, mounted):
 
 def test_the_links_of_a_run_without_a_sandbox_go_when_it_has_expired(site):
     links = site.store / ".slotfs/slots"
-    site.json("sweep")  # The one at the start is over now.
     site.run("echo kept >$SLOTFS_SLOTS/notes/a", "--no-sandbox", "--id", "old")
+    with site.state() as store:
+        RunRecords(store).update(Run("default", "old"), last_live=0)
+        for name, days_old in {"padless": 6, "expired": 8, "live": 7}.items():
+            started = time.time() - days_old * DAY
+            RunRecords(store).update(Run("reader", name), lifetime=Record(started))
+        RunRecords(store).update(Run("reader", "live"), last_live=time.time())
+    site.mount().json("sweep")  # The one at the start is over now.
     live = site.agent("live", "--no-sandbox", "--mission", "reader")
     site.plant_scratchpad("young", days_old=1)
     for run in ("default/young", "gone/forgotten", "reader/padless", "reader/expired", "reader/untidy"):
         (links / run).mkdir(parents=True)
         (links / run / "notes").symlink_to(site.stored_notes)
     (links / "reader/untidy/own").touch()
-    for name, days_old in {"padless": 6, "expired": 8, "live": 8}.items():
-        started = time.time() - days_old * DAY
-        record = format_record(Run("reader", name), Record(started))
-        (site.store / f".slotfs/runs/reader/{name}.json").write_bytes(record)
     expire(site, "old")
 
     def left():
@@ -87,7 +95,7 @@ def test_the_links_of_a_run_without_a_sandbox_go_when_it_has_expired(site):
     )
     assert live.py("(notes / 'a').read_text()") == "kept\n"
     live.end()
-    site.stop()
+    a_day_passes(site, Run("reader", "live"))
     site.json("sweep")
     assert "reader/live" not in left()
 
@@ -119,6 +127,10 @@ def test_a_scratchpad_in_use_is_spared_even_across_a_crash(site, use):
     assert site.mount().json("sweep")["spared"] == {"default/pad": use}
     user.stdin.close()
     user.wait(20)
+    if use == "live run":
+        assert site.json("sweep")["spared"] == {"default/pad": use}
+        assert site.run("cat $TMPDIR/work.txt", "--id", "pad").stdout == "work\n"
+        a_day_passes(site, Run("default", "pad"))
     eventually(lambda: site.json("sweep")["deleted"] == ["default/pad"])
 
 

@@ -132,7 +132,7 @@ def test_leaving_drops_copies_and_pages_and_fences_reads(a, b):
     print(file=mapper.stdin, flush=True)
     assert mapper.wait(20) == -signal.SIGBUS
     a.run("true")
-    assert (text(a.notes / "cached"), a.status()["slots"][1]["cache"]["size"]) == (None, 0)
+    assert (text(a.notes / "cached"), a.slot_status("shared/notes")["cache"]["size"]) == (None, 0)
     assert "has left" in a.slotfs("context").stdout
     a.configure(a.backends + "# an edit")
     assert (a.notes / "slow").read_text() == "secret"

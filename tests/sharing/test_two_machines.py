@@ -167,7 +167,7 @@ def test_limits(team):
             attempt()
     for number in range(5):
         (a.notes / str(number)).write_bytes(data[: 400_000 + number])
-    assert 0 < a.status()["slots"][1]["cache"]["size"] <= 1 << 20
+    assert 0 < a.slot_status("shared/notes")["cache"]["size"] <= 1 << 20
     assert ((a.notes / "0").read_bytes(), (a.notes / "full").read_bytes()) == (data[:400_000], data)
 
 

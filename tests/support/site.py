@@ -26,8 +26,10 @@ import pytest
 from backends import syscalls
 from backends.anchor import closing
 from backends.postgres.keys import write_key
+from backends.store import Store
 from fsmount.cli import client
 from fsmount.host.mounts import read_mounts
+from policy.config.projects import project_block
 
 CHECKOUT = Path(__file__).parents[2]
 SLOTFS = str(Path(sys.executable).with_name("slotfs"))
@@ -119,6 +121,8 @@ class Site:
 
     def configure(self, extra="", base=CONFIG):
         self.config.mkdir(parents=True, exist_ok=True)
+        if 'mission "default"' in base and not (self.config / "slotfs.hcl").exists():
+            (self.config / "project-default.hcl").write_text(project_block("default", str(self.work)))
         (self.config / "slotfs.hcl").write_text(base + extra)
         if self.pid():
             self.status()  # Applies it now.
@@ -169,7 +173,10 @@ class Site:
 
     def ask(self, *words):
         """What a served command prints, without the cost of a process."""
-        reply = client.ask("commandline", command_line(*words), home=str(self.store))
+        line = request_line("commandline", command_line(*words), folder=str(self.work))
+        while not (reply := client._on_host(str(self.store), line)):  # The next daemon answers.
+            pass
+        reply = reply["result"]
         assert reply["status"] == 0, reply
         return "".join(text for fd, text in reply["output"] if fd == 1)
 
@@ -208,6 +215,21 @@ class Site:
         (folder / "work.txt").write_text("work\n")
         (folder / ".squadron-run.json").write_text(json.dumps(record))
         return folder
+
+    def undeclare_work(self):
+        """Its working folder is then in no project."""
+        (self.config / "project-default.hcl").unlink(missing_ok=True)
+        return self
+
+    def slot_status(self, address):
+        return next(slot for slot in self.status()["slots"] if slot["address"] == address)
+
+    @contextlib.contextmanager
+    def state(self):
+        """The store, with its state database open, while the daemon is stopped."""
+        self.stop()
+        with contextlib.closing(store := Store(str(self.store))), contextlib.closing(store.anchor):
+            yield store
 
     def pid(self):
         """Of the daemon, even a stuck one."""

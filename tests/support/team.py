@@ -53,7 +53,7 @@ class Team:
         """A machine whose config names no database."""
         site = self._stack.enter_context(contextlib.closing(Site(self._top / f"machine{len(self.machines)}")))
         self.machines.append(site)
-        return site.configure()
+        return site.configure().undeclare_work()
 
     def sql(self, query):
         return self.server.sql(self.database, query)

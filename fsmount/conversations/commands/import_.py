@@ -1,8 +1,10 @@
 """`slotfs import`. It reads the user's transcripts, which is too much work for the daemon."""
 
 import contextlib
+import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 from backends.store import Store
@@ -12,13 +14,12 @@ from fsmount.cli.output import err, out, out_json
 from fsmount.cli.progress import showing
 from fsmount.conversations.following import configured_scope
 from fsmount.conversations.importer import ImportReport, import_conversations
-from fsmount.conversations.requests import IndexConversations, ListLifetimes
+from fsmount.conversations.requests import IndexConversations
 from fsmount.conversations.scope import Scope
-from fsmount.host.worktrees import ancestors, project_work_tree
-from fsmount.projects.requests import EnsureProject
+from fsmount.host.worktrees import ancestors, project_place
+from fsmount.projects.requests import FindProject
 from policy.config.projects import mission_name
 from policy.errors import UsageError
-from policy.slots import Rules
 from policy.text import count
 
 
@@ -38,10 +39,12 @@ def import_(
         raise UsageError(f"There is no {missing[0]} to trust. Name a transcript, or a folder of them.")
     scope = _of_all_projects(dry_run)
     if not every_project:
-        if (mission := scope.mission_of(os.getcwd())) is None:
-            raise UsageError("This folder is in no project. Make it one with `slotfs init`, or add --all.")
-        known = configured_scope().mission_of
-        scope = scope._replace(mission=mission, mission_of=known if known(os.getcwd()) else scope.mission_of)
+        mission, known = scope.mission_of(os.getcwd(), now := time.time()), configured_scope().mission_of
+        if mission is None:
+            raise UsageError("This folder cannot be a project. Go to one, or add --all.")
+        scope = scope._replace(
+            mission=mission, mission_of=known if known(os.getcwd(), now) else scope.mission_of
+        )
     scope = scope._replace(trusted=[os.path.realpath(path) for path in trusted or ()])
     if scope.mission and scope.lifetime_of(scope.mission) is None:
         raise UsageError(
@@ -62,21 +65,24 @@ def import_(
 
 
 def _of_all_projects(dry_run: bool) -> Scope:
-    """A git work tree gets its mission now, as under `agent`. A dry run only supposes one."""
-    configured = configured_scope()
+    """A folder gets its mission now. A dry run only supposes one."""
+    configured, supposed = configured_scope(), set[str]()
 
-    def mission_of(folder: str) -> str | None:
-        if mission := configured.mission_of(folder):
+    def mission_of(folder: str, at: float) -> str | None:
+        if mission := configured.mission_of(folder, at):
             return mission
         present = os.path.realpath(next(one for one in ancestors(folder) if os.access(f"{one}/.", os.X_OK)))
-        if (tree := project_work_tree(present)) is None or dry_run:
-            return tree and mission_name(tree.main_top, lambda name: False)
-        project = EnsureProject(present, dict(os.environ)).ask()
-        err(*project.report() if project else ())
-        return project.mission if project else configured.mission_of(present)
+        if not (place := project_place(present)).is_repository and not os.path.isdir(folder):
+            return None
+        if dry_run:
+            supposed.add(mission := mission_name(place.top, lambda name: False))
+            return mission
+        mission, notices = FindProject(present, at, keeps=True).ask()
+        err(*notices)
+        return mission
 
     def lifetime_of(mission: str) -> float | None:
-        return ListLifetimes().ask().get(mission, Rules().conversations_keep if dry_run else None)
+        return math.inf if mission in supposed else configured.lifetime_of(mission)
 
     return configured._replace(mission_of=mission_of, lifetime_of=lifetime_of)
 
@@ -93,7 +99,7 @@ def _print_report(report: ImportReport, dry_run: bool) -> None:
         out(f"Imported {new}{f', and added to {grown:,}' if grown else ''}")
     for folder, number in sorted(report.no_mission.items()):
         remedy = (
-            f"{'' if os.path.isdir(folder) else 'make it anew, and '}run `slotfs init` in {folder}"
+            f"make {folder} anew, and import again"
             if folder
             else "import in the folder in which they took place"
         )

@@ -14,7 +14,6 @@ from fsmount.host.places import Places
 from fsmount.programs.hooks import Moment
 from fsmount.programs.known import PROGRAMS, program_named
 from fsmount.programs.program import FILES_DESCRIPTOR, Handover, Wiring, own_command
-from fsmount.projects.requests import EnsureProject
 from fsmount.runs.caches import Caches
 from fsmount.runs.commands._launch import Launch, Program, RunOptions, run_program
 from fsmount.runs.requests import FindResumable
@@ -41,9 +40,6 @@ def run_agent(
     with agent_program(name, arguments, notify, sandboxed=options.sandbox, store=places.home) as program:
         options.refuse_unfit()
         ensure_mounted(places)
-        if options.mission is None and (project := EnsureProject(os.getcwd(), dict(os.environ)).ask()):
-            for line in project.report():
-                notify(line)
         if options.name is None and (command_line := PROGRAMS[name].command_line).resumes(arguments):
             run, notice = FindResumable(options.mission, name, command_line.conversation_in(arguments)).ask()
             notify(notice)

@@ -50,6 +50,9 @@ def rename_memory(store: Store, old: str, new: str) -> None:
 
 def rename_runs(store: Store, old: str, new: str) -> None:
     """With their scratchpads, caches and conversations. What the new name has already stays."""
+    with store.db.transaction():
+        for table in ("runs", "projects"):
+            store.db.query(f"UPDATE OR IGNORE {table} SET mission = ? WHERE mission = ?", new, old)
     with locked_archive(store) as archive:
         first = archive.first_name(old)
         archive.db.execute("replace into first_names values (?, ?)", (new, first))
@@ -64,7 +67,7 @@ def rename_runs(store: Store, old: str, new: str) -> None:
             before, after = (json.dumps([[name]])[:-2] for name in (old, new))
             if (text := span.read_text()).startswith(before):
                 store.save(str(span), text.replace(before, after, 1))
-        for top in (PAGES_FOLDER, SCRATCHPADS, f"{STATE_FOLDER}/runs", f"{STATE_FOLDER}/caches"):
+        for top in (PAGES_FOLDER, SCRATCHPADS, f"{STATE_FOLDER}/caches"):
             for entry in list(Path(store.home, top, old).glob("*")):
                 target = Path(store.home, top, new, entry.name)
                 target.parent.mkdir(0o700, exist_ok=True)

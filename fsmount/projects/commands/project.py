@@ -12,12 +12,13 @@ from fsmount.history.database import History
 from fsmount.learning.inbox import Inbox
 from fsmount.learning.usage import UsageLog
 from fsmount.projects.commands import _renaming
-from fsmount.projects.declaring import edit_config
+from fsmount.projects.declaring import RETIRED, edit_config
+from fsmount.projects.finding import Projects
 from fsmount.runs.live import Runs
 from policy.addresses import MISSIONS, SHARED, Address, SlotPath
 from policy.config.projects import blocks_of, refuse_unfit_project, with_new_name
 from policy.errors import SlotfsError, UsageError
-from policy.names import DEFAULT_MISSION
+from policy.names import DEFAULT_MISSION, NO_MISSION
 
 
 @Command("Setting up")
@@ -47,10 +48,8 @@ async def project(
 async def _config_naming(core: Core, mission: str) -> dict[str, str]:
     """The texts of the files that have blocks of it. Raises SlotfsError while it is in use."""
     await core.config.refresh()
-    if mission == DEFAULT_MISSION:
-        raise UsageError(
-            "`default` is no project's mission. Go to the project's folder, or name its mission."
-        )
+    if mission in (DEFAULT_MISSION, NO_MISSION):
+        raise UsageError("That is no project's mission. Go to the project's folder, or name its mission.")
     if live := [run.id for run in core[Runs].live if run.mission == mission]:
         raise SlotfsError(f"Run {live[0]} of {mission} is still going. Let it end first.")
     pending = await core[Inbox].pending()
@@ -96,13 +95,16 @@ async def _rename(core: Core, old: str, new: str) -> None:
 async def _retire(core: Core, mission: str) -> list[str]:
     texts = await _config_naming(core, mission)
     core.config.current.mission(mission)
+    for folder, project in core.config.current.projects.items():
+        if project.mission == mission:
+            await core[Projects].holds_its_project(folder)  # So that it is known when it comes back.
     for file, text in texts.items():
         own, others = blocks_of(mission, file, text)
         if others or len(texts) == len(core.config.loaded.files):
             where = ", ".join(block.where for block in own)
             raise SlotfsError(f"{file} holds more than this project. Delete its blocks yourself: {where}")
     for file in texts:
-        os.rename(file, f"{file}.retired")
+        os.rename(file, file + RETIRED)
     while mission in (await core.config.refresh()).missions and not core.config.error:
         await trio.lowlevel.checkpoint()
-    return [f"{file}.retired" for file in texts]
+    return [file + RETIRED for file in texts]

@@ -1,10 +1,11 @@
 """`slotfs sweep`."""
 
+import contextlib
 import os
 
 import trio
 
-from backends.store import Store
+from backends.store import FORMAT, Store
 from fsmount.cli.options import AS_JSON, NEEDLESS_YES, Command, flag
 from fsmount.cli.output import TERMINAL, Output
 from fsmount.cli.progress import showing
@@ -20,7 +21,9 @@ from policy.text import count
 
 def _unmounted(dry_run: bool, as_json: bool, yes: bool) -> None:
     store = Store((places := find_places()).home)
-    with store.lock("start", wait=True), store.without_daemon():
+    if store.format != FORMAT:
+        raise SlotfsError("The store is an earlier release's. Run `slotfs mount` once, which upgrades it.")
+    with store.lock("start", wait=True), store.without_daemon(), contextlib.closing(store):
         tops, scratchpads = (store.home, os.path.realpath(places.mountpoint_or_default)), Scratchpads(store)
         live = {run for _, run, _ in surviving_holders(scratchpads.records)}
         sweeper = Sweeper(scratchpads, Caches(store), tops, lambda: live)

@@ -1,19 +1,18 @@
-"""`slotfs init`: a mission for the current project, with the memory that Claude Code has for it."""
+"""Copying in the notes that Claude Code has kept for a project."""
 
+import contextlib
 import errno
 import os
 import re
 import stat
 from collections.abc import Mapping
 
-import trio
+import psutil
 
 from backends.anchor import open_file
 from fsmount.daemon.core import Core
-from fsmount.host.worktrees import WorkTree, project_work_tree
 from fsmount.notes.edit_file import edit_file
 from fsmount.notes.file_tools import LARGEST_WRITE, How
-from fsmount.projects.declaring import declare, link
 from fsmount.projects.requests import InitReport
 from fsmount.vfs.idempotency import Receipt
 from policy.access.patterns import Protection
@@ -23,44 +22,19 @@ from policy.errors import SlotfsError
 from policy.names import MEMORY_FILE
 
 
-class Initialiser:
-    def __init__(self, core: Core) -> None:
-        # Held through the import, so that an agent that starts meanwhile gets all of it.
-        self._core, self._lock = core, trio.Lock()
-
-    async def init(self, folder: str, name: str | None, variables: Mapping[str, str]) -> InitReport:
-        """Give the real path `folder` a mission. The `variables` say where the user's files are."""
-        core, tree = self._core, await self._work_tree(folder)
-        folder = tree.main_top if tree else folder
-        async with self._lock:
-            if tree and (known := await link(core, folder, name)):
-                return InitReport(
-                    known.mission, folder, known.file, False, [], {}, None, known.known_from, known.has_moved
-                )
-            made = await declare(core, folder, name)
-            project = InitReport(made.mission, folder, made.file, made.is_new, [], {}, None)
-            has_memory = Address.of(MISSIONS, made.mission) in core.slots.config.memories
-            source = made.is_new and has_memory and _claude_memory(folder, variables)
-            return await _import(core, project, source) if source else project
-
-    async def init_if_needed(self, folder: str, variables: Mapping[str, str]) -> InitReport | None:
-        """In a git work tree that has no project."""
-        async with self._lock:
-            is_known = await self._core.project_at(folder)
-        if is_known or await self._work_tree(folder) is None:
-            return None
-        return await self.init(folder, None, variables)
-
-    async def _work_tree(self, folder: str) -> WorkTree | None:
-        if self._core.is_in_mount(folder):
-            return None
-        return await trio.to_thread.run_sync(project_work_tree, folder, abandon_on_cancel=True)
+async def copy_claude_memory(core: Core, project: InitReport, asker: int) -> InitReport:
+    """The environment of the process `asker` says where the user's files are."""
+    variables: Mapping[str, str] = {}
+    with contextlib.suppress(psutil.Error):
+        variables = psutil.Process(asker).environ()
+    has_memory = Address.of(MISSIONS, project.mission) in core.slots.config.memories
+    source = has_memory and _claude_memory(project.folder, variables)
+    return await _import(core, project._replace(imported=[], not_imported={}), source) if source else project
 
 
 def _claude_memory(folder: str, variables: Mapping[str, str]) -> str | None:
     """Claude Code names a project after its path, and adds a hash of its own to a long one."""
-    home = variables.get("HOME") or os.path.expanduser("~")
-    projects = os.path.expanduser(f"{variables.get('CLAUDE_CONFIG_DIR') or f'{home}/.claude'}/projects")
+    projects = os.path.expanduser(f"{variables.get('CLAUDE_CONFIG_DIR') or '~/.claude'}/projects")
     # It counts in UTF-16, in which a character beyond the first plane is two.
     name = re.sub("[^a-zA-Z0-9]", "-", re.sub("[\U00010000-\U0010ffff]", "--", folder))
     if len(name) > 200 and os.path.isdir(projects):
