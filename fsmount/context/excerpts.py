@@ -13,6 +13,7 @@ from policy.text import decode
 _DATED = re.compile(rb"^[ \t]*[-*+](?:[ \t]|\xc2\xa0)*\((\d{4}-\d\d-\d\d)\)", re.M)
 # Splits before each line that does not merely continue the one above.
 _ENTRY = re.compile(rb"^(?=\S|[ \t]+[-*+][ \t])", re.M)
+_COMPARED_TIMES = 8
 
 
 class Excerpt(NamedTuple):
@@ -60,7 +61,9 @@ def _newest_bullets(note: Note, size: int) -> Excerpt:
 
 def condensed(note: Note, size: int) -> Note:
     """Shrink a whole note with dated bullets to what any excerpt within `size` could show."""
-    whole = without_repeats([note], [size])[0]
+    # Comparing all the bullets of a huge note would take longer than a hook has.
+    first, _, last = _newest_bullets(note, _COMPARED_TIMES * size)
+    whole = without_repeats([note._replace(start=first + last)], [size])[0]
     first, _, last = _newest_bullets(whole, size)
     return whole._replace(start=first + last)
 

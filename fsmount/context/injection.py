@@ -68,15 +68,25 @@ async def answer_hook(
         injected = injected._replace(is_due=True)
     if injected.is_due and (moment == "prompt" or (moment == "start" and hooking.takes_text_at_start)):
         context, injected = await _context(core, caller, request, injected, mountpoint, notices)
-    if moment == "prompt" and injected.overflow and not context:
-        context, injected = await _continued(core, caller, hooking.budget, injected, mountpoint)
+    is_continued = moment == "prompt" and injected.overflow and not context
+    contexts = await _contexts(core, caller, mountpoint) if is_continued else []
     wants_lines = moment == "prompt" and slots.config.conversation_rules(run.mission).prompt_recall
     if wants_lines and len(context.encode()) + relevance.PROMPT_BUDGET < hooking.budget:
-        with trio.move_on_after(max(request.deadline - time.monotonic() - 0.1, 0)):
+        spared = _CONTEXT_SECONDS if is_continued else 0.1
+        with trio.move_on_after(max(request.deadline - time.monotonic() - spared, 0)):
             hits = await _relevant_hits(core, caller, run, request, injected)
         passages = relevance.render(hits)
+    if is_continued:
+        whole = render_context(
+            run.mission, contexts, mountpoint=mountpoint, has_tree=bool(core.mountpoint)
+        ).text
+        context, rest = continuation(run.mission, whole, injected.overflow, hooking.budget, passages)
+        injected = injected.with_lines(_quoted_lines(context))._replace(overflow=rest)
+        if len(Reply(context, passages).text.encode()) > hooking.budget:
+            passages, hits = "", []
     if time.monotonic() > request.deadline:
         return {}
+    await note_given(slots, caller, contexts, context)
     await note_recalled(slots, caller, hits)
     notices = [notice for notice in notices if digest_of(notice) not in injected.lines]
     injected = injected.with_lines([*notices, *(line for hit in hits for line in hit.text.split("\n"))])
@@ -115,17 +125,6 @@ async def _context(
         overflow=overflow_of(whole, text) if is_given else injected.overflow,
         awaited=[context.address for context in contexts if context.availability and not context.notes],
     )
-
-
-async def _continued(
-    core: Core, caller: Caller, budget: int, injected: AlreadyInjected, mountpoint: str | None
-) -> tuple[str, AlreadyInjected]:
-    assert caller.run
-    mission, contexts = caller.run.mission, await _contexts(core, caller, mountpoint)
-    whole = render_context(mission, contexts, mountpoint=mountpoint, has_tree=bool(core.mountpoint)).text
-    text, rest = continuation(mission, whole, injected.overflow, budget, relevance.PROMPT_BUDGET + 1)
-    await note_given(core.slots, caller, contexts, text)
-    return text, injected.with_lines(_quoted_lines(text))._replace(overflow=rest)
 
 
 async def _contexts(core: Core, caller: Caller, mountpoint: str | None) -> list[SlotContext]:

@@ -43,11 +43,16 @@ def overflow_of(whole: str, given: str) -> list[int]:
 
 
 def continuation(
-    mission: str, whole: str, waiting: Sequence[int], budget: int, reserve: int
+    mission: str, whole: str, waiting: Sequence[int], budget: int, passages: str = ""
 ) -> tuple[str, list[int]]:
-    """The `waiting` lines that fit, and the digests of the rest. Only lessons may use the `reserve`."""
+    """The `waiting` lines that fit, and the digests of the rest.
+
+    The `passages` go with the same prompt. Only lessons may take their room, or repeat their lines.
+    """
     wanted, parts = set(waiting), [f"# Memory of mission {printable(mission)}, continued\n\n{_LEAD}"]
+    reserve, recalled = len(passages.encode()) + 1, set(passages.split("\n"))
     lines = sorted((line for line in _lines_of(whole) if line.digest in wanted), key=_is_no_lesson)
+    lines = [line for line in lines if not (line.text in recalled and _is_no_lesson(line))]
     size, section, shown, rest = len(parts[0].encode()), "", tuple[str, ...](), list[int]()
     for at, line in enumerate(lines):
         start = "" if line.section == section else f"\n{line.section}\n\n"

@@ -14,7 +14,7 @@ def instalments(context):
     whole, texts = text_of(context), [text_of(context, budget=10_000)]
     waiting = overflow_of(whole, texts[0])
     while waiting:
-        text, waiting = continuation("m", whole, waiting, 10_000, 1500)
+        text, waiting = continuation("m", whole, waiting, 10_000)
         texts.append(text)
     assert max(len(text.encode()) for text in texts) <= 10_000
     return texts
