@@ -14,8 +14,18 @@ from typing import Any, ClassVar, Self
 import trio
 
 from backends import syscalls
-from backends.anchor import RENAME_EXCHANGE, Anchor, Cursor, closing, open_file, path_of, readable, rename
-from backends.interface import Attached, Backend, Commit, File, Metadata, OpenSource, Stat, Watch
+from backends.anchor import (
+    RENAME_EXCHANGE,
+    Anchor,
+    Cursor,
+    closing,
+    open_file,
+    path_of,
+    readable,
+    rename,
+    write_all,
+)
+from backends.interface import Attached, Backend, Commit, Metadata, OpenSource, Readable, Stat, Watch
 from backends.resources import Resources
 from backends.staging import Intent, Staging, new_intent
 from backends.store import folder_of
@@ -411,11 +421,14 @@ class DirectoryBackend(Backend):
                         await self._copy(source, f"{staging.intent.name}/{staging.names[edit.path]}")
             yield commit
 
-    async def _copy(self, source: File, path: str) -> None:
+    async def _copy(self, source: Readable, path: str) -> None:
         with contextlib.closing(await self.open(path, os.O_WRONLY)) as copy:
             offset, st = 0, await source.stat()
             while chunk := await source.read(offset, 2 * _LARGE_READ):
-                offset += await trio.to_thread.run_sync(os.pwrite, copy.descriptor, chunk, offset)
+                if chunk != bytes(len(chunk)):  # A hole stays one.
+                    await trio.to_thread.run_sync(write_all, copy.descriptor, chunk, offset)
+                offset += len(chunk)
+            await copy.truncate(offset, NOBODY)
             await copy.change(Metadata(atime_ns=st.st_atime_ns, mtime_ns=st.st_mtime_ns))
             await copy.sync()
 

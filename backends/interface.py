@@ -158,9 +158,19 @@ class Watch(Protocol):
     def close(self) -> None: ...
 
 
+class Readable(Protocol):
+    """What an edit copies from."""
+
+    async def stat(self) -> Stat: ...
+
+    async def read(self, offset: int, size: int) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
 Commit = Callable[[Sequence[Edit], Collection[str]], Awaitable[None]]
 """Makes the staged edits, rebased and in working order. The paths are those that are open for writing."""
-OpenSource = Callable[[SlotPath], Awaitable[File]]
+OpenSource = Callable[[SlotPath], Awaitable[Readable]]
 
 
 class Backend(ABC):

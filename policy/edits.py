@@ -24,6 +24,13 @@ class Kind(StrEnum):
 _TYPES = {Kind.FILE: stat.S_IFREG, Kind.FOLDER: stat.S_IFDIR, Kind.LINK: stat.S_IFLNK}
 
 
+class LargeContent(NamedTuple):
+    """The first `size` bytes of a content that history knows by a number."""
+
+    number: int
+    size: int
+
+
 class State(NamedTuple):
     """What is at a path."""
 
@@ -31,10 +38,16 @@ class State(NamedTuple):
     mode: int
     data: bytes | None = None
     """A file's content or a link's target. None for a folder, and for content that is not at hand."""
+    large: LargeContent | None = None
+    """In place of `data`, for a file that is too large to hold in memory."""
+
+    @property
+    def content(self) -> tuple[bytes | None, LargeContent | None]:
+        return self.data, self.large
 
     @property
     def is_known(self) -> bool:
-        return self.data is not None or self.kind is Kind.FOLDER
+        return self.content != (None, None) or self.kind is Kind.FOLDER
 
     @property
     def st_mode(self) -> int:

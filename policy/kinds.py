@@ -23,7 +23,8 @@ class Traits(NamedTuple):
     """Whether notes that are too long or hold a secret raise warnings."""
     quota: bool
     imported: bool = False
-    """Whether `import` fills it. Then the owner may delete a file, and it is shown once it has a folder."""
+    """Whether `import` fills it. Then the owner may delete and restore a file, and it is shown once it has a
+    folder."""
     remote: bool = False
     """Whether a server holds it. Then a call may wait long, and no file is fetched unless it is needed."""
 

@@ -29,7 +29,7 @@ class Action(StrEnum):
 
 
 class Gap(StrEnum):
-    """Why a version has no content."""
+    """Why a version has no `content`."""
 
     TOO_LARGE = "too large"
     REDACTED = "redacted"
@@ -55,6 +55,15 @@ class Version(NamedTuple):
     """The other end of a move."""
     origin: str | None = None
     """In a remote memory: the person and the machine, as `user@host`."""
+    large: int | None = None
+    """Of a file that is too large for a `content`: the number of its bytes, unless those are lost."""
+    stamp: int | None = None
+    """By which such a file is known to be unchanged."""
+
+    @property
+    def missing(self) -> Gap | None:
+        """Why it cannot be brought back."""
+        return None if self.large else self.gap
 
     @property
     def place(self) -> SlotPath:
@@ -80,11 +89,30 @@ _TRANSIENT = re.compile(
 )
 # Agent programs make these as mount points for their own sandboxes, and remove them after each command.
 _PLACEHOLDERS = (".agents", ".aws", ".codex")
+_GITS_DRAFT = re.compile(r"(^|/)\.git/(.*\.lock|(.*/)?objects/(.*/)?(tmp_|\.tmp-)[^/]*)\Z", re.S)
 _TEMPORARY = re.compile(r"\A\.|\Atmp|[._-](te?mp|new|part)\b", re.I)
 
 
+def is_kept(path: str) -> bool:
+    """Whether changes through slotfs make versions. A lock of git's that came back would stop git."""
+    return bool(path) and STAGING_PREFIX not in path and not (".git/" in path and _GITS_DRAFT.search(path))
+
+
 def is_versioned(path: str) -> bool:
+    """Whether it is watched, so that changes from outside make versions too. Git's own files are not."""
     return bool(path) and not (".git" in path and ".git" in path.split("/")) and STAGING_PREFIX not in path
+
+
+def repository_of(path: str) -> str | None:
+    """The `.git` folder that `path` is below."""
+    above, found, _ = f"/{path}".partition("/.git/")
+    return f"{above}/.git"[1:] if found else None
+
+
+def is_listed(path: str, asked: str = "") -> bool:
+    """Whether a summary of what is at or below `asked` shows it."""
+    is_gits = repository_of(path) and not repository_of(f"{asked}/")
+    return path == asked or not (is_gits or is_transient(path))
 
 
 def is_transient(path: str) -> bool:

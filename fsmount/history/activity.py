@@ -21,7 +21,7 @@ from policy.notes.secrets import masked
 from policy.slots import SlotSpec
 from policy.text import decode
 from policy.units import DAY, show_time
-from policy.versions import Action, Version, is_transient
+from policy.versions import Action, Version, is_listed
 
 
 class RunFacts:
@@ -67,7 +67,7 @@ def work_since(
     """Oldest first. Secrets are masked in the slots in `masking`, if their rules say so."""
     screened = {spec.address for spec in masking if spec.rules.scan_secrets}
     recent = queries.search(db, None, author) if author else queries.select(db, "time >= ?", since)
-    places = {v.place for v in recent if not is_transient(v.path)}
+    places = {v.place for v in recent if is_listed(v.path)}
     wanted = [place for place in places if any(is_within(str(place), str(top)) for top in within)]
     texts = queries.texts(db, [version for place in wanted for version in queries.of_path(db, *place)])
     facts, found = RunFacts(store, min((v.time for v in recent), default=since)), dict[object, Work]()
@@ -84,8 +84,12 @@ def work_since(
             gained, lost = [], []
         if first.action is Action.MOVE_IN:
             action = f"renamed from {first.other}"
-        elif before and (before.kind, before.content, before.size) == (after.kind, after.content, after.size):
+        elif before and _content_of(before) == _content_of(after):
             continue
         work = found.setdefault(work_group_of(first), Work(**facts.of(first)))
         work.changes.append(FileChange(str(first.place), action, gained, lost))
     return list(found.values())
+
+
+def _content_of(version: Version) -> tuple[object, ...]:
+    return version.kind, version.content, version.large, version.size

@@ -64,6 +64,8 @@ def export(db: Database, cipher: Cipher, versions: Sequence[Version], origin: st
         [
             v._replace(
                 content=digests.get(v.content),
+                large=None,
+                stamp=None,
                 origin=v.origin or (None if v.author in _ANONYMOUS else origin),
             )
             for v in versions

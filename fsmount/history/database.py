@@ -17,6 +17,7 @@ from backends.background import Worker
 from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
 from fsmount.history import schema
+from fsmount.history.pieces import Pieces
 from policy.addresses import Address, SlotPath
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ INSERT INTO copy.contents SELECT * FROM main.contents
 INSERT INTO copy.versions SELECT * FROM main.versions
     WHERE id > (SELECT coalesce(max(id), 0) FROM copy.versions);
 DELETE FROM copy.versions WHERE id NOT IN (SELECT id FROM main.versions);
+REPLACE INTO copy.large_contents SELECT * FROM main.large_contents;
 INSERT OR IGNORE INTO copy.readers SELECT * FROM main.readers
     WHERE time >= (SELECT coalesce(max(time), 0) FROM copy.readers);
 DELETE FROM copy.sqlite_sequence;
@@ -93,6 +95,10 @@ class History:
         self._readers = trio.Semaphore(_MOST_READERS)
         self.deleting = trio.Lock()
         """Held through all the steps of work that takes rows out."""
+        # It is named so that whoever moves `history.db*` aside takes it along.
+        self.pieces = Pieces(path.with_name(f"{path.name}-large"))
+        self.changing_pieces = trio.Lock()
+        """Held until the database agrees with the pieces again."""
         self._copy = path.with_name(f"{path.name}.new")
         with contextlib.suppress(OSError):  # It is a leftover, and `purge` writes over it.
             self._copy.unlink()

@@ -69,6 +69,8 @@ def render_diff(change: Change, old_label: str = "", new_label: str = "") -> str
     for state in filter(None, (new, old)):
         if state.kind is Kind.FOLDER:
             return heading + "(a folder)\n"
+        if state.large:
+            return heading + "(too large to compare)\n"
         if state.data is None:
             return heading + "(history does not have this content)\n"
         if b"\0" in state.data:

@@ -12,6 +12,7 @@ from fsmount.history.activity import work_since
 from fsmount.history.activity_page import ActivityPage
 from fsmount.history.background_recorder import BackgroundRecorder
 from fsmount.history.database import History, HistoryError
+from fsmount.history.deleted_pages import PageDater
 from fsmount.history.reader_recorder import ReaderRecorder
 from fsmount.history.recorder import VersionRecorder
 from fsmount.history.version_files import OpenVersions, VersionsFolder
@@ -56,12 +57,15 @@ def observers_of(history: History, root: SlotRoot) -> Iterator[Observer]:
         yield ReaderRecorder(slot, history)
         if not slot.backend.replica:
             yield BackgroundRecorder(slot, recorder, history)
+    elif slot.traits.imported:  # A page grows outside the mount, which makes no version.
+        yield from (VersionRecorder(root, history), PageDater(slot))
 
 
 async def _prune(core: Core, report: SweepReport) -> None:
     """A slot that has left the config keeps its history, as it keeps its folder. A team prunes its own."""
     now, slots = clock.now().earliest, core.slots.memories
-    cutoffs = {slot.spec.address: now - slot.spec.rules.history_keep for slot in slots}
+    specs = [*(slot.spec for slot in slots), *core.slots.config.conversations.values()]
+    cutoffs = {spec.address: now - spec.rules.history_keep for spec in specs}
     shared = {s.spec.address for s in slots if s.backend.replica and not s.backend.replica.lacks_log}
     if not report.dry_run:
         with contextlib.suppress(HistoryError):

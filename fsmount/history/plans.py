@@ -20,7 +20,11 @@ class Change(NamedTuple):
 
     @property
     def edit(self) -> Edit:
-        return Edit(self.place.path, self.old, self.new)
+        """A large content is copied, from a source that goes by the name of its destination."""
+        place, old, new = self
+        if new and new.large and new.large != (old and old.large):
+            return Edit(place.path, old and State(old.kind, old.mode), new, source=place)
+        return Edit(place.path, old and old._replace(large=None), new)
 
 
 class Plan(NamedTuple):

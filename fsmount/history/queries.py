@@ -12,17 +12,24 @@ from fsmount.history.steps import Trail
 from policy.addresses import Address, SlotPath
 from policy.callers import Author
 from policy.edits import Kind
-from policy.versions import Action, Gap, Version
+from policy.versions import Action, Gap, Version, repository_of
 
 COLUMNS = """id, slot, path, time, role, mission, run, reverts,
-    action, kind, mode, size, content, gap, other, origin"""
-_SELECT = f"SELECT {COLUMNS} FROM versions"
+    action, kind, mode, size, content, gap, other, origin, stamp"""
+_IS_LATEST = """action != 'stray' AND NOT EXISTS (SELECT 1 FROM versions AS later
+    WHERE (later.slot, later.path) = ({0}.slot, {0}.path) AND later.id > {0}.id AND action != 'stray')"""
+# A large content is lost if its file has been replaced outside the mount.
+_LARGE = f"""CASE WHEN large IS NULL OR large IN (SELECT id FROM large_contents) OR EXISTS (
+    SELECT 1 FROM versions AS holder WHERE holder.large = versions.large AND {_IS_LATEST.format("holder")}
+) THEN large END"""
+_SELECT = f"SELECT {COLUMNS}, {_LARGE} FROM versions"
+_HAS_CONTENT = f"coalesce(content, {_LARGE}) NOT NULL"
 _ACTIONS = {action.value: action for action in Action}
 _KINDS = {None: None} | {kind.value: kind for kind in Kind}
 
 
 def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
-    number, _, path, time, *author, action, kind, mode, size, content, gap, other, origin = row
+    number, _, path, time, *author, action, kind, mode, size, content, gap, other, origin, stamp, large = row
     return Version(
         number,
         slot,
@@ -37,6 +44,8 @@ def _version(row: tuple[Any, ...], slot: Address, cipher: Cipher) -> Version:
         gap and Gap(gap),
         other and cipher.decrypt_path(other),
         origin,
+        large,
+        stamp,
     )
 
 
@@ -76,6 +85,32 @@ def head(db: Database, slot: Address, path: str) -> Version | None:
 
 def by_id(db: Database, number: int) -> Version | None:
     return next(iter(select(db, "id = ?", number)), None)
+
+
+def is_saved(db: Database, large: int) -> bool:
+    return bool(db.execute("SELECT 1 FROM large_contents WHERE id = ?", (large,)).fetchone())
+
+
+def holder_of(db: Database, large: int) -> Version | None:
+    """The latest version of the file that has a large content now."""
+    return next(iter(select(db, f"large = ? AND {_IS_LATEST.format('versions')}", large)), None)
+
+
+def with_large(db: Database, numbers: Iterable[int | None]) -> list[Version]:
+    return select(db, "large IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
+
+
+def repositories(db: Database) -> set[SlotPath]:
+    """The `.git` folders of which history has a file. Git compresses those, so no text is found in them."""
+    found = _selected(
+        db, f"size AND {_HAS_CONTENT} AND (instr(path, CAST('.git/' AS BLOB)) OR slot GLOB '*/*/*')"
+    )
+    return {SlotPath(version.slot, path) for version in found if (path := repository_of(version.path))}
+
+
+def expired_of(db: Database, run: str | None) -> list[Address]:
+    """The slots in which some of a run's versions have expired."""
+    return [address_in(label) for (label,) in db.execute("SELECT slot FROM expired WHERE run = ?", (run,))]
 
 
 def of_path(db: Database, slot: Address, path: str) -> list[Version]:
@@ -162,9 +197,7 @@ def trail(db: Database, author: Author) -> Trail:
 def names_below(db: Database, slot: Address, folder: str) -> set[str]:
     """The entries of `folder` that have, or lead to, a version that can be opened."""
     label, start, end = _range_below(db, slot, folder)
-    query = (
-        "SELECT DISTINCT path FROM versions WHERE slot = ? AND path >= ? AND path < ? AND content NOT NULL"
-    )
+    query = f"SELECT DISTINCT path FROM versions WHERE slot = ? AND path >= ? AND path < ? AND {_HAS_CONTENT}"
     entries = {
         start + path[len(start) :].partition(b"/")[0] for (path,) in db.execute(query, (label, start, end))
     }
@@ -172,8 +205,8 @@ def names_below(db: Database, slot: Address, folder: str) -> set[str]:
 
 
 def has_content_within(db: Database, slot: Address, path: str) -> bool:
-    own = select(db, "slot = ? AND path = ? AND content NOT NULL LIMIT 1", *stored_place(db, slot, path))
-    below = "slot = ? AND path >= ? AND path < ? AND content NOT NULL LIMIT 1"
+    own = select(db, f"slot = ? AND path = ? AND {_HAS_CONTENT} LIMIT 1", *stored_place(db, slot, path))
+    below = f"slot = ? AND path >= ? AND path < ? AND {_HAS_CONTENT} LIMIT 1"
     return bool(own or select(db, below, *_range_below(db, slot, path)))
 
 

@@ -10,6 +10,7 @@ import errno
 import hashlib
 import os
 import stat
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,8 +18,9 @@ import trio
 
 from backends.interface import File, PlainStat, Stat
 from backends.locks import Pace
-from fsmount.history import queries
+from fsmount.history import large_files, queries
 from fsmount.history.database import History, HistoryError
+from fsmount.history.large_files import large_stamp_of
 from fsmount.history.recording import Capture, NewState, Recorder
 from fsmount.host import clock
 from fsmount.vfs.cache import stamp_of
@@ -31,9 +33,9 @@ from fsmount.vfs.slots.slot import Observer
 from fsmount.vfs.slots.symlinks import read_target
 from policy.addresses import SlotPath
 from policy.callers import Author
-from policy.edits import Kind
+from policy.edits import Kind, LargeContent
 from policy.errors import Refusal
-from policy.versions import Action, Gap, is_versioned
+from policy.versions import Action, Gap, is_kept
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -52,6 +54,8 @@ class _Saved(NamedTuple):
     epoch: int
     version: int
     appender: Author | None
+    large_stamp: int | None
+    """Of a large file, whose version comes without a copy."""
 
 
 class _Draft:
@@ -129,6 +133,7 @@ class VersionRecorder(Observer):
                 draft.base = None
             if appends or draft.action is not Action.APPEND:
                 return
+        await self._detach(node.path, st, has_name=node.present)
         if not appends:
             await self._preserve(node.path, st, node, handle.file)
             self._drafts[node] = _Draft(handle, Action.WRITE, st)
@@ -144,12 +149,17 @@ class VersionRecorder(Observer):
         handle, st = change.handle, change.st
         draft = self._drafts.get(handle.node)
         if draft is None or draft.handle is not handle or draft.action is Action.APPEND:
+            await self._detach(handle.node.path, st, has_name=handle.node.present)
             await self._preserve(handle.node.path, st, handle.node, handle.file)
             self._drafts[handle.node] = _Draft(handle, Action.WRITE, st)
 
     async def _modified(self, change: changes.Modified) -> None:
         if draft := self._drafts.get(change.node):
             draft.stamp = stamp_of(change.st)
+        elif change.before and self._is_large(change.st):
+            path, stamps = change.node.path, (large_stamp_of(change.before), large_stamp_of(change.st))
+            with contextlib.suppress(HistoryError):
+                await self._history.run(lambda db: self._recorder(self._outsider).restamp(db, path, *stamps))
 
     async def _appended_to_unseen(self, change: changes.AppendedToUnseen) -> None:
         """Record the outside change by itself, so that it does not count as the appender's."""
@@ -168,10 +178,10 @@ class VersionRecorder(Observer):
         author, path, st = change.caller.author, change.path, change.st
         if self._root.known(path) not in self._drafts:
             # What has been appended since is found later, as an outside change.
-            if change.data is not None and len(change.data) != st.st_size:
+            if change.data is not None and len(change.data) != st.st_size and not self._is_large(st):
                 st = PlainStat(st.st_mode, st.st_uid, st.st_gid, len(change.data), 0, 0, 0)
             with contextlib.suppress(OSError):
-                await self._record(author, change.action, path, st, change.data)
+                await self._record(author, change.action, path, st, change.data, copy_of=change.large)
 
     async def _applied(self, change: changes.Applied) -> None:
         with contextlib.suppress(HistoryError):
@@ -220,27 +230,37 @@ class VersionRecorder(Observer):
         return True
 
     async def _remove(self, change: changes.Remove) -> None:
-        await self._preserve(change.path, change.st, change.node)
+        if change.is_rewrite:
+            await self._detach(change.path, change.st, has_name=True)
+        await self._preserve(change.path, change.st, change.node, moves=not change.is_rewrite)
 
-    async def _preserve(self, path: str, st: Stat, node: FileNode | None, file: File | None = None) -> None:
+    async def _detach(self, path: str, st: Stat, *, has_name: bool) -> None:
+        """A file with a name too many may be history's own copy, which must not change with it."""
+        if st.st_nlink > has_name and self._replica is None:
+            with _refusing(path):
+                await large_files.detach(self._history, st)
+
+    async def _preserve(
+        self, path: str, st: Stat, node: FileNode | None, file: File | None = None, *, moves: bool = False
+    ) -> None:
         """Make sure that history has what is at `path`, past a crash too. Raises a Refusal if it cannot."""
-        try:
+        with _refusing(path):
             while saved := await self._catch_up(path, st, node, file):
                 await self._commit(saved)
+                await self._save_if_large(saved, file, moves=moves)
                 if saved.epoch == self._history.epoch:
                     return
-        except HistoryError as error:
-            reason = "The old content could not be saved, so nothing was changed"
-            raise Refusal(error.errno or errno.EIO, path, reason, str(error.strerror)) from None
-        except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EBADF):
-                raise
-            reason = "History cannot read the old content to save it, so nothing was changed"
-            raise Refusal(errno.EACCES, path, reason, "Make the file readable first: chmod u+r") from None
+
+    async def _save_if_large(self, saved: _Saved, file: File | None, *, moves: bool) -> None:
+        if saved.large_stamp is not None and (
+            version := await self._history.run(lambda db: queries.by_id(db, saved.version))
+        ):
+            descriptor = file.descriptor if file else None
+            await large_files.save(self._history, self._slot, version, descriptor, moves=moves)
 
     async def _removed(self, change: changes.Removed) -> None:
         author, path = change.caller.author, change.path
-        if not change.replaced and is_versioned(path) and self._records_changes:
+        if not change.replaced and is_kept(path) and self._records_changes:
             self._saved.pop(path, None)
             removal = partial(self._recorder(author).removal, path=path)
             if not self._history.defer(SlotPath(self._slot.spec.address, path), removal):
@@ -252,7 +272,7 @@ class VersionRecorder(Observer):
         pace = Pace()
         for old, new, st in move.each():
             node = self._root.known(old)
-            if is_versioned(new):
+            if is_kept(new):
                 with contextlib.suppress(OSError):
                     await self._catch_up(old, st, node)
             else:
@@ -271,7 +291,7 @@ class VersionRecorder(Observer):
             if carried and carried.stamp == stamp_of(moves[0].st) and moves[0].new in arrived:
                 await self._carry(carried._replace(version=arrived[moves[0].new], appender=None), moves[0])
             for old, new, st in steps:
-                if not is_versioned(old):
+                if not is_kept(old):
                     await self._record(author, Action.WRITE if replacing else Action.CREATE, new, st)
 
     async def _record_moves(
@@ -281,12 +301,12 @@ class VersionRecorder(Observer):
         recorder, run, pace = self._recorder(author), self._history.run, Pace()
         departed, arrived = [], {}
         for old, new, _ in steps:
-            if is_versioned(old):
+            if is_kept(old):
                 leave = partial(recorder.departure, old=old, new=new, replacing=new == replaced)
                 departed.append(await run(leave))
                 await pace()
         for version in departed:
-            if version is not None and is_versioned(version.path):
+            if version is not None and is_kept(version.path):
                 arrive = partial(recorder.arrival, new=version, replacing=version.path == replaced)
                 arrived[version.path] = await run(arrive)
                 await pace()
@@ -331,12 +351,14 @@ class VersionRecorder(Observer):
         st: Stat,
         file: File | bytes | None = None,
         base: _Saved | None = None,
+        copy_of: LargeContent | None = None,
     ) -> _Saved | None:
-        if not is_versioned(path) or not (self._records_changes or action is Action.STRAY):
+        if not is_kept(path) or not (self._records_changes or action is Action.STRAY):
             return None
         state, hasher = await self._capture(path, st, file, base)
         if state is None:
             return None
+        state = state._replace(copy_of=copy_of.number) if copy_of else state
         history, last = self._history, self._saved.get(path)
         if action is Action.OBSERVED and last is not None and last.epoch == history.epoch:
             state = await _as_append_to(last, state)
@@ -346,18 +368,21 @@ class VersionRecorder(Observer):
             self._saved.pop(path, None)
             return await self._record(author, action, path, st, file)
         appender = author if action is Action.APPEND else None
-        saved = _Saved(stamp_of(st), state.size, hasher, history.epoch, version, appender)
+        saved = _Saved(stamp_of(st), state.size, hasher, history.epoch, version, appender, state.stamp)
         if action is not Action.STRAY:
             if len(self._saved) >= _REMEMBERED_PATHS:
                 del self._saved[next(iter(self._saved))]
             self._saved[path] = saved
+        elif not isinstance(file, bytes):  # It is gone once it is closed.
+            await self._save_if_large(saved, file, moves=False)
         return saved
 
     async def _store(self, new: NewState, base: _Saved | None) -> int:
         """Returns the version's id; or, if it waits for the next batch, the lowest uncommitted id."""
         history, place = self._history, SlotPath(new.recorder.slot, new.path)
         # Within an epoch no content vanishes, so the batch will find the base of an append.
-        if new.action is not Action.OBSERVED and (base is None or base.epoch == history.epoch):
+        can_wait = new.action is not Action.OBSERVED and new.state.stamp is None
+        if can_wait and (base is None or base.epoch == history.epoch):
             earlier = history.deferred.get(place)
             whole = new.joined_to(earlier) or new
             replacing = None if whole is new else earlier
@@ -376,8 +401,9 @@ class VersionRecorder(Observer):
             return Capture(Kind.LINK, mode, len(target), hashlib.sha256(target).digest(), target), None
         if not stat.S_ISREG(st.st_mode):
             return None, None
-        if st.st_size > self._slot.spec.rules.history_max_file:
-            return Capture(Kind.FILE, mode, st.st_size), None
+        if self._is_large(st):
+            grown_from = base.large_stamp if base else None
+            return Capture(Kind.FILE, mode, st.st_size, stamp=large_stamp_of(st), grown_from=grown_from), None
 
         start, hasher, base_digest = 0, hashlib.sha256(), None
         if base is not None and base.hasher is not None and 0 < base.size <= st.st_size:
@@ -389,6 +415,11 @@ class VersionRecorder(Observer):
             hasher.update(data)
         return Capture(Kind.FILE, mode, start + len(data), hasher.digest(), data, base_digest), hasher
 
+    def _is_large(self, st: Stat) -> bool:
+        """A remote file has to be sealed, and a page is redacted as a page. So the database has those."""
+        traits = self._slot.traits
+        return st.st_size > self._slot.spec.rules.history_max_file and not (traits.remote or traits.imported)
+
     async def _read(self, path: str, file: File | bytes | None, offset: int, size: int) -> bytes:
         if isinstance(file, bytes):
             return file[offset : offset + size]
@@ -399,6 +430,23 @@ class VersionRecorder(Observer):
 
     def _recorder(self, author: Author) -> Recorder:
         return Recorder(self._slot.spec.address, author, clock.now().latest)
+
+
+@contextlib.contextmanager
+def _refusing(path: str) -> Iterator[None]:
+    """Around saving a file's old content: a failure gets its reason."""
+    reason = "The old content could not be saved, so nothing was changed"
+    try:
+        yield
+    except HistoryError as error:
+        raise Refusal(error.errno or errno.EIO, path, reason, str(error.strerror)) from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise Refusal(error.errno, path, reason, "Free some room on the store's disk") from None
+        if error.errno not in (errno.EACCES, errno.EBADF):
+            raise
+        reason = "History cannot read the old content to save it, so nothing was changed"
+        raise Refusal(errno.EACCES, path, reason, "Make the file readable first: chmod u+r") from None
 
 
 async def _as_append_to(last: _Saved, state: Capture) -> Capture:

@@ -1,5 +1,6 @@
 """Writing history, so that the many steps of an editor's save come out as one version."""
 
+import secrets
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -23,7 +24,7 @@ from policy.versions import (
 )
 
 _LARGE_CONTENT = 256 * 1024
-_INSERT = f"INSERT INTO versions ({queries.COLUMNS}) VALUES (?{', ?' * queries.COLUMNS.count(',')})"
+_INSERT = f"INSERT INTO versions ({queries.COLUMNS}, large) VALUES (?, ?{', ?' * queries.COLUMNS.count(',')})"
 
 
 class Capture(NamedTuple):
@@ -33,10 +34,16 @@ class Capture(NamedTuple):
     mode: int
     size: int = 0
     sha256: bytes | None = None
-    """None for a folder, and for a file too large to keep."""
+    """None for a folder, and for a large file."""
     data: bytes = b""
     base: bytes | None = None
     """If set, the digest of a stored content, and `data` is only what follows it."""
+    stamp: int | None = None
+    """Of a large file."""
+    grown_from: int | None = None
+    """The stamp that it had, if it has only been appended to since."""
+    copy_of: int | None = None
+    """The large content that it has been restored from."""
 
 
 class Recorder(NamedTuple):
@@ -65,12 +72,13 @@ class Recorder(NamedTuple):
             content,
             gap,
         )
+        head = None if action in (Action.CREATE, Action.STRAY) else queries.head(db, self.slot, path)
+        if state.stamp is not None:
+            new = new._replace(large=_large_number(db, head, action, state), stamp=state.stamp)
         if action is Action.CREATE:
             return self.arrival(db, new, replacing=False)
-        head = None if action is Action.STRAY else queries.head(db, self.slot, path)
         if head is not None:
-            same = _state_of(head) == _state_of(new)
-            if same and (gap is None or action is Action.OBSERVED):
+            if _state_of(head) == _state_of(new):
                 return head.id
             if head.action is action is Action.APPEND and self._continues(head, APPEND_RUN_SECONDS):
                 _delete(db, head)
@@ -110,6 +118,11 @@ class Recorder(NamedTuple):
             self._insert(
                 db, head._replace(time=self.now, author=self.author, action=Action.OBSERVED, other=None)
             )
+
+    def restamp(self, db: Database, path: str, old: int, new: int) -> None:
+        """A large file has been given another time, and is the same."""
+        if (head := queries.head(db, self.slot, path)) and head.stamp == old:
+            db.execute("UPDATE versions SET stamp = ? WHERE id = ?", (new, head.id))
 
     def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
         """The first half of a move. Returns the version for `arrival`, if history knows `old`."""
@@ -168,7 +181,26 @@ class NewState(Struct):
 
 
 def _state_of(version: Version) -> tuple[object, ...]:
-    return version.kind, version.mode, version.size, version.content, version.gap
+    return (
+        version.kind,
+        version.mode,
+        version.size,
+        version.content,
+        version.gap,
+        version.large,
+        version.stamp,
+    )
+
+
+def _large_number(db: Database, head: Version | None, action: Action, state: Capture) -> int:
+    """A content that is not saved yet is one file's alone, and only such a one can grow."""
+    if state.copy_of and queries.is_saved(db, state.copy_of):
+        return state.copy_of
+    if head and head.large:
+        is_same = head.stamp == state.stamp and action in (Action.OBSERVED, Action.CHMOD)
+        if is_same or (head.stamp == state.grown_from and not queries.is_saved(db, head.large)):
+            return head.large
+    return 1 + secrets.randbits(62)
 
 
 def store_content(db: Database, cipher: Cipher, state: Capture) -> int | None:
@@ -209,6 +241,8 @@ def insert(db: Database, new: Version, number: int | None = None) -> int:
             new.gap and new.gap.value,
             new.other and db.ciphers[new.slot].encrypt_path(new.other),
             new.origin,
+            new.stamp,
+            new.large,
         ),
     )
     return inserted.lastrowid or 0

@@ -11,7 +11,7 @@ from fsmount.history import queries
 from fsmount.history.database import Database
 from policy.addresses import SlotPath
 from policy.redacting import BOILERPLATE, distinctive_lines, lines_in
-from policy.versions import APPEND_RUN_SECONDS, Action, Version, companions_of
+from policy.versions import APPEND_RUN_SECONDS, Action, Version, companions_of, repository_of
 
 _LARGEST_BOILERPLATE = 1024
 
@@ -47,6 +47,9 @@ def select(db: Database, place: SlotPath, number: int | None, present: set[bytes
     taken.update(
         _Texts(db, [*namesakes, *_short_lived_beside(db, place, named)]).holding(distinctive_lines(removed))
     )
+    taken = {v for v in taken if v in own or not repository_of(v.path)}  # All repositories have files alike.
+    # A large file's lines are not compared, so any that came later may have kept them.
+    taken.update(queries.with_large(db, {v.large for v in own if v.id >= (number or 0)}))
     return ChosenVersions(sorted(taken), [texts.of(version) for version in texts.shortest(distinctive)])
 
 
@@ -149,8 +152,10 @@ def _with_appends(db: Database, versions: Iterable[Version]) -> list[Version]:
 
 def redact(db: Database, numbers: Iterable[int]) -> list[int]:
     """Drop the contents of exactly these versions. Returns those that had one."""
-    chosen = "content NOT NULL AND id IN (SELECT value FROM json_each(?))"
+    chosen = "coalesce(content, large) NOT NULL AND id IN (SELECT value FROM json_each(?))"
     values = (json.dumps(list(numbers)),)
     found = sorted(number for (number,) in db.execute(f"SELECT id FROM versions WHERE {chosen}", values))
-    db.execute(f"UPDATE versions SET content = NULL, size = 0, gap = 'redacted' WHERE {chosen}", values)
+    db.execute(
+        f"UPDATE versions SET content = NULL, large = NULL, size = 0, gap = 'redacted' WHERE {chosen}", values
+    )
     return found

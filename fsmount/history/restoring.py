@@ -1,5 +1,6 @@
 """Working out what `restore` brings back."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 from fsmount.history.plans import CannotUndo, Change, Plan, Timeline, in_working_order
@@ -8,7 +9,7 @@ from policy.edits import Kind, State, by_depth_first
 from policy.errors import SlotfsError
 from policy.names import STAGING_PREFIX
 from policy.text import count
-from policy.versions import SAVE_SECONDS, Action, Version, is_transient
+from policy.versions import SAVE_SECONDS, Action, Version, is_transient, repository_of
 
 _ARRIVALS = (Action.CREATE, Action.MOVE_IN)
 
@@ -32,7 +33,7 @@ def plan_restore(
         raise SlotfsError(f"{place} has no earlier version. `slotfs log {place}` shows its history.")
     if version.kind is None:
         raise SlotfsError(f"Version {number} is where {place} was removed. Restore an earlier one.")
-    if version.gap:
+    if version.missing:
         raise SlotfsError(
             f"History does not have the content of version {version.id} ({version.gap})."
             " Name another with --version."
@@ -53,7 +54,7 @@ def previous(own: Sequence[Version], now: State | None, timeline: Timeline) -> V
     for version in reversed(own):
         if version.kind and version.action is not Action.STRAY:
             state = timeline.state(version)
-            if now is None or (state and state.data != now.data):
+            if now is None or (state and state.content != now.content):
                 return version
     return None
 
@@ -66,6 +67,11 @@ def _plan_folder(
         raise SlotfsError(f"Nothing in {folder} has a version {number}. `slotfs log {folder}` shows them.")
     # What is staged was never at any path of the user's.
     real = [v for v in versions if v.action is not Action.STRAY and STAGING_PREFIX not in v.path]
+    # Git deletes files of its own all the time. So a `.git` that is still there has to be named.
+    for repository in {repository_of(version.path) or "" for version in real}:
+        with contextlib.suppress(CannotUndo):  # Each of its files is then refused.
+            if len(repository) > len(folder.path) and timeline.present(SlotPath(folder.slot, repository)):
+                real = [version for version in real if repository_of(version.path) != repository]
     wanted = last_removed(real) if number is None else as_of(real, number)
     plan = Plan([], {}, {}, [])
     for version in sorted(wanted, key=lambda version: by_depth_first(version.path)):
@@ -73,7 +79,7 @@ def _plan_folder(
             now = timeline.present(version.place)
             if now is not None and number is None:
                 continue
-            if version.gap:
+            if version.missing:
                 raise CannotUndo(f"history does not have its content ({version.gap})")
             if (new := timeline.state(version)) != now:
                 plan.changes.append(Change(version.place, now, new))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TypeVar
 
-from fsmount.history import queries
+from fsmount.history import large_files, queries
 from fsmount.history.database import Database, History
 from policy.addresses import Address
 from policy.units import MIB
@@ -23,6 +23,8 @@ _USED = """WITH RECURSIVE used(id) AS (
     SELECT content FROM versions WHERE id > :after AND content NOT NULL
     UNION SELECT base FROM contents JOIN used USING (id) WHERE base NOT NULL) SELECT id FROM used"""
 _LISTED = "id IN (SELECT value FROM json_each(:ids))"
+_NOTE_EXPIRED = f"""INSERT OR IGNORE INTO expired SELECT run, slot FROM versions
+    WHERE {_LISTED} AND run NOT NULL AND action NOT IN ('found', 'stray')"""
 _BATCH_ROWS, _BATCH_BYTES = 200, MIB
 
 
@@ -35,9 +37,12 @@ async def prune(history: History, cutoffs: Mapping[Address, float]) -> None:
 
     async with history.deleting:
         if rows := await history.read(outlived):
+            ids = {"ids": json.dumps([number for number, _ in rows])}
+            await history.run(lambda db: db.execute(_NOTE_EXPIRED, ids), slow=True)
             await _delete(history, f"DELETE FROM versions WHERE {_LISTED}", rows)
             history.epoch += 1
             await _collect_contents(history)
+        await large_files.collect(history)
 
 
 async def erase(history: History, work: Callable[[Database], _T]) -> _T:
@@ -45,6 +50,7 @@ async def erase(history: History, work: Callable[[Database], _T]) -> _T:
     async with history.deleting:
         result = await history.rewrite(work)
         await _collect_contents(history)
+        await large_files.collect(history)
         await history.purge()
         return result
 

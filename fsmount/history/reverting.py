@@ -11,6 +11,7 @@ from msgspec import Struct
 from fsmount.daemon.core import Core
 from fsmount.history import diffs, queries
 from fsmount.history.database import Database, History
+from fsmount.history.large_files import LargeReader, large_stamp_of
 from fsmount.history.plans import CannotUndo, Change, Plan
 from fsmount.history.recording import Recorder
 from fsmount.history.restoring import plan_restore
@@ -19,11 +20,11 @@ from fsmount.host import clock
 from fsmount.vfs.slots import forcing, service
 from policy.addresses import Address, SlotPath
 from policy.callers import Author, Caller
-from policy.edits import Outdated, State
+from policy.edits import LargeContent, Outdated, State
 from policy.errors import Refusal, UsageError
 from policy.names import is_within
 from policy.notes.warnings import NoteWarning
-from policy.versions import Diff, Version, is_transient
+from policy.versions import Diff, Version, is_listed, repository_of
 
 _T = TypeVar("_T")
 _ATTEMPTS = 10
@@ -41,8 +42,6 @@ class Outcome(Struct):
     changes: list[ShownChange]
     refused: dict[str, str]
     remarks: dict[str, str]
-    final: list[str]
-    """The files that it replaces, and that are too large for history."""
     warnings: list[NoteWarning]
 
 
@@ -56,6 +55,8 @@ class _Timeline:
     def state(self, version: Version | None) -> State | None:
         if version is None or version.kind is None:
             return None
+        if version.large:
+            return State(version.kind, version.mode, large=LargeContent(version.large, version.size))
         content = version.content and queries.content(self.db, version.content, self.db.ciphers[version.slot])
         return State(version.kind, version.mode, None if version.content is None else content or b"")
 
@@ -63,7 +64,7 @@ class _Timeline:
         for top, reason in self._refused.items():
             if is_within(str(place), str(top)):
                 raise CannotUndo(reason)
-        if (spec := self._slots.config.memories.get(place.slot)) is None:
+        if (spec := self._slots.config.searchable.get(place.slot)) is None:
             raise CannotUndo("its memory is no longer in the config")
         slot = self._slots.root_of(place.slot).slot
         # Where a mode keeps us from reading, history stands in, until the edits open the way.
@@ -75,6 +76,10 @@ class _Timeline:
             raise CannotUndo(f"it cannot be reached ({error.strerror})") from None
         if state and not state.is_known and not state.mode & stat.S_IRUSR:
             return self.state(queries.head(self.db, *place)) or state
+        if state and not state.is_known and (head := queries.head(self.db, *place)) and head.large:
+            st = trio.from_thread.run(service.lstat, slot, place.path)
+            if st and large_stamp_of(st) == head.stamp:
+                return state._replace(large=LargeContent(head.large, head.size))
         return state
 
     def names(self, folder: SlotPath) -> list[str]:
@@ -95,7 +100,9 @@ async def _looking(
 
 
 def _refuse_unmounted(core: Core, slot: Address) -> None:
-    if slot not in (memories := core.slots.config.memories):
+    if slot not in (memories := core.slots.config.memories) and not (
+        slot.traits.imported and slot in core.slots.config.searchable
+    ):
         raise UsageError(f"There is no memory {slot}. The config has: {', '.join(memories)}.")
 
 
@@ -107,10 +114,10 @@ async def list_versions(
     *,
     tidy: bool = False,
 ) -> list[Version]:
-    """The newest `limit`, oldest first. `tidy` leaves out what looks like an editor's side file."""
+    """The newest `limit`, oldest first. `tidy` leaves out git's own files and editors' side files."""
 
     def is_shown(version: Version) -> bool:
-        return not tidy or version.place == within or not is_transient(version.path)
+        return not tidy or is_listed(version.path, within.path if within else "")
 
     await core[History].catch_up(within.slot if within else None)
     versions = await core[History].read(lambda db: queries.search(db, within, author, limit, is_shown))
@@ -138,6 +145,7 @@ async def diff_run(core: Core, author: Author, within: SlotPath | None, *, mask:
             diffs.diff_of_step(timeline, step, mask=mask and step.after.slot not in unmasked)
             for step in queries.trail(timeline.db, author).steps()
             if step.effect and is_within(str(step.after.place), str(within or ""))
+            if not repository_of(step.after.path) or (within and repository_of(f"{within.path}/"))
         ],
     )
 
@@ -146,17 +154,31 @@ async def undo(
     core: Core, caller: Caller, author: Author, agreed: Collection[str] | None, *, dry_run: bool
 ) -> Outcome:
     """Take back what `author` did: all of it, or only at the paths that the user has `agreed` to."""
+    unseen = await _unseen_work(core, author)
 
     def plan(timeline: _Timeline) -> Plan:
         whole = plan_undo(queries.trail(timeline.db, author), timeline)
         unshown = [c.place for c in whole.changes if agreed is not None and str(c.place) not in agreed]
         whole.refused.update(dict.fromkeys(unshown, "it was not in the preview; undo again"))
-        return whole._replace(
-            changes=[change for change in whole.changes if change.place not in whole.refused]
-        )
+        whole.refused.update(unseen)
+        for slot in queries.expired_of(timeline.db, author.run):
+            whole.refused[SlotPath(slot, "…")] = "some of what it did there is older than `history_keep`"
+        return whole._replace(changes=[one for one in whole.changes if one.place not in whole.refused])
 
     undoer = caller._replace(author=caller.author._replace(reverts=author.name))
     return await _carry_out(core, undoer, plan, dry_run)
+
+
+async def _unseen_work(core: Core, author: Author) -> dict[SlotPath, str]:
+    """Where a run may have made changes that history cannot show just now, with the reason."""
+    own = [address for address, spec in core.slots.config.memories.items() if author.mission in spec.missions]
+    unseen = {SlotPath(slot, "…"): _as_clause(why) for slot, why in (await core.slots.unusable(own)).items()}
+    for root in map(core.slots.root_of, own):
+        async with root.slot.between_changes():  # A file that has just been closed may still be recorded.
+            for node in root.family():
+                if any(writer.caller.author == author for writer in service.writers_of(node)):
+                    unseen[SlotPath(root.slot.spec.address, node.path)] = "the run has it open for writing"
+    return unseen
 
 
 async def restore(
@@ -192,7 +214,7 @@ async def _carry_out(
         address = plan.changes[0].place.slot
         changes = [change for change in plan.changes if change.place.slot == address]
         try:
-            await forcing.apply(core.slots.root_of(address), caller, [change.edit for change in changes])
+            await _apply(core, caller, changes)
         except OSError as error:
             if isinstance(error, Outdated) and (attempts := attempts + 1) < _ATTEMPTS:
                 continue
@@ -210,9 +232,18 @@ async def _carry_out(
         await trio.to_thread.run_sync(lambda: list(map(_shown, changes))),
         {str(place): reason for place, reason in plan.refused.items()},
         {str(place): notice for place, notice in plan.notices.items()},
-        [str(change.place) for change in changes if change.old and not change.old.is_known],
         await core.slots.warnings({change.place.slot for change in done}),
     )
+
+
+async def _apply(core: Core, caller: Caller, changes: list[Change]) -> None:
+    root = core.slots.root_of(changes[0].place.slot)
+    large = {place: new.large for place, _, new in changes if new and new.large}
+
+    async def open_source(place: SlotPath) -> LargeReader:
+        return LargeReader(core[History], root.slot, large[place])
+
+    await forcing.apply(root, caller, [change.edit for change in changes], open_source)
 
 
 async def _note_unchanged(core: Core, author: Author, places: list[SlotPath]) -> None:

@@ -31,14 +31,21 @@ CREATE TABLE IF NOT EXISTS versions (
     other BLOB,
     reverts TEXT,
     origin TEXT,
-    is_mirrored INTEGER NOT NULL DEFAULT 0 -- Whether it is a copy from a remote memory's log.
+    is_mirrored INTEGER NOT NULL DEFAULT 0, -- Whether it is a copy from a remote memory's log.
+    large INTEGER,
+    stamp INTEGER
 );
 CREATE INDEX IF NOT EXISTS versions_by_path ON versions (slot, path, id);
 CREATE INDEX IF NOT EXISTS versions_by_run ON versions (run, mission) WHERE run NOT NULL;
 CREATE INDEX IF NOT EXISTS versions_by_reverts ON versions (reverts) WHERE reverts NOT NULL;
+CREATE INDEX IF NOT EXISTS versions_by_large ON versions (large) WHERE large NOT NULL;
 CREATE TRIGGER IF NOT EXISTS reverts_follows_a_renamed_mission AFTER UPDATE OF mission ON versions BEGIN
     UPDATE versions SET reverts = new.mission || '/' || new.run WHERE reverts = old.mission || '/' || old.run;
 END;
+-- The large contents that have been saved. `pieces` is a JSON list.
+CREATE TABLE IF NOT EXISTS large_contents (id INTEGER PRIMARY KEY, pieces TEXT NOT NULL);
+-- The runs that have lost versions to `history_keep`, and so cannot be undone in full.
+CREATE TABLE IF NOT EXISTS expired (run TEXT, slot TEXT, PRIMARY KEY (run, slot)) WITHOUT ROWID;
 -- How far each remote memory's log has been read.
 CREATE TABLE IF NOT EXISTS mirrors (slot TEXT PRIMARY KEY, cursor TEXT NOT NULL);
 -- Which lines have reached which run. `note` and `lines` are digests.
@@ -59,6 +66,8 @@ _FROM_FORMAT_1 = """
 ALTER TABLE versions ADD reverts TEXT;
 ALTER TABLE versions ADD origin TEXT;
 ALTER TABLE versions ADD is_mirrored INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE versions ADD large INTEGER;
+ALTER TABLE versions ADD stamp INTEGER;
 CREATE TABLE IF NOT EXISTS mirrored (version INTEGER PRIMARY KEY, origin TEXT);
 UPDATE versions SET is_mirrored = 1, origin = (SELECT origin FROM mirrored WHERE version = id)
     WHERE id IN (SELECT version FROM mirrored);

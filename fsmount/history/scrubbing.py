@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends.ciphers import Cipher, address_in
-from fsmount.history import queries, retention
+from fsmount.history import large_files, queries, retention
 from fsmount.history.database import Database, History
+from fsmount.history.deleted_pages import redacted_pages
 from fsmount.history.recording import Capture, store_content
 from policy.addresses import Address, SlotPath
 from policy.edits import Kind
@@ -32,9 +33,12 @@ def register(history: History, redactors: Redactors) -> None:
         if (secret := redaction.secret) is None:
             return
         found = await history.read(lambda db: scrub(db, secret, redaction.named, None))
+        large = await large_files.scrub(history, secret, dry_run=redaction.dry_run)
         if not redaction.dry_run:
             found = await retention.erase(history, lambda db: scrub(db, secret, redaction.named, found))
-        redaction.versions += found.versions
+        named = {version.id for version in found.versions}
+        holders = await history.read(lambda db: queries.with_large(db, large))
+        redaction.versions += sorted([*found.versions, *(v for v in holders if v.id not in named)])
         redaction.left += [
             f"Some versions of {slot} are under another key. Configure that one, and redact again."
             for slot in found.unreadable
@@ -43,14 +47,20 @@ def register(history: History, redactors: Redactors) -> None:
     redactors.append(redact)
 
 
-def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], found: Scrubbed | None) -> Scrubbed:
+def scrub(
+    db: Database,
+    secret: Secret,
+    in_use: Collection[SlotPath],
+    found: Scrubbed | None,
+    only: Address | None = None,
+) -> Scrubbed:
     """First with nothing `found`, which only looks. Then with that result, to change those and newer ones.
 
     `in_use` are paths that hold the secret in their names and still exist. Their versions keep those.
     """
     scrubbed, dry_run = Scrubbed([], [], queries.latest_id(db)), found is None
     suspects = (found.latest, [version.id for version in found.versions]) if found else (0, [])
-    for (label,) in db.execute("SELECT DISTINCT slot FROM versions").fetchall():
+    for (label,) in [(only,)] if only else db.execute("SELECT DISTINCT slot FROM versions").fetchall():
         slot = address_in(label)
         # A memory that has become remote may have versions in clear from before.
         cipher = Cipher(label) if label == slot else db.ciphers[slot]
@@ -58,12 +68,14 @@ def scrub(db: Database, secret: Secret, in_use: Collection[SlotPath], found: Scr
             scrubbed.unreadable.append(slot)
             continue
         versions = queries.stored_under(db, cipher, *suspects)
-        tainted = _Rewriter(db, cipher, secret, dry_run=dry_run).rewrite({v.content for v in versions})
+        rewriter = _Rewriter(db, cipher, secret, dry_run=dry_run)
+        tainted = rewriter.rewrite_pages(versions) if slot.traits.imported else rewriter.rewrite(versions)
         for version in versions:
-            paths = [_clean_path(secret, slot, path, in_use) for path in (version.path, version.other or "")]
+            path = rewriter.renamed.get(version.path, version.path)
+            paths = [_clean_path(secret, slot, one, in_use) for one in (path, version.other or "")]
             if version.content in tainted or paths != [version.path, version.other or ""]:
                 scrubbed.versions.append(
-                    version._replace(path=_clean_path(secret, slot, version.path, ()), other=None)
+                    version._replace(path=_clean_path(secret, slot, path, ()), other=None)
                 )
                 if not dry_run:
                     db.execute(
@@ -99,10 +111,23 @@ class _Rewriter:
 
     def __init__(self, db: Database, cipher: Cipher, secret: Secret, *, dry_run: bool) -> None:
         self._db, self._cipher, self._secret, self._dry_run = db, cipher, secret, dry_run
+        self.renamed: dict[str, str] = {}
+        """The pages whose names were made of the secret, with their new ones."""
 
-    def rewrite(self, contents: Collection[int | None]) -> dict[int | None, tuple[int | None, int]]:
-        """For each that holds the secret, the id and the size of its clean twin."""
-        return dict(self._twins(contents))
+    def rewrite(self, versions: Collection[Version]) -> dict[int | None, tuple[int | None, int]]:
+        """For each content that holds the secret, the id and the size of its clean twin."""
+        return dict(self._twins({version.content for version in versions}))
+
+    def rewrite_pages(self, versions: Collection[Version]) -> dict[int | None, tuple[int | None, int]]:
+        twins = {}
+        for version, name, text in redacted_pages(self._db, versions, self._secret):
+            clean = Capture(Kind.FILE, 0, len(text), hashlib.sha256(text).digest(), text)
+            twins[version.content] = (
+                None if self._dry_run else store_content(self._db, self._cipher, clean),
+                len(text),
+            )
+            self.renamed[version.path] = name or self.renamed.get(version.path, version.path)
+        return twins
 
     def _twins(self, contents: Collection[int | None]) -> Iterator[tuple[int, tuple[int | None, int]]]:
         children: dict[int | None, list[int]] = defaultdict(list)

@@ -132,7 +132,7 @@ class NoteScrubber:
         elif stat.S_ISREG(st.st_mode) and await self._holds(place.path, st.st_size):
             if st.st_size > _LARGEST_REWRITE:
                 report.left.append(
-                    f"{self._shown(place)} has it, and is over 256 MiB. Edit or delete it yourself."
+                    f"{self._shown(place)} has it, and is over 256 MiB. Edit or delete it, and redact again."
                 )
                 return
             if not self._dry_run:

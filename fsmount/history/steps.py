@@ -31,10 +31,12 @@ class Step(NamedTuple):
     def effect(self) -> str | None:
         """`created`, `changed` or `deleted`. None if the path ended as it began."""
         old, new = (
-            version and version.kind and (version.kind, version.mode, version.content)
+            version
+            and version.kind
+            and (version.kind, version.mode, version.content, version.large, version.size)
             for version in (self.before, self.after)
         )
-        if old == new and not self.after.gap:
+        if old == new and not self.after.missing:
             return None
         return "changed" if old and new else "created" if new else "deleted"
 

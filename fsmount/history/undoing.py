@@ -9,9 +9,10 @@ from fsmount.history.steps import Step, Trail
 from fsmount.history.weave import Line, Revision, Weave
 from policy.addresses import SlotPath
 from policy.edits import Kind, State
-from policy.versions import SAVE_SECONDS, Action, Gap, Version, is_same_step
+from policy.versions import SAVE_SECONDS, Action, Gap, Version, is_same_step, repository_of
 
 _DELETED = "it has been deleted since, and stays so"
+_CHANGED = "it has been changed since, and is too large to merge"
 
 
 def plan_undo(trail: Trail, timeline: Timeline) -> Plan:
@@ -35,8 +36,37 @@ def plan_undo(trail: Trail, timeline: Timeline) -> Plan:
         elif any(step.effect or step.first.action is Action.OBSERVED for step in steps):
             plan.unchanged.append(place)
     _keep_both_ends_of_refused_moves((v for v in trail.versions if v.author == trail.author), plan)
+    changes = _with_whole_repositories(changes, plan)
     _add_in_order(plan, (change for change in changes if change.place not in plan.refused), timeline)
     return plan
+
+
+def _with_whole_repositories(changes: Sequence[Change], plan: Plan) -> list[Change]:
+    """A `.git` folder goes back whole or not at all. While it stays, so do the objects in it."""
+    changed_since = {_repository(place) for place in (*plan.refused, *plan.notices)}
+    removed = {change.place for change in changes if change.new is None}
+    for reasons in (plan.refused, plan.notices):
+        for place in list(reasons):
+            if repository := _repository(place):
+                del reasons[place]
+                plan.refused[repository] = "the repository cannot go back as a whole; use git there"
+    plan.unchanged[:] = [
+        place for place in plan.unchanged if _repository(place) not in changed_since - {None}
+    ]
+
+    def is_made(change: Change) -> bool:
+        if (repository := _repository(change.place)) is None:
+            return True
+        is_object = "/objects/" in change.place.path.removeprefix(repository.path)
+        return repository not in changed_since and (
+            bool(change.new) or repository in removed or not is_object
+        )
+
+    return list(filter(is_made, changes))
+
+
+def _repository(place: SlotPath) -> SlotPath | None:
+    return SlotPath(place.slot, path) if (path := repository_of(place.path)) else None
 
 
 def _keep_both_ends_of_refused_moves(own: Iterable[Version], plan: Plan) -> None:
@@ -83,6 +113,7 @@ class _Undoing:
             version for step in steps for version in (step.before, step.after) if version and version.kind
         )
         is_text = all(v.kind is Kind.FILE and v.content for v in ends) and (now is None or _is_text(now))
+        is_text = is_text and not repository_of(steps[0].place_now.path)  # Git's own files cannot be merged.
         # If nothing has happened since, the old content is the answer, and no line needs following.
         is_plain = len(steps) == 1 and steps[0].after == self._trail.latest_bearing_on(self._lineage)
         is_plain = is_plain and not steps[0].spans and now == self._timeline.state(steps[0].after)
@@ -101,10 +132,11 @@ class _Undoing:
             after = now
         if before is None and now is None:
             return None, "" if is_latest else _DELETED
-        if earlier is not None and earlier.gap:
+        if earlier is not None and earlier.missing:
             raise CannotUndo(f"history does not have what was there before ({earlier.gap})")
         if any(state is not None and not state.is_known for state in (after, now)):
-            raise CannotUndo(f"history does not have its content ({step.after.gap or Gap.TOO_LARGE})")
+            missing = step.after.missing
+            raise CannotUndo(f"history does not have its content ({missing})" if missing else _CHANGED)
         if now == after or before in (after, now):
             return before if now == after else now, ""
         if now is None:
@@ -112,11 +144,11 @@ class _Undoing:
         if len({state.kind for state in (before, after, now) if state}) > 1 or now.kind is Kind.LINK:
             raise CannotUndo("it has been replaced since")
         if now.kind is Kind.FILE and not (
-            after and (after.data == now.data or (before and before.data == after.data))
+            after and after.content in (now.content, before and before.content)
         ):
-            raise CannotUndo("it is not text, and has been changed since")
-        data = before.data if before and after and after.data == now.data else now.data
-        return before and State(now.kind, self._mode(now), data), ""
+            raise CannotUndo(_CHANGED if now.large else "it is not text, and has been changed since")
+        content = before.content if before and after and after.content == now.content else now.content
+        return before and State(now.kind, self._mode(now), *content), ""
 
     def _mode(self, now: State | None) -> int:
         mode = now and now.mode

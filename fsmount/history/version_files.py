@@ -7,10 +7,12 @@ from typing import Any
 from backends.anchor import failure
 from fsmount.history import queries
 from fsmount.history.database import History
+from fsmount.history.large_files import LargeReader
 from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.slot import Slot
 from fsmount.vfs.synthetic.base import Folder, Text, check_quoting
 from policy.callers import Caller
+from policy.edits import LargeContent
 from policy.names import join
 from policy.units import MIB
 from policy.versions import Version, version_in_name, version_name
@@ -59,13 +61,17 @@ class VersionsFolder(Folder):
         below, own = await self._history.read(
             lambda db: (queries.names_below(db, address, subject), queries.of_path(db, address, subject))
         )
-        return sorted(below) + [version_name(version) for version in own if version.content is not None]
+        return sorted(below) + [version_name(version) for version in own if version.content or version.large]
 
     async def has(self, name: str) -> bool:
         address, number = self.slot.spec.address, version_in_name(name)
         await self._history.catch_up(address, trusts_notices=True)
         version = await self._history.run(lambda db: queries.by_id(db, number)) if number else None
-        if version and version.content and (version.slot, version.path) == (address, self._subject):
+        if (
+            version
+            and (version.content or version.large)
+            and (version.slot, version.path) == (address, self._subject)
+        ):
             self._confirmed = version
             return name == version_name(version)
         found = await self._history.run(
@@ -97,14 +103,20 @@ class _VersionFile(Text):
     async def open(self, caller: Caller, flags: int) -> Handle:
         await (await super().open(caller, flags)).close()
         await check_quoting(self.slot, caller, self._version.mode)
-        await self.content()  # So that a redacted version fails at open.
+        await self.read(0, 0)  # So that a redacted version fails at open.
         return _VersionHandle(self, caller)
 
     def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
         return _VersionHandle(self, caller)
 
     async def content(self) -> bytes:
-        return await self.contents.of(self._version)
+        return await self.read(0, self._version.size)
+
+    async def read(self, offset: int, size: int) -> bytes:
+        if number := self._version.large:
+            content = LargeContent(number, self._version.size)
+            return await LargeReader(self.contents.history, self.slot, content).read(offset, size)
+        return (await self.contents.of(self._version))[offset : offset + size]
 
 
 class _VersionHandle(Handle):
@@ -118,7 +130,7 @@ class _VersionHandle(Handle):
         return ("version",)
 
     async def read(self, offset: int, size: int) -> bytes:
-        return (await self.node.content())[offset : offset + size]
+        return await self.node.read(offset, size)
 
     async def close(self) -> None:
         self.node.contents.release()

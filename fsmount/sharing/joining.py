@@ -14,7 +14,7 @@ from backends.postgres.entries import Copy, new_entry
 from backends.postgres.source import PostgresSource
 from backends.store import folder_of
 from fsmount.daemon.core import Core
-from fsmount.history import archives, queries, retention
+from fsmount.history import archives, large_files, queries, retention
 from fsmount.history.database import History
 from fsmount.learning.inbox import Inbox
 from fsmount.projects.declaring import adopt_file, refuse_fixed_config
@@ -152,28 +152,39 @@ async def share(core: Core, address: Address, place: Place) -> list[str]:
         )
         slot.attach(None)  # So that a writer who has waited for the lock fails, and is not left behind.
     await adopt_file(core, file, "The memory stays local")
-    await _finish_sharing(core, address)
+    left = await _finish_sharing(core, address)
     notes = count(sum(stat.S_ISREG(entry.st_mode) for entry, _ in files), "file")
     return [
         f"Shared {address}: {notes}, {count(len(archive.versions), 'version')} and its proposals.",
         f"It is declared in {file}.",
         f"The old notes in {_old_notes(core, address)} are no longer used. Delete them once the key is safe.",
+        *(
+            f"A version of {path} is too large for a team, and is now {file} there."
+            for file, path in left.items()
+        ),
         *declarations.invitation(
             address, url, key_place, await trio.to_thread.run_sync(moving.schema_of, url)
         ),
     ]
 
 
-async def _finish_sharing(core: Core, address: Address) -> None:
-    """Send the proposals, and drop the local history: it is in clear, and out of a teammate's `redact`."""
+async def _finish_sharing(core: Core, address: Address) -> dict[str, str]:
+    """Send the proposals, and drop the local history: it is in clear, and out of a teammate's `redact`.
+
+    Its large contents join the old notes. Returns their names there, each with the path that it had.
+    """
     backend = core.slots.root_of(address).slot.backend
     await backend.ready()
     await core[Inbox].refresh()
-    if replica := backend.replica:
-        await replica.change("", lambda _: None, author=OWNER)  # From now on, no `share` replaces the upload.
-        await retention.erase(
-            core[History], lambda db: db.execute("DELETE FROM versions WHERE slot = ?", (address,))
-        )
+    if (replica := backend.replica) is None:
+        return {}
+    await replica.change("", lambda _: None, author=OWNER)  # From now on, no `share` replaces the upload.
+    with core.store.anchor.folder(folder_of(address), create=True) as old_notes:
+        left = await core[History].read(partial(large_files.write_out, core[History], address, old_notes))
+    await retention.erase(
+        core[History], lambda db: db.execute("DELETE FROM versions WHERE slot = ?", (address,))
+    )
+    return left
 
 
 async def _files_of(slot: Slot) -> list[Copy]:

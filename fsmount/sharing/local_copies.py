@@ -20,7 +20,11 @@ from policy.slots import SlotSpec
 
 
 def redact(
-    store: Store, memory: SlotSpec, fingerprints: list[Fingerprint], drop_indexes: Callable[[], None]
+    store: Store,
+    memory: SlotSpec,
+    fingerprints: list[Fingerprint],
+    drop_indexes: Callable[[], None],
+    redact_deleted: Callable[[Address, list[Fingerprint]], None],
 ) -> None:
     """Each fingerprint is applied once to each place, and recorded last, so that a kill skips nothing."""
     recorded = redacted_fingerprints(store)
@@ -30,8 +34,10 @@ def redact(
             with locked_archive(store) as archive:
                 if place == memory.address:
                     _redact_old_notes(store, place, new)
-                elif _redact_pages(store, archive, place.names[0], new):
-                    drop_indexes()
+                else:
+                    redact_deleted(place, new)
+                    if _redact_pages(store, archive, place.names[0], new):
+                        drop_indexes()
                 record_redaction(store, place, new)
 
 

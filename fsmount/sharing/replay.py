@@ -14,7 +14,7 @@ from fsmount.history.recording import Capture, Recorder
 from policy.callers import NOBODY
 from policy.edits import Kind, by_depth_first
 from policy.slots import SlotSpec
-from policy.versions import Action, is_versioned
+from policy.versions import Action, is_kept
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -32,9 +32,7 @@ class Replay:
             {one.path: one for one in sorted(filter(None, side), key=lambda one: by_depth_first(one.path))}
             for side in zip((None, None), *change.entries, strict=True)
         )
-        olds, news = (
-            {path: one for path, one in side.items() if is_versioned(path)} for side in (olds, news)
-        )
+        olds, news = ({path: one for path, one in side.items() if is_kept(path)} for side in (olds, news))
         paths = {entry.st_ino: path for path, entry in news.items()}
         moves = {old: paths[one.st_ino] for old, one in olds.items() if paths.get(one.st_ino, old) != old}
         replaced = olds.keys() - moves.keys()
@@ -62,8 +60,6 @@ class Replay:
             return Capture(
                 kind, mode, size, hashlib.sha256(os.fsencode(new.target)).digest(), os.fsencode(new.target)
             )
-        if size > self._spec.rules.history_max_file:
-            return Capture(kind, mode, size)
         data = self._contents.get(new.content, b"")
         if not stat.S_ISREG(new.st_mode) or len(data) < size:
             return None

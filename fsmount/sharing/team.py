@@ -12,16 +12,17 @@ import trio
 from backends.background import spawn
 from backends.postgres import records
 from backends.resources import Resources
-from fsmount.history import retention
-from fsmount.history.database import History
+from fsmount.conversations.pages import unquoted
+from fsmount.history import queries, retention, scrubbing
+from fsmount.history.database import Database, History
 from fsmount.learning.inbox import Inbox
 from fsmount.notes.remember import send_waiting
 from fsmount.runs.summaries import RunSummary
 from fsmount.sharing import local_copies
 from fsmount.vfs.registry import SlotRegistry
-from policy.addresses import Address
+from policy.addresses import Address, SlotPath
 from policy.callers import OWNER, Author, Run
-from policy.fingerprints import fingerprints_of
+from policy.fingerprints import Fingerprint, fingerprints_of, secrets_in
 from policy.redacting import Secret, drop_derived
 from policy.remote import Outage, RemoteError
 from policy.text import count
@@ -98,8 +99,24 @@ class Team:
             if marks := await replica.run(records.fingerprints):
                 work = partial(local_copies.redact, self._resources.store, replica.spec, marks)
                 drop = partial(trio.from_thread.run, drop_derived, self._resources.redactors)
+
+                def deleted(slot: Address, marks: list[Fingerprint]) -> None:
+                    trio.from_thread.run(self._redact_deleted_pages, slot, marks)
+
                 # It may wait for an import, which must not hold up the daemon's end.
-                await trio.to_thread.run_sync(work, drop, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(work, drop, deleted, abandon_on_cancel=True)
+
+    async def _redact_deleted_pages(self, slot: Address, fingerprints: list[Fingerprint]) -> None:
+        def secrets_held(db: Database) -> list[Secret]:
+            texts = (
+                queries.content_of_version(db, one.id) or b"" for one in queries.search(db, SlotPath(slot))
+            )
+            return list(secrets_in((form for text in texts for form in {text, unquoted(text)}), fingerprints))
+
+        for secret in await self._history.read(secrets_held):
+            everything = scrubbing.Scrubbed([], [], 0)
+            scrub = partial(scrubbing.scrub, secret=secret, in_use=(), found=everything, only=slot)
+            await retention.erase(self._history, scrub)
 
     async def waiting(self) -> dict[Address, int]:
         """How many bullets and proposals each memory has on this machine alone."""

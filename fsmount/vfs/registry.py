@@ -168,7 +168,7 @@ class SlotRegistry:
     async def recover_edits(self) -> None:
         """Finish what an earlier daemon died in. Those of a memory that has left the config wait for it."""
         for intent in unfinished(self._resources.store):
-            if intent.slot in self.config.memories:
+            if intent.slot in self.config.searchable:
                 await logging_errors(service.recover, self._memories[Address(intent.slot)], intent)
 
     async def tick(self) -> None:

@@ -45,7 +45,7 @@ def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat
     if act is Act.READ:
         return
     if TRAITS[slot.kind].imported:
-        if act is Act.REMOVE and caller.is_owner:
+        if (act is Act.REMOVE and caller.is_owner) or (act is Act.CREATE and caller.author.revives):
             return
         reason = "Conversations are a record of what was said, and read-only"
         raise Refusal(errno.EROFS, path, reason, "Write in another slot; the owner may delete one")

@@ -20,7 +20,8 @@ def test_a_vault_gets_history(unmounted):
     rules += f'backend "shared/notes" {{\n type = "directory"\n path = "{vault}"\n}}'
     site.configure(rules).mount()
     eventually(lambda: all(contents(site.notes, name) for name in ("a.md", "sub/b.md", "sub/deep/c.md")))
-    assert contents(site.notes, "large") == contents(site.notes, ".git/HEAD") == []
+    assert contents(site.notes, ".git/HEAD") == []
+    assert not (site.store / ".slotfs/history.db-large").exists()
 
     (vault / "a.tmp").write_text("saved by rename")
     (vault / "a.tmp").replace(vault / "a.md")

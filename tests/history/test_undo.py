@@ -76,3 +76,21 @@ def test_a_file_that_cannot_go_back_keeps_its_new_name(site):
     (site.notes / "a.json").write_text("[]")
     undo(site, "r", status=1)
     assert site.sh("cat a.json b.json", cwd=site.notes).stdout == "[]{}"
+
+
+def test_an_undo_fails_if_what_the_run_deleted_has_expired(site):
+    (site.notes / "a.md").write_text("precious\n")
+    site.run("cd /slots/notes; rm a.md; echo new > b.md", "--id", "old")
+    site.configure('policy { history_keep = "1ms" }').slotfs("sweep")
+    assert "history_keep" in undo(site, "old", status=1).stderr
+    assert not (site.notes / "b.md").exists()
+
+
+def test_an_undo_fails_while_the_run_is_writing_a_file(site):
+    (site.notes / "a.md").write_text("precious\n")
+    agent = site.agent("busy")
+    agent.py("file = open('/slots/notes/a.md', 'w')")
+    assert "open for writing" in undo(site, "busy", status=1).stderr
+    agent.end()
+    undo(site, "busy")
+    assert (site.notes / "a.md").read_text() == "precious\n"

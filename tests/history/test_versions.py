@@ -135,18 +135,6 @@ def test_appends_cost_space_and_reading_in_proportion(site):
     assert database_size(site) < 10_000 * 300
 
 
-def test_what_history_skips(site):
-    site.configure('policy { history_max_file = "1KiB" }')
-    site.sh(
-        "mkdir .git; echo x > .git/config; echo small > big; head -c 1025 /dev/zero > big", cwd=site.notes
-    )
-    assert site.slot_status("shared/notes")["too_large_for_history"] == ["big"]
-    assert [(v["path"], v["missing"]) for v in site.json("log")] == [("big", "too large"), ("big", None)]
-    assert "--yes" in site.slotfs("restore", "shared/notes/big", status=1).stderr
-    site.slotfs("restore", "shared/notes/big", "--yes")
-    assert (site.notes / "big").read_text() == "small\n"
-
-
 def test_nothing_is_destroyed_that_cannot_be_saved(unmounted):
     site = unmounted.mount()
     site.expected_in_log.append("History cannot use")

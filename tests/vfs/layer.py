@@ -129,7 +129,7 @@ class Layer:
     async def remember(self, caller, text, replaces=None):
         if replaces is None:
             return await remember(self.notes, caller, text.encode(), Receipt())
-        return await correct([self.notes], caller, replaces, text and text.encode(), Receipt())
+        return await correct(self.notes, [], caller, replaces, text and text.encode(), Receipt())
 
     async def undo(self, run):
         undoer, author = _operation("undo-"), Author("agent", "default", run)

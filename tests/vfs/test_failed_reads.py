@@ -46,7 +46,9 @@ def test_a_teammates_redaction_is_tried_again_if_a_folder_could_not_be_listed(la
 
     def redact():
         marks = fingerprints_of(Secret(b"open sesame"), b"salt")
-        local_copies.redact(layer.resources.store, layer.notes.slot.spec, marks, lambda: None)
+        local_copies.redact(
+            layer.resources.store, layer.notes.slot.spec, marks, lambda: None, lambda *_: None
+        )
 
     (layer.folder / "old.md").write_text("Say open sesame\n")
     with monkeypatch.context() as patch:

@@ -39,7 +39,10 @@ def leftovers(
                 " but not its scratchpads, transcripts and local memories: redact there too."
             )
     for place in report.repositories:
-        yield f"The commits in {place} were not searched."
+        yield (
+            f"The commits in {place} were not searched, nor history's copies of them."
+            f" Rewrite them, and then: slotfs redact {place}"
+        )
 
 
 def _in_store(core: Core, secret: Secret) -> Iterator[str]:

@@ -1,10 +1,12 @@
-"""What the commands for history share: options, and printing versions and plans."""
+"""What the commands for history share: options, paths, and printing versions and plans."""
 
 from collections.abc import Sequence
 
 from fsmount.cli.options import PATH_HELP, argument, option
 from fsmount.daemon.call import Call
+from fsmount.daemon.paths import in_memory, with_lines
 from fsmount.history.reverting import Outcome
+from policy.addresses import SlotPath
 from policy.callers import origin_json
 from policy.edits import Kind
 from policy.errors import SlotfsError
@@ -15,6 +17,12 @@ from policy.versions import Action, Version
 ANY_PATH = argument("[PATH]", PATH_HELP)
 OF_RUN = option("--run", "RUN", "Only what this run did.")
 VERSION = option("--version", "V", "A number that `log` shows.")
+
+
+async def in_history(call: Call, given: str) -> SlotPath:
+    """A place in a memory, or among the conversations, whose deleted pages have versions."""
+    place, _ = await with_lines(call, given)
+    return place if place.slot.traits.imported else await in_memory(call, given)
 
 
 def print_versions(call: Call, versions: Sequence[Version], as_json: bool) -> None:
@@ -40,7 +48,7 @@ def print_versions(call: Call, versions: Sequence[Version], as_json: bool) -> No
 
 
 def _size(version: Version) -> str:
-    return version.gap or (show_size(version.size) if version.kind is Kind.FILE else version.kind or "")
+    return version.missing or (show_size(version.size) if version.kind is Kind.FILE else version.kind or "")
 
 
 def _other_end(version: Version) -> str:
@@ -62,7 +70,7 @@ def _version_json(version: Version) -> dict[str, object]:
         "reverts": version.author.reverts,
         "kind": version.kind,
         "size": version.size,
-        "missing": version.gap,
+        "missing": version.missing,
         "other_path": version.other,
     } | origin_json(version.origin)
 

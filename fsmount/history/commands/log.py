@@ -2,10 +2,9 @@
 
 from fsmount.cli.options import AS_JSON, SINCE, Command, flag, option
 from fsmount.daemon.call import Call
-from fsmount.daemon.paths import in_memory
 from fsmount.history import reverting
 from fsmount.history.authors import find_author
-from fsmount.history.commands._printing import ANY_PATH, OF_RUN, print_versions
+from fsmount.history.commands._printing import ANY_PATH, OF_RUN, in_history, print_versions
 from fsmount.history.reports import start_of
 
 
@@ -16,14 +15,14 @@ async def log(
     run: str | None = OF_RUN,
     since: str | None = SINCE,
     limit: int | None = option("--limit -n", "N", "Only the newest N."),
-    everything: bool = flag("--all", "Also editors' swap and backup files."),
+    everything: bool = flag("--all", "Also editors' swap and backup files, and those in `.git`."),
     as_json: bool = AS_JSON,
 ) -> None:
     """List versions, newest first.
 
     Example: slotfs log missions/default/memory.md
     """
-    place = await in_memory(call, path) if path else None
+    place = await in_history(call, path) if path else None
     start, author = start_of(since, call.zone) if since else 0, await find_author(call, run) if run else None
     versions = await reverting.list_versions(call.core, place, author, limit, tidy=not (everything or run))
     await call.render(print_versions, call, [one for one in reversed(versions) if one.time >= start], as_json)

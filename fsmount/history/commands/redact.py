@@ -9,10 +9,9 @@ from backends.background import logging_errors
 from fsmount.cli.options import AS_JSON, YES, Command, flag, option
 from fsmount.cli.requests import Count
 from fsmount.daemon.call import Call
-from fsmount.daemon.paths import in_memory
 from fsmount.history import queries, redaction, retention
 from fsmount.history.commands._leftovers import leftovers
-from fsmount.history.commands._printing import ANY_PATH, VERSION, print_versions
+from fsmount.history.commands._printing import ANY_PATH, VERSION, in_history, print_versions
 from fsmount.history.database import History
 from fsmount.history.restoring import pick
 from fsmount.history.reverting import list_versions
@@ -68,7 +67,7 @@ async def redact(
 
 
 async def _redact_path(call: Call, given: str, version: str | None, options: _Options) -> None:
-    core, place = call.core, await in_memory(call, given)
+    core, place = call.core, await in_history(call, given)
     if not (known := await list_versions(core, place)):
         raise SlotfsError(f"History has nothing of {place}. `slotfs log {place.slot}` shows what it has.")
     number = pick(known, place, version_number(version) or 0).id if version else None
@@ -112,6 +111,8 @@ async def _replace_text(call: Call, secret: Secret, *, dry_run: bool) -> TextRed
     async with team.rewriting(() if dry_run else None, job.left):
         for redactor in core.resources.redactors:
             await redactor(job)
+    kept = await core[History].read(queries.repositories)
+    report.repositories = sorted({*report.repositories, *kept})
     for replica in () if dry_run else team.replicas():
         await logging_errors(team.redact_local_copies, replica)  # The command names what is left.
     return report

@@ -7,6 +7,7 @@ from msgspec import Struct
 from backends.interface import Stat
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile
 from policy.callers import Author, Caller, Run
+from policy.edits import LargeContent
 from policy.versions import Action
 
 
@@ -48,6 +49,8 @@ class Modified(Struct):
     st: Stat
     writer: Author | None = None
     appended: bool = False
+    before: Stat | None = None
+    """For a change of metadata."""
 
 
 class SetMode(Struct):
@@ -63,6 +66,8 @@ class Remove(Struct):
     path: str
     node: FileNode | None
     st: Stat
+    is_rewrite: bool = False
+    """Whether the file itself may live on, with other content."""
 
 
 class Removed(Remove):
@@ -80,6 +85,7 @@ class Changed(Struct):
     st: Stat
     data: bytes | None = None
     """A file's content, if it is at hand. Somebody may have appended to the file already."""
+    large: LargeContent | None = None
 
 
 class Move(Struct):

@@ -319,7 +319,7 @@ async def _change_metadata(caller: Caller, node: FileNode, metadata: Metadata) -
         await held.change(metadata, caller.author)
         st = node.note(await held.stat())
         cache.changed(node, st, kernel_agrees=cache.has_pages_of(node, before))
-        await slot.emit(changes.Modified(node, st))
+        await slot.emit(changes.Modified(node, st, before=before))
         slot.touch(node.path)
         if chmod and node.present:
             await slot.emit(changes.Changed(caller, node.path, Action.CHMOD, st))

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Sequence
 from itertools import accumulate
 
+from backends.interface import OpenSource
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from policy.callers import Caller
@@ -15,7 +16,9 @@ from policy.names import join
 _NEEDED = {Kind.FOLDER: stat.S_IRWXU, Kind.FILE: stat.S_IRUSR | stat.S_IWUSR, Kind.LINK: 0}
 
 
-async def apply(root: SlotRoot, caller: Caller, edits: Sequence[Edit]) -> None:
+async def apply(
+    root: SlotRoot, caller: Caller, edits: Sequence[Edit], open_source: OpenSource | None = None
+) -> None:
     """Like `service.apply`. Each path gets back its own mode afterwards, unless an edit gave it one."""
     ways = {way for edit in edits for way in accumulate(edit.path.split("/"), join)} if os.geteuid() else ()
     unlocked: dict[str, Edit] = {}
@@ -24,7 +27,8 @@ async def apply(root: SlotRoot, caller: Caller, edits: Sequence[Edit]) -> None:
             if (now := await service.read(root.slot, path, -1)) and ~now.mode & _NEEDED[now.kind]:
                 unlocked[path] = Edit(path, now, now._replace(mode=now.mode | _NEEDED[now.kind]))
                 await service.apply(root, caller, [unlocked[path]])
-        await service.apply(root, caller, [_from_unlocked(edit, unlocked.get(edit.path)) for edit in edits])
+        rebased = [_from_unlocked(edit, unlocked.get(edit.path)) for edit in edits]
+        await service.apply(root, caller, rebased, open_source)
         for edit in edits:
             unlocked.pop(edit.path, None)
     finally:

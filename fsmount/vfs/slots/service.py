@@ -124,7 +124,7 @@ async def _checked(root: SlotRoot, caller: Caller, edit: Edit) -> tuple[Edit, St
         if edit.new and not all(writer.flags & os.O_APPEND and edit.is_rewrite for writer in writers):
             reason = "Another program has the file open for writing, so nothing was changed"
             raise Refusal(errno.EBUSY, path, reason, "Try again when it has closed it")
-        await slot.emit(changes.Remove(caller, path, node, st))
+        await slot.emit(changes.Remove(caller, path, node, st, edit.is_rewrite))
     if edit.new and not (edit.sets_mode_only or edit.is_rewrite):
         await slot.emit(changes.Create(caller, path, edit.new.st_mode))
     return edit, st
@@ -167,7 +167,7 @@ async def _tell_observers(root: SlotRoot, caller: Caller, edits: Sequence[tuple[
             action = (
                 Action.CHMOD if edit.sets_mode_only else Action.WRITE if edit.is_rewrite else Action.CREATE
             )
-            await slot.emit(changes.Changed(caller, path, action, st, new.text))
+            await slot.emit(changes.Changed(caller, path, action, st, new.text, new.large))
         slot.touch(path)
         await pace()
     await slot.emit(changes.Applied())
