@@ -20,7 +20,7 @@ LARGEST_HEAD = 64 * KIB
 LONGEST_MESSAGE = MIB
 _LONGEST_CALL, _LONGEST_TITLE, _LONGEST_SLUG, _MOST_RUNS = 300, 80, 48, 100
 _SHORTEST_PIECE = 6
-_TURN = re.compile(r"## (User|Agent), (\d{4}-\d\d-\d\d \d\d:\d\d) UTC")
+_TURN = re.compile(r"## (User|Agent), (\d{4}-\d\d-\d\d \d\d:\d\d) UTC(?: \((.+)\))?")
 _PART_BYTES = 6 * KIB
 _PIECE = re.compile(r".{1,500}$|.{150,500}[.!?。] ?(?<=[ 。])|.{150,500} |.{500}")
 _FIELD = re.compile(r"^- (\w+): (`*) ?(.*?) ?\2$", re.MULTILINE)
@@ -51,6 +51,8 @@ class Turn(NamedTuple):
     """Of its heading, from 1."""
     speaker: str
     time: float
+    kind: str = ""
+    """The user's `answer`, `refusal` or `approval`; the agent's `question`, `plan` or `subagent`."""
 
 
 class Part(NamedTuple):
@@ -163,7 +165,7 @@ def turns_in(page: str) -> list[Turn]:
 
 def _turn_of(line: str, number: int) -> Turn | None:
     found = line.startswith("## ") and _TURN.match(line)
-    return Turn(number, found[1].lower(), seconds(f"{found[2]}Z")) if found else None
+    return Turn(number, found[1].lower(), seconds(f"{found[2]}Z"), found[3] or "") if found else None
 
 
 def turn_at(turns: list[Turn], line: int) -> Turn | None:
@@ -197,7 +199,7 @@ def spoken(text: str, part: Part) -> Iterator[tuple[str, Turn]]:
             turn = _turn_of(line, number) or turn
         elif turn:
             for piece in filter(None, map(str.rstrip, _PIECE.findall(line.removeprefix("> ")))):
-                yield piece, Turn(number, turn.speaker, turn.time)
+                yield piece, turn._replace(line=number)
 
 
 def redacted_page(page: str, text: str) -> str:

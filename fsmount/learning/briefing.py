@@ -32,6 +32,7 @@ from policy.callers import Author, Run
 from policy.errors import SlotfsError, UsageError
 from policy.names import LESSONS_FILE, MISSION_SLOT, PERSONAL_SLOT
 from policy.notes.screening import LARGEST_SCANNED
+from policy.notes.secrets import masked_text
 from policy.notes.warnings import NoteWarning
 from policy.runs.ids import new_id
 from policy.text import decode
@@ -90,7 +91,7 @@ async def _start_retro(call: Call, request: StartRetro) -> Briefing:
 
     def own_pages() -> list[str]:
         texts = (decode(page.read_bytes()) for page in _pages(core, run))
-        return [text for text in texts if run.id in parse_head(text[:LARGEST_HEAD]).runs]
+        return [masked_text(text) for text in texts if run.id in parse_head(text[:LARGEST_HEAD]).runs]
 
     pages = await trio.to_thread.run_sync(own_pages)
     prompt = retro.render_prompt(run, request.outcome, diffs, lessons, pages, has_scratchpad=has_scratchpad)

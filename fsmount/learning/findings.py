@@ -93,8 +93,16 @@ def _repeats(bullets: Sequence[tuple[SlotPath, Bullet]]) -> Iterator[NoteWarning
         is_pattern = lists[bullet.text] > _MOST_LISTS or is_within(place.path, SKILLS_FOLDER)
         is_free = is_statement(bullet) and not is_pattern
         key = bullet.fact if is_free else (place, bullet.parent_line, bullet.fact)
-        if (earlier := first.setdefault(key, (place, bullet))) != (place, bullet):
+        earlier = first.setdefault(key, (place, bullet))
+        if earlier != (place, bullet) and not _are_set_apart((place, bullet), earlier):
             yield finding("duplicate", "equal to", (place, bullet), earlier)
     distinct = [entry for key, entry in first.items() if isinstance(key, str)]
     for at, other in nearly_equal([bullet.fact for _, bullet in distinct]):
-        yield finding("similar", "nearly equal to", distinct[at], distinct[other])
+        if not _are_set_apart(distinct[at], distinct[other]):
+            yield finding("similar", "nearly equal to", distinct[at], distinct[other])
+
+
+def _are_set_apart(one: tuple[SlotPath, Bullet], other: tuple[SlotPath, Bullet]) -> bool:
+    """Under two headings of a note, the same words are about two things."""
+    sections = {one[1].section, other[1].section}
+    return one[0] == other[0] and len(sections) == 2 and all(sections)

@@ -100,3 +100,10 @@ def test_similar_bullets_are_one_fact(one, other, is_similar):
 )
 def test_what_a_template_repeats_is_no_duplicate(text, copies, found):
     assert kinds({f"{number}.md": text for number in range(copies)}) == ["duplicate"] * found
+
+
+@pytest.mark.parametrize(("heading", "found"), [("Web", ["duplicate"]), ("API", [])])
+def test_bullets_under_different_headings_are_no_duplicates(heading, found):
+    assert (
+        kinds({"a.md": f"## Web\n- Deploy only on Monday\n## {heading}\n- Deploy only on Monday\n"}) == found
+    )

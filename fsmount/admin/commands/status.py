@@ -133,7 +133,7 @@ def _notices(status: MountStatus) -> list[str]:
         for path in slot.too_large_for_history
     ]
     notices += [
-        f"Over 1 MiB, so recall leaves it out: {slot.address}/{path}"
+        f"Over 64 MiB, so recall leaves it out: {slot.address}/{path}"
         for slot in status.slots
         for path in slot.too_large_for_recall
     ]

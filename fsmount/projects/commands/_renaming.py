@@ -46,6 +46,9 @@ def rename_memory(store: Store, old: str, new: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             (memories / new / SKILLS_FOLDER).rmdir()
         (memories / old).rename(memories / new)
+    with contextlib.suppress(FileNotFoundError):
+        retracted = store.state / "retracted" / MISSIONS
+        (retracted / f"{old}.json").rename(retracted / f"{new}.json")
 
 
 def rename_runs(store: Store, old: str, new: str) -> None:
