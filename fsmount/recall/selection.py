@@ -113,7 +113,7 @@ class Selection:
         hit = Hit(*note.place, start + passage.first, start + passage.last, text, round(passage.score, 4))
         if not note.turns:
             return hit
-        (first, speaker, time), last = note.turns[passage.first], note.turns[passage.last].line
+        (first, speaker, time, _), last = note.turns[passage.first], note.turns[passage.last].line
         text = text.replace("\n", " ") if first == last else text  # They are pieces of one long line.
         return hit._replace(
             first_line=first, last_line=last, text=text, speaker=speaker, date=show_time(time)[:10]
