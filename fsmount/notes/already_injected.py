@@ -33,6 +33,9 @@ class AlreadyInjected(NamedTuple):
     awaited: Sequence[str] = ()
     """The addresses of the memories that were unavailable when the context was made."""
 
+    def after_compaction(self, compactions: int, page_offset: int) -> "AlreadyInjected":
+        return AlreadyInjected(compactions=compactions, page_offset=page_offset)
+
     def with_lines(self, text: Iterable[str]) -> "AlreadyInjected":
         return self._replace(
             lines=list(dict.fromkeys([*self.lines, *map(digest_of, text)]))[-_MOST_INJECTED:]
