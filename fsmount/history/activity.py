@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Sequence
-from pathlib import Path
+import os
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from backends.anchor import OUT_OF_REACH
 from backends.store import Store
 from fsmount.conversations.archive import PAGES_FOLDER
 from fsmount.conversations.pages import LARGEST_HEAD, parse_head
@@ -23,26 +24,38 @@ from policy.text import decode
 from policy.units import DAY, show_time
 from policy.versions import Action, Version, is_listed
 
+_USUAL_HEAD, _FIRST_TURN = 2048, b"\n## "
+
 
 class RunFacts:
     def __init__(self, store: Store, since: float) -> None:
         """It looks only at conversations that ended after about `since`."""
         self._home, self._since = store.home, since - DAY
-        self._record, self._pages = functools.cache(RunRecords(store).get), functools.cache(self._pages_of)
+        self._records, self._pages = RunRecords(store), functools.cache(self._pages_of)
 
-    def _pages_of(self, mission: str) -> dict[str, tuple[str, str]]:
-        found: dict[str, tuple[str, str]] = {}
-        for page in sorted(Path(self._home, PAGES_FOLDER, mission).glob("*.md")):
-            with contextlib.suppress(OSError):
-                if page.stat().st_mtime >= self._since:
-                    with open(page, "rb") as file:
-                        head = parse_head(decode(file.read(LARGEST_HEAD).partition(b"\n## ")[0]))
-                    found |= dict.fromkeys(head.runs, (head.title, str(page.relative_to(self._home))))
+    def _pages_of(self, mission: str) -> dict[str, str]:
+        """By run, the path of its page. Only the titles that are asked for are worth masking."""
+        found, folder = dict[str, str](), f"{PAGES_FOLDER}/{mission}"
+        with contextlib.suppress(*OUT_OF_REACH):
+            for name in sorted(name for name in os.listdir(f"{self._home}/{folder}") if name.endswith(".md")):
+                with contextlib.suppress(*OUT_OF_REACH, IsADirectoryError):
+                    if os.stat(f"{self._home}/{folder}/{name}").st_mtime >= self._since:
+                        _, newline, fields = self._head_of(page := f"{folder}/{name}").partition("\n")
+                        found |= dict.fromkeys(parse_head(newline + fields).runs, page)
         return found
+
+    def _head_of(self, page: str) -> str:
+        with open(f"{self._home}/{page}", "rb", buffering=0) as file:
+            head = file.read(_USUAL_HEAD)
+            head += b"" if _FIRST_TURN in head else file.read(LARGEST_HEAD)
+        return decode(head.partition(_FIRST_TURN)[0])
 
     def page_of(self, run: Run | None) -> tuple[str | None, str | None]:
         """The title and the path of its conversation."""
-        return (run and self._pages(run.mission).get(run.id)) or (None, None)
+        with contextlib.suppress(*OUT_OF_REACH):
+            if page := run and self._pages(run.mission).get(run.id):
+                return parse_head(self._head_of(page).partition("\n")[0]).title, page
+        return None, None
 
     def of(self, version: Version) -> dict[str, Any]:
         """The fields of a `Provenance`."""
@@ -53,31 +66,44 @@ class RunFacts:
             "mission": author.mission,
             "run": author.run,
         }
-        return who | {"program": run and self._record(run).program, "title": title, "conversation": page}
+        return who | {"program": run and self._records.get(run).program, "title": title, "conversation": page}
 
 
 def work_since(
+    db: Database, store: Store, within: Sequence[SlotPath], since: float, masking: Collection[SlotSpec]
+) -> list[Work]:
+    """The changes by run, oldest first."""
+    found, changes = dict[object, Work](), list(changes_in(db, within, since, masking))
+    facts = RunFacts(store, min((first.time for first, _ in changes), default=since))
+    for first, change in changes:
+        if (group := work_group_of(first)) not in found:
+            found[group] = Work(**facts.of(first))
+        found[group].changes.append(change)
+    return list(found.values())
+
+
+def changes_in(
     db: Database,
-    store: Store,
     within: Sequence[SlotPath],
     since: float,
     masking: Collection[SlotSpec],
     author: Author | None = None,
-) -> list[Work]:
-    """Oldest first. Secrets are masked in the slots in `masking`, if their rules say so."""
+) -> Iterator[tuple[Version, FileChange]]:
+    """Oldest first, each with its first version. Secrets are masked in `masking`, if their rules say so."""
     screened = {spec.address for spec in masking if spec.rules.scan_secrets}
-    recent = queries.search(db, None, author) if author else queries.select(db, "time >= ?", since)
-    places = {v.place for v in recent if is_listed(v.path)}
-    wanted = [place for place in places if any(is_within(str(place), str(top)) for top in within)]
-    texts = queries.texts(db, [version for place in wanted for version in queries.of_path(db, *place)])
-    facts, found = RunFacts(store, min((v.time for v in recent), default=since)), dict[object, Work]()
+    if author:
+        own = queries.search(db, None, author)
+        places, since = {v.place for v in own}, min((v.time for v in own), default=since)
+    else:
+        places = queries.changed_since(db, since)
+    tops = [str(top) for top in within]
+    wanted = [one for one in places if is_listed(one.path) and any(is_within(str(one), top) for top in tops)]
+    texts = queries.texts(db, [v for place in wanted for v in queries.of_path_since(db, place, since)])
     for before, first, after in sorted(texts.turns(since), key=lambda turn: turn[1].id):
         if author not in (None, first.author):
             continue
-        old, new = texts.text(before), texts.text(after)
-        if old.endswith(b"\n") and new.startswith(old):
-            old, new = b"", new[len(old) :]
-        old, new = (masked(text) if first.slot in screened else text for text in (old, new))
+        old, new = texts.sides(before, after)
+        old, new = (masked(text) if text and first.slot in screened else text for text in (old, new))
         gained, lost = ([decode(line) for line in only_in(*sides)] for sides in ((new, old), (old, new)))
         action = "deleted" if not after.kind else "changed" if before and before.kind else "created"
         if after.gap or (before and before.gap):
@@ -86,9 +112,7 @@ def work_since(
             action = f"renamed from {first.other}"
         elif before and _content_of(before) == _content_of(after):
             continue
-        work = found.setdefault(work_group_of(first), Work(**facts.of(first)))
-        work.changes.append(FileChange(str(first.place), action, gained, lost))
-    return list(found.values())
+        yield first, FileChange(str(first.place), action, gained, lost)
 
 
 def _content_of(version: Version) -> tuple[object, ...]:

@@ -3,10 +3,15 @@
 import errno
 import stat
 import time
+from pathlib import Path
 
+import trio
+
+from fsmount.conversations.archive import PAGES_FOLDER
 from fsmount.daemon.core import Core
+from fsmount.history import queries
 from fsmount.history.activity import work_since
-from fsmount.history.database import History
+from fsmount.history.database import Database, History
 from fsmount.history.reports import activity_page
 from fsmount.vfs.synthetic.base import Text
 from policy.addresses import SlotPath
@@ -14,20 +19,38 @@ from policy.callers import Caller
 from policy.errors import Refusal
 from policy.units import DAY
 
+_FRESH_SECONDS = 10.0
+
 
 class ActivityPage(Text):
     mode = stat.S_IFREG | 0o400
 
     def __init__(self, core: Core, mission: str) -> None:
-        async def render(reader: Caller | None) -> bytes:
-            memories = [spec for spec in core.slots.config.memories.values() if mission in spec.missions]
-            places, since = [SlotPath(spec.address) for spec in memories], time.time() - 7 * DAY
-            await core[History].catch_up(trusts_notices=True)
-            week = await core[History].read(lambda db: work_since(db, core.store, places, since, memories))
-            waiting = [one for one in await core.tree.pending() if SlotPath(one.slot) in places]
-            return activity_page(mission, week, waiting).encode()
+        super().__init__(self._page)
+        self._core, self._mission = core, mission
+        self._made_of: object = None
+        self._text, self._fresh_until = b"", 0.0
 
-        super().__init__(render)
+    async def _page(self, reader: Caller | None) -> bytes:
+        """One `cat` asks for it several times. So it is kept for a moment, unless its sources change."""
+        core, history, mission = self._core, self._core[History], self._mission
+        memories = [spec for spec in core.slots.config.memories.values() if mission in spec.missions]
+        places, since = [SlotPath(spec.address) for spec in memories], time.time() - 7 * DAY
+        await history.catch_up(trusts_notices=True)
+        waiting = [str(one) for one in await core.tree.pending() if SlotPath(one.slot) in places]
+        pages = Path(core.store.home, PAGES_FOLDER, mission)
+        last_import = pages.stat().st_mtime_ns if pages.exists() else None
+        made_of = await history.run(queries.latest_id), history.epoch, memories, waiting, last_import
+
+        def render(db: Database) -> bytes:
+            return activity_page(
+                mission, work_since(db, core.store, places, since, memories), waiting
+            ).encode()
+
+        if made_of != self._made_of or trio.current_time() > self._fresh_until:
+            self._text = await history.read(render)
+            self._made_of, self._fresh_until = made_of, trio.current_time() + _FRESH_SECONDS
+        return self._text
 
     def check_read(self, caller: Caller) -> None:
         if not caller.is_owner:

@@ -8,7 +8,7 @@ import trio
 
 from fsmount.daemon.core import Core
 from fsmount.history import readers, retention, scrubbing
-from fsmount.history.activity import work_since
+from fsmount.history.activity import changes_in
 from fsmount.history.activity_page import ActivityPage
 from fsmount.history.background_recorder import BackgroundRecorder
 from fsmount.history.database import History, HistoryError
@@ -79,8 +79,7 @@ async def _remembered_by(core: Core, run: Run) -> list[str]:
     # A run's end does not wait for a new machine to fetch a team's whole history.
     with trio.move_on_after(_LAST_WORDS_SECONDS):
         await core[History].catch_up(trusts_notices=True)
-    done = await core[History].read(lambda db: work_since(db, core.store, within, 0, memories, author))
-    changes = [change for work in done for change in work.changes]
+    changes = await core[History].read(lambda db: [c for _, c in changes_in(db, within, 0, memories, author)])
     lines = (line for change in changes if counts_as_note(change.path) for line in change.gained)
     gained = [f"Remembered: {line.removeprefix('- ')[:_LONGEST_SHOWN]}" for line in lines]
     totals = f"gained {count(len(gained), 'line')} and lost {sum(len(c.lost) for c in changes)}"

@@ -21,7 +21,8 @@ def lines_in(text: bytes) -> list[bytes]:
 
 def only_in(text: bytes, other: bytes) -> list[bytes]:
     """The lines that `other` lacks, but for blank ones. One that has only moved is in both."""
-    return list(filter(bytes.strip, (Counter(lines_in(text)) - Counter(lines_in(other))).elements()))
+    lines = list(filter(bytes.strip, lines_in(text)))
+    return list((Counter(lines) - Counter(lines_in(other))).elements()) if lines and other else lines
 
 
 class Texts:
@@ -42,6 +43,20 @@ class Texts:
         if version is None or version.kind is not Kind.FILE or version.content is None:
             return b""
         return self._read(self._longest[version.id])[: version.size]
+
+    def sides(self, before: Version | None, after: Version) -> tuple[bytes, bytes]:
+        """The two texts of a change; or if lines were only appended, nothing and those."""
+        if (
+            before
+            and before.kind is Kind.FILE
+            and before.content
+            and self._longest[before.id] is self._longest[after.id]
+        ):
+            whole = self._read(self._longest[after.id])
+            if whole[before.size - 1 : before.size] == b"\n":
+                return b"", whole[before.size : after.size]
+        old, new = self.text(before), self.text(after)
+        return (b"", new[len(old) :]) if old.endswith(b"\n") and new.startswith(old) else (old, new)
 
     def turns(self, since: float) -> Iterator[tuple[Version | None, Version, Version]]:
         """For each author's turn at a file: the state before it, its first version, and its last state."""

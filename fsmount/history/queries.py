@@ -117,6 +117,18 @@ def of_path(db: Database, slot: Address, path: str) -> list[Version]:
     return select(db, "slot = ? AND path = ? ORDER BY id", *stored_place(db, slot, path))
 
 
+def of_path_since(db: Database, place: SlotPath, time: float) -> list[Version]:
+    """Those from `time` on, and the one before them."""
+    own = "slot = ?1 AND path = ?2"
+    start = f"""SELECT max(id) FROM versions WHERE {own} AND action != 'stray'
+        AND id < (SELECT min(id) FROM versions WHERE {own} AND time >= ?3)"""
+    return select(db, f"{own} AND id >= coalesce(({start}), 0) ORDER BY id", *stored_place(db, *place), time)
+
+
+def changed_since(db: Database, time: float) -> set[SlotPath]:
+    return {version.place for version in _selected(db, "time >= ? GROUP BY +slot, path", time)}
+
+
 def _range_below(db: Database, slot: Address, folder: str) -> tuple[str, bytes, bytes]:
     label, stored = stored_place(db, slot, folder)
     # "0" follows "/" in byte order. No name is 256 bytes long, unless it is encrypted, and then it is ASCII.
@@ -141,9 +153,10 @@ def search(
     author: Author | None = None,
     limit: int | None = None,
     wanted: Callable[[Version], bool] | None = None,
+    since: float = 0,
 ) -> list[Version]:
     """The newest `limit` versions at or below `within`, oldest first. None stands for any."""
-    conditions, values = ["1"], list[object]()
+    conditions, values = ["time >= ?"], list[object]([since])
     if within is not None:
         conditions.append("slot = ? AND path >= ? AND path < ? AND (path = ? OR path >= ?)")
         label, start, end = _range_below(db, *within)

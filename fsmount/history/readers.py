@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from backends.ciphers import Cipher
@@ -13,7 +13,7 @@ from fsmount.history.lines import lines_in
 from policy.addresses import Address, SlotPath
 from policy.callers import Run
 
-_DIGEST_BYTES = 4
+_DIGEST_BYTES, _MOST_SOUGHT = 4, 16
 
 
 def digest(cipher: Cipher, text: bytes) -> bytes:
@@ -35,6 +35,12 @@ def select(db: Database, condition: str, *values: object) -> Iterable[tuple[Any,
     for slot, note, mission, run, how, time, lines in db.execute(query, values):
         digests = {lines[at : at + _DIGEST_BYTES] for at in range(0, len(lines), _DIGEST_BYTES)}
         yield Address(slot), note, Run(mission, run), how, time, digests
+
+
+def of_lines(db: Database, slot: Address, wanted: Collection[bytes]) -> Iterable[tuple[Any, ...]]:
+    """Like `select`, and at least the rows that have one of these digests."""
+    few = list(wanted) if len(wanted) <= _MOST_SOUGHT else []
+    return select(db, f"slot = ? AND ({' OR '.join(['instr(lines, ?)'] * len(few)) or 1})", slot, *few)
 
 
 def prune(cutoffs: Mapping[Address, float], db: Database) -> None:

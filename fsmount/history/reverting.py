@@ -113,6 +113,7 @@ async def list_versions(
     limit: int | None = None,
     *,
     tidy: bool = False,
+    since: float = 0,
 ) -> list[Version]:
     """The newest `limit`, oldest first. `tidy` leaves out git's own files and editors' side files."""
 
@@ -120,7 +121,7 @@ async def list_versions(
         return not tidy or is_listed(version.path, within.path if within else "")
 
     await core[History].catch_up(within.slot if within else None)
-    versions = await core[History].read(lambda db: queries.search(db, within, author, limit, is_shown))
+    versions = await core[History].read(lambda db: queries.search(db, within, author, limit, is_shown, since))
     if within and not versions:
         await core.config.refresh()
         _refuse_unmounted(core, within.slot)

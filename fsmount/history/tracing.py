@@ -60,7 +60,7 @@ def _traces(
         for n, line in lines.items()
     }
     told, wanted = defaultdict[bytes, list[tuple[float, Run, str]]](list), set[bytes]().union(*forms.values())
-    for _, _, run, how, time, digests in readers.select(db, "slot = ?", place.slot):
+    for _, _, run, how, time, digests in readers.of_lines(db, place.slot, wanted):
         for digest in digests & wanted:
             told[digest].append((time, run, how))
 

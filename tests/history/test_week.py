@@ -79,3 +79,16 @@ def test_status_and_help_speak_to_the_owner(site):
     assert ("Prune it." in said, "the user" in said) == (True, False)
     commands = re.findall(r"^│ ([a-z]+)  ", site.slotfs("--help").stdout, re.M)
     assert set(commands) > {"remember", "recall", "diff", "why", "undo", "inbox"}
+
+
+def test_the_activity_page_is_made_once_for_many_reads_and_follows_each_change(site):
+    page = site.tree / "activity/default.md"
+    (site.notes / "long.md").write_text("a line\n" * 200_000)
+    assert "a line" in page.read_text()
+    before = site.bytes_read_by_daemon()
+    assert "swordfish" not in page.read_text()
+    assert site.bytes_read_by_daemon() - before < 1_000_000
+    (site.notes / "a.md").write_text("swordfish\n")
+    assert "swordfish" in page.read_text()
+    site.slotfs("redact", "--text", "-", "--yes", input="swordfish")
+    assert "swordfish" not in page.read_text()

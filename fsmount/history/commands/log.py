@@ -24,6 +24,8 @@ async def log(
     """
     place = await in_history(call, path) if path else None
     start, author = start_of(since, call.zone) if since else 0, await find_author(call, run) if run else None
-    versions = await reverting.list_versions(call.core, place, author, limit, tidy=not (everything or run))
-    await call.render(print_versions, call, [one for one in reversed(versions) if one.time >= start], as_json)
+    versions = await reverting.list_versions(
+        call.core, place, author, limit, tidy=not (everything or run), since=start
+    )
+    await call.render(print_versions, call, versions[::-1], as_json)
     await call.warn_of_unusable(place.slot if place else None)
