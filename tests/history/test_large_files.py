@@ -162,12 +162,13 @@ def test_without_room_for_a_copy_it_can_be_deleted_but_not_overwritten(unmounted
     output = with_own_mounts(
         unmounted,
         """
-        mount -t tmpfs -o size=30m,mode=700 none $SLOTFS_HOME; slotfs mount
+        mount -t tmpfs -o size=60m,mode=700 none $SLOTFS_HOME; slotfs mount
+        head -c 30M /dev/zero > $SLOTFS_HOME/filler
         head -c 17M /dev/urandom > original; cp original $notes/big
         fails truncate -s 0 $notes/big; cat $notes/.slot/status
         cmp original $notes/big; test -z "$(ls $SLOTFS_HOME/.slotfs/history.db-large)"
         rm $notes/big; fails slotfs restore shared/notes/big; test ! -e $notes/big
-        mount -o remount,size=60m $SLOTFS_HOME
+        rm $SLOTFS_HOME/filler
         slotfs restore shared/notes/big; cmp original $notes/big
         """,
     )
