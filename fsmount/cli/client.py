@@ -64,7 +64,9 @@ def slots_folder() -> str | None:
     return os.environ.get("SLOTFS_SLOTS") or ("/slots" if os.path.exists("/slots/CONTEXT.md") else None)
 
 
-def ask(name: str, fields: object, *, home: str | None = None, seconds: float | None = None) -> "Any":
+def ask(
+    name: str, fields: object, *, home: str | None = None, seconds: float | None = None, **about: object
+) -> "Any":
     """Return the result. If the daemon ends before it answers, its successor is asked.
 
     With `seconds` it uses only the socket, on which it can stop waiting, and may raise TimeoutError.
@@ -76,7 +78,10 @@ def ask(name: str, fields: object, *, home: str | None = None, seconds: float | 
     except FileNotFoundError:
         origin["folder"] = None
     for attempt in range(_ATTEMPTS):
-        line = to_json([name, fields, origin | {"attempt": attempt}]).encode(errors="surrogatepass") + b"\n"
+        line = (
+            to_json([name, fields, origin | about | {"attempt": attempt}]).encode(errors="surrogatepass")
+            + b"\n"
+        )
         if len(line) > LARGEST_REQUEST:
             raise UsageError("That is more than one request can carry. Write it in parts of at most 24 MiB.")
         if reply := _in_run(slots, home, line) if slots else _on_host(home, line, seconds):

@@ -20,6 +20,8 @@ class Request(Struct, Generic[R], forbid_unknown_fields=True):
 
     for_agents: ClassVar[bool] = False
     """If not, only the owner may make it, and the `slotfs` that has started a run."""
+    is_attributed: ClassVar[bool] = True
+    """Whether it waits until it is known whose conversation has sent it."""
 
     def ask(self, home: str | None = None) -> R:
         """Raises the SlotfsError that the daemon reports."""
@@ -58,11 +60,11 @@ class Daemon(Struct):
 
 
 class Hello(Request[Daemon]):
-    for_agents = True
+    for_agents, is_attributed = True, False
 
 
 class IsInRun(Request[bool]):
-    for_agents = True
+    for_agents, is_attributed = True, False
 
 
 class Unmount(Request[None]):

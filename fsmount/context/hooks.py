@@ -8,12 +8,13 @@ import trio
 from fsmount.cli.requests import Json
 from fsmount.context.injection import answer_hook
 from fsmount.context.requests import Hook
-from fsmount.conversations.live import Conversations, program_behind
+from fsmount.conversations.live import Conversations, is_named_for
 from fsmount.daemon.call import Call
 from fsmount.daemon.router import handles
-from fsmount.programs.hooks import conversation_in
+from fsmount.programs.hooks import conversation_in, host_in, subagent_in
 from fsmount.programs.known import program_named
 from fsmount.runs.live import Runs
+from fsmount.runs.records import Start
 from policy.callers import Run, agent
 from policy.errors import SlotfsError
 
@@ -22,36 +23,30 @@ _IMPORT_SECONDS = 0.7
 
 @handles
 async def _hook(call: Call, request: Hook) -> Json:
-    core, caller, conversations, runs = call.core, call.caller, call.core[Conversations], call.core[Runs]
-    program, moment, conversation = request.program, request.moment, conversation_in(request.given)
-    if (
-        (mark := program_named(program).hooks.compaction_mark)
-        and moment == "prompt"
-        and request.compactions is None
-    ):
+    core, conversations, runs = call.core, call.core[Conversations], call.core[Runs]
+    program, moment, given = request.program, request.moment, request.given
+    conversation, mark = conversation_in(given), program_named(program).hooks.compaction_mark
+    if subagent := subagent_in(given):
+        core.identifier.add_subagent(subagent, conversation)
+        return {}
+    if mark and moment == "prompt" and request.compactions is None:
         return {"count": mark}  # The hook counts, since we open no file that a caller names.
+    if call.door is None and not os.path.exists(f"/proc/{call.caller.thread}"):  # It has stopped waiting.
+        call.caller = core.identifier.identify(request.parent, os.getuid())
+    caller = call.caller
     if call.origin.slots or (caller.run and not runs.is_conversation(caller.run)):
         return await answer_hook(core, caller, request, None if call.origin.slots else core.mountpoint)
     if not (caller.is_owner or caller.run) or not conversation:
         raise SlotfsError("A hook has to name its conversation, and run as you, outside any container.")
-    run_id, run = conversations.run_of(program, conversation)
-    notices, pid = call.notices, caller.thread if moment == "tool" else program_behind(caller.thread, program)
+    pid = request.parent if request.is_installed or is_named_for(request.parent, program) else None
+    _, run = conversations.run_of(program, conversation)
     if moment in ("start", "prompt"):
-        await core.config.refresh()
-        if run is None or moment == "start" or (pid and not runs.is_live(run)):
-            folder = await trio.to_thread.run_sync(
-                os.path.realpath, str(request.given.get("cwd") or call.folder)
-            )
-            run = run or Run(await core.mission_at(call, folder, True), run_id)
-            conversations.start(run, program, folder)
-        notices += [f"The last good config is serving. {core.config.error}"] if core.config.error else []
-        with contextlib.suppress(OSError):  # Only `check` looks at it.
-            core.store.save(f"hooks/{program}", "")
+        run = await _started(call, request, run, pid)
     if run is None:
         return {}
     if pid and moment in ("start", "prompt", "tool"):
-        runs.hold(pid, run, "agent", conversation=conversation)
-    if moment in ("turn", "end") and os.path.lexists(str(request.given.get("transcript_path") or "/")):
+        runs.hold(pid, run, "agent", conversation=conversation, is_at_work=moment == "tool")
+    if moment in ("turn", "end") and os.path.lexists(str(given.get("transcript_path") or "/")):
         conversations.import_soon(run, caller.thread)
     if moment == "end":
         runs.end(pid or 0, run)
@@ -60,5 +55,18 @@ async def _hook(call: Call, request: Hook) -> Json:
         with trio.move_on_after(_IMPORT_SECONDS):  # What was just said to another program may bear on it.
             await conversations.imports.flush()
     return await answer_hook(
-        core, agent(caller.thread, run, sandboxed=False), request, core.mountpoint, notices
+        core, agent(caller.thread, run, sandboxed=False), request, core.mountpoint, call.notices
     )
+
+
+async def _started(call: Call, request: Hook, run: Run | None, pid: int | None) -> Run:
+    core = call.core
+    if run is None or request.moment == "start" or (pid and not core[Runs].is_live(run)):
+        host, folder = host_in(request.given)
+        start = Start(request.program, conversation_in(request.given), str(folder or call.folder), host)
+        run = await core[Conversations].start(call, start, pid)
+    await core.config.refresh()
+    call.notices += [f"The last good config is serving. {core.config.error}"] if core.config.error else []
+    with contextlib.suppress(OSError):  # Only `check` looks at it.
+        core.store.save(f"hooks/{request.program}", "")
+    return run

@@ -7,10 +7,14 @@ from fsmount.programs.hooks import Moment
 class Hook(Request[Json]):
     """What an agent program's hook was given. The reply is what it prints."""
 
-    for_agents = True
+    for_agents, is_attributed = True, False
     program: Text
     moment: Moment
     given: Json
+    parent: Count = 0
+    """The process that has run the hook, past the shell of its line."""
+    is_installed: bool = False
+    """Whether there was such a shell. Then the `parent` is the program, whatever its name."""
     deadline: float = 0
     """On the monotonic clock. A later reply reaches nobody."""
     has_context: bool = False

@@ -26,7 +26,9 @@ def register(core: Core) -> None:
             )
         )
 
-    core.preparations.append(core.provide(Conversations(core.store, core[Runs], core.tree)).resume_imports)
+    conversations = core.provide(Conversations(core.store, core[Runs], core.tree))
+    core.preparations.append(conversations.resume_imports)
+    core.attribute = conversations.attribute
     core.identifier.conversation_variables = CONVERSATION_VARIABLES
     core.resources.redactors.insert(0, partial(upkeep.redact, core.store))  # The indexes read the pages.
     core[Sweeper].also.append(expire)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import logging
+import os
 import re
 import subprocess
 import sys
@@ -14,13 +15,16 @@ import trio
 
 from backends.background import Worker, spawn
 from backends.store import Store
+from fsmount.daemon.call import Call
 from fsmount.host import clock
-from fsmount.host.callers import lineage
 from fsmount.programs.hooks import run_id_of
 from fsmount.programs.known import PROGRAMS
 from fsmount.runs.live import Runs
+from fsmount.runs.records import Start
 from fsmount.vfs.synthetic.tree import Tree
-from policy.callers import Run
+from policy.callers import Run, agent
+from policy.errors import SlotfsError
+from policy.names import NO_MISSION
 
 log = logging.getLogger(__name__)
 _WAITING = "waiting import/"
@@ -48,17 +52,38 @@ class Conversations:
     def _can_go_on(self, run: Run) -> bool:
         return run.mission in self._tree.slots.config.missions and not self._runs.has_expired(run)
 
-    def start(self, run: Run, program: str, folder: str) -> None:
-        """Or resume."""
+    async def start(self, call: Call, start: Start, pid: int | None) -> Run:
+        """Or resume. Until its project is known, the process `pid` is an agent that reaches no memory."""
+        run_id, run = self.run_of(start.program, start.conversation)
+        waiting = Run(NO_MISSION, run_id)
+        if pid and not run:
+            self._runs.hold(pid, waiting, "agent", conversation=start.conversation, start=start)
+        folder = await trio.to_thread.run_sync(os.path.realpath, start.folder, abandon_on_cancel=True)
+        call.may_declare = True
+        run = run or Run(await call.core.mission_at(call, folder, True), run_id)
         self._runs.start(run.mission, run.id)
-        self._records.update(
-            run,
-            program=program,
-            folder=folder,
-            ended=None,
-            is_conversation=True,
-            last_live=clock.now().earliest,
-        )
+        about = {"program": start.host or start.program, "folder": folder, "is_conversation": True}
+        self._records.update(run, **about, ended=None, last_live=clock.now().earliest)
+        for held, _ in self._runs.waiting(waiting):
+            self._runs.hold(held, run, "agent", conversation=start.conversation)
+            self._runs.end(held, waiting)
+        return run
+
+    async def attribute(self, call: Call) -> None:
+        """Make the call that of the conversation that has made it. Raises SlotfsError if that is unknown."""
+        caller = call.caller
+        if call.origin.conversation and self._runs.is_conversation(caller.run):
+            author = call.core.identifier.conversations_above(caller.thread).get(call.origin.conversation)
+            call.caller = caller = caller._replace(author=author, run=author.as_run) if author else caller
+        if caller.run and caller.run.mission == NO_MISSION:
+            if not (waiting := self._runs.waiting(caller.run)):
+                raise SlotfsError(
+                    "This program has conversations in several projects, and has not said which is calling."
+                    " Run `slotfs setup` again, and restart the program."
+                )
+            call.caller = agent(
+                caller.thread, await self.start(call, waiting[0][1], None), sandboxed=caller.sandboxed
+            )
 
     def import_soon(self, run: Run, hook: int) -> None:
         self._environments[run] = environment_of(hook)
@@ -74,7 +99,9 @@ class Conversations:
     def clean_up(self, run: Run) -> None:
         """Once a conversation is over, take its last words, and delete its scratchpad if that is empty."""
         record = self._records.get(run)
-        is_ours = any(run.id == self.run_of(record.program or "", one)[0] for one in record.conversations)
+        is_ours = any(
+            run.id == self.run_of(name, one)[0] for one in record.conversations[-1:] for name in PROGRAMS
+        )
         if is_ours and not self._runs.is_live(run):
             self.imports.mark([run] if run in self._environments else [])
             with contextlib.suppress(OSError):
@@ -86,7 +113,7 @@ class Conversations:
         for run in runs & self._environments.keys():
             record, rules = self._records.get(run), self._tree.slots.config.conversation_rules(run.mission)
             environment = self._environments[run] if self._runs.is_live(run) else self._environments.pop(run)
-            if rules.conversations and record.conversations:
+            if rules.conversations and record.conversations and record.program in PROGRAMS:
                 job = [run, record.program, record.conversations[-1], rules.conversations_keep]
                 await self._run_import(job, environment)
             if run not in self.imports.marked:
@@ -123,12 +150,9 @@ def environment_of(pid: int) -> dict[str, str]:
     return {}
 
 
-def program_behind(hook: int, program: str) -> int | None:
-    """The process that has run the hook. None unless it is named for `program`: no other becomes an agent."""
-    with contextlib.suppress(OSError, psutil.Error):
-        for pid in lineage(hook):
-            words = psutil.Process(pid).cmdline()
-            if f" hook {program} " not in " ".join(words):
-                paths = [word for word in words if not word.startswith("-")][:2]
-                return pid if any(re.search(rf"(^|[/@]){program}\b", path) for path in paths) else None
-    return None
+def is_named_for(pid: int, program: str) -> bool:
+    """A shell in which somebody tries a hook by hand is not, and so does not become an agent."""
+    with contextlib.suppress(psutil.Error, ValueError):
+        paths = [word for word in psutil.Process(pid).cmdline() if not word.startswith("-")][:2]
+        return any(re.search(rf"(^|[/@]){program}\b", path) for path in paths)
+    return False

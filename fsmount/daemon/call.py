@@ -39,6 +39,8 @@ class Origin(Struct):
     slots: Text | None = None
     """The folder of its run's slots."""
     mission: Text | None = None
+    conversation: Text | None = None
+    """For an MCP server, which may serve several."""
 
 
 class Terminal(Struct):
@@ -82,6 +84,8 @@ class Call(Output):
         self.terminal = Terminal()
         self.output: list[tuple[int, list[str]]] = []
         self.notices: list[str] = []
+        self.may_declare = False
+        """Whether it may make a project although it is not the owner's, as a conversation's start does."""
 
     @property
     def is_owner(self) -> bool:

@@ -28,7 +28,7 @@ class Outcome(Struct):
 
 
 class CommandLine(Request[Outcome]):
-    for_agents = True  # Each command says who may call it.
+    for_agents, is_attributed = True, False  # That depends on the command.
     words: list[Text]
     places: tuple[Text | None, Text | None] | None
     """The `--home` that the client has guessed, and its $SLOTFS_CONFIG. None if it has checked them."""
@@ -61,6 +61,7 @@ async def _serve(call: Call, request: CommandLine) -> Outcome:
             raise SlotfsError("The daemon stopped meanwhile. See what `slotfs status` says, and try again.")
         if not command.is_served:
             raise HandBack
+        await call.core.attribute(call)
         outcome.status = await command.function(call, **values) or 0
     except HandBack:
         outcome = Outcome(values=values, name=name, variables=variables)

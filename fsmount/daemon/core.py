@@ -90,6 +90,8 @@ class Core:
         """Done after the last request, also before a successor takes over."""
         self.mission_at: Callable[[Any, str, bool], Awaitable[str]]
         """The mission of a call's folder, which gets one if the call keeps something. Projects provide it."""
+        self.attribute: Callable[[Any], Awaitable[None]]
+        """Makes a call that of the conversation that has made it. Conversations provide it."""
         self.closing = contextlib.ExitStack()
         self.retries: list[Callable[[Mapping[str, str]], None]] = []
         """Called when the owner mounts again, with the owner's variables."""

@@ -40,6 +40,8 @@ async def answer(core: Core, caller: Caller, door: Door | None, line: bytes) -> 
             ) from None
         if not kind.for_agents:
             require_owner(call)
+        elif kind.is_attributed:
+            await core.attribute(call)
         return _line(result=await handler(call, request))
     except Exception as error:
         told = explained(error, call)

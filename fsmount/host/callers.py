@@ -34,6 +34,7 @@ class Identifier:
         self._owners = (0, os.getuid())
         self._authors: Mapping[int, Author] = {}
         self._conversations: Mapping[tuple[int, str], Author] = {}
+        self._subagents: dict[str, str] = {}
         self._known: dict[int, _Known] = {}
         self.conversation_variables: Sequence[str] = ()
         """Those by which the agent programs name a conversation in their shells."""
@@ -44,6 +45,22 @@ class Identifier:
         """By process id: who that process and its descendants are. The same for each conversation."""
         self._authors, self._conversations = authors, conversations
         self.forget()
+
+    def add_subagent(self, subagent: str, parent: str) -> None:
+        """Its calls are those of its `parent`'s conversation."""
+        live = {name for _, name in self._conversations}
+        self._subagents = {one: its for one, its in self._subagents.items() if its in live}
+        self._subagents[subagent] = self._subagents.get(parent, parent)
+
+    def conversations_above(self, thread: int) -> dict[str, Author]:
+        """By their ids and their subagents': those of the nearest process that has any."""
+        holders = {pid for pid, _ in self._conversations}
+        holder = next((pid for pid in lineage(thread) if pid in holders), None) if holders else None
+        return self._conversations_of(holder) if holder else {}
+
+    def _conversations_of(self, holder: int | None) -> dict[str, Author]:
+        found = {name: author for (pid, name), author in self._conversations.items() if holder in (None, pid)}
+        return found | {one: found[its] for one, its in self._subagents.items() if its in found}
 
     def is_supervisor(self, pid: int) -> bool:
         """Whether it is the `slotfs` that has started a run."""
@@ -100,7 +117,7 @@ class Identifier:
     def _author_by_descent(self, thread: int) -> Author | None:
         """A program's shell names its conversation. That tells which of several, and finds an orphan's."""
         holder = next((pid for pid in lineage(thread) if pid in self._authors), None)
-        among = {name: author for (pid, name), author in self._conversations.items() if holder in (None, pid)}
+        among = self._conversations_of(holder)
         if len(among) > (holder is not None):
             with contextlib.suppress(psutil.Error):
                 environment = psutil.Process(thread).environ()

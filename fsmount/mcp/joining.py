@@ -12,19 +12,22 @@ _PLACE_VARIABLES = ("SLOTFS_HOME", "SLOTFS_CONFIG", "SLOTFS_MOUNT", "XDG_DATA_HO
 _REMEDY = 'add "--home", "STORE" to the server\'s arguments; `slotfs status` in a terminal names the store'
 
 
-def join_or_start(mission: str | None, name: str | None) -> str | None:
+def join_or_start(
+    mission: str | None, name: str | None, *, follows_hooks: bool = False, conversation: object = None
+) -> str | None:
     """If this process is in no run, it becomes one. Returns what to tell the user."""
     if not (client.slots_folder() or rejoin_run() or os.environ.get("SLOTFS_HOME")):
         _inherit_places()
     is_named = client.slots_folder() or os.environ.get("SLOTFS_HOME")
     notice = None if is_named else _check_default_store(store_path())
+    request = {"mission": mission, "name": name, "follows_hooks": follows_hooks}
     try:
-        client.ask("joinrun", {"mission": mission, "name": name})
+        client.ask("joinrun", request, conversation=conversation)
     except client.NoDaemon:
         from fsmount.cli.launch import mounted
 
         mounted()
-        client.ask("joinrun", {"mission": mission, "name": name})
+        client.ask("joinrun", request, conversation=conversation)
     return notice
 
 

@@ -4,7 +4,6 @@ The official SDK takes a second to import, for which an agent would wait at ever
 a server of tools needs are answered here instead, and the tests use the SDK's client.
 """
 
-import contextlib
 import json
 import sys
 import threading
@@ -20,7 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOR_HOOKED = "Memory that lasts between conversations. If you were not given its notes, call `context`."
-
+_CONVERSATION = "slotfs_conversation"
+"""The argument by which our plugin for opencode says whose call it is."""
 
 _HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _STATELESS_VERSION, _META = "2026-07-28", "io.modelcontextprotocol/"
@@ -116,23 +116,22 @@ class _Server:
                 _INVALID_PARAMS, f"There is no tool `{name}`. There are: {', '.join(self._tools) or 'none'}."
             )
         try:
-            if self._program:
-                self._join_conversation(meta)
-            text, is_error = client.ask("calltool", {"name": name, "arguments": arguments}), False
+            conversation = arguments.pop(_CONVERSATION, None) or _conversation_in(meta)
+            if self._program:  # For each call, since a server outlasts a conversation.
+                with self._joining:
+                    join_or_start(None, None, follows_hooks=True, conversation=conversation)
+            call = {"name": name, "arguments": arguments}
+            text, is_error = client.ask("calltool", call, conversation=conversation), False
         except OSError as error:
             text, is_error = f"slotfs cannot be reached: {error.strerror}. See `slotfs status`.", True
         except SlotfsError as error:
             text, is_error = "\n".join(map(printable, [str(error), *error.listing])), True
         return {"content": [{"type": "text", "text": text}], "isError": is_error}
 
-    def _join_conversation(self, meta: object) -> None:
-        """For each call, since a server outlasts a conversation. With none reported, it becomes a run."""
-        with self._joining:
-            if isinstance(meta, dict) and (
-                thread := meta.get("threadId")
-            ):  # Codex's, whose server is shared.
-                with contextlib.suppress(SlotfsError):
-                    client.ask(
-                        "hook", {"program": self._program, "moment": "tool", "given": {"session_id": thread}}
-                    )
-            join_or_start(None, None)
+
+def _conversation_in(meta: "Any") -> object:
+    """Codex names it. For a subagent, the thread is the subagent's own."""
+    match meta:
+        case {"x-codex-turn-metadata": {"session_id": str(name)}} | {"threadId": str(name)}:
+            return name
+    return None

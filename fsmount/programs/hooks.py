@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 Moment = Literal["start", "prompt", "turn", "compact", "end", "tool"]
-"""`turn` is the end of one. `tool` is an MCP server saying whose call it serves."""
+"""`turn` is the end of one. `tool` comes before a call, and says whose that is."""
 USUAL_EVENTS: dict[Moment, str] = {
     "start": "SessionStart",
     "prompt": "UserPromptSubmit",
@@ -67,9 +67,20 @@ class Hooks(NamedTuple):
 
 
 def conversation_in(given: Mapping[str, Any]) -> str:
-    """Its id, from a hook's input. Empty if that has none."""
-    found = given.get("session_id") or given.get("sessionId")
+    """Its id, from a hook's input. For a subagent, that of what has started it. Empty if there is none."""
+    names = ("parentAgentId", "session_id", "sessionId", "conversation_id")
+    found = next(filter(None, map(given.get, names)), "")
     return found if isinstance(found, str) and len(found) <= 200 else ""
+
+
+def subagent_in(given: Mapping[str, Any]) -> str:
+    """Its id, if the hook is a subagent's."""
+    return str(given.get("agent_id") or given.get("agentId") or "")[:200]
+
+
+def host_in(given: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """The program that runs the hook, if that is not the one whose settings have it; and its folder."""
+    return "cursor" if "cursor_version" in given else None, given.get("cwd") or given.get("workspace_roots")
 
 
 def run_id_of(program: str, conversation: str, attempt: int) -> str:

@@ -5,7 +5,8 @@ const { command, folders } = SETTINGS
 
 export const Slotfs = async ({ client, directory }) => {
   const contexts = new Map()
-  const subagents = new Set()
+  const parents = new Map()
+  const conversationOf = (id) => (parents.has(id) ? conversationOf(parents.get(id)) : id)
 
   // It never rejects: an exception here would fail the user's turn.
   const hook = (moment, id, fields) =>
@@ -28,12 +29,12 @@ export const Slotfs = async ({ client, directory }) => {
       if (folders.length) config.permission.external_directory = { ...(typeof rules == "string" ? { "*": rules } : rules), ...ours }
     },
     event: async ({ event: { type, properties } }) => {
-      if (type == "session.created" && properties.info.parentID) subagents.add(properties.info.id)
+      if (type == "session.created" && properties.info.parentID) parents.set(properties.info.id, properties.info.parentID)
       const moment = { "session.idle": "turn", "session.compacted": "compact" }[type]
       if (moment && contexts.has(properties.sessionID)) await hook(moment, properties.sessionID)
     },
     "chat.message": async ({ sessionID }, { message, parts }) => {
-      if (subagents.has(sessionID)) return
+      if (parents.has(sessionID)) return
       const prompt = parts.filter((part) => part.type == "text" && !part.synthetic).map((part) => part.text).join("\n")
       const source = contexts.has(sessionID) ? undefined : "reload"
       contexts.set(sessionID, contexts.get(sessionID))
@@ -45,7 +46,13 @@ export const Slotfs = async ({ client, directory }) => {
       if (contexts.get(sessionID)) system.push(contexts.get(sessionID))
     },
     "shell.env": async ({ sessionID }, { env }) => {
-      if (contexts.has(sessionID)) env.SLOTFS_CONVERSATION = sessionID
+      if (sessionID) env.SLOTFS_CONVERSATION = conversationOf(sessionID)
+    },
+    // One server may hold several projects, so a call that reaches memory says whose it is.
+    "tool.execute.before": async ({ tool, sessionID }, { args }) => {
+      const id = conversationOf(sessionID)
+      if (tool.startsWith("slotfs_")) args.slotfs_conversation = id
+      else if (tool != "bash" && folders.some((folder) => JSON.stringify(args).includes(folder))) await hook("tool", id)
     },
   }
 }

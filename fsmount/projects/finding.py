@@ -34,7 +34,7 @@ class Projects:
         if self._core.is_in_mount(folder):
             return self._shown_at(folder, keeps)
         _, declared = await self._look_up(folder)
-        if (declared is None or self._lock.locked()) and call.is_owner:
+        if (declared is None or self._lock.locked()) and (call.is_owner or call.may_declare):
             async with self._lock:
                 place, declared = await self._look_up(folder)
                 if declared is None and (report := await self._settle(call, place, keeps=keeps)):

@@ -12,12 +12,15 @@ from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.host import clock
 from fsmount.host.callers import Identifier
 from fsmount.host.processes import birth_of
-from fsmount.runs.records import Draft, Holder, RunRecords
+from fsmount.runs.records import Draft, Holder, RunRecords, Start
 from fsmount.runs.scratchpads import Scratchpads
 from policy.callers import Author, Run
+from policy.names import NO_MISSION
 from policy.runs.expiry import Record, is_in_recent_use
 from policy.runs.ids import choose_run, refuse_expired, split_run_name
 from policy.units import DAY
+
+_UNKNOWN = Run(NO_MISSION, "unknown")
 
 
 class Runs:
@@ -35,6 +38,8 @@ class Runs:
         """What features have to tell the user at a run's end."""
         self._holders: dict[tuple[int, Run], Holder] = {}
         """Of a process's conversations, the latest to have had a prompt comes last."""
+        self._at_work: set[int] = set()
+        """The processes whose latest conversation has announced a tool call."""
         self._changes = 0
 
     def named(self, mission: str | None, name: str) -> Run | None:
@@ -77,7 +82,7 @@ class Runs:
 
     @property
     def live(self) -> set[Run]:
-        return {run for _, run in self._holders}
+        return {run for _, run in self._holders if run.mission != NO_MISSION}
 
     def is_live(self, run: Run) -> bool:
         return run in self.live
@@ -98,7 +103,13 @@ class Runs:
 
     def is_conversation(self, run: Run | None) -> bool:
         """Whether it is live, and was started by a hook."""
-        return any(one == run and holder.conversation for (_, one), holder in self._holders.items())
+        held = (holder for (_, one), holder in self._holders.items() if one == run)
+        return run == _UNKNOWN or any(holder.conversation for holder in held)
+
+    def waiting(self, run: Run) -> list[tuple[int, Start]]:
+        """The processes of a conversation whose project is not known yet."""
+        held = self._holders.items()
+        return [(pid, Start(*holder.start)) for (pid, one), holder in held if one == run and holder.start]
 
     def hold(
         self,
@@ -109,13 +120,18 @@ class Runs:
         reaches_config: bool = False,
         conversation: str | None = None,
         draft: Draft | None = None,
+        start: Start | None = None,
+        is_at_work: bool = False,
     ) -> None:
         """Until `pid` exits. It is written down, so that after a crash its agents do not become the owner."""
-        if conversation and [one for held, one in self._holders if held == pid][-1:] == [run]:
+        was_at_work = pid in self._at_work
+        self._at_work = self._at_work | {pid} if is_at_work else self._at_work - {pid}
+        is_latest = [one for held, one in self._holders if held == pid][-1:] == [run]
+        if conversation and is_latest and was_at_work == is_at_work:
             return
         if not conversation:
             self.release(pid)
-        holder = Holder(role, birth_of(pid), reaches_config, conversation, draft)
+        holder = Holder(role, birth_of(pid), reaches_config, conversation, draft, start)
         if reaches_config:
             self._config.admission.close(self._config.present)
         self.records.hold(run, pid, holder)
@@ -151,16 +167,21 @@ class Runs:
 
     def _release(self, pid: int, run: Run, exit_status: int | None = None) -> None:
         holder = self._holders.pop((pid, run))
+        self._at_work.discard(pid)
         ending = {"ended": clock.now().latest, "exit_status": exit_status} if holder.role == "agent" else {}
         self.records.release(run, pid, last_live=clock.now().earliest, **ending)
         self._update()
-        for listener in self.when_ended:
+        for listener in self.when_ended if run.mission != NO_MISSION else ():
             listener(run)
 
     def _update(self) -> None:
-        holders = self._holders
+        holders, authors = self._holders, dict[int, Author]()
+        for (pid, run), holder in holders.items():
+            # Of a server with several projects, what names no conversation is not the latest prompt's.
+            is_mixed = pid in authors and authors[pid].mission != run.mission and pid not in self._at_work
+            authors[pid] = Author(holder.role, *(_UNKNOWN if is_mixed else run))
         self._identifier.set_authors(
-            {pid: Author(holder.role, *run) for (pid, run), holder in holders.items()},
+            authors,
             {
                 (pid, h.conversation): Author(h.role, *run)
                 for (pid, run), h in holders.items()

@@ -18,6 +18,16 @@ Draft = Sequence[str]
 """The name of a slot, and the plain folder that a clean-up has in its place."""
 
 
+class Start(NamedTuple):
+    """What a conversation's first hook says."""
+
+    program: str
+    conversation: str
+    folder: str
+    host: str | None = None
+    """Another program that has run the hooks of that one."""
+
+
 class Holder(NamedTuple):
     """A process that, with its descendants, acts for a run."""
 
@@ -27,6 +37,8 @@ class Holder(NamedTuple):
     conversation: str | None = None
     """Only for an agent program that a hook has reported. One process may have several conversations."""
     draft: Draft | None = None
+    start: Sequence[Any] | None = None
+    """The `Start` of a conversation whose project is not known yet."""
 
 
 class RunRecord(NamedTuple):

@@ -41,6 +41,8 @@ class JoinRun(Request[None]):
     for_agents = True
     mission: Text | None
     name: Text | None
+    follows_hooks: bool = False
+    """If so, it is a run of its own only until a hook reports its program's conversation."""
 
 
 class EndRun(Request[tuple[list[str], list[str]]]):

@@ -95,7 +95,9 @@ async def _start(call: Call, request: StartRun) -> StartedRun:
 
 @handles
 async def _join(call: Call, request: JoinRun) -> None:
-    if call.is_owner and call.caller.run:  # It has become one already, and the reply was lost.
+    if call.is_owner and call.caller.run:  # It has become one already.
+        if request.follows_hooks and call.core.identifier.conversations_above(call.caller.thread):
+            call.core[Runs].release(call.caller.thread)
         return
     if call.caller.run or call.origin.slots:
         if request.name is not None:

@@ -5,7 +5,9 @@ import os
 import signal
 import sys
 import uuid
+from datetime import UTC, datetime
 
+import psutil
 import pytest
 
 from fsmount.recall.relevance import PROMPT_BUDGET
@@ -16,9 +18,9 @@ HEADING = "# Memory of mission shop"
 
 
 class Program(Agent):
-    def __init__(self, site, name="claude", folder="shop"):
+    def __init__(self, site, name="claude", folder="shop", called=None):
         self.site, self.name, self.folder, self.id = site, name, site.root / folder, str(uuid.uuid4())
-        (script := site.root / name).write_text(Agent.COMMAND[2])
+        (script := site.root / (called or name)).write_text(Agent.COMMAND[2])
         site.call(["git", "init", "-q", self.folder])
         site.slotfs("setup", name, "--yes")
         file = "hooks.json" if name == "codex" else "settings.json"
@@ -43,12 +45,18 @@ class Program(Agent):
     def ask(self, prompt):
         return self.text("UserPromptSubmit", prompt=prompt)
 
-    def say(self, words):
+    def write(self, words):
         transcript = self.site.root / f".claude/projects/any/{self.id}.jsonl"
         transcript.parent.mkdir(parents=True, exist_ok=True)
         with transcript.open("a") as file:
-            print(json.dumps(claude(words, cwd=str(self.folder), timestamp=None)), file=file)
+            print(
+                json.dumps(claude(words, cwd=str(self.folder), timestamp=datetime.now(UTC).isoformat())),
+                file=file,
+            )
         self.hook("Stop", transcript_path=str(transcript))
+
+    def say(self, words):
+        self.write(words)
         eventually(
             lambda: any(words in page.read_text() for page in self.site.store.glob("conversations/*/*"))
         )
@@ -155,6 +163,13 @@ def test_a_fault_costs_one_notice_and_nothing_else(site, program, fault):
         if fault == "hung":
             os.kill(daemon, signal.SIGCONT)
     assert (list(first), second) == (["systemMessage"], {})
+    # On a busy machine, a hook's child may still be trying to start a daemon.
+    eventually(lambda: not hooks_in(site.root / "shop"), 60)
+
+
+def hooks_in(folder):
+    found = (process.info for process in psutil.process_iter(["cwd", "cmdline"]))
+    return [one for one in found if one["cwd"] == str(folder) and "hook" in (one["cmdline"] or ())]
 
 
 def test_a_process_that_is_not_the_program_is_not_made_an_agent(site):

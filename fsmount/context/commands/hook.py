@@ -31,30 +31,43 @@ def hook(
         chunk := os.read(0, 1 << 20)
     ):
         given += chunk
+    request = {"program": program, "moment": moment, "deadline": deadline, **_parent(program)}
     reply = None
     if not client.slots_folder():
-        reply = _ask(program, moment, given, deadline, is_patient=False)
+        reply = _ask(request, given, is_patient=False)
     if reply is None:
-        reply = _ask_from_child(program, moment, given, deadline)
+        reply = _ask_from_child(request, given)
     if isinstance(reply, dict):
         sys.stdout.buffer.write(client.to_json(reply).encode(errors="replace") + b"\n")
     elif moment in ("start", "prompt"):
         _report(program, given, reply)
 
 
-def _ask_from_child(program: str, moment: str, given: bytes, deadline: float) -> "Any":
+def _parent(program: str) -> dict[str, object]:
+    """Found now, since a daemon that is slow may answer after this process and its shell have ended."""
+    pid = os.getppid()
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as words, open(f"/proc/{pid}/stat", "rb") as status:
+            if f" hook {program} ".encode() in (line := words.read()) and b" || " in line:
+                return {"parent": int(status.read().rpartition(b")")[2].split()[1]), "is_installed": True}
+    except OSError:  # It is another user's, or outside the sandbox.
+        pass
+    return {"parent": pid}
+
+
+def _ask_from_child(request: "dict[str, Any]", given: bytes) -> "Any":
     """For all that may hang: starting a daemon, and the tree."""
     outlet, inlet = os.pipe()
     if not os.fork():
         try:
             _detach()
             with open(inlet, "w", encoding="utf-8", errors="replace") as pipe:
-                pipe.write(client.to_json(_ask(program, moment, given, deadline, is_patient=True)) + "\n")
+                pipe.write(client.to_json(_ask(request, given, is_patient=True)) + "\n")
         finally:
             os._exit(0)
     os.close(inlet)
     with open(outlet, encoding="utf-8") as replies:
-        is_ready = select.select([outlet], [], [], _seconds_until(deadline))[0]
+        is_ready = select.select([outlet], [], [], _seconds_until(request["deadline"]))[0]
         return client.from_json(line) if is_ready and (line := replies.readline()) else _LATE
 
 
@@ -73,11 +86,12 @@ def _detach() -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
 
 
-def _ask(program: str, moment: str, given: bytes, deadline: float, *, is_patient: bool) -> "Any":
+def _ask(request: "dict[str, Any]", given: bytes, *, is_patient: bool) -> "Any":
     """The object that the hook is to print, or a string that says why there is none.
 
     Unless it `is_patient`, it tries only the socket, and returns None if no daemon is there.
     """
+    moment, deadline = request["moment"], request["deadline"]
 
     def send(request: object) -> "Any":
         if is_patient:
@@ -85,13 +99,8 @@ def _ask(program: str, moment: str, given: bytes, deadline: float, *, is_patient
         return client.ask("hook", request, seconds=_seconds_until(deadline))
 
     try:
-        fields = {
-            key: text if len(text) < _LONGEST_TEXT else f"{text[:_KEPT_END]} {text[-_KEPT_END:]}"
-            for key, text in client.from_json(given.decode(errors="replace").strip()).items()
-            if isinstance(text, str)
-        }
-        request = {"program": program, "moment": moment, "given": fields, "deadline": deadline}
-        request["has_context"] = os.environ.get("SLOTFS_AGENT") == "1"
+        fields = _texts_in(client.from_json(given.decode(errors="replace").strip()))
+        request = request | {"given": fields, "has_context": os.environ.get("SLOTFS_AGENT") == "1"}
         reply = send(request)
         if mark := reply.get("count"):
             reply = send(request | {"compactions": _count(mark, fields.get("transcript_path", ""))})
@@ -100,6 +109,16 @@ def _ask(program: str, moment: str, given: bytes, deadline: float, *, is_patient
     except Exception as error:
         return None if isinstance(error, client.NoDaemon) and not is_patient else str(error)
     return reply
+
+
+def _texts_in(given: "dict[str, Any]") -> dict[str, str]:
+    """Of a list, such as an editor's folders, the first."""
+    firsts = {key: value[0] if value and isinstance(value, list) else value for key, value in given.items()}
+    return {
+        key: text if len(text) < _LONGEST_TEXT else f"{text[:_KEPT_END]} {text[-_KEPT_END:]}"
+        for key, text in firsts.items()
+        if isinstance(text, str)
+    }
 
 
 def _count(mark: str, transcript: str) -> int:

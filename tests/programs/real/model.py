@@ -3,6 +3,7 @@
 It makes the calls that FOLDER/script.json lists, one a turn, and adds each request to FOLDER/requests.jsonl.
 A call is ["shell", COMMAND], ["edit", PATH, TEXT], ["mcp", SERVER, TOOL, ARGUMENTS],
 or ["tool", NAME, ARGUMENTS] for any other tool. After them, and for a null, it gives the script's answer.
+A subagent makes the calls under `errand`, and its requests go to FOLDER/errands.jsonl.
 """
 
 import contextlib
@@ -132,6 +133,17 @@ def results_in(value):
     return [result for part in value for result in results_in(part)] if isinstance(value, list) else []
 
 
+def is_errand_in(value):
+    """Whether it is a subagent's request: the errand is in it, but not in a call or its result."""
+    if isinstance(value, dict):
+        kind = value.get("role") or value.get("type")
+        is_call = kind in ("assistant", "model", "function_call", "tool") or bool(
+            results_in(value.get("content"))
+        )
+        return not is_call and "functionResponse" not in value and any(map(is_errand_in, value.values()))
+    return any(map(is_errand_in, value)) if isinstance(value, list) else ERRAND in str(value)
+
+
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         folder, request = Path(sys.argv[1]), json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -148,12 +160,14 @@ class Model(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         turn, script = len(results_in(request)), json.loads((folder / "script.json").read_text())
-        is_main = request.get("tools") and (turn or ERRAND not in json.dumps(request))
+        is_errand = request.get("tools") and is_errand_in(request)
+        is_main = request.get("tools") and not is_errand
         tokens = script["tokens"] if is_main and not (folder / "requests.jsonl").stat().st_size else 1
-        if is_main:
-            with open(folder / "requests.jsonl", "a") as log:
+        if is_main or is_errand:
+            with open(folder / ("requests.jsonl" if is_main else "errands.jsonl"), "a") as log:
                 print(json.dumps(request), file=log)
-        call = script["calls"][turn] if is_main and turn < len(script["calls"]) else None
+        calls = script["calls"] if is_main else script["errand"] if is_errand else []
+        call = calls[turn] if turn < len(calls) else None
         events = api(call, turn, script["answer"] if is_main else ASIDE, tokens)
         is_stream = not path.endswith(":generateContent")
         self.send_response(200)

@@ -150,11 +150,12 @@ class Rig(Site):
                 if process.pid != self._server.pid and Path(f"/proc/{process.pid}/ns/net").readlink() == own:
                     process.kill()
 
-    def script(self, *calls, answer=ANSWER, tokens=1):
+    def script(self, *calls, answer=ANSWER, tokens=1, errand=()):
         """The model reports `tokens` as the size of the first prompt. Many bring on a compaction."""
-        script = {"calls": calls, "answer": answer, "tokens": tokens}
+        script = {"calls": calls, "answer": answer, "tokens": tokens, "errand": errand}
         (self.model / "script.json").write_text(json.dumps(script))
         (self.model / "requests.jsonl").write_text("")
+        (self.model / "errands.jsonl").write_text("")
 
     def drive(self, name, folder, *calls, flags=(), arguments=(), as_root=False):
         """One headless session, in which the model makes these calls."""

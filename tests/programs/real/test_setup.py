@@ -1,11 +1,12 @@
 """Each program, started plainly after `slotfs setup`."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.programs.real.conversing import ALLOW
+from tests.programs.real.conversing import ALLOW, SUBAGENT
 from tests.programs.real.model import ANSWER, ASIDE
 from tests.programs.real.rig import BEFORE_PROMPT, CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS
 from tests.support.site import SLOTFS, eventually
@@ -149,3 +150,44 @@ def test_codex_at_a_terminal_has_memory_and_its_writes_are_a_runs(rig):
         assert "Zebras need the VPN" in rig.requests[0]
         (run,) = rig.json("runs")
         assert rig.slotfs("diff", "--run", run["id"]).stdout.count("from the") == 2, rig.results
+
+
+@each_program
+def test_a_subagents_calls_are_its_conversations(rig, name):
+    shop = set_up(rig, name)
+    errand = [
+        ["mcp", "slotfs", "remember", {"text": "from the tool"}],
+        ["shell", "slotfs remember from the shell"],
+    ]
+    rig.script(SUBAGENT[name], *[["shell", "sleep 4"]] * (name == "codex"), errand=errand)
+    rig.ask(name, shop, "Do the work", *MAY_USE_SHELL[name])
+    (run,) = runs_when_idle(rig)
+    assert rig.slotfs("diff", "--run", run["id"]).stdout.count("from the") == 2
+
+
+def test_each_conversation_of_a_shared_opencode_server_has_its_own_project(rig):
+    shop, bank = set_up(rig, "opencode"), rig.project("bank")
+    with rig.terminal(rig.root, "opencode", "serve", "--port", "8112") as terminal:
+        terminal.wait_for("listening")
+
+        def start(folder, *calls):
+            rig.script(*calls)
+            options = ("--attach", "http://127.0.0.1:8112", "--dir", folder)
+            return rig.spawn(
+                *rig.isolated("opencode", "run", *options, "Do the work"), stdin=subprocess.DEVNULL
+            )
+
+        wait = "touch waits; until [ -e go ]; do sleep 0.1; done"
+        calls = (
+            ["shell", wait],
+            ["mcp", "slotfs", "remember", {"text": "from the tool"}],
+            ["edit", f"{rig.tree}/missions/shop/topic.md", "from the editor\n"],
+        )
+        first = start(shop, *calls)
+        eventually((shop / "waits").exists, 90)
+        assert start(bank).wait(90) == 0  # Now the latest prompt is another project's.
+        rig.script(*calls)
+        (shop / "go").touch()
+        assert first.wait(90) == 0
+    assert "from the tool" in (rig.tree / "missions/shop/memory.md").read_text(), rig.results
+    assert (rig.tree / "missions/shop/topic.md").exists(), rig.results
