@@ -47,10 +47,6 @@ def prune(cutoffs: Mapping[Address, float], db: Database) -> None:
     db.executemany("DELETE FROM readers WHERE slot = ? AND time < ?", cutoffs.items())
 
 
-def exists(db: Database) -> bool:
-    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'readers'").fetchone())
-
-
 def given_to(db: Database, run: Run) -> list[tuple[str, str, int]]:
     """Each note that has reached the run: its path, `given` or `recalled`, and how many lines."""
     lines: dict[tuple[Address, bytes, str], set[bytes]] = defaultdict(set)

@@ -13,7 +13,7 @@ from policy.config.model import Config
 from policy.edits import Edit, Kind
 from policy.errors import Refusal
 from policy.kinds import TRAITS
-from policy.names import CONTROL_FOLDER, PROPOSE_PATH, RECORD_FILE, STAGING_PREFIX, WARNINGS_FILE
+from policy.names import CONTROL_FOLDER, NO_MISSION, PROPOSE_PATH, RECORD_FILE, STAGING_PREFIX, WARNINGS_FILE
 from policy.slots import SlotSpec
 
 
@@ -35,6 +35,9 @@ class Act(Enum):
 
 def decide(caller: Caller, slot: SlotSpec, act: Act, path: str, mode: int = stat.S_IFREG) -> None:
     """Raise a Refusal, or return. `mode` gives the type of the file at `path`."""
+    if caller.run is not None and caller.run.mission == NO_MISSION:
+        reason = "It is not known which project this call belongs to"
+        raise Refusal(errno.EACCES, path, reason, "Use a slotfs command or tool, which says more")
     if caller.run is not None and not reaches(caller, slot):
         raise Refusal(
             errno.EACCES,

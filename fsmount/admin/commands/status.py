@@ -128,11 +128,6 @@ def _notices(status: MountStatus) -> list[str]:
         for file in status.config_waiting
     ]
     notices += [
-        f"Too large for history, so deleting it is final: {slot.address}/{path}"
-        for slot in status.slots
-        for path in slot.too_large_for_history
-    ]
-    notices += [
         f"Over 64 MiB, so recall leaves it out: {slot.address}/{path}"
         for slot in status.slots
         for path in slot.too_large_for_recall

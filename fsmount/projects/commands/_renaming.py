@@ -9,9 +9,8 @@ from msgspec import msgpack
 
 from backends.store import MEMORY_FOLDERS, Store
 from fsmount.conversations.archive import PAGES_FOLDER, locked_archive
-from fsmount.history import readers
 from fsmount.history.database import Database
-from policy.addresses import MISSIONS, SCRATCHPADS
+from policy.addresses import CONVERSATIONS, MISSIONS, SCRATCHPADS
 from policy.names import MEMORY_FILE, SKILLS_FOLDER, STATE_FOLDER
 from policy.notes.templates import MEMORY_TEMPLATE
 
@@ -32,8 +31,11 @@ def rename_in_history(old: str, new: str, db: Database) -> None:
         AND EXISTS (SELECT 1 FROM versions WHERE slot = :from)""",
         names | {"size": len(_TEMPLATE)},
     )
-    for table in ["versions", *["readers"] * readers.exists(db)]:
-        db.execute(f"UPDATE OR IGNORE {table} SET slot = :to WHERE slot = :from", names)
+    for table in ("versions", "readers"):
+        for area in (MISSIONS, CONVERSATIONS):
+            db.execute(
+                f"UPDATE OR IGNORE {table} SET slot = ? WHERE slot = ?", (f"{area}/{new}", f"{area}/{old}")
+            )
         db.execute(f"UPDATE OR IGNORE {table} SET mission = :new WHERE mission = :old", names)
 
 
