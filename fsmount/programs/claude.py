@@ -4,22 +4,23 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fsmount.host.worktrees import find_work_tree
 from fsmount.programs.arguments import CommandLine, take_option
 from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
 from fsmount.programs.hooks import Hooks
+from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import UNREADABLE, Settings, extended
-from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts
+from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts, copy_file, copy_files
 from policy.errors import UsageError
-from policy.names import MISSION_SLOT
+from policy.names import MISSION_SLOT, is_within
 
 _FOLDER = Place("CLAUDE_CONFIG_DIR", "~/.claude")
 _ACCOUNT = Place("CLAUDE_CONFIG_DIR", "~", ".claude.json")
+_PROJECTS = _FOLDER._replace(below="projects")
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle"}
 _HOUSEKEEPING = re.compile(
@@ -119,23 +120,44 @@ def _loads_its_memory(settings: list[Settings], arguments: list[str]) -> bool:
     )
 
 
-def _more_state() -> list[str]:
-    if os.environ.get(_ACCOUNT.variable):
-        return []
-    with (
-        contextlib.suppress(FileExistsError),
-        open(_ACCOUNT.path(), "x", opener=partial(os.open, mode=0o600)) as file,
-    ):
-        file.write("{}\n")  # Only a file that exists can be made writable.
-    return [_ACCOUNT.path()]
+def _own_part(account: Settings, folder: str) -> Settings:
+    """It has prompts and MCP servers for each project. Of the folders above this one, only trust counts."""
+    projects, tree = account.get("projects"), find_work_tree(folder)
+    tops = {folder, *((tree.top, tree.main_top) if tree else ())}
+    own = {
+        path: entry
+        if path in (*tops, os.getcwd())
+        else {"hasTrustDialogAccepted": entry.get("hasTrustDialogAccepted")}
+        for path, entry in (projects.items() if isinstance(projects, dict) else ())
+        if isinstance(entry, dict) and (path in tops or is_within(os.getcwd(), path))
+    }
+    return {key: value for key, value in account.items() if key != "githubRepoPaths"} | {"projects": own}
+
+
+class _Conversation(Transcript):
+    def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
+        for name in ("subagents", "tool-results"):
+            source, target = (f"{file.removesuffix('.jsonl')}/{name}" for file in (self.path, path))
+            copy_files(source, target, 1, ".*")
+        copy_file(self.path, path)
+
+
+def _twin(transcript: Transcript, folder: str, search: Search) -> str:
+    """Claude Code lists a conversation by where it lies, so that has to agree with its folder."""
+    project, name = transcript.path.split("/")[-2:]
+    # It counts in UTF-16, and adds a hash of its own to a long name.
+    expected = re.sub("[^a-zA-Z0-9]", "-", re.sub("[\U00010000-\U0010ffff]", "--", folder))
+    return f"{search.place(_PROJECTS)}/{project}/{name}" if project[:200] == expected[:200] else ""
 
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
     # Its larger tool results have files of their own.
     depth, pattern = (5, r".*\.(jsonl|txt)") if search.with_subagents else (1, r"(?!agent-).*\.jsonl")
-    for path, st in search.files(f"{search.place(_FOLDER)}/projects", depth, pattern):
+    for path, st in search.files(search.place(_PROJECTS), depth, pattern):
         # An older fork's records keep their first conversation's id.
-        yield Transcript(PROGRAM.name, path, st, conversation=os.path.basename(path).removesuffix(".jsonl"))
+        yield _Conversation(
+            PROGRAM.name, path, st, conversation=os.path.basename(path).removesuffix(".jsonl")
+        )
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
@@ -191,11 +213,30 @@ PROGRAM: AgentProgram = AgentProgram(
         variable="CLAUDE_CODE_SESSION_ID",
         off_switch="disableAllHooks",
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record),
+    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
     command_line=CommandLine(
         piped=["-p"], resuming=("-r", "--resume", "-c", "--continue", "--from-pr"), headless=("-p", "--print")
     ),
     settings=_settings,
     launch=_launch,
-    more_state=_more_state,
+    layout=Layout(
+        settings=(
+            *("settings*.json", "keybindings.json", "hooks", "rules", "output-styles", "plugins", "themes"),
+            *("workflows", "scripts", "bin", "local", "*.sh", "*.py", "*.js"),
+        ),
+        logins=[".credentials.json"],
+        state_files=[StateFile(_ACCOUNT, _own_part)],
+        transcripts=[_PROJECTS],
+        project_settings=(
+            ".claude/settings.json",
+            ".claude/settings.local.json",
+            ".claude/hooks",
+            ".mcp.json",
+        ),
+        borrowed_logins={
+            r'CLAUDE_CODE_USE_BEDROCK[=": ]+[1t]': ".aws",
+            r'CLAUDE_CODE_USE_VERTEX[=": ]+[1t]': ".config/gcloud",
+            r'CLAUDE_CODE_USE_FOUNDRY[=": ]+[1t]': ".azure",
+        },
+    ),
 )

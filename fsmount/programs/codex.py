@@ -8,20 +8,22 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fsmount.host.worktrees import ancestors, find_work_tree
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine, take_option, take_values
 from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
 from fsmount.programs.hooks import Hooks
+from fsmount.programs.layout import Layout
 from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested
-from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts
+from fsmount.programs.transcripts import FOREIGN, Place, Search, Transcript, Transcripts, copy_file, decoded
 from policy.errors import UsageError
 from policy.names import SLOT_COMMANDS, is_within
 
 _FOLDER = Place("CODEX_HOME", "~/.codex")
+_ROLLOUTS = [_FOLDER._replace(below=name) for name in ("sessions", "archived_sessions")]
 _OURS, _PROFILE = "slotfs", "slotfs-run"
 _REPLACED = "slotfs_replaced"
 _NO_SANDBOX = "danger-full-access"
@@ -34,6 +36,7 @@ _MANAGEMENT = (
     *("migrate-nfs-db", "debug models", "debug app-server", "debug help"),
 )
 
+_FOLDER_KEYS = (("payload", "cwd"), ("payload", "thread_settings", "cwd"))
 _HOUSEKEEPING = re.compile(r"event_msg|turn_context|world_state|token_\w+|reasoning|state|\w+_output")
 _NOT_TYPED = (
     "# AGENTS.md instructions",
@@ -80,9 +83,11 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     base = _read_config(f"{home}/config.toml") if os.path.exists(f"{home}/config.toml") else {}
     # Codex takes only one profile, so the user's goes into ours.
     named = take_option(arguments, "--profile", "-p")
-    profile = merged(
-        standing_choices(saved, base), _read_config(f"{home}/{named}.config.toml") if named else {}
-    )
+    profile = standing_choices(saved, base)
+    if handover.sandboxed:  # A run can write the profile, so its choices must not hold outside.
+        saved = f"{handover.home}/{_OURS}.config.toml"
+        profile = merged(profile, standing_choices(saved, base))
+    profile = merged(profile, _read_config(f"{home}/{named}.config.toml") if named else {})
     overrides, options = _take_overrides(arguments)
     layers = [base, dict(profile), overrides]
     theirs = reduce(merged, layers).get("developer_instructions")
@@ -142,7 +147,11 @@ def _open_slots(
     if mode in (_NO_SANDBOX, f":{_NO_SANDBOX}"):
         return [f"--sandbox={_NO_SANDBOX}"]
     if not handover.can_nest():
-        handover.notify("Codex's own sandbox is off: it cannot nest here. slotfs's is on.")
+        is_distrusted = not mode and known and projects[known[0]].get("trust_level") != "trusted"
+        if is_read_only := is_distrusted or _is_read_only(mode, reduce(merged, layers).get("permissions")):
+            handover.forbid_writes()
+        state = "on, and read-only" if is_read_only else "on"
+        handover.notify(f"Codex's own sandbox is off: it cannot nest here. slotfs's is {state}.")
         return [f"--sandbox={_NO_SANDBOX}"]
     # Each slot by itself: it makes a `.git` in every writable folder, and fails where it cannot.
     slots = handover.writable
@@ -163,6 +172,28 @@ def _open_slots(
         "filesystem": dict.fromkeys(slots, "write"),
     }
     return [*options, f"--config=default_permissions={_OURS}"]
+
+
+def _is_read_only(mode: object, profiles: object) -> bool:
+    """Whether Codex would keep its shell from writing in the working folder. `profiles` are the user's."""
+    seen = []
+    while (
+        isinstance(profiles, dict)
+        and isinstance(profile := profiles.get(str(mode)), dict)
+        and mode not in seen
+    ):
+        rules = _flat(profile.get("filesystem", {})).items()
+        if any(rule == "write" and _holds_work(keys[0]) for keys, rule in rules if keys):
+            return False
+        seen.append(mode)
+        mode = profile.get("extends", ":read-only")
+    return mode in ("read-only", ":read-only")
+
+
+def _holds_work(path: str) -> bool:
+    return path in (":root", ":workspace_roots", ":project_roots") or is_within(
+        os.getcwd(), os.path.expanduser(path)
+    )
 
 
 def standing_choices(saved: str, base: Settings) -> Settings:
@@ -212,9 +243,32 @@ def _unflat(settings: dict[tuple[str, ...], Any]) -> Settings:
 
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
-    for folder in ("sessions", "archived_sessions"):
-        files = search.files(f"{search.place(_FOLDER)}/{folder}", 3, r".*\.jsonl(\.zst)?")
-        yield from (Transcript(PROGRAM.name, *file) for file in files)
+    for place in _ROLLOUTS:
+        yield from (
+            _Rollout(PROGRAM.name, *file)
+            for file in search.files(search.place(place), 3, r".*\.jsonl(\.zst)?")
+        )
+
+
+class _Rollout(Transcript):
+    def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
+        def check(copy: IO[bytes]) -> None:
+            """Codex lists a conversation under the folder of its latest turn."""
+            for record in map(decoded, copy):
+                settings = _flat(record)
+                is_command = str(settings.get(("payload", "type"))).startswith("exec_")
+                folders = (
+                    str(settings[keys]) for keys in _FOLDER_KEYS if keys in settings and not is_command
+                )
+                if may_leave and not all(map(may_leave, folders)):
+                    raise ValueError(FOREIGN)
+
+        copy_file(self.path, path, check if may_leave else None)
+
+
+def _twin(transcript: Transcript, folder: str, search: Search) -> str:
+    found = re.search(r"/((?:archived_)?sessions)(/(?:\d+/){0,3}[^/]+)$", transcript.path)
+    return search.place(_FOLDER._replace(below=found[1])) + found[2] if found else ""
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
@@ -286,7 +340,7 @@ PROGRAM: AgentProgram = AgentProgram(
     package="@openai/codex",
     folder=_FOLDER,
     hooks=Hooks("hooks.json", budget=9_500, variable="CODEX_THREAD_ID"),
-    transcripts=Transcripts(_find_transcripts, _read_record, version_key="cli_version"),
+    transcripts=Transcripts(_find_transcripts, _read_record, version_key="cli_version", twin=_twin),
     command_line=CommandLine(
         piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],
         resuming=("resume", "fork"),
@@ -296,6 +350,23 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    layout=Layout(
+        settings=(
+            "*.toml",
+            "hooks.json",
+            "hooks",
+            "rules",
+            "prompts",
+            "plugins",
+            "themes",
+            "packages",
+            ".env",
+        ),
+        logins=("auth.json", ".credentials.json"),
+        transcripts=_ROLLOUTS,
+        project_settings=(".codex/config.toml", ".codex/hooks.json", ".codex/hooks", ".codex/rules"),
+        borrowed_logins={r'model_provider *= *"amazon-bedrock': ".aws"},
+    ),
     link=f"{_PROFILE}.config.toml",
     setup_note="Codex runs only hooks that you have approved, so this also records your approval of ours.",
 )

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
 from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
 from fsmount.programs.hooks import USUAL_EVENTS, Hooks, usual_entry
+from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import UNREADABLE, JsonFormat, Settings, TomlFormat
 from fsmount.programs.transcripts import (
@@ -25,11 +26,13 @@ from fsmount.programs.transcripts import (
     Transcripts,
     decoded,
     open_regular,
+    replacing,
     whole_line,
 )
 from policy.units import KIB, MIB
 
 _FOLDER = Place("GEMINI_CLI_HOME", "~", ".gemini")
+_PROJECTS = _FOLDER._replace(below=".gemini/tmp")
 _POLICY_FILE = f"policies/{SERVER}.toml"
 _SANDBOX_OPTIONS = {"-s", "--sandbox"}
 
@@ -116,7 +119,8 @@ def _saved_settings(file: str) -> Settings:
     return {}
 
 
-def _find_transcripts(search: Search) -> Iterator[Transcript]:
+def _projects(search: Search) -> Iterator[tuple[str, str]]:
+    """The folder in which it keeps each project's files, with the working folder of that project."""
     home, listed = search.place(_FOLDER), {}
     with (
         search.noting(file := f"{home}/projects.json"),
@@ -125,13 +129,38 @@ def _find_transcripts(search: Search) -> Iterator[Transcript]:
         listed = {name: path for path, name in decoded(_small(file))["projects"].items()}
     known = [*search.folders, *listed.values()]
     listed |= {hashlib.sha256(path.encode(errors="replace")).hexdigest(): path for path in known}
-    with search.noting(f"{home}/tmp"):
-        for name in os.listdir(f"{home}/tmp"):
-            if os.path.isdir(chats := f"{home}/tmp/{name}/chats"):
-                folder = listed.get(name) or os.fsdecode(_small(f"{home}/tmp/{name}/.project_root")).strip()
-                for path, st in search.files(chats, int(search.with_subagents), r".*\.jsonl?"):
-                    kind = _OlderChat if path.endswith(".json") else Transcript
-                    yield kind(PROGRAM.name, path, st, folder=folder)
+    with search.noting(top := search.place(_PROJECTS)):
+        for name in os.listdir(top):
+            yield (
+                f"{top}/{name}",
+                listed.get(name) or os.fsdecode(_small(f"{top}/{name}/.project_root")).strip(),
+            )
+
+
+def _find_transcripts(search: Search) -> Iterator[Transcript]:
+    for project, folder in _projects(search):
+        if os.path.isdir(chats := f"{project}/chats"):
+            for path, st in search.files(chats, int(search.with_subagents), r".*\.jsonl?"):
+                kind = _OlderChat if path.endswith(".json") else _Chat
+                yield kind(PROGRAM.name, path, st, folder=folder)
+
+
+def _twin(transcript: Transcript, folder: str, search: Search) -> str:
+    """Each side has its own name for a project. Gemini CLI finds a new one by its `.project_root`."""
+    known = (
+        path for path, its in _projects(search) if its == folder and os.path.exists(f"{path}/.project_root")
+    )
+    name = re.sub("[^a-z0-9]+", "-", os.path.basename(folder).lower()).strip("-") or "project"
+    new = f"{search.place(_PROJECTS)}/{name}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+    return f"{next(known, new)}/chats/{os.path.basename(transcript.path)}"
+
+
+class _Chat(Transcript):
+    def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
+        if not os.path.exists(marker := f"{path.rpartition('/chats/')[0]}/.project_root"):
+            with replacing(marker) as file:
+                file.write(os.fsencode(self.folder))
+        super().copy_to(path, may_leave)
 
 
 def _small(path: str) -> bytes:
@@ -142,7 +171,7 @@ def _small(path: str) -> bytes:
     return b""
 
 
-class _OlderChat(Transcript):
+class _OlderChat(_Chat):
     """A single JSON object."""
 
     def records(self, position: Position) -> Iterator[Any]:
@@ -215,7 +244,7 @@ PROGRAM: AgentProgram = AgentProgram(
         takes_text_at_start=False,
         compaction_mark=json.dumps(_AFTER_SUMMARY),
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record),
+    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
     command_line=CommandLine(
         piped=["-p", "Do as the text above says."],
         resuming=("-r", "--resume"),
@@ -225,5 +254,29 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    layout=Layout(
+        settings=(
+            "settings.json",
+            ".env",
+            "policies",
+            "extensions",
+            "hooks",
+            "keybindings.json",
+            "installation_id",
+        ),
+        logins=(
+            "oauth_creds.json",
+            "gemini-credentials.json",
+            "mcp-oauth-tokens*.json",
+            "google_accounts.json",
+        ),
+        state_files=[
+            StateFile(_FOLDER._replace(below=f".gemini/{name}.json"))
+            for name in ("trustedFolders", "trusted_hooks", "state")
+        ],
+        transcripts=[_PROJECTS],
+        project_settings=(".gemini/settings.json", ".gemini/.env", ".gemini/hooks", ".gemini/policies"),
+        borrowed_logins={r'GOOGLE_GENAI_USE_(VERTEXAI|GCA)="?[1t]|"vertex-ai"': ".config/gcloud"},
+    ),
     link=f"extensions/{SERVER}",
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from importlib import import_module
 
 from fsmount.programs.program import AgentProgram
-from fsmount.programs.transcripts import Search, Transcript
+from fsmount.programs.transcripts import Search, Transcript, handed_out
 from policy.errors import UsageError
 
 _NAMES = ("claude", "codex", "gemini", "opencode", "copilot")
@@ -26,6 +26,11 @@ def program_named(name: str, advice: str = "") -> AgentProgram:
 
 def find_transcripts(search: Search, only: str | None = None) -> Iterator[Transcript]:
     """Those of every program, or `only` of the one of that name."""
-    for program in PROGRAMS.values():
-        if only in (None, program.name):
-            yield from program.transcripts.find(search)
+    programs = [program for program in PROGRAMS.values() if only in (None, program.name)]
+    for place in (search, *search.homes()):
+        found = [transcript for program in programs for transcript in program.transcripts.find(place)]
+        # Only now, since a path is noted just before its transcript appears.
+        claims = handed_out(place.store) if place.store else {}
+        for transcript in found:
+            transcript.mission = place.mission or claims.get(transcript.path)
+        yield from found

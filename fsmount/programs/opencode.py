@@ -7,15 +7,16 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from fsmount.programs.arguments import CommandLine
 from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds
 from fsmount.programs.hooks import Hooks
+from fsmount.programs.layout import Layout, StateFile
+from fsmount.programs.opencode_rows import copy_logins, copy_session, delete_session
 from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import JsonFormat, extended, merged
 from fsmount.programs.transcripts import (
@@ -25,6 +26,7 @@ from fsmount.programs.transcripts import (
     Search,
     Transcript,
     Transcripts,
+    connect,
     decoded,
     open_regular,
     without_pictures,
@@ -67,7 +69,18 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     # The plugin may be the one from `setup`, which allows other folders.
     allowed = {f"{folder}/*": "allow" for folder in handover.wiring.folders}
     handover.variables[_LAYER] = json.dumps(merged(layer, {"permission": {"external_directory": allowed}}))
+    if handover.sandboxed and os.path.isfile(database := os.path.realpath(f"{_DATA.path()}/opencode.db")):
+        with (
+            contextlib.suppress(OSError, sqlite3.Error),
+            contextlib.closing(connect(database, "mode=ro")) as db,
+        ):
+            copy_logins(db, _DATA.path({"HOME": handover.home}) + "/opencode.db")
     return arguments
+
+
+def _is_token(login: object) -> bool:
+    """Another type of login names a server from which opencode takes settings."""
+    return isinstance(login, dict) and login.get("type") == "oauth"
 
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
@@ -90,6 +103,7 @@ class _Session(Transcript):
         self._db, self._row, self._table = db, row, table
         self.size, self.modified = 1, max(seconds(row["time_updated"]), seconds(row["latest"]))
         self.stamp = f"{row['time_updated']} {row['latest']}"
+        self.edition = self.stamp
 
     def changed_now(self) -> float:
         return _latest(os.path.dirname(self.path)).st_ctime
@@ -136,6 +150,22 @@ class _Session(Transcript):
         for table in ("message", "part") if self._table == "message" else (self._table,):
             yield from self._data(table, "session_id", self._row["id"])
 
+    def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
+        copy_session(self._db, *os.path.split(path), may_leave)
+
+    def delete_as_copy_of(self, original: str) -> bool:
+        with contextlib.closing(connect(os.path.dirname(original), "mode=ro")) as db:
+            table = next(sessions for sessions, messages in _LAYOUTS if messages == self._table)
+            if db.execute(f"select 1 from {table} where id = ?", (self._row["id"],)).fetchone():
+                return False
+        delete_session(*os.path.split(self.path))
+        return True
+
+
+def _twin(transcript: Transcript, folder: str, search: Search) -> str:
+    database, session = transcript.path.split("/")[-2:]
+    return f"{search.place(_DATA)}/{database}/{session}" if isinstance(transcript, _Session) else ""
+
 
 class _StoredSession(Transcript):
     """A conversation of an older opencode, which has a JSON file for each message and each part."""
@@ -167,10 +197,10 @@ def _sessions_in(path: str, closing: contextlib.ExitStack) -> Iterator[Transcrip
     open_regular(path).close()
     # Without a write-ahead log there is no writer, and a reader in `mode=ro` would create that log.
     st, mode = _latest(path), "mode=ro" if os.path.isfile(f"{path}-wal") else "immutable=1"
-    db = sqlite3.connect(f"file:{quote(os.fsencode(path))}?{mode}", uri=True)
+    db = connect(path, mode)
     closing.callback(db.close)
     db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LARGEST_ROW)
-    db.row_factory, db.text_factory = sqlite3.Row, lambda data: data.decode(errors="replace")
+    db.row_factory = sqlite3.Row
     kinds = dict(db.execute("select name, type from sqlite_master").fetchall())
     layouts = [layout for layout in _LAYOUTS if all(kinds.get(table) == "table" for table in layout)]
     if not layouts or kinds.get("part") == "view":  # A view could run for ever.
@@ -179,7 +209,8 @@ def _sessions_in(path: str, closing: contextlib.ExitStack) -> Iterator[Transcrip
     for sessions, messages in layouts:
         latest = f"select time_updated from {messages} where session_id = s.id order by time_created desc"
         for row in db.execute(f"select *, ({latest}) latest from {sessions} s where latest"):
-            found[row["id"]] = _Session(db, path, st, dict(row), messages)
+            if "/" not in row["id"]:
+                found[row["id"]] = _Session(db, path, st, dict(row), messages)
     yield from found.values()
 
 
@@ -244,7 +275,7 @@ PROGRAM: AgentProgram = AgentProgram(
     hooks=Hooks(
         _PLUGIN_FILE, events={}, form=lambda _, reply: reply._asdict(), variable="SLOTFS_CONVERSATION"
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, share_a_file=True),
+    transcripts=Transcripts(_find_transcripts, _read_record, share_a_file=True, twin=_twin),
     command_line=CommandLine(
         piped=["run"],
         resuming=("-c", "--continue", "-s", "--session"),
@@ -253,5 +284,23 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
-    more_state=lambda: [place.made() for place in (_DATA, _STATE, _CACHE)],
+    layout=Layout(
+        settings=["*"],
+        state_files=[
+            StateFile(_DATA._replace(below="opencode/auth.json"), may_return=_is_token),
+            StateFile(
+                _DATA._replace(below="opencode/mcp-auth.json"),
+                may_return=lambda entry: isinstance(entry, dict),
+            ),
+            *(StateFile(_STATE._replace(below=f"opencode/{name}.json")) for name in ("model", "kv")),
+        ],
+        transcripts=[_DATA._replace(below=f"opencode/{name}") for name in ("opencode.db", "storage")],
+        more_folders=[_DATA, _STATE],
+        caches=[_CACHE],
+        project_settings=(
+            *(f"{folder}opencode.{kind}" for folder in ("", ".opencode/") for kind in ("json", "jsonc")),
+            *(f".opencode/{name}" for name in ("plugin", "plugins", "tool", "tools")),
+        ),
+        borrowed_logins={"amazon-bedrock": ".aws", "google-vertex": ".config/gcloud"},
+    ),
 )

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from fsmount.programs.arguments import CommandLine
 from fsmount.programs.hooks import Hooks, Moment
+from fsmount.programs.layout import Layout
 from fsmount.programs.settings_files import UNREADABLE, Settings
 from fsmount.programs.transcripts import Place, Transcripts
 from policy.errors import SlotfsError
@@ -47,8 +48,7 @@ class AgentProgram(NamedTuple):
     """Our hooks, server and permissions in its terms. `setup` adds them to the user's files."""
     launch: Callable[["Handover", list[str]], list[str]]
     """For `agent`: points it at a private copy of those `settings`. Takes and returns its arguments."""
-    more_state: Callable[[], list[str]] = list
-    """Makes and returns the paths beside its `folder` that it has to write."""
+    layout: Layout = Layout()
     link: str = ""
     """In its `folder`: the link that its launch leaves there."""
     setup_note: str = ""
@@ -115,6 +115,10 @@ class Handover(NamedTuple):
     sandboxed: bool
     can_nest: Callable[[], bool]
     """Whether the program can start a sandbox of its own."""
+    forbid_writes: Callable[[], None]
+    """Makes our sandbox read-only, but for the slots and the program's own folders."""
+    home: str
+    """In a sandbox: a folder that lasts, is the project's own, and that no run can write."""
     files: str
     """A private folder in RAM, which the run has at the same path."""
     variables: dict[str, str]

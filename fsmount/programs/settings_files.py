@@ -158,6 +158,21 @@ def merged(below: Settings, above: Settings) -> Settings:
     return below | above | {key: merged(below[key], above[key]) for key in both}
 
 
+def rebased(ours: Settings, base: Settings, theirs: Settings) -> Settings:
+    """`ours` with the changes from `base` to `theirs`, which win where both have changed a setting."""
+    result = {key: value for key, value in ours.items() if key in theirs or key not in base}
+    for key, value in theirs.items():
+        if (
+            isinstance(value, dict)
+            and isinstance(ours.get(key), dict)
+            and isinstance(base.get(key, {}), dict)
+        ):
+            result[key] = rebased(ours[key], base.get(key, {}), value)
+        elif key not in ours or key not in base or base[key] != value:
+            result[key] = value
+    return result
+
+
 class Addition(NamedTuple):
     file: str
     keys: Sequence[str]

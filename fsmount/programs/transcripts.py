@@ -4,21 +4,30 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import sqlite3
 import stat
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from glob import escape, glob
+from pathlib import Path
 from typing import IO, Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 
+from backends.anchor import Anchor, open_file
 from fsmount.programs.entries import Facts, Reader
+from policy.names import STATE_FOLDER
 from policy.text import decode
 from policy.units import KIB, MIB
 
 LARGEST_RECORD = 8 * MIB
 CHUNK = 2 * MIB
+HANDED_OUT = "handed-out.json"
+"""In a project's home: the paths, in the user's own folders, to which its transcripts have been copied."""
+FOREIGN = "It names another project's folder"
 _BASE64 = re.compile(rb"(?<![\w+/])([\w+/]{16})[\w+/]{4096,}")
 
 
@@ -54,6 +63,9 @@ class Position(Struct):
 class Transcript:
     """A file of JSON lines."""
 
+    mission: str | None = None
+    """Set if that mission's sandboxed runs may have written it. It is then theirs, whatever it says."""
+
     def __init__(
         self, program: str, path: str, st: os.stat_result, *, folder: str = "", conversation: str = ""
     ) -> None:
@@ -61,6 +73,8 @@ class Transcript:
         self.program, self.path, self.folder, self._conversation = program, path, folder, conversation
         self.size, self.modified, self.changed = st.st_size, st.st_mtime, st.st_ctime
         self.stamp = f"{st.st_size} {st.st_ctime_ns} {folder!a}"
+        self.edition = f"{st.st_size} {int(st.st_mtime)}"
+        """As the stamp, but a copy has the same."""
 
     def changed_now(self) -> float:
         return os.lstat(self.path).st_ctime
@@ -103,32 +117,76 @@ class Transcript:
         with open_regular(self.path) as file:
             yield from iter(lambda: file.read(CHUNK), b"")
 
+    def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
+        """If a run has written it, `may_leave` judges each folder that it names. Raises ValueError."""
+        copy_file(self.path, path)
+
+    def delete_as_copy_of(self, original: str) -> bool:
+        """Delete it if the user has deleted its `original`, which was not found. Returns whether it did."""
+        with real_folder(os.path.dirname(self.path)) as folder:
+            os.unlink(os.path.basename(self.path), dir_fd=folder)
+        return True
+
 
 class Search(contextlib.ExitStack):
     """One look for transcripts. They can be read until it is closed."""
 
     def __init__(
-        self, environment: Mapping[str, str], folders: Sequence[str] = (), *, with_subagents: bool = False
+        self,
+        environment: Mapping[str, str],
+        folders: Sequence[str] = (),
+        *,
+        with_subagents: bool = False,
+        store: str | None = None,
     ) -> None:
-        """`folders` are those of known projects: some programs keep only a digest of theirs."""
+        """`folders` are those of known projects: some programs keep only a digest of theirs.
+
+        With the `store`, `find_transcripts` also looks in the projects' homes.
+        """
         super().__init__()
         self._environment, self.folders, self.with_subagents = environment, folders, with_subagents
+        self.store = store
+        self.mission: str | None = None
+        """Set if it looks in that mission's home."""
         self.problems: dict[str, str] = {}
         """By path."""
 
+    @classmethod
+    def of_home(cls, store: str, mission: str) -> "Search":
+        search = cls({"HOME": home_of(store, mission)})
+        search.mission = mission
+        return search
+
+    def homes(self) -> Iterator["Search"]:
+        """The same look in each project's home. These are closed with this one."""
+        for path in sorted(glob(f"{escape(home_of(self.store, ''))}/*")) if self.store else ():
+            search = self.enter_context(Search.of_home(self.store or "", os.path.basename(path)))
+            search.folders, search.with_subagents, search.problems = (
+                self.folders,
+                self.with_subagents,
+                self.problems,
+            )
+            yield search
+
     def place(self, place: Place) -> str:
-        """A program's own folder. Links inside it stay in a path, which so lies where a run could write."""
-        return os.path.realpath(place.path(self._environment))
+        """Its real path. In a project's home no link is followed: it could lead to another project's."""
+        path = place.path(self._environment)
+        return path if self.mission else os.path.realpath(path)
 
     def files(self, folder: str, depth: int, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
         """The regular files at most `depth` folders down, by no symlink, whose names match."""
-        matches = re.compile(pattern).fullmatch
+        if (real := os.path.realpath(folder)) == folder or not self.mission:
+            yield from self._files(real, depth, re.compile(pattern))
+
+    def _files(
+        self, folder: str, depth: int, pattern: re.Pattern[str]
+    ) -> Iterator[tuple[str, os.stat_result]]:
         with self.noting(folder), os.scandir(folder) as entries:
             for entry in entries:
-                if matches(entry.name) and entry.is_file(follow_symlinks=False):
+                if pattern.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
                     yield entry.path, entry.stat(follow_symlinks=False)
                 elif depth and entry.is_dir(follow_symlinks=False):
-                    yield from self.files(entry.path, depth - 1, pattern)
+                    yield from self._files(entry.path, depth - 1, pattern)
 
     @contextlib.contextmanager
     def noting(self, path: str) -> Iterator[None]:
@@ -150,14 +208,83 @@ class Transcripts(NamedTuple):
     """The name under which its records have the program's version."""
     share_a_file: bool = False
     """Whether one file holds all its conversations."""
+    twin: Callable[[Transcript, str, Search], str] | None = None
+    """Where one of that working folder belongs in the places of another search. Empty for nowhere.
+
+    Without this, a conversation can be resumed only on the side of the sandbox on which it began.
+    """
+
+
+def home_of(store: str, mission: str) -> str:
+    """Where the mission's sandboxed runs have the programs' folders. See homes.py."""
+    return os.path.join(os.path.realpath(store), STATE_FOLDER, "homes", mission)
+
+
+def handed_out(store: str) -> dict[str, str]:
+    """The mission of each transcript in the user's own folders that has come from a sandbox, by path."""
+    files = Path(home_of(store, "")).glob(f"*/{HANDED_OUT}")
+    return {path: file.parent.name for file in files for path in json.loads(file.read_bytes())}
 
 
 def open_regular(path: str) -> IO[bytes]:
+    """`path` has to be real, also if a run puts a link on the way just now."""
     fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
+    if not stat.S_ISREG(os.fstat(fd).st_mode) or os.readlink(f"/proc/self/fd/{fd}") != path:
         os.close(fd)
         raise OSError(0, "It is not a regular file", path)
     return open(fd, "rb", buffering=128 * KIB)
+
+
+def connect(database: str, mode: str) -> sqlite3.Connection:
+    """As `open_regular`, it follows no link."""
+    if os.path.realpath(database) == database:
+        db = sqlite3.connect(f"file:{quote(os.fsencode(database))}?{mode}", uri=True)
+        db.text_factory = os.fsdecode
+        if db.execute("pragma database_list").fetchone()[2] == database:
+            db.text_factory = lambda data: data.decode(errors="replace")
+            return db
+        db.close()
+    raise OSError(0, "It is not a regular file", database)
+
+
+@contextlib.contextmanager
+def real_folder(path: str) -> Iterator[int]:
+    """A descriptor of the folder, which is made if it is missing. No link is followed."""
+    with contextlib.closing(Anchor("/")) as root, root.folder(path[1:], create=True) as folder:
+        yield folder
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """Yields a file that then takes the place of `path`, whole."""
+    draft = f".slotfs-draft-{os.getpid()}"
+    with real_folder(os.path.dirname(path)) as folder:
+        try:
+            with open(open_file(folder, draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "w+b") as file:
+                yield file
+            os.rename(draft, os.path.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=folder)
+
+
+def copy_file(source: str, path: str, check: Callable[[IO[bytes]], None] | None = None) -> None:
+    """With its time, by which programs sort conversations. `check` sees the copy first, and may raise."""
+    with open_regular(source) as original, replacing(path) as copy:
+        st = os.fstat(original.fileno())
+        shutil.copyfileobj(original, copy, CHUNK)
+        copy.seek(0)
+        if check:
+            check(copy)
+        os.utime(copy.fileno(), ns=(st.st_atime_ns, st.st_mtime_ns))
+
+
+def copy_files(source: str, folder: str, depth: int, pattern: str) -> None:
+    """Those in the folder `source` whose names match, unless `folder` has them as they are."""
+    for file, st in Search({}).files(source, depth, pattern) if os.path.realpath(source) == source else ():
+        path = folder + file[len(source) :]
+        if not os.path.lexists(path) or os.lstat(path).st_mtime < st.st_mtime:
+            copy_file(file, path)
 
 
 def decoded(data: bytes) -> Any:

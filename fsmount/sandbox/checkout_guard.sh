@@ -1,7 +1,8 @@
 # Keeps git from a checkout that could only half succeed, because it changes files that the run cannot write.
 # Git does not stop at such a file, and the next `commit -a` would revert it.
 #
-# This runs as the hooks post-checkout and post-merge, and as pre-checkout, which git_wrapper.sh calls.
+# This runs as the hooks post-checkout and post-merge, and as pre-change, to which git_wrapper.sh gives the
+# paths that a command is about to write.
 # checkouts.py puts before it: $top, $own_hooks, $remedy; $hooks_off, which disables the hooks in git's config;
 # and `for_read_only`, which calls a command with pathspecs.
 
@@ -30,9 +31,14 @@ take_back() {
 hook=${0##*/}
 if [ "$(git rev-parse --show-toplevel)" = "$top" ]; then
     case $hook in
-    pre-checkout)
-        if [ "$(git config --bool core.sparseCheckout)" != true ] && changed "$1" "$2" | grep -qz .; then
-            echo "slotfs: Nothing was changed: $remedy" >&2
+    pre-change)
+        # An index of just those paths lets git match them against the pathspecs.
+        index=$(mktemp -u -p /tmp) && trap 'rm -f "$index"' EXIT
+        sed -z "s/^/100644 $(git hash-object --stdin </dev/null)\t/" |
+            GIT_INDEX_FILE=$index plain -c core.splitIndex=false update-index -z --index-info
+        path=$(export GIT_INDEX_FILE="$index" && for_read_only plain ls-files -- | head -n1)
+        if [ "$path" ]; then
+            printf 'slotfs: Nothing was changed, because of %s: %s\n' "$path" "$remedy" >&2
             exit 1
         fi
         ;;
@@ -40,5 +46,5 @@ if [ "$(git rev-parse --show-toplevel)" = "$top" ]; then
     post-merge) take_back "$(git rev-parse ORIG_HEAD)" ;;
     esac
 fi
-[ "$hook" != pre-checkout ] && [ -x "$own_hooks/$hook" ] || exit 0
+[ "$hook" != pre-change ] && [ -x "$own_hooks/$hook" ] || exit 0
 exec "$own_hooks/$hook" "$@"

@@ -3,15 +3,16 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from backends.git.repository import GitError, Repository, add_settings, setting
 from fsmount.sandbox.view import View
 from policy.names import is_within
 
-_MEMORY_REMEDY = (
-    "it would change memory or skills, which a run cannot. Use git worktree add, or ask the owner to switch."
+_SETTINGS_REMEDY = (
+    "it would change memory, skills, hooks or an agent's settings, which a run cannot. Use git worktree add,"
+    " or ask the owner to do it."
 )
 _SUBFOLDER_REMEDY = (
     "it would change files that are read-only in this run. Use git worktree add, or ask the owner to start"
@@ -20,13 +21,18 @@ _SUBFOLDER_REMEDY = (
 
 
 def guard_checkouts(
-    view: View, partly_writable: str | None, files: str, place: str, environment: dict[str, str]
+    view: View,
+    work_tree: str | None,
+    kept: Collection[str],
+    files: str,
+    place: str,
+    environment: dict[str, str],
 ) -> None:
-    """Guard the git backends' repositories, and the work tree of which the run can write only a part.
+    """Guard the git backends' repositories, and the run's `work_tree`, in which `kept` paths cannot change.
 
     Writes in `files`, which the run has at `place`, and adds to the `environment`.
     """
-    for number, top in enumerate({*view.repositories, *filter(None, [partly_writable])}):
+    for number, top in enumerate({*view.repositories, *filter(None, [work_tree])}):
         repository = Repository(top)
         try:
             own_hooks = os.path.join(top, repository.git("rev-parse", "--git-path", "hooks", hooks=True))
@@ -34,7 +40,7 @@ def guard_checkouts(
             hooks_off = " ".join(repository.config_hooks_off())
         except GitError:
             continue
-        _write_hooks(Path(files, str(number)), _guard(view, top, own_hooks, hooks_off), own_hooks)
+        _write_hooks(Path(files, str(number)), _guard(view, top, kept, own_hooks, hooks_off), own_hooks)
         Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {place}/{number}\n")
         # Git reads the folder as a pattern, and allows no line break in a key.
         pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", git_dir).replace("\n", "?")
@@ -53,16 +59,18 @@ def write_program(path: Path, text: str) -> None:
     path.chmod(0o755)
 
 
-def _guard(view: View, top: str, own_hooks: str, hooks_off: str) -> str:
+def _guard(view: View, top: str, kept: Collection[str], own_hooks: str, hooks_off: str) -> str:
     """The text of checkout_guard.sh for the work tree at `top`."""
 
     def call(magic: str, paths: Sequence[str]) -> str:
         inner = (os.path.relpath(path, top) for path in paths if is_within(path, top))
         return '"$@" ' + shlex.join(f":({magic}){path}" for path in inner)
 
-    calls = [call("literal", view.repositories[top])] if top in view.repositories else []
+    fixed = [*view.repositories.get(top, ()), *kept]
+    fixed = sorted(path for path in fixed if is_within(path, top) and "/.git/" not in f"{path[len(top) :]}/")
+    calls = [call("literal", fixed)] if fixed else ["true"]
     calls += [] if view.can_write(top) else [call("literal,exclude", view.given)]
-    remedy = _MEMORY_REMEDY if view.can_write(top) else _SUBFOLDER_REMEDY.format(top=top)
+    remedy = _SETTINGS_REMEDY if view.can_write(top) else _SUBFOLDER_REMEDY.format(top=top)
     guard = script("checkout_guard.sh", top=top, own_hooks=own_hooks, hooks_off=hooks_off, remedy=remedy)
     return f"#!/bin/sh\nfor_read_only() {{ {'; '.join(calls)}; }}\n{guard}"
 
@@ -72,5 +80,5 @@ def _write_hooks(folder: Path, guard: str, own_hooks: str) -> None:
     for name in os.listdir(own_hooks) if os.path.isdir(own_hooks) else ():
         if os.access(f"{own_hooks}/{name}", os.X_OK):
             write_program(folder / name, f'#!/bin/sh\nexec {shlex.quote(f"{own_hooks}/{name}")} "$@"\n')
-    for name in ("pre-checkout", "post-checkout", "post-merge"):
+    for name in ("pre-change", "post-checkout", "post-merge"):
         write_program(folder / name, guard)

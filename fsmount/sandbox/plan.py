@@ -7,17 +7,23 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.checkouts import guard_checkouts
+from fsmount.sandbox.credentials import hide_credentials, places_of
 from fsmount.sandbox.git_wrapper import wrapped_git
-from fsmount.sandbox.repository import OpenedRepository
+from fsmount.sandbox.guards import Guards
+from fsmount.sandbox.remounting import Remounter
+from fsmount.sandbox.repository import GitGuard
 from fsmount.sandbox.supervise import Exchange
 from fsmount.sandbox.view import View
+from fsmount.sandbox.warden import warded
+from fsmount.sandbox.working_folder import WorkingFolder
 from policy.errors import UsageError
 from policy.names import is_within
 from policy.runs.sandbox import HiddenPaths, SandboxSettings
@@ -26,12 +32,33 @@ GIT_PLACE = "/run/slotfs-git"
 """Where a run has our hooks and our wrapper of git, if it needs them."""
 
 
+class AgentFolders(Protocol):
+    """What a sandbox needs to know of the agent programs."""
+
+    @property
+    def project_settings(self) -> Collection[str]:
+        """The paths, from any folder, of settings that can run code."""
+
+    def borrowed_logins(self) -> Sequence[str]:
+        """The credentials that the run's program logs in with, by their usual paths in the home folder."""
+
+    def cover(self, view: View, guards: Guards) -> None:
+        """Hide the programs' folders, and give the run its project's own."""
+
+    def furnish(self, view: View) -> Iterator[str]:
+        """Just before the run. Yields notices."""
+
+    def hand_back(self) -> Iterator[str]:
+        """After the run. Yields notices."""
+
+
 class Sandbox:
     def __init__(
         self,
         hidden_paths: HiddenPaths,
         settings: SandboxSettings,
         home_as_named: str,
+        agents: AgentFolders,
         *,
         readable: Sequence[str] = (),
         writes_in_workdir: bool = True,
@@ -42,20 +69,34 @@ class Sandbox:
         With `whole_work_tree`, the top of the git work tree counts as the working folder.
         """
         start, self.writes = existing_path("."), [existing_path(path) for path in settings.write]
-        self._network = settings.has_network
+        self._network, self._agents, self._notices = settings.has_network, agents, []
+        if writes_in_workdir and _holds_home(start) and not any(is_within(start, w) for w in self.writes):
+            writes_in_workdir = False
+            self._notices.append(
+                f"{start} is read-only in this run, to guard your home folder. --write opens it."
+            )
         mounts = [mount.point for mount in read_mounts() if mount.source == source_name(hidden_paths.home)]
         hidden = [absolute_path(path) for path in settings.hide]
         unseen = [hidden_paths.home, *mounts, *hidden_paths.secrets.folders, *hidden]
         tree = find_work_tree(start) if writes_in_workdir else None
         guarded = [*unseen, *(path for _, paths in hidden_paths.secrets.repositories for path in paths)]
         self.workdir = tree.top if tree and whole_work_tree and _is_project(tree, start, guarded) else start
-        self.view = view = View(self.workdir, self.writes, writes_in_workdir=writes_in_workdir)
-        self.repository = tree and OpenedRepository(view, tree, [start, *self.writes], unseen)
+        self._top = tree and tree.top
+        reads = _reads(settings.read, [*guarded, *hidden_paths.secrets.files, *hidden_paths.config_files])
+        borrowed = [path for name in agents.borrowed_logins() for path in places_of(name)]
+        reads += [path for path in borrowed if not any(is_within(path, os.path.realpath(h)) for h in hidden)]
+        self.view = view = View(self.workdir, self.writes, reads, writes_in_workdir=writes_in_workdir)
+        self._guards = Guards(view)
+        self._git = GitGuard(view, self._guards)
+        if tree:
+            self._git.open(tree, unseen)
         view.hide_paths(hidden)
-        view.keep_readable(
-            [*_installation(), "/etc/resolv.conf", *(path for path in readable if not view.shows(path))]
-        )
+        view.keep_readable([*_installation(), "/etc/resolv.conf"])
         view.hide(hidden_paths, mounts, home_as_named)
+        hide_credentials(view)
+        agents.cover(view, self._guards)
+        view.keep_readable(path for path in readable if not view.shows(path))
+        self._folder = WorkingFolder(view, self._guards, self._git, agents.project_settings)
         view.hide_sockets(_listening_sockets())
         view.devices = [_device(path) for path in settings.devices]
 
@@ -70,24 +111,57 @@ class Sandbox:
         """Returns the exit status. `binds` are further arguments for bubblewrap."""
         view, path = self.view, environment.get("PATH", os.defpath)
         environment = {**environment, "PATH": ":".join(map(_reachable, path.split(":")))}
+        for notice in (*self._notices, *self._git.notices, *self._agents.furnish(view)):
+            notify(notice)
+        copies = _ssh_config_files() | view.copies
         with contextlib.ExitStack() as stack:
-            opened = self.repository and self.repository.opened
-            if view.repositories or opened:
-                files = stack.enter_context(private_folder())
-                top = self.repository.top if self.repository and opened else None
-                partly_writable = top if top and not view.can_write(top) else None
-                guard_checkouts(view, partly_writable, files, GIT_PLACE, environment)
-                binds = [*binds, "--ro-bind", files, GIT_PLACE]
-                if opened and view.shows(f"{opened}/config"):
-                    binds += stack.enter_context(wrapped_git(opened, files, GIT_PLACE, environment, notify))
+            if view.repositories or self._git.opened:
+                binds = [*binds, *self._git_arguments(stack, environment, notify)]
+            patrols = [self._guards.patrol, Remounter(view.guarded_paths()).patrol]
+            stack.enter_context(warded(patrols, self._finish, notify))
             return bubblewrap.run_sandboxed(
                 view.arguments(binds),
                 command,
                 environment,
-                copies={path: text for path, text in _ssh_config_files().items() if view.shows(path)},
+                copies={path: text for path, text in copies.items() if view.shows(path)},
                 network=self._network,
                 exchange=exchange,
             )
+
+    def _git_arguments(
+        self, stack: contextlib.ExitStack, environment: dict[str, str], notify: Callable[[str], None]
+    ) -> list[str]:
+        view, opened, files = self.view, self._git.opened, stack.enter_context(private_folder())
+        guard_checkouts(view, self._top if opened else None, self._guards.kept, files, GIT_PLACE, environment)
+        binds = ["--ro-bind", files, GIT_PLACE]
+        for number, hooks in enumerate(self._git.rewritten_hooks):
+            binds += ["--bind", shutil.copytree(hooks, f"{files}/hooks-{number}", symlinks=True), hooks]
+        if opened and view.shows(config := os.path.realpath(f"{opened}/config")):
+            is_open = view.can_write(config)
+            binds += stack.enter_context(
+                wrapped_git(opened, files, GIT_PLACE, environment, notify, is_open=is_open)
+            )
+        return binds
+
+    def _finish(self) -> Iterator[str]:
+        yield from self._folder.disarm()
+        yield from self._agents.hand_back()
+
+
+def _holds_home(folder: str) -> bool:
+    return is_within(os.path.realpath(os.path.expanduser("~")), folder)
+
+
+def _reads(given: Sequence[str], unseen: Sequence[str]) -> list[str]:
+    """The real paths of those that exist."""
+    paths = [os.path.realpath(path) for path in map(absolute_path, given) if os.path.exists(path)]
+    for path in paths:
+        if folder := next((one for one in unseen if is_within(path, os.path.realpath(one))), None):
+            raise UsageError(
+                f"A run cannot read {path}: {folder} is slotfs's own, or is to be hidden."
+                " Take it out of --read or the config's `sandbox` block."
+            )
+    return paths
 
 
 def _is_project(tree: WorkTree, start: str, guarded: Sequence[str]) -> bool:
@@ -95,7 +169,7 @@ def _is_project(tree: WorkTree, start: str, guarded: Sequence[str]) -> bool:
     return (
         tree.git_dir is not None
         and os.stat(tree.top).st_uid == os.geteuid()
-        and not is_within(os.path.realpath(os.path.expanduser("~")), tree.top)
+        and not _holds_home(tree.top)
         and not any(is_within(start, os.path.realpath(path)) for path in guarded)
     )
 

@@ -25,25 +25,40 @@ class Layer(Enum):
     MASKED = auto()
     """A file that cannot be opened."""
     LINK = auto()
+    SUBSTITUTED = auto()
+    """Another file or folder of the host's, which is writable."""
 
 
 class View:
     """Each path is governed by the deepest layer that holds it."""
 
-    def __init__(self, workdir: str, writes: Sequence[str], *, writes_in_workdir: bool = True) -> None:
-        self._workdir = workdir
-        self._writes = writes
+    def __init__(
+        self,
+        workdir: str,
+        writes: Sequence[str],
+        reads: Sequence[str] = (),
+        *,
+        writes_in_workdir: bool = True,
+    ) -> None:
+        self.workdir, self.writes, self.reads = workdir, writes, reads
         self.given = [workdir, *writes]
         self._layers = {"/": Layer.READ_ONLY, "/sys": Layer.READ_ONLY, "/run": Layer.EMPTY}
         self._layers |= {
             path: Layer.PRIVATE for path in _PRIVATE if os.path.isdir(path) and not os.path.islink(path)
         }
+        for path in reads:
+            if any(is_within(path, replaced) for replaced in _REPLACED) and not is_within(path, "/dev/shm"):
+                raise UsageError(f"A run cannot be shown {path}. For a device, use --device.")
+            self._layers[path] = Layer.READ_ONLY
         for path in self.given:
             if any(is_within(path, replaced) for replaced in _REPLACED) and not is_within(path, "/dev/shm"):
                 raise UsageError(f"A run cannot write in {path}. Choose another folder.")
             self._layers[path] = Layer.WRITABLE if writes_in_workdir or path in writes else Layer.READ_ONLY
         self._work_trees = [step for step in steps(workdir) if os.path.lexists(f"{step}/.git")]
         self._guarded: list[str] = []
+        self._sources: dict[str, str] = {}
+        self.copies: dict[str, bytes] = {}
+        """What the run sees in place of these files."""
         self.devices: list[str] = []
         self.repositories: dict[str, list[str]] = {}
         """The git backends' repositories that the run can write, each with its read-only folders."""
@@ -58,6 +73,45 @@ class View:
 
     def can_write(self, path: str) -> bool:
         return self._layer_at(path) is Layer.WRITABLE
+
+    def lets_through(self, path: str) -> bool:
+        """Whether the user has asked for `path`, which would be hidden. To write above it is not to ask."""
+        return path in self.given or any(is_within(path, read) for read in self.reads)
+
+    def show_only(self, folder: str, names: Iterable[str]) -> None:
+        """Show `folder` with just these of its entries, read-only."""
+        self._guard(folder, Layer.EMPTY)
+        for path in (f"{folder}/{name}" for name in names):
+            self._layers.setdefault(path, Layer.LINK if os.path.islink(path) else Layer.READ_ONLY)
+
+    def show_instead(self, file: str, content: bytes) -> None:
+        self.copies[file] = content
+        self._guarded.append(file)
+
+    def substitute(self, path: str, source: str) -> None:
+        """Let the run write `source` at `path`. No run may be able to replace `source`."""
+        self._guard(path, Layer.SUBSTITUTED)
+        self._sources[path] = source
+
+    def show_within_substitute(self, path: str) -> None:
+        self._layers.setdefault(path, Layer.READ_ONLY)
+
+    def mount_points_in(self, folder: str) -> list[str]:
+        return [path for path in self._layers if path != folder and is_within(path, folder)]
+
+    def guarded_paths(self) -> dict[str, bool]:
+        """For each path of the host's that a mount guards, whether it is hidden."""
+        paths = (path for path in self._guarded if self.shows(os.path.dirname(path)))
+        kinds = {path: Layer.MASKED if path in self.copies else self._layers[path] for path in paths}
+        return {
+            path: kind is not Layer.READ_ONLY for path, kind in kinds.items() if kind is not Layer.SUBSTITUTED
+        }
+
+    def freeze(self, *, but: str) -> None:
+        """Make all that was writable on the host read-only, except for one path."""
+        for path, layer in self._layers.items():
+            if layer is Layer.WRITABLE and path != but:
+                self._layers[path] = Layer.READ_ONLY
 
     def make_writable(self, path: str) -> None:
         """Call this before anything is hidden."""
@@ -76,7 +130,7 @@ class View:
     def hide_sockets(self, paths: Iterable[str]) -> None:
         """Mask sockets, since a read-only mount does not stop a connection. `--write` lets one through."""
         for path in paths:
-            if self.shows(path) and not any(is_within(path, allowed) for allowed in self._writes):
+            if self.shows(path) and not any(is_within(path, allowed) for allowed in self.writes):
                 self._layers[path] = Layer.MASKED
 
     def _guard_repository(self, repo: str, memory_folders: Sequence[str]) -> None:
@@ -123,7 +177,7 @@ class View:
         top = os.path.dirname(config) if os.path.isfile(config) else config
         projects = self._work_trees + ([top] if any(is_within(path, top) for path in self.given) else [])
         for folder in sorted(filter(os.path.isdir, folders)):
-            if self.shows(folder) and folder not in self._writes:
+            if self.shows(folder) and folder not in self.writes:
                 is_near = any(is_within(folder, project) for project in projects)
                 self._guard(folder, Layer.READ_ONLY if is_near else Layer.EMPTY)
 
@@ -148,14 +202,14 @@ class View:
             else:
                 self._show_all_but(root, [root + file[len(hidden.config) :] for file in hidden.config_files])
         for file in filter(self.shows, files):
-            in_project = root == self._workdir or os.path.dirname(file) == self._workdir
-            readable = is_within(file, self._workdir) and (in_project or self._belongs_to_project(file))
+            in_project = root == self.workdir or os.path.dirname(file) == self.workdir
+            readable = is_within(file, self.workdir) and (in_project or self._belongs_to_project(file))
             self._guard(file, Layer.READ_ONLY if readable and not hidden.secrets.in_config else Layer.MASKED)
         self.keep_readable(text for text in hidden.config_texts if self.shows(os.path.realpath(text)))
 
     def _belongs_to_project(self, path: str) -> bool:
         """Whether git, run in the working folder, would miss it."""
-        return is_within(path, self._workdir) and bool(self._work_trees)
+        return is_within(path, self.workdir) and bool(self._work_trees)
 
     def _show_all_but(self, folder: str, files: Sequence[str]) -> None:
         """Rebuild `folder` without `files`: a mask on a file would fall off when an editor replaces it."""
@@ -190,19 +244,19 @@ class View:
                 layers.setdefault(entry.path, Layer.LINK if entry.is_symlink() else top)
         arguments = ["--proc", "/proc", "--dev", "/dev"]
         for path in sorted(layers):
-            arguments += _mount(path, layers[path])
+            arguments += _mount(path, layers[path], self._sources.get(path, path))
         arguments += [word for path in self.devices for word in ("--dev-bind", path, path)]
         return [*arguments, *extra] + [
             word for path in layers if layers[path] is Layer.EMPTY for word in ("--remount-ro", path)
         ]
 
 
-def _mount(path: str, layer: Layer) -> list[str]:
+def _mount(path: str, layer: Layer, source: str) -> list[str]:
     match layer:
         case Layer.READ_ONLY:
             return ["--ro-bind-try", path, path]
-        case Layer.WRITABLE:
-            return ["--bind", path, path]
+        case Layer.WRITABLE | Layer.SUBSTITUTED:
+            return ["--bind", source, path]
         case Layer.PRIVATE:
             return ["--perms", "1777", "--tmpfs", path]
         case Layer.EMPTY:

@@ -80,7 +80,7 @@ def _tmpdir(value: Value) -> Value:
 
 
 def read_sandbox(block: Block, values: Evaluator) -> SandboxSettings:
-    lists = dict.fromkeys(("write", "hide", "devices"), partial(_paths, block.file))
+    lists = dict.fromkeys(("write", "read", "hide", "devices"), partial(_paths, block.file))
     flags = dict.fromkeys(("network", "direct_scratch", "key_agents"), read_flag)
     readers: Readers = {**lists, **flags, "tmpdir": _tmpdir}
     return SandboxSettings(**_read(block, readers, values))

@@ -10,11 +10,17 @@ CACHE_KEEP = 30 * DAY
 
 READ_ONLY_ADVICE = (
     "In a run's sandbox only slots, `/tmp`, package caches and the working folder (under `slotfs agent`, its"
-    " git work tree) are writable. The rest is read-only, and git's config and hooks may be. If that stops"
-    " you, ask the user to start with `--write PATH`, or for ssh-agent and signing to set `key_agents = true`"
-    " in slotfs's `sandbox` block."
+    " git work tree) are writable. The rest is read-only, as are git's hooks and agents' settings, and keys"
+    " are hidden. If that stops you, ask the user to start with `--write PATH` or `--read PATH`, or for"
+    " ssh-agent and signing to set `key_agents = true` in slotfs's `sandbox` block."
 )
 """For the context."""
+
+SET_ASIDE = ".from-run"
+"""Ends the new name of a file that a run has added, and that could run code outside it."""
+
+BUILD_FOLDERS = ("node_modules", ".venv", "venv", ".tox", "__pycache__", "build", "_deps", "target", ".cache")
+"""Tools fill and delete these whole, so the repositories and settings in them are not guarded."""
 
 Tmpdir = Literal["scratchpad", "private"]
 
@@ -46,6 +52,7 @@ class SandboxSettings(NamedTuple):
     direct_scratch: bool | None = None
     tmpdir: Tmpdir | None = None
     key_agents: bool | None = None
+    read: Sequence[str] = ()
 
     def refined(self, by: "SandboxSettings") -> "SandboxSettings":
         """Lists add up, so that a mission's own block cannot uncover what is hidden from all."""
@@ -57,6 +64,7 @@ class SandboxSettings(NamedTuple):
             self.direct_scratch if by.direct_scratch is None else by.direct_scratch,
             by.tmpdir or self.tmpdir,
             self.key_agents if by.key_agents is None else by.key_agents,
+            (*self.read, *by.read),
         )
 
     @property

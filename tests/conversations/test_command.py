@@ -1,4 +1,5 @@
 import json
+import re
 
 from policy.units import show_time
 from tests.conversations.homes import Home, claude
@@ -29,18 +30,17 @@ def test_import_takes_this_project_or_all_and_a_dry_run_changes_nothing(site):
     assert "Only the owner" in site.run("slotfs import", status=1).stderr
 
 
-def test_a_runs_conversation_is_imported_and_what_it_forges_is_held_back(site):
-    shop, bank, transcripts = site.root / "shop", site.root / "bank", site.root / ".claude/projects/any"
-    for folder in (shop, bank, transcripts):
-        folder.mkdir(parents=True)
+def test_a_runs_conversation_is_imported_and_what_it_forges_reaches_no_other_project(site):
+    shop, bank = site.root / "shop", site.root / "bank"
+    transcripts = site.root / ".claude/projects" / re.sub("[^a-zA-Z0-9]", "-", str(shop))
     for folder in (shop, bank):
+        folder.mkdir()
         site.slotfs("init", cwd=folder)
     records = {one.name: json.dumps(claude("hello", cwd=str(one), timestamp=None)) for one in (shop, bank)}
     writes = (f"echo '{record}' > {transcripts}/{name}.jsonl\n" for name, record in records.items())
-    (program := shop / "claude").write_text("#!/bin/sh\n" + "".join(writes))
+    (program := shop / "claude").write_text(f"#!/bin/sh\nmkdir -p {transcripts}\n" + "".join(writes))
     program.chmod(0o755)
-    site.slotfs("run", "--id", "one", "--write", transcripts, "--", program, cwd=shop)
+    site.slotfs("run", "--id", "one", "--", program, cwd=shop)
     assert "- Run: `one`" in next(site.store.glob("conversations/shop/*")).read_text()
-    assert "the run shop/one, of another mission" in site.slotfs("import", "--all").stderr
+    site.slotfs("import", "--all")
     assert not (site.store / "conversations/bank").exists()
-    assert len(site.json("import", "--trust", transcripts, cwd=bank)["new"]) == 1

@@ -402,7 +402,7 @@ def test_a_checkout_in_a_run_that_would_change_the_memory_fails_whole(site):
     state = "git status --porcelain --branch; cat app.py"
     before = site.sh(f"touch untracked; {state}").stdout
     for command in ("checkout bare", "switch --detach bare"):
-        assert "checkout was taken back" in site.run(f"git {command}", status=1).stderr
+        assert "Nothing was changed" in site.run(f"git {command}", status=1).stderr
         assert site.sh(state).stdout == before
     done = site.run("git switch -c topic; git commit --allow-empty -qm x; git worktree add /tmp/w bare")
     assert (done.stderr.count("own post-checkout"), done.stderr.count("own pre-commit")) == (2, 1)

@@ -64,7 +64,7 @@ def test_agent_gives_it_the_same_wiring_without_setup(site):
     site.slotfs("remember", "Zebras need the VPN")
     output = json.loads(site.slotfs("agent", "parrot", "--no-sandbox").stdout)
     assert "Zebras need the VPN" in output["repeat"]
-    assert not list((site.root / ".parrot").iterdir())
+    assert not list(site.root.glob(".parrot/*"))
 
 
 def test_its_conversations_are_imported(site):

@@ -18,19 +18,6 @@ from tests.support.site import CHECKOUT, CONFIG, SLOTFS, Site, eventually
 COMMIT = "date +%N >a; git add a; git commit -qm change; git status --short"
 
 
-@pytest.fixture
-def home():
-    """A site outside /tmp, which a run does not see."""
-    with (
-        tempfile.TemporaryDirectory(dir="/home" if os.getuid() == 0 else Path.home()) as top,
-        contextlib.closing(Site(top)) as site,
-    ):
-        site.env = {k: v for k, v in site.env.items() if not re.match("(?i)npm_|pip_|uv_|cargo_|go", k)}
-        site.env["PATH"] = f"{Path(SLOTFS).parent}:/usr/bin:{site.env['PATH']}"
-        site.env["PNPM_HOME"] = f"{top}/.cache/pnpm-home"  # Where pnpm is installed, a run makes this folder.
-        yield site.mount()
-
-
 def repositories(site):
     site.sh("""cd; git init -q lib; git -C lib commit -q --allow-empty -m first
         git init -q app; cd app; mkdir src; touch src/keep top; git add .; git commit -qm first
@@ -44,7 +31,7 @@ def test_commits_work_and_what_steers_git_stays_read_only(request, where):
     repositories(site)
     guarded = """for path in $(git rev-parse --git-common-dir)/{config,hooks/pre-commit}; do
         if echo x >>$path || mv ${path%/pre-commit}{,.old}; then exit 9; fi; done"""
-    for folder in ("app/src", "side", "side/src", "app/vendor/lib"):
+    for folder in ("app", "app/src", "side", "side/src", "app/vendor/lib"):
         assert site.run(f"{COMMIT}; {guarded}", cwd=site.root / folder).stdout == ""
         assert site.sh("git log -1 --format=%s", cwd=site.root / folder).stdout == "change\n"
     for path in (
@@ -56,14 +43,16 @@ def test_commits_work_and_what_steers_git_stays_read_only(request, where):
         site.run(f"echo x >>~/app/.git/{path}", cwd=site.root / "side", status=1)
     site.run("echo x >.git", cwd=site.root / "side", status=1)
     site.run("echo x >../top", cwd=site.root / "app/src", status=1)
-    assert "Removed" in site.run("echo $PWD >../.git/commondir", cwd=site.root / "app/src").stderr
+    assert "commondir.from-run" in site.run("echo $PWD >../.git/commondir", cwd=site.root / "app/src").stderr
     assert not (site.root / "app/.git/commondir").exists()
-    site.run("git config user.name Own", cwd=site.root / "app")  # The working folder was always writable.
+    site.run("git config user.name Own", cwd=site.root / "app")
+    assert site.sh("git config user.name", cwd=site.root / "app").stdout == "Own\n"
 
 
-def test_a_planted_commondir_that_cannot_be_removed_is_named(home):
+def test_a_planted_commondir_goes_even_if_it_is_a_folder_in_a_locked_one(home):
     repositories(home)
-    assert "Cannot remove" in home.run("mkdir ../.git/commondir", cwd=home.root / "app/src").stderr
+    home.run("mkdir -p ../.git/commondir/a; chmod a-w ../.git", cwd=home.root / "app/src")
+    assert not (home.root / "app/.git/commondir").exists()
 
 
 @pytest.mark.parametrize(

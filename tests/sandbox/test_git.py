@@ -112,3 +112,36 @@ def test_no_other_git_setting_outlasts_the_run(site, top):
     assert "ended with the run: core.pager" in done.stderr
     assert "were not saved" in site.run("echo [ >/run/slotfs-git/config", cwd=top / "app").stderr
     assert (top / ".git/config").read_text() == before
+
+
+def test_stash_cherry_pick_and_their_kind_are_whole_or_not_at_all(site, top):
+    prepare = """echo stashed | tee app/a >top; git stash -q; touch ui/new; git stash -qu
+        git format-patch -1 --stdout edits >app/patch; git commit -qm both --allow-empty
+        echo committed | tee app/b >ui/v; git add app/b ui; git commit -qm last; echo mine | tee app/b >top"""
+    state = f"{STATE}; git stash list"
+    before = site.sh(f"{prepare}; touch ui/loose; {state}", cwd=top).stdout
+    refused = ["stash", "stash push -m 'a b' -- b ../top", "stash -u -- ../ui", "stash pop", "stash apply 1"]
+    refused += ["stash branch new stash@{1}", "cherry-pick edits", "cherry-pick -x inside main..adds"]
+    refused += ["revert --no-edit HEAD", "am patch", "am <patch", "-C .. apply app/patch", "reset --hard"]
+    refused += ["checkout -f", "checkout -- ..", "checkout edits ..", "restore :/", "restore -s edits ../ui"]
+    refused += ["clean -fd ..", "rm -rf ..", "rebase -f HEAD~2", "merge --autostash inside"]
+    script = "".join(f"if git {command}; then exit 9; fi; {state}\n" for command in refused)
+    done = site.run(script, cwd=top / "app")
+    assert done.stdout == before * len(refused)
+    assert done.stderr.count("Nothing was changed") == len(refused)
+
+
+def test_they_go_through_where_they_change_only_what_the_run_may_write(site, top):
+    script = """echo mine >a; git stash -q -- .; git stash pop -q; git restore a; git cherry-pick inside
+        git revert --no-edit HEAD; git format-patch -1 --stdout inside | git am; touch x; git clean -fd
+        git diff HEAD edits -- a | git apply; git rm -qf a; git status -s"""
+    site.sh("echo theirs >top", cwd=top)
+    assert site.run(script, cwd=top / "app").stdout.endswith("D  a\n M ../top\n")
+
+
+def test_a_checkout_that_would_change_an_agents_settings_is_refused_whole(site, top):
+    site.sh(
+        "git checkout -q inside; echo {} >.mcp.json; git add .; git commit -qm x; git checkout -q -", cwd=top
+    )
+    assert "because of .mcp.json" in site.run("git checkout inside", cwd=top, status=1).stderr
+    assert site.sh("git status -sb", cwd=top).stdout == "## main...origin/main\n"

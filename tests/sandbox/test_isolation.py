@@ -19,7 +19,7 @@ def pair(site):
     )
     for name in ("private", "vault"):
         (site.tree / "shared" / name / "a").write_text(f"MARK-{name}")
-    agents = {name: site.agent(name, cwd=site.root) for name in ("r1", "r10")}
+    agents = {name: site.agent(name, "--write", site.root, cwd=site.root) for name in ("r1", "r10")}
     for name, agent in agents.items():
         agent.sh(f"echo MARK-{name} > $TMPDIR/own")
     return agents

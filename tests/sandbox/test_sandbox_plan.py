@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from fsmount.programs.homes import ProjectHome
 from fsmount.sandbox.plan import Sandbox, inherited_environment
 from policy.errors import UsageError
 from policy.runs.sandbox import HiddenPaths, SandboxSettings, Secrets
@@ -20,8 +21,9 @@ def plan(tmp_path, monkeypatch):
 
     def mounts(*, writes_in_workdir=True, **settings):
         """The last option that names each path, by the path from the temporary folder."""
+        home = ProjectHome(hidden.home, "shop", "true", [], str, lambda folder, time: None)
         sandbox = Sandbox(
-            hidden, SandboxSettings(**settings), hidden.home, writes_in_workdir=writes_in_workdir
+            hidden, SandboxSettings(**settings), hidden.home, home, writes_in_workdir=writes_in_workdir
         )
         found = {}
         for word in sandbox.view.arguments():

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -16,14 +17,14 @@ def shop(site):
 
 def converse(site, run, script, *said):
     """A run of a stand-in for Claude Code, whose transcript has these prompts and answers in turns."""
-    (transcripts := site.root / ".claude/projects/any").mkdir(parents=True, exist_ok=True)
+    transcripts = site.root / ".claude/projects" / re.sub("[^a-zA-Z0-9]", "-", str(site.work))
     records = (
         claude(text, ("user", "assistant")[at % 2], cwd=str(site.work), timestamp=None)
         for at, text in enumerate(said)
     )
     (site.work / "records").write_text("".join(f"{json.dumps(record)}\n" for record in records))
     (program := site.work / "claude").write_text(
-        f"#!/bin/sh\ncat records >>{transcripts}/{run}.jsonl\n{script}\n"
+        f"#!/bin/sh\nmkdir -p {transcripts}\ncat records >>{transcripts}/{run}.jsonl\n{script}\n"
     )
     program.chmod(0o755)
-    return site.slotfs("run", "--id", run, "--write", transcripts, "--", program)
+    return site.slotfs("run", "--id", run, "--", program)

@@ -1,24 +1,20 @@
 """An agent that is given one prompt, and a sandbox in which all is read-only: for `retro` and `tidy`."""
 
 import copy
-import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from backends import syscalls
-from backends.store import Store
 from fsmount.cli.launch import mounted
-from fsmount.conversations.attribution import Span
-from fsmount.conversations.spans import recorded
+from fsmount.cli.output import notify
 from fsmount.host.places import find_places
-from fsmount.runs.commands._launch import Program, RunOptions
+from fsmount.runs.commands._launch import Program, RunOptions, project_home
 from fsmount.runs.requests import PlanRun
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.plan import Sandbox, inherited_environment
 from fsmount.sandbox.started_run import Bind, StartedRun
 from fsmount.sandbox.supervise import Exchange
-from policy.callers import Run
 from policy.errors import SlotfsError, UsageError
 from policy.names import SANDBOX_SLOTS
 from policy.runs.sandbox import SandboxSettings
@@ -44,8 +40,14 @@ class ReadOnlyRun(NamedTuple):
         """Raises SlotfsError unless the program succeeds in time. `attend` is called often meanwhile."""
         info, program = PlanRun(run.mission).ask(), self.program
         settings = program.defaults.refined(info.settings._replace(write=())).refined(self.settings)
+        home = project_home(info.hidden.home, run.mission, program, settings)
         sandbox = Sandbox(
-            info.hidden, settings, self.home_as_named, readable=program.readable, writes_in_workdir=False
+            info.hidden,
+            settings,
+            self.home_as_named,
+            home,
+            readable=program.readable,
+            writes_in_workdir=False,
         )
         binds = {bind.name: bind._replace(read_only=True) for bind in run.binds()}
         binds |= {writable.name: writable} if writable else {}
@@ -70,11 +72,7 @@ class ReadOnlyRun(NamedTuple):
             question.seek(0)
             arguments = bubblewrap.bind_arguments(list(binds.values())) + bubblewrap.door_arguments(run)
             exchange = Exchange(question.fileno(), output, attend_in_time)
-            # So that an import knows who could have written a transcript meanwhile.
-            with recorded(
-                Store(info.hidden.home), Span(Run(run.mission, run.id), "", os.getcwd(), sandbox.writes)
-            ):
-                status = sandbox.run(arguments, command, environment | dict(variables), exchange)
+            status = sandbox.run(arguments, command, environment | dict(variables), exchange, notify)
         if status:
             raise SlotfsError(
                 f"The command exited with {status}, so nothing was proposed. Mend it and try again."

@@ -10,10 +10,11 @@ from pathlib import Path
 from backends.store import Store
 from fsmount.cli.launch import ensure_mounted
 from fsmount.context.requests import GetContext
-from fsmount.host.places import Places
+from fsmount.host.places import Places, find_places
 from fsmount.programs.hooks import Moment
 from fsmount.programs.known import PROGRAMS, program_named
 from fsmount.programs.program import FILES_DESCRIPTOR, Handover, Wiring, own_command
+from fsmount.programs.transcripts import home_of
 from fsmount.runs.caches import Caches
 from fsmount.runs.commands._launch import Launch, Program, RunOptions, run_program
 from fsmount.runs.requests import FindResumable
@@ -37,7 +38,7 @@ def run_agent(
     places: Places, options: RunOptions, name: str, arguments: Sequence[str], notify: Callable[[str], None]
 ) -> int:
     """Returns the program's exit status."""
-    with agent_program(name, arguments, notify, sandboxed=options.sandbox, store=places.home) as program:
+    with agent_program(name, arguments, notify, sandboxed=options.sandbox) as program:
         options.refuse_unfit()
         ensure_mounted(places)
         if options.name is None and (command_line := PROGRAMS[name].command_line).resumes(arguments):
@@ -55,14 +56,13 @@ def agent_program(
     *,
     sandboxed: bool,
     read_only: bool = False,
-    store: str | None = None,
 ) -> Iterator[Program]:
     """One that is `read_only` has its prompt on standard input, in place of the context."""
     program, found = program_named(name, "Start any other program with `slotfs run`."), shutil.which(name)
     if found is None:
         raise SlotfsError(f"{name} is not on your PATH. Install it: npm install -g {program.package}")
     executable = os.path.join(os.path.realpath(os.path.dirname(found)), name)
-    command_line = program.command_line
+    command_line, store = program.command_line, find_places().home
     with contextlib.ExitStack() as stack:
         files = stack.enter_context(private_folder())
 
@@ -75,7 +75,8 @@ def agent_program(
             }
             moments = () if read_only or program.has_hooks() else _MOMENTS
             wiring = Wiring(program, moments, _mcp_server(run, slots_folder), [slots_folder, *slots.values()])
-            records = _records(store, run.mission, name) if store else Path(files)
+            records = _records(store, run.mission, name)
+            forbidden: list[str] = []
             task = command_line.task_in(arguments)
             handover = Handover(
                 wiring=wiring,
@@ -86,6 +87,8 @@ def agent_program(
                 writable=[path for slot, path in slots.items() if run.slots[slot] not in run.unwritable],
                 sandboxed=sandboxed,
                 can_nest=lambda: not sandboxed or _can_nest(records / ".nests"),
+                forbid_writes=lambda: forbidden.append(files),
+                home=home_of(store, run.mission),
                 files=files,
                 variables={AGENT_VARIABLE: "1" if command_line.takes_context else "hooks"},
                 afterwards=stack,
@@ -95,11 +98,11 @@ def agent_program(
             # Opened inside the sandbox: a descriptor of a folder outside it would be a way out.
             opening = ["bash", "--posix", "-c", f'exec "$@" {FILES_DESCRIPTOR}<"$0"', files]
             variables = {"BASH_ENV": handover.write("bash-env", _shell_start()), **handover.variables}
-            return Launch([*opening, executable, *words], variables)
+            return Launch(
+                [*opening, executable, *words], variables, only_writable=next(iter(forbidden), None)
+            )
 
-        defaults = SandboxSettings(
-            write=[program.folder.made(), *program.more_state(), files], tmpdir="private"
-        )
+        defaults = SandboxSettings(write=[files], tmpdir="private")
         readable = [os.path.dirname(executable), _installation(executable)]
         yield Program(name, launch, defaults, readable, is_agent=True)
 

@@ -17,6 +17,7 @@ from fsmount.runs.commands._launch import (
     DIRECT_SCRATCH,
     HIDDEN,
     NO_SANDBOX,
+    READS,
     RunOptions,
 )
 from policy.runs.sandbox import SandboxSettings
@@ -29,6 +30,7 @@ def agent(
     mission: str | None = MISSION,
     run_id: str | None = RUN_ID,
     writes: list[str] | None = WRITES,
+    reads: list[str] | None = READS,
     hidden: list[str] | None = HIDDEN,
     devices: list[str] | None = DEVICES,
     no_network: bool = NO_NETWORK,
@@ -41,7 +43,12 @@ def agent(
     Example: slotfs agent claude -- -p "Fix the failing test"
     """
     settings = SandboxSettings(
-        writes or (), hidden or (), devices or (), False if no_network else None, direct_scratch or None
+        writes or (),
+        hidden or (),
+        devices or (),
+        False if no_network else None,
+        direct_scratch or None,
+        read=reads or (),
     )
     options = RunOptions(mission, run_id, settings, not no_sandbox, requires_memory)
     return run_agent(find_places(), options, program, arguments or [], notify)

@@ -9,6 +9,8 @@ from backends.store import Store
 from fsmount.cli.client import NoDaemon
 from fsmount.cli.options import flag, option
 from fsmount.conversations.following import following
+from fsmount.programs.homes import ProjectHome
+from fsmount.projects.requests import FindProject
 from fsmount.runs.caches import Caches
 from fsmount.runs.links import RunLinks
 from fsmount.runs.requests import EndRun, PlanRun, StartRun
@@ -22,6 +24,7 @@ from policy.errors import SlotfsError, UsageError
 from policy.names import SANDBOX_SLOTS, is_within
 from policy.runs.sandbox import HiddenPaths, SandboxSettings
 
+READS = option("--read", "PATH", "Let it read this, though it is a key or a login. Repeatable.")
 HIDDEN = option("--hide", "PATH", "Keep this out of its sight. Repeatable.")
 DEVICES = option("--device", "PATH", "Let it use this device. Repeatable.")
 NO_SANDBOX = flag("--no-sandbox", "Run on the host. The rules then prevent accidents only.")
@@ -47,13 +50,16 @@ class RunOptions(NamedTuple):
             )
         for path in asked.write:
             existing_path(path)
+        for path in asked.read:
+            if not os.path.exists(absolute_path(path)):
+                raise UsageError(f"There is no {path} to read. Check the path, or take it out of --read.")
 
 
 class Launch(NamedTuple):
     command: Sequence[str]
     variables: Mapping[str, str] = {}
-    binds: Sequence[str] = ()
-    """Further arguments for bubblewrap."""
+    only_writable: str | None = None
+    """If set, the run may write no other path of the host's: not even its working folder."""
 
 
 class Program(NamedTuple):
@@ -71,6 +77,16 @@ class Program(NamedTuple):
         return cls(command[0], lambda run, slots: Launch(command))
 
 
+def project_home(store: str, mission: str, program: Program, settings: SandboxSettings) -> ProjectHome:
+    def caches() -> str:
+        return os.path.join(os.path.dirname(Caches(Store(store)).use(mission)[0]), "home")
+
+    def mission_of(folder: str, time: float) -> str | None:
+        return FindProject(os.path.realpath(folder), time).ask()[0]
+
+    return ProjectHome(store, mission, program.name, settings.write, caches, mission_of)
+
+
 def run_program(
     home_as_named: str, options: RunOptions, program: Program, notify: Callable[[str], None]
 ) -> int:
@@ -85,6 +101,7 @@ def run_program(
             hidden_paths,
             settings,
             home_as_named,
+            project_home(hidden_paths.home, mission, program, settings),
             readable=program.readable,
             whole_work_tree=program.is_agent,
         )
@@ -133,16 +150,14 @@ def _run_in_sandbox(
         from fsmount.sandbox.key_agents import key_agent_binds
 
         binds += key_agent_binds(sandbox.view, environment)
-    for notice in sandbox.repository.notices if sandbox.repository else ():
-        notify(notice)
     launch = program.launch(run, SANDBOX_SLOTS)
+    if launch.only_writable:
+        sandbox.view.freeze(but=launch.only_writable)
     environment = caches.with_caches(environment, redirected) | dict(launch.variables)
     try:
-        return sandbox.run([*binds, *launch.binds], launch.command, environment, notify=notify)
+        return sandbox.run(binds, launch.command, environment, notify=notify)
     finally:
         stored_caches.touch(run.mission)
-        for notice in sandbox.repository.remove_planted() if sandbox.repository else ():
-            notify(notice)
 
 
 def _run_on_host(

@@ -17,6 +17,7 @@ from fsmount.runs.commands._launch import (
     DIRECT_SCRATCH,
     HIDDEN,
     NO_SANDBOX,
+    READS,
     Program,
     RunOptions,
     run_program,
@@ -30,6 +31,7 @@ def run(
     mission: str | None = MISSION,
     run_id: str | None = RUN_ID,
     writes: list[str] | None = WRITES,
+    reads: list[str] | None = READS,
     hidden: list[str] | None = HIDDEN,
     devices: list[str] | None = DEVICES,
     no_network: bool = NO_NETWORK,
@@ -43,7 +45,12 @@ def run(
     """
 
     settings = SandboxSettings(
-        writes or (), hidden or (), devices or (), False if no_network else None, direct_scratch or None
+        writes or (),
+        hidden or (),
+        devices or (),
+        False if no_network else None,
+        direct_scratch or None,
+        read=reads or (),
     )
     options, places = RunOptions(mission, run_id, settings, not no_sandbox, requires_memory), find_places()
     options.refuse_unfit()

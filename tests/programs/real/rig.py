@@ -117,6 +117,9 @@ class Rig(Site):
         )
         assert self._server.stdout.readline() == "ready\n"
 
+    def status(self):
+        return self.json("status")  # Here `ask` is for the programs.
+
     def put(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).write_text(text)

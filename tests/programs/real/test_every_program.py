@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+from backends.store import Store
+from fsmount.runs.records import RunRecords
+from policy.callers import Run
 from tests.programs.real.model import ANSWER
 from tests.programs.real.rig import CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS, OPENCODE_CONFIG
 from tests.support.site import SLOTFS, eventually
@@ -27,6 +30,12 @@ server = MCPServer("own")
 server.tool(name="greet")(lambda: "the user's own server answers")
 server.run()
 """
+
+
+def conversations_of(rig, run):
+    """From a copy, since the daemon has locked the database."""
+    rig.sh(f"mkdir -p ~/copy/.slotfs; cp {rig.store}/.slotfs/state.db* ~/copy/.slotfs")
+    return RunRecords(Store(str(rig.root / "copy"))).get(Run("shop", run)).conversations
 
 
 def contents(memory):
@@ -260,7 +269,7 @@ def test_a_resumed_conversation_finds_its_scratchpad(rig, name):
             flags=["--id", word],
             arguments=MAY_WORK.get(name, ()),
         )
-    (first,) = json.loads((rig.store / ".slotfs/runs/shop/first.json").read_text())["conversations"]
+    (first,) = conversations_of(rig, "first")
 
     latest, by_id = {
         "claude": (["--continue", "-p"], ["--resume", first, "-p"]),
@@ -301,11 +310,13 @@ def test_codex_works_at_a_terminal_and_keeps_what_the_user_chose(rig):
         terminal.press("Enter", until=ANSWER)
         terminal.press("C-d", until="has ended")
         assert rig.slotfs("diff", "--run", "typed").stdout.count("from ") == 3
-        record = json.loads((rig.store / ".slotfs/runs/shop/typed.json").read_text())
-        assert record["conversations"]  # The start hook needed no approval.
+        assert conversations_of(rig, "typed")  # The start hook needed no approval.
         assert str(project) in eventually(
-            lambda: (file := rig.root / ".codex/slotfs.config.toml").exists() and file.read_text()
+            lambda: (
+                (file := rig.store / ".slotfs/homes/shop/slotfs.config.toml").exists() and file.read_text()
+            )
         )
+        assert not (rig.root / ".codex/slotfs.config.toml").exists()
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini"])  # The others' hooks bring what bears on it.
