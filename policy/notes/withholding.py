@@ -1,0 +1,55 @@
+"""What does not leave this machine because of a known secret, and what its writer is told."""
+
+import errno
+import re
+
+from policy.addresses import SlotPath
+from policy.errors import Refusal
+from policy.notes.encoding import is_binary
+from policy.notes.secrets import Leak, leaks_in
+from policy.notes.warnings import NoteWarning
+from policy.slots import Rules
+
+# With the lines below it that are indented.
+_BULLET = re.compile(rb"^(?:\xef\xbb\xbf)?[-*+](?:[ \t(]|\xc2\xa0).*\n?(?:[ \t]+\S.*\n?)*", re.M)
+_REMEDY = "Take the secret out, or if it is harmless put `slotfs:allow` on its line"
+
+
+def _leaks(data: bytes, rules: Rules) -> list[Leak]:
+    return leaks_in(data) if rules.scan_secrets and not is_binary(data) else []
+
+
+def sendable(data: bytes, rules: Rules) -> bytes | None:
+    """A file without its bullets that hold a secret. None if one is elsewhere: then all of it stays."""
+    if not (leaks := _leaks(data, rules)):
+        return data
+    kept, position = [], 0
+    for bullet in _BULLET.finditer(data):
+        while leaks and leaks[0].start < bullet.end():
+            leak = leaks.pop(0)
+            if leak.start < bullet.start() or leak.end > bullet.end():
+                return None
+            kept.append(data[position : bullet.start()])
+            position = bullet.end()
+    return None if leaks else b"".join([*kept, data[position:]])
+
+
+def held_back(place: SlotPath, data: bytes, rules: Rules) -> NoteWarning | None:
+    """What to tell of a file that is not `sendable` as it is."""
+    if not (leaks := _leaks(data, rules)):
+        return None
+    _, _, line, kind = leaks[0]
+    what = "the file" if sendable(data, rules) is None else "each bullet with a secret"
+    text = f"has {kind} on line {line}, so {what} stays on this machine. {_REMEDY}."
+    return NoteWarning(*place, "withheld", text, figures={"line": line})
+
+
+def refuse_secret(path: str, data: bytes, rules: Rules, known: bytes = b"") -> None:
+    """For a write that others get at once, so that nothing can be held back.
+
+    A secret that is in the `known` text, which they have already, is no reason to refuse.
+    """
+    for start, end, _, kind in _leaks(data, rules):
+        if data[start:end] not in known:
+            reason = f"The text has {kind}, and others can read this memory, so nothing was written"
+            raise Refusal(errno.EPERM, path, reason, _REMEDY)
