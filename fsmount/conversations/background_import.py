@@ -6,16 +6,13 @@ import os
 import sys
 
 from backends.store import Store
-from fsmount.conversations.attribution import Span
 from fsmount.conversations.importer import import_conversations
-from fsmount.conversations.scope import Scope
+from fsmount.conversations.scope import OfRun, Scope
 from policy.callers import Run
 from policy.errors import SlotfsError
 
 run, program, conversation, lifetime = json.loads(sys.argv[1])
-span = Span(Run(*run), program, "")
-scope = Scope(
-    lambda folder, time: None, {span.run.mission: lifetime}.get, span=span, conversation=conversation
-)
+own = OfRun(Run(*run), program, [conversation])
+scope = Scope(lambda folder, time: None, lambda mission: lifetime, of_run=own)
 with contextlib.suppress(SlotfsError, OSError):  # The next turn tries again, and `import` says what is wrong.
     import_conversations(Store(os.environ["SLOTFS_HOME"]), os.environ, scope)

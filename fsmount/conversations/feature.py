@@ -7,7 +7,7 @@ import trio
 
 from fsmount.conversations import upkeep
 from fsmount.conversations.live import Conversations
-from fsmount.conversations.requests import ListLifetimes
+from fsmount.conversations.requests import ListConversations, ListLifetimes
 from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.daemon.router import handles
@@ -41,3 +41,8 @@ async def _list_lifetimes(call: Call, request: ListLifetimes) -> dict[str, float
         spec.address.names[0]: spec.rules.conversations_keep for spec in specs if spec.rules.conversations
     }
     return {mission: seconds if seconds < math.inf else None for mission, seconds in kept.items()}
+
+
+@handles
+async def _list_conversations(call: Call, request: ListConversations) -> list[str]:
+    return list(call.core[Runs].records.get(call.caller.run).conversations) if call.caller.run else []

@@ -1,4 +1,4 @@
-"""Importing: judging each transcript that has changed, then adding what is new in it to its page."""
+"""Importing: finding whose each changed transcript is, then adding what is new in it to its page."""
 
 import functools
 import os
@@ -14,11 +14,9 @@ from msgspec import Struct, field, msgpack, structs
 from backends.store import Store
 from fsmount.conversations import pages
 from fsmount.conversations.archive import Archive, locked_archive
-from fsmount.conversations.attribution import Span, TranscriptChange, Verdict, attribute
 from fsmount.conversations.pages import Head
 from fsmount.conversations.redaction import EVERYWHERE, redacted_fingerprints
 from fsmount.conversations.scope import Scope
-from fsmount.conversations.spans import spans_since
 from fsmount.programs.entries import USER, Facts, entries_in
 from fsmount.programs.known import PROGRAMS, find_transcripts
 from fsmount.programs.transcripts import LARGEST_RECORD, Position, Search, Transcript
@@ -38,7 +36,7 @@ class ImportReport(Struct):
     grown: list[str] = []
     """Both are pages, as `<mission>/<name>`."""
     held: dict[str, str] = {}
-    """Transcripts that a run of another mission may have written, with that run."""
+    """Transcripts that, under release 0.3, a run of another mission may have written, with that run."""
     no_mission: Counter[str] = field(default_factory=Counter)
     """How many transcripts each folder has that is in no project. Some name no folder."""
     problems: dict[str, str] = {}
@@ -78,7 +76,10 @@ def import_conversations(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> ImportReport:
     """Raises BlockingIOError if another import is under way and `wait` is false."""
-    with locked_archive(store, wait=wait) as archive, Search(environment, scope.folders) as search:
+    search = Search(environment, scope.folders, store=None if scope.of_run else store.home)
+    if scope.of_run and scope.of_run.is_sandboxed:
+        search = Search.of_home(store.home, scope.of_run.run.mission)
+    with locked_archive(store, wait=wait) as archive, search:
         importer = _Importer(store, archive, search, scope, dry_run)
         wanted = importer.survey()
         done, total = 0, sum(transcript.size for transcript, _, _ in wanted)
@@ -114,66 +115,36 @@ class _Importer:
 
     def survey(self) -> list[tuple[Transcript, _Progress, str]]:
         """Those to read, with their missions. The oldest comes first, so that a fork follows its original."""
-        span, named = self._scope.span, self._scope.conversation
+        of_run, wanted = self._scope.of_run, []
         finished = dict(self._db.execute("select path, stamp from transcripts where not is_waiting"))
-        found = [
-            one
-            for one in find_transcripts(self._search, span and span.program)
-            if finished.get(os.fsencode(one.path)) != one.stamp
-            and (not span or one.changed >= span.start)
-            and (not named or (named[:8] in one.path and self._id_of(one) == named))
-        ]
-        spans = spans_since(self._store, min(one.changed for one in found)) if found else []
-        wanted = []
-        for transcript in found:
-            with self._search.noting(transcript.path):
-                progress = self._judged(transcript, spans)
-                if mission := self._destination(transcript, progress):
-                    wanted.append((transcript, progress, mission))
+        for transcript in find_transcripts(self._search, of_run and of_run.program):
+            is_finished = finished.get(os.fsencode(transcript.path)) == transcript.stamp
+            if not is_finished and (not of_run or of_run.may_have(transcript.path, transcript.modified)):
+                with self._search.noting(transcript.path):
+                    progress = self._progress_of(transcript)
+                    if mission := self._destination(transcript, progress):
+                        wanted.append((transcript, progress, mission))
         return sorted(wanted, key=lambda one: (one[1].facts.began, one[0].modified))
 
-    def _id_of(self, transcript: Transcript) -> str:
-        with self._search.noting(transcript.path):
-            return _opening(transcript).id
-        return ""
-
-    def _judged(self, transcript: Transcript, spans: list[Span]) -> _Progress:
-        """Every change is judged and recorded, wanted or not: a later one would hide who made it."""
+    def _progress_of(self, transcript: Transcript) -> _Progress:
         query = "select stamp, progress from transcripts where path = ?"
         stamp, saved = self._db.execute(query, (os.fsencode(transcript.path),)).fetchone() or (None, None)
         progress = msgpack.decode(saved, type=_Progress) if saved else _Progress(Facts())
-        if stamp == transcript.stamp:
-            return progress
-        if not progress.position.offset or not transcript.is_continued_at(progress.position):
-            progress.facts, progress.position = _opening(transcript), Position()
-        progress.run, suspect = self._verdict(transcript, progress, transcript.changed, spans)
-        progress.ended = None
-        if suspect and (progress.facts.folder or progress.facts.is_understood):  # Or it has only just begun.
-            progress.suspect = suspect
-            self._archive.is_new(_HELD, transcript.program, progress.facts.id)  # Its program may move it.
-        self._save(transcript, progress, is_waiting=not progress.facts.is_aside)
+        if stamp != transcript.stamp:
+            if not progress.position.offset or not transcript.is_continued_at(progress.position):
+                progress.facts, progress.position = _opening(transcript), Position()
+            progress.ended = None
+            self._save(transcript, progress, is_waiting=not progress.facts.is_aside)
         return progress
-
-    def _verdict(self, transcript: Transcript, progress: _Progress, at: float, spans: list[Span]) -> Verdict:
-        if self._scope.span and self._scope.conversation:
-            return Verdict(self._scope.span.run)
-        folder, began = progress.facts.folder, progress.facts.began
-        change = TranscriptChange(
-            transcript.program,
-            transcript.path,
-            at,
-            folder,
-            self._mission_of(folder, began),
-            began,
-            progress.run,
-        )
-        return attribute(change, [*spans, self._scope.span] if self._scope.span else spans)
 
     def _destination(self, transcript: Transcript, progress: _Progress) -> str | None:
         scope, facts = self._scope, progress.facts
-        mission = progress.run.mission if progress.run else self._mission_of(facts.folder, facts.began)
-        if facts.is_aside or (scope.span and progress.run != scope.span.run):
+        if facts.is_aside or (scope.of_run and not scope.of_run.has(facts.id, facts.folder)):
             return None
+        progress.run = scope.of_run.run if scope.of_run else progress.run
+        mission = transcript.mission or (
+            progress.run.mission if progress.run else self._mission_of(facts.folder, facts.began)
+        )
         if mission is None:
             if facts.is_understood:
                 self.report.no_mission[facts.folder] += 1
@@ -216,7 +187,6 @@ class _Importer:
                 # A deleted page's too, so that a fork cannot bring back what was said in it.
                 head = self._read(transcript, after, mission, turns, after.speaker if page else "")
                 self._name_if_strange(transcript, after.facts)
-            head = None if self._was_tampered_with(transcript, progress) else head
             if head and turns.tell() and head.ended < self._now - (self._lifetime_of(mission) or 0):
                 progress.ended, head = head.ended, None
             if head is None or (after.facts.has_unknown_records and not after.facts.is_understood):
@@ -232,14 +202,6 @@ class _Importer:
         places = (EVERYWHERE, Address.of(CONVERSATIONS, mission))
         found = [one for place in places for one in self._redacted.get(place, ())]
         return functools.partial(cleaned, fingerprints=found)
-
-    def _was_tampered_with(self, transcript: Transcript, progress: _Progress) -> bool:
-        """Whether a run of another mission may have written it between its judging and its reading."""
-        with self._search.noting(transcript.path):
-            changed = transcript.changed_now()
-            spans = spans_since(self._store, changed) if changed != transcript.changed else []
-            return bool(spans and self._verdict(transcript, progress, changed, spans).suspect)
-        return True
 
     def _read(
         self, transcript: Transcript, progress: _Progress, mission: str, turns: IO[bytes], speaker: str

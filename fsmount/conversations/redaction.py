@@ -34,7 +34,7 @@ def record_redaction(store: Store, within: str, fingerprints: list[Fingerprint])
     store.save(_FILE, msgspec.json.encode(known), durable=True)
 
 
-def transcripts_holding(text: str, environment: Mapping[str, str]) -> list[str]:
+def transcripts_holding(text: str, environment: Mapping[str, str], store: str | None = None) -> list[str]:
     """The paths of the programs' own transcripts, subagents' too, that have `text` in any record."""
     text = text.replace("\r\n", "\n").strip()
     forms = {text, text.replace("\n", "\r\n")}
@@ -43,7 +43,7 @@ def transcripts_holding(text: str, environment: Mapping[str, str]) -> list[str]:
             json.dumps(form, ensure_ascii=is_ascii)[1:-1] for form in forms for is_ascii in (True, False)
         }
     needles, found = [form.encode() for form in forms], []
-    with Search(environment, with_subagents=True) as search:
+    with Search(environment, with_subagents=True, store=store) as search:
         for transcript in find_transcripts(search):
             with search.noting(transcript.path):
                 found += [transcript.path] if _holds(transcript.chunks(), needles) else []

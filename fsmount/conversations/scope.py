@@ -3,7 +3,29 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fsmount.conversations.attribution import Span
+from policy.callers import Run
+from policy.names import is_within
+
+
+class OfRun(NamedTuple):
+    """The conversations of one run."""
+
+    run: Run
+    program: str
+    conversations: Sequence[str]
+    """The ids that its hooks have reported."""
+    folder: str = ""
+    """Without hooks, it has those that have changed in this folder since its `start`."""
+    start: float = 0
+    is_sandboxed: bool = False
+    """Then it has only transcripts in its mission's home, whatever its hooks have claimed."""
+
+    def may_have(self, path: str, modified: float) -> bool:
+        is_named = not self.conversations or any(one[:8] in path for one in self.conversations)
+        return is_named and modified >= self.start
+
+    def has(self, conversation: str, folder: str) -> bool:
+        return conversation in self.conversations if self.conversations else is_within(folder, self.folder)
 
 
 class Scope(NamedTuple):
@@ -13,11 +35,9 @@ class Scope(NamedTuple):
     """A mission's conversations', in seconds. None if it keeps none."""
     mission: str | None = None
     """Only this one's."""
-    span: Span | None = None
-    """Only the conversations of this run, by its program, that have changed since its start."""
-    conversation: str = ""
-    """Only the one of this id, which a hook has said is the run's of `span`."""
+    of_run: OfRun | None = None
+    """Only these."""
     folders: Sequence[str] = ()
     """Those of projects, as far as they are known."""
     trusted: Sequence[str] = ()
-    """Real paths, at or below which the owner vouches for what was held back."""
+    """Real paths, at or below which the owner vouches for what release 0.3 has held back."""

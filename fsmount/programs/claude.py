@@ -210,7 +210,7 @@ PROGRAM: AgentProgram = AgentProgram(
         "settings.json",
         budget=10_000,
         keeps_first_context=True,
-        variable="CLAUDE_CODE_SESSION_ID",
+        variables=["CLAUDE_CODE_SESSION_ID"],
         off_switch="disableAllHooks",
     ),
     transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),

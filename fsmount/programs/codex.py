@@ -339,7 +339,7 @@ PROGRAM: AgentProgram = AgentProgram(
     title="Codex",
     package="@openai/codex",
     folder=_FOLDER,
-    hooks=Hooks("hooks.json", budget=9_500, variable="CODEX_THREAD_ID"),
+    hooks=Hooks("hooks.json", budget=9_500, variables=["CODEX_THREAD_ID", "CODEX_SESSION_ID"]),
     transcripts=Transcripts(_find_transcripts, _read_record, version_key="cli_version", twin=_twin),
     command_line=CommandLine(
         piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],

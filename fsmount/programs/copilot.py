@@ -132,7 +132,7 @@ PROGRAM: AgentProgram = AgentProgram(
         entry=lambda line, _: {"type": "command", "bash": line, "timeoutSec": 5},
         form=lambda _, reply: {"additionalContext": reply.text},  # It has no way to show a notice.
         takes_text_at_start=False,  # It drops start text at a resume, and keeps a prompt's.
-        variable="COPILOT_AGENT_SESSION_ID",
+        variables=["COPILOT_AGENT_SESSION_ID"],
     ),
     transcripts=Transcripts(_find_transcripts, _read_record, version_key="copilotVersion", twin=_twin),
     command_line=CommandLine(

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 Moment = Literal["start", "prompt", "turn", "compact", "end", "tool"]
@@ -54,8 +54,8 @@ class Hooks(NamedTuple):
     """If not, the context comes with a prompt."""
     keeps_first_context: bool = False
     """Whether a conversation that `agent` resumes keeps its old context, so a hook must bring the new."""
-    variable: str = ""
-    """That holds the conversation's id in the program's shell."""
+    variables: Sequence[str] = ()
+    """Those that hold the conversation's id, or a subagent's, in the program's shell."""
     compaction_mark: str = ""
     """If no hook follows a compaction: a text that each one leaves on a line of the transcript."""
     off_switch: str = ""

@@ -12,7 +12,7 @@ _NAMES = ("claude", "codex", "gemini", "opencode", "copilot")
 PROGRAMS: dict[str, AgentProgram] = {
     name: import_module(f"fsmount.programs.{name}").PROGRAM for name in _NAMES
 }
-CONVERSATION_VARIABLES = [program.hooks.variable for program in PROGRAMS.values() if program.hooks.variable]
+CONVERSATION_VARIABLES = [name for program in PROGRAMS.values() for name in program.hooks.variables]
 
 
 def program_named(name: str, advice: str = "") -> AgentProgram:

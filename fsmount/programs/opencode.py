@@ -105,9 +105,6 @@ class _Session(Transcript):
         self.stamp = f"{row['time_updated']} {row['latest']}"
         self.edition = self.stamp
 
-    def changed_now(self) -> float:
-        return _latest(os.path.dirname(self.path)).st_ctime
-
     def is_continued_at(self, position: Position) -> bool:
         return True
 
@@ -273,9 +270,9 @@ PROGRAM: AgentProgram = AgentProgram(
     package="opencode-ai",
     folder=_FOLDER,
     hooks=Hooks(
-        _PLUGIN_FILE, events={}, form=lambda _, reply: reply._asdict(), variable="SLOTFS_CONVERSATION"
+        _PLUGIN_FILE, events={}, form=lambda _, reply: reply._asdict(), variables=["SLOTFS_CONVERSATION"]
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, share_a_file=True, twin=_twin),
+    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
     command_line=CommandLine(
         piped=["run"],
         resuming=("-c", "--continue", "-s", "--session"),

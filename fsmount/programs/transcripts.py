@@ -71,13 +71,10 @@ class Transcript:
     ) -> None:
         """The project's `folder` and the id of the `conversation` are for records that do not tell them."""
         self.program, self.path, self.folder, self._conversation = program, path, folder, conversation
-        self.size, self.modified, self.changed = st.st_size, st.st_mtime, st.st_ctime
+        self.size, self.modified = st.st_size, st.st_mtime
         self.stamp = f"{st.st_size} {st.st_ctime_ns} {folder!a}"
         self.edition = f"{st.st_size} {int(st.st_mtime)}"
         """As the stamp, but a copy has the same."""
-
-    def changed_now(self) -> float:
-        return os.lstat(self.path).st_ctime
 
     def first_facts(self) -> Facts:
         facts = Facts()
@@ -206,8 +203,6 @@ class Transcripts(NamedTuple):
     read: Reader
     version_key: str = "version"
     """The name under which its records have the program's version."""
-    share_a_file: bool = False
-    """Whether one file holds all its conversations."""
     twin: Callable[[Transcript, str, Search], str] | None = None
     """Where one of that working folder belongs in the places of another search. Empty for nowhere.
 

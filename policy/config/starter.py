@@ -20,9 +20,9 @@ mission "default" {
   }
 }
 
-# A run can read what you can. To keep your keys from all runs:
+# A run can read what you can, except well-known keys and logins. To keep more from all runs:
 # sandbox {
-#   hide = ["~/.ssh"]
+#   hide = ["~/private"]
 # }
 
 # The defaults for all slots:

@@ -3,17 +3,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
-from fsmount.conversations import spans
 from fsmount.conversations.archive import locked_archive
-from fsmount.conversations.attribution import Span
-from fsmount.conversations.importer import import_conversations
 from fsmount.conversations.pages import parse_head, redacted_page
 from fsmount.conversations.redaction import EVERYWHERE, record_redaction, transcripts_holding
-from fsmount.conversations.scope import Scope
+from fsmount.conversations.scope import OfRun
 from policy.callers import Run
 from policy.fingerprints import fingerprints_of
 from policy.redacting import Secret
@@ -35,11 +31,6 @@ print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 def in_a_process(home, before=""):
     command = [sys.executable, "-c", IMPORT.format(before), home.root]
     return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
-
-
-def run_of(home, mission, folder, name="one", writable=".claude", program="claude"):
-    time.sleep(0.03)  # Files are dated by a coarse clock.
-    return spans.recorded(home.store, Span(Run(mission, name), program, folder, [str(home.root / writable)]))
 
 
 def test_a_torn_line_waits_for_its_end_and_bad_lines_cost_only_themselves(home):
@@ -182,73 +173,45 @@ def test_a_database_is_named_by_the_conversation_that_holds_a_text(home):
     assert found.startswith(f"{home.root}/.local/share/opencode/opencode.db/ses_")
 
 
-def test_a_run_cannot_plant_text_in_another_mission(home):
+def test_what_a_sandbox_has_written_is_its_missions_whatever_folder_it_names(home):
     home.claude(claude("theirs", cwd=BANK), name="bank")
+    home.append("store/.slotfs/homes/shop/.claude/projects/any/bank.jsonl", claude("planted", cwd=BANK))
     home.take()
-    home.claude(claude("before the run", cwd=BANK), name="early")
-    with run_of(home, "shop", SHOP):
-        home.claude("ours")
-        appended = home.claude(claude("appended", cwd=BANK), name="bank")
-        planted = home.claude(claude("planted", cwd=BANK), name="planted")
-        os.utime(planted, (1e9, 1e9))
-    assert home.take().held == {str(appended): "shop/one", str(planted): "shop/one"}
-    assert home.said("bank") == ["before the run", "theirs"]
-    assert parse_head(home.pages()[0]).runs == ("one",)
-
-    time.sleep(0.03)
-    home.claude(claude("the user goes on", cwd=BANK), name="bank")
-    planted.parent.rename(planted.parent.with_name("moved"))
-    assert len(home.take().held) == 2
-    home.take(trusted=[str(home.root / ".claude/projects/moved/bank.jsonl")])
-    assert home.said("bank") == ["before the run", "theirs", "appended", "the user goes on"]
+    assert home.said("bank") == ["theirs"]
+    assert home.said("shop") == ["planted"]
 
 
-def test_nor_by_writing_during_an_import(home):
-    path = home.claude(claude("genuine", cwd=BANK))
-
-    def tamper(done, total):
-        with run_of(home, "shop", SHOP):
-            path.write_text(path.read_text().replace("genuine", "planted"))
-
-    import_conversations(
-        home.store, home.environment, Scope({BANK: "bank"}.get, lambda _: 1e9), on_progress=tamper
-    )
-    assert list(home.take().held) == [str(path)]
-    assert not home.pages("bank")
-
-
-def test_a_run_whose_command_was_killed_counts_until_that_is_noticed(home):
-    kill = """
-from fsmount.conversations.spans import *
-with recorded(Store(sys.argv[1] + "/store"), Span(Run("shop", "one"), "sh", "/", [sys.argv[1]])):
-    os.kill(os.getpid(), signal.SIGKILL)"""
-    assert in_a_process(home, kill).returncode == -signal.SIGKILL
-    planted = home.claude(claude("planted", cwd=BANK))
-    home.take()
-    time.sleep(0.03)
-    home.claude(claude("later", cwd=BANK), name="later")
-    assert (list(home.take().held), home.said("bank")) == ([str(planted)], ["later"])
+def test_a_sandbox_cannot_claim_another_projects_conversation(home):
+    home.claude(claude("theirs", cwd=BANK, sessionId="bank"), name="bank")
+    home.take(of_run=OfRun(Run("shop", "one"), "claude", ["bank"], is_sandboxed=True))
+    assert not home.pages("shop")
 
 
 def test_runs_at_one_time_each_get_their_own_and_a_named_mission_wins_over_the_folders(home):
-    with run_of(home, "audit", SHOP) as audit, run_of(home, "bank", BANK, "two"):
-        home.claude("audited")
-        home.claude(claude("theirs", cwd=BANK), name="bank")
-        assert home.take(span=audit).new == ["audit/2026-01-02-audited-01234567.md"]
-    with run_of(home, "shop", SHOP, writable=".codex", program="codex"):
-        home.claude(claude("beside another program", cwd=BANK), name="bank")
-    with run_of(home, "audit", SHOP, "three"):
-        home.claude("resumed")
-    assert not home.take().held
-    assert (home.said(), home.said("bank")) == ([], ["theirs", "beside another program"])
+    home.claude(claude("audited", sessionId="0123456789"))
+    home.claude(claude("beside it", sessionId="other"), name="other")
+    audit = OfRun(Run("audit", "one"), "claude", ["0123456789"])
+    assert home.take(of_run=audit).new == ["audit/2026-01-02-audited-01234567.md"]
+    home.claude("resumed")
+    home.take(of_run=audit._replace(run=Run("audit", "three")))
+    home.claude("after its last import")
+    home.take()
+    assert home.said("audit") == ["audited", "resumed", "after its last import"]
+    assert home.said("shop") == ["beside it"]
     assert parse_head(home.pages("audit")[0]).runs == ("one", "three")
 
 
+def test_what_release_0_3_has_held_back_stays_so_until_it_is_trusted(home):
+    path = home.claude(claude("planted", sessionId="0123456789"))
+    with locked_archive(home.store) as archive:
+        archive.is_new("/held", "claude", "0123456789")
+        archive.commit()
+    assert list(home.take().held) == [str(path)]
+    assert len(home.take(trusted=[str(path)]).new) == 1
+
+
 @pytest.mark.parametrize("name", ["claude", "codex", "copilot", "gemini"])
-def test_a_runs_own_transcript_is_not_held_back_for_naming_no_folder_yet(home, name):
-    with run_of(home, "shop", SHOP, writable=f".{name}", program=name) as span:
-        for _, _ in zip(range(8), lines := home.recorded(name), strict=False):
-            home.take(span=span)
-        list(lines)
-    assert not home.take().held
-    assert "Zebras need the VPN." in home.said()
+def test_a_run_without_hooks_gets_a_transcript_that_names_no_folder_at_first(home, name):
+    for _ in home.recorded(name):
+        home.take(of_run=OfRun(Run("audit", "one"), name, (), SHOP))
+    assert "Zebras need the VPN." in home.said("audit")

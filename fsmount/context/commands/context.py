@@ -9,6 +9,7 @@ from fsmount.context.composing import compose
 from fsmount.context.rendering import SMALLEST_BUDGET
 from fsmount.context.slot_context import Note
 from fsmount.daemon.call import Call
+from fsmount.runs.live import Runs
 from policy.notes.encoding import legible, whole_characters
 from policy.units import MIB, parse_budget
 
@@ -36,6 +37,9 @@ async def context(
     Example: slotfs context --include AGENTS.md --budget 32KiB
     """
     size, for_hook = parse_budget(budget, SMALLEST_BUDGET), form == "claude-hook"
+    if for_hook and call.caller.run and call.core[Runs].records.get(call.caller.run).is_conversation:
+        call.write("{}\n")  # `agent` or our own hook gives it the context.
+        return
     size = min(size, _HOOK_BUDGET) if for_hook else size
     notes = [_included(call, path, min(size, _LONGEST_END)) for path in includes or ()]
     if requires_memory:

@@ -27,7 +27,7 @@ def leftovers(
 ) -> Iterator[str]:
     """A line for each, with what to do. It blocks."""
     yield from _in_store(core, secret)
-    for path in transcripts_holding(secret.text, variables):
+    for path in transcripts_holding(secret.text, variables, core.store.home):
         yield f"The agent program's own transcript {path} still has it. Delete or edit that."
     for address, memory in core.slots.config.memories.items():
         if isinstance(memory.source, GitSource):

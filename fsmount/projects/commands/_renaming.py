@@ -1,7 +1,6 @@
 """Moving all that the store keeps under a mission's name. Each step can be repeated after a crash."""
 
 import contextlib
-import json
 import os
 from pathlib import Path
 
@@ -68,11 +67,7 @@ def rename_runs(store: Store, old: str, new: str) -> None:
                     "update transcripts set progress = ? where path = ?", (msgpack.encode(progress), path)
                 )
         archive.commit()
-        for span in (store.state / "conversations/spans").glob("[0-9]*"):
-            before, after = (json.dumps([[name]])[:-2] for name in (old, new))
-            if (text := span.read_text()).startswith(before):
-                store.save(str(span), text.replace(before, after, 1))
-        for top in (PAGES_FOLDER, SCRATCHPADS, f"{STATE_FOLDER}/caches"):
+        for top in (PAGES_FOLDER, SCRATCHPADS, f"{STATE_FOLDER}/caches", f"{STATE_FOLDER}/homes"):
             for entry in list(Path(store.home, top, old).glob("*")):
                 target = Path(store.home, top, new, entry.name)
                 target.parent.mkdir(0o700, exist_ok=True)

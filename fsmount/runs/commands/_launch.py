@@ -110,13 +110,13 @@ def run_program(
                 notify(f"There is no {path} to hide.")
         writable = [sandbox.workdir, *sandbox.writes]
         run = StartRun(mission, options.name, program.name, writable, program.is_agent).ask()
-        with following(hidden_paths.home, run, program.name, writable, notify):
+        with following(hidden_paths.home, run, program.name, notify, is_sandboxed=True):
             status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
     else:
         if configured.hide or not configured.has_network:
             notify("Without the sandbox, the config's `hide` and `network` do not apply.")
         run = StartRun(mission, options.name, program.name, [], program.is_agent).ask()
-        with following(hidden_paths.home, run, program.name, [], notify):
+        with following(hidden_paths.home, run, program.name, notify, is_sandboxed=False):
             status = _run_on_host(hidden_paths, settings, run, program, notify)
     for line in _closing_words(run, status):
         notify(line)
