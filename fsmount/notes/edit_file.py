@@ -60,6 +60,11 @@ async def _write_plainly(root: SlotRoot, caller: Caller, edit: Edit | Append) ->
         await entries.remove(caller, folder, name, is_folder=False)
     else:
         if edit.old:
-            await files.set_attributes(caller, (await entries.existing(folder, name))[0], None, 0, Metadata())
+            node, _ = await entries.existing(folder, name)
+            node.lookups += 1  # A node that the kernel does not know would go with its last handle.
+            try:
+                await files.set_attributes(caller, node, None, 0, Metadata())
+            finally:
+                node.lookups -= 1
         await files.append(caller, root, Append(edit.path, edit.new.data or b"", starts_line=False), ())
     await root.cache.invalidate_entry(folder, name)

@@ -65,6 +65,10 @@ def test_the_tools_have_the_same_rules_and_history(bare):
         assert "private" in one.error("file_list", slot="private")
         one.ok("file_create", slot="scratchpad", path="draft", content="kept")
         assert one.ok("file_read", slot="scratchpad", path="draft") == "kept"
+        for content in ("first", "second"):
+            one.ok("file_create", slot="scratchpad", path="a/b/draft", content=content, overwrite=True)
+        one.ok("file_edit", slot="scratchpad", path="a/b/draft", old_string="second", new_string="third")
+        assert one.ok("file_read", slot="scratchpad", path="a/b/draft") == "third"
         one.ok("file_create", slot="notes", path="large", content="x" * (20 << 20))
         one.ok("file_delete", slot="notes", path="large")
         one.ok("remember", text="By a tool")
@@ -96,7 +100,7 @@ def test_the_manuals_ci_job_where_there_is_no_device(team):
     (job,) = re.findall(r"```sh\n(# ci\.sh.*?)```", (CHECKOUT / "docs/remote.md").read_text(), re.S)
     job = re.sub("(?m)^.* install .*$", "", job).replace("missions/shop", "missions/default")
     runner.env |= {"TEAM_DB": team.server.url(team.database), "TEAM_KEY": owner.key.read_text()}
-    script = f"{job}\nslotfs check"
+    script = f"slotfs init default\n{job}\nslotfs check"
     done = runner.call(["bwrap", "--dev-bind", "/", "/", "--dev", "/dev", "bash", "-euc", script])
     assert "note  /dev/fuse" in done.stdout
     assert "running queue" in (runner.work / "context.md").read_text()

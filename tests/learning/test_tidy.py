@@ -162,3 +162,13 @@ def test_redacting_reaches_a_clean_up_which_still_applies(site):
         "key [REDACTED]\n",
         [],
     )
+
+
+def test_the_file_tools_change_the_agents_copy(site):
+    (site.memory / "a.md").write_text("- old\n" * 3)
+    arguments = {"slot": "memory", "path": "a.md", "content": "- new\n", "overwrite": True}
+    call = {"id": 1, "method": "tools/call", "params": {"name": "file_create", "arguments": arguments}}
+    done = site.slotfs("tidy", "--", "bash", "-c", f"echo '{json.dumps(call)}' | slotfs mcp")
+    assert '"isError":false' in done.stderr
+    site.slotfs("accept", site.json("inbox")["proposals"][0]["id"])
+    assert (site.memory / "a.md").read_text() == "- new\n"
