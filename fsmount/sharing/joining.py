@@ -116,7 +116,7 @@ def _old_notes(core: Core, address: Address) -> str:
     return f"{core.store.home}/{folder_of(address)}"
 
 
-async def share(core: Core, address: Address, place: Place) -> list[str]:
+async def share(core: Core, address: Address, place: Place, *, with_history: bool = False) -> list[str]:
     from backends.postgres import moving
     from backends.postgres.keys import new_key
     from backends.postgres.replica import this_origin
