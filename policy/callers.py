@@ -72,6 +72,8 @@ class Caller(NamedTuple):
     author: Author
     run: Run | None = None
     sandboxed: bool = False
+    only_reads_memories: bool = False
+    """Whether its run was started with --read-only."""
 
     @property
     def is_owner(self) -> bool:

@@ -69,6 +69,7 @@ class Command:
         return dict(zip(names, self.function.__defaults__ or (), strict=True))
 
 
+READ_ONLY = flag("--read-only", "Let it change no memory. Its scratchpad stays writable.")
 REQUIRE_MEMORY = flag("--require-memory", "Fail if one of its memories cannot be reached.")
 AS_JSON = flag("--json", "Print JSON.")
 YES = flag("--yes -y", "Go ahead without asking.")

@@ -78,8 +78,8 @@ async def recover_handles(handlers: Handlers, kept: Mapping[int, int], settled: 
     table, journal = handlers.table, handlers.journal
     files = {number: LocalFile(fd) for number, fd in kept.items()}
     for number, (cell, record) in sorted(table.recovered.items()):
-        node_number, thread, author, run, sandboxed, saved = record
-        caller = Caller(thread, Author(*author), run and Run(*run), sandboxed)
+        node_number, thread, author, run, flags, saved = record
+        caller = Caller(thread, Author(*author), run and Run(*run), *flags)
         try:
             node = handlers.nodes[node_number]
             if saved[0] == "file" and isinstance(node, FileNode):

@@ -97,8 +97,8 @@ class Handles:
         self.allowances.opened(handle.caller)
 
     def record(self, handle: Handle) -> None:
-        thread, author, run, sandboxed = handle.caller
-        value = handle.node.number, thread, tuple(author), run and tuple(run), sandboxed, handle.saved()
+        thread, author, run, *flags = handle.caller
+        value = handle.node.number, thread, tuple(author), run and tuple(run), flags, handle.saved()
         mark = self._journal.words[handle.cell + MARK] if handle.cell else 0
         handle.cell = self._journal.put(("handle", handle.number, value), handle.cell, mark)
         if not handle.caller.is_owner:

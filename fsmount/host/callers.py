@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import psutil
@@ -36,6 +36,7 @@ class Identifier:
         self._conversations: Mapping[tuple[int, str], Author] = {}
         self._subagents: dict[str, str] = {}
         self._known: dict[int, _Known] = {}
+        self.is_read_only: Callable[[Run], bool] = lambda run: False
         self.conversation_variables: Sequence[str] = ()
         """Those by which the agent programs name a conversation in their shells."""
 
@@ -87,6 +88,7 @@ class Identifier:
         namespace = _namespace_of(proc)
         try:
             caller = self._work_out(thread, uid, namespace)
+            caller = caller._replace(only_reads_memories=bool(caller.run and self.is_read_only(caller.run)))
         except (OSError, psutil.Error):
             caller = agent(thread, None, sandboxed=False)
         if namespace is None:

@@ -122,7 +122,7 @@ class Remember(Tool):
     """Keep one short fact for later runs. `replaces`: words of an old bullet to take out."""
 
     tool_name = "remember"
-    effect, needs = "adds", "history"
+    effect, needs = "destroys", "history"
 
     text: str
     slot: str = ""

@@ -34,6 +34,7 @@ def register(core: Core) -> None:
     sweeps = Timer(lambda: core.config.current.defaults.sweep_every, sweeper.sweep)
     sweeper.also.append(forget_old_runs)
     runs.when_ended.append(lambda run: core.slots.refresh_soon(run.mission))
+    core.identifier.is_read_only = lambda run: runs.records.get(run).is_read_only
     core.resources.describe_run = runs.records.outline
     core.tree.top[SCRATCHPADS] = partial(scratchpads_folder, core.tree, runs)
     core.preparations.append(runs.adopt_survivors)

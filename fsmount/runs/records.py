@@ -55,6 +55,8 @@ class RunRecord(NamedTuple):
     """Only for a run with a conversation."""
     is_conversation: bool = False
     """Whether a hook or `agent` has started it."""
+    is_read_only: bool = False
+    """As of its latest start."""
     last_live: float = 0
     """When a process of it last ended, or its conversation started."""
 

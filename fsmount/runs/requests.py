@@ -33,6 +33,7 @@ class StartRun(Request[StartedRun]):
     writable: Sequence[Text] = ()
     """What its sandbox can change."""
     is_conversation: bool = False
+    is_read_only: bool = False
 
 
 class JoinRun(Request[None]):
@@ -45,10 +46,11 @@ class JoinRun(Request[None]):
     """If so, it is a run of its own only until a hook reports its program's conversation."""
 
 
-class EndRun(Request[tuple[list[str], list[str]]]):
-    """The reply has what it did to memory, and the warnings that stand in its slots."""
+class EndRun(Request[tuple[list[str], list[str], bool]]):
+    """The reply has what it did to memory, the warnings in its slots, and whether its scratchpad is gone."""
 
     exit_status: Count
+    removes_scratchpad: bool = False
 
 
 class FindResumable(Request[tuple[str | None, str]]):

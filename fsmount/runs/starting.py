@@ -12,6 +12,7 @@ from fsmount.daemon.router import handles, require_owner
 from fsmount.runs.live import Runs
 from fsmount.runs.requests import EndRun, FindResumable, JoinRun, PlanRun, RunPlan, StartRun
 from fsmount.runs.summaries import summaries
+from fsmount.runs.sweep import Sweeper
 from fsmount.sandbox.started_run import StartedRun
 from fsmount.vfs.slots.slot import Slot
 from policy.addresses import Address
@@ -47,7 +48,13 @@ async def _plan(call: Call, request: PlanRun) -> RunPlan:
 
 
 async def start_run(
-    call: Call, mission: str, name: str | None, program: str | None, *, is_conversation: bool = False
+    call: Call,
+    mission: str,
+    name: str | None,
+    program: str | None,
+    *,
+    is_conversation: bool = False,
+    is_read_only: bool = False,
 ) -> StartedRun:
     """Or resume it. A new one's id follows from the request's, so that a repeat starts no second run."""
     core, runs, config = call.core, call.core[Runs], await call.core.config.refresh()
@@ -63,11 +70,14 @@ async def start_run(
         ended=None,
         exit_status=None,
         is_conversation=is_conversation,
+        is_read_only=is_read_only,
     )
     slots = [*readable, *([run.scratch_address] if config.has_scratchpads(run.mission) else [])]
     started = started_run(core, run, slots)
     started.expires = shown_expiry(record)
-    started.unwritable = [one for one in readable if not _is_writable(core.slots.root_of(one).slot)]
+    started.unwritable = [
+        one for one in readable if is_read_only or not _is_writable(core.slots.root_of(one).slot)
+    ]
     return started
 
 
@@ -85,7 +95,12 @@ def _is_writable(slot: Slot) -> bool:
 @handles
 async def _start(call: Call, request: StartRun) -> StartedRun:
     run = await start_run(
-        call, request.mission, request.name, request.program, is_conversation=request.is_conversation
+        call,
+        request.mission,
+        request.name,
+        request.program,
+        is_conversation=request.is_conversation,
+        is_read_only=request.is_read_only,
     )
     root = os.path.realpath((files := call.core.config.files).root)
     exposed = files.is_folder and any(is_within(path, root) for path in request.writable)
@@ -110,14 +125,15 @@ async def _join(call: Call, request: JoinRun) -> None:
 
 
 @handles
-async def _end(call: Call, request: EndRun) -> tuple[list[str], list[str]]:
+async def _end(call: Call, request: EndRun) -> tuple[list[str], list[str], bool]:
     runs, slots, run = call.core[Runs], call.core.slots, call.caller.run
     if run is None:
-        return [], []
+        return [], [], False
     done = [line for words_for in runs.closing_words for line in await words_for(run)]
     runs.release(call.caller.thread, request.exit_status)
     addresses = slots.of_mission(run.mission) if run.mission in slots.config.missions else []
-    return done, list(map(str, await slots.warnings(addresses)))
+    is_gone = request.removes_scratchpad and await call.core[Sweeper].delete(run)
+    return done, list(map(str, await slots.warnings(addresses))), is_gone
 
 
 @handles

@@ -67,6 +67,17 @@ class Sweeper:
             await sweep(report)
         return report
 
+    async def delete(self, run: Run) -> bool:
+        """Its scratchpad, now, unless another command is still in the run."""
+        if run in self.live() or not self.scratchpads.exists(run):
+            return False
+        folder = self.scratchpads.condemn(run)
+        await self.vanished(run)
+        async with self._lock:
+            with contextlib.suppress(FileNotFoundError):  # A sweep has come first.
+                await trio.to_thread.run_sync(self.scratchpads.purge, folder, abandon_on_cancel=True)
+        return True
+
     def _own_use(self, run: Run) -> str | None:
         if run in self.live() or is_in_recent_use(
             self.scratchpads.records.get(run).last_live, clock.now().earliest

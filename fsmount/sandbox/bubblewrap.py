@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from backends import syscalls
-from backends.anchor import closing
+from backends.anchor import closing, write_all
 from fsmount.cli.client import SANDBOX_TOP
 from fsmount.sandbox import hardening
 from fsmount.sandbox.started_run import Bind, StartedRun
@@ -75,7 +75,7 @@ def run_sandboxed(
 
         def memory_file(content: bytes) -> int:
             inherited.append(stack.enter_context(closing(syscalls.memfd_create("slotfs"))))
-            os.pwrite(inherited[-1], content, 0)
+            write_all(inherited[-1], content, 0)
             return inherited[-1]
 
         for path, content in copies.items():

@@ -25,6 +25,8 @@ class StartedRun(Struct):
     """Where its slots are linked when it has no sandbox."""
     unwritable: list[Address] = []
     """Those of its slots in which it can make no file just now."""
+    binds_read_only: bool = False
+    """Whether its memories are to be bound so. A sandbox without a scratchpad shows us no run to refuse."""
 
     @property
     def has_scratchpad(self) -> bool:
@@ -32,7 +34,10 @@ class StartedRun(Struct):
 
     def binds(self) -> list[Bind]:
         """All that belongs in $SLOTFS_SLOTS."""
-        slots = [Bind(name, f"{self.mountpoint}/{address}") for name, address in sorted(self.slots.items())]
+        slots = [
+            Bind(name, f"{self.mountpoint}/{address}", self.binds_read_only and address.is_memory)
+            for name, address in sorted(self.slots.items())
+        ]
         return [*slots, Bind(CONTEXT_FILE, f"{self.mountpoint}/context/{self.mission}.md", read_only=True)]
 
     def variables(self, slots_folder: str) -> dict[str, str]:

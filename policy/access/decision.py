@@ -98,6 +98,9 @@ def reaches(caller: Caller, slot: SlotSpec) -> bool:
 
 
 def _decide_agents_change(caller: Caller, slot: SlotSpec, path: str, mode: int) -> None:
+    if caller.only_reads_memories and slot.is_memory:
+        reason = "This run was started with --read-only, so it cannot change a memory"
+        raise Refusal(errno.EROFS, path, reason, "Write in the scratchpad")
     if slot.rules.read_only:
         raise Refusal(
             errno.EROFS,

@@ -1,6 +1,7 @@
 """The manual's commands, as a newcomer would type them."""
 
 import re
+import sys
 
 import pytest
 
@@ -106,3 +107,9 @@ def test_every_link_leads_somewhere():
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
             assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+
+
+def test_the_twenty_jobs(newcomer):
+    (script,) = blocks("docs/runs.md", "python")
+    results = newcomer.call([sys.executable, "-c", script]).stdout
+    assert results.splitlines() == [f"{number} squared is {number**2}" for number in range(20)]

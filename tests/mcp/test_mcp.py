@@ -52,6 +52,7 @@ def test_annotations_and_instructions(client):
         "file_edit",
         "file_delete",
         "forget",
+        "remember",
     }
     assert {name for name in hints if hints[name].read_only_hint} == {
         "file_list",

@@ -209,3 +209,38 @@ def test_direct_scratch_passes_the_quota_but_not_the_record(site):
     ]
     assert json.loads((site.store / "scratchpads/default/r" / record).read_text())["cleanup_days"] == 7
     assert site.json("log", "--run", "r")[0]["path"] == "big"
+
+
+@BOTH_WAYS
+def test_a_read_only_run_changes_no_memory(site, way):
+    (site.notes / "a.md").write_text("kept\n")
+    agent = site.agent("r", "--read-only", *way)
+    site.crash()
+    assert agent.errno("(notes / 'a.md').write_text('x')") == "EROFS"
+    assert agent.errno("(notes / 'a.md').unlink()") == "EROFS"
+    assert "--read-only" in agent.sh("slotfs remember a fact", status=1)
+    assert (
+        agent.sh("cat $SLOTFS_SLOTS/notes/a.md | tee $TMPDIR/copy; slotfs propose a lesson >/dev/null")
+        == "kept\n"
+    )
+    agent.end()
+    site.run("slotfs remember a fact", "--id", "r", *way)
+
+
+def test_read_only_binds_leave_the_scratchpad_writable(site):
+    binds = site.json("binds", "--read-only")["binds"]
+    assert [bind["name"] for bind in binds if not bind["read_only"]] == ["scratchpad"]
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(("status", "left"), [(0, []), (3, ["r"])])
+def test_rm_deletes_the_scratchpad_only_after_a_success(site, way, status, left):
+    site.run(f"touch $TMPDIR/a; exit {status}", "--id", "r", "--rm", *way, status=status)
+    assert os.listdir(site.store / "scratchpads/default") == left
+    assert site.json("runs")[0]["exit_status"] == status
+
+
+def test_rm_leaves_a_scratchpad_that_another_command_is_using(site):
+    other = site.agent("r")
+    site.run("echo kept >$TMPDIR/a", "--id", "r", "--rm")
+    assert other.sh("cat $TMPDIR/a") == "kept\n"

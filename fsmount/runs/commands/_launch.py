@@ -38,6 +38,8 @@ class RunOptions(NamedTuple):
     """From the command line."""
     sandbox: bool
     requires_memory: bool = False
+    is_read_only: bool = False
+    removes_scratchpad: bool = False
 
     def refuse_unfit(self) -> None:
         """Before anything is mounted or made."""
@@ -109,16 +111,18 @@ def run_program(
             if not os.path.exists(absolute_path(path)):
                 notify(f"There is no {path} to hide.")
         writable = [sandbox.workdir, *sandbox.writes]
-        run = StartRun(mission, options.name, program.name, writable, program.is_agent).ask()
+        run = StartRun(
+            mission, options.name, program.name, writable, program.is_agent, options.is_read_only
+        ).ask()
         with following(hidden_paths.home, run, program.name, notify, is_sandboxed=True):
             status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
     else:
         if configured.hide or not configured.has_network:
             notify("Without the sandbox, the config's `hide` and `network` do not apply.")
-        run = StartRun(mission, options.name, program.name, [], program.is_agent).ask()
+        run = StartRun(mission, options.name, program.name, [], program.is_agent, options.is_read_only).ask()
         with following(hidden_paths.home, run, program.name, notify, is_sandboxed=False):
             status = _run_on_host(hidden_paths, settings, run, program, notify)
-    for line in _closing_words(run, status):
+    for line in _closing_words(run, status, options.removes_scratchpad and status == 0):
         notify(line)
     return status
 
@@ -181,16 +185,16 @@ def _run_on_host(
             return 127 if isinstance(error, FileNotFoundError) else 126
 
 
-def _closing_words(run: StartedRun, status: int) -> list[str]:
+def _closing_words(run: StartedRun, status: int, removes_scratchpad: bool) -> list[str]:
     ended = f"Run {run.id} of mission {run.mission} has ended."
-    if run.has_scratchpad:
-        ended += (
-            f" Its scratchpad expires at {run.expires}." if run.expires else " Its scratchpad never expires."
-        )
+    fate = f" Its scratchpad expires at {run.expires}." if run.expires else " Its scratchpad never expires."
+    fate = fate if run.has_scratchpad else ""
     try:
-        remembered, warnings = EndRun(status).ask()
+        remembered, warnings, is_gone = EndRun(status, removes_scratchpad).ask()
     except NoDaemon:
-        return [ended, f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."]
+        lost = f"The daemon stopped during the run, which lost its slots. Resume with --id {run.id}."
+        return [ended + fate, lost]
     except SlotfsError:  # A newer daemon has taken over. It sees the run end all the same.
-        return [ended]
+        return [ended + fate]
+    ended += " Its scratchpad is deleted." if is_gone else fate
     return [*remembered, ended, *(f"Warning: {warning}" for warning in warnings)]

@@ -6,7 +6,7 @@ import json
 import os
 import shlex
 
-from fsmount.cli.options import MISSION, RUN_ID, Command, flag, option
+from fsmount.cli.options import MISSION, READ_ONLY, RUN_ID, Command, flag, option
 from fsmount.daemon.call import Call
 from fsmount.runs.starting import mission_to_run, start_run
 from fsmount.sandbox.bubblewrap import bind_arguments
@@ -20,6 +20,7 @@ async def binds(
     mission: str | None = MISSION,
     run_id: str | None = RUN_ID,
     form: str = option("--format", "json|bwrap|docker", "JSON, or quoted shell words.", "json"),
+    is_read_only: bool = READ_ONLY,
     as_json: bool = flag("--json"),
 ) -> None:
     """Start or resume a run, and print what a sandbox of your own has to bind where.
@@ -27,7 +28,9 @@ async def binds(
     Example: slotfs binds --mission default --format bwrap
     """
     call.core.require_tree()
-    started = await start_run(call, await mission_to_run(call, mission, run_id), run_id, None)
+    mission = await mission_to_run(call, mission, run_id)
+    started = await start_run(call, mission, run_id, None, is_read_only=is_read_only)
+    started.binds_read_only = is_read_only
     render = {"json": _as_json, "bwrap": _for_bwrap, "docker": _for_docker}
     call.write(render["json" if as_json else form](started) + "\n")
     for notice in _notices(started, form, allow_other=call.core.about.allow_other):

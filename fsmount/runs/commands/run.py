@@ -5,10 +5,12 @@ from fsmount.cli.options import (
     COMMAND,
     MISSION,
     NO_NETWORK,
+    READ_ONLY,
     REQUIRE_MEMORY,
     RUN_ID,
     WRITES,
     Command,
+    flag,
 )
 from fsmount.cli.output import notify
 from fsmount.host.places import find_places
@@ -38,6 +40,8 @@ def run(
     no_sandbox: bool = NO_SANDBOX,
     direct_scratch: bool = DIRECT_SCRATCH,
     requires_memory: bool = REQUIRE_MEMORY,
+    is_read_only: bool = READ_ONLY,
+    removes_scratchpad: bool = flag("--rm", "Delete the scratchpad if the command succeeds."),
 ) -> int:
     """Run a command in a sandbox that has its mission's slots under /slots.
 
@@ -52,7 +56,10 @@ def run(
         direct_scratch or None,
         read=reads or (),
     )
-    options, places = RunOptions(mission, run_id, settings, not no_sandbox, requires_memory), find_places()
+    options = RunOptions(
+        mission, run_id, settings, not no_sandbox, requires_memory, is_read_only, removes_scratchpad
+    )
+    places = find_places()
     options.refuse_unfit()
     program = Program.plain(command)
     mounted()

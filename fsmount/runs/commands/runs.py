@@ -129,7 +129,9 @@ async def _print_run(call: Call, name: str, *, as_json: bool) -> None:
         listed = [{"path": path, "action": action} for path, action in changes]
         told = [{"path": path, "how": how, "lines": lines} for path, how, lines in given]
         more = {"changes": listed, "proposals": [as_json_of(core, one) for one in proposals], "given": told}
-        await call.render(call.out_json, to_json(summary) | more)
+        pad = f"{core.mountpoint or core.store.home}/{run.scratch_address}"
+        where = {"scratchpad": pad if core[Runs].scratchpads.exists(run) else None}
+        await call.render(call.out_json, to_json(summary) | more | where)
         return
     call.out(
         f"Run {run.id} of mission {run.mission}",
