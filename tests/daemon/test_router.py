@@ -188,12 +188,12 @@ def test_a_long_request_passes_read_only_binds(site):
 
 
 def test_an_agent_outside_any_run_reaches_only_what_its_sandbox_shows(site):
-    site.slotfs("remember", "The quince is hidden")
+    site.slotfs("remember", "The quince is unripe")
     site.slotfs("remember", "--slot", "notes", "The quince is ripe")
     inside = sandbox(site, mission="reader")
-    assert "ripe" in inside("slotfs recall quince; slotfs context").stdout
-    assert "hidden" not in inside("SLOTFS_MISSION=default slotfs recall quince", status=None).stdout
-    assert "hidden" not in inside("SLOTFS_MISSION=default slotfs context", status=None).stdout
+    assert "is ripe" in inside("slotfs recall quince; slotfs context").stdout
+    assert "unripe" not in inside("SLOTFS_MISSION=default slotfs recall quince", status=None).stdout
+    assert "unripe" not in inside("SLOTFS_MISSION=default slotfs context", status=None).stdout
 
 
 def test_a_run_without_slots_has_its_commands(site):

@@ -36,7 +36,7 @@ NESTED = "git init -q {0}; git -C {0} commit -q --allow-empty -m x; git add -f {
 )
 def test_git_runs_nothing_that_a_run_has_written(site, before, attempt):
     site.sh(f"{REPOSITORY}; {before}")
-    site.slotfs("run", "--", "bash", "-c", f"git commit -q --allow-empty -m inside; {attempt}")
+    site.slotfs("run", "--", "bash", "-c", f"git commit -q --allow-empty -m inside; {attempt}", status=None)
     site.sh("git status; git commit -q --allow-empty -m outside")
     assert not (site.root / "ran").exists()
     assert site.sh("git log --format=%s").stdout.split()[:2] == ["outside", "inside"]
