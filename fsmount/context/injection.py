@@ -17,8 +17,9 @@ from fsmount.daemon.core import Core
 from fsmount.notes.already_injected import AlreadyInjected, digest_of
 from fsmount.programs.hooks import Reply, conversation_in
 from fsmount.programs.known import PROGRAMS
-from fsmount.recall.prompts import PromptRecall, own_page, recall_for_prompt
+from fsmount.recall.prompts import PromptRecall, recall_for_prompt
 from fsmount.recall.quoting import note_recalled
+from fsmount.recall.reading import page_of
 from fsmount.recall.relevance import PROMPT_BUDGET
 from fsmount.runs.live import Runs
 from policy.addresses import Address
@@ -44,8 +45,8 @@ async def answer_hook(
     injected, source = AlreadyInjected(*record.told or ()), request.given.get("source")
     compactions = request.compactions or 0
     if moment == "compact" or source in ("compact", "clear") or compactions > injected.compactions:
-        page = await own_page(slots, run, conversation)
-        injected = injected.after_compaction(compactions, page[2] if page else 0)
+        page = await page_of(slots, run, conversation)
+        injected = injected.after_compaction(compactions, page.size if page else 0)
     elif source == "reload":  # Our plugin for opencode holds the context, and has lost it with its process.
         injected = injected._replace(is_due=True, context=None)
     elif moment == "start":

@@ -32,9 +32,11 @@ class AlreadyInjected(NamedTuple):
     """The lines of the context that the hooks have had no room for so far."""
     awaited: Sequence[str] = ()
     """The addresses of the memories that were unavailable when the context was made."""
+    has_subject: bool = False
+    """Whether a prompt has said what the conversation is about."""
 
     def after_compaction(self, compactions: int, page_offset: int) -> "AlreadyInjected":
-        return AlreadyInjected(compactions=compactions, page_offset=page_offset)
+        return AlreadyInjected(compactions=compactions, page_offset=page_offset, has_subject=self.has_subject)
 
     def with_lines(self, text: Iterable[str]) -> "AlreadyInjected":
         return self._replace(

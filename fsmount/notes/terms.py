@@ -22,6 +22,7 @@ _MAY_BE_SIGNED = re.compile(r"[+#](?<=[A-Za-z].)")
 _DOTTED = re.compile(r"""\.(?<=[ `"'(*/].)([A-Za-z]{2,})""")
 _SIGN_NAMES = {"+": "plus", "++": "plusplus", "#": "sharp"}
 _WORD = re.compile(r"[a-z0-9\x80-\U0010ffff]+")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[^\W_A-Z]+")
 _BETWEEN_SIGNS = re.compile(r"[^\W_]+")
 _SIGNS_TO_SPACES = re.sub(rb"[^a-z0-9\x80-\xff]", b" ", bytes(range(256)).lower())
@@ -82,7 +83,7 @@ def _without_accents(text: str) -> str:
 
 def _only_letters(text: str) -> str:
     """Outside ASCII. In many scripts, vowels are marks."""
-    return "".join(c if c.isascii() or unicodedata.category(c)[0] in "LNM" else " " for c in text)
+    return _NOT_ASCII.sub(lambda c: c[0] if unicodedata.category(c[0])[0] in "LNM" else " ", text)
 
 
 def spaced(text: str) -> str:
@@ -129,7 +130,28 @@ def _in_pairs(run: re.Match[str]) -> str:
     return " ".join(["", *letters, *(letters[at : at + 2] for at in range(len(letters) - 1)), ""])
 
 
-def terms_of(query: str) -> list[str]:
+def names_in(text: str) -> dict[str, str]:
+    """The identifiers and file names in it, each by the one term that `searchable` makes of it."""
+    words = filter(_MAY_HAVE_IDENTIFIER.search, text.split())
+    names = _IDENTIFIER.findall(" ".join(word[:_LONGEST_WORD] for word in words))
+    whole = {"".join(_BETWEEN_SIGNS.findall(name)).lower(): name for name in names if name.isascii()}
+    return {term: name for term, name in whole.items() if len(term) > 3 and not term.isdigit()}
+
+
+def plain_terms_in(text: str) -> set[str]:
+    """Quicker than `searchable`, since it leaves out the other forms of identifiers."""
+    if not text.isascii():
+        text = _UNSPACED.sub(_in_pairs, _only_letters(_without_accents(text))).lower()
+    return set(text.encode().translate(_SIGNS_TO_SPACES).decode().split())
+
+
+def without_names(text: str) -> str:
+    return " ".join(
+        word for word in text.split() if not _MAY_HAVE_IDENTIFIER.search(word) and "/" not in word
+    )
+
+
+def terms_of(query: str, most: int | None = _MOST_TERMS) -> list[str]:
     """Any text has some, unless it has no letter or digit. None is an operator of the engine's."""
     query = query[:LONGEST_QUERY].encode(errors="replace").decode()
     words = list(dict.fromkeys(_WORD.findall(_only_letters(searchable(query).lower()))))
@@ -137,5 +159,5 @@ def terms_of(query: str) -> list[str]:
     distinctive = [
         w for w in words if w not in STOP_WORDS and not (len(w) == 1 and "\u3040" <= w <= "\u30ff")
     ]
-    as_typed = {folded(word): word for word in sorted(vocabulary_of(query))}
-    return [as_typed.get(word, word) for word in (distinctive or words)[:_MOST_TERMS]]
+    as_typed = {folded(word): word for word in sorted(() if query.isascii() else vocabulary_of(query))}
+    return [as_typed.get(word, word) for word in (distinctive or words)[:most]]

@@ -23,12 +23,14 @@ class _Follower:
         self._stamp: object = None
         self._removals: Removals = {}
         self.gone: Mapping[str, Gone] = {}
+        self._merged: dict[tuple[str, str], bool] = {}
+        self.unmerged = frozenset[str]()
         self.worker = Worker[None](
             lambda _: trio.to_thread.run_sync(self._look, abandon_on_cancel=True, limiter=threads)
         )
 
     def _look(self) -> None:
-        gone = {}
+        gone, repository = {}, None
         with contextlib.suppress(GitError, OSError):
             if self._repository and self._repository.stamp() == self._stamp:
                 return
@@ -36,6 +38,8 @@ class _Follower:
                 self._repository, self._stamp = repository, repository.stamp()
                 gone = repository.gone_paths(self._removals)
         self.gone = {path: gone[path] for path in gone if not os.path.lexists(f"{self._folder}/{path}")}
+        with contextlib.suppress(GitError, OSError):
+            self.unmerged = repository.unmerged_branches(self._merged) if repository else frozenset()
 
 
 class Repositories:
@@ -49,6 +53,13 @@ class Repositories:
                 self._followers[folder] = _Follower(folder, self._threads)
             self._followers[folder].worker.mark([None])
         return [self._followers[folder] for folder in folders]
+
+    def unmerged_in(self, config: Config, mission: str) -> frozenset[str]:
+        """The branches of a project that its main branch lacks, as they were last seen."""
+        folders = [folder for folder, project in config.projects.items() if project.mission == mission]
+        return frozenset().union(
+            *(self._followers[one].unmerged for one in folders if one in self._followers)
+        )
 
     async def gone_for(self, config: Config, memory: SlotSpec, seconds: float = 0) -> Mapping[str, Gone]:
         """As far as it is known within `seconds`. Empty for a memory that several projects share."""

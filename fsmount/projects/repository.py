@@ -1,6 +1,7 @@
 """What a project's repository says of it."""
 
 import contextlib
+import glob
 import os
 from datetime import datetime
 
@@ -11,7 +12,7 @@ from policy.project_identity import remote_key
 
 Removals = dict[str, dict[str, str | None]]
 """By commit: each file that it took away, with its new name or None."""
-_MOST_COMMITS = 5000
+_MOST_COMMITS, _MOST_BRANCHES = 5000, 30
 
 
 class ProjectRepository(Repository):
@@ -23,13 +24,33 @@ class ProjectRepository(Repository):
         self.common_dir = common_dir
         self._prefix = f"{project}/"[len(top) + 1 :]
         self._changing = [f"{git_dir}/HEAD", f"{git_dir}/logs/HEAD"]
-        self._changing += [f"{common_dir}/{name}" for name in ("config", "refs/heads", "reftable")]
+        self._changing += [
+            f"{common_dir}/{name}" for name in ("config", "refs/heads", "reftable", "packed-refs")
+        ]
+        self._trees = f"{glob.escape(common_dir)}/worktrees/*/logs/HEAD"
         self.environment |= {"GIT_DIR": git_dir, "GIT_COMMON_DIR": common_dir}
         self.environment |= {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
     def stamp(self) -> object:
-        """It changes with each commit, checkout and new remote."""
-        return [os.path.exists(path) and os.stat(path).st_ctime_ns for path in self._changing]
+        """It changes with each commit and checkout in any work tree, and each new remote."""
+        paths = [*self._changing, *sorted(glob.glob(self._trees))]
+        return [os.path.exists(path) and os.stat(path).st_ctime_ns for path in paths]
+
+    def unmerged_branches(self, known: dict[tuple[str, str], bool]) -> frozenset[str]:
+        """Those of the latest that the main branch lacks, also as a squash. It adds to what is `known`."""
+        if not (base := self.base(self.refs("refs/heads/"), "\0")):
+            return frozenset()
+        options = (f"--no-merged={base.commit}", "--sort=-committerdate", f"--count={_MOST_BRANCHES}")
+        fields = "--format=%(refname:lstrip=2) %(objectname)"
+        rows = self.git("for-each-ref", *options, fields, "refs/heads/").split("\n")
+        tips = dict(row.split(" ") for row in rows if row)
+        for commit in tips.values():
+            if (commit, base.commit) not in known:
+                known[commit, base.commit] = False
+                with contextlib.suppress(GitError, OSError):
+                    files = self.changes_outside(base.commit, commit, [])
+                    known[commit, base.commit] = self.is_merged(commit, base.commit, files)
+        return frozenset(name for name, commit in tips.items() if not known[commit, base.commit])
 
     def gone_paths(self, known: Removals) -> dict[str, Gone]:
         """What both HEAD and the main branch lack, and HEAD's past had. It adds to what is `known`."""
@@ -69,6 +90,15 @@ class ProjectRepository(Repository):
             if (name := self.remote()) and (url := self.git("config", "--default", "", f"remote.{name}.url")):
                 return remote_key(url, self.folder)
         return None
+
+
+def branch_at(folder: str) -> str | None:
+    """The one that is checked out there. It starts no git."""
+    with contextlib.suppress(OSError):
+        if (tree := find_work_tree(folder)) and tree[1]:
+            with open(os.open(f"{tree[1]}/HEAD", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as head:
+                return os.fsdecode(head.read(4096) or b"").strip().removeprefix("ref: refs/heads/")
+    return None
 
 
 def repository_at(folder: str) -> ProjectRepository | None:

@@ -7,6 +7,7 @@ keeps it small and quick. Everything here blocks.
 import contextlib
 import hashlib
 import os
+import re
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,9 +16,12 @@ from typing import IO, NamedTuple
 from fsmount.conversations.pages import Part, parse_head, parts_of, spoken
 from fsmount.notes.front_matter import title_of
 from fsmount.notes.terms import STOP_WORDS, folded, searchable, vocabulary_of
+from fsmount.programs.entries import seconds
 from fsmount.programs.transcripts import open_regular
+from fsmount.recall.exchanges import files_changed_in
 from fsmount.recall.forms import Term, forms_of, one_typo_from, stem_keys
 from fsmount.recall.note_parts import LARGEST_WHOLE, parts_of_note
+from fsmount.recall.periods import ALWAYS, Period
 from fsmount.recall.ranking import (
     LOOSE_SHARE,
     Candidate,
@@ -31,18 +35,19 @@ from fsmount.recall.ranking import (
 from fsmount.vfs.observers.contents import NoteEntry
 from policy.notes.encoding import is_binary, legible
 from policy.text import decode
+from policy.units import DAY
 
 # Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
-_FORMAT = 6
+_FORMAT = 7
 _WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
 _SCHEMA = f"""
 CREATE TABLE notes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB, stamp INTEGER, title TEXT,
-    digest BLOB, offset INTEGER, size INTEGER, line INTEGER, heading TEXT
+    digest BLOB, offset INTEGER, size INTEGER, line INTEGER, heading TEXT, first REAL, last REAL
 );
 CREATE INDEX paths ON notes (path);
 CREATE INDEX endings ON notes (substr(path, -11));
-CREATE VIRTUAL TABLE words USING fts5(name, body, {_WORDS});
+CREATE VIRTUAL TABLE words USING fts5(name, body, changed, {_WORDS});
 CREATE TABLE vocabulary (key TEXT, word TEXT, PRIMARY KEY (key, word)) WITHOUT ROWID;
 PRAGMA user_version = {_FORMAT};
 """
@@ -50,6 +55,10 @@ PRAGMA user_version = {_FORMAT};
 _MOST_OUTDATED = 2000
 _BYTES_AT_ONCE = 2 * LARGEST_WHOLE
 _MOST_NEARBY, _MOST_PARAMETERS, _MANY_HOLDERS = 1000, 900, 500
+_MOST_OCCURRENCES = 1500
+_PART = "offset, size, line, heading"
+_TURN_TIME = re.compile(rb"^## \w+, (\S+ \S+) UTC", re.MULTILINE)
+_BULLET_DATE = re.compile(rb"\((\d{4}-\d\d-\d\d)\)")
 
 
 class IndexLost(OSError):
@@ -60,6 +69,14 @@ class Found(NamedTuple):
     best: list[tuple[str, Part, float]]
     """Each with its path and its score, best first."""
     stats: CorpusStats
+
+
+class Occurrences(NamedTuple):
+    term: Term
+    holders: float
+    """How many files hold it."""
+    parts: Sequence[tuple[str, int, float]]
+    """Each with its file's path, its id, and how strongly it holds the term, from 0 to 1."""
 
 
 class Index:
@@ -146,19 +163,32 @@ class Index:
                         unfinished.append(NoteEntry(path, stamp, data))
                         break
                     row = (unchanged.pop(digest, None), _stored(path), stamp, title, digest, *part)
-                    added = db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+                    times = self._times(part, raw)
+                    added = db.execute(f"INSERT INTO notes VALUES ({','.join('?' * 11)})", (*row, *times))
                     if title is not None and row[0] is None:
                         name, text = title if self._pages else name_of(path, title), decode(raw)
                         name = name if self._pages or not part.offset else ""
+                        changed = " ".join(map(_file_term, files_changed_in(text))) if self._pages else ""
                         text = "\n".join(piece for piece, _ in spoken(text, part)) if self._pages else text
-                        words = (added.lastrowid, searchable(name), searchable(text))
-                        db.execute("INSERT INTO words (rowid, name, body) VALUES (?, ?, ?)", words)
+                        words = (added.lastrowid, searchable(name), searchable(text), changed)
+                        db.execute(
+                            "INSERT INTO words (rowid, name, body, changed) VALUES (?, ?, ?, ?)", words
+                        )
                         vocabulary |= vocabulary_of(name, text)
             _add_words(db, vocabulary)
             added, kept = db.execute("SELECT coalesce(max(id), 0), count(*) FROM notes").fetchone()
             if added - kept > kept + _MOST_OUTDATED:
                 raise sqlite3.DatabaseError
         return unfinished
+
+    def _times(self, part: Part, raw: bytes) -> tuple[float | None, float | None]:
+        """Of a part's first and last turn, or of its oldest and newest dated bullet."""
+        if not self._pages:
+            days = list(filter(None, (seconds(decode(day)) for day in set(_BULLET_DATE.findall(raw)))))
+            return (min(days) - DAY, max(days) + 2 * DAY) if days else (None, None)  # In any time zone.
+        above = b"" if raw.startswith(b"## ") else part.heading.encode()
+        found = list(map(decode, _TURN_TIME.findall(b"%b\n%b" % (above, raw))))
+        return (seconds(f"{min(found)}Z"), seconds(f"{max(found)}Z")) if found else (None, None)
 
     def _first_change(self, db: sqlite3.Connection, path: str) -> Part:
         """The part of a page from which it has to be read again. One that has only grown keeps the rest."""
@@ -188,18 +218,20 @@ class Index:
                 title = title_of(decode(text)) if title is None else title
                 yield title, part, text
 
-    def best(self, words: Sequence[str], limit: int, *, is_quick: bool = False) -> Found:
-        """A search that `is_quick` guesses at no word, and is not led by one that very many notes hold."""
+    def best(
+        self, words: Sequence[str], limit: int, *, is_quick: bool = False, period: Period = ALWAYS
+    ) -> Found:
+        """A search that `is_quick` guesses at no word, and is not led by one that very many notes hold.
+
+        The `period` narrows only conversations: a note's undated lines are as old as the file.
+        """
         with self._opened() as db:
             terms = [_term(db, word, is_quick) for word in words]
             (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
-            count = "SELECT count(*) FROM words(?)"
-            holders = [
-                notes and db.execute(count, (_any(one.sure | one.loose),)).fetchone()[0] for one in terms
-            ]
+            holders = [notes and _holders(db, term) for term in terms]
             if not any(holders):
                 return Found([], CorpusStats(notes, holders, terms))
-            parts = ["SELECT rowid, -bm25(words, 3, 1) AS score FROM words(?)"]
+            parts = ["SELECT rowid, -bm25(words, 3, 1, 0) AS score FROM words(?)"]
             most = max(_MANY_HOLDERS, min(filter(None, holders), default=0)) if is_quick else notes
             leading = [term for term, held in zip(terms, holders, strict=True) if 0 < held <= most]
             values: list[object] = [_any(form for term in leading for form in term.sure)]
@@ -210,10 +242,52 @@ class Index:
                     values += LOOSE_SHARE * rarity(held, notes), f"{_any(term.loose)} NOT {_any(term.sure)}"
             query = f"""SELECT path, offset, size, line, heading, sum(score) AS total
                 FROM ({" UNION ALL ".join(parts)} LIMIT -1) AS found CROSS JOIN notes ON id = found.rowid
+                WHERE coalesce(last >= ? AND first < ?, TRUE)
                 GROUP BY id ORDER BY total DESC, id DESC LIMIT ?"""
-            rows = db.execute(query, (*values, limit)).fetchall()
+            rows = db.execute(query, (*values, *(period if self._pages else ALWAYS), limit)).fetchall()
             best = [(_path(path), Part(*part), score) for path, *part, score in rows]
             return Found(best, CorpusStats(notes, holders, terms))
+
+    def occurrences(self, words: Sequence[str]) -> tuple[int, list[Occurrences]]:
+        """The number of files, and where each word is. In a large index, the commonest are only counted."""
+        # BM25 over its own limit leaves how often a part holds the term, for its length.
+        query = """SELECT path, id, bm25(words, 1, 0.6, 0) / bm25(words, 1e9, 1e9, 1e9)
+            FROM words(?) CROSS JOIN notes ON id = words.rowid"""
+        with self._opened() as db:
+            files, parts = db.execute("SELECT count(DISTINCT path), max(id) FROM notes").fetchone()
+            terms, found, room = [_term(db, word, True) for word in words], {}, _MOST_OCCURRENCES
+            counts = {term: _holders(db, term) for term in terms}
+            for term in sorted(counts, key=counts.__getitem__):
+                found[term] = Occurrences(term, counts[term] * files / (parts or 1), [])
+                if counts[term] and (room := room - counts[term]) >= 0:
+                    rows = [
+                        (_path(p), part, score) for p, part, score in db.execute(query, [_any(term.sure)])
+                    ]
+                    found[term] = Occurrences(term, len({path for path, _, _ in rows}), rows)
+            return files, [found[term] for term in terms]
+
+    def parts(self, ids: Sequence[int]) -> dict[int, tuple[Part, float]]:
+        """Each with the time of its last turn."""
+        with self._opened() as db:
+            rows = db.execute(f"SELECT id, last, {_PART} FROM notes WHERE id IN ({','.join(map(str, ids))})")
+            return {one: (Part(*part), last or 0) for one, last, *part in rows}
+
+    def read(self, path: str, offset: int, size: int) -> bytes:
+        """Of a conversation's page. Nothing if it has gone."""
+        with contextlib.suppress(OSError), open_regular(f"{self._pages}/{path}") as page:
+            return os.pread(page.fileno(), size, offset)
+        return b""
+
+    def newest(self, period: Period, changed: str = "") -> list[tuple[str, Part]]:
+        """The parts with a turn or a dated bullet in the period, newest first. Or only those that have
+        `changed` a file of this name."""
+        source = "words(?) CROSS JOIN notes ON id = words.rowid" if changed else "notes"
+        query = (
+            f"SELECT path, {_PART} FROM {source} WHERE last >= ? AND first < ? ORDER BY last DESC, id DESC"
+        )
+        with self._opened() as db:
+            rows = db.execute(query, (*[f"changed: {_file_term(changed)}"] * bool(changed), *period))
+            return [(_path(path), Part(*part)) for path, *part in rows]
 
     def ending_in(self, end: str) -> list[str]:
         with self._opened() as db:
@@ -226,6 +300,11 @@ class Index:
         with self._opened() as db:
             rows = db.execute("SELECT DISTINCT path, title FROM notes WHERE title NOT NULL ORDER BY path")
             return [(_path(path), title) for path, title in rows]
+
+
+def _file_term(path: str) -> str:
+    """One word for a file's name, whatever signs it has."""
+    return hashlib.sha1(_stored(os.path.basename(path))).hexdigest()[:12] + "0"
 
 
 def _title_of_page(page: IO[bytes]) -> str:
@@ -247,6 +326,11 @@ def _add_words(db: sqlite3.Connection, words: Collection[str]) -> None:
     insert = "INSERT OR IGNORE INTO vocabulary VALUES (?, ?)"
     new = [word for word in sorted(words) if db.execute(insert, (folded(word), word)).rowcount]
     db.executemany(insert, stem_keys(new))
+
+
+def _holders(db: sqlite3.Connection, term: Term) -> int:
+    count: int = db.execute("SELECT count(*) FROM words(?)", [_any(term.sure | term.loose)]).fetchone()[0]
+    return count
 
 
 def _term(db: sqlite3.Connection, word: str, is_quick: bool) -> Term:

@@ -12,7 +12,7 @@ from backends.background import Worker
 from backends.resources import Resources
 from backends.store import folder_of
 from fsmount.notes.terms import LARGEST_NOTE
-from fsmount.recall.index import Found, Index, IndexLost
+from fsmount.recall.index import Index, IndexLost
 from fsmount.vfs.observers.contents import ContentObserver, NoteEntry
 from fsmount.vfs.slots.slot import Slot
 from policy.notes.scope import counts_as_note
@@ -53,23 +53,21 @@ class Indexer(ContentObserver):
                 return self._slot.backend.health().warning is None
         return False
 
-    async def best(self, terms: Sequence[str], limit: int, *, is_quick: bool) -> Found | None:
-        """None if the index has turned out to be unusable, and has to be made anew."""
+    async def ask(self, question: Callable[[Index], _T]) -> _T | None:
+        """In a thread. None if the index has turned out to be unusable, and has to be made anew."""
         with contextlib.suppress(OSError):
-            return await self._use(lambda: self._index.best(terms, limit, is_quick=is_quick))
+            return await self._use(partial(question, self._index))
         return None
 
     async def titles(self) -> list[tuple[str, str]] | None:
-        """Like `best`."""
+        """Like `ask`."""
         with contextlib.suppress(OSError):
             self._titles = self._titles or await self._use(self._index.titles)
         return self._titles
 
     async def ending_in(self, end: str) -> list[str]:
         """The paths that do, as far as the index is up to date."""
-        with contextlib.suppress(OSError):
-            return await self._use(lambda: self._index.ending_in(end))
-        return []
+        return await self.ask(lambda index: index.ending_in(end)) or []
 
     async def _use(self, work: Callable[[], _T], epoch: int | None = None) -> _T:
         """Raises IndexLost, also if the index has been started over since `epoch`."""

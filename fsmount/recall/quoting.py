@@ -50,22 +50,29 @@ async def with_marks(
         lines = {line for hit in said for line in hit.text.split("\n")}
         days = await retracted(core, address, lines | {head.title for head in heads.values()})
         hits = [_vetted(hit, heads[hit.path], days, is_asked) if hit.slot == address else hit for hit in hits]
-    return [hit for hit in hits if hit.text]
+    return [hit for hit in hits if hit.text or hit.title]
 
 
 def _vetted(hit: Hit, head: Head, days: Mapping[str, str], is_asked: bool) -> Hit:
     """A conversation's hit. Its text is empty if nothing is left."""
-    if (head.title in days and not is_asked) or name_may_hold_secret(hit.path, head):
-        hit = hit._replace(path=without_title(hit.path, head))
+    is_withheld = head.title in days and not is_asked
+    title = None if hit.title is None or is_withheld else head.title
+    hit = hit._replace(path=shown_path(hit.path, head, is_withheld), title=title)
     lines, since = hit.text.split("\n"), hit.date if hit.speaker == "user" else None
     # What the user says on a later day holds again.
-    stale = {line: days[line] for line in lines if line in days and days[line] >= (since or "")}
+    stale = {
+        line: days[line] for line in (*lines, title or "") if line in days and days[line] >= (since or "")
+    }
     if not stale:
         return hit
     if not is_asked:
         return hit._replace(text="\n".join(line for line in lines if line not in stale).strip())
     mark = f"this was forgotten or corrected in memory on {max(stale.values())}"
     return hit._replace(outdated=[mark, *(hit.outdated or ())])
+
+
+def shown_path(path: str, head: Head, is_title_withheld: bool) -> str:
+    return without_title(path, head) if is_title_withheld or name_may_hold_secret(path, head) else path
 
 
 async def _head_of(core: Core, address: Address, path: str) -> Head:

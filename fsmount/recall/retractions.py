@@ -165,7 +165,7 @@ async def _lines_about(memory: Slot, terms: Sequence[str]) -> list[str]:
     indexer, lines = indexer_of(memory), list[str]()
     with trio.move_on_after(_WAIT_SECONDS), contextlib.suppress(OSError):
         await indexer.settle()
-    found = await indexer.best(terms, _NOTES_COMPARED, is_quick=True)
+    found = await indexer.ask(lambda index: index.best(terms, _NOTES_COMPARED, is_quick=True))
     for path, part, _ in found.best if found else ():
         with contextlib.suppress(OSError):
             note = await read_candidate(memory, path, part)

@@ -1,23 +1,30 @@
 """`recall`: the one implementation behind `.slot/recall/`, the command and the tool."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import tzinfo
 from functools import partial, reduce
 from typing import NamedTuple
 
 import trio
 
 from fsmount.daemon.core import Core
-from fsmount.notes.terms import folded, terms_of
+from fsmount.notes.bullets import date_of
+from fsmount.notes.terms import LONGEST_QUERY, folded, terms_of, words_of
 from fsmount.recall.forms import Term
-from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, LARGEST_BUDGET, Recalled
+from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, LARGEST_BUDGET, Hit, Recalled
 from fsmount.recall.index import Found, ranked_lines
 from fsmount.recall.indexer import Indexer, indexer_of
+from fsmount.recall.listing import notes_taken, work_done
 from fsmount.recall.merging import merged
+from fsmount.recall.periods import ALWAYS, Period, period_in
 from fsmount.recall.quoting import note_recalled, with_marks
 from fsmount.recall.ranking import Candidate, CorpusStats, Ranking
 from fsmount.recall.reading import read_candidate
 from fsmount.recall.selection import Selection
+from fsmount.recall.wording import is_everyday
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
@@ -39,28 +46,92 @@ class Effort(NamedTuple):
 
 _THOROUGH, _MOST_NOTES = Effort(4.0, 10, 160 * KIB), 100
 _GIT_SECONDS = 1.0
+_PATH = re.compile(r"""[`'"]?(\S{0,1000}[./]\S{0,255}\w|[A-Z]\w*file)[`'"]?\??""")
+_NOTES_ON_A_FILE = 3
+
+
+class Query(NamedTuple):
+    words: str
+    period: Period = ALWAYS
+    zone: tzinfo | None = None
+    is_literal: bool = False
+    """Whether words for a time and a file's path are only words."""
 
 
 async def recall(
     core: Core,
     scope: Sequence[Address],
     caller: Caller,
-    query: str,
+    query: Query,
     limit: int = DEFAULT_LIMIT,
     budget: int = DEFAULT_BUDGET,
     *,
     by_address: bool = False,
 ) -> Recalled:
-    slots = core.slots
-    if not ((scope := slots.present(scope)) and (terms := terms_of(query))):
+    slots, budget = core.slots, min(budget, LARGEST_BUDGET)
+    if not (scope := slots.present(scope)):
         return Recalled([])
-    ranking, _, is_complete = await search(slots, scope, caller, terms, _THOROUGH)
-    reply = Recalled([], is_complete, by_address=by_address)
-    selection = Selection(ranking.notes, limit, min(budget, LARGEST_BUDGET), reply)
-    reply = await trio.to_thread.run_sync(selection.choose, ranking.scores)
+
+    async def passages(query: Query, reply: Recalled) -> Recalled:
+        if not (terms := terms_of(query.words)):
+            return reply
+        ranking, _, is_complete = await search(
+            slots, scope, caller, terms, _THOROUGH, query.period, query.zone
+        )
+        selection = Selection(ranking.notes, limit, budget, reply._replace(is_complete=is_complete))
+        return await trio.to_thread.run_sync(selection.choose, ranking.scores)
+
+    narrowed, reply = query, Recalled([], by_address=by_address)
+    if query.period == ALWAYS and not query.is_literal:
+        narrowed = Query(*period_in(query.words[:LONGEST_QUERY], query.zone), query.zone)
+    particular = [
+        word
+        for word in narrowed.words[:LONGEST_QUERY].split()
+        if _PATH.fullmatch(word) or not all(map(is_everyday, words_of(word)))
+    ]
+    if narrowed.period != ALWAYS and not (particular or (query.words.strip() and query.period != ALWAYS)):
+        reply = await _listed(slots, scope, caller, narrowed, "", limit, reply)
+    else:
+        reply = await passages(narrowed, reply)
+    if len(particular) == 1 and (file := _PATH.fullmatch(particular[0])) and not query.is_literal:
+        changes = await _listed(slots, scope, caller, narrowed, file[1], limit, reply)
+        name = os.path.basename(file[1])
+        notes = [hit for hit in reply.hits if not hit.speaker and name in hit.text][:_NOTES_ON_A_FILE]
+        reply = changes._replace(hits=[*notes, *changes.hits][:limit]) if changes.hits else reply
+    if not reply.hits and narrowed is not query and narrowed.period != ALWAYS and particular:
+        reply = await passages(query, reply._replace(is_other_time=True))
     reply = reply._replace(hits=await with_marks(core, reply.hits, _GIT_SECONDS)).within(budget)
     await note_recalled(slots, caller, reply.hits)
     return reply
+
+
+async def _listed(
+    slots: SlotRegistry,
+    scope: Sequence[Address],
+    caller: Caller,
+    query: Query,
+    file: str,
+    limit: int,
+    reply: Recalled,
+) -> Recalled:
+    """What was done in the query's period, or to the `file`."""
+    hits: list[Hit] = []
+    for slot in (slots.root_of(address).slot for address in sorted(scope)):
+        await check_reading(slot, caller)
+        if not await _is_settled(indexer_of(slot), trio.current_time() + _THOROUGH.seconds):
+            reply = reply._replace(is_complete=False)
+        if slot.traits.imported:
+            hits += await work_done(slot, query.period, limit, file)
+        elif not file:
+            hits += await notes_taken(slot, query.period, limit, query.zone)
+    return reply._replace(
+        hits=sorted(hits, key=lambda hit: hit.date or "", reverse=True)[:limit], too_long=None
+    )
+
+
+async def check_reading(slot: Slot, caller: Caller) -> None:
+    slot.check(caller, Act.READ, "")
+    await check_quoting(slot, caller)
 
 
 async def search(
@@ -69,18 +140,24 @@ async def search(
     caller: Caller,
     terms: Sequence[str],
     effort: Effort,
-    without: str = "",
+    period: Period = ALWAYS,
+    zone: tzinfo | None = None,
 ) -> tuple[Ranking, CorpusStats, bool]:
-    """The last is whether every index was complete. `without` is a conversation's page to pass over."""
+    """The last is whether every index was complete."""
     results: dict[Slot, tuple[Found, bool]] = {}
 
     async def ask(slot: Slot) -> None:
-        results[slot] = await _best_notes(indexer_of(slot), terms, effort)
+        results[slot] = await _best_notes(indexer_of(slot), terms, effort, period)
+
+    def is_in_time(note: Candidate, line: int) -> bool:
+        if period == ALWAYS or note.turns:
+            return period == ALWAYS or period.holds(note.turns[line].time)
+        day = date_of(note.lines[line])
+        return period.holds_day(day, zone) if day else period.holds(note.changed_ns / 1e9)
 
     asked = [slots.root_of(address).slot for address in sorted(scope)]
     for slot in asked:
-        slot.check(caller, Act.READ, "")
-        await check_quoting(slot, caller)
+        await check_reading(slot, caller)
     async with trio.open_nursery() as nursery:
         for slot in asked:
             nursery.start_soon(ask, slot)
@@ -89,10 +166,14 @@ async def search(
         found = {slot: results[slot][0] for slot in asked if slot.traits.imported == is_said}
         stats = reduce(CorpusStats.joined, (one.stats for one in found.values()), _empty_stats(terms))
         # A conversation's parts are small, so the index has done more of the choosing.
-        notes = await _read(found, effort._replace(enough=effort.enough // 3) if is_said else effort, without)
-        rankings.append(
-            await trio.to_thread.run_sync(ranked_lines, notes, stats) if notes else Ranking([], {}, {})
+        notes = await _read(
+            found, effort._replace(enough=effort.enough // 3) if is_said else effort, is_in_time
         )
+        ranking = await trio.to_thread.run_sync(ranked_lines, notes, stats) if notes else Ranking([], {}, {})
+        scores = {
+            unit: score for unit, score in ranking.scores.items() if is_in_time(notes[unit.note], unit.line)
+        }
+        rankings.append(ranking._replace(scores=scores))
     stats = reduce(CorpusStats.joined, (found.stats for found, _ in results.values()))
     return merged(rankings[0], rankings[1], stats, terms), stats, all(done for _, done in results.values())
 
@@ -101,25 +182,34 @@ def _empty_stats(terms: Sequence[str]) -> CorpusStats:
     return CorpusStats(0, [0] * len(terms), [Term(frozenset([folded(term)])) for term in terms])
 
 
-async def _best_notes(indexer: Indexer, terms: Sequence[str], effort: Effort) -> tuple[Found, bool]:
+async def _best_notes(
+    indexer: Indexer, terms: Sequence[str], effort: Effort, period: Period
+) -> tuple[Found, bool]:
     deadline = trio.current_time() + effort.seconds
     for _ in range(2):  # The first try may find the index damaged.
-        is_complete = False
-        with trio.move_on_at(deadline), contextlib.suppress(OSError):
-            is_complete = await indexer.settle()
-        if (best := await indexer.best(terms, _MOST_NOTES, is_quick=effort.is_quick)) is not None:
+        is_complete = await _is_settled(indexer, deadline)
+        if best := await indexer.ask(
+            lambda index: index.best(terms, _MOST_NOTES, is_quick=effort.is_quick, period=period)
+        ):
             return best, is_complete
     return Found([], _empty_stats(terms)), False
 
 
-async def _read(found: Mapping[Slot, Found], effort: Effort, without: str) -> list[Candidate]:
+async def _is_settled(indexer: Indexer, deadline: float) -> bool:
+    with trio.move_on_at(deadline), contextlib.suppress(OSError):
+        return await indexer.settle()
+    return False
+
+
+async def _read(
+    found: Mapping[Slot, Found], effort: Effort, is_wanted: Callable[[Candidate, int], bool]
+) -> list[Candidate]:
     # Scores of different indexes do not compare: in a small one, no word is rare.
     ordered = sorted(
         (
             (score / best[0][2], slot, path, part)
             for slot, (best, _) in found.items()
             for path, part, score in best
-            if path != without
         ),
         key=lambda entry: -entry[0],
     )
@@ -129,8 +219,10 @@ async def _read(found: Mapping[Slot, Found], effort: Effort, without: str) -> li
         if size > effort.enough and len(notes) >= max(effort.fewest, len(found)):
             break
         with contextlib.suppress(OSError):
-            notes.append(await read_candidate(slot, path, part))
-            size += sum(map(len, notes[-1].lines))
+            note = await read_candidate(slot, path, part)
+            if any(is_wanted(note, line) for line in range(len(note.lines))):
+                notes.append(note)
+                size += sum(map(len, note.lines))
     return notes
 
 
@@ -157,4 +249,4 @@ class RecallFolder(QueryFolder):
         if caller is None:  # Nobody needs its size, so a lookup searches nothing.
             return b""
         scope = recall_scope(caller, self._core.slots.config, self.slot.spec.address)
-        return (await recall(self._core, scope, caller, query)).render().encode()
+        return (await recall(self._core, scope, caller, Query(query))).render().encode()

@@ -2,18 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fsmount.notes.bullets import date_of, fact_of, headings_over, section_of
-from fsmount.recall.hits import INCOMPLETE, LEAD, Hit, Recalled, quoted_line
+from fsmount.notes.bullets import date_of, fact_of, headings_over, section_of, statement_of
+from fsmount.recall.hits import INCOMPLETE, LEAD, OTHER_TIME, Hit, Recalled, quoted_line
 from fsmount.recall.ranking import Candidate, Unit
+from fsmount.recall.wholes import end_of_lead, reply_to
+from fsmount.recall.wording import sentences_of
 from policy.units import show_time
 
 _LONGEST_PASSAGE = 9
 _WEAKEST_NEIGHBOUR = 0.3
+_SHORTEST_SENTENCE = 20
 
 
-@dataclass
+@dataclass(eq=False)
 class _Passage:
     note: int
     first: int
@@ -28,6 +31,8 @@ class Selection:
         """`reply` has all but the hits."""
         self._notes, self._limit, self._reply = notes, limit, reply
         self._room = self._whole = budget - len(LEAD) - (0 if reply.is_complete else len(INCOMPLETE))
+        self._room -= len(OTHER_TIME) * reply.is_other_time
+        self._sentences: set[tuple[tuple[str, ...], str]] = set()
         self._passages: list[_Passage] = []
         self._by_line: dict[Unit, _Passage] = {}
         self._sections: dict[int, list[tuple[str, ...]]] = {}
@@ -43,7 +48,7 @@ class Selection:
         ):
             if self._room < 8:
                 break
-            self._add(newest[key], best[key])
+            self._add_whole(newest[key], best[key])
         return self._reply._replace(hits=list(map(self._hit, self._passages)))
 
     def _fact(self, unit: Unit) -> tuple[object, ...] | None:
@@ -51,17 +56,86 @@ class Selection:
         note = self._notes[unit.note]
         if note.turns or not date_of(line := note.lines[unit.line]):
             return None
+        return self._section(unit), fact_of(line)
+
+    def _section(self, unit: Unit) -> tuple[str, ...]:
+        note = self._notes[unit.note]
         if unit.note not in self._sections:
             lines = [*note.part.heading.splitlines(), *note.lines]
             headings = headings_over(lines)[-len(note.lines) :]
             sections = {one: section_of(lines, one) for one in set(headings)}
             self._sections[unit.note] = [sections[one] for one in headings]
-        return self._sections[unit.note][unit.line], fact_of(line)
+        return self._sections[unit.note][unit.line]
 
     def _age(self, unit: Unit) -> tuple[str, int, int]:
         note = self._notes[unit.note]
         date = date_of(note.lines[unit.line])
         return date, note.changed_ns, unit.line if date else -unit.line
+
+    def _add_whole(self, unit: Unit, score: float) -> None:
+        """A line brings the list or the code that it leads into, and a proposal brings its reply."""
+        note = self._notes[unit.note]
+        if self._shown(unit) or self._is_repeated(unit):
+            return
+        reply = [Unit(unit.note, line) for line in reply_to(note, unit.line)]
+        reply = [] if not reply or self._shown(reply[0]) or self._limit == 1 else reply
+        answer = _Passage(unit.note, reply[0].line, reply[-1].line, score) if reply else None
+        reserved = self._size(answer) if answer else 0
+        self._room, self._limit = self._room - reserved, self._limit - bool(answer)
+        self._add(unit, score)
+        if passage := self._shown(unit):
+            self._extend(passage, end_of_lead(note, unit.line))
+            self._sentences.update(
+                self._sentences_of(unit), (((), one) for _, one in self._sentences_of(unit))
+            )
+        self._room, self._limit = self._room + reserved, self._limit + bool(answer)
+        if passage and answer:
+            self._passages.insert(self._passages.index(passage) + 1, answer)
+            self._room -= reserved
+            self._extend(answer, answer.last)
+
+    def _shown(self, unit: Unit) -> _Passage | None:
+        return next((p for p in self._by_note(unit.note) if p.first <= unit.line <= p.last), None)
+
+    def _by_note(self, note: int) -> list[_Passage]:
+        return [passage for passage in self._passages if passage.note == note]
+
+    def _sentences_of(self, unit: Unit) -> list[tuple[tuple[str, ...], str]]:
+        """In a note, a sentence belongs to its file and its headings."""
+        note = self._notes[unit.note]
+        section = () if note.turns else (str(note.place), *self._section(unit))
+        return [(section, one) for one in sentences_of(statement_of(note.lines[unit.line]))]
+
+    def _is_repeated(self, unit: Unit) -> bool:
+        """A line that leads into something, or is short, takes its meaning from what is around it."""
+        note = self._notes[unit.note]
+        if self._fact(unit) or len(note.lines[unit.line]) < _SHORTEST_SENTENCE:
+            return False
+        return end_of_lead(note, unit.line) == unit.line and self._sentences.issuperset(
+            self._sentences_of(unit)
+        )
+
+    def _extend(self, passage: _Passage, end: int) -> None:
+        """As far as there is room. It takes in the passages that it runs into."""
+        for last in range(max(end, passage.last), passage.last - 1, -1):
+            met = [
+                p
+                for p in self._by_note(passage.note)
+                if p is not passage and passage.first <= p.first <= last
+            ]
+            longer = replace(passage, last=max([last, *(one.last for one in met)]))
+            cost = (
+                self._size(longer) - sum(map(self._size, [passage, *met]))
+                if met or last > passage.last
+                else 0
+            )
+            if cost <= self._room:
+                self._passages = [one for one in self._passages if one not in met]
+                self._by_line = (
+                    {unit: p for unit, p in self._by_line.items() if p not in met} if met else self._by_line
+                )
+                passage.last, self._room = longer.last, self._room - cost
+                return
 
     def _add(self, unit: Unit, score: float) -> None:
         lines, turns = self._notes[unit.note].lines, self._notes[unit.note].turns

@@ -1,0 +1,161 @@
+"""What a prompt is told of earlier conversations: which they are, and what they settled. It all blocks."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from fsmount.conversations.pages import Head, parse_head, short_id
+from fsmount.notes.terms import words_of
+from fsmount.recall import wording
+from fsmount.recall.exchanges import exchanges_in
+from fsmount.recall.index import Index
+from fsmount.recall.matching import Match, Matches, Subject, matches_in
+from fsmount.recall.settled import Group, Talk
+from policy.text import decode
+from policy.units import KIB
+
+_HEAD_BYTES, _BEFORE, _AFTER = 4 * KIB, 24 * KIB, 8 * KIB
+_MOST_PAGES = 3
+
+# How far a page has to stand out. A later prompt mostly speaks of its own conversation.
+_LEAD, _LEAD_BY_NAME, _LEAD_LATER = 0.55, 0.45, 1.2
+# Without a rare name in common or a long lead, the user has to have said this share of the prompt there.
+_RAISED, _RAISED_UNQUOTED = 0.15, 0.3
+# Of the best page's lead, for a page to be quoted in its place, and to be named beside it.
+_NEARLY, _NAMED = 0.75, 0.4
+_MOST_OF_IT = 0.5
+_WORD_START = 6
+
+_LONGEST_QUESTION, _MOST_ANSWERS = 12, 4
+# The share of a prompt that its answer holds: of a question, of any other, and of what the best holds.
+_ANSWERS, _ANSWERS_IN_FULL, _BESIDE_THE_BEST = 0.4, 0.95, 0.6
+# How rare those words are together, where one that a single page has counts 1.
+_RARE, _RARE_IF_PAST, _RARE_LATER = 0.8, 0.5, 1.5
+
+
+class Brief(NamedTuple):
+    path: str
+    head: Head
+    line: int
+    """Where the matter is."""
+    time: float
+    shared: Sequence[str]
+    """The prompt's words that it has."""
+    groups: Sequence[Group] = ()
+    """The most telling first."""
+    changed: Sequence[str] = ()
+
+
+class Briefer:
+    def __init__(self, index: Index, screen: Callable[[bytes], bytes], conversation: str) -> None:
+        """`screen` masks secrets. The page of the `conversation` itself is passed over."""
+        self._index, self._screen, self._conversation = index, screen, conversation
+
+    def briefs(self, prompt: str, *, is_later: bool) -> list[Brief]:
+        """The most important first. A prompt `is_later` if its conversation has a subject already."""
+        matches, own = self._matches(prompt)
+        if not matches.ranked:
+            return []
+        if is_past := wording.is_about_the_past(prompt):
+            is_later, own = False, 0
+        if answers := self._answers(matches, is_later, is_past):
+            return answers
+        briefs = self._on_the_matter(matches, is_later, own)
+        return self._with_sequels(briefs, matches) if briefs and briefs[0].groups else briefs
+
+    def _matches(self, text: str, after: Brief | None = None) -> tuple[Matches, float]:
+        """With the score of the conversation's own page."""
+        matches, ending = matches_in(self._index, text), f"-{short_id(self._conversation)}.md"
+        own = [
+            match
+            for match in matches.ranked
+            if match.path.endswith(ending) and self._head(match.path).conversation == self._conversation
+        ]
+        others = [one for one in matches.ranked if one not in own and not (after and one.path == after.path)]
+        return matches._replace(ranked=others), own[0].score if own else 0
+
+    def _on_the_matter(self, matches: Matches, is_later: bool, own: float) -> list[Brief]:
+        """One conversation is quoted: the best, or a later one that is nearly as good. Others are named."""
+        subject, leads = matches.subject, matches.leads(own)[:_MOST_PAGES]
+        best, lead = leads[0]
+        has_name = any(subject.words[at] in subject.names and subject.weights[at] > 1 for at in best.held)
+        if len(best.held) < 2 or lead < (_LEAD_LATER if is_later else _LEAD_BY_NAME if has_name else _LEAD):
+            return []
+        settled = self._read(best, subject).settled()
+        is_raised = settled.raised >= (_RAISED if settled.groups else _RAISED_UNQUOTED)
+        if not (has_name or is_raised or lead >= _LEAD_LATER):
+            return []
+        brief = self._pointer(best, subject)._replace(groups=settled.groups, changed=settled.changed)
+        close = [match for match, its in leads if its >= _NEARLY * lead and match.time > best.time]
+        later = (self._settled(match, subject) for match in sorted(close, key=lambda match: -match.time))
+        brief = next((one for one in later if one.groups), brief)
+        named = (match for match, its in leads if its >= _NAMED * lead and match.path != brief.path)
+        return [brief, *(self._pointer(match, subject) for match in named)]
+
+    def _with_sequels(self, briefs: list[Brief], of_prompt: Matches) -> list[Brief]:
+        """A later conversation may have overruled the first, in the ruling's words and not the prompt's."""
+        first, *others = briefs
+        ruling = first.groups[0][0].text
+        # A second search is worth its time only if a later page seems to take the ruling up.
+        starts = {word[:_WORD_START].encode() for word in words_of(ruling) if not wording.is_everyday(word)}
+        parts = (
+            self._index.read(m.path, *m.parts[0][:2]).lower() for m in of_prompt.ranked if m.time > first.time
+        )
+        if not any(sum(map(part.__contains__, starts)) >= _MOST_OF_IT * len(starts) for part in parts):
+            return briefs
+        matches, _ = self._matches(ruling, first)
+        later = {
+            match.path: self._settled(match, matches.subject)
+            for match, lead in matches.leads()[: _MOST_PAGES - 1]
+            if match.time > first.time
+            and lead >= _LEAD_LATER
+            and matches.subject.share(match.held) >= _MOST_OF_IT
+        }
+        if sequels := sorted(later.values(), key=lambda brief: -brief.time):
+            first = first._replace(groups=first.groups[:1] if sequels[0].groups else ())
+        return [*sequels, first, *(brief for brief in others if brief.path not in later)][:_MOST_PAGES]
+
+    def _answers(self, matches: Matches, is_later: bool, is_past: bool) -> list[Brief]:
+        """For a short prompt whose words stand together in one statement."""
+        subject, is_inquiry = matches.subject, is_past or wording.is_inquiry(matches.subject.prompt)
+        is_vague = len(subject.terms) < 2 or wording.is_request(subject.prompt)
+        if len(subject.terms) > _LONGEST_QUESTION or (is_vague and not is_past):
+            return []
+        if is_later and not is_inquiry:
+            return []
+        rare = (_RARE_IF_PAST if is_past else _RARE_LATER if is_later else _RARE) / sum(subject.weights)
+        needed = max(rare, _ANSWERS if is_inquiry and not is_later else _ANSWERS_IN_FULL)
+        pages = [match for match in matches.ranked[:_MOST_PAGES] if subject.share(match.held) >= needed]
+        found = [
+            (round(share, 2), group[0].turn.time, group[0].turn.line, at, group)
+            for at, match in enumerate(pages)
+            for share, group in self._read(match, subject).answers()
+        ]
+        best, groups = max((share for share, *_ in found), default=0), dict[int, list[Group]]()
+        for share, _, _, at, group in sorted(found, reverse=True)[:_MOST_ANSWERS] if best >= needed else ():
+            if share >= _BESIDE_THE_BEST * best:
+                groups.setdefault(at, []).append(group)
+        return [self._pointer(pages[at], subject)._replace(groups=own) for at, own in groups.items()]
+
+    def _settled(self, match: Match, subject: Subject) -> Brief:
+        groups, changed, _ = self._read(match, subject).settled()
+        return self._pointer(match, subject)._replace(groups=groups, changed=changed)
+
+    def _read(self, match: Match, subject: Subject) -> Talk:
+        """Up to where the page last speaks of the matter, and a little beyond."""
+        last = max(match.parts)
+        first = min(part for part in match.parts if part.offset >= last.offset - _BEFORE)
+        before, size = min(first.offset, _AFTER), last.offset + last.size + _AFTER - first.offset
+        data = self._index.read(match.path, first.offset - before, before + size)
+        # What is before it is screened too, or the half of a key would pass for harmless text.
+        text = decode(self._screen(data)).split("\n", data.count(b"\n", 0, before))[-1]
+        exchanges = exchanges_in(text, first.line, first.heading)
+        if len(data) == before + size:
+            exchanges[-1].closing = None  # The turn may go on.
+        return Talk(exchanges, subject)
+
+    def _pointer(self, match: Match, subject: Subject) -> Brief:
+        line, shared = match.parts[0].line, subject.spelled(match.held)
+        return Brief(match.path, self._head(match.path), line, match.time, shared)
+
+    def _head(self, path: str) -> Head:
+        return parse_head(decode(self._index.read(path, 0, _HEAD_BYTES)))

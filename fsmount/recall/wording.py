@@ -1,0 +1,126 @@
+"""What a sentence does in a conversation, as far as its wording tells.
+
+The cues are English, but for the question mark. In another language no sentence is recognised, and what is
+quoted then rests on a page's structure alone.
+"""
+
+import functools
+import re
+
+from fsmount.notes.terms import STOP_WORDS, english_stems, words_of
+
+
+def _cue(*patterns: str) -> re.Pattern[str]:
+    """For text in lower case. An apostrophe may be curly."""
+    return re.compile(rf"\b(?:{'|'.join(patterns)})\b".replace("'", "['\u2019]"))
+
+
+# These say what to do, or could stand in a request to any project. A small memory cannot tell that itself.
+_EVERYDAY = frozenset(
+    english_stems(
+        """actually add again agree ago ahead already another anything back bad better bit break bring broken
+        bug build call change check clean code commit continue create decide decision delete didn discuss
+        doesn don done down each earlier else error even every everything explain fail file find fine first
+        fix folder function get give go good got great happen help here instead isn issue just keep know last
+        let lgtm like line list little look make many maybe mean more move much need new next no not nothing
+        now off ok okay old one only open other out over perfect please problem proceed push put read really
+        remember remind remove rename right run said same say second see seem set settle show something sorry
+        sound start still stop sure take tell test thank thing think time too try two undo up update use very
+        want way well without work write wrong yeah yep yes yet""".split()  # noqa: SIM905
+    )
+)
+_ASKING = frozenset("what why how when where which who whom whose did was were has had".split())  # noqa: SIM905
+_OF_THE_MOMENT = frozenset(("this", "these", "here", "if"))
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[ei]\.[ge]\.)(?<!\b\d\.)\s+|(?<=[。\uff01\uff1f])")
+_QUESTION = re.compile("[?\uff1f\u061f][\\s*_)\"']*$")
+_REQUEST = _cue("(?:can|could|would|will|shall|should) (?:you|we|i)(?! remind| tell)")
+_ABOUT_THE_PAST = _cue(
+    r"(?:what|why|how|when|where|which|who)\b[^.?!]{0,30}\b(?:did (?:we|i)|(?:have|had) we)",
+    "^what (?:happened|was done)|was (?:decided|agreed)|we (?:decide|agree|settle|discuss)(?:d|ed)?",
+    "remind me|do you remember|last time",
+)
+_OBJECTION = _cue(
+    "^(?:no|nope|not|don'?t|do not|never|stop|wait|hold on|actually|wrong|but)",
+    "instead|rather than|absolutely not|that's (?:not|wrong)|we (?:actually|already|never|don't)|revert",
+    "(?:must|should)(?: not|n't| never)|(?:do not|don'?t) (?:want|need|use|like|think)",
+)
+_CONSENT = _cue(
+    "yes|yeah|yep|right|exactly|correct|perfect|agreed|great|sure|lgtm|go ahead|do it",
+    "(?:sounds|looks) good|that's (?:it|right|the)",
+)
+_OFFER = _cue(
+    "(?:shall|should) (?:i|we)|want me to|(?:would|do) you (?:like|prefer|want)|how about|option [1-9a-c]",
+    "i(?:'d| would)? (?:suggest|propose|recommend)|recommendation|proposal|maybe|we could",
+)
+_INTENT = _cue("i(?:'d| would| will| can| could)|i'll|we (?:should|can)|my plan|let's")
+_NARRATION = _cue(
+    r"let me|let's|i'll|i will|i'm going to|now i|i (?:now )?(?:see|understand)|apolog\w+",
+    "here's (?:a |the )?(?:summary|what)|you're (?:absolutely )?right|good (?:catch|point|call|question)",
+    r"^(?:fixed|understood|got it|perfect|excellent|great|ok|okay|summary)(?=\W*$)",
+    r"^.{0,30}(?:complete|done|verified)(?=\W*$)",
+)
+_PASSING = _cue(
+    r"(?:tests?|checks?|lint\w*|build|ci|everything)\b[^.]{0,40}\b(?:pass\w*|green|clean|succe\w+|failing)",
+    "(?:un)?committed|pushed|rebased|(?:un)?staged|working tree|ready (?:to|for)|(?:this|your) branch",
+    r"pr ?#?\d+|(?:ahead of|behind) (?:origin|main|master)",
+)
+
+
+@functools.lru_cache(4096)
+def is_everyday(word: str) -> bool:
+    """`word` is in lower case."""
+    return (len(word) == 1 and word.isascii()) or word in STOP_WORDS or english_stems([word])[0] in _EVERYDAY
+
+
+def sentences_of(line: str) -> list[str]:
+    return list(filter(None, _SENTENCE_END.split(line)))
+
+
+def is_question(text: str) -> bool:
+    return bool(_QUESTION.search(text[-20:]))
+
+
+def is_inquiry(prompt: str) -> bool:
+    """Whether it asks for a fact. In English, that is told from a question about the work at hand."""
+    words = words_of(prompt)
+    is_english = any(len(word) > 2 and word in STOP_WORDS for word in words)
+    is_remark = _ASKING.isdisjoint(words[:3]) or not _OF_THE_MOMENT.isdisjoint(words)
+    return is_question(prompt) and not (is_english and is_remark)
+
+
+def is_request(text: str) -> bool:
+    return bool(_REQUEST.search(text.lower()))
+
+
+def is_about_the_past(prompt: str) -> bool:
+    return bool(_ABOUT_THE_PAST.search(prompt.lower()))
+
+
+def is_objection(text: str) -> bool:
+    return bool(_OBJECTION.search(text.lower()))
+
+
+def is_consent(text: str) -> bool:
+    return bool(_CONSENT.match(text.lower()))
+
+
+def is_offer(text: str) -> bool:
+    """Whether it asks for leave, or for a choice."""
+    return bool(_OFFER.search(text.lower()))
+
+
+def is_proposal(text: str) -> bool:
+    return is_question(text) or is_offer(text) or bool(_INTENT.search(text.lower()))
+
+
+def is_statement(text: str) -> bool:
+    """False for a question, a request and a proposal."""
+    sentences = sentences_of(text)
+    is_only_proposed = len(sentences) < 3 and is_proposal(sentences[0])
+    return not (is_request(text) or is_offer(text) or is_only_proposed or all(map(is_question, sentences)))
+
+
+def is_lasting(sentence: str) -> bool:
+    """False for an agent's question, its narration, and the state that a branch was in."""
+    lower = sentence.lower().lstrip("*")
+    return not (is_question(sentence) or _NARRATION.search(lower) or _PASSING.search(lower))
