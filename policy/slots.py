@@ -21,6 +21,7 @@ class Rules:
     warn: tuple[str, ...] = ("/*.md",)
     inject: tuple[str, ...] = ("/core.md", "/memory.md", "/MEMORY.md", "/lessons.md")
     protected: tuple[str, ...] = ()
+    personal: tuple[str, ...] = ()
     read_only: bool = False
     scratch_quota: int = 10 * GIB
     sweep_every: float = 3600.0

@@ -1,8 +1,10 @@
-"""What slotfs adds to the user's clone: a starter `lessons.md`, and merge attributes for the notes."""
+"""What slotfs adds to the user's clone: a starter `lessons.md`, and a merge driver for the notes."""
 
 import contextlib
 import os
 import re
+import shlex
+import sys
 from pathlib import Path
 
 from backends.anchor import Anchor, append_all, closing
@@ -12,6 +14,9 @@ from policy.names import LESSONS_FILE, MEMORY_FILE
 from policy.notes.templates import LESSONS_TEMPLATE
 
 _STARTER = LESSONS_TEMPLATE.encode()
+# Once slotfs has been uninstalled, git merges as it would any text.
+_PYTHON = shlex.quote(sys.executable).replace("%", "%%")
+_DRIVER = f"{_PYTHON} -P -m backends.git.merge_driver %O %A %B %P || git merge-file %A %O %B"
 
 
 def update_starter(source: GitSource) -> None:
@@ -45,20 +50,23 @@ def _is_on_a_branch(source: GitSource) -> bool:
     return "found" in repository.git("cat-file", "--batch-check=found", feed=objects).split("\n")
 
 
-def merge_by_union(source: GitSource) -> None:
-    """Have git keep both sides' lines of a note, unless the note has a `merge` attribute already.
+def install_merge_driver(source: GitSource) -> None:
+    """Have git merge the notes by lines, unless they have a `merge` attribute other than `union`.
 
+    Git's union brings back a line that one side has taken out, if the other has added one beside it.
     Not in a `.gitattributes`: two people would each have an untracked one, which git refuses to pull over.
     """
     repository = Repository(source.repo)
     paths = [source.in_repo(name) for name in (MEMORY_FILE, LESSONS_FILE)]
     with contextlib.suppress(GitError, OSError):  # Without it, merges only conflict more often.
+        if repository.git("config", "--default", "", "merge.slotfs.driver") != _DRIVER:
+            repository.git("config", "--local", "--replace-all", "merge.slotfs.driver", _DRIVER)
         settings = repository.git("check-attr", "-z", "merge", "--", *paths).split("\0")[2::3]
-        unset = [path for path, setting in zip(paths, settings, strict=True) if setting == "unspecified"]
+        unset = [path for path, now in zip(paths, settings, strict=True) if now in ("unspecified", "union")]
         if unset:
             file = Path(source.repo, repository.git("rev-parse", "--git-path", "info/attributes"))
             file.parent.mkdir(exist_ok=True)
-            lines = "".join(f"/{_as_pattern(path)} merge=union\n" for path in unset)
+            lines = "".join(f"/{_as_pattern(path)} merge=slotfs\n" for path in unset)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
             with closing(os.open(file, flags, 0o644)) as out:
                 append_all(out, os.fsencode(f"\n# Added by slotfs\n{lines}"))

@@ -2,17 +2,22 @@
 
 import contextlib
 import os
+from collections.abc import AsyncIterator, Sequence
 
 import trio
 
 from backends.anchor import OUT_OF_REACH, Cursor
 from backends.directory import DirectoryBackend
-from backends.git.clone_files import merge_by_union, update_starter
+from backends.git.clone_files import install_merge_driver, update_starter
+from backends.git.guarded_file import GuardedFile
 from backends.git.source import GitSource
-from backends.interface import Stat
+from backends.interface import Attached, Commit, OpenSource, Stat
 from backends.resources import Resources
 from policy.callers import Author
+from policy.edits import Edit
 from policy.names import SKILLS_FOLDER, is_within
+from policy.notes.screening import LARGEST_SCANNED
+from policy.notes.withholding import refuse_secret
 from policy.slots import SlotSpec
 
 
@@ -28,7 +33,7 @@ class GitBackend(DirectoryBackend):
         self._skills = source.skills_path.lstrip("/")
 
     async def prepare(self) -> None:
-        for work in (update_starter, merge_by_union):
+        for work in (update_starter, install_merge_driver):
             await trio.to_thread.run_sync(work, self._source)
 
     def _full(self, path: str) -> str:
@@ -63,6 +68,30 @@ class GitBackend(DirectoryBackend):
 
     def _entries(self, cursor: Cursor, folder: str) -> list[tuple[str, Stat]]:
         return super()._entries(cursor, folder) + ([] if folder else self._skills_entry())
+
+    async def hold(self, path: str) -> GuardedFile:
+        return GuardedFile(await super().hold(path), self, path)
+
+    async def open(self, path: str, access: int) -> GuardedFile:
+        return GuardedFile(await super().open(path, access), self, path, access)
+
+    async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> GuardedFile:
+        return GuardedFile(await super().create(path, mode, author, exclusive=exclusive), self, path)
+
+    @contextlib.asynccontextmanager
+    async def staged(
+        self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None, attached: Attached
+    ) -> AsyncIterator[Commit]:
+        for path, _, new, source in edits:
+            text, known = (new and new.text) or b"", b""
+            if source and open_source:
+                with contextlib.closing(await open_source(source)) as original:
+                    text = await original.read(0, min((await original.stat()).st_size, LARGEST_SCANNED))
+            with contextlib.suppress(OSError):
+                known = (await self.peek(path, 0, LARGEST_SCANNED))[1] if text else b""
+            await trio.to_thread.run_sync(refuse_secret, path, text, self.spec.rules, known)
+        async with super().staged(edits, author, open_source, attached) as commit:
+            yield commit
 
     def _make_way_for(self, path: str) -> None:
         if path == SKILLS_FOLDER:

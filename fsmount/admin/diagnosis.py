@@ -11,6 +11,7 @@ from fsmount.daemon.config_files import ConfigFiles
 from fsmount.host import checks
 from fsmount.host.checks import Finding
 from fsmount.host.places import Places, refuse_overlap
+from fsmount.sharing.git.hint import could_join
 from policy import remote
 from policy.addresses import Address
 from policy.errors import SlotfsError
@@ -38,6 +39,7 @@ def check_setup(places: Places) -> list[Finding]:
     return [
         _tried(subject, config) if files.find() else missing,
         *details,
+        *could_join(places.home),
         _tried(f"store {places.home}", store),
         _tried(f"mount point {places.mountpoint_or_default}", lambda: refuse_overlap(places)),
         *checks.confinement(places.mountpoint_or_default),

@@ -2,13 +2,17 @@
 
 import trio
 
+from fsmount.admin.status import waiting
 from fsmount.cli.requests import Daemon, Hello, IsInRun, Remount, Restart, Unmount
 from fsmount.daemon.call import Call
 from fsmount.daemon.router import handles
 from fsmount.host.processes import bound_folders
 from fsmount.runs.live import Runs
+from fsmount.sharing.git.syncing import GitLinks
 from policy.errors import SlotfsError
 from policy.text import count
+
+_LAST_SYNC_SECONDS, _FORCED_LAST_SYNC_SECONDS = 20, 3
 
 
 @handles
@@ -32,6 +36,15 @@ async def _unmount(call: Call, request: Unmount) -> None:
         uses += [f"{count(len(writing), 'file')} open for writing"] if writing else []
         if uses:
             raise SlotfsError(f"The mount is in use: {', '.join(uses[:10])}. Wait, or unmount with --yes.")
+    links = core[GitLinks]
+    with trio.move_on_after(_FORCED_LAST_SYNC_SECONDS if request.force else _LAST_SYNC_SECONDS):
+        await links.sync([links.all[address] for address in await links.waiting()])
+    if not request.force and (unsent := await waiting(core)):
+        changes = ", ".join(f"{count(number, 'change')} of {address}" for address, number in unsent.items())
+        raise SlotfsError(
+            f"Not unmounted, since these wait to be sent: {changes}. `slotfs status` says why."
+            " With --yes they stay in the store, and go after the next mount."
+        )
     core.stopping.set()
 
 

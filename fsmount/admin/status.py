@@ -1,7 +1,7 @@
 """Gathering what `slotfs status` shows."""
 
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import trio
@@ -17,6 +17,7 @@ from fsmount.notes.injected import limited_wait
 from fsmount.notes.terms import LARGEST_NOTE
 from fsmount.runs.live import Runs
 from fsmount.runs.summaries import RunSummary, summaries
+from fsmount.sharing.git.syncing import GitLinks
 from fsmount.sharing.team import Team
 from fsmount.vfs.observers.sizes import note_sizes
 from fsmount.vfs.slots.slot import Slot
@@ -57,6 +58,16 @@ class RunStatus(RunSummary, kw_only=True):
     quota: int | None
 
 
+class SyncStatus(Struct):
+    """Of a memory that is shared through git."""
+
+    address: str
+    remote: str
+    branch: str
+    synced: str | None
+    problem: str | None
+
+
 class Crash(Struct):
     time: str
     pid: int
@@ -79,7 +90,8 @@ class MountStatus(Struct, kw_only=True):
     warnings: list[Json] = []
     proposals: list[Json] = []
     waiting: dict[Address, int] = {}
-    """By remote memory: the bullets and proposals that are yet to be sent."""
+    """By shared memory: the bullets, files and proposals that are yet to be sent."""
+    git: list[SyncStatus] = []
     unmounted: list[str] = []
     inodes: int = 0
     handles: int = 0
@@ -89,7 +101,19 @@ class MountStatus(Struct, kw_only=True):
 async def problems(core: Core) -> list[str]:
     found = [await slot.problem() for slot in core.slots.readable]
     found += [core[History].problem, clock.now().problem, *core[Inbox].problems, *await core[Team].problems()]
+    found += [f"{one.address} is not in sync. {one.problem}" for one in _syncs(core) if one.problem]
     return list(filter(None, found))
+
+
+def _syncs(core: Core) -> Iterator[SyncStatus]:
+    for link in core[GitLinks].active:
+        record, problem = link.record, core[GitLinks].problem_of(link)
+        synced = show_time(record.synced) if record.synced else None
+        yield SyncStatus(link.address, record.url, record.branch, synced, problem)
+
+
+async def waiting(core: Core) -> dict[Address, int]:
+    return await core[Team].waiting() | await core[GitLinks].waiting()
 
 
 async def mount_status(core: Core) -> MountStatus:
@@ -113,7 +137,8 @@ async def mount_status(core: Core) -> MountStatus:
         runs=await _current_runs(core),
         warnings=[warning.to_json() for warning in await _warnings(slots.readable)],
         proposals=[submission.to_json() | {"message": str(submission)} for submission in pending],
-        waiting=await core[Team].waiting(),
+        waiting=await waiting(core),
+        git=list(_syncs(core)),
         unmounted=unmounted(core),
         inodes=core.session.inode_count,
         handles=len(core.session.handles),

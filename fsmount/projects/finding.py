@@ -1,6 +1,7 @@
 """Whose memory is this? The one answer, for every command, tool and hook."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -28,6 +29,8 @@ class Projects:
         """Held while a project is being made, so that whoever asks meanwhile gets all of it."""
         self.in_use: set[str] = set()
         """The projects' folders that have been asked about."""
+        self.when_started: list[Callable[[str], None]] = []
+        """They are given the mission of each new conversation."""
 
     async def mission_at(self, call: Call, folder: str, keeps: bool) -> str:
         """`folder` is a real path. Only if the caller `keeps` something there is a mission made for it."""
@@ -42,7 +45,10 @@ class Projects:
                     _, declared = await self._look_up(folder)
         if declared is None and keeps:
             raise SlotfsError(f"{folder} is in no project. Its owner can make it one with `slotfs init`.")
-        return self._core.config.current.projects[declared].mission if declared else NO_MISSION
+        mission = self._core.config.current.projects[declared].mission if declared else NO_MISSION
+        for listener in self.when_started if call.may_declare else ():
+            listener(mission)
+        return mission
 
     def _shown_at(self, folder: str, keeps: bool) -> str:
         _, area, name, *_ = *folder.removeprefix(str(self._core.mountpoint)).split("/"), "", ""

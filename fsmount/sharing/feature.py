@@ -9,6 +9,7 @@ from fsmount.host import clock
 from fsmount.learning.inbox import Inbox
 from fsmount.runs.live import Runs
 from fsmount.runs.sweep import Sweeper, SweepReport
+from fsmount.sharing.git.registration import register_git
 from fsmount.sharing.joining import retry
 from fsmount.sharing.team import Team
 
@@ -25,3 +26,4 @@ def register(core: Core) -> None:
     core.retries.append(partial(retry, core))
     core[Runs].when_ended.append(team.run_ended)
     core[Sweeper].also.append(prune)
+    register_git(core)

@@ -33,6 +33,7 @@ _MEMORY: Readers = {
     "warn_at": read_size,
     "warn": _patterns,
     "inject": _patterns,
+    "personal": _patterns,
     "history_keep": read_duration,
     "history_max_file": read_size,
     "scan_secrets": read_flag,

@@ -15,13 +15,15 @@ _BULLET = re.compile(rb"^(?:\xef\xbb\xbf)?[-*+](?:[ \t(]|\xc2\xa0).*\n?(?:[ \t]+
 _REMEDY = "Take the secret out, or if it is harmless put `slotfs:allow` on its line"
 
 
-def _leaks(data: bytes, rules: Rules) -> list[Leak]:
-    return leaks_in(data) if rules.scan_secrets and not is_binary(data) else []
+def _leaks(data: bytes, rules: Rules, known: bytes) -> list[Leak]:
+    """A secret in the `known` text, which the others have already, is no reason to hold anything back."""
+    found = leaks_in(data) if rules.scan_secrets and not is_binary(data) else []
+    return [leak for leak in found if data[leak.start : leak.end] not in known]
 
 
-def sendable(data: bytes, rules: Rules) -> bytes | None:
+def sendable(data: bytes, rules: Rules, known: bytes = b"") -> bytes | None:
     """A file without its bullets that hold a secret. None if one is elsewhere: then all of it stays."""
-    if not (leaks := _leaks(data, rules)):
+    if not (leaks := _leaks(data, rules, known)):
         return data
     kept, position = [], 0
     for bullet in _BULLET.finditer(data):
@@ -34,22 +36,18 @@ def sendable(data: bytes, rules: Rules) -> bytes | None:
     return None if leaks else b"".join([*kept, data[position:]])
 
 
-def held_back(place: SlotPath, data: bytes, rules: Rules) -> NoteWarning | None:
+def held_back(place: SlotPath, data: bytes, rules: Rules, known: bytes = b"") -> NoteWarning | None:
     """What to tell of a file that is not `sendable` as it is."""
-    if not (leaks := _leaks(data, rules)):
+    if not (leaks := _leaks(data, rules, known)):
         return None
     _, _, line, kind = leaks[0]
-    what = "the file" if sendable(data, rules) is None else "each bullet with a secret"
+    what = "the file" if sendable(data, rules, known) is None else "each bullet with a secret"
     text = f"has {kind} on line {line}, so {what} stays on this machine. {_REMEDY}."
     return NoteWarning(*place, "withheld", text, figures={"line": line})
 
 
 def refuse_secret(path: str, data: bytes, rules: Rules, known: bytes = b"") -> None:
-    """For a write that others get at once, so that nothing can be held back.
-
-    A secret that is in the `known` text, which they have already, is no reason to refuse.
-    """
-    for start, end, _, kind in _leaks(data, rules):
-        if data[start:end] not in known:
-            reason = f"The text has {kind}, and others can read this memory, so nothing was written"
-            raise Refusal(errno.EPERM, path, reason, _REMEDY)
+    """For a write that others get at once, so that nothing can be held back."""
+    if leaks := _leaks(data, rules, known):
+        reason = f"The text has {leaks[0].kind}, and others can read this memory, so nothing was written"
+        raise Refusal(errno.EPERM, path, reason, _REMEDY)

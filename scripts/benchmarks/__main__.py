@@ -13,6 +13,7 @@ from benchmarks import (
     daemon,
     files,
     floor,
+    git,
     prompts,
     recall,
     release,
@@ -46,6 +47,7 @@ PARTS = {
     "conversations": conversations.conversations,
     "prompts": prompts.prompts,
     "remote": remote.remote,
+    "git": git.git,
 }
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)

@@ -13,6 +13,7 @@ from fsmount.daemon.call import Call
 from fsmount.history.reports import to_owner
 from fsmount.host.mounts import other_store_at, trees_of
 from fsmount.host.places import find_places
+from policy.addresses import Address
 from policy.text import count
 from policy.units import KIB, show_size
 
@@ -68,6 +69,7 @@ def _print(output: Output, status: MountStatus, as_json: bool) -> None:
     if disk := _disk_use(status.home):
         output.out(f"Disk:   {disk}")
     _print_slots(output, status.slots)
+    _print_syncs(output, status)
     _print_runs(output, status.runs)
     if notices := _notices(status):
         output.out("", *notices)
@@ -100,6 +102,18 @@ def _print_slots(output: Output, slots: list[SlotStatus]) -> None:
     if rows:
         output.out("")
         output.out_table(("MEMORY", "SIZE", "", ""), rows)
+
+
+def _print_syncs(output: Output, status: MountStatus) -> None:
+    rows = []
+    for one in status.git:
+        waiting = status.waiting.get(Address(one.address))
+        rows.append(
+            (one.address, one.remote, one.synced or "never", count(waiting, "change") if waiting else "")
+        )
+    if rows:
+        output.out("")
+        output.out_table(("SHARED", "THROUGH", "LAST SYNC", "WAITING"), rows)
 
 
 def _print_runs(output: Output, runs: list[RunStatus]) -> None:

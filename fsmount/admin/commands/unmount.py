@@ -11,7 +11,7 @@ from policy.errors import SlotfsError
 
 @Command("The mount")
 def unmount(yes: bool = YES) -> None:
-    """Unmount the tree. While a run or a bind is live, this needs --yes.
+    """Unmount the tree. While a run or a bind is live, or changes wait to be sent, this needs --yes.
 
     Example: slotfs unmount
     """

@@ -16,6 +16,7 @@ from fsmount.history.database import History
 from fsmount.history.restoring import pick
 from fsmount.history.reverting import list_versions
 from fsmount.history.secret_removal import NoteScrubber, TextRedaction, plan_redaction
+from fsmount.sharing.git.syncing import GitLinks
 from fsmount.sharing.team import Team
 from policy.errors import SlotfsError, UsageError
 from policy.redacting import LARGEST_TEXT, MARKER, Redaction, Secret, drop_derived
@@ -131,6 +132,7 @@ async def _redact_text(call: Call, secret: Secret, options: _Options) -> None:
         # Also if nothing holds it: a version that was merged or has expired may have left it in free pages.
         report = await _replace_text(call, secret, dry_run=False)
     elsewhere = await trio.to_thread.run_sync(lambda: list(leftovers(call.core, secret, report, variables)))
+    elsewhere += await call.core[GitLinks].holding(secret)
     if options.as_json:
         call.out_json(
             {

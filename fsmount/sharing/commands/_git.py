@@ -1,0 +1,313 @@
+"""What `share --git` and `join --git` do."""
+
+import contextlib
+import getpass
+import os
+import re
+import shlex
+import socket
+import stat
+from collections.abc import AsyncIterator, Mapping
+
+import trio
+
+from backends.git.repository import GitError, Repository, setting
+from fsmount.cli.options import flag, option
+from fsmount.daemon.call import Call
+from fsmount.host.worktrees import project_place
+from fsmount.projects.finding import Projects
+from fsmount.sharing.git import projects
+from fsmount.sharing.git.links import Link, RemoteRecord, key_of
+from fsmount.sharing.git.syncing import GitLinks, Remote
+from policy.addresses import MISSIONS, SHARED, Address, resolve_slot
+from policy.branches import (
+    PERSONAL_PREFIX,
+    PREFIX,
+    address_on,
+    branch_for,
+    is_carried,
+    is_same_project,
+    without_password,
+)
+from policy.errors import SlotfsError, UsageError
+from policy.names import MISSION_SLOT, NO_MISSION
+from policy.project_identity import Identity
+from policy.text import count, printable
+
+GIT = option("--git", "REMOTE", "A git remote's name or URL. The memory travels on a branch of its own.")
+ALL = flag("--all", "With --git, for your own machines: `me` and every project's memory, later ones too.")
+_HOW_TO_CONNECT = r"^(http\.|credential\.|core\.sshcommand$)"
+_MOST_NAMED = 8
+_Branches = dict[str, Identity | None]
+
+
+def refuse_mixed(git: str | None, everything: bool, slot: str | None, *for_database: str | None) -> None:
+    if git is not None and any(for_database):
+        raise UsageError("Give either --git, or a database's URL and key.")
+    if everything and (git is None or slot):
+        raise UsageError("--all needs --git REMOTE, and takes no SLOT.")
+
+
+def _described(folder: str, given: str, variables: Mapping[str, str]) -> RemoteRecord:
+    """It only reads the clone's settings. Blocks."""
+    clone = Repository(folder)
+    clone.environment = dict(variables)
+
+    def ask(*arguments: str) -> str:
+        with contextlib.suppress(GitError):
+            return clone.git(*arguments, hooks=True)
+        return ""
+
+    url, push_url, how = given, given, []
+    if given in ask("remote").split("\n"):
+        url, push_url = ask("remote", "get-url", "--", given), ask("remote", "get-url", "--push", "--", given)
+        how = ask("config", "--local", "--includes", "--null", "--get-regexp", _HOW_TO_CONNECT).split("\0")[
+            :-1
+        ]
+        folder = ask("rev-parse", "--show-toplevel") or folder
+    if not re.match(r"[^/]+:", url):
+        url = os.path.normpath(os.path.join(folder, os.path.expanduser(url)))
+        if not given or (not os.path.exists(url) and not os.path.exists(f"{url}.git")):
+            raise UsageError(
+                f"`{printable(given)}` is no remote of this clone, and no URL. See `git remote -v`."
+            )
+    settings = [setting("remote.slotfs.url", url), *(setting(*one.partition("\n")[::2]) for one in how)]
+    settings += [setting("remote.slotfs.pushurl", push_url)] * (key_of(push_url) == key_of(url))
+    machine, ident = socket.gethostname(), re.match(r"(.+) <.*>", ask("var", "GIT_AUTHOR_IDENT"))
+    person = ident[1] if ident else variables.get("LOGNAME") or getpass.getuser()
+    committer = ident[0] if ident else f"{person} <{person}@{machine}>"
+    return RemoteRecord(printable(without_password(url)), settings, committer, f"{person}@{machine}")
+
+
+@contextlib.asynccontextmanager
+async def _reaching(call: Call, given: str) -> AsyncIterator[Remote]:
+    """The remote is kept only if something is linked to it afterwards."""
+    links, variables = call.core[GitLinks], call.environment()
+    await call.core.config.refresh()
+    folder = "/" if call.core.is_in_mount(call.folder) else call.folder
+    record = await trio.to_thread.run_sync(_described, folder, given, variables)
+    remote = links.remotes.setdefault(key_of(record.url), Remote(links, record))
+    earlier, record.takes_all = remote.record, remote.record.takes_all
+    remote.record, links.variables = record, variables
+    try:
+        yield remote
+    except SlotfsError:
+        remote.record = earlier
+        raise
+    finally:
+        with trio.CancelScope(shield=True):
+            await links.drop_unused_remotes()
+
+
+async def _branches(remote: Remote, prefix: str) -> _Branches:
+    async with remote.lock:
+        tips = await (mirror := await remote.ready()).tips()
+        ours = {branch: tips[branch] for branch in tips if branch.startswith(prefix) and address_on(branch)}
+        await mirror.fetch(ours)
+        return {branch: await projects.project_on(mirror, ours[branch]) for branch in sorted(ours)}
+
+
+def _branch_of(address: Address | None, project: Identity | None, branches: _Branches) -> str | None:
+    """A team's comes before a person's, and the project's own before that of what it was forked from."""
+    for or_fork in (False, True):
+        for branch, theirs in sorted(branches.items(), key=lambda one: one[0].startswith(PERSONAL_PREFIX)):
+            if project and theirs and is_same_project(project, theirs, or_fork=or_fork):
+                return branch
+            if not (project or theirs) and address_on(branch) == address:
+                return branch
+    return None
+
+
+async def _project_of(call: Call, address: Address) -> Identity | None:
+    """It may have got its first commit or its remote just now."""
+    for folder, project in list(call.core.config.current.projects.items()):
+        if Address.of(MISSIONS, project.mission) == address:
+            await call.core[Projects].holds_its_project(folder)
+    return projects.project_of(call.core, address)
+
+
+async def _own_notes(call: Call, address: Address) -> list[str]:
+    """Its files, but for those that it started with."""
+    slot = call.core.slots.root_of(address).slot
+    files = ((path, st) for path, st in await slot.backend.walk("", is_carried) if is_carried(path))
+    starters = slot.spec.starters
+    return sorted(
+        p for p, st in files if not stat.S_ISDIR(st.st_mode) and st.st_size != len(starters.get(p) or b"")
+    )
+
+
+async def _ask_first(call: Call, remote: Remote, addresses: list[Address], *, always: bool) -> None:
+    notes = {address: await _own_notes(call, address) for address in addresses}
+    if always or any(notes.values()):
+        for address, paths in notes.items():
+            named = ", ".join(paths[:_MOST_NAMED]) + ", …" * (len(paths) > _MOST_NAMED)
+            call.out(f"{address} has {count(len(paths), 'file')} to send{': ' * bool(paths)}{named}")
+        call.out(f"Whoever can read {remote.record.url} can read these notes, and all later ones.")
+        call.confirm("Send them?")
+
+
+def _refuse_other_backend(call: Call, address: Address) -> None:
+    if not call.core[GitLinks].is_local(address):
+        source = call.core.slots.config.memories[address].source
+        raise SlotfsError(
+            f"{address} has a {source.type} backend, at {source.declared_at}. Take that out first."
+        )
+
+
+async def _link(call: Call, remote: Remote, address: Address, branch: str, **fields: bool) -> Link:
+    """Returns once it has been synced. A branch that could not be made leaves no link behind."""
+    links = call.core[GitLinks]
+    for other in links.active:
+        if other.address != address and other in remote.links and other.record.branch == branch:
+            raise SlotfsError(
+                f"This machine has that memory already, as {other.address}."
+                f" To give it to this folder: slotfs init {shlex.quote(other.address.names[0])}"
+            )
+    earlier = links.all.get(address)
+    async with (
+        links.remote_of(earlier).lock if earlier in links.active and earlier else contextlib.nullcontext()
+    ):
+        remote.save()
+        link = links.add(address, remote, branch)
+        for name, value in fields.items():
+            setattr(link.record, name, value)
+        if link.record.founds:
+            link.record.project, link.record.refused = None, {}
+        link.advance(None) if link.record.founds else link.save()
+    await remote.sync()
+    if link.record.founds:
+        problem = links.problem_of(link)
+        links.drop(link)
+        if earlier:
+            links.all[address] = earlier
+            earlier.save()
+        raise SlotfsError(f"Nothing was shared. {problem}")
+    return link
+
+
+async def _report(call: Call, remote: Remote, done: str, among: list[Link]) -> None:
+    links = call.core[GitLinks]
+    for link in among:
+        call.out(f"{done} {link.address}, on the branch {link.record.branch} of {remote.record.url}.")
+        warnings = await link.root.slot.warnings()
+        call.warn(str(one) for one in warnings if one.kind in ("withheld", "refused", "conflict"))
+    problems = filter(None, [remote.problem, *(links.problem_of(link) for link in among)])
+    call.warn(f"It is not in sync yet. {problem}" for problem in dict.fromkeys(problems))
+
+
+async def link_all(call: Call, given: str, *, is_sharing: bool, with_history: bool, asks: bool) -> None:
+    links = call.core[GitLinks]
+    async with _reaching(call, given) as remote:
+        if other := next((r for r in links.remotes.values() if r.record.takes_all and r is not remote), None):
+            raise SlotfsError(f"All memories go to {other.record.url} already. First: slotfs leave --all")
+        if not await _branches(remote, PERSONAL_PREFIX) and not is_sharing:
+            raise SlotfsError(
+                f"{remote.record.url} has nothing that was shared with --all. Run `share` first."
+            )
+        left = [a for a, link in links.all.items() if link.record.has_left and links.is_local(a)]
+        left = [a for a in left if links.all[a].record.branch.startswith(PERSONAL_PREFIX)]
+        if asks:
+            await _ask_first(call, remote, [*links.unlinked, *left], always=is_sharing)
+        for address in links.unlinked:
+            await _project_of(call, address)
+        for address in left:
+            if key_of(links.all[address].record.url) == key_of(remote.record.url):
+                links.add(address, remote, links.all[address].record.branch).save()
+            else:
+                links.drop(links.all[address])
+        remote.record.takes_all, remote.record.sends_history = True, with_history
+        remote.save()
+        await remote.sync()
+        await _report(call, remote, "Shared" if is_sharing else "Joined", remote.links)
+    call.out(
+        *(
+            f"{link.address} stays with {link.record.url}."
+            for link in links.active
+            if link not in remote.links
+        )
+    )
+    if is_sharing:
+        command = shlex.join(["slotfs", "join", "--all", "--git", remote.record.url])
+        call.out(f"On each of your other machines: {command}")
+
+
+async def share(call: Call, slot: str | None, given: str, *, with_history: bool, asks: bool) -> None:
+    async with _reaching(call, given) as remote:
+        address = (await call.slot(slot)).slot.spec.address
+        _refuse_other_backend(call, address)
+        known = call.core[GitLinks].all.get(address)
+        if asks and known not in remote.links:
+            await _ask_first(call, remote, [address], always=True)
+        branches = {
+            b: p for b, p in (await _branches(remote, PREFIX)).items() if not b.startswith(PERSONAL_PREFIX)
+        }
+        branch = known and key_of(known.record.url) == key_of(remote.record.url) and known.record.branch
+        branch = (
+            branch if branch in branches else _branch_of(address, await _project_of(call, address), branches)
+        )
+        fields = {"founds": not branch, "sends_history": with_history and not branch}
+        link = await _link(call, remote, address, branch or branch_for(address, PREFIX, branches), **fields)
+        await _report(call, remote, "Shared", [link])
+    project = link.record.project
+    named = (
+        [] if project and (project.first_commit or project.remote) else [str(address_on(link.record.branch))]
+    )
+    command = shlex.join(["slotfs", "join", *named, "--git", without_password(given)])
+    call.out(f"To join it, in another clone: {command}")
+
+
+async def join(call: Call, slot: str | None, given: str, *, sends_proposals: bool, asks: bool) -> None:
+    core = call.core
+    async with _reaching(call, given) as remote:
+        branches = await _branches(remote, PREFIX)
+        here, project = await _current_project(call)
+        if project and not project.first_commit and project.remote == key_of(remote.record.url):
+            # A shallow clone lacks its first commit. The only memory on its own remote is its own.
+            alike = [one for one in branches.values() if one and one.prefix == project.prefix]
+            project = alike[0] if len(alike) == 1 else project
+        if slot in (None, MISSION_SLOT):
+            branch = _branch_of(here, project, branches)
+        else:
+            by_address = {Address(str(address_on(branch))): branch for branch in reversed(branches)}
+            branch = by_address[resolve_slot(str(slot), by_address, None, "shared memory")]
+        if branch is None:
+            names = ", ".join(str(address_on(branch)) for branch in branches)
+            remedy = f"It has {names}: name one" if names else "Run `slotfs share --git` first"
+            raise SlotfsError(f"{remote.record.url} has no memory of this project. {remedy}.")
+        address = await _memory_for(call, Address(str(address_on(branch))), branches[branch], project)
+        _refuse_other_backend(call, address)
+        if asks and core[GitLinks].all.get(address) not in remote.links:
+            await _ask_first(call, remote, [address], always=False)
+        link = await _link(call, remote, address, branch, founds=False, sends_proposals=sends_proposals)
+        await _report(call, remote, "Joined", [link])
+    if sends_proposals:
+        call.out("Proposals that are made here go to the team's inbox.")
+    if not link.root.slot.spec.missions:
+        call.out(f"Add memories.{address.names[0]} to a mission's `memories`.")
+
+
+async def _current_project(call: Call) -> tuple[Address | None, Identity | None]:
+    """Its memory, if it has one yet. This makes none."""
+    if (mission := await call.mission()) != NO_MISSION:
+        return (address := Address.of(MISSIONS, mission)), await _project_of(call, address)
+    if call.core.is_in_mount(call.folder):
+        return None, None
+    occupants = call.core[Projects].occupants
+    return None, await trio.to_thread.run_sync(lambda: occupants.identity_at(project_place(call.folder).top))
+
+
+async def _memory_for(
+    call: Call, theirs: Address, project: Identity | None, here: Identity | None
+) -> Address:
+    core = call.core
+    if project and here and is_same_project(project, here, or_fork=True):
+        return (await call.slot(None)).slot.spec.address
+    if address := projects.counterpart(core, theirs, project, core.slots.config.memories):
+        return address
+    if theirs.area == SHARED or project is None:
+        return await projects.declare(core, theirs, None)
+    if project and here and all(one.first_commit or one.remote for one in (project, here)):
+        raise SlotfsError(
+            f"{theirs} is the memory of another project than this one. Join it in a clone of that."
+        )
+    return (await call.slot(None)).slot.spec.address

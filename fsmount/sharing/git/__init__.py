@@ -1,0 +1,1 @@
+"""Local memories that travel on branches of a git remote."""

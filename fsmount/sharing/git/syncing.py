@@ -1,0 +1,369 @@
+"""Keeping each linked memory level with its branch, in the background."""
+
+import contextlib
+import os
+import random
+from collections.abc import Iterator, Mapping
+
+import trio
+
+from backends.background import Worker
+from backends.directory import DirectorySource
+from backends.git.mirror import Mirror
+from backends.git.repository import GitError
+from fsmount.daemon.core import Core
+from fsmount.history import queries
+from fsmount.history.database import History
+from fsmount.host import clock
+from fsmount.learning.inbox import Inbox
+from fsmount.runs.live import Runs
+from fsmount.sharing.git import projects, proposals, receiving, sending
+from fsmount.sharing.git.links import (
+    LINKS,
+    REMOTES,
+    Link,
+    LinkRecord,
+    RemoteRecord,
+    birth_of_memory,
+    key_of,
+    mirror_folder,
+    project_file,
+)
+from policy.addresses import MISSIONS, SHARED, Address
+from policy.branches import PERSONAL_PREFIX, PROJECT_FILE, address_on, branch_for
+from policy.callers import Run
+from policy.errors import Refusal, SlotfsError
+from policy.names import PERSONAL_SLOT
+from policy.redacting import Redaction, Secret
+from policy.sources import IN_STORE
+from policy.text import count, printable
+
+_QUIET_SECONDS, _LONGEST_WAIT_SECONDS = 1.0, 10.0
+_FIRST_RETRY_SECONDS, _POLL_SECONDS = 2.0, 300.0
+_ATTEMPTS, _MOST_PUSHED, _MOST_NAMED = 12, 20, 20
+
+
+class Remote:
+    """One sync at a time. An item of its worker says whether to ask the server even if nothing waits."""
+
+    def __init__(self, links: "GitLinks", record: RemoteRecord) -> None:
+        self._links, self._core, self.record = links, links.core, record
+        self.mirror = Mirror(mirror_folder(links.core.store.home, key_of(record.url)))
+        self.worker = Worker[bool](self._work, quiet=_QUIET_SECONDS, longest=_LONGEST_WAIT_SECONDS)
+        self.lock = trio.Lock()
+        self.problem: str | None = None
+        self.due, self._pause = 0.0, _FIRST_RETRY_SECONDS
+        self._configured: object = None
+
+    @property
+    def links(self) -> list[Link]:
+        return [link for link in self._links.active if key_of(link.record.url) == key_of(self.record.url)]
+
+    def save(self) -> None:
+        self._core.store.db.set_fact(REMOTES + key_of(self.record.url), self.record.dumped())
+
+    async def ready(self) -> Mirror:
+        if self._configured != (wanted := (self.record.settings, self._links.variables)):
+            await self.mirror.configure(*wanted)
+            self._configured = wanted
+        return self.mirror
+
+    async def sync(self) -> None:
+        self.worker.mark([True])
+        await self.worker.flush()
+
+    async def unsent(self, link: Link) -> sending.Files:
+        mirror, record = await self.ready(), link.record
+        async with link.lock:
+            await sending.survey(link, mirror)
+            files = link.unsent | await proposals.unsent(link, mirror)
+            if (project := projects.known_better(link)) != record.project and project:
+                files[PROJECT_FILE] = project_file(project)
+        return files
+
+    async def _work(self, asks: set[bool]) -> None:
+        async with self.lock:
+            with contextlib.suppress(SlotfsError, OSError):  # The sync will say what is wrong.
+                if not (True in asks or any([await self.unsent(link) for link in self.links])):
+                    return
+            with self._noting(self):
+                tips = await (await self.ready()).tips()
+                self.problem = None
+                if self.record.takes_all:
+                    with self._noting(self):
+                        await self._link_all(tips)
+                for link in self.links:
+                    with self._noting(link):
+                        await self._sync(link, tips.get(link.record.branch))
+                        link.problem = None
+        has_failed = self.problem or any(link.problem for link in self.links)
+        self.due = trio.current_time() + (self._pause if has_failed else _POLL_SECONDS)
+        self._pause = min(self._pause * 2, _POLL_SECONDS) if has_failed else _FIRST_RETRY_SECONDS
+
+    @contextlib.contextmanager
+    def _noting(self, holder: "Link | Remote") -> Iterator[None]:
+        try:
+            yield
+        except SlotfsError as error:
+            holder.problem = str(error)
+        except OSError as error:
+            path = f"{printable(error.path)}: " if isinstance(error, Refusal) else ""
+            holder.problem = f"{path}{str(error.strerror).rstrip('.')}."
+
+    async def _sync(self, link: Link, tip: str | None) -> None:
+        record, mirror = link.record, self.mirror
+        if missing := await link.root.slot.missing():
+            raise SlotfsError(missing)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                await self._receive(link, tip)
+                started, files = clock.now().earliest, await self.unsent(link)
+                if not (files or record.founds):
+                    break
+                commit, changes = await sending.commit(link, mirror, self.record, files)
+            except GitError:
+                await mirror.discard(if_damaged=True)
+                raise
+            record.pushed = [*record.pushed[-_MOST_PUSHED:], commit]
+            link.save()
+            try:
+                await mirror.push(commit, record.branch, tip)
+            except GitError:
+                await trio.sleep(random.random() / 10)  # Those who have lost a race do not meet again.
+                if tip == (tip := (await mirror.tips()).get(record.branch)) or not attempts_left:
+                    raise
+                continue
+            async with link.lock:
+                if PROJECT_FILE in files:
+                    record.project = await projects.project_on(mirror, commit)
+                record.unsent_since = record.unsent_since if link.marked else started
+                record.refused = {path: why for path, why in record.refused.items() if path not in files}
+                link.advance(commit, changes)
+                link.settled = commit
+            break
+        record.synced, record.resends = clock.now().latest, False
+        link.save()
+
+    async def _receive(self, link: Link, tip: str | None) -> None:
+        record, mirror = link.record, self.mirror
+        if tip is None:
+            if record.founds:
+                return
+            raise SlotfsError(
+                f"The branch {record.branch} is gone. Share the memory again, or run `slotfs leave`."
+            )
+        await mirror.fetch({record.branch: tip})
+        async with link.lock:
+            if record.birth != (birth := birth_of_memory(self._core, link.address)):
+                record.birth, record.refused = (
+                    birth,
+                    {},
+                )  # What a folder that was made anew lacks is no deletion.
+                link.advance(None)
+            if tip != record.base:
+                await self._find_base(link, tip)
+            if tip != record.base:
+                await sending.survey(link, mirror)
+                await receiving.receive(link, mirror, tip)
+            record.replays_after = 0
+            if link.settled != tip:
+                await proposals.receive(link, mirror)
+                if link.address.area == MISSIONS and record.branch.startswith(PERSONAL_PREFIX):
+                    projects.expect(self._core, link.address.names[0], record.project)
+                link.settled = tip
+
+    async def _find_base(self, link: Link, tip: str) -> None:
+        """Make it the latest commit before `tip` that the files have taken in."""
+        record = link.record
+        for commit in record.pushed:
+            if await self.mirror.merge_base(commit, tip) == commit:
+                link.advance(commit)
+                return
+        if record.founds:
+            self._links.drop(link)
+            raise SlotfsError(f"Another machine has just made the branch {record.branch}. Try again.")
+        if record.base and (common := await self.mirror.merge_base(record.base, tip)) != record.base:
+            await self._core[History].commit()
+            record.replays_after = await self._core[History].read(queries.latest_id)
+            record.resends = True
+            link.advance(common)
+
+    async def _link_all(self, tips: Mapping[str, str]) -> None:
+        core, links = self._core, self._links
+        links.follow_renames()
+        own = {
+            link.record.branch
+            for link in links.all.values()
+            if key_of(link.record.url) == key_of(self.record.url)
+        }
+        new = {b: tips[b] for b in tips.keys() - own if b.startswith(PERSONAL_PREFIX) and address_on(b)}
+        await self.mirror.fetch(new)
+        for branch in sorted(new):
+            theirs, project = (
+                Address(str(address_on(branch))),
+                await projects.project_on(self.mirror, new[branch]),
+            )
+            address = projects.counterpart(core, theirs, project, core.slots.config.memories)
+            if (address := address or await projects.declare(core, theirs, project)) in links.unlinked:
+                links.add(address, self, branch)
+        for address in links.unlinked:
+            own.add(branch := branch_for(address, PERSONAL_PREFIX, own | tips.keys()))
+            record = links.add(address, self, branch).record
+            record.founds, record.sends_history = True, self.record.sends_history
+
+
+class GitLinks:
+    def __init__(self, core: Core) -> None:
+        self.core, facts = core, core.store.db.facts_under
+        self.variables: Mapping[str, str] = dict(os.environ)
+        self.remotes = {key: Remote(self, RemoteRecord.loaded(text)) for key, text in facts(REMOTES).items()}
+        self.all = {
+            Address(a): Link(core, Address(a), LinkRecord.loaded(text)) for a, text in facts(LINKS).items()
+        }
+        self._seen: dict[object, object] = {}
+        self._live: set[Run] = set()
+
+    def is_local(self, address: Address) -> bool:
+        spec = self.core.slots.config.memories.get(address)
+        is_folder = spec is not None and (spec.source == IN_STORE or isinstance(spec.source, DirectorySource))
+        return is_folder and self.core.slots.root_of(address).slot.source is not None
+
+    @property
+    def active(self) -> list[Link]:
+        return [
+            link for link in self.all.values() if not link.record.has_left and self.is_local(link.address)
+        ]
+
+    @property
+    def unlinked(self) -> list[Address]:
+        """Those that `--all` has yet to take."""
+        memories = self.core.slots.config.memories.keys() - self.all.keys()
+        personal = Address.of(SHARED, PERSONAL_SLOT)
+        return sorted(a for a in memories if (a.area == MISSIONS or a == personal) and self.is_local(a))
+
+    def link_of(self, address: Address) -> Link | None:
+        link = self.all.get(address)
+        return link if link and not link.record.has_left and self.is_local(address) else None
+
+    def remote_of(self, link: Link) -> Remote:
+        return self.remotes[key_of(link.record.url)]
+
+    def add(self, address: Address, remote: Remote, branch: str) -> Link:
+        """It is saved by its first sync. With a branch that it has had before, it goes on from there."""
+        record = LinkRecord(
+            remote.record.url, branch, birth_of_memory(self.core, address), clock.now().earliest
+        )
+        if (earlier := self.all.get(address)) and earlier.record.branch == branch:
+            record = earlier.record
+            record.url, record.has_left = remote.record.url, False
+        self.all[address] = Link(self.core, address, record)
+        return self.all[address]
+
+    def drop(self, link: Link) -> None:
+        self.all.pop(link.address, None)
+        self.core.store.db.drop_fact(LINKS + link.address)
+
+    async def drop_unused_remotes(self) -> None:
+        used = {key_of(link.record.url) for link in self.all.values() if not link.record.has_left}
+        for key, remote in list(self.remotes.items()):
+            if key not in used and not remote.record.takes_all:
+                del self.remotes[key]
+                self.core.store.db.drop_fact(REMOTES + key)
+                async with remote.lock:
+                    await remote.mirror.discard()
+
+    async def sync(self, links: list[Link] | None = None) -> None:
+        async with trio.open_nursery() as nursery:
+            for remote in set(self.remotes.values() if links is None else map(self.remote_of, links)):
+                nursery.start_soon(remote.sync)
+
+    def sync_soon(self, mission: str) -> None:
+        for link in self.active:
+            if mission in link.root.slot.spec.missions:
+                self.remote_of(link).worker.mark([True])
+
+    def retry(self, variables: Mapping[str, str]) -> None:
+        self.variables = variables
+        for remote in self.remotes.values():
+            remote.worker.mark([True])
+
+    async def waiting(self) -> dict[Address, int]:
+        """How many files and proposals each memory has that its branch lacks."""
+        counts = {}
+        for link in self.active:
+            try:
+                counts[link.address] = len((await self.remote_of(link).unsent(link)).keys() | link.marked)
+            except (SlotfsError, OSError):
+                counts[link.address] = len(link.unsent.keys() | link.marked)
+        return {address: number for address, number in counts.items() if number}
+
+    def problem_of(self, link: Link) -> str | None:
+        return link.problem or self.remote_of(link).problem
+
+    async def tick(self) -> None:
+        if not self.remotes:
+            return
+        self.follow_renames()
+        started, self._live = (live := self.core[Runs].live) - self._live, live
+        for run in started:
+            self.sync_soon(run.mission)
+        verdicts = [(one.id, one.verdict) for one in await self.core[Inbox].all()]
+        for link in self.active:
+            if self._is_new((link, "rules"), link.root.slot.spec.rules):
+                link.marked.add("")
+            if self._is_new((link, "inbox"), verdicts) or (link.marked and not self.problem_of(link)):
+                self._mark_if_idle(self.remote_of(link), asks=False)
+        for remote in self.remotes.values():
+            waits = remote.problem or any(link.problem for link in remote.links)
+            is_due = trio.current_time() > remote.due and (live or waits or not remote.due)
+            if (remote.record.takes_all and self._is_new(remote, self.unlinked) and self.unlinked) or is_due:
+                self._mark_if_idle(remote, asks=True)
+
+    def _mark_if_idle(self, remote: Remote, *, asks: bool) -> None:
+        if asks not in remote.worker.marked | remote.worker.under_way:
+            remote.worker.mark([asks])
+
+    def _is_new(self, subject: object, value: object) -> bool:
+        earlier, self._seen[subject] = self._seen.get(subject), value
+        return earlier != value
+
+    def follow_renames(self) -> None:
+        """A renamed project's memory keeps its folder."""
+        memories = self.core.slots.config.memories
+        for link in [
+            link for link in self.all.values() if link.address not in memories and link.record.birth
+        ]:
+            for address in filter(self.is_local, memories):
+                if birth_of_memory(self.core, address) == link.record.birth:
+                    self.drop(link)
+                    self.all[address] = Link(self.core, address, link.record)
+                    self.all[address].save()
+
+    async def redact(self, redaction: Redaction) -> None:
+        for remote in list(self.remotes.values()) if redaction.secret and not redaction.dry_run else ():
+            async with remote.lock:
+                for link in remote.links:
+                    link.marked.update(link.unsent)
+                try:
+                    await (await remote.ready()).drop_unsent()
+                except GitError:
+                    await remote.mirror.discard()
+
+    async def holding(self, secret: Secret) -> list[str]:
+        """What `redact` has to say of each remote's commits, as of the last sync."""
+        lines = []
+        for remote in list(self.remotes.values()):
+            try:
+                added = await (await remote.ready()).additions()
+            except GitError:
+                lines.append(f"The commits of {remote.record.url} may have it, and could not be searched.")
+                continue
+            if found := [
+                commit for commit, text in added if secret.longest_line in text or secret.is_in(text)
+            ]:
+                named = ", ".join(found[:_MOST_NAMED])
+                lines.append(
+                    f"{count(len(found), 'commit')} of {remote.record.url} added it ({named}), and each clone"
+                    " and joined machine has a copy. Redact on each machine, and then rewrite the branch."
+                )
+        return lines

@@ -1,0 +1,175 @@
+"""`share`, `join` and `leave` with `--git`."""
+
+import re
+
+import pytest
+
+from tests.support.clones import BRANCH, exchange
+from tests.support.site import CHECKOUT, eventually
+
+
+def test_a_fact_reaches_a_clone_of_another_name_and_no_checkout_is_touched(clones):
+    ann, bob = clones.machine("ann"), clones.machine("bob", "webshop")
+    hooks = "for h in pre-push pre-commit reference-transaction; do ln -s /bin/false ~/hooks/$h; done"
+    ann.sh(f"mkdir ~/hooks; {hooks}; git config --global core.hooksPath ~/hooks")
+    clones.git("config", "core.hooksPath", "hooks")
+    picture = "find . -type f -print0 | sort -z | xargs -0 sha1sum"
+    before = [machine.sh(picture).stdout for machine in (ann, bob)]
+    ann.slotfs("remember", "Staging needs the VPN")
+    assert "slotfs join --git origin" in ann.slotfs("share", "--git", "origin", "--yes").stdout
+    bob.slotfs("join", "--git", "origin")
+    assert bob.facts() == ["Staging needs the VPN"]
+    assert clones.git("show", f"{BRANCH}:memory.md") == (ann.memory / "memory.md").read_text()
+    assert [machine.sh(picture).stdout for machine in (ann, bob)] == before
+
+
+def test_share_asks_first(clones):
+    ann = clones.machine("ann")
+    ann.slotfs("remember", "Private")
+    refused = ann.slotfs("share", "--git", "origin", status=None)
+    assert refused.returncode
+    assert "Whoever can read" in refused.stdout
+    assert clones.git("branch").split() == ["*", "main"]
+    assert ann.status()["git"] == []
+
+
+def test_join_asks_before_it_sends_earlier_notes(clones, ann):
+    bob = clones.machine("bob")
+    bob.slotfs("remember", "Mine")
+    assert bob.slotfs("join", "--git", "origin", status=None).returncode
+    assert "Mine" not in clones.everything()
+    bob.slotfs("join", "--git", "origin", "--yes")
+    ann.sync()
+    assert ann.facts() == ["Staging needs the VPN", "Mine"]
+    assert ann.files() == bob.files()
+
+
+def test_a_clone_only_hears_that_it_could_join(clones, ann):
+    bob = clones.machine("bob")
+    assert "slotfs join --git origin" in bob.slotfs("check", status=None).stdout
+    assert "VPN" not in bob.slotfs("context").stdout
+    bob.slotfs("join", "--git", "origin")
+    assert "slotfs join" not in bob.slotfs("check", status=None).stdout
+
+
+def test_a_namesake_is_not_taken_over(clones, ann, tmp_path):
+    bob = clones.machine("bob")
+    bob.sh(f"git clone -q {clones.repository(tmp_path, 'side')} ~/shop")
+    side = {"cwd": bob.root / "shop"}
+    bob.slotfs("remember", "Side business", **side)
+    assert (
+        "another project" in bob.slotfs("join", "shop", "--git", clones.bare, "-y", status=1, **side).stderr
+    )
+    assert "no memory of this" in bob.slotfs("join", "--git", clones.bare, "-y", status=1, **side).stderr
+    bob.slotfs("join", "--git", "origin")
+    assert "VPN" in bob.slotfs("context").stdout
+    assert bob.facts() == ["Side business"]
+    assert "Side business" not in clones.everything()
+
+
+@pytest.mark.parametrize("options", [(), ("--history",)])
+def test_history_is_sent_only_on_request(clones, options):
+    ann = clones.machine("ann")
+    ann.slotfs("init")
+    ann.slotfs("run", "--id", "first", "--", "slotfs", "remember", "Deploy by ftp")
+    ann.slotfs("remember", "Deploy by CI", "--replaces", "ftp")
+    ann.slotfs("share", "--git", "origin", "--yes", *options)
+    bob = clones.joined("bob")
+    assert bob.facts() == ["Deploy by CI"]
+    assert ("ftp" in clones.everything()) == bool(options)
+    assert ("first" in bob.slotfs("log").stdout) == bool(options)
+
+
+def test_a_share_that_fails_leaves_nothing(clones):
+    ann = clones.machine("ann")
+    assert "no remote of this clone" in ann.slotfs("share", "--git", "orgin", "-y", status=2).stderr
+    (clones.bare / "hooks/pre-receive").symlink_to("/bin/false")
+    assert "Nothing was shared" in ann.slotfs("share", "--git", "origin", "-y", status=1).stderr
+    assert ann.status()["git"] == []
+
+
+def test_after_leave_nothing_travels_and_a_new_join_revives_nothing(ann, bob):
+    bob.slotfs("leave")
+    bob.slotfs("remember", "Staging is open", "--replaces", "VPN")
+    bob.slotfs("sync", status=1)
+    ann.slotfs("remember", "Tag first")
+    ann.sync()
+    bob.slotfs("join", "--git", "origin", "--yes")
+    assert bob.facts() == ["Staging is open", "Tag first"]
+
+
+def test_a_shared_memory_is_declared_where_it_is_joined(clones):
+    ann, bob = clones.machine("ann"), clones.machine("bob")
+    (ann.config / "team.hcl").write_text('memory "team" { description = "Ours" }')
+    ann.slotfs("remember", "Lunch is at noon", "--slot", "team")
+    assert "join shared/team" in ann.slotfs("share", "team", "--git", "origin", "--yes").stdout
+    bob.slotfs("join", "shared/team", "--git", "origin")
+    assert "Lunch" in (bob.tree / "shared/team/memory.md").read_text()
+
+
+def test_a_renamed_project_stays_shared(ann, bob):
+    bob.slotfs("project", "--rename", "store")
+    bob.slotfs("remember", "Tag first")
+    eventually(lambda: [one["address"] for one in bob.status()["git"]] == ["missions/store"])
+    exchange(bob, ann)
+    assert ann.facts() == ["Staging needs the VPN", "Tag first"]
+
+
+@pytest.fixture
+def private(clones, tmp_path):
+    return clones.repository(tmp_path, "private")
+
+
+def test_all_finds_each_project_wherever_and_whenever_it_appears(clones, private, tmp_path):
+    desk, laptop = clones.machine("desk"), clones.machine("laptop", "elsewhere")
+    for machine in (desk, laptop):
+        machine.sh(f"git remote set-url origin {clones.bare}")
+        machine.slotfs("remember", f"From the {machine.root.name}")
+    desk.slotfs("remember", "I like tabs", "--slot", "me")
+    desk.slotfs("share", "--all", "--git", private, "--yes")
+    laptop.slotfs("join", "--all", "--git", private, "--yes")
+    assert laptop.facts() == ["From the desk", "From the laptop"]
+    assert "I like tabs" in laptop.slotfs("context").stdout
+
+    desk.sh("git init -qb main ~/blog; cd ~/blog; slotfs remember 'Drafts are in posts'; slotfs sync")
+    laptop.sync()
+    blog = tmp_path / "blog.git"
+    desk.sh(f"cd ~/blog; git commit -q --allow-empty -m blog; git clone -q --bare . {blog}")
+    desk.sh(f"cd ~/blog; git remote add origin {blog}; slotfs context; slotfs sync")
+    laptop.sync()
+    laptop.sh(f"git clone -q {blog} ~/site; git clone -q {clones.repository(tmp_path, 'other')} ~/blog")
+    assert "Drafts are in posts" in laptop.slotfs("context", cwd=laptop.root / "site").stdout
+    assert "Drafts are in posts" not in laptop.slotfs("context", cwd=laptop.root / "blog").stdout
+
+
+def test_all_sends_a_later_project_by_itself_until_it_is_left(clones, private):
+    desk = clones.machine("desk")
+    desk.slotfs("share", "--all", "--git", private, "--yes")
+    desk.slotfs("remember", "Later")
+    eventually(lambda: "Later" in desk.sh(f"git -C {private} log --all -p").stdout)
+    desk.slotfs("leave", "--all")
+    assert desk.status()["git"] == []
+
+
+def test_all_does_not_join_a_teams_repository(clones, ann):
+    bob = clones.machine("bob")
+    assert (
+        "nothing that was shared with --all"
+        in bob.slotfs("join", "--all", "--git", "origin", "-y", status=1).stderr
+    )
+
+
+def test_all_leaves_a_teams_memory_with_the_team(clones, ann, private):
+    assert "missions/shop stays with" in ann.slotfs("share", "--all", "--git", private, "--yes").stdout
+    assert "VPN" not in ann.sh(f"git -C {private} log --all -p").stdout
+
+
+def test_the_manuals_two_commands_and_its_job(clones):
+    share, join, _, job = re.findall(r"```sh\n(.*?)\n```", (CHECKOUT / "docs/sharing.md").read_text(), re.S)
+    ann, bob, runner = map(clones.machine, ("ann", "bob", "runner"))
+    ann.sh(f"slotfs remember 'Tag first'; {share} --yes")
+    assert "Tag first" in bob.sh(f"{join}; slotfs context").stdout
+    runner.sh(
+        f"slotfs unmount; cd; rm -rf shop; git clone -q --depth 1 file://{runner.door} shop; cd shop; {job}"
+    )
+    assert "Start the queue" in ann.sh("slotfs sync; slotfs inbox").stdout
