@@ -138,3 +138,12 @@ def test_unmount_while_busy(site):
         os.write(fd, b"too late")
     os.close(fd)
     assert ((site.mount().notes / "a").read_text(), contents(site.notes, "a")) == ("kept", [b"kept"])
+
+
+def test_a_damaged_state_database_is_named_and_costs_no_note(site):
+    site.run("slotfs remember kept")
+    site.stop()
+    (state := site.store / ".slotfs/state.db").write_bytes(b"damaged" * 1000)
+    assert str(state) in site.slotfs("mount", status=1).stderr
+    state.unlink()
+    assert "kept" in site.slotfs("context").stdout
