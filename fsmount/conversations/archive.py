@@ -10,9 +10,8 @@ import itertools
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
 
 from backends.store import Store
 from fsmount.conversations import pages
@@ -75,30 +74,41 @@ class Archive:
     def settle(self) -> None:
         """Move the drafts that were committed into place, and delete the others."""
         for (batch,) in self.db.execute("select name from batches").fetchall():
-            for draft in list(self.drafts.glob(f"{batch}/*/*/*")):
-                page = self._top.joinpath(*draft.parts[-2:])
-                if draft.parts[-3] == "new":
-                    self._top.mkdir(0o700, exist_ok=True)
-                    page.parent.mkdir(0o700, exist_ok=True)
-                if draft.parts[-3] == "new" or page.exists():  # Or it was deleted while it grew.
-                    draft.rename(page)
+            for change in ("new", "grown", "renamed"):
+                for draft in list(self.drafts.glob(f"{batch}/{change}/*/*")):
+                    self._apply(change, draft, self._top.joinpath(*draft.parts[-2:]))
         shutil.rmtree(self.drafts, ignore_errors=True)
         self._batch, self.drafted = "", set()
+
+    def _apply(self, change: str, draft: Path, page: Path) -> None:
+        if change == "new":
+            self._top.mkdir(0o700, exist_ok=True)
+            page.parent.mkdir(0o700, exist_ok=True)
+        elif not page.exists():  # It was deleted meanwhile.
+            return
+        if change != "renamed":
+            draft.rename(page)
+        elif name := draft.read_bytes():
+            page.rename(page.with_name(os.fsdecode(name)))
+        else:
+            page.unlink()
+
+    def missions(self) -> list[str]:
+        return sorted(os.listdir(self._top)) if self._top.is_dir() else []
 
     def first_name(self, mission: str) -> str:
         """The name in a mission's keys. Those are kept as digests, so a rename cannot change them."""
         row = self.db.execute("select first from first_names where mission = ?", (mission,)).fetchone()
         return str(row[0]) if row else mission
 
-    def is_new(self, *key: str) -> bool:
-        """Whether `key` has not been recorded before. It is now."""
-        return self.db.execute("insert or ignore into seen values (?)", (_digest(key),)).rowcount == 1
+    def record(self, digests: Iterable[int]) -> None:
+        self.db.executemany("insert or ignore into seen values (?)", zip(digests, strict=False))
 
     def has(self, *key: str) -> bool:
-        return bool(self.db.execute("select 1 from seen where digest = ?", (_digest(key),)).fetchone())
+        return bool(self.db.execute("select 1 from seen where digest = ?", (digest_of(key),)).fetchone())
 
     def forget(self, *key: str) -> None:
-        self.db.execute("delete from seen where digest = ?", (_digest(key),))
+        self.db.execute("delete from seen where digest = ?", (digest_of(key),))
 
     def _named(self, mission: str, conversation: str) -> list[str]:
         """The names that may be this conversation's. The record has none, since a title may be redacted."""
@@ -116,33 +126,46 @@ class Archive:
                     return name, head
         return None
 
-    def free_name(self, mission: str, head: Head) -> str:
+    def free_name(self, mission: str, head: Head, own: str = "") -> str:
+        """`own` is the name that the page has so far."""
         taken = self._named(mission, head.conversation)
-        taken.append(
-            next(name for n in itertools.count(1) if (name := pages.page_name(head, n)) not in taken)
-        )
+        names = (pages.page_name(head, number) for number in itertools.count(1))
+        taken.append(next(name for name in names if name == own or name not in taken))
         return taken[-1]
 
-    def draft(self, mission: str, name: str, head: Head, turns: IO[bytes], *, is_new: bool) -> None:
-        """The page with this head, the turns that it has, and `turns`. Its mtime is the head's end."""
+    def text_of(self, mission: str, name: str) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return decode((self._top / mission / name).read_bytes())
+        return ""
+
+    def _draft_path(self, change: str, mission: str, name: str, head: Head) -> Path:
         self._batch = self._batch or os.urandom(8).hex()
         self.drafted.add((mission, head.conversation))
-        path = f"{self.drafts}/{self._batch}/{'new' if is_new else 'grown'}/{mission}"
-        os.makedirs(path, 0o700, exist_ok=True)
-        with open(f"{path}/{name}", "wb") as draft:
+        (folder := self.drafts / self._batch / change / mission).mkdir(0o700, parents=True, exist_ok=True)
+        return folder / name
+
+    def draft(self, mission: str, name: str, head: Head, turns: str, *, is_new: bool, appends: bool) -> None:
+        """The page with this head and `turns`, after its own if it `appends`. Its mtime is the head's end."""
+        with open(self._draft_path("new" if is_new else "grown", mission, name, head), "wb") as draft:
             draft.write(pages.render_head(head).encode())
-            if not is_new:
+            if appends:
                 with contextlib.suppress(FileNotFoundError), open(self._top / mission / name, "rb") as old:
                     old.seek(max(0, old.read(pages.LARGEST_HEAD).find(b"\n## ")))
                     shutil.copyfileobj(old, draft)
-            turns.seek(0)
-            shutil.copyfileobj(turns, draft)
+            draft.write(turns.encode())
             draft.flush()
             os.utime(draft.fileno(), (head.ended, head.ended))
             if not is_new:
                 os.fsync(draft)  # It replaces turns whose transcript may be gone.
 
+    def rename(self, mission: str, name: str, head: Head, new_name: str) -> None:
+        """With this batch. Without a `new_name`, the page is removed."""
+        with open(self._draft_path("renamed", mission, name, head), "wb") as draft:
+            draft.write(os.fsencode(new_name))
+            draft.flush()
+            os.fsync(draft)
 
-def _digest(key: tuple[str, ...]) -> int:
+
+def digest_of(key: tuple[str, ...]) -> int:
     data = "\0".join(key).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)

@@ -1,23 +1,25 @@
 """Importing: finding whose each changed transcript is, then adding what is new in it to its page."""
 
 import functools
+import math
 import os
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import copy
-from typing import IO
+from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, field, msgpack, structs
 
 from backends.store import Store
-from fsmount.conversations import pages
-from fsmount.conversations.archive import Archive, locked_archive
+from fsmount.conversations import pages, titles
+from fsmount.conversations.archive import Archive, digest_of, locked_archive
+from fsmount.conversations.merging import Read, merged
 from fsmount.conversations.pages import Head
 from fsmount.conversations.redaction import EVERYWHERE, redacted_fingerprints
 from fsmount.conversations.scope import Scope
-from fsmount.programs.entries import USER, Facts, entries_in
+from fsmount.programs.entries import INJECTED, USER, Facts, entries_in
 from fsmount.programs.known import PROGRAMS, find_transcripts
 from fsmount.programs.transcripts import LARGEST_RECORD, Position, Search, Transcript
 from policy.addresses import CONVERSATIONS, Address
@@ -25,9 +27,11 @@ from policy.callers import Run
 from policy.fingerprints import cleaned
 from policy.names import is_within
 from policy.text import count, one_line
-from policy.units import MIB, show_size
+from policy.units import show_size
 
 _BATCH_SECONDS = 1.0
+_READERS = "2 "
+"""Starts each stamp. Change it when the readers find more, and every transcript is read again."""
 _HELD, _PAGE = "/held", "/page"  # Kinds of keys in the archive, which no mission can be called.
 
 
@@ -49,10 +53,25 @@ class _Progress(Struct):
     facts: Facts
     position: Position = field(default_factory=Position)
     speaker: str = ""
+    """The voice of its page's last block."""
     run: Run | None = None
     suspect: Run | None = None
     ended: float | None = None
     """Known if it was read, and found older than its mission's lifetime."""
+    reached: float = 0
+    """The end that its page was given. A page that ends earlier was restored, and lacks something.
+
+    Infinite while the page is deleted.
+    """
+
+
+class _Reading(NamedTuple):
+    """What a transcript has from where the last import stopped, or from its start."""
+
+    entries: list[Read]
+    keys: list[int]
+    injected: list[str]
+    is_whole: bool
 
 
 def _copy_of(progress: _Progress) -> _Progress:
@@ -99,6 +118,7 @@ class _Importer:
         self._redacted = redacted_fingerprints(store)
         self._lifetime_of = functools.cache(scope.lifetime_of)
         self._first_name = functools.cache(archive.first_name)
+        self._missions = archive.missions()
         self._mission_of = functools.cache(
             lambda folder, at: (
                 scope.mission_of(folder, at or self._now)
@@ -118,7 +138,7 @@ class _Importer:
         of_run, wanted = self._scope.of_run, []
         finished = dict(self._db.execute("select path, stamp from transcripts where not is_waiting"))
         for transcript in find_transcripts(self._search, of_run and of_run.program):
-            is_finished = finished.get(os.fsencode(transcript.path)) == transcript.stamp
+            is_finished = finished.get(os.fsencode(transcript.path)) == _READERS + transcript.stamp
             if not is_finished and (not of_run or of_run.may_have(transcript.path, transcript.modified)):
                 with self._search.noting(transcript.path):
                     progress = self._progress_of(transcript)
@@ -130,8 +150,9 @@ class _Importer:
         query = "select stamp, progress from transcripts where path = ?"
         stamp, saved = self._db.execute(query, (os.fsencode(transcript.path),)).fetchone() or (None, None)
         progress = msgpack.decode(saved, type=_Progress) if saved else _Progress(Facts())
-        if stamp != transcript.stamp:
-            if not progress.position.offset or not transcript.is_continued_at(progress.position):
+        if stamp != _READERS + transcript.stamp:
+            is_current = progress.position.offset and stamp and stamp.startswith(_READERS)
+            if not is_current or not transcript.is_continued_at(progress.position):
                 progress.facts, progress.position = _opening(transcript), Position()
             progress.ended = None
             self._save(transcript, progress, is_waiting=not progress.facts.is_aside)
@@ -145,6 +166,8 @@ class _Importer:
         mission = transcript.mission or (
             progress.run.mission if progress.run else self._mission_of(facts.folder, facts.began)
         )
+        if progress.speaker and not transcript.mission:
+            mission = self._keeper(facts.id, mission)
         if mission is None:
             if facts.is_understood:
                 self.report.no_mission[facts.folder] += 1
@@ -161,6 +184,14 @@ class _Importer:
             self.report.held[transcript.path] = str(progress.suspect or "unknown")
             return None
         return mission
+
+    def _keeper(self, conversation: str, mission: str | None) -> str | None:
+        """A conversation stays with its page, also if its folder has gone, or gone to another project."""
+        candidates = filter(None, [mission, *self._missions])
+        return next((one for one in candidates if self._has_had_page(one, conversation)), mission)
+
+    def _has_had_page(self, mission: str, conversation: str) -> bool:
+        return self._archive.has(_PAGE, self._first_name(mission), conversation)
 
     def _name_if_strange(self, transcript: Transcript, facts: Facts) -> None:
         if facts.has_unknown_records and not facts.is_understood:
@@ -179,71 +210,117 @@ class _Importer:
         if is_due or (mission, conversation) in self._archive.drafted:
             self.commit()
         page = self._archive.find(mission, conversation)
-        is_deleted = not page and self._archive.has(_PAGE, self._first_name(mission), conversation)
-        self._db.execute("savepoint transcript")
-        with tempfile.SpooledTemporaryFile(4 * MIB, dir=str(self._store.state)) as turns:
-            after, head = _copy_of(progress), None
-            with self._search.noting(transcript.path):
-                # A deleted page's too, so that a fork cannot bring back what was said in it.
-                head = self._read(transcript, after, mission, turns, after.speaker if page else "")
-                self._name_if_strange(transcript, after.facts)
-            if head and turns.tell() and head.ended < self._now - (self._lifetime_of(mission) or 0):
-                progress.ended, head = head.ended, None
-            if head is None or (after.facts.has_unknown_records and not after.facts.is_understood):
-                self._db.execute("rollback to transcript")
-                self._save(transcript, progress, is_waiting=True)
-            else:
-                if turns.tell() and not is_deleted:
-                    self._write(mission, head._replace(conversation=conversation), page, turns)
-                self._save(transcript, after, is_waiting=False)
-        self._db.execute("release transcript")
+        after, reading = _copy_of(progress), None
+        if page and page[1].ended < progress.reached:
+            after.position = Position()
+        with self._search.noting(transcript.path):
+            reading = self._read(transcript, after, mission, has_page=bool(page))
+            self._name_if_strange(transcript, after.facts)
+        times = [one.block.time for one in reading.entries if one.is_new] if reading and not page else []
+        if times and max(times) < self._now - (self._lifetime_of(mission) or 0):
+            progress.ended, reading = max(times), None
+        if reading is None or (after.facts.has_unknown_records and not after.facts.is_understood):
+            self._save(transcript, progress, is_waiting=True)
+            return
+        head = self._head_of(transcript, after, mission)._replace(conversation=conversation)
+        self._add(mission, head, page, reading, after)
+        self._save(transcript, after, is_waiting=after.reached == math.inf)
 
     def _cleaner(self, mission: str) -> Callable[[str], str]:
         places = (EVERYWHERE, Address.of(CONVERSATIONS, mission))
         found = [one for place in places for one in self._redacted.get(place, ())]
         return functools.partial(cleaned, fingerprints=found)
 
-    def _read(
-        self, transcript: Transcript, progress: _Progress, mission: str, turns: IO[bytes], speaker: str
-    ) -> Head:
-        """Writes the entries that no page of the mission has had. Returns a head for those alone."""
-        if not progress.position.offset:
-            progress.facts = transcript.first_facts()
-        facts, program, clean = progress.facts, PROGRAMS[transcript.program], self._cleaner(mission)
-        prompt, started, ended = "", 0.0, 0.0
-        for entry in entries_in(transcript.records(progress.position), program.transcripts.read, facts):
-            if self._archive.is_new(self._first_name(mission), transcript.program, entry.key, entry.text):
-                if not 0 < entry.time <= self._now:
-                    entry = entry._replace(time=ended or min(transcript.modified, self._now))
-                turns.write(pages.render_entry(entry, speaker, clean).encode())
-                speaker, started, ended = entry.speaker, started or entry.time, max(ended, entry.time)
-                prompt = prompt or (entry.text if speaker == USER else "")
-        progress.speaker = speaker
+    def _read(self, transcript: Transcript, progress: _Progress, mission: str, *, has_page: bool) -> _Reading:
+        first = transcript.first_facts()
+        facts = progress.facts = progress.facts if progress.position.offset else first
+        facts.title = first.title
+        clean, read = self._cleaner(mission), PROGRAMS[transcript.program].transcripts.read
+        is_whole = not progress.position.offset
+        is_compared = has_page and is_whole
+        # Another program's copy is taken only if nothing else is left of the conversation.
+        has_twin = self._has_had_page(mission, Path(transcript.original).stem)
+        takes_copies = transcript.original and not has_twin and not os.path.lexists(transcript.original)
+        entries, injected, latest = dict[int, Read](), [], 0.0
+        for entry in entries_in(
+            transcript.records(progress.position), read, facts, with_injected=is_compared
+        ):
+            if entry.speaker == INJECTED or (entry.is_copy and not takes_copies):
+                if is_compared and (has_twin or not entry.is_copy):
+                    injected.append(pages.block_of(entry._replace(speaker=USER), clean).text)
+                continue
+            if not 0 < entry.time <= self._now:
+                entry = entry._replace(time=latest or min(transcript.modified, self._now))
+            latest = max(latest, entry.time)
+            key = (self._first_name(mission), transcript.program, entry.key, entry.text)
+            if (digest := digest_of(key)) not in entries:
+                is_new = not self._archive.has(*key)
+                shown = entry if is_new or is_compared else entry._replace(text="", error="")
+                entries[digest] = Read(pages.block_of(shown, clean), is_new)
+        if facts.needs_rereading and not is_whole:
+            progress.position = Position()
+            return self._read(transcript, progress, mission, has_page=has_page)
+        facts.needs_rereading = False
         if too_large := progress.position.too_large:
             large = f"{count(too_large, 'record')} of over {show_size(LARGEST_RECORD)}"
             self.report.problems[transcript.path], progress.position.too_large = f"left out {large}.", 0
-        title = pages.title_from(clean((facts.title or prompt)[: pages.LONGEST_MESSAGE]))
-        name, runs = (
-            f"{program.title} {clean(facts.version)[:40]}".strip(),
-            (progress.run.id,) if progress.run else (),
-        )
-        return Head(title, name, "", clean(facts.folder), clean(facts.branch)[:200], started, ended, runs)
+        return _Reading(list(entries.values()), list(entries), injected, is_whole)
 
-    def _write(self, mission: str, head: Head, page: tuple[str, Head] | None, turns: IO[bytes]) -> None:
-        if page:
-            name, old = page
-            runs = tuple(dict.fromkeys([*old.runs, *head.runs]))
-            head = old._replace(ended=max(old.ended, head.ended), runs=runs)
+    def _head_of(self, transcript: Transcript, progress: _Progress, mission: str) -> Head:
+        """Without its times. It has a title only if the program has given one."""
+        facts, clean = progress.facts, self._cleaner(mission)
+        name = clean(facts.title[: pages.LONGEST_MESSAGE])
+        title = pages.title_from(name) if name and facts.is_named_by_user else titles.subject_in(name)
+        program = f"{PROGRAMS[transcript.program].title} {clean(facts.version)[:40]}".strip()
+        runs = (progress.run.id,) if progress.run else ()
+        return Head(title, program, "", clean(facts.folder), clean(facts.branch)[:200], runs=runs)
+
+    def _add(
+        self, mission: str, head: Head, page: tuple[str, Head] | None, reading: _Reading, progress: _Progress
+    ) -> None:
+        is_whole = reading.is_whole
+        name, old = page or ("", head._replace(title="", started=math.inf))
+        text = self._archive.text_of(mission, name) if page and is_whole else ""
+        before, copies = pages.blocks_in(text), 0
+        blocks = [one.block for one in reading.entries if one.is_new]
+        if is_whole:
+            blocks, copies = merged(before, old.ended, reading.entries, reading.injected)
+        own = list(zip(reading.keys, reading.entries, strict=True))[copies:]
+        if not page and self._has_had_page(mission, head.conversation):
+            # So that a fork cannot bring back what was said in a deleted page.
+            self._archive.record(key for key, one in own if not one.block.kind)
+            progress.reached = math.inf
+            return
+        self._archive.record(key for key, one in own if one.is_new)
+        times = [one.block.time for _, one in own if one.is_new or one.block.time > old.ended]
+        head = old._replace(
+            title=titles.chosen(head.title, old.title, before, blocks),
+            started=old.started if page else min(times, default=0),
+            ended=max([old.ended, *times]),
+            runs=tuple(dict.fromkeys([*old.runs, *head.runs])),
+        )
+        turns = "".join(pages.render_blocks(blocks, "" if is_whole or not page else progress.speaker))
+        progress.speaker, progress.reached = blocks[-1].voice if blocks else progress.speaker, int(head.ended)
+        is_changed = turns != text[text.find("\n## ") :] or (page and head.title != old.title)
+        if is_changed:
+            self._write(mission, name, head, old, turns, appends=bool(page) and not is_whole)
+
+    def _write(self, mission: str, name: str, head: Head, old: Head, turns: str, *, appends: bool) -> None:
+        """`name` is empty for a new page. One without turns had only another page's, and is removed."""
+        archive, key = self._archive, (_PAGE, self._first_name(mission), head.conversation)
+        if turns or appends:
+            new_name = name if name and head.title == old.title else archive.free_name(mission, head, name)
+            (self.report.grown if name else self.report.new).append(f"{mission}/{new_name}")
+            archive.record([digest_of(key)])
         else:
-            name = self._archive.free_name(mission, head)
-        (self.report.grown if page else self.report.new).append(f"{mission}/{name}")
-        self._archive.is_new(_PAGE, self._first_name(mission), head.conversation)
-        if not self._dry_run:
-            self._archive.draft(mission, name, head, turns, is_new=not page)
+            new_name = ""
+            archive.forget(*key)
+        if new_name and not self._dry_run:
+            archive.draft(mission, name or new_name, head, turns, is_new=not name, appends=appends)
+        if name and new_name != name and not self._dry_run:
+            archive.rename(mission, name, head, new_name)
 
     def _save(self, transcript: Transcript, progress: _Progress, *, is_waiting: bool) -> None:
-        """Without the title and the branch, which a redaction would not reach here."""
-        facts = structs.replace(progress.facts, title="", branch="")
-        saved = msgpack.encode(structs.replace(progress, facts=facts))
-        row = (os.fsencode(transcript.path), transcript.stamp, is_waiting, saved)
+        saved = msgpack.encode(structs.replace(progress, facts=progress.facts.without_words()))
+        row = (os.fsencode(transcript.path), _READERS + transcript.stamp, is_waiting, saved)
         self._db.execute("replace into transcripts values (?, ?, ?, ?)", row)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fsmount.programs.entries import AGENT, TOOL, USER, Utterance, seconds
+from fsmount.programs.entries import AGENT, CUT_OFF, FAILED, TOOL, USER, Utterance, seconds
 from policy.notes.secrets import masked_text
 from policy.redacting import MARKER
 from policy.text import clip, decode, one_line, printable
@@ -19,7 +19,8 @@ from policy.units import KIB, MIB, show_time
 LARGEST_HEAD = 64 * KIB
 LONGEST_MESSAGE = MIB
 _LONGEST_CALL, _LONGEST_TITLE, _LONGEST_SLUG, _MOST_RUNS = 300, 80, 48, 100
-_SHORTEST_PIECE = 6
+_SHORTEST_PIECE, _LONGEST_ERROR = 6, 200
+UNTITLED = "Untitled"
 _TURN = re.compile(r"## (User|Agent), (\d{4}-\d\d-\d\d \d\d:\d\d) UTC(?: \((.+)\))?")
 _PART_BYTES = 6 * KIB
 _PIECE = re.compile(r".{1,500}$|.{150,500}[.!?。] ?(?<=[ 。])|.{150,500} |.{500}")
@@ -31,6 +32,9 @@ _MARKUP = re.compile(
     re.MULTILINE,
 )
 _LIKE_A_TURN = re.compile(r"\n( *)(#{1,6}\W{1,9}(?:User|Agent),)")
+_BLOCK = re.compile(r"^## .*|^- .*|^(?!## |- ).+(?:\n(?!## |- ).+)*", re.MULTILINE)
+_CALL = re.compile(rf"(- ({CUT_OFF}|[\w.-]*)(?:: (`+).*?(?<!`)\3(?!`))?)(.*)")
+_ERROR_LINE = re.compile(r"(?i:error|exception|fatal|panic)\S*:|\bFAIL(?:ED)?\b")
 
 
 class Head(NamedTuple):
@@ -53,6 +57,31 @@ class Turn(NamedTuple):
     time: float
     kind: str = ""
     """The user's `answer`, `refusal` or `approval`; the agent's `question`, `plan` or `subagent`."""
+
+
+class Block(NamedTuple):
+    """A message or a call, as a page has it."""
+
+    speaker: str
+    kind: str
+    time: float
+    body: str
+    """Its lines. An approval or a refusal may have none."""
+    mark: str = ""
+    """After a call that was refused or has failed."""
+
+    @property
+    def text(self) -> str:
+        return decode(unquoted(f"\n{self.body}".encode()))[1:]
+
+    @property
+    def tool(self) -> str:
+        return found[2] if (found := _CALL.match(self.body)) else ""
+
+    @property
+    def voice(self) -> str:
+        """All that the next block's heading depends on."""
+        return self.kind or self.speaker
 
 
 class Part(NamedTuple):
@@ -88,7 +117,7 @@ def without_title(name: str, head: Head) -> str:
 
 
 def title_from(text: str) -> str:
-    return _shortened(text.strip().partition("\n")[0].lstrip("#> "), _LONGEST_TITLE) or "Untitled"
+    return _shortened(text.strip().partition("\n")[0].lstrip("#> "), _LONGEST_TITLE) or UNTITLED
 
 
 def render_head(head: Head) -> str:
@@ -119,19 +148,56 @@ def parse_head(page: str) -> Head:
     )
 
 
-def render_entry(entry: Utterance, previous: str, clean: Callable[[str], str]) -> str:
-    """`previous` is the speaker of the entry before. `clean` takes secrets out, before anything is cut."""
-    text, heading = clean(entry.text[: LONGEST_MESSAGE + 64 * KIB]), ""
-    if entry.speaker == USER or previous not in (AGENT, TOOL):
-        speaker = "User" if entry.speaker == USER else "Agent"
-        heading = f"\n## {speaker}, {datetime.fromtimestamp(entry.time, UTC):%Y-%m-%d %H:%M} UTC\n"
+def block_of(entry: Utterance, clean: Callable[[str], str]) -> Block:
+    """`clean` takes secrets out, before anything is cut."""
+    text = clean(entry.text[: LONGEST_MESSAGE + 64 * KIB])
     if entry.speaker == TOOL:
-        tool = re.sub(r"[^\w.-]", "_", clean(entry.tool)[:80])
+        tool = CUT_OFF if entry.tool == CUT_OFF else re.sub(r"[^\w.-]", "_", clean(entry.tool)[:80])
         subject = f": {_code(_shortened(text, _LONGEST_CALL))}" if text.strip() else ""
-        return f"{heading}{'' if previous == TOOL else chr(10)}- {tool}{subject}\n"
+        error = _error_in(clean(entry.error)) if entry.outcome == FAILED else ""
+        mark = f" ({entry.outcome}{f': {_code(error)}' if error else ''})" if entry.outcome else ""
+        return Block(TOOL, "", entry.time, f"- {tool}{subject}", mark)
     if len(text) > LONGEST_MESSAGE:
         text = f"{text[:LONGEST_MESSAGE]}\n\n[The rest of this message is left out.]"
-    return f"{heading}\n{_quoted(text)}\n"
+    return Block(entry.speaker, entry.kind, entry.time, _quoted(text) if text.strip() else "")
+
+
+def _error_in(output: str) -> str:
+    """The line that says most: one that names an error, or else the first after the exit code."""
+    lines = [line for line in re.sub(r"\x1b\[[\d;]*m", "", output).split("\n") if line.strip()]
+    lines = lines[1:] if len(lines) > 1 and lines[0].startswith("Exit code") else lines
+    named = (line for line in lines if _ERROR_LINE.search(line[:_LONGEST_ERROR]))
+    return _shortened(next(named, lines[0] if lines else "").strip(), _LONGEST_ERROR)
+
+
+def render_blocks(blocks: Iterable[Block], previous: str = "") -> Iterator[str]:
+    """`previous` is the voice of the block before."""
+    for block in blocks:
+        if block.speaker == USER or block.kind or previous not in (AGENT, TOOL):
+            speaker, time = (
+                "User" if block.speaker == USER else "Agent",
+                datetime.fromtimestamp(block.time, UTC),
+            )
+            yield f"\n## {speaker}, {time:%Y-%m-%d %H:%M} UTC{f' ({block.kind})' if block.kind else ''}\n"
+        gap = "" if previous == block.speaker == TOOL else "\n"
+        yield f"{gap}{block.body}{block.mark}\n" if block.body else ""
+        previous = block.voice
+
+
+def blocks_in(page: str) -> list[Block]:
+    """The inverse of `render_blocks`, but that a block has the time of its turn."""
+    blocks, turn = list[Block](), Turn(0, AGENT, 0)
+    for body in _BLOCK.findall(page, start) if (start := page.find("\n## ")) >= 0 else ():
+        if heading := _turn_of(body, 0):
+            turn = heading
+            blocks += [Block(turn.speaker, turn.kind, turn.time, "")] if turn.kind else []
+        elif call := _CALL.match(body):
+            blocks.append(Block(TOOL, "", turn.time, call[1], call[4]))
+        elif blocks and not blocks[-1].body and blocks[-1].kind == turn.kind:
+            blocks[-1] = blocks[-1]._replace(body=body)
+        else:
+            blocks.append(Block(turn.speaker, turn.kind, turn.time, body))
+    return blocks
 
 
 def _quoted(text: str) -> str:

@@ -8,8 +8,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fsmount.host.worktrees import find_work_tree
+from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine, take_option
-from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
+from fsmount.programs.entries import (
+    AGENT,
+    FAILED,
+    REFUSED,
+    USER,
+    Event,
+    Facts,
+    Record,
+    Result,
+    called,
+    said,
+    seconds,
+    text_of,
+)
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
@@ -22,17 +36,34 @@ _FOLDER = Place("CLAUDE_CONFIG_DIR", "~/.claude")
 _ACCOUNT = Place("CLAUDE_CONFIG_DIR", "~", ".claude.json")
 _PROJECTS = _FOLDER._replace(below="projects")
 
-_TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle"}
 _HOUSEKEEPING = re.compile(
-    "system|summary|progress|mode|(file-history|queue|last|custom|ai|api|atis|cost|agent|permission|tools)-.*"
+    "system|summary|progress|mode|(file-history|last|api|atis|cost|agent|permission|tools)-.*"
 )
-_NOT_SPOKEN = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage", "isVisibleInTranscriptOnly")
-_NOTICES = (
-    "[Request interrupted by user",
-    "This session is being continued from a previous",
-    "Caveat: The messages below",
+_NOT_SPOKEN = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly")
+_TAGS = (
+    r"system-reminder|ide_(?:opened_file|selection|diagnostics)|local-command-\w+|bash-std(?:out|err)"
+    r"|user-prompt-submit-hook|session-start-hook"
 )
+_NOTICE = re.compile(
+    r"This session is being continued from a previous|Caveat: The messages below|Tool loaded\.\Z"
+    r"|(?:Another Claude session sent a message.*\s+)?<(teammate-message|task-notification)[ >](?s:.*)</\1>"
+)
+_INTERRUPTION = re.compile(r"\[Request interrupted by user[^\]\n]*\]")
 _COMMAND = re.compile(r"<(?:command-name|command-args|bash-input)>(.*?)(?:</(?:command|bash)-|\Z)", re.DOTALL)
+_REFUSAL = re.compile(
+    r"The user doesn't want to|The agent proposed a plan that was rejected|Permission (?:for|to) .*denied"
+    r"|Claude requested permissions|\[Request interrupted by user"
+)
+_FEEDBACK = re.compile(
+    r"(?:the user said|reason for the rejection):\s*(?!\s|The user wants to clarify)"
+    r"(.*?)(?:\n\nNote: The user's next message.*)?\Z",
+    re.DOTALL,
+)
+# What it says for the user when a plan is approved, and carried out in a new conversation.
+_PLAN_HANDOVER = "Implement the following plan:\n\n"
+_AFTER_PLAN = re.compile(
+    r"\n(?:If you need specific details from before exiting plan|User feedback on this plan:)"
+)
 
 
 def _settings(wiring: Wiring) -> SettingsFiles:
@@ -160,45 +191,146 @@ def _find_transcripts(search: Search) -> Iterator[Transcript]:
         )
 
 
-def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
     """A fork copies records with their `uuid`s."""
-    kind = record["type"]
-    facts.began = facts.began or seconds(record.get("timestamp"))
-    if kind == "attachment":
-        message = record["attachment"]
-        if message["type"] != "queued_command" or message.get("commandMode", "prompt") != "prompt":
+    kind, time = record["type"], seconds(record.get("timestamp"))
+    facts.began = facts.began or time
+    if kind == "queue-operation":
+        yield from _queue_operation(record, facts, time)
+    elif kind in ("user", "assistant", "attachment"):
+        message = record["attachment" if kind == "attachment" else "message"]
+        if kind == "attachment" and message["type"] != "queued_command":
             return
-        content = message["prompt"]  # Typed while the agent was at work.
-    elif kind in ("user", "assistant"):
-        message = record["message"]
-        content = message["content"]
+        if not facts.folder:
+            facts.learn(folder=record.get("cwd"), branch=record.get("gitBranch"))
+            facts.learn(version=record.get("version"))
+        if not record.get("isSidechain"):
+            key = str(record.get("uuid") or record.get("timestamp"))
+            yield from (_of_agent if kind == "assistant" else _of_user)(record, message, facts, time, key)
+    elif kind == "custom-title":
+        facts.title, facts.is_named_by_user = record["customTitle"].strip(), True
+    elif kind == "ai-title":
+        facts.title = facts.title if facts.is_named_by_user else record["aiTitle"].strip()
     else:
-        if kind in _TITLES:
-            facts.title = record[_TITLES[kind]].strip()
         facts.has_unknown_records |= not _HOUSEKEEPING.fullmatch(kind)
-        return
-    if not facts.folder:
-        facts.learn(folder=record.get("cwd"), branch=record.get("gitBranch"), version=record.get("version"))
-    origin = record.get("origin") or message.get("origin")
-    if any(map(record.get, _NOT_SPOKEN)) or (isinstance(origin, dict) and origin.get("kind") != "human"):
-        return
-    time, key = seconds(record.get("timestamp")), str(record.get("uuid") or record.get("timestamp"))
-    if kind == "assistant" and message.get("model") != "<synthetic>":
+
+
+def _queue_operation(record: Record, facts: Facts, time: float) -> Iterator[Event]:
+    """A prompt that is dequeued gets a record of its own. One that is removed has joined the running turn."""
+    operation, text, queue = record["operation"], text_of(record.get("content")), list(facts.queue)
+    if operation == "enqueue":
+        queue.append(text or entries.WORDLESS)
+    elif operation == "popAll":  # Taken back, to be edited.
+        queue.clear()
+    elif queue:
+        oldest = queue.pop(queue.index(text) if text in queue else 0)
+        text = text or oldest
+        facts.needs_rereading |= operation == "remove" and not text
+    facts.queue = tuple(queue[-50:])
+    if operation == "remove" and not text.startswith("/"):
+        yield from _meanwhile(text, facts, time)
+
+
+def _meanwhile(content: object, facts: Facts, time: float) -> Iterator[Event]:
+    """It may be in the queue's records, in an attachment or in both, so its key is that of its turn."""
+    for entry in _prompt(content, facts, time, f"{facts.last}meanwhile"):
+        facts.chain += entries.digest(entry.text) if entry.speaker == USER else ""
+        yield entry
+
+
+def _of_agent(record: Record, message: Record, facts: Facts, time: float, key: str) -> Iterator[Event]:
+    content = message["content"]
+    if record.get("isApiErrorMessage"):
+        yield entries.cut_off(text_of(content), time, key)
+    elif message.get("model") != "<synthetic>" and not any(map(record.get, _NOT_SPOKEN)):
+        yield said(USER, facts.command, time, facts.last)
+        facts.command = facts.chain = ""
         yield said(AGENT, text_of(content), time, key)
         for block in content if isinstance(content, list) else ():
             if block["type"] in ("tool_use", "server_tool_use"):
-                yield called(block["name"], block.get("input"), time, f"{key}{block.get('id')}")
-    elif kind != "assistant" and "toolUseResult" not in record and (text := _typed(text_of(content))):
-        yield said(USER, text, time, key)
+                call_id = block.get("id") if block["type"] == "tool_use" else None
+                yield called(block["name"], block.get("input"), time, f"{key}{block.get('id')}", call_id)
 
 
-def _typed(text: str) -> str:
-    """A slash command counts only with arguments, which are the user's words."""
-    if text.startswith(("<command-", "<bash-input>")):
-        words = [word.strip() for word in _COMMAND.findall(text) if word.strip()]
-        words = ["!", *words] if text.startswith("<bash") else words
-        return " ".join(words) if len(words) > 1 else ""
-    return "" if text.startswith(_NOTICES) else text
+def _of_user(record: Record, message: Record, facts: Facts, time: float, key: str) -> Iterator[Event]:
+    content = message["prompt" if record["type"] == "attachment" else "content"]
+    origin = record.get("origin") or message.get("origin")
+    results = (
+        [block for block in content if block["type"] == "tool_result"] if isinstance(content, list) else []
+    )
+    if results or "toolUseResult" in record:
+        words = _typed(content)
+        for block in results:
+            yield _result(record, block, time, words if block is results[-1] else "")
+    elif (
+        any(one.get(flag) for flag in _NOT_SPOKEN for one in (record, message))
+        or message.get("commandMode", "prompt") != "prompt"
+        or (isinstance(origin, dict) and origin.get("kind") != "human")
+    ):
+        yield from _notice(text_of(content), time)
+    elif record["type"] == "attachment":
+        yield from _meanwhile(content, facts, time)
+    else:
+        facts.last = entries.digest(key)
+        for entry in _prompt(content, facts, time, key):
+            if not facts.chain or entries.digest(entry.text) not in facts.chain:  # Or the queue had it.
+                yield entry
+
+
+def _notice(text: str, time: float) -> Iterator[entries.Utterance]:
+    yield entries.injected(text)
+    if "<task-notification>" in text:  # Of a subagent that worked in the background.
+        key = entries.inside("task-id", text) or str(time)
+        yield said(AGENT, entries.inside("result", text), time, key, entries.SUBAGENT)
+
+
+def _prompt(content: object, facts: Facts, time: float, key: str) -> Iterator[entries.Utterance]:
+    recorded, text, facts.command = text_of(content), _typed(content), ""
+    if _INTERRUPTION.match(recorded):
+        yield entries.cut_off("interrupted", time, key)
+    if text.startswith(("<command-", "<bash-input>")) and (found := _COMMAND.findall(text)):
+        words = ["!"] * text.startswith("<bash") + [word.strip() for word in found if word.strip()]
+        # A bare name may be one of its own commands. A skill has its message first, or gets an answer.
+        if len(words) == 1 and not text.startswith("<command-message>"):
+            facts.command = words.pop().split()[0][:200]
+        text = " ".join(words)
+    elif text.startswith(f"{_PLAN_HANDOVER}#"):
+        plan, reply = _AFTER_PLAN.split(text)[0], text.partition("\nUser feedback on this plan:")[2].strip()
+        yield entries.injected(recorded)
+        yield said(AGENT, plan.removeprefix(_PLAN_HANDOVER), time, key, entries.PLAN)
+        yield entries.Utterance(USER, reply or entries.WORDLESS, time, key, kind=entries.APPROVAL)
+        return
+    if text != recorded:
+        yield from _notice(recorded, time) if not text else [entries.injected(recorded)]
+    yield said(USER, text, time, key)
+
+
+def _typed(content: object) -> str:
+    parts = (entries.typed_in([part], _TAGS).strip() for part in entries.texts_of(content))
+    parts = (part[found.end() :].strip() if (found := _INTERRUPTION.match(part)) else part for part in parts)
+    return "\n\n".join(part for part in parts if part and not _NOTICE.match(part))
+
+
+def _result(record: Record, block: Record, time: float, words: str) -> Result:
+    """`words` stand beside it."""
+    result, details = Result(str(block.get("tool_use_id")), time, words=words), record.get("toolUseResult")
+    text = text_of(block.get("content"))
+    if block.get("is_error"):
+        if not (record.get("toolDenialKind") or _REFUSAL.match(text)):
+            return result._replace(outcome=FAILED, output=entries.inside("tool_use_error", text) or text)
+        found = _REFUSAL.match(text) and _FEEDBACK.search(entries.typed_in([text], _TAGS))
+        return result._replace(outcome=REFUSED, words=found[1] if found else words)
+    details = details if isinstance(details, dict) else {}
+    if isinstance(answers := details.get("answers"), dict):
+        notes = {question: one.get("notes") for question, one in (details.get("annotations") or {}).items()}
+        given = {one: text_of([text_of(answers.get(one)), notes.get(one) or ""]) for one in answers | notes}
+        return result._replace(answers=given, words=words or text_of(details.get("response")))
+    if text.startswith("User has answered your questions:"):
+        return result._replace(answers=dict(re.findall(r'"([^"]{1,2000})"="(.*?)"(?=, "|\.|$)', text)))
+    if isinstance(details.get("plan"), str):
+        return result._replace(output=details["plan"])
+    is_report = details.get("status") == "completed" or "totalToolUseCount" in details
+    return result._replace(output=text_of(details.get("content")) or text) if is_report else result
 
 
 PROGRAM: AgentProgram = AgentProgram(

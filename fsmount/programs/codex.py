@@ -1,5 +1,6 @@
 """Codex. For a run, it takes our settings as a profile: a layer on top of the user's config."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -13,14 +14,38 @@ from typing import IO, Any
 from fsmount.host.worktrees import ancestors, find_work_tree
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine, take_option, take_values
-from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
+from fsmount.programs.entries import (
+    AGENT,
+    FAILED,
+    REFUSED,
+    USER,
+    Event,
+    Facts,
+    Record,
+    Result,
+    called,
+    digest,
+    said,
+    seconds,
+    text_of,
+)
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout
 from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested
-from fsmount.programs.transcripts import FOREIGN, Place, Search, Transcript, Transcripts, copy_file, decoded
+from fsmount.programs.transcripts import (
+    FOREIGN,
+    Place,
+    Search,
+    Transcript,
+    Transcripts,
+    copy_file,
+    decoded,
+    start_of,
+)
 from policy.errors import UsageError
 from policy.names import SLOT_COMMANDS, is_within
+from policy.units import MIB
 
 _FOLDER = Place("CODEX_HOME", "~/.codex")
 _ROLLOUTS = [_FOLDER._replace(below=name) for name in ("sessions", "archived_sessions")]
@@ -37,13 +62,21 @@ _MANAGEMENT = (
 )
 
 _FOLDER_KEYS = (("payload", "cwd"), ("payload", "thread_settings", "cwd"))
-_HOUSEKEEPING = re.compile(r"event_msg|turn_context|world_state|token_\w+|reasoning|state|\w+_output")
-_NOT_TYPED = (
-    "# AGENTS.md instructions",
-    "Another language model started to",
-    "<skill>",
-    "<image",
-    "</image>",
+_HOUSEKEEPING = re.compile(r"turn_context|world_state|token_\w+|reasoning|state|inter_agent_\w+")
+_TAGS = (
+    r"\w+_(?:context|instructions)|recommended_plugins|subagent_notification|hook_prompt|turn_aborted"
+    r"|user_shell_command|user_action|skill|in-app-browser-context"
+)
+_NOT_TYPED = re.compile(
+    r"# AGENTS\.md instructions|Another language model started to|(?:<image[^>]*>|</image>)\s*\Z"
+    r"|Warning: (?:apply_patch was requested|The maximum number of unified exec)"
+)
+_APPROVALS = ("Implement the plan.", "PLEASE IMPLEMENT THIS PLAN:")
+_REFUSAL = re.compile(r"(?:[^\n]{0,400}(?:rejected by user|Rejected\()|user (?:rejected|cancelled) MCP)")
+_FAILURE = re.compile(
+    r"(?:(?:Chunk ID|Wall time): .*\n)*(?:Process exited with code|Exit code:) -?[1-9]|aborted by user"
+    r"|unsupported call|failed to parse|execution error"
+    r"|(?:Script|exec_command|apply_patch verification) failed"
 )
 _EDITOR_CONTEXT = re.compile(
     r"\A# (?:Context from my IDE|Files mentioned).*?## My request[^\n]{0,40}\n", re.DOTALL
@@ -243,11 +276,19 @@ def _unflat(settings: dict[tuple[str, ...], Any]) -> Settings:
 
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
+    home, names, originals = search.place(_FOLDER), {}, {}
+    for line in start_of(f"{home}/session_index.jsonl", 64 * MIB).splitlines():
+        with contextlib.suppress(LookupError, TypeError):
+            entry = decoded(line)
+            names[entry["id"]] = str(entry["thread_name"] or "")
+    with contextlib.suppress(LookupError, TypeError):
+        for entry in decoded(start_of(f"{home}/external_agent_session_imports.json", 8 * MIB))["records"]:
+            originals[entry["imported_thread_id"]] = str(entry["source_path"])
     for place in _ROLLOUTS:
-        yield from (
-            _Rollout(PROGRAM.name, *file)
-            for file in search.files(search.place(place), 3, r".*\.jsonl(\.zst)?")
-        )
+        for path, st in search.files(search.place(place), 3, r".*\.jsonl(\.zst)?"):
+            rollout, thread = _Rollout(PROGRAM.name, path, st), path.rpartition(".jsonl")[0][-36:]
+            rollout.original = originals.get(thread, "")
+            yield rollout.named(names.get(thread, ""))
 
 
 class _Rollout(Transcript):
@@ -271,28 +312,42 @@ def _twin(transcript: Transcript, folder: str, search: Search) -> str:
     return search.place(_FOLDER._replace(below=found[1])) + found[2] if found else ""
 
 
-def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
     """An older fork copies items under new times and with no ids, so a key is a digest of all said so far."""
     # The oldest rollouts have bare items, without `payload` or time.
     kind, item = record.get("type") or record.get("record_type"), record.get("payload", record)
+    time = seconds(record.get("timestamp")) or facts.began
     if kind in ("session_meta", None):
         _start(item, facts)
     elif kind == "compacted":
         # The summary is also recorded as the agent's last message.
-        if facts.last and _digest(item.get("message", "").strip()[-40:]) == facts.last:
+        if facts.last and digest(item.get("message", "").strip()[-40:]) == facts.last:
             yield entries.RETRACTION
+    elif kind == "event_msg":
+        yield from _event(item, facts, time)
     elif kind != "response_item" and item is not record:
+        facts.is_copying &= kind != "turn_context"
         facts.has_unknown_records |= not _HOUSEKEEPING.fullmatch(kind)
     elif not (record.get("metadata") or {}).get("compaction_output"):
-        entry = _entry(item, facts, seconds(record.get("timestamp")) or facts.began)
-        if entry and entry.text:
-            facts.chain = _digest(facts.chain + entry.text)
-            facts.last = _digest(entry.text[-40:]) if entry.speaker == AGENT else ""
-            yield entry._replace(key=facts.chain)
+        yield from _item(item, facts, time)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+def _event(event: Record, facts: Facts, time: float) -> Iterator[Event]:
+    kind = event.get("type")
+    if kind in ("task_started", "turn_started"):
+        facts.is_copying = str(event.get("turn_id")).startswith("external-import-turn")
+    elif kind == "thread_name_updated":
+        facts.title = str(event.get("thread_name") or "")
+    elif kind == "turn_aborted":
+        yield entries.cut_off(event.get("reason") or "interrupted", time, facts.chain)
+    elif kind == "error" or (kind in ("task_complete", "turn_complete") and event.get("error")):
+        yield entries.cut_off(event.get("error", event)["message"], time, facts.chain)
+
+
+def _next_key(facts: Facts, text: str, *, is_agents: bool = False) -> str:
+    if text:
+        facts.chain, facts.last = digest(facts.chain + text), digest(text[-40:]) if is_agents else ""
+    return facts.chain
 
 
 def _start(meta: Record, facts: Facts) -> None:
@@ -301,37 +356,108 @@ def _start(meta: Record, facts: Facts) -> None:
         facts.began = seconds(meta.get("timestamp"))
         facts.is_aside = isinstance(meta.get("source"), dict) and "subagent" in meta["source"]
     if not facts.is_understood:  # A fork that copies starts with its ancestors' heads, the oldest last.
-        facts.chain = _digest(thread if "history_base" in meta else meta.get("forked_from_id") or thread)
-    branch = (meta.get("git") or {}).get("branch")
-    facts.learn(id=thread, folder=meta.get("cwd"), version=meta.get("cli_version"), branch=branch)
+        facts.chain = digest(thread if "history_base" in meta else meta.get("forked_from_id") or thread)
+    git = meta.get("git") or {}
+    facts.learn(id=thread, folder=meta.get("cwd"), version=meta.get("cli_version"))
+    facts.learn(branch=git.get("branch"), remote=git.get("repository_url"), commit=git.get("commit_hash"))
 
 
-def _entry(item: Record, facts: Facts, time: float) -> Utterance | None:
+def _item(item: Record, facts: Facts, time: float) -> Iterator[Event]:
     kind = item.get("type") or item.get("record_type", "message")
-    if kind == "message" and item["role"] == "user":
-        return said(USER, _typed(item, facts), time, "")
-    if kind == "message":
-        return said(AGENT, text_of(item["content"]), time, "") if item["role"] == "assistant" else None
-    if kind.endswith("_call"):
+    if kind in ("message", "agent_message"):
+        recorded, role = text_of(item.get("content")), item["role"] if kind == "message" else ""
+        if recorded.startswith(("<turn_aborted>", "<subagent_notification>", "Message Type: FINAL_ANSWER")):
+            yield from _notice(recorded, facts, time)
+        if role == "user":
+            yield from _prompt(item, recorded, facts, time)
+        elif role == "assistant":
+            yield from _answer(recorded.strip(), facts, time)
+    elif kind.endswith("_call"):
         arguments = item.get("arguments") or item.get("input") or item.get("action")
         if kind == "function_call" and isinstance(arguments, str):
             arguments = json.loads(arguments)
-        return called(item.get("name") or kind.removesuffix("_call"), arguments, time, "")
-    facts.has_unknown_records |= not _HOUSEKEEPING.fullmatch(kind)
-    return None
+        call = called(
+            item.get("name") or kind.removesuffix("_call"), arguments, time, "", item.get("call_id")
+        )
+        yield call._replace(entry=call.entry._replace(key=_next_key(facts, call.entry.text)))
+    elif kind.endswith("_output"):
+        yield from _output(item, time)
+    else:
+        facts.has_unknown_records |= not _HOUSEKEEPING.fullmatch(kind)
 
 
-def _typed(item: Record, facts: Facts) -> str:
-    parts = item["content"] if isinstance(item["content"], list) else [item["content"]]
-    texts = [text_of([part]) for part in parts]
-    if not facts.folder and (found := re.search("(?:<cwd>|working directory: )(/[^<\n]*)", "".join(texts))):
+def _notice(text: str, facts: Facts, time: float) -> Iterator[Event]:
+    if text.startswith("Message Type"):
+        yield said(AGENT, text.partition("Payload:")[2], time, facts.chain, entries.SUBAGENT)
+    elif entries.inside("turn_aborted", text):
+        yield entries.cut_off("interrupted", time, facts.chain)
+    elif isinstance(news := decoded(entries.inside("subagent_notification", text).encode()), dict):
+        yield from _reports({news.get("agent_path") or news["agent_id"]: news.get("status")}, time)
+
+
+def _reports(statuses: Record, time: float) -> Iterator[Event]:
+    """One may come both as a notice and to a call that waits for it, so its key is the subagent."""
+    for subagent, status in statuses.items():
+        if isinstance(status, dict) and isinstance(status.get("completed"), str):
+            yield said(AGENT, status["completed"], time, str(subagent), entries.SUBAGENT)
+
+
+def _prompt(item: Record, recorded: str, facts: Facts, time: float) -> Iterator[Event]:
+    if not facts.folder and (found := re.search("(?:<cwd>|working directory: )(/[^<\n]*)", recorded)):
         facts.learn(folder=found[1])
+    entry = said(USER, _typed(item), time, "")
+    entry = entry._replace(key=_next_key(facts, entry.text))
+    yield from [entries.injected(recorded)] if entry.text != recorded else ()
+    if entry.text == _APPROVALS[0] or entry.text.startswith(_APPROVALS[1]):
+        yield entries.injected(recorded)
+        entry = entry._replace(text=entries.WORDLESS, kind=entries.APPROVAL)
+    yield entry
+
+
+def _typed(item: Record) -> str:
+    parts = item["content"] if isinstance(item["content"], list) else [item["content"]]
     kinds = (item.get("internal_chat_message_metadata_passthrough") or {}).get("content_item_kinds") or []
-    if len(kinds) == len(texts):
-        texts = [
-            text for text, kind in zip(texts, kinds, strict=True) if kind.startswith(("user.", "unknown"))
-        ]
-    return "\n\n".join(_EDITOR_CONTEXT.sub("", text) for text in texts if not text.startswith(_NOT_TYPED))
+    texts = []
+    for part, kind in zip(
+        parts, kinds if len(kinds) == len(parts) else ["unknown"] * len(parts), strict=True
+    ):
+        text = _EDITOR_CONTEXT.sub("", text_of([part]))
+        if kind == "user.text" and not text.startswith(("<image", "</image>")):
+            texts.append(text)
+        elif kind.startswith(("user.", "unknown")) and not _NOT_TYPED.match(text):
+            texts.append(entries.typed_in([text], _TAGS))
+    return text_of(texts)
+
+
+def _answer(text: str, facts: Facts, time: float) -> Iterator[Event]:
+    key = _next_key(facts, text, is_agents=True)
+    if plan := entries.inside("proposed_plan", text):
+        around = text.partition("<proposed_plan>")[0] + text.rpartition("</proposed_plan>")[2]
+        yield entries.injected(text)
+        yield said(AGENT, around, time, key)
+        yield said(AGENT, plan, time, key, entries.PLAN)
+    else:
+        yield said(AGENT, text, time, key)
+
+
+def _output(item: Record, time: float) -> Iterator[Event]:
+    result, output = Result(str(item.get("call_id")), time), item.get("output")
+    text = text_of(output.get("content") if isinstance(output, dict) else output)
+    value = decoded(text.encode(errors="replace")) if text.startswith("{") else None
+    fields = value if isinstance(value, dict) else {}
+    if isinstance(answers := fields.get("answers"), dict):
+        given = {key: [one.removeprefix("user_note: ") for one in answers[key]["answers"]] for key in answers}
+        yield result._replace(answers={key: text_of(given[key]) for key in given})
+    elif _REFUSAL.match(text):
+        yield result._replace(outcome=REFUSED)
+    elif isinstance(fields.get("metadata"), dict) and fields["metadata"].get("exit_code"):
+        yield result._replace(outcome=FAILED, output=str(fields.get("output")))
+    elif _FAILURE.match(text):
+        yield result._replace(outcome=FAILED, output=text.split("\nOutput:\n", 1)[-1])
+    else:
+        yield result
+    if isinstance(fields.get("status"), dict):
+        yield from _reports(fields["status"], time)
 
 
 PROGRAM: AgentProgram = AgentProgram(

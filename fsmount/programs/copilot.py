@@ -1,13 +1,28 @@
 """Copilot CLI. For a run, it takes our settings as options and a plugin."""
 
+import contextlib
 import json
 import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
 
+from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
-from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
+from fsmount.programs.entries import (
+    AGENT,
+    FAILED,
+    REFUSED,
+    USER,
+    Event,
+    Facts,
+    Record,
+    Result,
+    called,
+    said,
+    seconds,
+    text_of,
+)
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
@@ -19,6 +34,7 @@ from fsmount.programs.transcripts import (
     copy_files,
     open_regular,
     replacing,
+    start_of,
 )
 from policy.units import MIB
 
@@ -37,7 +53,19 @@ _PLAIN_FIELD = re.compile(
     rb"(id|branch|client_name|user_named|name|\w+_count|\w+_at): (\w[^\r\n]*|\"[^\"\\\r\n]*\")\n"
 )
 
-_HOUSEKEEPING = ("session.", "hook.", "system.", "model.", "tool.", "assistant.turn")
+_HOUSEKEEPING = (
+    *("session.", "hook.", "system.", "model.", "tool.", "assistant.turn"),
+    *("subagent.", "permission.", "skill."),
+)
+_NAME = re.compile(rb"^(?:name|summary): (.+)", re.MULTILINE)
+_TAGS = r"system[-_]reminder|system_notification|skill-context"
+_SKILL = re.compile(r'The user explicitly invoked the "(/[^"\n]+)" skill|<skill-context name="([^"\n]+)"')
+_REFUSAL = re.compile(
+    r"(?:The user rejected this tool call|Plan not approved)\.?(?: User feedback:(.*?))?"
+    r"(?:\n\nPlease update the plan.*)?\Z",
+    re.DOTALL,
+)
+_ANSWER = re.compile(r"User (?:selected|responded):(.*)", re.DOTALL)
 
 
 def _settings(wiring: Wiring) -> SettingsFiles:
@@ -64,8 +92,18 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
     for folder in dict.fromkeys(map(search.place, (_SESSIONS, *_OLDER_SESSIONS))):
-        files = search.files(folder, 1, r"(events|[0-9a-f-]{36})\.jsonl")
-        yield from (_Session(PROGRAM.name, *file) for file in files)
+        for path, st in search.files(folder, 1, r"(events|[0-9a-f-]{36})\.jsonl"):
+            yield _Session(PROGRAM.name, path, st).named(_name_in(f"{os.path.dirname(path)}/workspace.yaml"))
+
+
+def _name_in(workspace: str) -> str:
+    """One of several lines is the first prompt, and no name."""
+    if found := _NAME.search(start_of(workspace)):
+        import yaml
+
+        with contextlib.suppress(yaml.YAMLError, RecursionError):
+            return name if isinstance(name := yaml.load(found[1][:400], yaml.BaseLoader), str) else ""
+    return ""
 
 
 class _Session(Transcript):
@@ -95,24 +133,71 @@ def _twin(transcript: Transcript, folder: str, search: Search) -> str:
     return search.place(_SESSIONS) + found[0] if found else ""
 
 
-def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
     """The events of subagents are in the same file, and are left out."""
     kind, data = record["type"], record["data"]
     if kind in ("session.start", "session.resume"):
         context = data.get("context") or {}
         facts.learn(id=data.get("sessionId"), version=data.get("copilotVersion"))
         facts.learn(folder=context.get("cwd"), branch=context.get("branch"))
+        facts.learn(remote=context.get("repository"), commit=context.get("headCommit"))
         facts.began = facts.began or seconds(record.get("timestamp"))
     elif kind == "session.info" and data.get("infoType") == "folder_trust":  # All that old versions tell.
         facts.learn(folder=data["message"].removeprefix("Folder ").rpartition(" has been added")[0])
-    elif kind not in ("user.message", "assistant.message"):
-        facts.has_unknown_records |= not kind.startswith(_HOUSEKEEPING)
-    elif not (record.get("agentId") or data.get("parentToolCallId")) and data.get("source") in (None, "user"):
+    elif kind == "session.title_changed":
+        facts.learn(title=data.get("title"))
+    elif not (record.get("agentId") or data.get("parentToolCallId")):
         time = seconds(record.get("timestamp"))
-        key = str(data.get("messageId") or record.get("id") or time)
-        yield said(USER if kind == "user.message" else AGENT, text_of(data["content"]), time, key)
+        yield from _event(kind, data, facts, time, str(data.get("messageId") or record.get("id") or time))
+
+
+def _event(kind: str, data: Record, facts: Facts, time: float, key: str) -> Iterator[Event]:
+    if kind == "user.message":
+        recorded, source = text_of(data["content"]), str(data.get("source") or "user")
+        text = _typed(recorded) if source == "user" or source.startswith("command-") else ""
+        yield from [entries.injected(recorded)] if text != recorded else ()
+        facts.last = entries.digest(text.partition(" ")[0]) if text else facts.last
+        yield said(USER, text, time, key)
+    elif kind == "skill.invoked" and data.get("trigger") == "user-invoked":
+        if facts.last != entries.digest(command := f"/{data['name']}"):
+            yield said(USER, command, time, key)
+    elif kind == "assistant.message":
+        yield said(AGENT, text_of(data["content"]), time, key)
         for call in data.get("toolRequests") or ():
-            yield called(call["name"], call.get("arguments"), time, f"{key}{call.get('toolCallId')}")
+            call_id = call.get("toolCallId")
+            yield called(call["name"], call.get("arguments"), time, f"{key}{call_id}", call_id)
+            if call["name"] == "task_complete":
+                facts.chain = entries.digest(text_of(call["arguments"].get("summary")))
+    elif kind == "session.task_complete" and facts.chain != entries.digest(text_of(data.get("summary"))):
+        yield said(AGENT, text_of(data.get("summary")), time, key)
+    elif kind == "tool.execution_complete":
+        yield _result(data, time)
+    elif kind in ("abort", "session.error"):
+        yield entries.cut_off(str(data.get("message") or "interrupted"), time, key)
+    else:
+        facts.has_unknown_records |= not kind.startswith(_HOUSEKEEPING)
+
+
+def _typed(text: str) -> str:
+    """It puts a skill's text in the place of the user's call."""
+    if not (found := _SKILL.match(text)):
+        return entries.typed_in([text], _TAGS)
+    words = text.rpartition("\nARGUMENTS: ")[2] if "\nARGUMENTS: " in text else ""
+    return f"{found[1] or f'/{found[2]}'} {words.removesuffix('</skill-context>')}".strip()
+
+
+def _result(data: Record, time: float) -> Result:
+    error = data.get("error") or {}
+    text = text_of(error.get("message") or (data.get("result") or {}).get("content"))
+    result = Result(str(data.get("toolCallId")), time, output=text)
+    found = _REFUSAL.match(text) if error or text.startswith("Plan") else None
+    if error.get("code") in ("denied", "rejected") or (found and "shellExecution" not in data):
+        return result._replace(outcome=REFUSED, words=(found and found[1]) or "")
+    if error or data.get("success") is False or re.search(r"exit code [1-9]\d*>\s*\Z", text[-40:]):
+        return result._replace(outcome=FAILED)
+    if text.startswith(("Plan approved", "Agent started in background", "Agent is still running")):
+        return result._replace(output="")
+    return result._replace(answers={"0": found[1]}) if (found := _ANSWER.match(text)) else result
 
 
 PROGRAM: AgentProgram = AgentProgram(

@@ -11,7 +11,20 @@ from typing import Any
 
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
-from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds, text_of
+from fsmount.programs.entries import (
+    AGENT,
+    FAILED,
+    REFUSED,
+    USER,
+    Event,
+    Facts,
+    Record,
+    Result,
+    called,
+    said,
+    seconds,
+    text_of,
+)
 from fsmount.programs.hooks import USUAL_EVENTS, Hooks, usual_entry
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
@@ -27,9 +40,10 @@ from fsmount.programs.transcripts import (
     decoded,
     open_regular,
     replacing,
+    start_of,
     whole_line,
 )
-from policy.units import KIB, MIB
+from policy.units import KIB
 
 _FOLDER = Place("GEMINI_CLI_HOME", "~", ".gemini")
 _PROJECTS = _FOLDER._replace(below=".gemini/tmp")
@@ -38,7 +52,14 @@ _SANDBOX_OPTIONS = {"-s", "--sandbox"}
 
 _AFTER_SUMMARY = "Got it. Thanks for the additional context!"
 _COPYING_SECONDS = 0.5
-_NOT_TYPED = re.compile(r"/\w+\Z|System: |This is the Gemini CLI\. We are setting up")
+_NOT_TYPED = re.compile(r"System: |This is the Gemini CLI\. We are setting up")
+_TAGS = "hook_context|session_context"
+_STEERING = ("User steering update:", "User hints:")
+_REFUSAL = re.compile(
+    r"Plan rejected\.(?: User feedback:(.*)\nThe plan is stored at)?|\[Operation Cancelled\] Reason: User"
+    r"|Tool execution (?:for .* )?denied",
+    re.DOTALL,
+)
 
 
 def _settings(wiring: Wiring) -> SettingsFiles:
@@ -126,14 +147,14 @@ def _projects(search: Search) -> Iterator[tuple[str, str]]:
         search.noting(file := f"{home}/projects.json"),
         contextlib.suppress(TypeError, LookupError, AttributeError),
     ):
-        listed = {name: path for path, name in decoded(_small(file))["projects"].items()}
+        listed = {name: path for path, name in decoded(start_of(file))["projects"].items()}
     known = [*search.folders, *listed.values()]
     listed |= {hashlib.sha256(path.encode(errors="replace")).hexdigest(): path for path in known}
     with search.noting(top := search.place(_PROJECTS)):
         for name in os.listdir(top):
             yield (
                 f"{top}/{name}",
-                listed.get(name) or os.fsdecode(_small(f"{top}/{name}/.project_root")).strip(),
+                listed.get(name) or os.fsdecode(start_of(f"{top}/{name}/.project_root")).strip(),
             )
 
 
@@ -163,14 +184,6 @@ class _Chat(Transcript):
         super().copy_to(path, may_leave)
 
 
-def _small(path: str) -> bytes:
-    """The start of a regular file. Empty for anything else."""
-    if os.path.isfile(path) and not os.path.islink(path):
-        with contextlib.suppress(*UNREADABLE), open_regular(path) as file:
-            return file.read(MIB)
-    return b""
-
-
 class _OlderChat(_Chat):
     """A single JSON object."""
 
@@ -195,7 +208,7 @@ class _OlderChat(_Chat):
                 yield None
 
 
-def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
     """A chat has a header, then messages. A message is written again whenever it changes."""
     kind = record.get("type")
     if kind in ("user", "gemini", "model"):
@@ -204,13 +217,20 @@ def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
         facts.learn(id=record["sessionId"])
         facts.began = facts.began or seconds(record.get("startTime"))
         facts.is_aside = record.get("kind") == "subagent"
+        facts.learn(title=record.get("summary"))
+    elif "$set" in record:
+        facts.title = str(record["$set"].get("summary") or facts.title)
+    elif kind == "error" or (kind == "info" and record.get("content") == "Request cancelled."):
+        why = text_of(record["content"]) if kind == "error" else "interrupted"
+        if facts.is_understood and (kind == "info" or "API Error" in why):
+            yield entries.cut_off(why, seconds(record.get("timestamp")), str(record.get("id")))
     elif "$patch" in record:
         facts.copies_until = 0
-    elif not (kind in ("info", "warning", "error") or "$set" in record or "$rewindTo" in record):
+    elif not (kind in ("info", "warning") or "$rewindTo" in record):
         facts.has_unknown_records = True
 
 
-def _message(record: Record, facts: Facts) -> Iterator[Utterance]:
+def _message(record: Record, facts: Facts) -> Iterator[Event]:
     time = seconds(record.get("timestamp")) or facts.began
     text = text_of(record.get("displayContent") or record["content"])
     key = f"{time}{record.get('id')!a}"
@@ -218,8 +238,8 @@ def _message(record: Record, facts: Facts) -> Iterator[Utterance]:
         return
     if record["type"] == "user":
         facts.last = ""
-        typed = text.partition("--- Content from referenced files ---")[0].strip()
-        yield said(USER, "" if _NOT_TYPED.match(typed) else typed, time, key)
+        yield from [entries.injected(text)] if (typed := _typed(record)) != text else ()
+        yield said(USER, typed, time, key)
     elif text == _AFTER_SUMMARY:
         facts.copies_until = time + _COPYING_SECONDS
         yield entries.RETRACTION
@@ -228,7 +248,39 @@ def _message(record: Record, facts: Facts) -> Iterator[Utterance]:
         facts.last = key if text and not record.get("toolCalls") else ""
         yield said(AGENT, text, time, key)
         for call in record.get("toolCalls") or ():
-            yield called(call["name"], call.get("args"), time, f"{key}{call.get('id')}")
+            yield called(call["name"], call.get("args"), time, f"{key}{call.get('id')}", call.get("id"))
+            if call.get("status") in ("success", "error", "cancelled"):
+                yield _result(call, seconds(call.get("timestamp")) or time)
+
+
+def _typed(record: Record) -> str:
+    shown = record.get("displayContent")
+    text = entries.typed_in(entries.texts_of(shown or record["content"]), _TAGS)
+    if text.startswith(_STEERING):
+        return entries.inside("user_input", text)
+    text = text.partition("--- Content from referenced files ---")[0].strip()
+    # A command of the user's own stands for a prompt, which is in the content.
+    is_builtin = re.fullmatch(r"/\w+", text) and text_of(record["content"]).startswith(text)
+    return "" if is_builtin or _NOT_TYPED.match(text) else text
+
+
+def _result(call: Record, time: float) -> Result:
+    result, response = Result(str(call.get("id")), time), {}
+    with contextlib.suppress(LookupError, TypeError):
+        response = call["result"][0]["functionResponse"]["response"]
+    text = str(response.get("error") or response.get("output") or "")
+    text = entries.inside("untrusted_context", text) if text.startswith("<untrusted_context>") else text
+    is_plan = call["name"] == "exit_plan_mode"
+    found = _REFUSAL.match(text) if is_plan or call["status"] != "success" else None
+    if found or call["status"] == "cancelled":
+        return result._replace(outcome=REFUSED, words=(found and found[1]) or "")
+    if call["status"] == "error" or (
+        call["name"] == "run_shell_command" and re.search(r"^Exit Code: [1-9]", text[-200:], re.MULTILINE)
+    ):
+        return result._replace(outcome=FAILED, output=text.removeprefix("Output: "))
+    if call["name"] == "ask_user" and text.startswith("{"):
+        return result._replace(answers={key: str(one) for key, one in json.loads(text)["answers"].items()})
+    return result._replace(output="" if is_plan else text.partition("\nResult:\n")[2])
 
 
 PROGRAM: AgentProgram = AgentProgram(

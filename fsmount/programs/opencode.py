@@ -6,14 +6,29 @@ Its conversations are rows of a database, or in older versions a JSON file for e
 import contextlib
 import json
 import os
+import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from glob import escape, glob
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
-from fsmount.programs.entries import AGENT, USER, Facts, Record, Utterance, called, said, seconds
+from fsmount.programs.entries import (
+    AGENT,
+    FAILED,
+    REFUSED,
+    USER,
+    Event,
+    Facts,
+    Record,
+    Result,
+    called,
+    said,
+    seconds,
+)
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.opencode_rows import copy_logins, copy_session, delete_session
@@ -42,7 +57,11 @@ _PLUGIN_FILE, _LAYER = f"plugins/{SERVER}.js", "OPENCODE_CONFIG_CONTENT"
 _LARGEST_ROW = 5 * LARGEST_RECORD
 # The tables of sessions and of their messages, in opencode 1 and 2.
 _LAYOUTS = (("session", "message"), ("session_v2", "session_message"))
-_HOUSEKEEPING = ("step-start", "step-finish", "reasoning", "patch", "snapshot", "file", "compaction")
+_HOUSEKEEPING = ("step-start", "step-finish", "reasoning", "patch", "snapshot", "file", "compaction", "agent")
+_REFUSAL = re.compile(
+    r"(?:Error: )?The user (?:rejected permission|dismissed|has specified a rule)(?:.*?feedback: (.*))?",
+    re.DOTALL,
+)
 
 
 def _settings(wiring: Wiring) -> SettingsFiles:
@@ -117,20 +136,24 @@ class _Session(Transcript):
             " order by time_created, id",
             (self._row["id"], position.offset),
         ).fetchall()
-        for message_id, created, role in rows:
+        for number, (message_id, created, role) in enumerate(rows):
             try:
-                message = next(self._values(self._table, "id", message_id), None)
-                if message_id == rows[-1][0] and _is_unfinished(message, role):
+                message = self._message(message_id)
+                # Prompts that are typed meanwhile come after it.
+                later = (kind or _role(self._message(key)) for key, _, kind in islice(rows, number + 1, None))
+                if _is_unfinished(message, role) and "assistant" not in later:
                     return
                 if role is None:
-                    parts = self._values("part", "message_id", message_id)
-                    yield from ({"message": message, "part": part} for part in parts)
+                    yield from _records_of(message, self._values("part", "message_id", message_id))
                 elif role in ("user", "assistant") and isinstance(message, dict):
-                    inner = message.get("content") or [{"type": "text", "text": message.get("text")}]
-                    yield from ({"message": message | {"role": role}, "part": part} for part in inner)
+                    inner = message.get("content") or [{"type": "text", "text": message.get("text") or ""}]
+                    yield from _records_of(message | {"role": role}, inner)
             except sqlite3.DataError:
                 position.too_large += 1
             position.offset = int(min(max(created, 0), 2**53))
+
+    def _message(self, message_id: str) -> Any:
+        return next(self._values(self._table, "id", message_id), None)
 
     def _data(self, table: str, column: str, value: str) -> Iterator[bytes]:
         query = f"select cast(data as blob) from {table} where {column} = ? order by id"
@@ -180,9 +203,7 @@ class _StoredSession(Transcript):
         for file in (files := _files(self._messages)):
             message = _value(_content(file))
             if file != files[-1] or not _is_unfinished(message, None):
-                yield from (
-                    {"message": message, "part": _value(_content(part))} for part in self._parts(file)
-                )
+                yield from _records_of(message, (_value(_content(part)) for part in self._parts(file)))
 
     def chunks(self) -> Iterator[bytes]:
         parts = [part for file in _files(self._messages) for part in self._parts(file)]
@@ -217,6 +238,16 @@ def _latest(database: str) -> os.stat_result:
     return max(map(os.stat, files), key=lambda st: st.st_ctime)
 
 
+def _records_of(message: Any, parts: Iterable[Any]) -> Iterator[Record]:
+    yield from ({"message": message, "part": part} for part in parts)
+    if isinstance(message, dict) and message.get("error"):
+        yield {"message": message, "part": {"type": "error"}}
+
+
+def _role(message: Any) -> object:
+    return message.get("role") if isinstance(message, dict) else None
+
+
 def _is_unfinished(message: Any, role: str | None) -> bool:
     with contextlib.suppress(AttributeError, LookupError, TypeError):
         return (role or message["role"]) == "assistant" and not message["time"].get("completed")
@@ -236,10 +267,11 @@ def _content(path: str) -> bytes:
         return file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_ROW))
 
 
-def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
+def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
     """A record is a session, or a message with one of its parts. A fork's copies have new ids."""
     if session := record.get("session"):
         facts.learn(id=session["id"], folder=session.get("directory"), version=session.get("version"))
+        facts.learn(commit=session.get("project_id") or session.get("projectID"))  # The first commit.
         facts.is_aside = bool(session.get("parent_id") or session.get("parentID"))
         facts.began = seconds(session.get("time_created") or session["time"]["created"])
         facts.title = "" if (session.get("title") or "").startswith("New session - ") else session["title"]
@@ -255,9 +287,39 @@ def _read_record(record: Record, facts: Facts) -> Iterator[Utterance]:
         yield said(USER if is_user else AGENT, text, time, str(time))
     elif part["type"] == "tool":
         key = f"{time}{part.get('callID') or part['id']}"
-        yield called(part.get("tool") or part["name"], part["state"].get("input"), time, key)
+        yield called(tool := part.get("tool") or part["name"], part["state"].get("input"), time, key, key)
+        yield _result(tool, part["state"], key, time)
+    elif part["type"] == "subtask":
+        yield said(USER, f"/{part['command']}" if part.get("command") else part["prompt"], time, str(time))
+    elif part["type"] == "error":
+        error = message["error"]
+        why = (
+            "interrupted"
+            if error.get("name") == "MessageAbortedError"
+            else error.get("data", error).get("message")
+        )
+        yield entries.cut_off(str(why or error.get("name") or ""), time, str(time))
     else:
         facts.has_unknown_records |= part["type"] not in _HOUSEKEEPING
+
+
+def _result(tool: str, state: Record, key: str, time: float) -> Result:
+    result = Result(key, seconds((state.get("time") or {}).get("end")) or time)
+    details = state.get("metadata") or state.get("structured") or {}
+    output = str(state.get("output") or entries.text_of(state.get("content")))
+    if error := state.get("error"):
+        text = str(error.get("message") if isinstance(error, dict) else error)
+        if found := _REFUSAL.match(text):
+            return result._replace(outcome=REFUSED, words=found[1] or "")
+        return result._replace(outcome=FAILED, output=text)
+    if details.get("exit") or tool == "invalid" or state.get("status") in ("pending", "running"):
+        return result._replace(outcome=FAILED, output=output)
+    if tool == "question":
+        return result._replace(
+            answers={str(n): ", ".join(one) for n, one in enumerate(details.get("answers", ()))}
+        )
+    report = entries.inside("task_result", output) or output.partition("<task_metadata>")[0]
+    return result._replace(output=report if tool == "task" and 'state="running"' not in output[:200] else "")
 
 
 def _inside(quoted: str) -> str:

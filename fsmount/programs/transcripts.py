@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Struct
 
 from backends.anchor import Anchor, open_file
-from fsmount.programs.entries import Facts, Reader
+from fsmount.programs.entries import Facts, Reader, digest
 from policy.names import STATE_FOLDER
 from policy.text import decode
 from policy.units import KIB, MIB
@@ -65,6 +65,9 @@ class Transcript:
 
     mission: str | None = None
     """Set if that mission's sandboxed runs may have written it. It is then theirs, whatever it says."""
+    original = ""
+    """The path of the transcript, of another program, as a copy of which it began."""
+    _title = ""
 
     def __init__(
         self, program: str, path: str, st: os.stat_result, *, folder: str = "", conversation: str = ""
@@ -76,9 +79,15 @@ class Transcript:
         self.edition = f"{st.st_size} {int(st.st_mtime)}"
         """As the stamp, but a copy has the same."""
 
+    def named(self, title: str) -> "Transcript":
+        """For a program that keeps titles outside its transcripts."""
+        self._title = title
+        self.stamp += f" {digest(title)[:4]}" if title else ""  # Short, so that it gives no secret away.
+        return self
+
     def first_facts(self) -> Facts:
-        facts = Facts()
-        facts.learn(folder=self.folder, id=self._conversation)
+        facts = Facts(is_copying=bool(self.original))
+        facts.learn(folder=self.folder, id=self._conversation, title=self._title)
         return facts
 
     def is_continued_at(self, position: Position) -> bool:
@@ -228,6 +237,13 @@ def open_regular(path: str) -> IO[bytes]:
         os.close(fd)
         raise OSError(0, "It is not a regular file", path)
     return open(fd, "rb", buffering=128 * KIB)
+
+
+def start_of(path: str, size: int = MIB) -> bytes:
+    """Of a regular file. Empty for anything else."""
+    with contextlib.suppress(OSError), open_regular(path) as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, size))
+    return b""
 
 
 def connect(database: str, mode: str) -> sqlite3.Connection:

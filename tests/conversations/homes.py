@@ -8,7 +8,7 @@ from pathlib import Path
 
 from backends.store import Store
 from fsmount.conversations.importer import import_conversations
-from fsmount.conversations.pages import turn_at, turns_in
+from fsmount.conversations.pages import blocks_in, turn_at, turns_in
 from fsmount.conversations.scope import Scope
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -40,7 +40,9 @@ def calls(page):
 
 def assert_is_the_scripted_conversation(name, pages, folder):
     first, *forks = sorted(pages, key=len, reverse=True)
-    assert dialogue(first) == DIALOGUE
+    reports = [block.text for block in blocks_in(first) if block.kind == "subagent"]
+    assert [line for line in dialogue(first) if line[1] not in reports] == DIALOGUE
+    assert len(reports) == 1 or name == "codex"  # It may end before its subagent does.
     assert [dialogue(fork) for fork in forks] == [FORK] * (name in FORKING)
     subjects = [call.partition(": ")[2].strip("`") for call in calls(first)]
     assert subjects[:2] == ["echo output-$((6 * 7))", f"{folder}/plan.md"]

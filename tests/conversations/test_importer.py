@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fsmount.conversations.archive import locked_archive
+from fsmount.conversations.archive import digest_of, locked_archive
 from fsmount.conversations.pages import parse_head, redacted_page
 from fsmount.conversations.redaction import EVERYWHERE, record_redaction, transcripts_holding
 from fsmount.conversations.scope import OfRun
@@ -204,7 +204,7 @@ def test_runs_at_one_time_each_get_their_own_and_a_named_mission_wins_over_the_f
 def test_what_release_0_3_has_held_back_stays_so_until_it_is_trusted(home):
     path = home.claude(claude("planted", sessionId="0123456789"))
     with locked_archive(home.store) as archive:
-        archive.is_new("/held", "claude", "0123456789")
+        archive.record([digest_of(("/held", "claude", "0123456789"))])
         archive.commit()
     assert list(home.take().held) == [str(path)]
     assert len(home.take(trusted=[str(path)]).new) == 1

@@ -42,8 +42,7 @@ hostile = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 
 
 def page_of(*entries, head=None):
-    previous = ["", *(entry.speaker for entry in entries)]
-    turns = (pages.render_entry(entry, before, str) for entry, before in zip(entries, previous, strict=False))
+    turns = pages.render_blocks(pages.block_of(entry, str) for entry in entries)
     return pages.render_head(head or Head("A title")) + "".join(turns)
 
 

@@ -3,6 +3,7 @@
 It makes the calls that FOLDER/script.json lists, one a turn, and adds each request to FOLDER/requests.jsonl.
 A call is ["shell", COMMAND], ["edit", PATH, TEXT], ["mcp", SERVER, TOOL, ARGUMENTS],
 or ["tool", NAME, ARGUMENTS] for any other tool. After them, and for a null, it gives the script's answer.
+For ["error", STATUS, MESSAGE] the request fails.
 A subagent makes the calls under `errand`, and its requests go to FOLDER/errands.jsonl.
 """
 
@@ -168,6 +169,9 @@ class Model(BaseHTTPRequestHandler):
                 print(json.dumps(request), file=log)
         calls = script["calls"] if is_main else script["errand"] if is_errand else []
         call = calls[turn] if turn < len(calls) else None
+        if call and call[0] == "error":
+            self.fail(*call[1:])
+            return
         events = api(call, turn, script["answer"] if is_main else ASIDE, tokens)
         is_stream = not path.endswith(":generateContent")
         self.send_response(200)
@@ -177,6 +181,13 @@ class Model(BaseHTTPRequestHandler):
             kind = f"event: {event['type']}\n" if "type" in event else ""
             text = f"{kind}data: {json.dumps(event)}\n\n" if is_stream else json.dumps(event)
             self.wfile.write(text.encode())
+
+    def fail(self, status, message):
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("X-Should-Retry", "false")
+        self.end_headers()
+        self.wfile.write(json.dumps({"error": {"code": status, "message": message}}).encode())
 
     def handle(self):
         with contextlib.suppress(ConnectionError):  # A program may end without waiting for a subagent.

@@ -1,8 +1,8 @@
 import pytest
 
 from fsmount.conversations.pages import parse_head
-from tests.conversations.homes import assert_is_the_scripted_conversation, dialogue
-from tests.programs.real.conversing import INJECTED, converse
+from tests.conversations.homes import assert_is_the_scripted_conversation, calls, dialogue
+from tests.programs.real.conversing import ALLOW, INJECTED, converse
 from tests.programs.real.model import ANSWER
 from tests.programs.real.rig import BEFORE_PROMPT, HEADLESS
 
@@ -27,3 +27,15 @@ def test_agent_imports_its_conversation_without_our_context(rig, name):
     (page,) = pages_of(rig, "shop")
     assert dialogue(page) == [("user", "Do the work"), ("agent", ANSWER)]
     assert parse_head(page).runs == ("work",)
+
+
+@pytest.mark.parametrize("name", BEFORE_PROMPT)
+def test_a_failed_call_and_a_failed_request_are_marked(rig, name):
+    project = rig.project("shop")
+    rig.script(["shell", "ls nowhere"], ["error", 429 if name in ("claude", "codex") else 400, "No more"])
+    rig.ask(name, project, "Look", *ALLOW[name], status=None)
+    rig.json("import", cwd=project)
+    failed, *rest = calls(pages_of(rig, "shop")[0])
+    assert "`ls nowhere` (failed: `ls: cannot access" in failed
+    # Headless, Gemini CLI keeps no record of the error.
+    assert [line.partition(":")[0] for line in rest] == ["Cut off"] * (name != "gemini")
