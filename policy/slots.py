@@ -31,6 +31,7 @@ class Rules:
     conversations: bool = True
     conversations_keep: float = math.inf
     prompt_recall: bool = True
+    tool_recall: bool = True
 
     def watches_size_of(self, path: str) -> bool:
         return compiled(self.warn).matches(path) or compiled(self.inject).matches(path)

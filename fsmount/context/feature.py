@@ -4,11 +4,15 @@ from functools import partial
 
 from fsmount.context import composing, hooks  # noqa: F401  (their handlers)
 from fsmount.context.gathering import context_page
+from fsmount.context.reminders import Mentions
 from fsmount.daemon.core import Core
 from fsmount.vfs.synthetic.base import Text
 
 
 def register(core: Core) -> None:
+    core.observers.of_features.append(
+        lambda root: [Mentions(root.slot, core)] if root.slot.spec.address.is_memory else []
+    )
     core.tree.top["context"] = partial(
         core.tree.pages, lambda mission: Text(partial(context_page, core, mission))
     )

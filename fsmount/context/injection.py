@@ -2,15 +2,16 @@
 
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import trio
 
 from fsmount.cli.requests import Json
 from fsmount.context.gathering import mission_contexts, note_given
+from fsmount.context.handoff import catch_up, handoff_for, own_requests
 from fsmount.context.overflow import continuation, overflow_of
-from fsmount.context.rendering import CONVERSATIONS_HEADING, render_context
+from fsmount.context.rendering import CONVERSATIONS_HEADING, Context, render_context
 from fsmount.context.requests import Hook
 from fsmount.context.slot_context import SlotContext
 from fsmount.daemon.core import Core
@@ -27,6 +28,8 @@ from policy.callers import Caller, Run
 from policy.names import SCRATCH_SLOT
 
 _CONTEXT_SECONDS, _AWAITED_SECONDS = 0.5, 0.1
+_SECONDS_AFTER_IMPORTS = 0.8
+_MOST_FOR_REQUESTS = 6000
 
 
 async def answer_hook(
@@ -42,36 +45,35 @@ async def answer_hook(
         return {}
     slots, records = core.slots, core[Runs].records
     record, conversation = records.get(run), conversation_in(request.given)
-    injected, source = AlreadyInjected(*record.told or ()), request.given.get("source")
-    compactions = request.compactions or 0
-    if moment == "compact" or source in ("compact", "clear") or compactions > injected.compactions:
-        page = await page_of(slots, run, conversation)
-        injected = injected.after_compaction(compactions, page.size if page else 0)
-    elif source == "reload":  # Our plugin for opencode holds the context, and has lost it with its process.
-        injected = injected._replace(is_due=True, context=None)
-    elif moment == "start":
-        injected = injected._replace(is_due=True)
+    takes_text = moment == "prompt" or (moment == "start" and hooking.takes_text_at_start)
+    injected = await _updated(core, run, request, takes_text, can_wait=request.can_wait and not notices)
+    if injected is None:
+        return {"wait": True}
 
-    context, recalled, notices = "", PromptRecall(), list(notices)
+    context, handoff, recalled, notices = "", "", PromptRecall(), list(notices)
+    if injected.awaits_handoff and takes_text:
+        handoff, pages = await handoff_for(core, caller, conversation, mountpoint)
+        handoff = "" if digest_of(handoff) in injected.lines else handoff
+        injected = injected.with_lines([handoff, *pages, *_quoted_lines(handoff)] if handoff else ())
+        injected = injected._replace(awaits_handoff=moment == "start")
+    budget = hooking.budget - len(handoff.encode()) - bool(handoff)
     if moment == "prompt" and injected.awaited and await _has_arrived(core, run, injected.awaited):
         injected = injected._replace(is_due=True)
-    if injected.is_due and (moment == "prompt" or (moment == "start" and hooking.takes_text_at_start)):
-        context, injected = await _context(core, caller, request, injected, mountpoint, notices)
+    if injected.is_due and takes_text:
+        context, injected = await _context(core, caller, request, injected, mountpoint, notices, budget)
     is_continued = moment == "prompt" and injected.overflow and not context
     contexts = await _contexts(core, caller, mountpoint) if is_continued else []
     wants_lines = moment == "prompt" and slots.config.conversation_rules(run.mission).prompt_recall
-    if wants_lines and len(context.encode()) + PROMPT_BUDGET < hooking.budget:
+    if wants_lines and len(context.encode()) + PROMPT_BUDGET < budget:
         spared = _CONTEXT_SECONDS if is_continued else 0.1
         with trio.move_on_after(max(request.deadline - time.monotonic() - spared, 0)):
             prompt = str(request.given.get("prompt") or "")
             recalled = await recall_for_prompt(core, caller, run, prompt, conversation, injected)
     if is_continued:
-        whole = render_context(
-            run.mission, contexts, mountpoint=mountpoint, has_tree=bool(core.mountpoint)
-        ).text
-        context, rest = continuation(run.mission, whole, injected.overflow, hooking.budget, recalled.text)
+        whole = _renderer(core, run, request, contexts, mountpoint)().text
+        context, rest = continuation(run.mission, whole, injected.overflow, budget, recalled.text)
         injected = injected.with_lines(_quoted_lines(context))._replace(overflow=rest)
-        if len(Reply(context, recalled.text).text.encode()) > hooking.budget:
+        if len(Reply(context, recalled.text).text.encode()) > budget:
             recalled = PromptRecall()
     if time.monotonic() > request.deadline:
         return {}
@@ -82,7 +84,34 @@ async def answer_hook(
     conversations = [*(one for one in record.conversations if one != conversation), conversation]
     if (injected, conversations) != (AlreadyInjected(*record.told or ()), record.conversations):
         records.update(run, told=injected, conversations=conversations)
-    return hooking.output(moment, Reply(context, recalled.text, " ".join(f"slotfs: {n}" for n in notices)))
+    passages = Reply(handoff, recalled.text).text
+    reply = Reply(context, passages, " ".join(f"slotfs: {notice}" for notice in notices))
+    return hooking.output(moment, reply, request.given)
+
+
+async def _updated(
+    core: Core, run: Run, request: Hook, takes_text: bool, *, can_wait: bool
+) -> AlreadyInjected | None:
+    """What the conversation has, after what the hook reports. None if the hook has to wait for an import."""
+    record, conversation = core[Runs].records.get(run), conversation_in(request.given)
+    injected, source = AlreadyInjected(*record.told or ()), request.given.get("source")
+    moment, compactions = request.moment, request.compactions or 0
+    is_compacted = moment == "compact" or source == "compact" or compactions > injected.compactions
+    is_new = moment == "start" or source == "reload" or conversation not in record.conversations
+    awaits_handoff = (is_new or injected.awaits_handoff) and not is_compacted
+    if is_compacted or (awaits_handoff and takes_text):
+        with trio.move_on_after(max(request.deadline - time.monotonic() - _SECONDS_AFTER_IMPORTS, 0)) as wait:
+            await catch_up(core, run, is_own=is_compacted)
+        if wait.cancelled_caught and can_wait:
+            return None
+    if is_compacted or source == "clear":
+        page = await page_of(core.slots, run, conversation)
+        injected = injected.after_compaction(compactions, page.size if page else 0)
+    elif source == "reload":  # Our plugin for opencode holds the context, and has lost it with its process.
+        injected = injected._replace(is_due=True, context=None)
+    elif moment == "start":
+        injected = injected._replace(is_due=True)
+    return injected._replace(awaits_handoff=awaits_handoff, subagent="")
 
 
 async def _context(
@@ -92,27 +121,44 @@ async def _context(
     injected: AlreadyInjected,
     mountpoint: str | None,
     notices: list[str],
+    budget: int,
 ) -> tuple[str, AlreadyInjected]:
-    """Empty if the conversation has it as it is."""
+    """Empty if the conversation has it as it is. After a compaction, the user's own words follow it."""
     assert caller.run
-    mission, hooking = caller.run.mission, PROGRAMS[request.program].hooks
+    hooking, requests, is_first = PROGRAMS[request.program].hooks, "", injected.context is None
+    if (
+        is_first
+        and injected.page_offset
+        and (page := await page_of(core.slots, caller.run, conversation_in(request.given)))
+    ):
+        page, room = page._replace(size=injected.page_offset), min(budget // 3, _MOST_FOR_REQUESTS)
+        requests = await own_requests(core, caller, page, room, mountpoint)
+        budget -= len(requests.encode()) + 1
     contexts = await _contexts(core, caller, mountpoint)
     notices += [context.availability for context in contexts if context.availability]
-    render = partial(render_context, mission, contexts, mountpoint=mountpoint, has_tree=bool(core.mountpoint))
+    render = _renderer(core, caller.run, request, contexts, mountpoint)
     whole = render().text
-    text = whole if len(whole.encode()) <= hooking.budget else render(budget=hooking.budget).text
+    text = whole if len(whole.encode()) <= budget else render(budget=budget).text
     # The titles of the latest conversations change all the time, and are not worth a second copy.
     digest = zlib.crc32(whole.partition(f"\n{CONVERSATIONS_HEADING}\n")[0].encode())
-    is_first = injected.context is None
     is_outdated = not is_first and (hooking.keeps_first_context or bool(injected.awaited))
     is_given = digest != injected.context and (is_outdated or not request.has_context)
-    injected = injected.with_lines(_quoted_lines(whole if request.has_context else text))
+    injected = injected.with_lines(_quoted_lines((whole if request.has_context else text) + requests))
     await note_given(core.slots, caller, contexts, text if is_given else "")
-    return text if is_given else "", injected._replace(
+    return Reply(text if is_given else "", requests).text, injected._replace(
         context=digest,
         is_due=False,
         overflow=overflow_of(whole, text) if is_given else injected.overflow,
         awaited=[context.address for context in contexts if context.availability and not context.notes],
+    )
+
+
+def _renderer(
+    core: Core, run: Run, request: Hook, contexts: Sequence[SlotContext], mountpoint: str | None
+) -> Callable[..., Context]:
+    command, has_tree = PROGRAMS[request.program].hooks.command_in(request.commands), bool(core.mountpoint)
+    return partial(
+        render_context, run.mission, contexts, mountpoint=mountpoint, has_tree=has_tree, command=command
     )
 
 

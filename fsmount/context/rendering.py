@@ -29,6 +29,7 @@ from policy.text import clip, count, one_line, printable, quoted
 
 BUDGET = 64 * 1024
 SMALLEST_BUDGET = 2048
+_SUBAGENT_BUDGET = 6 * 1024
 # A smaller part of a file says too little to be worth its heading.
 _SMALLEST_SHARE = 512
 _LARGEST_CATALOGUE = 24 * 1024
@@ -104,6 +105,7 @@ def render_context(
     paths_only: bool = False,
     mountpoint: str | None = None,
     has_tree: bool = True,
+    command: str = "slotfs",
 ) -> Context:
     """At most `budget` bytes. `mountpoint` is for an agent that has no $SLOTFS_SLOTS."""
     past = "".join(_conversations(c) for c in contexts if c.kind == SlotKind.CONVERSATIONS and c.others)
@@ -125,7 +127,7 @@ def render_context(
     }
     if paths_only:
         sections, unread = [], []
-    instructions = _instructions(mission, contexts, mountpoint, has_tree, budget)
+    instructions = _instructions(mission, contexts, mountpoint, has_tree, budget, printable(command))
     notes = [section for section in sections if not section.is_lessons]
     included = sum(section.title == _INCLUDED for section in notes)
 
@@ -170,6 +172,19 @@ def render_context(
             unused -= len(texts[name].encode()) - before
     context = assemble(lesson_share, percent, kept, share)
     return context._replace(text=_within(budget, context.text))
+
+
+def render_for_subagent(mission: str, contexts: Sequence[SlotContext], command: str) -> str:
+    """The lessons, and how to find the rest."""
+    lessons = [section for section in _sections(contexts, ()) if section.is_lessons]
+    lead = f"# Memory of mission {printable(mission)}\n\n- {_how_to_recall(printable(command))}\n"
+    lead += "- Follow the quoted lessons: the user has approved them.\n" if lessons else ""
+
+    def render(share: int) -> str:
+        return "\n".join([lead, *(section.render(share) for section in lessons)])
+
+    share = _largest(0, _SUBAGENT_BUDGET, lambda share: len(render(share).encode()) <= _SUBAGENT_BUDGET)
+    return _within(_SUBAGENT_BUDGET, render(share))
 
 
 def quoted_size(path: str, warn_at: int) -> int:
@@ -222,7 +237,12 @@ def _sections(contexts: Sequence[SlotContext], includes: Sequence[Note]) -> list
 
 
 def _instructions(
-    mission: str, contexts: Sequence[SlotContext], mountpoint: str | None, has_tree: bool, budget: int
+    mission: str,
+    contexts: Sequence[SlotContext],
+    mountpoint: str | None,
+    has_tree: bool,
+    budget: int,
+    command: str,
 ) -> str:
     title = f"# Memory of mission {printable(mission)}\n\n"
     if not contexts:
@@ -241,25 +261,30 @@ def _instructions(
         "Memory outlasts this conversation, and other agents get it too. Keep what they will need and"
         " cannot read from the code or its git log: a decision and its reason, a correction from the user, a"
         " trap that cost you time. Keep no progress reports and no secrets.": has_memory and is_roomy,
-        f'To keep a fact, in one short line: the command `slotfs remember {option}"TEXT"`, or the tool'
+        f'To keep a fact, in one short line: run `{command} remember {option}"TEXT"`, or the tool'
         ' `remember`. To correct one, add `--replaces "WORDS"`; to drop one, use `forget`.': has_memory,
         "A fact about the user that holds in every project, such as a habit or a preference, goes to the slot"
         f" `{PERSONAL_SLOT}`.": any(context.description == PERSONAL_DESCRIPTION for context in contexts),
         "If your program has instructions for a memory of its own, those hold too. Keep each fact in one"
         " place only.": has_memory and is_roomy,
-        'To search all notes, before you work something out anew: the command `slotfs recall "WORDS"`,'
-        " or the tool `recall`.": names - {SCRATCH_SLOT},
-        "The scratchpad is for temporary files, such as drafts and logs; source code stays in the project. It"
-        " expires: a file lasts only by promotion, which is `mv`, `cp` or `slotfs promote` into a memory"
-        " slot.": SCRATCH_SLOT in names and has_tree,
-        "Only a person changes lessons and skills. To suggest a lesson: the command"
-        f' `slotfs propose {option}"TEXT"`, or the tool `propose`.': has_memory,
+        _how_to_recall(command): names - {SCRATCH_SLOT},
+        "The scratchpad is for drafts and logs, not source code. It expires: to keep a file, `mv` or `cp` it"
+        " into a memory slot.": SCRATCH_SLOT in names and has_tree,
+        "Only a person changes lessons and skills. To suggest a lesson: run"
+        f' `{command} propose {option}"TEXT"`, or the tool `propose`.': has_memory,
         "If a change is refused, the slot's `.slot/status` says why. After `Stale file handle`,"
         " read the file again and retry.": has_tree,
         READ_ONLY_ADVICE: is_roomy and has_tree and not mountpoint,
         _QUOTED_NOTES: True,
     }
     return title + "".join(f"- {line}\n" for line, applies in lines.items() if applies)
+
+
+def _how_to_recall(command: str) -> str:
+    return (
+        f'Search all notes before you work something out anew: run `{command} recall "WORDS"`, or the tool'
+        " `recall`."
+    )
 
 
 def _conversations(context: SlotContext) -> str:

@@ -21,6 +21,10 @@ class Hook(Request[Json]):
     """Whether `slotfs agent` has put the context into the program's own prompt."""
     compactions: Count | None = None
     """So far. If these are needed and None, the reply is `{"count": MARK}`, and the hook has to ask again."""
+    can_wait: bool = False
+    """Whether it will ask again with a later deadline, if the reply is `{"wait": true}`."""
+    commands: tuple[Text, ...] = ()
+    """The path of the hook's slotfs, and then of each on its PATH. Empty in a run, which has `slotfs`."""
 
 
 class GetContext(Request[str]):

@@ -8,7 +8,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import psutil
 import trio
@@ -37,6 +37,10 @@ class Conversations:
         self._records = runs.records
         self._environments: dict[Run, Mapping[str, str]] = {}
         """Those of their latest hooks, which say where the transcripts are."""
+        self.unfinished: dict[Run, str] = {}
+        """Those whose turn no hook has ended, with their transcripts' paths as far as those are known."""
+        self._imported: dict[Run, object] = {}
+        """The stamps of those transcripts when they were last imported."""
         self.imports = Worker(self._import, quiet=_QUIET_SECONDS, longest=1)
         runs.when_ended.append(self.clean_up)
 
@@ -85,15 +89,39 @@ class Conversations:
                 caller.thread, await self.start(call, waiting[0][1], None), sandboxed=caller.sandboxed
             )
 
+    def begin_turn(self, run: Run, hook: int, transcript: str) -> None:
+        """It may end without a hook: at a rate limit, an interruption or a kill."""
+        self.unfinished[run] = transcript
+        with contextlib.suppress(OSError):  # A full disk must not cost the prompt its notes.
+            self._keep_environment(run, hook)
+
     def import_soon(self, run: Run, hook: int) -> None:
-        self._environments[run] = environment_of(hook)
+        self.unfinished.pop(run, None)
+        self._imported.pop(run, None)
         self.imports.mark([run])
-        self._store.db.set_fact(f"{_WAITING}{run}", json.dumps(self._environments[run]))
+        self._keep_environment(run, hook)
+
+    def _keep_environment(self, run: Run, hook: int) -> None:
+        if (environment := environment_of(hook)) and environment != self._environments.get(run):
+            self._environments[run] = environment
+            self._store.db.set_fact(f"{_WAITING}{run}", json.dumps(environment))
+
+    async def catch_up(self, runs: Iterable[Run]) -> None:
+        """Wait until the pages have what has been said in these runs, and in all turns that have ended."""
+        for run in self.unfinished.keys() & runs:
+            stamp = None
+            with contextlib.suppress(OSError, ValueError):
+                stamp = (st := os.lstat(self.unfinished[run])).st_size, st.st_mtime_ns
+            if stamp is None or stamp != self._imported.get(run):
+                self._imported[run] = stamp
+                self.imports.mark([run])
+        await self.imports.flush()
 
     async def resume_imports(self) -> None:
-        """Those that were waiting when the last daemon ended."""
+        """Those that were waiting when the last daemon ended, and those of the conversations then open."""
         for name, environment in self._store.db.facts_under(_WAITING).items():
             self._environments[run := Run(*name.split("/"))] = json.loads(environment)
+            self.unfinished[run] = ""
             self.imports.mark([run])
 
     def clean_up(self, run: Run) -> None:
@@ -116,7 +144,9 @@ class Conversations:
             if rules.conversations and record.conversations and record.program in PROGRAMS:
                 job = [run, record.program, record.conversations[-1], rules.conversations_keep]
                 await self._run_import(job, environment)
-            if run not in self.imports.marked:
+            if run not in self._environments:
+                self.unfinished.pop(run, None)
+                self._imported.pop(run, None)
                 self._store.db.drop_fact(f"{_WAITING}{run}")
 
     async def _run_import(self, job: object, environment: Mapping[str, str]) -> None:

@@ -34,6 +34,12 @@ class AlreadyInjected(NamedTuple):
     """The addresses of the memories that were unavailable when the context was made."""
     has_subject: bool = False
     """Whether a prompt has said what the conversation is about."""
+    awaits_handoff: bool = False
+    """From a start or a resume, until the first prompt after it."""
+    reminded: Sequence[int] = ()
+    """The passages that it and its subagents have been given at tool calls."""
+    subagent: str = ""
+    """Our name for the one that is at work, in a program whose hooks do not tell subagents apart."""
 
     def after_compaction(self, compactions: int, page_offset: int) -> "AlreadyInjected":
         return AlreadyInjected(compactions=compactions, page_offset=page_offset, has_subject=self.has_subject)

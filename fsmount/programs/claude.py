@@ -340,6 +340,7 @@ PROGRAM: AgentProgram = AgentProgram(
     folder=_FOLDER,
     hooks=Hooks(
         "settings.json",
+        matchers={"result": "Read|Edit|MultiEdit|Write|NotebookEdit|Bash", "failure": "Bash"},
         budget=10_000,
         keeps_first_context=True,
         variables=["CLAUDE_CODE_SESSION_ID"],

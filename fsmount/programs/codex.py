@@ -29,9 +29,9 @@ from fsmount.programs.entries import (
     seconds,
     text_of,
 )
-from fsmount.programs.hooks import Hooks
+from fsmount.programs.hooks import USUAL_EVENTS, Hooks, Moment
 from fsmount.programs.layout import Layout
-from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
+from fsmount.programs.program import OWN_NAMES, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested
 from fsmount.programs.transcripts import (
     FOREIGN,
@@ -60,6 +60,9 @@ _MANAGEMENT = (
     *("app-server", "exec-server", "remote-control", "cloud", "apply", "execpolicy", "migrate-rollouts"),
     *("migrate-nfs-db", "debug models", "debug app-server", "debug help"),
 )
+
+_EVENTS: dict[Moment, str] = {**USUAL_EVENTS, "tool": "PreToolUse"}
+del _EVENTS["failure"]
 
 _FOLDER_KEYS = (("payload", "cwd"), ("payload", "thread_settings", "cwd"))
 _HOUSEKEEPING = re.compile(r"turn_context|world_state|token_\w+|reasoning|state|inter_agent_\w+")
@@ -90,7 +93,8 @@ def _settings(wiring: Wiring) -> SettingsFiles:
     server = wiring.mcp_server | {"default_tools_approval_mode": "approve"}
     yield "config.toml", approvals | {"mcp_servers": {SERVER: server}}
     # These run outside its sandbox, which cannot be given the tree: it makes a `.git` in a writable folder.
-    rule = f'prefix_rule(pattern=["slotfs", {json.dumps(SLOT_COMMANDS)}], decision="allow")\n'
+    pattern = json.dumps([OWN_NAMES, SLOT_COMMANDS], ensure_ascii=False)
+    rule = f'prefix_rule(pattern={pattern}, decision="allow")\n'
     yield f"rules/{_OURS}.rules", rule
 
 
@@ -103,7 +107,7 @@ def _approvals(wiring: Wiring, file: str, groups_at: Callable[[str], Any]) -> Se
     for event, (ours,) in wiring.hooks.items():
         if isinstance(groups := groups_at(event), list) and ours in groups:
             name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
-            identity = {"event_name": name, "hooks": [{"async": False} | hook for hook in ours["hooks"]]}
+            identity = ours | {"event_name": name, "hooks": [{"async": False} | one for one in ours["hooks"]]}
             text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
             digest = hashlib.sha256(os.fsencode(text)).hexdigest()
             state[f"{file}:{name}:{groups.index(ours)}:0"] = {"trusted_hash": f"sha256:{digest}"}
@@ -465,7 +469,17 @@ PROGRAM: AgentProgram = AgentProgram(
     title="Codex",
     package="@openai/codex",
     folder=_FOLDER,
-    hooks=Hooks("hooks.json", budget=9_500, variables=["CODEX_THREAD_ID", "CODEX_SESSION_ID"]),
+    hooks=Hooks(
+        "hooks.json",
+        events=_EVENTS,
+        # Its server opens files itself for these two tools, so only the hook says whose call that is.
+        matchers={"tool": "^(apply_patch|view_image)$", "result": "^Bash$"},
+        budget=9_500,
+        shares_context=True,
+        tells_failure=False,
+        has_login_shell=True,
+        variables=["CODEX_THREAD_ID", "CODEX_SESSION_ID"],
+    ),
     transcripts=Transcripts(_find_transcripts, _read_record, version_key="cli_version", twin=_twin),
     command_line=CommandLine(
         piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],

@@ -5,7 +5,8 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
@@ -75,6 +76,14 @@ def _settings(wiring: Wiring) -> SettingsFiles:
     hooks = wiring.hooks | {"preToolUse": [{"type": "command", "matcher": f"{SERVER}-.*", "bash": allow}]}
     yield _HOOKS_FILE, json.dumps({"version": 1, "hooks": hooks}, indent=2) + "\n"
     yield "mcp-config.json", {"mcpServers": {SERVER: {"type": "local", "tools": ["*"]} | wiring.mcp_server}}
+
+
+def _with_prompt(given: Mapping[str, Any], text: str) -> dict[str, str]:
+    """Of the texts of several `userPromptSubmitted` hooks it keeps only one, so ours comes a step later."""
+    prompt, text = given.get("transformedPrompt"), text.replace("</system_reminder", "<\\/system_reminder")
+    changed = f"{prompt}\n\n<system_reminder>\n{text}</system_reminder>"
+    # Until `setup` is run again, the hooks of release 0.3 call us at the earlier step.
+    return {"modifiedTransformedPrompt": changed} if isinstance(prompt, str) else {"additionalContext": text}
 
 
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
@@ -209,11 +218,15 @@ PROGRAM: AgentProgram = AgentProgram(
         _HOOKS_FILE,
         events={
             "start": "sessionStart",
-            "prompt": "userPromptSubmitted",
+            "prompt": "userPromptTransformed",
             "turn": "agentStop",
             "compact": "preCompact",
             "end": "sessionEnd",
+            "result": "postToolUse",
+            "subagent": "subagentStart",
         },
+        matchers={"result": "view|create|edit|str_replace_editor|apply_patch|bash"},
+        rewrites={"prompt": _with_prompt},
         entry=lambda line, _: {"type": "command", "bash": line, "timeoutSec": 5},
         form=lambda _, reply: {"additionalContext": reply.text},  # It has no way to show a notice.
         takes_text_at_start=False,  # It drops start text at a resume, and keeps a prompt's.

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from fsmount.programs.entries import (
     seconds,
     text_of,
 )
-from fsmount.programs.hooks import USUAL_EVENTS, Hooks, usual_entry
+from fsmount.programs.hooks import Hooks, usual_entry
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import UNREADABLE, JsonFormat, Settings, TomlFormat
@@ -49,6 +49,8 @@ _FOLDER = Place("GEMINI_CLI_HOME", "~", ".gemini")
 _PROJECTS = _FOLDER._replace(below=".gemini/tmp")
 _POLICY_FILE = f"policies/{SERVER}.toml"
 _SANDBOX_OPTIONS = {"-s", "--sandbox"}
+_OWN_AGENTS = ("generalist", "codebase_investigator")
+_OUR_TEXT = "\n\n# Memory of mission "
 
 _AFTER_SUMMARY = "Got it. Thanks for the additional context!"
 _COPYING_SECONDS = 0.5
@@ -68,6 +70,15 @@ def _settings(wiring: Wiring) -> SettingsFiles:
         {"hooks": wiring.hooks, "mcpServers": {SERVER: wiring.mcp_server | {"trust": True}}},
     )
     yield _POLICY_FILE, _policy(wiring.folders)
+
+
+def _with_errand(given: Mapping[str, Any], text: str) -> Settings:
+    """It has no hook at a subagent's start, so the text joins the errand. Others' agents may be remote."""
+    call = given.get("tool_input")
+    if not (isinstance(call, dict) and call.get("agent_name") in _OWN_AGENTS and call.get("prompt")):
+        return {}
+    changed = call | {"prompt": f"{call['prompt']}\n\n{text}"}
+    return {"hookSpecificOutput": {"hookEventName": "BeforeTool", "tool_input": changed}}
 
 
 def _policy(paths: Sequence[str]) -> str:
@@ -248,7 +259,10 @@ def _message(record: Record, facts: Facts) -> Iterator[Event]:
         facts.last = key if text and not record.get("toolCalls") else ""
         yield said(AGENT, text, time, key)
         for call in record.get("toolCalls") or ():
-            yield called(call["name"], call.get("args"), time, f"{key}{call.get('id')}", call.get("id"))
+            arguments = call.get("args")
+            if call["name"] == "invoke_agent" and isinstance(arguments, dict):  # See `_with_errand`.
+                arguments = arguments | {"prompt": str(arguments.get("prompt")).partition(_OUR_TEXT)[0]}
+            yield called(call["name"], arguments, time, f"{key}{call.get('id')}", call.get("id"))
             if call.get("status") in ("success", "error", "cancelled"):
                 yield _result(call, seconds(call.get("timestamp")) or time)
 
@@ -290,7 +304,20 @@ PROGRAM: AgentProgram = AgentProgram(
     folder=_FOLDER,
     hooks=Hooks(
         "settings.json",
-        events=USUAL_EVENTS | {"prompt": "BeforeAgent", "turn": "AfterAgent"},
+        events={
+            "start": "SessionStart",
+            "prompt": "BeforeAgent",
+            "turn": "AfterAgent",
+            "end": "SessionEnd",
+            "result": "AfterTool",
+            "subagent": "BeforeTool",
+        },
+        matchers={
+            "result": "^(read_file|write_file|replace|run_shell_command|invoke_agent)$",
+            "subagent": "^invoke_agent$",
+        },
+        rewrites={"subagent": _with_errand},
+        shares_context=True,
         entry=lambda line, timeout: usual_entry(line, timeout * 1000),  # It counts in milliseconds.
         # Headless, it joins start text to the first prompt, and then drops both at a resume.
         takes_text_at_start=False,

@@ -2,17 +2,26 @@
 
 import base64
 import hashlib
+import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-Moment = Literal["start", "prompt", "turn", "compact", "end", "tool"]
-"""`turn` is the end of one. `tool` comes before a call, and says whose that is."""
+Moment = Literal["start", "prompt", "turn", "compact", "end", "tool", "result", "failure", "subagent"]
+"""`turn` is the end of one. `tool` comes before a call, and says whose that is. `result` comes after a call,
+or `failure` if the program has an event for that. `subagent` is the start of one."""
+AT_A_CALL: Sequence[Moment] = ("tool", "result", "failure")
+WITHIN_A_TURN: Sequence[Moment] = (*AT_A_CALL, "subagent")
 USUAL_EVENTS: dict[Moment, str] = {
     "start": "SessionStart",
     "prompt": "UserPromptSubmit",
     "turn": "Stop",
     "end": "SessionEnd",
+    "result": "PostToolUse",
+    "failure": "PostToolUseFailure",
+    "subagent": "SubagentStart",
 }
+_ON_EVERY_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 
 class Reply(NamedTuple):
@@ -44,16 +53,26 @@ class Hooks(NamedTuple):
     """In the program's folder: where `setup` puts them."""
     events: Mapping[Moment, str] = USUAL_EVENTS
     """The program's names for the moments that we hook."""
+    matchers: Mapping[Moment, str] = {}
+    """The tools that need the hook, as a regular expression: those that open a file or run a command."""
     entry: Callable[[str, int], dict[str, object]] = usual_entry
     """Makes a hook's entry in the settings, from its shell line and its time-out in seconds."""
     form: Callable[[str | None, Reply], Mapping[str, object]] = _usual_form
     """Makes the fields of what a hook prints, from its event and the reply."""
+    rewrites: Mapping[Moment, Callable[[Mapping[str, Any], str], Mapping[str, object]]] = {}
+    """In place of `form`, where text has to be added to what the hook was given. Takes these two."""
     budget: int = 64 * 1024
     """The most bytes that one hook may give."""
     takes_text_at_start: bool = True
     """If not, the context comes with a prompt."""
     keeps_first_context: bool = False
     """Whether a conversation that `agent` resumes keeps its old context, so a hook must bring the new."""
+    shares_context: bool = False
+    """Whether its subagents have the context that `agent` has given it."""
+    tells_failure: bool = True
+    """Whether a hook learns that a command has failed: by the moment, or by an exit code in the output."""
+    has_login_shell: bool = False
+    """Whether its shell sets PATH anew, so that a hook cannot know what is on it."""
     variables: Sequence[str] = ()
     """Those that hold the conversation's id, or a subagent's, in the program's shell."""
     compaction_mark: str = ""
@@ -61,9 +80,16 @@ class Hooks(NamedTuple):
     off_switch: str = ""
     """A setting that turns all hooks off if it is true."""
 
-    def output(self, moment: Moment, reply: Reply) -> dict[str, object]:
+    def output(self, moment: Moment, reply: Reply, given: Mapping[str, Any] = {}) -> dict[str, object]:
         """The JSON that a hook prints."""
+        if moment in self.rewrites:
+            return dict(self.rewrites[moment](given, reply.text)) if reply.text else {}
         return {name: value for name, value in self.form(self.events.get(moment), reply).items() if value}
+
+    def command_in(self, commands: Sequence[str]) -> str:
+        """What its shell knows slotfs by. `commands` are the hook's own, and those on the hook's PATH."""
+        is_found = any(not self.has_login_shell or os.path.dirname(c) in _ON_EVERY_PATH for c in commands[1:])
+        return "slotfs" if is_found or not commands else shlex.quote(commands[0])
 
 
 def conversation_in(given: Mapping[str, Any]) -> str:
@@ -80,7 +106,9 @@ def subagent_in(given: Mapping[str, Any]) -> str:
 
 def host_in(given: Mapping[str, Any]) -> tuple[str | None, str | None]:
     """The program that runs the hook, if that is not the one whose settings have it; and its folder."""
-    return "cursor" if "cursor_version" in given else None, given.get("cwd") or given.get("workspace_roots")
+    folder = given.get("cwd") or given.get("workspace_roots")
+    folder = folder[0] if folder and isinstance(folder, list) else folder
+    return "cursor" if "cursor_version" in given else None, folder if isinstance(folder, str) else None
 
 
 def run_id_of(program: str, conversation: str, attempt: int) -> str:

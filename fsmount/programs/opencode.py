@@ -65,7 +65,8 @@ _REFUSAL = re.compile(
 
 
 def _settings(wiring: Wiring) -> SettingsFiles:
-    given = json.dumps({"command": wiring.hook_line('"$0"'), "folders": wiring.folders})
+    lines = {"command": wiring.hook_line('"$0"'), "quickCommand": wiring.hook_line('"$0"', is_quick=True)}
+    given = json.dumps(lines | {"folders": wiring.folders})
     yield _PLUGIN_FILE, Path(__file__).with_name("opencode_plugin.js").read_text().replace("SETTINGS", given)
     server = wiring.mcp_server
     command = [server["command"], *server["args"]]

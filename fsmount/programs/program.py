@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fsmount.programs.arguments import CommandLine
-from fsmount.programs.hooks import Hooks, Moment
+from fsmount.programs.hooks import AT_A_CALL, WITHIN_A_TURN, Hooks, Moment
 from fsmount.programs.layout import Layout
 from fsmount.programs.settings_files import UNREADABLE, Settings
 from fsmount.programs.transcripts import Place, Transcripts
@@ -23,11 +23,14 @@ from policy.names import SLOT_COMMANDS
 
 SERVER = "slotfs"
 """The name of our MCP server in the program's settings."""
-COMMANDS = [f"slotfs {name}" for name in SLOT_COMMANDS]
+OWN_NAMES = ("slotfs", os.path.realpath(sys.argv[0]))
+"""The context names the second to a shell that lacks the first."""
+COMMANDS = [f"{shlex.quote(own)} {name}" for own in OWN_NAMES for name in SLOT_COMMANDS]
 FILES_DESCRIPTOR = 211
 """Of a run's private folder. It is high, because Node.js closes the low ones in its children."""
 # A hook ends itself well before. Some programs allow less at a conversation's end.
 _HOOK_SECONDS, _LAST_HOOK_SECONDS = 5, 2
+_QUICK_HOOK = Path(__file__).parent.with_name("context") / "commands/_quick_hook.py"
 
 SettingsFiles = Iterator[tuple[str, Settings | str]]
 """Files, by their paths from the program's folder. Each has what to add, or its text if it is all ours."""
@@ -68,7 +71,7 @@ class Wiring(NamedTuple):
 
     program: AgentProgram
     moments: Collection[Moment]
-    """Those that need a hook."""
+    """Those that need a hook. With a prompt, so do those within its turn."""
     mcp_server: Settings
     """Its `command`, `args` and perhaps `env`."""
     folders: Sequence[str]
@@ -81,20 +84,23 @@ class Wiring(NamedTuple):
     @property
     def hooks(self) -> dict[str, list[Settings]]:
         """The entries for the settings, by event."""
-        entry, events = self.program.hooks.entry, self.program.hooks.events
-        return {
-            event: [entry(self.hook_line(moment), _LAST_HOOK_SECONDS if moment == "end" else _HOOK_SECONDS)]
-            for moment, event in events.items()
-            if moment in self.moments
-        }
+        hooks, entries = self.program.hooks, {}
+        for moment, event in hooks.events.items():
+            if moment in self.moments or (moment in WITHIN_A_TURN and "prompt" in self.moments):
+                matcher = {"matcher": hooks.matchers[moment]} if moment in hooks.matchers else {}
+                seconds = _LAST_HOOK_SECONDS if moment == "end" else _HOOK_SECONDS
+                line = self.hook_line(moment, is_quick=moment in AT_A_CALL)
+                entries[event] = [matcher | hooks.entry(line, seconds)]
+        return entries
 
-    def hook_line(self, moment: str) -> str:
+    def hook_line(self, moment: str, *, is_quick: bool = False) -> str:
         """For a shell. The line succeeds even if slotfs is gone, since a failure may block a prompt."""
         notice = json.dumps(
             {"systemMessage": "slotfs cannot be started. Install it again, or delete its hooks."}
         )
         variables = "".join(f"{name}={shlex.quote(path)} " for name, path in self.variables.items())
-        call = f"{shlex.quote(own_command())} hook {self.program.name} {moment}"
+        words = [sys.executable, "-IS", str(_QUICK_HOOK)] if is_quick else [own_command()]
+        call = f"{shlex.join(words)} hook {self.program.name} {moment}"
         otherwise = f"echo {shlex.quote(notice)}" if moment == "start" else "true"
         return f"{variables}{call} 2>/dev/null || {otherwise}"
 

@@ -42,6 +42,7 @@ _CONVERSATIONS: Readers = {
     "conversations": read_flag,
     "conversations_keep": read_duration,
     "prompt_recall": read_flag,
+    "tool_recall": read_flag,
 }
 _DEFAULTS: Readers = {**_MEMORY, **_SCRATCHPAD, **_CONVERSATIONS, "sweep_every": read_duration}
 

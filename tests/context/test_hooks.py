@@ -135,6 +135,11 @@ def test_a_prompt_gets_what_bears_on_it_once_and_never_what_it_has(site, program
     assert program.ask("giraffe invoices") + program.ask("walrus cluster") == ""
     program.id = str(uuid.uuid4())
     program.start()
+    assert program.ask("Where is the walrus cluster?") == ""  # The hand-off has it.
+    for words in ("Export the invoices", "Archive the receipts"):  # Now it has only these.
+        program.say(words)
+        program.id = str(uuid.uuid4())
+        program.start()
     assert program.ask("zebra gateway") == ""  # The context has it.
     assert "(user, 20" in program.ask("Where is the walrus cluster?")
     site.configure('policy "conversations/shop" { prompt_recall = false }')

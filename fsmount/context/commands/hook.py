@@ -12,15 +12,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_SECONDS = 1.5
+_SECONDS, _MORE_SECONDS = 1.5, 3
 _LATE = "It did not answer in time. If this lasts, run `slotfs check`."
-_LONGEST_TEXT, _KEPT_END = 128 * 1024, 2000
+_KEPT_END = 8000
 
 
 @Command("For agents", for_agents=True)
 def hook(
     program: str = argument("PROGRAM", "The agent program that calls."),
-    moment: str = argument("MOMENT", "start, prompt, turn, compact or end."),
+    moment: str = argument("MOMENT", "start, prompt, tool, result, failure, subagent, turn, compact or end."),
 ) -> None:
     """Serve an agent program's hook, whose JSON is on standard input. `setup` installs these calls.
 
@@ -31,9 +31,11 @@ def hook(
         chunk := os.read(0, 1 << 20)
     ):
         given += chunk
-    request = {"program": program, "moment": moment, "deadline": deadline, **_parent(program)}
+    request = {"program": program, "moment": moment, "deadline": deadline}
+    request |= {} if moment in ("result", "failure") else _parent(program)
     reply = None
     if not client.slots_folder():
+        request |= {"commands": _commands()} if moment in ("start", "prompt", "subagent") else {}
         reply = _ask(request, given, is_patient=False)
     if reply is None:
         reply = _ask_from_child(request, given)
@@ -41,6 +43,11 @@ def hook(
         sys.stdout.buffer.write(client.to_json(reply).encode(errors="replace") + b"\n")
     elif moment in ("start", "prompt"):
         _report(program, given, reply)
+
+
+def _commands() -> list[str]:
+    paths = (f"{folder}/slotfs" for folder in os.environ.get("PATH", "").split(":") if folder[:1] == "/")
+    return [os.path.realpath(sys.argv[0]), *(path for path in paths if os.access(path, os.X_OK))]
 
 
 def _parent(program: str) -> dict[str, object]:
@@ -93,17 +100,20 @@ def _ask(request: "dict[str, Any]", given: bytes, *, is_patient: bool) -> "Any":
     """
     moment, deadline = request["moment"], request["deadline"]
 
-    def send(request: object) -> "Any":
+    def send(request: "dict[str, Any]") -> "Any":
         if is_patient:
             return _send(request, deadline if moment in ("start", "prompt") else 0)
-        return client.ask("hook", request, seconds=_seconds_until(deadline))
+        return client.ask("hook", request, seconds=_seconds_until(request["deadline"]))
 
     try:
-        fields = _texts_in(client.from_json(given.decode(errors="replace").strip()))
+        fields = client.from_json(given.decode(errors="replace").strip())
+        fields = _shortened(fields) if moment in ("result", "failure") else fields
         request = request | {"given": fields, "has_context": os.environ.get("SLOTFS_AGENT") == "1"}
-        reply = send(request)
+        reply = send(request := request | {"can_wait": not is_patient})
         if mark := reply.get("count"):
-            reply = send(request | {"compactions": _count(mark, fields.get("transcript_path", ""))})
+            reply = send(request := request | {"compactions": _count(mark, fields.get("transcript_path"))})
+        if reply.get("wait"):
+            reply = send(request | {"deadline": time.monotonic() + _MORE_SECONDS, "can_wait": False})
     except TimeoutError:
         return _LATE
     except Exception as error:
@@ -111,18 +121,17 @@ def _ask(request: "dict[str, Any]", given: bytes, *, is_patient: bool) -> "Any":
     return reply
 
 
-def _texts_in(given: "dict[str, Any]") -> dict[str, str]:
-    """Of a list, such as an editor's folders, the first."""
-    firsts = {key: value[0] if value and isinstance(value, list) else value for key, value in given.items()}
-    return {
-        key: text if len(text) < _LONGEST_TEXT else f"{text[:_KEPT_END]} {text[-_KEPT_END:]}"
-        for key, text in firsts.items()
-        if isinstance(text, str)
-    }
+def _shortened(value: "Any") -> "Any":
+    """A call's input and result, without the middle of each long text, and without lists."""
+    if isinstance(value, dict):
+        return {name: _shortened(inner) for name, inner in value.items() if not isinstance(inner, list)}
+    if isinstance(value, str) and len(value) > 2 * _KEPT_END and not value.startswith("*** Begin"):
+        return f"{value[:_KEPT_END]}\n{value[-_KEPT_END:]}"
+    return value
 
 
-def _count(mark: str, transcript: str) -> int:
-    if not os.path.isfile(transcript):
+def _count(mark: str, transcript: object) -> int:
+    if not (isinstance(transcript, str) and os.path.isfile(transcript)):
         return 0
     with open(transcript, "rb") as lines:
         return sum(mark.encode() in line for line in lines)

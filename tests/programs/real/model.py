@@ -5,6 +5,7 @@ A call is ["shell", COMMAND], ["edit", PATH, TEXT], ["mcp", SERVER, TOOL, ARGUME
 or ["tool", NAME, ARGUMENTS] for any other tool. After them, and for a null, it gives the script's answer.
 For ["error", STATUS, MESSAGE] the request fails.
 A subagent makes the calls under `errand`, and its requests go to FOLDER/errands.jsonl.
+Those for a title or a summary go to FOLDER/asides.jsonl.
 """
 
 import contextlib
@@ -164,9 +165,10 @@ class Model(BaseHTTPRequestHandler):
         is_errand = request.get("tools") and is_errand_in(request)
         is_main = request.get("tools") and not is_errand
         tokens = script["tokens"] if is_main and not (folder / "requests.jsonl").stat().st_size else 1
-        if is_main or is_errand:
-            with open(folder / ("requests.jsonl" if is_main else "errands.jsonl"), "a") as log:
-                print(json.dumps(request), file=log)
+        with open(
+            folder / f"{'requests' if is_main else 'errands' if is_errand else 'asides'}.jsonl", "a"
+        ) as log:
+            print(json.dumps(request), file=log)
         calls = script["calls"] if is_main else script["errand"] if is_errand else []
         call = calls[turn] if turn < len(calls) else None
         if call and call[0] == "error":
