@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fsmount.conversations.pages import Head, parse_head, short_id
-from fsmount.notes.terms import words_of
+from fsmount.notes.terms import plain_terms_in
 from fsmount.recall import wording
 from fsmount.recall.exchanges import exchanges_in
 from fsmount.recall.index import Index
@@ -27,7 +27,7 @@ _WORD_START = 6
 
 _LONGEST_QUESTION, _MOST_ANSWERS = 12, 4
 # The share of a prompt that its answer holds: of a question, of any other, and of what the best holds.
-_ANSWERS, _ANSWERS_IN_FULL, _BESIDE_THE_BEST = 0.4, 0.95, 0.6
+_ANSWERS, _ANSWERS_IN_FULL, _BESIDE_THE_BEST = 0.4, 0.95, 0.5
 # How rare those words are together, where one that a single page has counts 1.
 _RARE, _RARE_IF_PAST, _RARE_LATER = 0.8, 0.5, 1.5
 
@@ -96,7 +96,9 @@ class Briefer:
         first, *others = briefs
         ruling = first.groups[0][0].text
         # A second search is worth its time only if a later page seems to take the ruling up.
-        starts = {word[:_WORD_START].encode() for word in words_of(ruling) if not wording.is_everyday(word)}
+        starts = {
+            word[:_WORD_START].encode() for word in plain_terms_in(ruling) if not wording.is_everyday(word)
+        }
         parts = (
             self._index.read(m.path, *m.parts[0][:2]).lower() for m in of_prompt.ranked if m.time > first.time
         )

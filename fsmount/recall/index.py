@@ -34,11 +34,12 @@ from fsmount.recall.ranking import (
 )
 from fsmount.vfs.observers.contents import NoteEntry
 from policy.notes.encoding import is_binary, legible
+from policy.notes.templates import without_template
 from policy.text import decode
 from policy.units import DAY
 
 # Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
-_FORMAT = 7
+_FORMAT = 8
 _WORDS = "content='', tokenize=\"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\""
 _SCHEMA = f"""
 CREATE TABLE notes (
@@ -169,7 +170,11 @@ class Index:
                         name, text = title if self._pages else name_of(path, title), decode(raw)
                         name = name if self._pages or not part.offset else ""
                         changed = " ".join(map(_file_term, files_changed_in(text))) if self._pages else ""
-                        text = "\n".join(piece for piece, _ in spoken(text, part)) if self._pages else text
+                        text = "\n".join(
+                            (piece for piece, _ in spoken(text, part))
+                            if self._pages
+                            else without_template(text.split("\n"))
+                        )
                         words = (added.lastrowid, searchable(name), searchable(text), changed)
                         db.execute(
                             "INSERT INTO words (rowid, name, body, changed) VALUES (?, ?, ?, ?)", words
@@ -228,7 +233,9 @@ class Index:
         with self._opened() as db:
             terms = [_term(db, word, is_quick) for word in words]
             (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
-            holders = [notes and _holders(db, term) for term in terms]
+            forms = frozenset().union(*(term.sure | term.loose for term in terms))
+            has_any = bool(notes and forms and _holders(db, Term(forms)))
+            holders = [_holders(db, term) if has_any else 0 for term in terms]
             if not any(holders):
                 return Found([], CorpusStats(notes, holders, terms))
             parts = ["SELECT rowid, -bm25(words, 3, 1, 0) AS score FROM words(?)"]
@@ -256,7 +263,9 @@ class Index:
         with self._opened() as db:
             files, parts = db.execute("SELECT count(DISTINCT path), max(id) FROM notes").fetchone()
             terms, found, room = [_term(db, word, True) for word in words], {}, _MOST_OCCURRENCES
-            counts = {term: _holders(db, term) for term in terms}
+            # In a small index, reading all is quicker than counting first.
+            is_small = (parts or 0) * len(terms) <= 4 * room
+            counts = {term: 1 if is_small else _holders(db, term) for term in terms}
             for term in sorted(counts, key=counts.__getitem__):
                 found[term] = Occurrences(term, counts[term] * files / (parts or 1), [])
                 if counts[term] and (room := room - counts[term]) >= 0:

@@ -78,9 +78,13 @@ class Retractions:
         async with self._lock:
             for address in {memory.address for memory in memories} - self._known.keys():
                 self._known[address] = self._load(address)
-            if memories:
-                with contextlib.suppress(OSError):  # What is known so far still holds.
-                    await self._core[History].read(partial(self._read, memories))
+            history, read = (
+                self._core[History],
+                {self._known[memory.address].read_until for memory in memories},
+            )
+            with contextlib.suppress(OSError):  # What is known so far still holds.
+                if read and (history.deferred or read != {await history.run(queries.latest_id)}):
+                    await history.read(partial(self._read, memories))
 
     def _load(self, address: Address) -> _Retracted:
         try:
