@@ -20,6 +20,8 @@ def end_of_lead(note: Candidate, at: int) -> int:
             : len(list(takewhile(lambda one: one[1:] == turn, note.turns[at + 1 : at + _MOST_LED])))
         ]
     end, code, indent = at, fenced(below), len(line) - len(line.lstrip())
+    if code and at in fenced(note.lines):
+        return at  # What looks like an opening fence closes the line's own block.
     is_item, is_lead = is_in_list(line), leads_on(line) or not (note.turns or line.startswith("#"))
     for number, other in enumerate(below):
         is_led = len(other) - len(other.lstrip()) > indent if is_item else is_lead and is_in_list(other)
