@@ -40,6 +40,7 @@ def program(site):
     made.start()
     made.say(FACT)
     made.say("Our bastion host is called ernie")
+    made.say("Enough for now")  # The last prompt is handed to the next conversation at its start.
     made.sh(f"slotfs remember '{FACT}'")
     return made
 
