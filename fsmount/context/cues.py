@@ -42,10 +42,6 @@ class Passage(NamedTuple):
     text: str
     heading: str
 
-    @property
-    def with_heading(self) -> str:
-        return f"{self.heading}\n{self.text}"
-
 
 def passages_in(lines: Sequence[str]) -> Iterator[Passage]:
     headings, start = headings_over([*lines, ""]), None

@@ -29,7 +29,9 @@ from policy.units import DAY, KIB, MIB, show_time
 
 _RECENT = 3 * DAY
 _HEAD_BYTES, _START_BYTES, _END_BYTES = 4 * KIB, 64 * KIB, 2 * MIB
-_ROOM, _MOST_CONVERSATIONS, _MOST_OPENED = 900, 2, 300
+_ROOM, _ROOM_IF_UNFINISHED = 1000, 2000
+"""For the user's words, in bytes."""
+_MOST_CONVERSATIONS, _MOST_OPENED = 2, 300
 _CHECKOUT = re.compile(r" (\d+) [+-]\d+\tcheckout: moving from (\S+) to (\S+)")
 _HEADING = (
     "## Where the latest conversation in this work tree stood\n\n"
@@ -45,7 +47,7 @@ class Handoff(NamedTuple):
 
 async def catch_up(core: Core, run: Run, *, is_own: bool) -> None:
     """Wait until the run's own page is current and can be found, or else the pages of its work tree."""
-    await core[Conversations].catch_up([run] if is_own else await _unfinished_beside(core, run))
+    await core[Conversations].catch_up([run] if is_own else await _lagging_beside(core, run))
     for slot in _slots_of_pages(core, run) if is_own else ():
         with contextlib.suppress(OSError):
             await indexer_of(slot).settle()
@@ -56,9 +58,9 @@ def _slots_of_pages(core: Core, run: Run) -> list[Slot]:
     return [core.slots.root_of(address).slot for address in readable if address.traits.imported]
 
 
-async def _unfinished_beside(core: Core, run: Run) -> list[Run]:
-    """The other runs in its work tree whose turn no hook has ended, so that their pages may lag."""
-    others = [one for one in core[Conversations].unfinished if one.mission == run.mission and one != run]
+async def _lagging_beside(core: Core, run: Run) -> list[Run]:
+    """The other runs in its work tree whose pages may lag."""
+    others = [one for one in core[Conversations].lagging if one.mission == run.mission and one != run]
     tops = await _tops_of([core[Runs].records.get(one).folder for one in (run, *others)]) if others else [""]
     return [one for one, top in zip(others, tops[1:], strict=True) if top and top == tops[0]]
 
@@ -69,9 +71,8 @@ async def handoff_for(core: Core, caller: Caller, conversation: str, mountpoint:
     run, text, names = caller.run, "", list[str]()
     pages = await _recent_pages(core, caller, conversation)
     top, *tops = await _tops_of([core[Runs].records.get(run).folder, *(page.head.folder for page in pages)])
-    for page in [page for page, its in zip(pages, tops, strict=True) if top and its == top][
-        :_MOST_CONVERSATIONS
-    ]:
+    here = [page for page, its in zip(pages, tops, strict=True) if top and its == top]
+    for page in here[:_MOST_CONVERSATIONS]:
         recap, name = await _recap(core, page)
         head, is_open = page.head, any(core[Runs].is_live(Run(run.mission, one)) for one in page.head.runs)
         branch = await trio.to_thread.run_sync(_branch_of, head, top, abandon_on_cancel=True)
@@ -81,7 +82,8 @@ async def handoff_for(core: Core, caller: Caller, conversation: str, mountpoint:
         text += printable(
             f"- {about}, until {show_time(head.ended)}. Its page: {_way_to(page, name, mountpoint)}"
         )
-        text += "\n" + recaps.render_standing(recap, _ROOM, top, is_open=is_open)
+        room = _ROOM if recap.is_answered or names else _ROOM_IF_UNFINISHED
+        text += "\n" + recaps.render_standing(recap, room, top, is_open=is_open)
         names.append(name)
         if recap.stands_alone:
             break

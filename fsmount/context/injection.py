@@ -107,6 +107,7 @@ async def _updated(
     if is_compacted or source == "clear":
         page = await page_of(core.slots, run, conversation)
         injected = injected.after_compaction(compactions, page.size if page else 0)
+        core[Runs].records.update(run, told=injected)  # If this hook is too late, the next brings it all.
     elif source == "reload":  # Our plugin for opencode holds the context, and has lost it with its process.
         injected = injected._replace(is_due=True, context=None)
     elif moment == "start":

@@ -3,30 +3,47 @@
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
-from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from fsmount.conversations.pages import Turn, turns_in
-from fsmount.programs.entries import USER
+from fsmount.conversations.pages import Turn, blocks_in
+from fsmount.programs.entries import (
+    AGENT,
+    ANSWER,
+    APPROVAL,
+    CUT_OFF,
+    PLAN,
+    QUESTION,
+    REFUSAL,
+    SUBAGENT,
+    TOOL,
+    USER,
+)
 from fsmount.recall.exchanges import files_changed_in
 from fsmount.recall.relevance import terms_in
 from fsmount.recall.wording import is_objection
 from policy.text import clip, count, printable, quoted
 
-_CUT_OFF = "- Cut off"
-_KINDS = {"answer": "answered", "refusal": "refused a step, saying", "approval": "approved a step, saying"}
-_SHORTEST_SHARE, _LAST_WORDS, _QUESTION, _SHORT_REQUEST = 350, 500, 250, 60
-_MOST_FILES, _MOST_WEIGHED, _LONGEST_SAID = 10, 200, 3000
+_VERBS = {
+    ANSWER: "answered",
+    REFUSAL: "refused a step, saying",
+    APPROVAL: "approved a step, saying",
+    QUESTION: "asked",
+    PLAN: "had this plan approved",
+}
+_SHORTEST_SHARE, _LAST_WORDS, _QUESTION, _SHORT_REQUEST, _FILES = 350, 500, 250, 60, 400
+"""In bytes."""
+_MOST_WEIGHED, _LONGEST_SAID = 400, 3000
 
 
 class Said(NamedTuple):
     turn: Turn
+    """In place of a line, it has the number of its block."""
     text: str
 
 
 class Recap(NamedTuple):
     said: list[Said]
-    """In order: the user's words, and of each of the agent's turns the last."""
+    """In order: the user's words, and the agent's questions, approved plans and last words."""
     changed: list[str]
     ending: str
     """The page's last line, if that is a call or says that the turn was cut off."""
@@ -39,26 +56,32 @@ class Recap(NamedTuple):
     @property
     def stands_alone(self) -> bool:
         """False for one that was only told to go on, or that never got an answer."""
-        has_subject = any(terms_in(one.text[:_LONGEST_SAID]) for one in self.requests)
+        has_subject = any(map(_has_subject, self.requests))
         return has_subject and len(self.requests) < len(self.said) + len(self.changed)
 
 
 def recap_of(page: str, screen: Callable[[str], str]) -> Recap:
     """`screen` masks secrets, before anything is cut."""
-    lines, said = page.rstrip().split("\n"), list[Said]()
-    turns = turns_in(page)
-    for turn, following in pairwise([*turns, Turn(len(lines) + 1, "", 0)]):
-        blocks = groupby(lines[turn.line : following.line - 1], lambda line: line.startswith(">"))
-        texts = ["\n".join(line[2:] for line in block) for is_quoted, block in blocks if is_quoted]
-        if texts and turn.kind != "subagent":
-            said.append(Said(turn, "\n".join(texts) if turn.speaker == USER else texts[-1]))
-    said = said[:1] + said[1:][-2 * _MOST_WEIGHED :]
-    changed = list(dict.fromkeys(reversed(files_changed_in(page))))
+    blocks, said = [one for one in blocks_in(page) if one.kind != SUBAGENT], list[Said]()
+    for at, (speaker, kind, time, body, _) in enumerate(blocks):
+        is_approved = any(one.kind == APPROVAL for one in blocks[at + 1 : at + 2])
+        if body and speaker != TOOL:
+            if speaker == AGENT and said and (said[-1].turn.speaker, said[-1].turn.kind) == (AGENT, ""):
+                said.pop()
+            turn = Turn(at, speaker, time, "" if kind == PLAN and not is_approved else kind)
+            said.append(Said(turn, re.sub("(?m)^> ?", "", body)))
+    latest = [one for one in said if one.turn.speaker == AGENT][-2:]
+    said = [one for one in said if one.turn.speaker == USER or one.turn.kind or one in latest]
+    changed = dict.fromkeys(reversed(files_changed_in(page)))
+    last = blocks[-1] if blocks else None
     return Recap(
-        [one._replace(text=_ends_of(screen(one.text), _LONGEST_SAID)) for one in said],
+        [
+            one._replace(text=_ends_of(screen(one.text), _LONGEST_SAID))
+            for one in said[:1] + said[1:][-_MOST_WEIGHED:]
+        ],
         screen("\n".join(changed)).splitlines(),
-        screen(lines[-1]) if turns and lines[-1].startswith("- ") else "",
-        bool(turns) and turns[-1].speaker != USER and not turns[-1].kind and lines[-1].startswith(">"),
+        screen(last.body[2:] + last.mark) if last and last.speaker == TOOL else "",
+        last is not None and (last.speaker, last.kind) == (AGENT, ""),
     )
 
 
@@ -68,18 +91,24 @@ def shown_requests(recap: Recap, room: int) -> list[Said]:
     if not requests:
         return []
     # The last "go on" is of use. Earlier ones are not.
-    wanted = [one for one in requests[:-1] if one.turn.kind or _is_correction(one) or terms_in(one.text)]
+    wanted = [one for one in requests[:-1] if _is_correction(one) or _has_subject(one)]
     later = sorted(wanted[1:], key=lambda one: (_is_correction(one), one.turn), reverse=True)
-    ordered = {one.text: one for one in reversed([requests[-1], *wanted[:1], *later])}
-    share, chosen = max(room // len(ordered), _SHORTEST_SHARE), list[Said]()
-    for one in [one for one in (requests[-1], *wanted[:1], *later) if ordered[one.text] is one]:
+    ordered = dict[str, Said]()
+    for one in (requests[-1], *wanted[:1], *later):
+        ordered.setdefault(one.text, one)
+    share, chosen = max(room // len(ordered) - _SHORT_REQUEST, _SHORTEST_SHARE), list[Said]()
+    for one in ordered.values():
         shown = [one._replace(text=_ends_of(one.text, share))]
         above = recap.said[max(recap.said.index(one) - 1, 0)]
-        if above.turn.kind == "question" and one.turn.kind:
+        if above.turn.kind == QUESTION and one.turn.kind:
             shown.append(above._replace(text=_ends_of(above.text, _QUESTION)))
-        if (size := len(_rendered(shown).encode())) <= room or len(chosen) < 2:
+        if (size := len(_rendered(shown).encode())) <= room or not chosen:
             chosen, room = chosen + shown, room - size
     return sorted(chosen)
+
+
+def _has_subject(said: Said) -> bool:
+    return len(said.text) > _SHORT_REQUEST or bool(terms_in(said.text))
 
 
 def _is_correction(said: Said) -> bool:
@@ -98,22 +127,24 @@ def render_standing(recap: Recap, room: int, top: str, *, is_open: bool) -> str:
     """`top` is the work tree's. `is_open` is whether its program still runs."""
     shown, last = shown_requests(recap, room), recap.requests[-1:]
     words = [one for one in recap.said if one.turn.speaker != USER]
-    closing = [one._replace(text=_ends_of(one.text, _LAST_WORDS)) for one in words[-1:]]
+    plans = [one for one in words if one.turn.kind == PLAN]
+    closing = [one._replace(text=_ends_of(one.text, _LAST_WORDS)) for one in (*words[-1:], *plans[-1:])]
     if last and len(last[0].text) < _SHORT_REQUEST:  # "Yes, do that" needs what it answers.
-        closing += [o._replace(text=_ends_of(o.text, _QUESTION)) for o in words if o < last[0]][-1:]
+        closing += [one._replace(text=_ends_of(one.text, _QUESTION)) for one in words if one < last[0]][-1:]
     text = _rendered(sorted({one.turn: one for one in (*shown, *reversed(closing))}.values()))
-    names = dict.fromkeys(os.path.normpath(path).removeprefix(f"{top}/") for path in recap.changed)
-    if names:
-        more = f" and {len(names) - _MOST_FILES} more" if len(names) > _MOST_FILES else ""
-        listed = ", ".join(clip(printable(name), 100) for name in list(names)[:_MOST_FILES])
-        text += f"- Its file tools changed:\n> {listed}{more}\n"
+    if names := dict.fromkeys(os.path.normpath(path).removeprefix(f"{top}/") for path in recap.changed):
+        listed = printable(", ".join(names))
+        listed = (
+            listed if listed == clip(listed, _FILES) else f"{clip(listed, _FILES)}… ({len(names)} in all)"
+        )
+        text += f"- Its file tools changed:\n> {listed}\n"
+    ending = clip(printable(recap.ending), _QUESTION)
     if recap.is_answered:
         return text + "- That turn ended normally.\n"
-    if recap.ending.startswith(_CUT_OFF):
-        return text + f"- That turn was cut off{clip(printable(recap.ending.removeprefix(_CUT_OFF)), 200)}\n"
+    if ending.startswith(CUT_OFF):
+        return text + f"- That turn was cut off{ending.removeprefix(CUT_OFF) or '.'}\n"
     state = "has not ended: it was cut off, or is still at work" if is_open else "was cut off"
-    step = f" Its last call:\n> {clip(printable(recap.ending[2:]), 200)}" if recap.ending else ""
-    return text + f"- That turn {state}.{step}\n"
+    return text + f"- That turn {state}." + (f" Its last call:\n> {ending}\n" if ending else "\n")
 
 
 def without(recap: Recap, is_stale: Callable[[Turn, str], bool]) -> Recap:
@@ -130,22 +161,16 @@ def lines_of(said: Collection[Said]) -> set[str]:
 
 
 def _rendered(said: Sequence[Said]) -> str:
-    def label(turn: Turn) -> str:
-        if turn.speaker == USER:
-            return f"The user {_KINDS.get(turn.kind, 'said')}"
-        return {"question": "The agent asked", "plan": "The agent planned"}.get(turn.kind, "The agent said")
-
-    return "".join(f"- {label(turn)}:\n{quoted(text)}" for turn, text in said)
+    return "".join(
+        f"- The {turn.speaker} {_VERBS.get(turn.kind, 'said')}:\n{quoted(text)}" for turn, text in said
+    )
 
 
 def _ends_of(text: str, size: int) -> str:
-    """Within about `size` bytes as it is quoted. A request often follows a long paste."""
-    text = re.sub(r"\n\s*\n", "\n", text.strip())
-    length = len(text) * size // max(len(quoted(text[: 4 * size]).encode()), len(text), 1)
-    if len(text) <= length:
-        return text
-    while (
-        len(quoted(cut := f"{text[: length * 3 // 5]} […] {text[-length * 2 // 5 :]}").encode()) > size + 16
-    ):
-        length = length * 4 // 5
+    """Within `size` bytes as it is quoted. A request often follows a long paste."""
+    cut = text = re.sub(r"\n\s*\n", "\n", text.strip())
+    length = min(size, len(text))
+    while len(cut) > size or len(quoted(cut).encode()) > size:
+        length = length * 9 // 10
+        cut = f"{text[: length * 3 // 5]} […] {text[-length * 2 // 5 :]}"
     return cut

@@ -7,11 +7,11 @@ import time
 import trio
 
 from fsmount.cli.requests import Json
+from fsmount.context.call_reading import call_in
 from fsmount.context.gathering import mission_contexts, note_given
 from fsmount.context.reminders import Cued, cued_by, memories_of, render_reminder
 from fsmount.context.rendering import render_for_subagent
 from fsmount.context.requests import Hook
-from fsmount.context.tool_calls import call_in
 from fsmount.daemon.core import Core
 from fsmount.notes.already_injected import AlreadyInjected, digest_of, note_injected
 from fsmount.notes.bullets import statement_of

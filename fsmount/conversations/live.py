@@ -8,7 +8,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import psutil
 import trio
@@ -37,7 +37,7 @@ class Conversations:
         self._records = runs.records
         self._environments: dict[Run, Mapping[str, str]] = {}
         """Those of their latest hooks, which say where the transcripts are."""
-        self.unfinished: dict[Run, str] = {}
+        self._unfinished: dict[Run, str] = {}
         """Those whose turn no hook has ended, with their transcripts' paths as far as those are known."""
         self._imported: dict[Run, object] = {}
         """The stamps of those transcripts when they were last imported."""
@@ -91,12 +91,12 @@ class Conversations:
 
     def begin_turn(self, run: Run, hook: int, transcript: str) -> None:
         """It may end without a hook: at a rate limit, an interruption or a kill."""
-        self.unfinished[run] = transcript
+        self._unfinished[run] = transcript
         with contextlib.suppress(OSError):  # A full disk must not cost the prompt its notes.
             self._keep_environment(run, hook)
 
     def import_soon(self, run: Run, hook: int) -> None:
-        self.unfinished.pop(run, None)
+        self._unfinished.pop(run, None)
         self._imported.pop(run, None)
         self.imports.mark([run])
         self._keep_environment(run, hook)
@@ -106,22 +106,28 @@ class Conversations:
             self._environments[run] = environment
             self._store.db.set_fact(f"{_WAITING}{run}", json.dumps(environment))
 
-    async def catch_up(self, runs: Iterable[Run]) -> None:
-        """Wait until the pages have what has been said in these runs, and in all turns that have ended."""
-        for run in self.unfinished.keys() & runs:
+    @property
+    def lagging(self) -> set[Run]:
+        """Those whose pages may lack what has been said."""
+        return {*self._unfinished, *self.imports.marked, *self.imports.under_way}
+
+    async def catch_up(self, runs: Collection[Run]) -> None:
+        """Wait until their pages have all that has been said."""
+        for run in self._unfinished.keys() & runs:
             stamp = None
             with contextlib.suppress(OSError, ValueError):
-                stamp = (st := os.lstat(self.unfinished[run])).st_size, st.st_mtime_ns
+                stamp = (st := os.lstat(self._unfinished[run])).st_size, st.st_mtime_ns
             if stamp is None or stamp != self._imported.get(run):
                 self._imported[run] = stamp
                 self.imports.mark([run])
-        await self.imports.flush()
+        if (self.imports.marked | self.imports.under_way).intersection(runs):
+            await self.imports.flush()
 
     async def resume_imports(self) -> None:
         """Those that were waiting when the last daemon ended, and those of the conversations then open."""
         for name, environment in self._store.db.facts_under(_WAITING).items():
             self._environments[run := Run(*name.split("/"))] = json.loads(environment)
-            self.unfinished[run] = ""
+            self._unfinished[run] = ""
             self.imports.mark([run])
 
     def clean_up(self, run: Run) -> None:
@@ -145,7 +151,7 @@ class Conversations:
                 job = [run, record.program, record.conversations[-1], rules.conversations_keep]
                 await self._run_import(job, environment)
             if run not in self._environments:
-                self.unfinished.pop(run, None)
+                self._unfinished.pop(run, None)
                 self._imported.pop(run, None)
                 self._store.db.drop_fact(f"{_WAITING}{run}")
 

@@ -14,6 +14,7 @@ from benchmarks import (
     files,
     floor,
     git,
+    hooks,
     prompts,
     recall,
     release,
@@ -46,6 +47,7 @@ PARTS = {
     "relevance": relevance.relevance,
     "conversations": conversations.conversations,
     "prompts": prompts.prompts,
+    "hooks": hooks.hooks,
     "remote": remote.remote,
     "git": git.git,
 }

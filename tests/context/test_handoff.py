@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fsmount.context.recaps import recap_of, render_standing
 from fsmount.programs.entries import USER, said
 from tests.context.test_hooks import Program
 from tests.conversations.homes import claude
@@ -33,6 +34,10 @@ class Claude(Program):
     def prompt(self, words, **fields):
         self.hook("UserPromptSubmit", prompt=words[:99], transcript_path=str(self.transcript))
         self.record(words, **fields)
+
+    def compacted(self):
+        """On a busy machine the hook may give up, and then the next prompt brings it."""
+        return self.text("SessionStart", source="compact") or eventually(lambda: self.ask("go on"), 30)
 
     def edit(self, name):
         call = {
@@ -127,7 +132,7 @@ def test_secrets_and_forgotten_facts_stay_out_and_so_does_a_title_that_has_one(s
     first.prompt(f"{fact}\nRotate the token {TOKEN} now")
     first.record(f"{fact}.", "assistant")
     site.slotfs("forget", "walrus", "--mission", "shop")
-    for text in (next_context(site), first.text("SessionStart", source="compact")):
+    for text in (next_context(site), first.compacted()):
         assert "> Rotate the token " in text
         assert TOKEN not in text
         assert "walrus" not in text
@@ -140,7 +145,7 @@ def test_a_long_conversation_and_a_full_memory_fit_a_hook(site, first):
     for number in range(60):
         first.record(f"Look at ledger {number}:\n" + "行\n## 行 " * 2000 + f"\nand mend entry {number}")
         first.record("長い" * 3000, "assistant")
-    for text, budget in ((next_context(site), 9500), (first.text("SessionStart", source="compact"), 10_000)):
+    for text, budget in ((next_context(site), 9500), (first.compacted(), 10_000)):
         assert len(text.encode()) <= budget
         assert "> - Lesson 899 holds\n" in text
         assert f"> {TASK}\n" in text
@@ -152,7 +157,43 @@ def test_a_long_conversation_and_a_full_memory_fit_a_hook(site, first):
 
 def test_after_a_compaction_in_mid_turn_it_has_that_turns_request_once(site, first):
     first.prompt(TASK)
-    text = eventually(lambda: first.text("SessionStart", source="compact"))
+    text = first.compacted()
     assert text.endswith(f"- The user said:\n> {TASK}\n")
     assert HANDOFF not in text
     assert first.ask("go on") == ""
+
+
+def test_an_answer_comes_with_its_question_and_an_approved_plan_with_the_hand_off():
+    turns = [
+        ("User", "", TASK),
+        ("Agent", " (question)", "Which rate?"),
+        ("User", " (answer)", "The lower"),
+        ("Agent", " (plan)", "Rewrite it all"),
+        ("User", " (refusal)", "Too much"),
+        ("Agent", " (plan)", "Mend one line"),
+        ("User", " (approval)", ""),
+        ("Agent", " (subagent)", "A report"),
+        ("Agent", "", "Starting"),
+    ]
+    page = "# Title\n" + "".join(
+        f"\n## {who}, 2026-12-29 04:01 UTC{kind}\n" + (text and f"\n> {text}\n") for who, kind, text in turns
+    )
+    text = render_standing(recap_of(f"{page}\n- Cut off: `429`\n", str), 1000, "/shop", is_open=True)
+    assert "- The agent asked:\n> Which rate?\n- The user answered:\n> The lower\n" in text
+    assert "- The user refused a step, saying:\n> Too much\n" in text
+    assert text.endswith(
+        "had this plan approved:\n> Mend one line\n- The agent said:\n> Starting\n"
+        "- That turn was cut off: `429`\n"
+    )
+
+
+def test_a_branch_that_it_has_made_on_the_way_is_named_though_another_is_out_now(site, first):
+    git = ["git", "-C", first.folder]
+    site.call([*git, "commit", "--allow-empty", "-qm", "Start"])
+    first.prompt(TASK, gitBranch="main", days_ago=1)
+    site.call([*git, "checkout", "-qb", "fix-tax"])
+    first.record("Done.", "assistant")
+    site.call(
+        [*git, "checkout", "-qb", "later"], env=site.env | {"GIT_COMMITTER_DATE": "2099-01-01T00:00:00Z"}
+    )
+    assert "on branch `fix-tax`" in next_context(site)

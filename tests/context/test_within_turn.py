@@ -5,14 +5,18 @@ import json
 import pytest
 
 from fsmount.context import cues
+from fsmount.context.call_reading import call_in
 from fsmount.context.reminders import BUDGET
-from fsmount.context.tool_calls import call_in
+from fsmount.context.rendering import render_context
+from fsmount.context.slot_context import SCRATCH_CONTEXT, SlotContext
 from fsmount.programs.hooks import Reply
 from fsmount.programs.known import PROGRAMS
+from policy.names import PERSONAL_DESCRIPTION
 from tests.context.test_handoff import TOKEN
 from tests.context.test_hooks import Program
 
 LESSON = "Amounts in billing/tax.py are Decimals"
+BYTES_IN_RELEASE_0_3 = 1731
 
 
 class Working(Program):
@@ -196,3 +200,26 @@ def test_which_files_a_command_opens(command, files):
 def test_without_a_status_only_output_that_is_not_merely_shown_counts(command, has_failed, counts):
     given = {"tool_input": {"command": command}, "tool_response": "building\nerror: no walrus\ndone"}
     assert call_in(given, "/shop", has_failed).complaints == ["error: no walrus"] * counts
+
+
+@pytest.mark.parametrize("subagent", [{}, {"agent_id": "child"}])
+def test_a_patch_in_a_server_of_several_projects_is_its_conversations(site, subagent):
+    server, memory = Program(site, "codex"), site.tree / "missions/shop"
+    server.start()
+    (bank := site.root / "bank").mkdir()
+    server.hook("SessionStart", session_id="other", cwd=str(bank))
+    assert server.errno(f"open('{memory}/topic.md', 'w')") == "EACCES"
+    server.hook("PreToolUse", tool_name="apply_patch", **subagent)
+    server.py(f"open('{memory}/topic.md', 'w').close()")
+    assert (memory / "topic.md").exists()
+
+
+def test_an_empty_memory_costs_no_more_than_in_release_0_3_even_with_a_long_command():
+    contexts = [
+        SlotContext("memory", "missions/shop", "mission", "", False, 8192),
+        SlotContext("me", "shared/me", "shared", PERSONAL_DESCRIPTION, False, 8192),
+        SCRATCH_CONTEXT,
+    ]
+    command = "/home/christopher/.local/share/uv/tools/slotfs/bin/slotfs"
+    text = render_context("shop", contexts, mountpoint="/mnt", command=command).text
+    assert len(text.encode()) <= BYTES_IN_RELEASE_0_3

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 _SECONDS, _MORE_SECONDS = 1.5, 3
 _LATE = "It did not answer in time. If this lasts, run `slotfs check`."
-_KEPT_END = 8000
 
 
 @Command("For agents", for_agents=True)
@@ -31,8 +30,7 @@ def hook(
         chunk := os.read(0, 1 << 20)
     ):
         given += chunk
-    request = {"program": program, "moment": moment, "deadline": deadline}
-    request |= {} if moment in ("result", "failure") else _parent(program)
+    request = {"program": program, "moment": moment, "deadline": deadline, **_parent(program)}
     reply = None
     if not client.slots_folder():
         request |= {"commands": _commands()} if moment in ("start", "prompt", "subagent") else {}
@@ -107,7 +105,6 @@ def _ask(request: "dict[str, Any]", given: bytes, *, is_patient: bool) -> "Any":
 
     try:
         fields = client.from_json(given.decode(errors="replace").strip())
-        fields = _shortened(fields) if moment in ("result", "failure") else fields
         request = request | {"given": fields, "has_context": os.environ.get("SLOTFS_AGENT") == "1"}
         reply = send(request := request | {"can_wait": not is_patient})
         if mark := reply.get("count"):
@@ -119,15 +116,6 @@ def _ask(request: "dict[str, Any]", given: bytes, *, is_patient: bool) -> "Any":
     except Exception as error:
         return None if isinstance(error, client.NoDaemon) and not is_patient else str(error)
     return reply
-
-
-def _shortened(value: "Any") -> "Any":
-    """A call's input and result, without the middle of each long text, and without lists."""
-    if isinstance(value, dict):
-        return {name: _shortened(inner) for name, inner in value.items() if not isinstance(inner, list)}
-    if isinstance(value, str) and len(value) > 2 * _KEPT_END and not value.startswith("*** Begin"):
-        return f"{value[:_KEPT_END]}\n{value[-_KEPT_END:]}"
-    return value
 
 
 def _count(mark: str, transcript: object) -> int:

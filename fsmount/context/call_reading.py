@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 _FILE_FIELDS = ("file_path", "filePath", "absolute_path", "notebook_path", "path")
+_OUTPUT_FIELDS = ("stdout", "stderr", "llmContent", "textResultForLlm")
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 _FILE_COMMANDS = re.compile(r"cat|bat|nl|head|tail|less|more|sed|g?awk|[ef]?grep|rg|jq|diff|tee|perl")
 _WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([;&|\n(]|>+|[^\s'";&|()<>]+)""")
@@ -20,6 +21,7 @@ _COMPLAINT = re.compile(
 )
 _NO_COMPLAINT = re.compile(r"""\s*(?:at |File "|raise |</?\w+|Process Group|(?i:exit code))""")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_KEPT_END = 8000
 _LONGEST_COMMAND, _LONGEST_LINE, _MOST_FILES, _LINES_AT_EACH_END = 4000, 400, 12, 4
 
 
@@ -45,7 +47,7 @@ def call_in(given: Mapping[str, Any], folder: str, has_failed: bool | None) -> T
     if command:
         steps = _steps_of(command)
         files = list(_files_of(steps))
-        output = "\n".join(_texts_in([given.get(name) for name in ("error", "tool_response", "toolResult")]))
+        output = _output_in(given)
         if has_failed or _EXIT_STATUS.search(output[-200:]):
             complaints = _complaints_in(output, is_sure=True)
         elif has_failed is None or len(steps) > 1:  # As in `make | tail`, whose status is that of `tail`.
@@ -76,12 +78,12 @@ def _files_of(steps: list[list[str]]) -> Iterator[str]:
                 yield os.path.join(folder, word)
 
 
-def _texts_in(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(inner)
-    elif isinstance(value, str) and value != "success":
-        yield value
+def _output_in(given: Mapping[str, Any]) -> str:
+    """Of a long one, the two ends."""
+    result = given.get("error") or given.get("tool_response") or given.get("toolResult")
+    parts = [result.get(name) for name in _OUTPUT_FIELDS] if isinstance(result, dict) else [result]
+    text = "\n".join(part for part in parts if part and isinstance(part, str))
+    return text if len(text) < 2 * _KEPT_END else f"{text[:_KEPT_END]}\n{text[-_KEPT_END:]}"
 
 
 def _complaints_in(output: str, *, is_sure: bool) -> list[str]:
