@@ -77,16 +77,17 @@ class NewCommit(NamedTuple):
 class Mirror:
     def __init__(self, folder: Path) -> None:
         self.folder, self._environment = folder, dict[str, str]()
+        self._hooks_off: list[str] | None = None
         self._fetched: set[str] | None = None
         """Commits that are here for sure. None until the repository has been opened."""
 
     async def configure(self, settings: Sequence[str], variables: Mapping[str, str]) -> None:
         """`settings` name the remote `slotfs`. The `variables` are the owner's, such as ssh's agent."""
         environment = {k: v for k, v in variables.items() if not _OF_ANOTHER_REPOSITORY.match(k)}
-        outside = Repository("/")
-        outside.environment = environment
-        hooks_off = await trio.to_thread.run_sync(outside.config_hooks_off)
-        add_settings(environment, [*settings, *(setting(*one) for one in _SETTINGS.items()), *hooks_off])
+        if self._hooks_off is None:
+            self._hooks_off = await trio.to_thread.run_sync(Repository("/").config_hooks_off)
+        ours = [setting(*one) for one in _SETTINGS.items()]
+        add_settings(environment, [*settings, *ours, *self._hooks_off])
         self._environment = environment | _NO_PROMPTS | {"GIT_DIR": str(self.folder), "LC_ALL": "C"}
 
     async def _git(self, *arguments: str, feed: bytes = b"", seconds: float = _WORKING_SECONDS) -> bytes:
