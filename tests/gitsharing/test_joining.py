@@ -107,6 +107,15 @@ def test_a_shared_memory_is_declared_where_it_is_joined(clones):
     assert "Lunch" in (bob.tree / "shared/team/memory.md").read_text()
 
 
+def test_a_later_project_of_the_same_name_does_not_inherit_the_link(clones, bob, tmp_path):
+    bob.slotfs("unmount")
+    bob.sh("rm -r $SLOTFS_CONFIG/project-shop.hcl $SLOTFS_HOME/memories/mission/shop")
+    bob.sh(f"git clone -q {clones.repository(tmp_path, 'side')} ~/shop")
+    bob.mount().slotfs("remember", "Side business", cwd=bob.root / "shop")
+    assert "another project" in bob.slotfs("sync", status=1).stderr
+    assert "Side business" not in clones.everything()
+
+
 def test_a_renamed_project_stays_shared(ann, bob):
     bob.slotfs("project", "--rename", "store")
     bob.slotfs("remember", "Tag first")

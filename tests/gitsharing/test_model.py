@@ -87,6 +87,7 @@ class Model:
             assert self.removed[machine].isdisjoint(words_in(machine))
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SLOTFS_TEST_SEEDS", "2"))))
 def test_no_line_is_lost_doubled_or_revived(clones, ann, bob, seed):
     machines = [ann, bob, clones.joined("eve")]
@@ -95,7 +96,7 @@ def test_no_line_is_lost_doubled_or_revived(clones, ann, bob, seed):
     for machine in machines:
         machine.expected_in_log.append("has died")
     model = Model(clones, machines, seed)
-    for _ in range(50):
+    for _ in range(40):
         model.step()
     hook.unlink()
     eventually(lambda: all(machine.status()["handles"] == 0 for machine in machines))

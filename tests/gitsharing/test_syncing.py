@@ -254,6 +254,8 @@ def test_a_ci_jobs_proposals_reach_the_team_and_are_decided_once(clones, ann, bo
     job.env["CI"] = "true"
     job.slotfs("join", "--git", "origin")
     job.slotfs("run", "--id", "build-7", "--", "slotfs", "propose", "Start the queue first")
+    job.slotfs("run", "--", "slotfs", "propose", f"Log in with {github_token()}")
+    assert "stays on this machine" in job.sync().stderr
     job.slotfs("unmount")
     exchange(ann, bob)
     [proposal] = bob.status()["proposals"]

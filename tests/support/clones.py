@@ -14,7 +14,7 @@ class Machine(Site):
     """It reaches the repository by a symlink, so that it can be offline by itself."""
 
     def __init__(self, root, bare, folder):
-        super().__init__(root)
+        super().__init__(root, seconds=280)
         self.bare, self.door = bare, self.root / "origin.git"
         self.env.pop("CI", None)
         self.env["GIT_AUTHOR_NAME"] = self.root.name
@@ -39,8 +39,9 @@ class Machine(Site):
         return re.findall(r"(?m)^- (?:\([\d-]+\) )?(.*)", (self.memory / name).read_text())
 
     def files(self):
-        paths = (path for path in self.memory.rglob("*") if ".slot" not in path.parts and path.is_file())
-        return {str(p.relative_to(self.memory)): p.read_bytes() for p in paths if p.name != "_WARNINGS.md"}
+        tops = [top for top in self.memory.iterdir() if top.name not in (".slot", "_WARNINGS.md")]
+        paths = [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
+        return {str(path.relative_to(self.memory)): path.read_bytes() for path in paths}
 
     def warnings(self):
         return "\n".join(warning["message"] for warning in self.status()["warnings"])

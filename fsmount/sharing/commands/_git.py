@@ -306,7 +306,7 @@ async def _memory_for(
         return address
     if theirs.area == SHARED or project is None:
         return await projects.declare(core, theirs, None)
-    if project and here and all(one.first_commit or one.remote for one in (project, here)):
+    if projects.are_apart(project, here):
         raise SlotfsError(
             f"{theirs} is the memory of another project than this one. Join it in a clone of that."
         )

@@ -20,8 +20,16 @@ def project_of(core: Core, address: Address) -> Identity | None:
     """What of its project's identity holds on any machine. None for a memory that is no project's."""
     if address.area != MISSIONS or address.names[0] == DEFAULT_MISSION:
         return None
-    own = (one.identity for one in core[Projects].occupants.all() if one.mission == address.names[0])
-    return next((identity._replace(birth=None, top_birth=None) for identity in own), None)
+    own = [one for one in core[Projects].occupants.all() if one.mission == address.names[0]]
+    own.sort(key=lambda one: one.folder not in core.config.current.projects)
+    return own[0].identity._replace(birth=None, top_birth=None) if own else None
+
+
+def are_apart(one: Identity | None, other: Identity | None) -> bool:
+    """Whether enough is known of both to say that they are different projects."""
+    if not (one and other and all(side.first_commit or side.remote for side in (one, other))):
+        return False
+    return not is_same_project(one, other, or_fork=True)
 
 
 def known_better(link: Link) -> Identity | None:

@@ -9,11 +9,12 @@ from fsmount.learning.inbox import Inbox
 from fsmount.learning.proposals import LARGEST_PROPOSAL, Verdict, from_json
 from fsmount.sharing.git.links import Link
 from fsmount.sharing.git.sending import Files
+from policy.addresses import SlotPath
 from policy.callers import Author
 from policy.edits import Kind, State
 from policy.errors import Refusal
 from policy.names import CONTROL_FOLDER, name_fault
-from policy.notes.withholding import sendable
+from policy.notes.withholding import held_back
 
 _FOLDER = f"{CONTROL_FOLDER}/proposals"
 _NAME = re.compile(rf"{re.escape(_FOLDER)}/([0-9a-f]{{12}})\.(json|accepted|rejected)")
@@ -27,19 +28,18 @@ async def unsent(link: Link, mirror: Mirror) -> Files:
         known = {
             ending for ending in ("json", Verdict.ACCEPTED, Verdict.REJECTED) if f"{stem}.{ending}" in tree
         }
+        link.withheld.pop(stem, None)
         if one.verdict is Verdict.PENDING and link.record.sends_proposals and not known:
-            data = json.dumps({"run": one.author.run, **one.proposal._asdict()}, indent=1).encode() + b"\n"
-            if not has_secret(link, one.proposal):
-                files[f"{stem}.json"] = State(Kind.FILE, 0o644, data)
+            text = "\n".join(filter(None, one.proposal)).encode(errors="replace")
+            if warning := held_back(SlotPath(link.address, stem), text, link.root.slot.spec.rules):
+                link.withheld[stem] = warning
+            else:
+                data = json.dumps({"run": one.author.run, **one.proposal._asdict()}, indent=1).encode()
+                files[f"{stem}.json"] = State(Kind.FILE, 0o644, data + b"\n")
         elif one.verdict is not Verdict.PENDING and known and not known & {one.verdict, Verdict.ACCEPTED}:
             files |= {f"{stem}.{ending}": None for ending in known}
             files[f"{stem}.{one.verdict}"] = State(Kind.FILE, 0o644, b"")
     return files
-
-
-def has_secret(link: Link, texts: tuple[str | None, ...]) -> bool:
-    data = "\n".join(filter(None, texts)).encode(errors="replace")
-    return sendable(data, link.root.slot.spec.rules) != data
 
 
 async def receive(link: Link, mirror: Mirror) -> None:

@@ -11,9 +11,9 @@ import trio
 from backends.git.mirror import Commit, Entry, Mirror
 from fsmount.history import queries
 from fsmount.history.database import Database, History
-from fsmount.sharing.git.links import Conflict, Link, Provenance, project_in
+from fsmount.sharing.git.links import Conflict, Link, Provenance
 from fsmount.vfs.slots import service
-from policy.branches import PROJECT_FILE, is_carried, name_beside, path_of, refuse_unfit
+from policy.branches import is_carried, name_beside, path_of, refuse_unfit
 from policy.callers import OWNER, Caller
 from policy.edits import Edit, Kind, Outdated, State
 from policy.errors import Refusal
@@ -76,9 +76,7 @@ async def _take_in(
     news = dict.fromkeys(olds, None) | {path_of(new.name): new for _, new in changes if new}
     states = await mirror.read([*olds.values(), *news.values()])
     for path, entry in news.items():
-        if path == PROJECT_FILE and entry:
-            record.project = project_in(states[entry].data)
-        elif is_carried(path):
+        if is_carried(path):
             await plan.add(path, states.get(olds.get(path)), states.get(entry))
     edits = await plan.edits()
     record.refused = plan.refused

@@ -9,7 +9,7 @@ import trio
 
 from backends.background import Worker
 from backends.directory import DirectorySource
-from backends.git.mirror import Mirror
+from backends.git.mirror import Entry, Mirror
 from backends.git.repository import GitError
 from fsmount.daemon.core import Core
 from fsmount.history import queries
@@ -28,6 +28,7 @@ from fsmount.sharing.git.links import (
     key_of,
     mirror_folder,
     project_file,
+    project_in,
 )
 from policy.addresses import MISSIONS, SHARED, Address
 from policy.branches import PERSONAL_PREFIX, PROJECT_FILE, address_on, branch_for
@@ -40,6 +41,7 @@ from policy.text import count, printable
 
 _QUIET_SECONDS, _LONGEST_WAIT_SECONDS = 1.0, 10.0
 _FIRST_RETRY_SECONDS, _POLL_SECONDS = 2.0, 300.0
+_COUNTING_SECONDS = 2.0
 _ATTEMPTS, _MOST_PUSHED, _MOST_NAMED = 12, 20, 20
 
 
@@ -60,6 +62,7 @@ class Remote:
         return [link for link in self._links.active if key_of(link.record.url) == key_of(self.record.url)]
 
     def save(self) -> None:
+        self._links.remotes[key_of(self.record.url)] = self
         self._core.store.db.set_fact(REMOTES + key_of(self.record.url), self.record.dumped())
 
     async def ready(self) -> Mirror:
@@ -134,12 +137,10 @@ class Remote:
                     raise
                 continue
             async with link.lock:
-                if PROJECT_FILE in files:
-                    record.project = await projects.project_on(mirror, commit)
                 record.unsent_since = record.unsent_since if link.marked else started
                 record.refused = {path: why for path, why in record.refused.items() if path not in files}
                 link.advance(commit, changes)
-                link.settled = commit
+                await self._settle(link)
             break
         record.synced, record.resends = clock.now().latest, False
         link.save()
@@ -155,10 +156,10 @@ class Remote:
         await mirror.fetch({record.branch: tip})
         async with link.lock:
             if record.birth != (birth := birth_of_memory(self._core, link.address)):
-                record.birth, record.refused = (
-                    birth,
-                    {},
-                )  # What a folder that was made anew lacks is no deletion.
+                # What a folder that was made anew lacks is no deletion. And it may be a namesake's.
+                if projects.are_apart(record.project, projects.project_of(self._core, link.address)):
+                    raise SlotfsError("It is another project's memory now. Run `slotfs leave` there.")
+                record.birth, record.refused = birth, {}
                 link.advance(None)
             if tip != record.base:
                 await self._find_base(link, tip)
@@ -166,11 +167,20 @@ class Remote:
                 await sending.survey(link, mirror)
                 await receiving.receive(link, mirror, tip)
             record.replays_after = 0
-            if link.settled != tip:
-                await proposals.receive(link, mirror)
-                if link.address.area == MISSIONS and record.branch.startswith(PERSONAL_PREFIX):
-                    projects.expect(self._core, link.address.names[0], record.project)
-                link.settled = tip
+            await self._settle(link)
+
+    async def _settle(self, link: Link) -> None:
+        """Take in what the base has beside the notes."""
+        record = link.record
+        if link.settled == record.base:
+            return
+        entry = (await link.tree(self.mirror)).get(PROJECT_FILE)
+        if entry and not (record.project and entry == Entry.of(PROJECT_FILE, project_file(record.project))):
+            record.project = project_in((await self.mirror.read([entry]))[entry].data)
+        if link.address.area == MISSIONS and record.branch.startswith(PERSONAL_PREFIX):
+            projects.expect(self._core, link.address.names[0], record.project)
+        await proposals.receive(link, self.mirror)
+        link.settled = record.base
 
     async def _find_base(self, link: Link, tip: str) -> None:
         """Make it the latest commit before `tip` that the files have taken in."""
@@ -199,10 +209,8 @@ class Remote:
         new = {b: tips[b] for b in tips.keys() - own if b.startswith(PERSONAL_PREFIX) and address_on(b)}
         await self.mirror.fetch(new)
         for branch in sorted(new):
-            theirs, project = (
-                Address(str(address_on(branch))),
-                await projects.project_on(self.mirror, new[branch]),
-            )
+            theirs = Address(str(address_on(branch)))
+            project = await projects.project_on(self.mirror, new[branch])
             address = projects.counterpart(core, theirs, project, core.slots.config.memories)
             if (address := address or await projects.declare(core, theirs, project)) in links.unlinked:
                 links.add(address, self, branch)
@@ -291,10 +299,10 @@ class GitLinks:
         """How many files and proposals each memory has that its branch lacks."""
         counts = {}
         for link in self.active:
-            try:
-                counts[link.address] = len((await self.remote_of(link).unsent(link)).keys() | link.marked)
-            except (SlotfsError, OSError):
-                counts[link.address] = len(link.unsent.keys() | link.marked)
+            files = link.unsent
+            with trio.move_on_after(_COUNTING_SECONDS), contextlib.suppress(SlotfsError, OSError):
+                files = await self.remote_of(link).unsent(link)
+            counts[link.address] = len(files.keys() | link.marked)
         return {address: number for address, number in counts.items() if number}
 
     def problem_of(self, link: Link) -> str | None:
