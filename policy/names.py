@@ -35,7 +35,7 @@ NO_MISSION = "(none yet)"
 AGENT_VARIABLE = "SLOTFS_AGENT"
 """Set where `slotfs agent` sees to the context."""
 SANDBOX_SLOTS = "/slots"
-SLOT_COMMANDS = ("recall", "remember", "forget", "propose", "promote", "core")
+SLOT_COMMANDS = ("recall", "remember", "forget", "propose", "promote", "core", "runs", "diff", "why")
 """The commands that touch nothing but the caller's slots, so that an agent needs no approval for them."""
 
 # Below a file name's 255, to leave room for what is added to a name: `.md`, `.json`, a version's time.

@@ -6,14 +6,15 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from backends.store import Store
 from fsmount.conversations.requests import ListConversations, ListLifetimes
 from fsmount.conversations.scope import OfRun, Scope
 from fsmount.host.worktrees import project_place
+from fsmount.programs.entries import Facts
 from fsmount.programs.known import PROGRAMS
-from fsmount.projects.requests import FindProject
+from fsmount.projects.requests import FindFormerProject, FindProject
 from fsmount.sandbox.started_run import StartedRun
 from policy.callers import Run
 from policy.errors import SlotfsError
@@ -28,7 +29,14 @@ def configured_scope() -> Scope:
         lambda folder, time: FindProject(os.path.realpath(folder), time).ask()[0],
         _lifetime_of,
         folders=project_place(os.getcwd()).candidates,
+        mission_of_removed=_mission_of_removed,
     )
+
+
+def _mission_of_removed(folder: str, facts: Sequence[Facts]) -> str | None:
+    named = (sorted({getattr(one, name) for one in facts} - {""}) for name in ("branch", "remote", "commit"))
+    branches, remotes, commits = named
+    return FindFormerProject(os.path.realpath(folder), branches, remotes, commits[:20]).ask()
 
 
 def _lifetime_of(mission: str) -> float | None:

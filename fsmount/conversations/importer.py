@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
@@ -65,6 +65,12 @@ class _Progress(Struct):
     """
 
 
+class _Found(NamedTuple):
+    transcript: Transcript
+    progress: _Progress
+    mission: str | None
+
+
 class _Reading(NamedTuple):
     """What a transcript has from where the last import stopped, or from its start."""
 
@@ -72,6 +78,10 @@ class _Reading(NamedTuple):
     keys: list[int]
     injected: list[str]
     is_whole: bool
+
+
+def _is_path(folder: str) -> bool:
+    return folder[:1] == "/" and "\0" not in folder
 
 
 def _copy_of(progress: _Progress) -> _Progress:
@@ -120,11 +130,7 @@ class _Importer:
         self._first_name = functools.cache(archive.first_name)
         self._missions = archive.missions()
         self._mission_of = functools.cache(
-            lambda folder, at: (
-                scope.mission_of(folder, at or self._now)
-                if folder[:1] == "/" and "\0" not in folder
-                else None
-            )
+            lambda folder, at: scope.mission_of(folder, at or self._now) if _is_path(folder) else None
         )
         self.report = ImportReport(problems=search.problems)
 
@@ -135,16 +141,40 @@ class _Importer:
 
     def survey(self) -> list[tuple[Transcript, _Progress, str]]:
         """Those to read, with their missions. The oldest comes first, so that a fork follows its original."""
-        of_run, wanted = self._scope.of_run, []
+        of_run, found = self._scope.of_run, []
         finished = dict(self._db.execute("select path, stamp from transcripts where not is_waiting"))
         for transcript in find_transcripts(self._search, of_run and of_run.program):
             is_finished = finished.get(os.fsencode(transcript.path)) == _READERS + transcript.stamp
             if not is_finished and (not of_run or of_run.may_have(transcript.path, transcript.modified)):
                 with self._search.noting(transcript.path):
-                    progress = self._progress_of(transcript)
-                    if mission := self._destination(transcript, progress):
-                        wanted.append((transcript, progress, mission))
+                    facts = (progress := self._progress_of(transcript)).facts
+                    if not facts.is_aside and (not of_run or of_run.has(facts.id, facts.folder)):
+                        progress.run = of_run.run if of_run else progress.run
+                        found.append(_Found(transcript, progress, self._mission_for(transcript, progress)))
+        wanted, removed = [], self._removed_work_trees(found)
+        for transcript, progress, known in found:
+            with self._search.noting(transcript.path):
+                mission = known or removed.get(progress.facts.folder)
+                if self._is_wanted(transcript, progress, mission) and mission:
+                    wanted.append((transcript, progress, mission))
         return sorted(wanted, key=lambda one: (one[1].facts.began, one[0].modified))
+
+    def _removed_work_trees(self, found: list[_Found]) -> dict[str, str | None]:
+        """Their missions, by folder. What one transcript says of its folder holds for the others there."""
+        gone = {one.progress.facts.folder for one in found if not one.mission}
+        gone = {folder for folder in gone if _is_path(folder) and not os.path.lexists(folder)}
+        facts, missions = defaultdict[str, list[Facts]](list), defaultdict[str, set[str]](set)
+        for transcript, progress, mission in found:
+            if (folder := progress.facts.folder) in gone and not transcript.mission:
+                missions[folder].update([mission] if mission and not progress.run else [])
+                with self._search.noting(transcript.path):
+                    facts[folder].append(_opening(transcript))
+        return {
+            folder: missions[folder].pop()
+            if len(missions[folder]) == 1
+            else self._scope.mission_of_removed(folder, facts[folder])
+            for folder in facts
+        }
 
     def _progress_of(self, transcript: Transcript) -> _Progress:
         query = "select stamp, progress from transcripts where path = ?"
@@ -158,37 +188,33 @@ class _Importer:
             self._save(transcript, progress, is_waiting=not progress.facts.is_aside)
         return progress
 
-    def _destination(self, transcript: Transcript, progress: _Progress) -> str | None:
+    def _mission_for(self, transcript: Transcript, progress: _Progress) -> str | None:
+        """A conversation stays with its page, also if its folder has gone, or gone to another project."""
+        if transcript.mission:
+            return transcript.mission
+        facts = progress.facts
+        mission = progress.run.mission if progress.run else self._mission_of(facts.folder, facts.began)
+        keepers = filter(None, [mission, *self._missions] if progress.speaker and not progress.run else ())
+        return next((one for one in keepers if self._has_had_page(one, facts.id)), mission)
+
+    def _is_wanted(self, transcript: Transcript, progress: _Progress, mission: str | None) -> bool:
         scope, facts = self._scope, progress.facts
-        if facts.is_aside or (scope.of_run and not scope.of_run.has(facts.id, facts.folder)):
-            return None
-        progress.run = scope.of_run.run if scope.of_run else progress.run
-        mission = transcript.mission or (
-            progress.run.mission if progress.run else self._mission_of(facts.folder, facts.began)
-        )
-        if progress.speaker and not transcript.mission:
-            mission = self._keeper(facts.id, mission)
         if mission is None:
             if facts.is_understood:
                 self.report.no_mission[facts.folder] += 1
             elif not (facts.folder and scope.mission):
                 self._name_if_strange(transcript, facts)
-            return None
+            return False
         lifetime = self._lifetime_of(mission) if scope.mission in (None, mission) else None
         if lifetime is None or (progress.ended or transcript.modified) < self._now - lifetime:
-            return None
+            return False
         if any(is_within(transcript.path, path) for path in scope.trusted):
             self._archive.forget(_HELD, transcript.program, facts.id)
             progress.suspect = None
         if progress.suspect or self._archive.has(_HELD, transcript.program, facts.id):
             self.report.held[transcript.path] = str(progress.suspect or "unknown")
-            return None
-        return mission
-
-    def _keeper(self, conversation: str, mission: str | None) -> str | None:
-        """A conversation stays with its page, also if its folder has gone, or gone to another project."""
-        candidates = filter(None, [mission, *self._missions])
-        return next((one for one in candidates if self._has_had_page(one, conversation)), mission)
+            return False
+        return True
 
     def _has_had_page(self, mission: str, conversation: str) -> bool:
         return self._archive.has(_PAGE, self._first_name(mission), conversation)

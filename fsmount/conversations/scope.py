@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fsmount.programs.entries import Facts
 from policy.callers import Run
 from policy.names import is_within
 
@@ -41,3 +42,5 @@ class Scope(NamedTuple):
     """Those of projects, as far as they are known."""
     trusted: Sequence[str] = ()
     """Real paths, at or below which the owner vouches for what release 0.3 has held back."""
+    mission_of_removed: Callable[[str, Sequence[Facts]], str | None] = lambda folder, facts: None
+    """That of a work tree that is gone, by what its transcripts say of it."""

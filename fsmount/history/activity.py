@@ -1,22 +1,21 @@
 """What the runs did to memory, joined with their records and their conversations."""
 
-import contextlib
 import functools
-import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from backends.anchor import OUT_OF_REACH
+import patiencediff
+
 from backends.store import Store
-from fsmount.conversations.archive import PAGES_FOLDER
-from fsmount.conversations.pages import LARGEST_HEAD, parse_head
+from fsmount.conversations.catalog import pages_of
 from fsmount.history import queries
 from fsmount.history.database import Database
-from fsmount.history.lines import only_in, work_group_of
+from fsmount.history.lines import lines_in, only_in, work_group_of
 from fsmount.history.reports import FileChange, Work
 from fsmount.runs.records import RunRecords
 from policy.addresses import SlotPath
-from policy.callers import Author, Run
+from policy.callers import Author
 from policy.names import is_within
 from policy.notes.secrets import masked
 from policy.slots import SlotSpec
@@ -24,49 +23,32 @@ from policy.text import decode
 from policy.units import DAY, show_time
 from policy.versions import Action, Version, is_listed
 
-_USUAL_HEAD, _FIRST_TURN = 2048, b"\n## "
-
 
 class RunFacts:
     def __init__(self, store: Store, since: float) -> None:
         """It looks only at conversations that ended after about `since`."""
-        self._home, self._since = store.home, since - DAY
-        self._records, self._pages = RunRecords(store), functools.cache(self._pages_of)
-
-    def _pages_of(self, mission: str) -> dict[str, str]:
-        """By run, the path of its page. Only the titles that are asked for are worth masking."""
-        found, folder = dict[str, str](), f"{PAGES_FOLDER}/{mission}"
-        with contextlib.suppress(*OUT_OF_REACH):
-            for name in sorted(name for name in os.listdir(f"{self._home}/{folder}") if name.endswith(".md")):
-                with contextlib.suppress(*OUT_OF_REACH, IsADirectoryError):
-                    if os.stat(f"{self._home}/{folder}/{name}").st_mtime >= self._since:
-                        _, newline, fields = self._head_of(page := f"{folder}/{name}").partition("\n")
-                        found |= dict.fromkeys(parse_head(newline + fields).runs, page)
-        return found
-
-    def _head_of(self, page: str) -> str:
-        with open(f"{self._home}/{page}", "rb", buffering=0) as file:
-            head = file.read(_USUAL_HEAD)
-            head += b"" if _FIRST_TURN in head else file.read(LARGEST_HEAD)
-        return decode(head.partition(_FIRST_TURN)[0])
-
-    def page_of(self, run: Run | None) -> tuple[str | None, str | None]:
-        """The title and the path of its conversation."""
-        with contextlib.suppress(*OUT_OF_REACH):
-            if page := run and self._pages(run.mission).get(run.id):
-                return parse_head(self._head_of(page).partition("\n")[0]).title, page
-        return None, None
+        self._records = RunRecords(store)
+        self._pages = functools.cache(
+            lambda mission: {
+                run: page
+                for page in pages_of(store.home, mission)
+                if page.head.ended >= since - DAY
+                for run in page.head.runs
+            }
+        )
 
     def of(self, version: Version) -> dict[str, Any]:
         """The fields of a `Provenance`."""
-        author, (title, page) = version.author, self.page_of(run := version.author.as_run)
+        author, run = version.author, version.author.as_run
+        page = run and self._pages(run.mission).get(run.id)
         who = {
             "time": show_time(version.time),
             "by": author.at(version.origin),
             "mission": author.mission,
             "run": author.run,
         }
-        return who | {"program": run and self._records.get(run).program, "title": title, "conversation": page}
+        about = {"title": page.title, "conversation": page.path} if page else {}
+        return who | about | {"program": run and self._records.get(run).program}
 
 
 def work_since(
@@ -104,7 +86,7 @@ def changes_in(
             continue
         old, new = texts.sides(before, after)
         old, new = (masked(text) if text and first.slot in screened else text for text in (old, new))
-        gained, lost = ([decode(line) for line in only_in(*sides)] for sides in ((new, old), (old, new)))
+        gained, lost = _lines_only_in(new, old), _lines_only_in(old, new)
         action = "deleted" if not after.kind else "changed" if before and before.kind else "created"
         if after.gap or (before and before.gap):
             gained, lost = [], []
@@ -113,6 +95,21 @@ def changes_in(
         elif before and _content_of(before) == _content_of(after):
             continue
         yield first, FileChange(str(first.place), action, gained, lost)
+
+
+def _lines_only_in(text: bytes, other: bytes) -> list[str]:
+    """In their order. Of equal lines, such as a code block's fences, a diff tells which are the new ones."""
+    found, lines = only_in(text, other), lines_in(text)
+    wanted, counts = Counter(found), Counter(lines)
+    if other and any(counts[line] > 1 for line in wanted):
+        changes = patiencediff.PatienceSequenceMatcher(None, lines_in(other), lines).get_opcodes()
+        found = []
+        for line in (
+            line for tag, _, _, start, end in changes if tag != "equal" for line in lines[start:end]
+        ):
+            found += [line] if wanted[line] > 0 else []
+            wanted[line] -= 1
+    return list(map(decode, found))
 
 
 def _content_of(version: Version) -> tuple[object, ...]:

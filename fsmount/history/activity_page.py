@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 
 from fsmount.conversations.archive import PAGES_FOLDER
+from fsmount.conversations.catalog import pages_of
 from fsmount.daemon.core import Core
 from fsmount.history import queries
 from fsmount.history.activity import work_since
@@ -43,9 +44,9 @@ class ActivityPage(Text):
         made_of = await history.run(queries.latest_id), history.epoch, memories, waiting, last_import
 
         def render(db: Database) -> bytes:
-            return activity_page(
-                mission, work_since(db, core.store, places, since, memories), waiting
-            ).encode()
+            week = work_since(db, core.store, places, since, memories)
+            talks = [page for page in pages_of(core.store.home, mission) if page.head.ended >= since]
+            return activity_page(mission, week, waiting, talks).encode()
 
         if made_of != self._made_of or trio.current_time() > self._fresh_until:
             self._text = await history.read(render)

@@ -10,9 +10,10 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from fsmount.conversations.catalog import Listed
 from policy.errors import UsageError
 from policy.text import count, printable
-from policy.units import parse_duration
+from policy.units import parse_duration, show_time
 
 _MOST_LINES = 20
 
@@ -103,7 +104,9 @@ def to_owner(warning: str) -> str:
     )
 
 
-def activity_page(mission: str, week: Sequence[Work], waiting: Iterable[object]) -> str:
+def activity_page(
+    mission: str, week: Sequence[Work], waiting: Iterable[object], conversations: Sequence[Listed]
+) -> str:
     """For `activity/<mission>.md`. Notes' lines are in code blocks, so none is a link or a picture."""
     parts = [f"# The last seven days of {_escaped(mission)}"]
     if inbox := "\n".join(f"- {_escaped(str(proposal))}" for proposal in waiting):
@@ -117,11 +120,20 @@ def activity_page(mission: str, week: Sequence[Work], waiting: Iterable[object])
             parts += [f"{_link(change.path)}, {_escaped(change.action)}"]
             parts += ["\n".join(f"    {line}" for line in change.shown())]
         parts += ["To take this back:", f"    {printable(work.undo_command)}"] if work.undo_command else []
-    return "\n\n".join(filter(None, [*parts, "" if week else "Its memory has not changed."])) + "\n"
+    parts += [] if week else ["Its memory has not changed."]
+    if conversations:
+        parts += ["## Conversations", "\n".join(map(_listed, reversed(conversations)))]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _link(path: str) -> str:
-    return f"[{_escaped(path)}]({quote(posixpath.join('..', path), errors='surrogateescape')})"
+def _listed(page: Listed) -> str:
+    about = ", ".join(filter(None, (page.head.program, page.head.branch)))
+    ended = local_time(show_time(page.head.ended), None)
+    return f"- {ended}, {_link(page.path, page.title)} ({_escaped(about)})"
+
+
+def _link(path: str, text: str = "") -> str:
+    return f"[{_escaped(text or path)}]({quote(posixpath.join('..', path), errors='surrogateescape')})"
 
 
 def _escaped(text: str) -> str:

@@ -57,3 +57,12 @@ class FindProject(Request[tuple[str | None, list[str]]]):
     time: float
     keeps: bool = False
     """Whether a folder that is in no project becomes one."""
+
+
+class FindFormerProject(Request[str | None]):
+    """The mission whose work tree a folder was that is gone, with what its transcripts say of it."""
+
+    folder: Text
+    branches: list[Text]
+    remotes: list[Text]
+    commits: list[Text]

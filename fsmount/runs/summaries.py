@@ -24,6 +24,9 @@ class RunSummary(Struct, kw_only=True):
     expires: str | None
     origin: str | None = None
     """The person and the machine, for a run of another machine."""
+    title: str | None = None
+    conversation: str | None = None
+    """Its page, as a path in the tree."""
 
 
 async def summaries(core: Core, runs: list[Run]) -> list[tuple[float, RunSummary]]:

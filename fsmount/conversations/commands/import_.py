@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,11 +13,15 @@ from fsmount.cli.launch import mounted
 from fsmount.cli.options import AS_JSON, Command, flag, option
 from fsmount.cli.output import err, out, out_json
 from fsmount.cli.progress import showing
+from fsmount.conversations.catalog import pages_of
 from fsmount.conversations.following import configured_scope
 from fsmount.conversations.importer import ImportReport, import_conversations
 from fsmount.conversations.requests import IndexConversations
 from fsmount.conversations.scope import Scope
+from fsmount.conversations.titles import says_subject
+from fsmount.conversations.upkeep import pages_in
 from fsmount.host.worktrees import ancestors, project_place
+from fsmount.programs.known import PROGRAMS
 from fsmount.projects.requests import FindProject
 from policy.config.projects import mission_name
 from policy.errors import UsageError
@@ -52,10 +57,10 @@ def import_(
         raise UsageError(
             f"Mission {scope.mission} keeps no conversations. Set `conversations = true` for it."
         )
+    store = Store(daemon.home)
+    is_first = not pages_in(store, scope.mission or "*")
     with _progress_bar() as advance:
-        report = import_conversations(
-            Store(daemon.home), os.environ, scope, dry_run=dry_run, on_progress=advance
-        )
+        report = import_conversations(store, os.environ, scope, dry_run=dry_run, on_progress=advance)
     with showing(lambda: "Indexing"):
         IndexConversations().ask()
     if not every_project:
@@ -64,6 +69,23 @@ def import_(
         out_json(report)
     else:
         _print_report(report, dry_run)
+        if is_first and report.new and not dry_run:
+            _print_next_steps(store, report.new[-1].partition("/")[0], every_project=every_project)
+
+
+def _print_next_steps(store: Store, mission: str, *, every_project: bool) -> None:
+    latest = pages_of(store.home, mission)[::-1]
+    page = next((one for one in latest if says_subject(one.title)), latest[0])
+    question = page.title if page.title.endswith("?") else f"What about {page.title.rstrip(' ….')}?"
+    agent = next(name for name, program in PROGRAMS.items() if page.head.program.startswith(program.title))
+    where = f" --mission {shlex.quote(mission)}" if every_project else ""
+    out(
+        "",
+        "Your agents can recall them now, and so can you:",
+        f"  slotfs recall{where} {shlex.quote(question)}",
+        f"To have an agent propose notes from them{', in the project' if every_project else ''}:",
+        f"  slotfs tidy --agent {agent}",
+    )
 
 
 def _of_all_projects(dry_run: bool) -> Scope:

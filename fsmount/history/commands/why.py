@@ -9,6 +9,7 @@ from fsmount.cli.options import AS_JSON, MISSION, Command, argument
 from fsmount.daemon.call import Call
 from fsmount.daemon.paths import in_memory, mode_at, with_lines
 from fsmount.history.reports import Trace, local_time
+from fsmount.history.sight import sight_of
 from fsmount.history.tracing import trace_lines
 from fsmount.notes.terms import gist_of
 from fsmount.recall.operations import recall_for
@@ -19,7 +20,7 @@ from policy.text import count
 _MOST_LINES, _MOST_READERS, _BUDGET = 3, 10, 64 * 1024
 
 
-@Command("History")
+@Command("History", for_agents=True)
 async def why(
     call: Call,
     words: list[str] = argument("WORDS... | PATH[:LINE]", "Some words of a line, or its place."),
@@ -30,10 +31,14 @@ async def why(
 
     Example: slotfs why staging VPN
     """
-    given = " ".join(words)
+    given, sight = " ".join(words), await sight_of(call)
     asked = await _at_path(call, given) or await _with_words(call, given, mission)
-    await call.warn_of_unusable()
-    traces = [trace for place, numbers in asked for trace in await trace_lines(call.core, place, numbers)]
+    await sight.warn_of_unusable(call)
+    traces = [
+        sight.of_trace(trace)
+        for place, numbers in asked
+        for trace in await trace_lines(call.core, place, numbers)
+    ]
     await call.render(
         call.out_json if as_json else partial(_print_lines if asked[0][1] else _print_file, call), traces
     )
@@ -102,4 +107,5 @@ def _story(call: Call, trace: Trace) -> list[str]:
     lines += [
         f"  {local_time(r.time, call.zone)}, run {r.run}: {r.how}" for r in trace.readers[-_MOST_READERS:]
     ]
-    return [*lines, "", "To correct it, one of:", *(f"  {command}" for command in trace.commands)]
+    lines += ["", "To correct it, one of:"] * bool(trace.commands)
+    return [*lines, *(f"  {command}" for command in trace.commands)]

@@ -1,0 +1,50 @@
+"""The heads of a project's pages. Each is read once, and again when its page has changed."""
+
+import contextlib
+import functools
+import os
+
+from backends.anchor import OUT_OF_REACH
+from fsmount.conversations.archive import PAGES_FOLDER
+from fsmount.conversations.pages import LARGEST_HEAD, parse_head
+from policy.text import decode
+
+_USUAL_HEAD, _FIRST_TURN = 2048, b"\n## "
+
+
+class Listed:
+    def __init__(self, home: str, path: str, stamp: object) -> None:
+        with open(f"{home}/{path}", "rb", buffering=0) as file:
+            head = file.read(_USUAL_HEAD)
+            head += b"" if _FIRST_TURN in head else file.read(LARGEST_HEAD)
+        self._first_line, newline, fields = decode(head.partition(_FIRST_TURN)[0]).partition("\n")
+        self.stamp, self.path = stamp, path
+        """In the tree."""
+        self.head = parse_head(newline + fields)
+        """Without its title. Only those that are asked for are worth masking."""
+
+    @functools.cached_property
+    def title(self) -> str:
+        return parse_head(self._first_line).title
+
+
+_known: dict[tuple[str, str], dict[str, Listed]] = {}
+
+
+def pages_of(home: str, mission: str) -> list[Listed]:
+    """The one that ended last comes last."""
+    known, found = _known.get((home, mission), {}), {}
+    with contextlib.suppress(*OUT_OF_REACH), os.scandir(f"{home}/{PAGES_FOLDER}/{mission}") as entries:
+        for entry in (
+            one for one in entries if one.name.endswith(".md") and one.is_file(follow_symlinks=False)
+        ):
+            with contextlib.suppress(*OUT_OF_REACH):
+                stamp, page = (entry.inode(), entry.stat().st_ctime_ns), known.get(entry.name)
+                is_same = page and page.stamp == stamp
+                found[entry.name] = (
+                    page
+                    if page and is_same
+                    else Listed(home, f"{PAGES_FOLDER}/{mission}/{entry.name}", stamp)
+                )
+    _known[home, mission] = found
+    return sorted(found.values(), key=lambda page: (page.head.ended, page.path))
