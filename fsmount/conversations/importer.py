@@ -304,13 +304,15 @@ class _Importer:
     def _add(
         self, mission: str, head: Head, page: tuple[str, Head] | None, reading: _Reading, progress: _Progress
     ) -> None:
-        is_whole = reading.is_whole
+        is_whole, is_restored = reading.is_whole, bool(page and page[1].ended < progress.reached)
         name, old = page or ("", head._replace(title="", started=math.inf))
         text = self._archive.text_of(mission, name) if page and is_whole else ""
         before, copies = pages.blocks_in(text), 0
         blocks = [one.block for one in reading.entries if one.is_new]
         if is_whole:
-            blocks, copies = merged(before, old.ended, reading.entries, reading.injected)
+            blocks, copies = merged(
+                before, old.ended, reading.entries, reading.injected, is_restored=is_restored
+            )
         own = list(zip(reading.keys, reading.entries, strict=True))[copies:]
         if not page and self._has_had_page(mission, head.conversation):
             # So that a fork cannot bring back what was said in a deleted page.
@@ -318,7 +320,9 @@ class _Importer:
             progress.reached = math.inf
             return
         self._archive.record(key for key, one in own if one.is_new)
-        times = [one.block.time for _, one in own if one.is_new or one.block.time > old.ended]
+        times = [
+            one.block.time for _, one in own if one.is_new or (is_restored and one.block.time > old.ended)
+        ]
         head = old._replace(
             title=titles.chosen(head.title, old.title, before, blocks),
             started=old.started if page else min(times, default=0),

@@ -3,7 +3,7 @@
 Either may have what the other lacks. The page's wording stays, since it may have been redacted.
 """
 
-import heapq
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Read(NamedTuple):
 
 
 def merged(
-    page: Sequence[Block], ended: float, read: Sequence[Read], injected: Iterable[str]
+    page: Sequence[Block], ended: float, read: Sequence[Read], injected: Iterable[str], *, is_restored: bool
 ) -> tuple[list[Block], int]:
     """The page's blocks from now on, and how many of `read` are not its own, but a fork's copies.
 
@@ -36,27 +36,38 @@ def merged(
     earlier = max((n + 1 for n, one in enumerate(read) if one.block.time < ended + 1), default=0)
     pairs = list(_pairs([_identity(one) for one in page], [_identity(one.block) for one in read[:earlier]]))
     copies = _copies_in(read, pairs[0][1] if pairs else None)
+    if is_restored and pairs:  # What was said while it was deleted has been recorded, and is on no page.
+        read = [one._replace(is_new=one.is_new or one.block.time >= ended) for one in read]
     blocks, old_from, new_from, foreign = list[Block](), 0, copies, "\n".join(injected)
-    opening = list[Block]()
+    opening: Sequence[Read] = ()
     for old_at, new_at in [*pairs, (len(page), len(read))]:
-        unmatched = page[old_from:old_at]
-        # What was said after the page's end is its own even if it is not new: the page was deleted then.
-        added = [
-            block
-            for block, is_new in read[new_from:new_at]
-            if (is_new or (pairs and block.time >= ended))
-            and not any(_is_redacted_in(old, block) for old in unmatched)
-        ]
-        kept = [old for old in unmatched if not _is_replaced(old, added, foreign)]
+        between = read[new_from:new_at]
+        added = [one.block for one in between if one.is_new]
+        kept = [old for old in page[old_from:old_at] if not _is_replaced(old, added, foreign)]
         if old_at == len(page):
-            added = [*opening, *added]
-        elif kept and not new_from and all(one.is_new for one in read[:new_at]):
-            opening, added = added, []  # The transcript was written anew, with another start.
-        blocks += heapq.merge(kept, added, key=lambda block: block.time)
+            between = [*opening, *between]
+        elif kept and not new_from and len(added) == len(between):
+            opening, between = between, ()  # The transcript was written anew, with another start.
+        blocks += _interleaved(kept, between)
         if old_at < len(page):
             blocks.append(read[new_at].block._replace(mark=page[old_at].mark or read[new_at].block.mark))
         old_from, new_from = old_at + 1, new_at + 1
     return blocks, copies
+
+
+def _interleaved(kept: list[Block], read: Sequence[Read]) -> Iterator[Block]:
+    """Of what lies between two matches. An entry that is not new stands for a block in other words."""
+    waiting, redacted = deque(kept), [old for old in kept if _REDACTED in old.body]
+    known = sum(not one.is_new for one in read)
+    for block, is_new in read:
+        while len(waiting) > known and waiting[0].time <= block.time:
+            yield waiting.popleft()
+        if not is_new:
+            known -= 1
+            yield from [waiting.popleft()] if waiting and waiting[0].speaker == block.speaker else ()
+        elif not any(_is_redacted_in(old, block) for old in redacted):
+            yield block
+    yield from waiting
 
 
 def _identity(block: Block) -> tuple[str, str, float]:

@@ -7,7 +7,7 @@ from fsmount.conversations.pages import UNTITLED, Block, title_from
 from fsmount.programs.entries import PLAN, USER
 from policy.redacting import MARKER
 
-_ENOUGH = 30
+_ENOUGH = 50
 _LEAD_IN = re.compile(
     r"(?:(?:hi|hey|hello|ok|okay|so|yes|yeah|please|(?:can|could|would) (?:you|we)|let\Ws"
     r"|i (?:want|need|would like) to|i\Wd like to|(?:take|have) a look at)[,:!]? +)+(?=\S+ \S)",
@@ -32,8 +32,8 @@ def subject_in(text: str) -> str:
     lines = (line.lstrip("#> ").strip() for line in text[:4096].split("\n") if not line.startswith("```"))
     found = ""
     for line in filter(says_subject, lines):
-        opening, _, rest = line.partition(": ")
-        line = line if says_subject(opening) else rest
+        opening, *rest = re.split(r"[:?.!] +", line, maxsplit=1)
+        line = line if says_subject(opening) else "".join(rest)
         found = f"{found} {line[lead.end() :] if (lead := _LEAD_IN.match(line)) else line}"
         if len(found) > _ENOUGH or not found.endswith(":"):
             break

@@ -121,8 +121,9 @@ def activity_page(
             parts += ["\n".join(f"    {line}" for line in change.shown())]
         parts += ["To take this back:", f"    {printable(work.undo_command)}"] if work.undo_command else []
     parts += [] if week else ["Its memory has not changed."]
-    if conversations:
-        parts += ["## Conversations", "\n".join(map(_listed, reversed(conversations)))]
+    linked = {work.conversation for work in week}
+    if others := [page for page in reversed(conversations) if page.path not in linked]:
+        parts += ["## Other conversations" if week else "## Conversations", "\n".join(map(_listed, others))]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -15,7 +15,8 @@ from fsmount.projects.occupants import Occupants, folder_digest
 from fsmount.projects.repository import ProjectRepository, repository_at
 from fsmount.projects.requests import FindFormerProject
 from policy.project_identity import Occupant, remote_key
-from policy.units import KIB
+from policy.text import decode
+from policy.units import KIB, MIB
 
 _FACT = "work tree/"
 _COMMON_BRANCH = re.compile(r"HEAD|main|master|trunk|dev|develop|development|staging|production|release|next")
@@ -104,7 +105,7 @@ def _branches_of(asked: FindFormerProject, gone: list[str], project: Occupant) -
 def _branches_had(repository: ProjectRepository) -> set[str]:
     """Also those that were merged, and then deleted."""
     names = _says(repository, "for-each-ref", "--format=%(refname)", "refs/heads/", "refs/remotes/")
-    moves = _says(repository, "rev-list", "--walk-reflogs", "--format=%gs", "-n2000", "HEAD", "--")
+    moves = decode(start_of(f"{repository.common_dir}/logs/HEAD", 8 * MIB)).replace("\t", "\n")
     merges = _says(repository, "rev-list", "--merges", "--format=%s", "-n2000", "HEAD", "--")
     return set(_BRANCH.findall(f"{names}\n{moves}\n{merges}"))
 

@@ -333,6 +333,7 @@ def test_a_name_that_the_program_gives_later_renames_the_page(home, program, pat
         (["hi", "yes, go ahead", "Can you please round the refunds?"], "round the refunds?"),
         (["I got this feedback:\n\nRefunds are not rounded"], "Refunds are not rounded"),
         (["fix lint errors:\n  a.go: unused"], "fix lint errors: a.go: unused"),
+        (["Can you take a look at this? Refunds are off"], "Refunds are off"),
         (["hi"], "hi"),
     ],
 )

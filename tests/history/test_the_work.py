@@ -49,7 +49,8 @@ def test_diff_keeps_equal_lines_in_their_places(site):
 def as_shop(site):
     site.configure(TWO_PROJECTS)
     for mission, animal in (("bank", "Okapis"), ("shop", "Zebras")):
-        script = f"""slotfs remember '{animal} are private'; echo '{animal} are shared' >> /slots/team/memory.md
+        script = f"""slotfs remember '{animal} are private'
+            echo '{animal} are shared' >> /slots/team/memory.md
             echo {TOKEN} > /slots/memory/key.md; echo gone > /slots/memory/key.md"""
         site.run(script, "--mission", mission, "--id", f"{mission}-one")
     site.run("slotfs recall zebras", "--mission", "bank", "--id", "bank-two")

@@ -66,7 +66,10 @@ async def diff(
         )
     elif place:
         diffs = [await reverting.diff_file(core, place, version_number(version), version_number(to))]
-        if sight.mission and await core[History].read(lambda db: _has_secret(db, diffs[0])):
+        has_secret = (
+            await core[History].read(lambda db: _has_secret(db, diffs[0])) if sight.mission else False
+        )
+        if has_secret:
             raise SlotfsError(f"That version holds a secret. `slotfs diff {path} --since 1w` masks it.")
     else:
         raise UsageError("--version and --to compare one file. Name its PATH.")
@@ -77,7 +80,9 @@ async def diff(
 
 
 def _has_secret(db: Database, diff: Diff) -> bool:
-    contents = (queries.content_of_version(db, number) for number in (diff.old, diff.new) if number)
+    contents = (
+        queries.content_of_version(db, number) for number in (diff.old_version, diff.new_version) if number
+    )
     return any(content and masked(content) != content for content in contents)
 
 
