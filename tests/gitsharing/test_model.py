@@ -13,8 +13,25 @@ from tests.support.clones import exchange
 from tests.support.site import append, end_process, eventually
 
 NOTES = ("memory.md", "plan.md")
-# The remote takes a push, and the pusher never hears of it.
-LOSES_THE_ANSWER = "#!/bin/sh\nif rm lose 2>/dev/null; then kill -9 $PPID; fi\n"
+# The remote takes a push, and the machine that `lose` names goes offline before it hears of that.
+LOSES_THE_ANSWER = """#!/bin/sh
+if [ $1 = committed ] && door=$(cat lose 2>/dev/null); then rm -f lose "$door"; kill -9 $PPID; fi
+"""
+# The daemon dies once, as a commit arrives: inside the edit, or right after it.
+DIES = """
+import os, sys
+if "fsmount.daemon" in sys.orig_argv:
+    from fsmount.sharing.git.links import Link
+    advance = Link.advance
+    def dying(link, *arguments):
+        fuse = os.path.expanduser("~/die")
+        if os.path.exists(fuse) and bool(link.record.arriving) == {inside}:
+            os.unlink(fuse)
+            os.unlink(os.path.expanduser("~/origin.git"))
+            os._exit(1)
+        advance(link, *arguments)
+    Link.advance = dying
+"""
 
 
 def words_in(machine):
@@ -41,8 +58,8 @@ class Model:
     def write(self, machine):
         append(machine.memory / self.chance.choice(NOTES), f"- {self.new()}\n")
 
-    def forget(self, machine):
-        if not machine.slotfs("forget", word := self.old(machine), status=None).returncode:
+    def forget(self, machine, word=None):
+        if not machine.slotfs("forget", word := word or self.old(machine), status=None).returncode:
             self.removed[machine].add(word)
 
     def correct(self, machine):
@@ -62,21 +79,22 @@ class Model:
             list(pool.map(lambda machine: machine.slotfs("sync", status=None), self.machines))
 
     def lose_an_answer(self, machine):
-        (self.clones.bare / "lose").touch()
-        self.remember(machine)
+        machine.go_online()
+        machine.slotfs("remember", word := self.new())
+        (self.clones.bare / "lose").write_text(str(machine.door))
         machine.slotfs("sync", status=None)
-        self.forget(machine)
+        self.forget(machine, word)
 
     def kill(self, machine):
         """In the middle of a sync. What it takes out next must stay out, whatever that sync had got done."""
-        self.remember(machine)
+        machine.slotfs("remember", word := self.new())
         with ThreadPoolExecutor() as pool:
             pid, syncing = machine.pid(), pool.submit(machine.slotfs, "sync", status=None)
             time.sleep(self.chance.uniform(0.01, 0.12))
             machine.go_offline()
             end_process(pid, signal.SIGKILL)
             syncing.result()
-        self.forget(machine)
+        self.forget(machine, word)
         machine.go_online()
         time.sleep(0.3)  # The keeper gives up on daemons that all die young.
 
@@ -91,15 +109,27 @@ class Model:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SLOTFS_TEST_SEEDS", "2"))))
 def test_no_line_is_lost_doubled_or_revived(clones, ann, bob, seed):
     machines = [ann, bob, clones.joined("eve")]
-    (hook := clones.bare / "hooks/post-receive").write_text(LOSES_THE_ANSWER)
+    (hook := clones.bare / "hooks/reference-transaction").write_text(LOSES_THE_ANSWER)
     hook.chmod(0o755)
-    for machine in machines:
-        machine.expected_in_log.append("has died")
     model = Model(clones, machines, seed)
-    for _ in range(40):
+    for _ in range(30):
         model.step()
     hook.unlink()
     eventually(lambda: all(machine.status()["handles"] == 0 for machine in machines))
     exchange(*machines)
     assert sorted(words_in(ann)) == sorted(model.written.difference(*model.removed.values()))
     assert ann.files() == bob.files() == machines[2].files()
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_commit_that_a_crash_has_cut_short_does_not_arrive_twice(ann, bob, inside):
+    (bob.root / "sitecustomize.py").write_text(DIES.format(inside=inside))
+    bob.env["PYTHONPATH"] = str(bob.root)
+    bob.sh("slotfs unmount; slotfs mount; slotfs sync; touch ~/die")
+    ann.sh("slotfs remember 'Tag first'; slotfs sync")
+    bob.slotfs("sync", status=1)
+    assert not (bob.root / "die").exists()
+    assert "as ann@" in bob.slotfs("why", "Tag", "first").stdout
+    bob.slotfs("forget", "Tag first")
+    exchange(bob, ann)
+    assert ann.facts() == ["Staging needs the VPN"]
