@@ -73,7 +73,10 @@ async def handoff_for(core: Core, caller: Caller, conversation: str, mountpoint:
     top, *tops = await _tops_of([core[Runs].records.get(run).folder, *(page.head.folder for page in pages)])
     here = [page for page, its in zip(pages, tops, strict=True) if top and its == top]
     for page in here[:_MOST_CONVERSATIONS]:
-        recap, name = await _recap(core, page)
+        try:
+            recap, name = await _recap(core, page)
+        except OSError:  # It has just been renamed or deleted.
+            continue
         head, is_open = page.head, any(core[Runs].is_live(Run(run.mission, one)) for one in page.head.runs)
         branch = await trio.to_thread.run_sync(_branch_of, head, top, abandon_on_cancel=True)
         program = re.sub(r" [\d.]+\S*$", "", head.program)
@@ -91,8 +94,11 @@ async def handoff_for(core: Core, caller: Caller, conversation: str, mountpoint:
 
 
 async def own_requests(core: Core, caller: Caller, page: Page, room: int, mountpoint: str | None) -> str:
-    await check_reading(page.slot, caller)
-    recap, name = await _recap(core, page)
+    try:
+        await check_reading(page.slot, caller)
+        recap, name = await _recap(core, page)
+    except OSError:
+        return ""
     return await trio.to_thread.run_sync(recaps.render_requests, recap, room, _way_to(page, name, mountpoint))
 
 
@@ -100,7 +106,7 @@ async def _recent_pages(core: Core, caller: Caller, conversation: str) -> list[P
     """The latest first. A page's mtime is the time of its last words."""
     assert caller.run
     pages, since = list[Page](), clock.now().earliest - _RECENT
-    for slot in _slots_of_pages(core, caller.run):
+    for slot in () if caller.is_other_user else _slots_of_pages(core, caller.run):
         await check_reading(slot, caller)
         entries = slot.backend.scan("", lambda _: False)
         recent = [(st.st_mtime_ns, path) async for path, st in entries if st.st_mtime_ns > since * 1e9]
