@@ -1,6 +1,8 @@
 """Notes at a tool call, and lessons for a subagent."""
 
 import json
+import os
+import signal
 
 import pytest
 
@@ -223,3 +225,12 @@ def test_an_empty_memory_costs_no_more_than_in_release_0_3_even_with_a_long_comm
     command = "/home/christopher/.local/share/uv/tools/slotfs/bin/slotfs"
     text = render_context("shop", contexts, mountpoint="/mnt", command=command).text
     assert len(text.encode()) <= BYTES_IN_RELEASE_0_3
+
+
+def test_a_hung_daemon_does_not_hold_up_a_call(site, program):
+    os.kill(daemon := site.pid(), signal.SIGSTOP)
+    try:
+        assert program.read("billing/tax.py") == ""
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert LESSON in program.read("billing/tax.py")  # It was not counted as told.
