@@ -1,6 +1,6 @@
 """What the backends of one daemon share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from backends.anchor import Anchor
@@ -29,6 +29,8 @@ class Resources:
         self.redactors: Redactors = []
         self.replicas: dict[Address, Replica] = {}
         """Of the remote memories that this machine follows."""
+        self.variables: dict[str, list[Mapping[str, str] | None]] = {}
+        """By address: the variables to connect with, newest first. None stands for those of the daemon."""
         self.connect_deadline = ConnectDeadline()
         self.describe_run: Callable[[Run], RunOutline] = lambda run: (None, None, None, None)
 

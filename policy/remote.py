@@ -47,16 +47,20 @@ class MemoryAbsent(Outage):
     pass
 
 
+class Unreachable(Outage):
+    pass
+
+
+class Asleep(Unreachable):
+    pass
+
+
 class DatabaseRestored(Outage):
     pass
 
 
-class LogChanged(RemoteError):
-    pass
-
-
 def unreachable(detail: str) -> RemoteError:
-    return Outage(
+    return Unreachable(
         errno.EHOSTDOWN, "The database cannot be reached", "Try again later; slotfs keeps trying", detail
     )
 
@@ -77,7 +81,10 @@ def read_only() -> RemoteError:
 
 
 def absent() -> RemoteError:
-    remedy = "If it is being restored, wait. Else the owner has to mend the URL or the slot's address"
+    remedy = (
+        "If it is being restored, wait. Else the owner has to mend the URL or the slot's address,"
+        " or have a new one made with `create = true`"
+    )
     return MemoryAbsent(errno.EHOSTDOWN, "The database has no memory of this address", remedy)
 
 
@@ -86,13 +93,21 @@ def restored() -> RemoteError:
     return DatabaseRestored(errno.ESTALE, "The database has been put back to an earlier state", remedy)
 
 
-def no_log() -> RemoteError:
-    remedy = "Have the owner of its tables mount once with this release; then mount again"
-    return RemoteError(errno.EPROTO, "The database keeps no shared history or inbox yet", remedy)
+def history_changed() -> RemoteError:
+    return RemoteError(
+        errno.EAGAIN, "Another machine has changed the memory's history meanwhile", "Try again"
+    )
 
 
-def log_changed() -> RemoteError:
-    return LogChanged(errno.EAGAIN, "Another machine has changed the memory's history meanwhile", "Try again")
+def row_security(detail: str = "") -> RemoteError:
+    reason = "Row-level security in the database keeps this role from slotfs's rows"
+    remedy = "The owner has to turn it off for the `slotfs_` tables, or give the role a policy for all rows"
+    return RemoteError(errno.EHOSTDOWN, reason, remedy, detail)
+
+
+def statement_refused(detail: str) -> RemoteError:
+    remedy = "The owner has to take out the constraint, trigger or row that slotfs did not make"
+    return RemoteError(errno.EHOSTDOWN, "The database refuses a change", remedy, detail)
 
 
 def no_spare_connection(detail: str) -> RemoteError:
@@ -111,6 +126,10 @@ def no_notices(address: str) -> str:
 
 def no_answer_yet() -> RemoteError:
     return Outage(errno.ETIMEDOUT, "The database has not answered yet", "Try again shortly")
+
+
+def asleep() -> RemoteError:
+    return Asleep(errno.EHOSTDOWN, "The memory is not in use, and has no connection", "Its next use connects")
 
 
 def left() -> RemoteError:
@@ -132,9 +151,12 @@ def wrong_key() -> RemoteError:
     return RemoteError(errno.EKEYREJECTED, "The key is not this memory's", remedy)
 
 
-def newer_schema(found: object) -> RemoteError:
-    return RemoteError(
-        errno.EPROTO, f"The database's tables have format {found}", "The owner has to upgrade slotfs"
+def other_format(found: int, *, is_newer: bool) -> RemoteError:
+    reason = f"The database's tables have format {found}"
+    if is_newer:
+        return RemoteError(errno.EPROTO, reason, "The owner has to upgrade slotfs")
+    return Outage(
+        errno.EPROTO, reason, "To upgrade them, mount this release once with the role that owns them"
     )
 
 
@@ -153,8 +175,10 @@ def being_rewritten(path: str) -> RemoteError:
     return RemoteError(errno.ESTALE, "Another machine is rewriting the file", remedy, path=path)
 
 
-def not_committed(cause: RemoteError, address: str, path: str) -> RemoteError:
+def not_committed(cause: Refusal, address: str, path: str) -> Refusal:
     remedy = f"What you wrote is kept in history as a `stray` version: see `slotfs log {address}/{path}`"
+    if not isinstance(cause, RemoteError):
+        return Refusal(cause.errno or errno.EIO, path, str(cause.strerror).rstrip("."), remedy)
     return RemoteError(cause.code, f"{cause.reason}, so this content was not committed", remedy, path=path)
 
 

@@ -33,6 +33,7 @@ class Gap(StrEnum):
 
     TOO_LARGE = "too large"
     REDACTED = "redacted"
+    DAMAGED = "damaged"
 
 
 class Version(NamedTuple):
@@ -66,6 +67,11 @@ class Version(NamedTuple):
         return None if self.large else self.gap
 
     @property
+    def state(self) -> tuple[object, ...]:
+        """Equal if the same is at the path."""
+        return self.kind, self.mode, self.size, self.content, self.gap, self.large, self.stamp
+
+    @property
     def place(self) -> SlotPath:
         return SlotPath(self.slot, self.path)
 
@@ -88,7 +94,7 @@ _TRANSIENT = re.compile(
     re.S,
 )
 # Agent programs make these as mount points for their own sandboxes, and remove them after each command.
-_PLACEHOLDERS = (".agents", ".aws", ".codex")
+PLACEHOLDERS = (".agents", ".aws", ".codex")
 _GITS_DRAFT = re.compile(r"(^|/)\.git/(.*\.lock|(.*/)?objects/(.*/)?(tmp_|\.tmp-)[^/]*)\Z", re.S)
 _TEMPORARY = re.compile(r"\A\.|\Atmp|[._-](te?mp|new|part)\b", re.I)
 
@@ -123,7 +129,7 @@ def is_transient(path: str) -> bool:
 def was_placeholder(created: Version) -> bool:
     """For the last version of a path that is being removed."""
     is_empty = created.action is Action.CREATE and created.size == 0
-    return is_empty and created.author.role == "agent" and created.path in _PLACEHOLDERS
+    return is_empty and created.author.role == "agent" and created.path in PLACEHOLDERS
 
 
 def is_draft_of(old: str, new: str, *, replacing: bool) -> bool:

@@ -13,7 +13,8 @@ import trio
 
 from backends.anchor import RENAME_EXCHANGE, failure
 from backends.interface import Attached, Backend, Commit, Health, OpenSource, Stat
-from backends.postgres import changes
+from backends.postgres import changes, history
+from backends.postgres.activity import Activity
 from backends.postgres.entries import RemoteEntry, folder_of, new_entry
 from backends.postgres.files import Inode, OpenFiles, RemoteFile
 from backends.postgres.keys import exposure_of
@@ -44,10 +45,8 @@ class RemoteBackend(Backend):
         self.replica = Replica(
             spec,
             source,
-            resources.store,
-            resources.ciphers,
-            resources.connect_deadline,
-            resources.describe_run,
+            resources,
+            Activity(lambda: bool(self._files.by_path)),
             lambda paths: self.feed.changed(paths),
             self._disown_all,
         )
@@ -78,8 +77,7 @@ class RemoteBackend(Backend):
         deaf = remote.no_notices(address) if self.replica.hears_nothing else None
         when = self.replica.restored_at
         restored = remote.restored_warning(address, when) if when and time.time() < when + DAY else None
-        old = f"{address}: {remote.no_log().for_owner()}" if self.replica.lacks_log else None
-        problems = filter(None, (restored, exposure_of(self.replica.source.key_file), deaf, old))
+        problems = filter(None, (restored, exposure_of(self.replica.source.key_file), deaf))
         return health._replace(warning=restored, problem=" ".join(problems) or None)
 
     async def ready(self) -> None:
@@ -115,7 +113,7 @@ class RemoteBackend(Backend):
             inode.data, inode.entry = None, inode.entry.modified(inode.entry.st_size)
 
     async def salvage(self, *, dry_run: bool) -> tuple[int, list[str]]:
-        return await (await self.replica.session()).mend(partial(salvage, dry_run=dry_run))
+        return await (await self.replica.session()).mend(partial(salvage, self.spec, dry_run=dry_run))
 
     async def peek(self, path: str, offset: int, size: int) -> tuple[Stat, bytes]:
         """What is committed, whatever is being written meanwhile."""
@@ -132,6 +130,8 @@ class RemoteBackend(Backend):
         return inode.entry if (inode := self._pending(path)) else self._cache.entry(path)
 
     async def stat(self, path: str) -> RemoteEntry:
+        if path:
+            await self.replica.wake()
         if entry := self._known(path) or (None if path else self._top):
             return entry
         if len(os.fsencode(path.rpartition("/")[2])) > _LONGEST_NAME:
@@ -280,12 +280,11 @@ class RemoteBackend(Backend):
         async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
             seen = {edit.path: self._cache.entry(edit.path) for edit in rebased}
             size = sum(len(copied.get(path) or (new and new.data) or b"") for path, _, new, _ in rebased)
-            copy = self.replica.mirrored
+            copied_at = self.replica.mirrored
 
             def work(transaction: Transaction) -> None:
-                # Or it could bring back what another machine has redacted since history was last read.
-                if author.revives and copy.archived != transaction.tables.seen.archived:
-                    raise remote.log_changed()
+                if author.revives:
+                    history.refuse_if_redacted_since(copied_at, transaction.tables)
                 changes.apply(rebased, seen, copied, transaction)
 
             try:

@@ -1,6 +1,6 @@
 """What this machine knows of a remote memory, and the rules by which a snapshot may replace it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of
 
@@ -59,6 +59,9 @@ class Cache:
     def copies(self, paths: list[str] | None) -> dict[str, Copy]:
         """The copies of these paths, or of all, in a new dictionary that another thread may use."""
         return {p: self._copies[p] for p in (self._copies if paths is None else paths) if p in self._copies}
+
+    def contents_in(self, folder: str) -> Iterator[bytes]:
+        yield from (copy.data for path, copy in self._copies.items() if folder_of(path) == folder)
 
     def keep(self, connection: int, snapshot: Snapshot) -> list[str]:
         """Take in whatever is newer than what is known. Returns the paths that changed."""

@@ -54,6 +54,7 @@ def replace(base: RemoteEntry | None, new: Copy, kept: int, transaction: Transac
         _touch_folder(transaction, entry.path)
     elif entry.st_mode == base.st_mode:
         entry = entry._replace(st_mode=now.st_mode)
+    transaction.refuse_secret(path, new.data, kept)
     entry = transaction.write(entry, new.data, kept)
     if appended:
         transaction.write(entry.modified(entry.st_size + len(appended)), new.data + appended, entry.st_size)
@@ -75,6 +76,7 @@ def append(
     start = transaction.tables.content(under, have) if under else b""
     remote.refuse_too_large(path, len(start) + len(data))
     whole = start + data
+    transaction.refuse_secret(path, whole, len(start))
     return under, Copy(
         transaction.write((under or have.entry).modified(len(whole)), whole, len(start)), whole
     )
@@ -141,6 +143,8 @@ def apply(
         (path, old, new, _), base, now = edit, seen[edit.path], transaction.get(edit.path)
         data = copied.get(path) or (new and new.data) or b""
         remote.refuse_too_large(path, len(data))
+        if new and not edit.sets_mode_only:
+            transaction.refuse_secret(path, data)
         if base and new and edit.sets_mode_only:
             alter(base, Metadata(new.mode), transaction)
         elif now and old and new and edit.is_rewrite:

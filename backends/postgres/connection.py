@@ -1,19 +1,20 @@
 """One connection to the server. The pool does its blocking work in a thread."""
 
+import configparser
 import contextlib
 import logging
 import os
 import re
 import select
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.errors import InsufficientPrivilege, InvalidSchemaName, ReadOnlySqlTransaction
+from psycopg.errors import InsufficientPrivilege, InvalidSchemaName, RaiseException, ReadOnlySqlTransaction
 
-from backends.postgres import settings
+from backends.postgres import schema, settings
 from policy import remote
 from policy.remote import RemoteError
 from policy.text import one_line
@@ -29,21 +30,25 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
-# Whether the files' tables exist, whether the log is kept, and whether this role could add it.
-_PRESENCE = """to_regclass('slotfs_format') IS NOT NULL,
-    (SELECT count(*) = 2 FROM pg_trigger WHERE tgname = 'slotfs_keep'
-        AND tgrelid IN (to_regclass('slotfs_entries'), to_regclass('slotfs_pieces'))),
-    (SELECT pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE')
-        AND NOT current_setting('default_transaction_read_only')::boolean
-        FROM pg_class WHERE oid = to_regclass('slotfs_entries'))"""
+_MOST_QUEUED_BYTES, _STATEMENT_BYTES = 4 << 20, 4096
 
 logging.getLogger("psycopg").setLevel(logging.CRITICAL)  # Each of its complaints also reaches us as an error.
 
 
-def conninfo_of(url: str) -> str:
-    """The URL as libpq's key=value pairs, with our defaults. Raises RemoteError."""
+def conninfo_of(url: str, variables: Mapping[str, str]) -> str:
+    """The URL as libpq's key=value pairs, with what libpq would take from `variables`. Raises RemoteError."""
+    options = psycopg.pq.Conninfo.get_defaults()
+    keywords = {one.envvar.decode(): one.keyword.decode() for one in options if one.envvar}
+    implied = {keywords[name]: value for name, value in variables.items() if name in keywords}
     try:
-        return make_conninfo("", **_DEFAULTS | conninfo_to_dict(url))
+        given = conninfo_to_dict(url)
+        if service := given.get("service", implied.get("service")):  # Its settings come before the variables.
+            services = configparser.ConfigParser(interpolation=None, strict=False)
+            with contextlib.suppress(configparser.Error, UnicodeError):  # Then libpq finds no such service.
+                services.read(variables.get("PGSERVICEFILE", os.path.expanduser("~/.pg_service.conf")))
+            if services.has_section(str(service)):
+                given = {**services[str(service)], **given, "service": None}
+        return make_conninfo("", **{**implied, **_DEFAULTS, **given})
     except psycopg.Error:
         # libpq's own message would repeat it, password and all.
         raise remote.no_address("it is neither a postgresql:// URL nor key=value pairs") from None
@@ -56,10 +61,17 @@ def explained(error: psycopg.Error) -> RemoteError:
         return remote.login_refused(detail)
     if re.search(r'database ".*" does not exist|no such database', detail):
         return remote.no_address(detail)
+    if "row-level security" in detail:
+        return remote.row_security(detail)
     is_forbidden = isinstance(error, InsufficientPrivilege | InvalidSchemaName | ReadOnlySqlTransaction)
-    return (remote.not_allowed if is_forbidden or "permission denied" in detail else remote.unreachable)(
-        detail
-    )
+    if is_forbidden or "permission denied" in detail:
+        return remote.not_allowed(detail)
+    is_refusal = isinstance(error, psycopg.IntegrityError | psycopg.DataError | RaiseException)
+    return (remote.statement_refused if is_refusal else remote.unreachable)(detail)
+
+
+def _weight(value: object) -> int:
+    return len(value) if isinstance(value, bytes) else 256 * len(value) if isinstance(value, list) else 0
 
 
 class Connection:
@@ -70,7 +82,7 @@ class Connection:
         """A duplicate, through which the connection can be shut down while a thread waits on it."""
         self.is_pooled = True
         """Whether a pooler stands between it and the server."""
-        self.has_files = self.has_log = self.may_add_log = False
+        self.has_files = self.has_versions = False
         """Which tables there were on connecting."""
         self.is_taken = True
         self.is_working = False
@@ -80,6 +92,7 @@ class Connection:
         self.on_answer: Callable[[], None] = lambda: None
         """Called in the thread when the server has shown that it is alive."""
         self._queued: list[tuple[str, Sequence[object] | None, Rows]] = []
+        self._queued_bytes = 0
         self._notices: list[psycopg.pq.PGnotify] = []
         self.db.pgconn.notify_handler = self._notices.append
 
@@ -97,15 +110,11 @@ class Connection:
         """Blocks."""
         # A pooler greets us with a process id of its own invention.
         is_direct = f"pg_backend_pid() = {self.db.info.backend_pid}"
-        query = f"SELECT {is_direct}, {_PRESENCE}, ({settings.NO_IDLE_TIMEOUT} AND {is_direct})"
-        ((direct, self.has_files, self.has_log, self.may_add_log, _),) = self.db.execute(query.encode())
+        query = f"SELECT {is_direct}, {schema.PRESENCE}, ({settings.NO_IDLE_TIMEOUT} AND {is_direct})"
+        ((direct, self.has_files, self.has_versions, _),) = self.db.execute(query.encode())
         self.is_pooled = not direct
         if self.is_pooled:
             self.db.prepare_threshold = None  # The next transaction may get another session.
-
-    def table_presence(self) -> tuple[Any, ...]:
-        """`has_files`, `has_log` and `may_add_log` as they are now. Blocks."""
-        return self.rows(f"SELECT {_PRESENCE}")[0]
 
     def session_id(self) -> int:
         """The process id of the server's session that answers just now. Blocks."""
@@ -114,17 +123,21 @@ class Connection:
 
     def later(self, query: str, values: Sequence[object] | None = None) -> Rows:
         """Queue a statement, to share a round trip with others. Its rows are filled in by `send`."""
-        self._queued.append((query, values, []))
-        return self._queued[-1][2]
+        rows: Rows = []
+        self._queued.append((query, values, rows))
+        self._queued_bytes += _STATEMENT_BYTES + sum(map(_weight, values or ()))
+        if self._queued_bytes > _MOST_QUEUED_BYTES:
+            self.send()
+        return rows
 
     def send(self) -> None:
         if not self._queued:
             return
-        queued, self._queued = self._queued, []
+        queued, self._queued, self._queued_bytes = self._queued, [], 0
         with self.db.pipeline():
             cursors = [self.db.execute(query.encode(), values, binary=True) for query, values, _ in queued]
         for cursor, (_, _, rows) in zip(cursors, queued, strict=True):
-            rows += cursor.fetchall() if cursor.description else ()
+            rows += cursor.fetchall() if cursor.description is not None else ()
         self.on_answer()
 
     def rows(self, query: str, values: Sequence[object] | None = None) -> Rows:

@@ -1,6 +1,7 @@
 """Open files of a remote memory, and when what is written to them is committed."""
 
 import errno
+import mmap
 import os
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -9,10 +10,13 @@ from backends.anchor import failure
 from backends.background import spawn
 from backends.interface import Attached, Metadata
 from backends.postgres import changes
-from backends.postgres.entries import Copy, RemoteEntry
+from backends.postgres.entries import Copy, RemoteEntry, folder_of
 from backends.postgres.replica import Replica
+from backends.postgres.transaction import refuse_new_secret
 from policy import remote
 from policy.callers import NOBODY, Author
+from policy.errors import Refusal
+from policy.notes.encoding import BINARY_PROBE, is_binary
 from policy.remote import RemoteError
 
 
@@ -40,7 +44,7 @@ class Inode:
         """While it has one: how to give it back."""
         self.foreign_changes = 0
         self.open_count = 0
-        self.refusal: RemoteError | None = None
+        self.refusal: Refusal | None = None
         """Fails every further change."""
 
     @property
@@ -114,7 +118,7 @@ class OpenFiles:
         if self.by_path.get(inode.entry.path) is inode:
             del self.by_path[inode.entry.path]
 
-    def disown(self, inode: Inode, why: RemoteError) -> RemoteError:
+    def disown(self, inode: Inode, why: Refusal) -> Refusal:
         """Detach it from its path, and fail its writes. It keeps its bytes, for readers and history."""
         had_name = self.by_path.get(inode.entry.path) is inode
         self.unlink(inode)
@@ -159,7 +163,7 @@ class OpenFiles:
             inode.settle(Copy(await self.replica.change(path, work, inode.author, len(data), attached), data))
             await self._end_lease(inode)
         except OSError as error:
-            refusal = self.disown(inode, error if isinstance(error, RemoteError) else remote.overtaken(path))
+            refusal = self.disown(inode, error if isinstance(error, Refusal) else remote.overtaken(path))
             # Two machines that each make an empty file of one name have no quarrel.
             if inode.is_changed or refusal.errno != errno.ESTALE:
                 raise refusal from None
@@ -216,15 +220,30 @@ class RemoteFile:
         return inode.editable(start)
 
     async def write(self, offset: int, data: bytes, author: Author, *, appends: bool = False) -> int:
-        inode, content = (
-            self._inode,
-            await self._editable(offset, offset + len(data), author, appends=appends),
-        )
+        inode = self._inode
+        self._refuse_secret(data)
+        content = await self._editable(offset, offset + len(data), author, appends=appends)
         content.extend(bytes(max(offset - len(content), 0)))
         content[offset : offset + len(data)] = data
         inode.entry = inode.entry.modified(len(content))
         inode.has_writes = self.has_written = True
         return len(data)
+
+    def _refuse_secret(self, data: bytes) -> None:
+        """The commit would refuse it too, but a shell hears only of a failed write."""
+        inode, replica, path = self._inode, self._files.replica, self._inode.entry.path
+        if not inode.entry.st_nlink or is_binary(bytes((inode.data or b"")[:BINARY_PROBE])):
+            return
+        # A long write may end in the middle of a line, whose rest may allow the secret.
+        lines = data if len(data) < mmap.PAGESIZE else data[: data.rfind(b"\n") + 1]
+        try:
+            refuse_new_secret(path, lines, replica.spec.rules, replica.cache.contents_in(folder_of(path)))
+        except Refusal as refusal:
+            if (
+                inode.is_changed or inode.base is None
+            ):  # Or the file would be committed as far as it has come.
+                self._files.disown(inode, refusal)
+            raise
 
     async def append(self, data: bytes, author: Author, attached: Attached) -> int:
         """Committed at once, unless it is part of this opener's own replacement."""

@@ -1,28 +1,31 @@
 """Putting a whole memory into the database: a local one, or one that is there under a new key. It blocks."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import psycopg
 
-from backends.postgres import log, records, schema
-from backends.postgres.connection import Connection, conninfo_of, explained
+from backends.postgres import records, schema
+from backends.postgres.connection import Connection, explained
 from backends.postgres.entries import Copy
 from backends.postgres.keys import Keys
-from backends.postgres.tables import Tables, Tally
-from backends.postgres.transaction import advance, create_slot, fill
+from backends.postgres.tables import Span, Tables, Tally, in_batches
+from backends.postgres.transaction import ChangeOptions, Transaction, advance, create_slot, fill
+from backends.postgres.versions import Versions, open_row, put_rows
 from policy import remote
 from policy.errors import SlotfsError
-
-_TABLES = ("slotfs_entries", "slotfs_pieces", "slotfs_records", "slotfs_log")  # Triggers add to the last.
-_SHARER = "sharer"
+from policy.names import CORE_FILE
+from policy.project_identity import Identity
+from policy.remote import RemoteError
+from policy.slots import SlotSpec
 
 
 @contextlib.contextmanager
 def connected(url: str) -> Iterator[Connection]:
     """Raises RemoteError."""
     try:
-        with contextlib.closing(Connection(conninfo_of(url))) as connection:
+        with contextlib.closing(Connection(url)) as connection:
             connection.set_up()
             yield connection
     except psycopg.Error as error:
@@ -36,11 +39,16 @@ def test(url: str, keyring: Sequence[Keys]) -> bool:
             # They may be in a schema that the role may not use, or does not search.
             is_hidden = connection.rows("SELECT FROM pg_class WHERE relname = 'slotfs_format'")
             raise remote.not_allowed("they are out of the role's sight") if is_hidden else remote.absent()
-        for table in _TABLES if connection.has_log else _TABLES[:2]:
+        is_old = not connection.has_versions and schema.needs_upgrade(connection)
+        for table in () if is_old else schema.TABLES:
             connection.later(f"SELECT FROM {table} LIMIT 0")
         names = Tables(connection, keyring[0]).rows("SELECT key_name FROM slotfs_slots WHERE slot = %s")
-        tables = Tables(connection, next((keys for keys in keyring if (keys.name,) in names), keyring[0]))
-        tables.head()
+        keys = next((keys for keys in keyring if (keys.name,) in names), None)
+        tables = Tables(connection, keys or keyring[0])
+        if not is_old:
+            tables.head()
+        elif keys is None:
+            raise remote.wrong_key() if names else remote.absent()
         return tables.seen.may_write
 
 
@@ -53,63 +61,88 @@ def slots_in(url: str) -> set[bytes]:
         )
 
 
+def project_in(url: str, keyring: Sequence[Keys]) -> Identity:
+    """What `upload` was told of the memory's project."""
+    with connected(url) as connection:
+        settings = (
+            records.read(records.SETTING, Tables(connection, keys))
+            for keys in keyring
+            if connection.has_versions
+        )
+        return next((Identity(*one["project"]) for one in settings if "project" in one), Identity())
+
+
 def schema_of(url: str) -> str:
     with connected(url) as connection:
         query = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = 'slotfs_slots'::regclass"
         return str(connection.rows(query)[0][0])
 
 
-def upload(url: str, keys: Keys, sharer: str, files: Sequence[Copy], archive: bytes) -> None:
-    """Whole or not at all. It replaces only an upload of the same `sharer` that nobody has changed since."""
+def upload(
+    url: str,
+    keys: Keys,
+    spec: SlotSpec,
+    sharer: str,
+    files: Sequence[Copy],
+    add_history: Callable[[Versions], int] = lambda versions: 0,
+    project: Sequence[str | None] = (),
+) -> int:
+    """Whole or not at all. It replaces only an upload of the same `sharer` that nobody has changed since.
+
+    Returns what `add_history` does. `project` tells the memory's project from others of its name.
+    """
     with connected(url) as connection:
         schema.create_tables(connection)
-        if not connection.has_log:
-            raise remote.no_log()
         tables = Tables(connection, keys)
         with tables.transaction():
             earlier = tables.rows("SELECT sequence FROM slotfs_slots WHERE slot = %s FOR UPDATE")
-            if earlier != [(records.read(_SHARER, tables).get(sharer),)] and not create_slot(tables, []):
+            if earlier != [(records.read(records.SHARER, tables).get(sharer),)] and not create_slot(tables):
                 raise SlotfsError(
                     "The database has a memory of this address already, so nothing was changed."
                     " To use that one, run `slotfs join`."
                 )
-            sequence, _ = tables.head()
-            _replace(tables, sequence, files, archive, {_SHARER: {sharer: sequence + 1}})
+            for table in schema.TABLES[2:]:
+                tables.later(f"DELETE FROM {table} WHERE slot = %s")
+            transaction = Transaction(tables, ChangeOptions(spec))
+            records.set_retention(tables, spec.rules.history_keep, sharer, transaction.versions.sequence)
+            records.put(tables, records.SETTING, "project", project)
+            versions = add_history(transaction.versions)
+            fill(transaction, files)
+    return versions
 
 
-def was_shared_by(sharer: str, tables: Tables) -> bool:
-    return sharer in records.read(_SHARER, tables)
-
-
-def rekey(new: Keys, cursor: log.Cursor, archive: bytes, tables: Tables) -> None:
-    """Seal all of the slot anew, whole or not at all. `archive` has to hold all of its log."""
-    tables = Tables(tables.connection, tables.keys)  # What it sees midway may never be committed.
-    with tables.transaction():
-        sequence = log.lock(tables, cursor)
-        if tables.rows("SELECT FROM slotfs_log WHERE slot = %s AND number > %s LIMIT 1", cursor.number):
-            raise remote.log_changed()
-        whole = tables.snapshot(tables.head(), tables.sealed_entries(None), None, {}, lambda entry: True)
-        if whole.is_partial or whole.unreadable:
+def rekey(keys: Keys, old: Tables) -> None:
+    """Seal all of the slot anew, a few rows at a time, and whole or not at all."""
+    new = Tables(old.connection, keys)
+    with old.transaction():
+        head, total, core = old.head(lock=True), 0, 0
+        remainder = head.tally.total if head.tally else -1
+        for rows in in_batches(_taken(old, "slotfs_entries", "id, sealed")):
+            entries = [old.open_entry(*row) for row in rows]
+            sealed = dict(zip((entry.path for entry in entries), new.put_entries(entries), strict=True))
+            remainder ^= old.tally_of(row for _, row in rows)
+            total ^= new.tally_of(sealed.values())
+            core ^= new.tally_of(filter(None, [sealed.get(CORE_FILE)]))
+        if remainder:
             raise remote.damaged()
-        files = [Copy(entry, whole.contents[path]) for path, entry in whole.entries.items() if entry]
-        kept = {kind: records.read(kind, tables) for kind in records.KINDS}
-        tables.connection.later("UPDATE slotfs_slots SET key_name = %s WHERE slot = %s", [new.name, new.slot])
-        _replace(Tables(tables.connection, new), sequence, files, archive, kept)
+        # What is damaged opens under neither key.
+        for rows in in_batches(_taken(old, "slotfs_versions", "number, sealed")):
+            put_rows(new, filter(None, (open_row(old, *row) for row in rows)))
+        for kind, record in _taken(old, "slotfs_records", "kind, sealed"):
+            with contextlib.suppress(RemoteError):
+                records.put(new, kind, *old.open_json(record, kind))
+        sizes = old.stream("SELECT content, position, length(sealed) FROM slotfs_pieces WHERE slot = %s")
+        for rows in in_batches(sizes, lambda row: row[2]):
+            spans = [Span(name, position, position + 1) for name, position, _ in rows]
+            for span, data in zip(spans, old.texts(spans), strict=True):
+                if data is not None:
+                    new.add_piece(span.name, span.start, data)
+        advance(new, head.sequence, Tally(total, core))
 
 
-def _replace(
-    tables: Tables,
-    sequence: int,
-    files: Sequence[Copy],
-    archive: bytes,
-    kept: Mapping[str, Mapping[str, object]],
-) -> None:
-    tables = Tables(tables.connection, tables.keys)  # It would take the emptied log for a restored one.
-    for table in _TABLES:
-        tables.later(f"DELETE FROM {table} WHERE slot = %s")
-    advance(tables, sequence, Tally())
-    log.add_archive(tables, archive)
-    fill(tables, files)
-    for kind, values in kept.items():
-        for name, value in values.items():
-            records.put(tables, kind, name, value)
+def _taken(tables: Tables, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
+    """The slot's rows, which are deleted as soon as they have been asked for."""
+    for count, row in enumerate(tables.stream(f"SELECT {columns} FROM {table} WHERE slot = %s")):
+        if not count:
+            tables.later(f"DELETE FROM {table} WHERE slot = %s")
+        yield row

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from backends.postgres.activity import Activity
 from backends.postgres.keys import Keys
 from backends.postgres.settings import NO_IDLE_TIMEOUT
 from backends.postgres.tables import channel_of, write_notice
@@ -24,10 +25,10 @@ _SESSION_CHECKS = 5
 class NotifyProbe:
     """It sends itself a notice that names no path, which other machines ignore."""
 
-    def __init__(self, pool: "Pool", keys: Keys, list_soon: Callable[[], None]) -> None:
+    def __init__(self, pool: "Pool", keys: Keys, list_soon: Callable[[], None], activity: Activity) -> None:
         """`list_soon` is called whenever notifications may have been missed."""
         self._pool = pool
-        self._keys = keys
+        self._keys, self._activity = keys, activity
         self._list_soon = list_soon
         self.works: bool | None = None
         """None until the first test is over."""
@@ -52,16 +53,21 @@ class NotifyProbe:
     async def keep_testing(self) -> None:
         if self._has_echoed.is_set():
             self.works = True
-            with trio.move_on_after(_TEST_EVERY_SECONDS):
-                await self._wants_test.wait()
+            await self._pause(_TEST_EVERY_SECONDS)
         while not self._is_session_shared:
             self._wants_test = trio.Event()
             worked, verdict = self.works, await self._test()
             self.works = bool(worked) if verdict is None else verdict
             if self.works != (worked is not False):
                 self._list_soon()
-            with trio.move_on_after(_RETRY_SECONDS if verdict is None else _TEST_EVERY_SECONDS):
+            await self._pause(_RETRY_SECONDS if verdict is None else _TEST_EVERY_SECONDS)
+
+    async def _pause(self, seconds: float) -> None:
+        while not self._wants_test.is_set():
+            with trio.move_on_after(seconds):
                 await self._wants_test.wait()
+            if not self._activity.is_idle():
+                return
 
     async def _test(self) -> bool | None:
         """Whether a notification arrives. None if that takes a spare connection, and there is none.

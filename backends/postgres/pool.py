@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 import psycopg
 import trio
 
-from backends.postgres.connection import Connection, conninfo_of, explained
+from backends.postgres.connection import Connection, explained
 from policy import remote
 from policy.remote import RemoteError
 from policy.text import one_line
@@ -36,8 +36,8 @@ class Pool:
     _on_notice: Callable[[bytes], None]
     main: Connection
 
-    def __init__(self, url: str) -> None:
-        self._conninfo = conninfo_of(url)
+    def __init__(self, conninfo: str) -> None:
+        self._conninfo = conninfo
         self.error: RemoteError | None = None
         """What ended the pool."""
         self._connections: list[Connection] = []
@@ -56,6 +56,10 @@ class Pool:
             raise self._fail(error) from None
         except trio.TooSlowError:
             raise self._fail(f"no answer in {_CONNECT_SECONDS:.0f} s") from None
+
+    @property
+    def is_working(self) -> bool:
+        return any(connection.is_working for connection in self._connections)
 
     @property
     def busy_since(self) -> float:

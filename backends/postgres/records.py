@@ -1,7 +1,8 @@
 """What a remote memory keeps beside its files and their past: sealed JSON values, by kind and id."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -13,8 +14,10 @@ from policy.remote import RemoteError
 if TYPE_CHECKING:
     from backends.postgres.tables import Tables
 
-KINDS = PROPOSAL, RUN, REDACTION, RECEIPT = "proposal", "run", "redaction", "receipt"
+PROPOSAL, RUN, REDACTION, RECEIPT = "proposal", "run", "redaction", "receipt"
 """A redaction is a text's fingerprints. A receipt shows that a change has landed, if no answer came."""
+EXPIRED, SHARER, SETTING = "expired", "sharer", "setting"
+"""A run that has lost versions to retention; the machine that made the memory; and its `history_keep`."""
 
 
 class RunFacts(NamedTuple):
@@ -46,17 +49,22 @@ def update_later(tables: "Tables", update: Update) -> Callable[[], None]:
 
 def put(tables: "Tables", kind: str, name: str, value: object) -> None:
     query = """INSERT INTO slotfs_records (slot, kind, id, sealed) VALUES (%s, %s, %s, %s)
-        ON CONFLICT (slot, kind, id) DO UPDATE SET sealed = excluded.sealed"""
+        ON CONFLICT (slot, kind, id) DO UPDATE SET sealed = excluded.sealed, time = excluded.time"""
     tables.later(query, kind, _id_of(tables, name), tables.seal_json([name, value], kind))
 
 
-def read(kind: str, tables: "Tables") -> dict[str, Any]:
+def read(kind: str, tables: "Tables", since: float = 0) -> dict[str, Any]:
     """Those that are intact, by id."""
-    found = []
-    for (sealed,) in tables.rows("SELECT sealed FROM slotfs_records WHERE slot = %s AND kind = %s", kind):
+    found, query = [], "SELECT sealed FROM slotfs_records WHERE slot = %s AND kind = %s AND time >= %s"
+    for (sealed,) in tables.rows(query, kind, since):
         with contextlib.suppress(RemoteError):
             found.append(tables.open_json(sealed, kind))
     return dict(found)
+
+
+def exists(kind: str, name: str, tables: "Tables") -> bool:
+    query = "SELECT FROM slotfs_records WHERE slot = %s AND kind = %s AND id = %s"
+    return bool(tables.rows(query, kind, _id_of(tables, name)))
 
 
 def redacted_in(texts: Iterable[bytes], tables: "Tables") -> list[Secret]:
@@ -75,8 +83,14 @@ def drop(tables: "Tables", kind: str, name: str) -> None:
     tables.later(query, kind, _id_of(tables, name))
 
 
-def prune(kind: str, seconds: float, tables: "Tables") -> None:
-    query = (
-        "DELETE FROM slotfs_records WHERE slot = %s AND kind = %s AND time < extract(epoch FROM now()) - %s"
-    )
-    tables.rows(query, kind, seconds)
+def set_retention(tables: "Tables", seconds: float, sharer: str | None = None, sequence: int = 0) -> None:
+    """A `sharer` is the machine whose config sets it from now on. `sequence` is that of its upload."""
+    put(tables, SETTING, "history_keep", seconds)
+    if sharer:
+        tables.later("DELETE FROM slotfs_records WHERE slot = %s AND kind = %s", SHARER)
+        put(tables, SHARER, sharer, sequence)
+
+
+def retention(tables: "Tables") -> tuple[float, Collection[str]]:
+    """For how many seconds the memory keeps old versions, and the machine that sets that."""
+    return read(SETTING, tables).get("history_keep", math.inf), read(SHARER, tables)

@@ -11,15 +11,16 @@ import socket
 import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
 from backends.background import spawn
-from backends.ciphers import Cipher, Ciphers
+from backends.ciphers import Cipher
 from backends.postgres import records
+from backends.postgres.activity import Activity
 from backends.postgres.cache import Cache
-from backends.postgres.deadline import ConnectDeadline
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot
 from backends.postgres.keys import KeyedCipher, Keys
 from backends.postgres.outbox import Outbox
@@ -32,6 +33,9 @@ from policy import remote
 from policy.callers import Author, Run
 from policy.remote import FIRST_ANSWER_SECONDS, RemoteError
 from policy.slots import SlotSpec
+
+if TYPE_CHECKING:
+    from backends.resources import Resources
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -46,36 +50,41 @@ def this_origin() -> str:
     return f"{os.getuid()}@{socket.gethostname()}"
 
 
+def this_machine(store: Store) -> str:
+    return f"{this_origin()} {store.home}"
+
+
 class Replica:
     def __init__(
         self,
         spec: SlotSpec,
         source: PostgresSource,
-        store: Store,
-        ciphers: Ciphers,
-        deadline: ConnectDeadline,
-        describe_run: Callable[[Run], tuple[float | None, str | None, float | None, int | None]],
+        resources: "Resources",
+        activity: Activity,
         changed: Callable[[list[str]], None],
         invalidated: Callable[[RemoteError], object],
     ) -> None:
         """`changed` is told of the paths that another machine has changed, and `invalidated` why nothing
         that has been read can be built on. Nothing happens until `join`."""
-        self.spec, self.source = spec, source
+        self.spec, self.source, self._activity = spec, source, activity
+        self._variables = resources.variables
         self.cache = Cache(
             self.source.cache_size, lambda path: remote.is_fetched_ahead(self.spec.rules, path)
         )
-        self.seen, self.outbox = LastSeen(), Outbox(store, ciphers, spec.address)
+        self.seen, self.outbox = LastSeen(), Outbox(resources.store, resources.ciphers, spec.address)
         self.keyring: list[Keys] = []
         """The key that is in use, and then the others."""
-        self.origin = this_origin()
+        self.origin, self.machine = this_origin(), this_machine(resources.store)
         self.runs: set[Run] = set()
         """Those that have changed something, and whose end the database is yet to be told."""
         self.proposals: dict[str, Any] = {}
         """Their records, as last read."""
-        self.mirroring, self.mirrored = trio.Lock(), LastSeen()
-        """For the copy in this machine's history: its lock, and the state of which it is a copy."""
+        self.mirroring, self.mirrored = trio.Lock(), -1
+        """For the copy in this machine's history: its lock, and the last change that it has."""
         self.restored_at: float | None = None
-        self._ciphers, self._deadline, self._describe_run = ciphers, deadline, describe_run
+        self._ciphers, self._deadline = resources.ciphers, resources.connect_deadline
+        self._describe_run = resources.describe_run
+        self._waits_for_use, self._complete_at = False, -1
         self._changed, self._invalidated = changed, invalidated
         self._state: Session | RemoteError = remote.no_answer_yet()
         self._joined: trio.CancelScope | None = None
@@ -89,7 +98,7 @@ class Replica:
         """Why the cache may not be what the database holds."""
         state = self._state
         if isinstance(state, RemoteError):
-            return state
+            return None if self.is_asleep else state
         if self.cache.is_damaged:
             return state.pool.error or remote.damaged()
         return state.pool.error or (None if state.is_current else remote.no_answer_yet())
@@ -99,9 +108,17 @@ class Replica:
         return self._ciphers[self.spec.address]
 
     @property
-    def lacks_log(self) -> bool:
-        """Whether the database is known to have only the tables of release 0.2."""
-        return self.seen.sequence >= 0 and not self.seen.has_log
+    def sources(self) -> list[PostgresSource]:
+        """With the variables that the owner has given last, and then with those that it has had before."""
+        return [replace(self.source, given=one) for one in self._variables.get(self.spec.address, [None])]
+
+    @property
+    def is_asleep(self) -> bool:
+        return isinstance(self._state, remote.Asleep)
+
+    @property
+    def has_news(self) -> bool:
+        return isinstance(self._state, Session) and self._state.has_news
 
     @property
     def hears_nothing(self) -> bool:
@@ -113,19 +130,23 @@ class Replica:
 
     def join(self) -> None:
         self.restored_at = None
+        self._note_use()
         if isinstance(self.error, remote.MemoryAbsent):
             self.seen = LastSeen()  # So that it is made anew.
         if self._joined is None:
             self._joined = trio.CancelScope()
             self.retry_now()
             with contextlib.suppress(RemoteError):
-                self._load_keys()  # Now, since history and the inbox need them with or without a server.
+                self._load_keys(
+                    self.sources[0]
+                )  # Now, since history and the inbox need them with or without a server.
             spawn(self._keep_connected, self._joined)
 
     def retry_now(self) -> None:
         """Unless it is connected, try at once, and have callers wait for that as for a first attempt."""
         if self._joined and isinstance(self._state, RemoteError):
-            self._state = remote.no_answer_yet()
+            self._state, self._waits_for_use = remote.no_answer_yet(), False
+            self._activity.note_use()
             if self._has_tried.is_set():
                 self._has_tried, self._has_looked = trio.Event(), trio.Event()
             self._deadline.renew()
@@ -137,7 +158,7 @@ class Replica:
         self._joined = None
         self._disconnected(remote.left())
         self.cache.clear()
-        self.seen, self.proposals = LastSeen(), {}
+        self.seen, self.proposals, self._complete_at = LastSeen(), {}, -1
 
     def refresh_soon(self) -> None:
         if isinstance(self._state, Session):
@@ -161,14 +182,14 @@ class Replica:
         paths = self.cache.clear()
         self._invalidated(why)
         self._changed(paths)
-        self.seen, self.proposals, self.mirrored = LastSeen(0, has_log=self.seen.has_log), {}, LastSeen()
+        self.seen, self.proposals, self.mirrored = LastSeen(0), {}, -1
         if why.code == errno.ESTALE:
             self.restored_at = time.time()
             self.retry_now()
 
-    def _load_keys(self) -> None:
+    def _load_keys(self, source: PostgresSource) -> None:
         in_use = self.keyring[0].name if self.keyring else None
-        self._use(sorted(self.source.keys(self.spec.address), key=lambda keys: keys.name != in_use))
+        self._use(sorted(source.keys(self.spec.address), key=lambda keys: keys.name != in_use))
 
     def _use(self, keyring: list[Keys]) -> None:
         self.keyring = keyring
@@ -189,27 +210,54 @@ class Replica:
                 await trio.lowlevel.checkpoint()  # After `leave`, this is as far as it goes.
                 was_working = isinstance(self._state, Session) and self._state.is_listed
                 pause = _FIRST_PAUSE if was_working else min(2 * pause, _LONGEST_PAUSE)
-                self._disconnected(error)
+                is_cut = isinstance(error, remote.Unreachable)
+                # A serverless database cuts idle connections, and a new one would wake it.
+                if was_working and is_cut and self._activity.is_idle() and not self.cache.is_damaged:
+                    error = remote.asleep()
+                sleeps = isinstance(error, remote.Asleep)
+                self._complete_at = (
+                    self._state.complete_at if sleeps and isinstance(self._state, Session) else -1
+                )
+                self._waits_for_use = sleeps or (
+                    not is_cut and self._activity.is_idle(self.source.idle_after)
+                )
                 self._wants_retry = trio.Event()
-                with trio.move_on_after(pause):
+                self._disconnected(error)
+                with trio.move_on_after(math.inf if self._waits_for_use else pause):
                     await self._wants_retry.wait()
 
     async def _stay_connected(self) -> RemoteError:
-        self._load_keys()
-        url, joined = self.source.connection_url(), self._joined
+        """Variables that were meant for another memory do not lock this one out."""
         # psycopg takes a while to load, and mounting must not.
         await trio.to_thread.run_sync(importlib.import_module, "backends.postgres.pool")
+        errors = []
+        for source in self.sources:
+            try:
+                errors.append(await self._serve(source))
+            except RemoteError as error:
+                errors.append(error)
+            if isinstance(self._state, Session):
+                return errors[-1]
+        return errors[0]
+
+    async def _serve(self, source: PostgresSource) -> RemoteError:
         from backends.postgres.pool import Pool
+
+        self._load_keys(source)
+        url, joined, given = source.connection_url(), self._joined, self._variables.get(self.spec.address)
 
         def connected() -> None:
             if self._joined is joined:
                 self._state = session
                 self._use(sorted(self.keyring, key=lambda keys: keys is not session.keys))
                 self._has_tried.set()
+                if given:
+                    given[:] = [source.given]
 
         for keys in self.keyring:
-            session = Session(Pool(url), keys, self.cache, self.seen, lambda: self.spec, self._changed)
-            error = await session.serve(connected, self._has_looked.set)
+            shared = self.cache, self.seen, lambda: self.spec, self._changed, self._activity
+            session = Session(Pool(url), keys, *shared, self._complete_at)
+            error = await session.serve(self.machine, connected, self._has_looked.set)
             if error.code != errno.EKEYREJECTED or self._state is session:
                 break
         return error
@@ -222,6 +270,7 @@ class Replica:
         return self._state
 
     async def session(self, path: str = "", *, to_write: bool = False) -> Session:
+        self._note_use()
         await self._wait_once(self._has_tried)
         session = self.require_session(path)
         if to_write and self.cache.is_damaged:
@@ -253,8 +302,23 @@ class Replica:
 
     async def ready(self) -> None:
         """Wait, once, for the first listing."""
+        self._note_use()
         await self._wait_once(self._has_looked)
         await self._poll()
+
+    def _note_use(self) -> None:
+        self._activity.note_use()
+        if self._waits_for_use:
+            self.retry_now()
+
+    async def wake(self) -> None:
+        """Before a copy is used. After a pause, it waits until the cache has caught up."""
+        was_idle = self._activity.is_idle()
+        self._note_use()
+        if self.cache.is_listed:
+            await self._wait_once(self._has_looked)
+        if was_idle:
+            await self._poll()
 
     async def _poll(self) -> None:
         if isinstance(self._state, Session):
@@ -280,6 +344,7 @@ class Replica:
 
     async def entry(self, path: str) -> RemoteEntry | None:
         """None if nothing is at the path. Raises RemoteError if that is not known."""
+        await self.wake()
         await self._poll()
         if not self.cache.knows(path):
             await self._read(path, patient=False)
@@ -314,17 +379,20 @@ class Replica:
         author: Author,
         size: int = 0,
         attached: Sequence[records.Update] = (),
+        *,
+        is_long: bool = False,
     ) -> _T:
-        """Returns once it is committed. `size` is how much content it sends."""
+        """Returns once it is committed. `size` is how much content it sends, unless it `is_long`."""
         updates = list(attached)
         if run := author.as_run:
             self.runs.add(run)
             facts = records.RunFacts(*self._describe_run(run), self.origin)
             updates.append(records.Update(records.RUN, str(run), lambda _: facts))
-        options = ChangeOptions(author, self.origin, updates=updates)
+        options = ChangeOptions(self.spec, author, self.origin, updates=updates)
         try:
-            if size:
-                return await (await self.session(path, to_write=True)).change(path, work, options, size)
+            if size or is_long:
+                session = await self.session(path, to_write=True)
+                return await session.change(path, work, options, math.inf if is_long else size)
             return await self._outlasting_restore(
                 path, lambda session: session.change(path, work, options, 0)
             )

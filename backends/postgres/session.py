@@ -6,18 +6,20 @@ import secrets
 import stat
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import trio
 
-from backends.postgres import schema, tables
+from backends.postgres import migration, records, schema, tables
+from backends.postgres.activity import Activity
 from backends.postgres.cache import Cache
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of, new_entry
 from backends.postgres.keys import Keys
 from backends.postgres.leases import Leases
 from backends.postgres.notify_probe import NotifyProbe
 from backends.postgres.tables import LastSeen, Tables
-from backends.postgres.transaction import ChangeOptions, Transaction, create_slot, transact
+from backends.postgres.transaction import ChangeOptions, Transaction, create_slot, fill, transact
 from policy import remote
 from policy.names import CORE_FILE, PROPOSE_PATH
 from policy.remote import RemoteError
@@ -62,10 +64,12 @@ class Session:
         seen: LastSeen,
         spec: Callable[[], SlotSpec],
         changed: Callable[[list[str]], None],
+        activity: Activity,
+        complete_at: int,
     ) -> None:
         self.pool = pool
         self.leases = Leases(pool, keys)
-        self.notify_probe = NotifyProbe(pool, keys, self.list_soon)
+        self.notify_probe = NotifyProbe(pool, keys, self.list_soon, activity)
         self.is_listed = False
         self.unreadable: set[str] = set()
         self.has_news = True
@@ -74,24 +78,27 @@ class Session:
         self.keys = keys
         self._cache, self._seen = cache, seen
         self._spec = spec
-        self._changed = changed
+        self._changed, self._activity = changed, activity
         self._origin = secrets.token_hex(8)
         self._generation = 0
         self._queries_in_flight = 0
         self._behind_since = math.inf
-        self._complete_at = -1
+        self.complete_at = complete_at
         """The server's count of changes, up to which the cache is known to have them all."""
         self._polling, self._polled_at = trio.Lock(), -math.inf
         self._reads: dict[str, PendingRead] = {}
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
 
-    async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> RemoteError:
+    async def serve(
+        self, machine: str, connected: Callable[[], None], listed: Callable[[], None]
+    ) -> RemoteError:
         """Connect, and follow the server's changes until something fails. Returns that failure."""
 
         async def begin() -> None:
             await self.pool.open(self._on_notice)
-            await self.pool.run(self._prepare, _PREPARE_SECONDS)
+            if not await self.pool.run(partial(self._prepare, machine), _PREPARE_SECONDS):
+                await self.run(partial(migration.migrate, self._spec()), math.inf)
             self._generation = self._cache.replace_connection()
             connected()
             for task in (
@@ -112,26 +119,34 @@ class Session:
             cause = self.pool.cut(remote.left())
         return cause
 
-    def _prepare(self, connection: "Connection") -> None:
-        """Only a machine that has not seen the memory makes what is missing: a restore may be under way."""
-        is_new = self._seen.sequence < 0 and cast("PostgresSource", self._spec().source).create
-        if not is_new and (not connection.has_files or (self._seen.has_log and not connection.has_log)):
+    def _prepare(self, machine: str, connection: "Connection") -> bool:
+        """Returns whether the memory can be used without a migration.
+
+        Only a machine that has not seen the memory makes what is missing: a restore may be under way.
+        """
+        spec = self._spec()
+        is_new = self._seen.sequence < 0 and cast("PostgresSource", spec.source).create
+        if not (is_new or connection.has_files):
             raise remote.absent()
-        if not connection.has_files or (connection.may_add_log and not connection.has_log):
+        if not (connection.has_files and connection.has_versions):
             schema.create_tables(connection)
-        self._seen.has_log = connection.has_log
         if not connection.is_pooled:  # Behind a pooler, the probe first finds out whether it may.
             self.notify_probe.listen(connection)
         slot = Tables(connection, self.keys, self._seen)
         try:
-            slot.head()
+            head = slot.head()
         except remote.MemoryAbsent:
             if not is_new:
                 raise
-            starters = [_starter(*one) for one in self._spec().starters.items()]
             with slot.transaction():
-                create_slot(Tables(connection, self.keys), starters)
-            slot.head()
+                if create_slot(new := Tables(connection, self.keys)):
+                    records.set_retention(new, spec.rules.history_keep, machine)
+                    fill(
+                        Transaction(new, ChangeOptions(spec)),
+                        (_starter(*one) for one in spec.starters.items()),
+                    )
+            head = slot.head()
+        return head.mark is not None or not self._seen.may_write
 
     async def _until_error(self, task: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -170,14 +185,21 @@ class Session:
     async def _keep_listing(self, listed: Callable[[], None]) -> None:
         if not self._cache.knows(CORE_FILE):
             await self.share_read(CORE_FILE).done.wait()
+        self.is_listed = self.complete_at == self._seen.sequence  # Nothing has changed while it slept.
         while True:
-            self._wants_listing = trio.Event()
-            await self._list()
+            if self._wants_listing.is_set() or not self.is_listed:
+                self._wants_listing = trio.Event()
+                await self._list()
             listed()
-            while not self._wants_listing.is_set():
-                with trio.move_on_after(_CHECK_SECONDS if self.notify_probe.works else _POLL_SECONDS):
-                    await self._wants_listing.wait()
-                if self.notify_probe.works and not self._wants_listing.is_set():
+            idle_after = cast("PostgresSource", self._spec().source).idle_after
+            with trio.move_on_after(
+                min(idle_after, _CHECK_SECONDS if self.notify_probe.works else _POLL_SECONDS)
+            ):
+                await self._wants_listing.wait()
+            if self._activity.is_idle(idle_after) and not self.pool.is_working:
+                raise remote.asleep()
+            if not (self._activity.is_idle() or self._wants_listing.is_set()):
+                if self.notify_probe.works:
                     await self.run(Tables.head, _SHORT_SECONDS)  # A restore sends no notice.
                 await self.poll()
 
@@ -189,15 +211,15 @@ class Session:
         async with self._polling:
             if self._polled_at <= asked:
                 started = trio.current_time()
-                sequence, _ = await self.run(Tables.head, _SHORT_SECONDS)
-                if sequence != self._complete_at:
+                sequence = (await self.run(Tables.head, _SHORT_SECONDS)).sequence
+                if sequence != self.complete_at:
                     await self._list()
                 self._polled_at = started
 
     async def _list(self) -> None:
         listing = await self._fetch(None, _LONG_SECONDS)
         self.is_listed, self.unreadable = True, set(listing.unreadable)
-        self._complete_at, self.has_news = listing.sequence, True
+        self.complete_at, self.has_news = listing.sequence, True
 
     def share_read(self, path: str) -> PendingRead:
         async def read(shared: PendingRead) -> None:
@@ -223,7 +245,7 @@ class Session:
         return snapshot
 
     async def change(
-        self, path: str, work: Callable[[Transaction], _T], options: ChangeOptions, size: int
+        self, path: str, work: Callable[[Transaction], _T], options: ChangeOptions, size: float
     ) -> _T:
         options = options._replace(paths=[path, folder_of(path)], leased=set(self.leases.held))
         snapshot, result = await self._run_and_cache(
@@ -231,8 +253,8 @@ class Session:
         )
         if isinstance(result, OSError):
             raise result
-        if snapshot.sequence == self._complete_at + 1:
-            self._complete_at += 1
+        if snapshot.sequence == self.complete_at + 1:
+            self.complete_at += 1
         return result
 
     async def mend(self, work: Callable[[Tables], _T]) -> _T:
@@ -241,7 +263,7 @@ class Session:
         await self._list()
         return result
 
-    def _seconds_for(self, path: str, more: int = 0) -> float:
+    def _seconds_for(self, path: str, more: float = 0) -> float:
         known = self._cache.entry(path)
         return _SHORT_SECONDS + ((known.st_size if known else 0) + more) / _SLOWEST_BYTES_A_SECOND
 

@@ -1,5 +1,6 @@
 """The `postgres` backend's block. Its libraries are loaded only once there is such a memory."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from urllib.parse import unquote
 
 from policy import remote
-from policy.config.readers import Readers, read_flag, read_size, read_text
+from policy.config.readers import Readers, Value, read_duration, read_flag, read_size, read_text
 from policy.errors import ConfigError
 from policy.runs.sandbox import Secrets
 from policy.sources import Locator, Source
@@ -21,7 +22,23 @@ if TYPE_CHECKING:
 _LIBPQ_FILES = ("~/.pgpass", "~/.pg_service.conf", "~/.postgresql")
 _FILE_VARIABLES = ("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY")
 _FILE_PARAMETER = re.compile(r"\b(?:passfile|sslkey)\s*=\s*(?:'([^']*)'|([^\s&]+))")
-_PASSWORD = re.compile(r"://[^/@]*:[^/@]*@|password\s*=")
+_PASSWORD = re.compile(r"://[^/@]*:[^/@]*@|password\s*=", re.I)
+_LIBPQ_VARIABLE = re.compile("PG(?!SYSCONFDIR)[A-Z]+")
+
+
+@functools.cache
+def _starting_environment() -> Mapping[str, str]:
+    """It takes libpq's variables out of the process, where they would hold for every memory."""
+    found = dict(os.environ)
+    for name in filter(_LIBPQ_VARIABLE.fullmatch, found):
+        del os.environ[name]
+    return found
+
+
+def _read_variables(value: Value) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(re.fullmatch("PG[A-Z]+=[^\0]*", str(one)) for one in value):
+        raise ValueError('a list such as ["PGPORT=5433"]')
+    return tuple(map(str, value))
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,8 @@ class PostgresSource(Source):
         **dict.fromkeys(("url", "url_env", "key_file", "key_env"), read_text),
         "cache_size": read_size,
         "create": read_flag,
+        "idle_after": read_duration,
+        "variables": _read_variables,
     }
 
     key_file: str = ""
@@ -41,8 +60,13 @@ class PostgresSource(Source):
     url: str | None = field(default=None, repr=False)
     url_env: str | None = None
     cache_size: int = field(default=64 * MIB, compare=False)
-    create: bool = True
+    create: bool = False
     """Whether a memory that the database lacks is made."""
+    idle_after: float = 60.0
+    variables: tuple[str, ...] | None = field(default=None, repr=False)
+    """libpq's, as NAME=VALUE. If there is this list, only a password is taken from the environment."""
+    given: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
+    """The environment of the command that has set it up, if that has not started this process."""
 
     @classmethod
     def from_block(cls, settings: Mapping[str, Any], where: Callable[[str], str]) -> Source:
@@ -65,29 +89,48 @@ class PostgresSource(Source):
     def key_files(self) -> Sequence[str]:
         return [self.key_file] if self.key_file else []
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that this memory uses."""
+        starting = _starting_environment()
+        found = starting if self.given is None else self.given
+        names = (
+            filter(_LIBPQ_VARIABLE.fullmatch, found)
+            if self.variables is None
+            else ("PGPASSWORD", "PGPASSFILE")
+        )
+        own = {name: found[name] for name in (*names, self.url_env, self.key_env) if name and found.get(name)}
+        return own | dict(one.split("=", 1) for one in self.variables or ())
+
     def keys(self, address: str) -> list["Keys"]:
         """Newest first. Raises RemoteError."""
         from backends.postgres.keys import keys_in, read_key_file
 
-        if self.key_env and not os.environ.get(self.key_env):
+        if self.key_env and self.key_env not in self.environment:
             raise remote.no_key(f"${self.key_env} is not set where slotfs is mounted from")
-        text = os.environ[self.key_env] if self.key_env else read_key_file(self.key_file)
+        text = self.environment[self.key_env] if self.key_env else read_key_file(self.key_file)
         return keys_in(text, address, self.key_file or f"${self.key_env}")
 
-    def connection_url(self) -> str:
+    def url_text(self) -> str:
         """Raises RemoteError."""
-        if self.url_env and not os.environ.get(self.url_env):
+        if self.url_env and self.url_env not in self.environment:
             raise remote.no_address(f"${self.url_env} is not set where slotfs is mounted from")
-        return os.environ[self.url_env] if self.url_env else self.url or ""
+        return self.environment[self.url_env] if self.url_env else self.url or ""
+
+    def connection_url(self) -> str:
+        """With all of its settings. Raises RemoteError."""
+        from backends.postgres.connection import conninfo_of
+
+        return conninfo_of(self.url_text(), self.environment)
 
     def secrets(self) -> Secrets:
         """The key, and the database's credentials as this process would find them."""
-        url = self.url or os.environ.get(self.url_env or "", "")
+        url = self.url or self.environment.get(self.url_env or "", "")
         named = [quoted or unquote(bare) for quoted, bare in _FILE_PARAMETER.findall(url)]
-        named += filter(None, map(os.environ.get, _FILE_VARIABLES))
+        named += filter(None, map(self.environment.get, _FILE_VARIABLES))
         return Secrets(
             files=[*self.key_files, *map(os.path.expanduser, _LIBPQ_FILES), *map(os.path.abspath, named)],
             variables=list(filter(None, [self.url_env, self.key_env])),
             variable_patterns=["PG[A-Z]+"],
-            in_config=bool(_PASSWORD.search(self.url or "")),
+            in_config=bool(_PASSWORD.search(f"{self.url} {self.variables}")),
         )

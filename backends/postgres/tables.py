@@ -6,13 +6,14 @@ import functools
 import json
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from backends.postgres.entries import Copy, RemoteEntry, Snapshot
+from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of
 from backends.postgres.keys import Keys
-from backends.postgres.schema import refuse_other_format
+from backends.postgres.schema import TABLES, refuse_other_format
 from policy import remote
 from policy.names import CORE_FILE
 from policy.remote import RemoteError
@@ -20,20 +21,33 @@ from policy.remote import RemoteError
 if TYPE_CHECKING:
     from backends.postgres.connection import Connection, Rows
 
+_T = TypeVar("_T")
+
 ONE_SNAPSHOT = "REPEATABLE READ, READ ONLY"
 _LONGEST_NOTICE = 7000
+_BATCH_ITEMS, _BATCH_BYTES = 1000, 4 << 20
 _HEAD = """SELECT key_name, sequence, tally, (SELECT max(version) FROM slotfs_format),
     has_table_privilege('slotfs_entries', 'INSERT')
         AND current_setting('default_transaction_read_only') = 'off'
     FROM slotfs_slots WHERE slot = %s"""
-# The log's last row; the time of its archive; and whether it has a given row, or has archived that since.
-_MARKS = """WITH log AS NOT MATERIALIZED (SELECT number, time FROM slotfs_log WHERE slot = %s)
-    SELECT number, time, (SELECT time FROM log WHERE number = -1),
-        EXISTS (SELECT FROM log WHERE (number, time) = (%s, %s) OR number = -1 AND time > %s)
-    FROM (SELECT 1) AS one LEFT JOIN (SELECT * FROM log ORDER BY number DESC LIMIT 1) AS last ON true"""
+# The time; the last change; whether a given change is there, or older than all that are; and, if any tables
+# have row-level security, whether one of those has no policy, and so shows no row.
+_MARKS = f"""WITH changes AS NOT MATERIALIZED (SELECT sequence, time FROM slotfs_changes WHERE slot = %s)
+    SELECT extract(epoch FROM clock_timestamp())::float8, sequence, time,
+        EXISTS (SELECT FROM changes WHERE (sequence, time) = (%s, %s))
+            OR (SELECT sequence > %s FROM changes ORDER BY sequence LIMIT 1),
+        (SELECT bool_or(NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = ours))
+            FROM unnest('{{{",".join(TABLES)}}}'::regclass[]) AS ours WHERE row_security_active(ours))
+    FROM (SELECT 1) AS one LEFT JOIN (SELECT * FROM changes ORDER BY sequence DESC LIMIT 1) AS last ON true"""
+_SPANS = """SELECT place, position, sealed FROM (SELECT %s::bytea AS ours) AS given,
+    unnest(%s::text[], %s::integer[], %s::integer[]) WITH ORDINALITY AS span (name, low, high, place),
+    slotfs_pieces WHERE slot = ours AND content = name AND position >= low AND position < high"""
+# Versions keep old contents, which an entry that was put back to an older state must not open.
+_OF_FILES = """AND (EXISTS (SELECT FROM slotfs_entries WHERE slot = ours AND content = name)
+    OR NOT EXISTS (SELECT FROM slotfs_changes WHERE slot = ours))"""
 
 Mark = tuple[int, float]
-"""The number and the time of a row of the log. After a restore, the number alone may be another row's."""
+"""The number and the time of a change. After a restore, the number alone may be another change's."""
 
 
 @dataclass
@@ -42,10 +56,30 @@ class LastSeen:
 
     sequence: int = -1
     mark: Mark | None = None
-    archived: float | None = None
-    """When the log was last rewritten."""
-    has_log: bool = False
     may_write: bool = True
+    has_row_security: bool = False
+
+
+class Span(NamedTuple):
+    """Some pieces of a content."""
+
+    name: str
+    start: int
+    stop: int
+
+
+def in_batches(items: Iterable[_T], size_of: Callable[[_T], int] = lambda item: 0) -> Iterator[list[_T]]:
+    """Each is worth a round trip, and takes little memory."""
+    batch: list[_T] = []
+    total = 0
+    for item in items:
+        batch.append(item)
+        total += size_of(item)
+        if len(batch) >= _BATCH_ITEMS or total >= _BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def channel_of(keys: Keys) -> str:
@@ -80,13 +114,23 @@ class Tally(NamedTuple):
     """The share of `core.md` alone, which is read and believed before all the rest."""
 
 
+class Head(NamedTuple):
+    sequence: int
+    tally: Tally | None
+    """None if it is damaged."""
+    mark: Mark | None
+    """None until the slot's history has been brought to this format."""
+    now: float
+    """By the server's clock."""
+
+
 class Tables:
     """One slot's rows. An entry opens only under its path's id, and a piece only where its entry says."""
 
     def __init__(self, connection: "Connection", keys: Keys, seen: LastSeen | None = None) -> None:
         self.connection, self.transaction = connection, connection.transaction
         self.keys = keys
-        self.seen = seen or LastSeen(has_log=connection.has_log)
+        self.seen = seen or LastSeen()
 
     def later(self, query: str, *values: object) -> "Rows":
         """Queue a statement whose first parameter is the slot."""
@@ -94,6 +138,13 @@ class Tables:
 
     def rows(self, query: str, *values: object) -> "Rows":
         return self.connection.rows(query, [self.keys.slot, *values])
+
+    def stream(self, query: str, rows: int = _BATCH_ITEMS) -> Iterator[tuple[Any, ...]]:
+        """In a transaction: the rows as they are now, fetched a few at a time."""
+        self.connection.send()
+        with self.connection.db.cursor(f"slotfs_{secrets.token_hex(8)}", binary=True) as cursor:
+            cursor.itersize = rows
+            yield from cursor.execute(query.encode(), [self.keys.slot])
 
     def seal_json(self, value: object, about: str) -> bytes:
         return self.keys.seal(json.dumps(value).encode(), about.encode())
@@ -111,44 +162,46 @@ class Tables:
     def seal_tally(self, tally: Tally, sequence: int) -> bytes:
         return self.seal_json(tally, f"tally {sequence}")
 
-    def head(self, *, lock: bool = False) -> tuple[int, Tally | None]:
-        """The slot's sequence, and its tally unless that is damaged."""
+    def _open_tally(self, sealed: bytes, sequence: int) -> Tally | None:
+        with contextlib.suppress(RemoteError):
+            return Tally(*self.open_json(sealed, f"tally {sequence}"))
+        return None
+
+    def head(self, *, lock: bool = False) -> Head:
         return self.head_later(lock=lock)()
 
-    def head_later(self, *, lock: bool = False) -> Callable[[], tuple[int, Tally | None]]:
+    def head_later(self, *, lock: bool = False) -> Callable[[], Head]:
         """Queue the query. The result raises RemoteError if the slot has gone back behind what was seen."""
         seen, (number, time) = replace(self.seen), self.seen.mark or (0, 0.0)
         rows = self.later(_HEAD + (" FOR UPDATE" if lock else ""))
-        marks = self.later(_MARKS, number, time, time) if seen.has_log else []
+        marks = self.later(_MARKS, number, time, number)
 
-        def result() -> tuple[int, Tally | None]:
+        def result() -> Head:
             self.connection.send()
+            ((now, last, last_time, continues, hides_all),) = marks
+            self.seen.has_row_security = hides_all is not None
+            if hides_all or (self.seen.has_row_security and not rows):
+                raise remote.row_security()
             if not rows:
                 raise remote.absent()
             ((key_name, sequence, sealed, version, self.seen.may_write),) = rows
             refuse_other_format(version)
-            try:
-                tally = Tally(*self.open_json(sealed, f"tally {sequence}"))
-            except RemoteError:
-                if key_name != self.keys.name:
-                    raise remote.wrong_key() from None
-                tally = None
-            if sequence < seen.sequence or (marks and seen.mark and not marks[0][3]):
+            tally = self._open_tally(sealed, sequence)
+            if tally is None and key_name != self.keys.name:
+                raise remote.wrong_key()
+            if tally is None and last:  # The count may have been reset, and the changes know better.
+                sequence, tally = last, self._open_tally(sealed, last)
+            if sequence < seen.sequence or (seen.mark and not continues):
                 raise remote.restored()
-            self.note(sequence, marks)
-            return sequence, tally
+            self.note(sequence, mark := None if last is None else (last, last_time))
+            return Head(sequence, tally, mark, now)
 
         return result
 
-    def marks_later(self) -> "Rows":
-        return self.later(_MARKS, 0, 0.0, 0.0) if self.seen.has_log else []
-
-    def note(self, sequence: int, marks: "Rows") -> None:
+    def note(self, sequence: int, mark: Mark | None) -> None:
         """Remember a committed state."""
         if sequence >= self.seen.sequence:
-            self.seen.sequence = sequence
-            for number, time, archived, _ in marks:
-                self.seen.mark, self.seen.archived = number and (number, time), archived
+            self.seen.sequence, self.seen.mark = sequence, mark
 
     def entries_later(self, paths: Iterable[str] | None) -> "Rows":
         """The ids and rows of these paths, or of all."""
@@ -162,42 +215,62 @@ class Tables:
         self.connection.send()
         return dict(rows)
 
-    def seal_entry(self, entry: RemoteEntry) -> bytes:
-        return self.keys.seal(json.dumps(entry._asdict()).encode(), b"entry " + self.id_of(entry.path))
+    def put_entries(self, entries: Sequence[RemoteEntry]) -> list[bytes]:
+        """Returns them as they are sealed."""
+        ids = [self.id_of(entry.path) for entry in entries]
+        sealed = [
+            self.keys.seal(json.dumps(entry._asdict()).encode(), b"entry " + entry_id)
+            for entry_id, entry in zip(ids, entries, strict=True)
+        ]
+        query = """INSERT INTO slotfs_entries
+            SELECT %s, * FROM unnest(%s::bytea[], %s::bytea[], %s::bytea[], %s::text[])
+            ON CONFLICT (slot, id) DO UPDATE SET sealed = excluded.sealed, content = excluded.content"""
+        parents = [self.id_of(folder_of(entry.path)) if entry.path else b"" for entry in entries]
+        self.later(query, ids, parents, sealed, [entry.content for entry in entries])
+        return sealed
 
     def open_entry(self, entry_id: bytes, sealed: bytes) -> RemoteEntry:
         return RemoteEntry(**json.loads(self.keys.unseal(sealed, b"entry " + entry_id)))
 
     def add_piece(self, content: str, position: int, data: bytes) -> None:
         sealed = self.keys.seal(data, f"piece {content} {position}".encode())
-        self.later("INSERT INTO slotfs_pieces VALUES (%s, %s, %s, %b)", content, position, sealed)
+        query = """INSERT INTO slotfs_pieces VALUES (%s, %s, %s, %b)
+            ON CONFLICT (slot, content, position) DO UPDATE SET sealed = excluded.sealed"""
+        self.later(query, content, position, sealed)
 
-    def open_piece(self, content: str, position: int, sealed: bytes) -> bytes:
-        return self.keys.unseal(sealed, f"piece {content} {position}".encode())
+    def texts(self, spans: Sequence[Span], condition: str = "") -> list[bytes | None]:
+        """None for one that is damaged."""
+        rows = self.rows(f"{_SPANS} {condition}", *map(list, zip(*spans, strict=True))) if spans else []
+        sealed = {(place, position): piece for place, position, piece in rows}
+
+        def text(place: int, span: Span) -> bytes | None:
+            with contextlib.suppress(RemoteError):
+                return b"".join(
+                    self.keys.unseal(sealed.get((place, at), b""), f"piece {span.name} {at}".encode())
+                    for at in range(span.start, span.stop)
+                )
+            return None
+
+        return [text(*one) for one in enumerate(spans, 1)]
+
+    def contents(self, files: Sequence[tuple[RemoteEntry, Copy | None]]) -> list[bytes | None]:
+        """Each file's bytes. If it has only grown since the copy beside it, just the rest is fetched."""
+        starts, spans = [], []
+        for entry, have in files:
+            is_start = have and have.entry.content == entry.content and have.entry.pieces <= entry.pieces
+            starts.append(have.data if have and is_start else b"")
+            spans.append(Span(entry.content, have.entry.pieces if have and is_start else 0, entry.pieces))
+        rests = (
+            self.texts(spans, _OF_FILES)
+            if any(span.start < span.stop for span in spans)
+            else [b""] * len(spans)
+        )
+        return [rest if rest is None else start + rest for start, rest in zip(starts, rests, strict=True)]
 
     def content(self, entry: RemoteEntry, have: Copy | None = None) -> bytes:
-        """A file's bytes. If it has only grown since the copy that we `have`, just the rest is fetched."""
-        return self.content_later(entry, have)()
-
-    def content_later(self, entry: RemoteEntry, have: Copy | None = None) -> Callable[[], bytes]:
-        if have is None or have.entry.content != entry.content or have.entry.pieces > entry.pieces:
-            have = Copy(entry._replace(pieces=0), b"")
-        positions, start = range(have.entry.pieces, entry.pieces), have.data
-        if not positions:
-            return lambda: start
-        query = (
-            "SELECT position, sealed FROM slotfs_pieces WHERE slot = %s AND content = %s AND position >= %s"
-        )
-        rows = self.later(query, entry.content, positions.start)
-
-        def result() -> bytes:
-            self.connection.send()
-            pieces: dict[int, bytes] = dict(rows)
-            return start + b"".join(
-                self.open_piece(entry.content, at, pieces.get(at, b"")) for at in positions
-            )
-
-        return result
+        if (content := self.contents([(entry, have)])[0]) is None:
+            raise remote.damaged()
+        return content
 
     def read(
         self, paths: list[str] | None, copies: Mapping[str, Copy], wanted: Callable[[RemoteEntry], bool]
@@ -216,29 +289,28 @@ class Tables:
 
     def snapshot(
         self,
-        head: tuple[int, Tally | None],
+        head: Head,
         rows: Mapping[bytes, bytes],
         paths: list[str] | None,
         copies: Mapping[str, Copy],
         wanted: Callable[[RemoteEntry], bool],
     ) -> Snapshot:
-        (sequence, tally), found, asked = head, self.intact(rows), {}
+        (sequence, tally, *_), found, asked = head, self.intact(rows), {}
         for path, entry in found.items():
             have = copies.get(path)
             if have.entry.version != entry.version if have else wanted(entry):
-                asked[path] = self.content_later(entry, have)
-        contents, unreadable = {}, []
-        for path, content in asked.items():
-            try:
-                contents[path] = content()
-            except RemoteError:
-                unreadable.append(path)
+                asked[path] = entry, have
+        fetched = dict(zip(asked, self.contents(list(asked.values())), strict=True))
+        contents = {path: content for path, content in fetched.items() if content is not None}
+        unreadable = [path for path in fetched if path not in contents]
         absent = dict.fromkeys(path for path in paths or () if self.id_of(path) not in rows)
         is_partial = tally is None or len(found) < len(rows)
         if tally is not None and paths is None:
             is_partial |= tally.total != self.tally_of(rows.values())
         elif tally is not None and CORE_FILE in (paths or ()):
             is_partial |= tally.core != self.tally_of(filter(None, [rows.get(self.id_of(CORE_FILE))]))
+        if self.seen.has_row_security and is_partial:
+            raise remote.row_security()
         return Snapshot(sequence, absent | found, contents, paths is None, is_partial, tuple(unreadable))
 
     def intact(self, rows: Mapping[bytes, bytes]) -> dict[str, RemoteEntry]:

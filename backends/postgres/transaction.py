@@ -1,17 +1,21 @@
 """One change of a slot in the database. Writers take turns, across machines too."""
 
+import contextlib
 import secrets
 import stat
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from backends.postgres import records
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of, new_entry
-from backends.postgres.tables import Tables, Tally, channel_of, lock_key, write_notice
+from backends.postgres.tables import Tables, Tally, channel_of, in_batches, lock_key, write_notice
+from backends.postgres.versions import EntryRecorder, Versions
 from policy import remote
 from policy.callers import NOBODY, Author
+from policy.errors import Refusal
 from policy.names import CORE_FILE, PROPOSE_PATH
-from policy.remote import RemoteError
+from policy.notes.withholding import refuse_secret
+from policy.slots import Rules, SlotSpec
 
 _T = TypeVar("_T")
 
@@ -19,6 +23,7 @@ _T = TypeVar("_T")
 class ChangeOptions(NamedTuple):
     """What a transaction is told beforehand."""
 
+    spec: SlotSpec
     author: Author = NOBODY
     origin: str | None = None
     """The person and the machine."""
@@ -38,10 +43,13 @@ class Transaction:
         self._written: dict[str, RemoteEntry | None] = {}
         self._contents: dict[str, bytes] = {}
         head, rows = tables.head_later(lock=True), tables.entries_later(options.paths)
-        self._updates = [records.update_later(tables, one) for one in options.updates if tables.seen.has_log]
-        self._sequence, self._tally = head()
+        self._updates = [records.update_later(tables, one) for one in options.updates]
+        self.versions = Versions(tables, options.paths[:1])
+        self._sequence, self.tally, self.mark, self.versions.now = head()
+        self.versions.sequence = self._sequence + 1
         self._take_in(dict(rows))
-        self.changes_inbox = any(update.kind == records.PROPOSAL for update in options.updates)
+        self.has_news = any(one.kind in (records.PROPOSAL, records.REDACTION) for one in options.updates)
+        """Whether other machines have to look at the proposals and the redactions."""
 
     def update_records(self) -> None:
         for update in self._updates:
@@ -95,6 +103,17 @@ class Transaction:
     def delete(self, path: str) -> None:
         self._written[path] = None
 
+    def refuse_secret(self, path: str, data: bytes, start: int = 0) -> None:
+        """Look at the lines from `start` on."""
+
+        def beside() -> Iterator[bytes]:
+            query = "SELECT id, sealed FROM slotfs_entries WHERE slot = %s AND parent = %s"
+            entries = self.tables.intact(dict(self.tables.rows(query, self.tables.id_of(folder_of(path)))))
+            for batch in in_batches(entries.values(), lambda entry: entry.st_size):
+                yield from filter(None, self.tables.contents([(entry, None) for entry in batch]))
+
+        refuse_new_secret(path, data[data.rfind(b"\n", 0, start) + 1 :], self._options.spec.rules, beside())
+
     def write(self, entry: RemoteEntry, data: bytes, kept: int = 0) -> RemoteEntry:
         """Give a file `data`, of which its present content is the first `kept` bytes."""
         if not kept:
@@ -110,43 +129,45 @@ class Transaction:
 
     def finish(self, sender: str = "") -> Snapshot:
         """Queue the rest of the change. `sender` is the session that need not be told of it."""
-        if self._tally is None:
+        if self.tally is None:
             raise remote.damaged()
         self.fetch(*self._written)
-        tables, (total, core) = self.tables, self._tally
+        tables, versions, options, (total, core) = self.tables, self.versions, self._options, self.tally
+        recorder = EntryRecorder(options.spec.address, options.author, versions.now, options.origin)
+        recorder.change(versions, ((self._found[p], new) for p, new in self._written.items()), self._contents)
+        if gone := [tables.id_of(path) for path, entry in self._written.items() if entry is None]:
+            tables.later("DELETE FROM slotfs_entries WHERE slot = %s AND id = ANY(%s)", gone)
         entries = [entry for entry in self._written.values() if entry]
-        sealed = [tables.seal_entry(entry) for entry in entries]
+        sealed = dict(zip((one.path for one in entries), tables.put_entries(entries), strict=True))
         for path in self._written:
             total ^= self._shares.get(path, 0)
         if CORE_FILE in self._written:
-            core = tables.tally_of(
-                row for row, entry in zip(sealed, entries, strict=True) if entry.path == CORE_FILE
-            )
-        before = {entry.content for path in self._written if (entry := self._found[path])}
-        if gone := [tables.id_of(path) for path, entry in self._written.items() if entry is None]:
-            tables.later("DELETE FROM slotfs_entries WHERE slot = %s AND id = ANY(%s)", gone)
-        if unused := before - {"", *(entry.content for entry in entries)}:
-            tables.later("DELETE FROM slotfs_pieces WHERE slot = %s AND content = ANY(%s)", list(unused))
-        tables.later(
-            """INSERT INTO slotfs_entries SELECT %s, * FROM unnest(%s::bytea[], %s::bytea[], %s::bytea[])
-            ON CONFLICT (slot, id) DO UPDATE SET sealed = excluded.sealed""",
-            [tables.id_of(entry.path) for entry in entries],
-            [tables.id_of(folder_of(entry.path)) if entry.path else b"" for entry in entries],
-            sealed,
-        )
-        if self._written and tables.seen.has_log:
-            author = tables.seal_json([self._options.author, self._options.origin], "author")
-            tables.later("INSERT INTO slotfs_log (slot, sealed) VALUES (%s, %s)", author)
-        notice = write_notice(tables.keys, sender, [*self._written, *[PROPOSE_PATH] * self.changes_inbox])
-        advance(tables, self._sequence + 1, Tally(total ^ tables.tally_of(sealed), core), notice)
-        return Snapshot(self._sequence + 1, self._found | self._written, self._contents)
+            core = tables.tally_of(filter(None, [sealed.get(CORE_FILE)]))
+        versions.unused.update(entry.content for path in self._written if (entry := self._found[path]))
+        versions.unused.difference_update(entry.content for entry in entries)
+        versions.finish()
+        has_news = self.has_news or versions.cause is not None
+        notice = write_notice(tables.keys, sender, [*self._written, *[PROPOSE_PATH] * has_news])
+        advance(tables, versions.sequence, Tally(total ^ tables.tally_of(sealed.values()), core), notice)
+        return Snapshot(versions.sequence, self._found | self._written, self._contents)
+
+
+def refuse_new_secret(path: str, data: bytes, rules: Rules, beside: Iterable[bytes]) -> None:
+    """The team may have it already, in this file or in one `beside` it: many programs save by a rename."""
+    try:
+        refuse_secret(path, data, rules)
+    except Refusal:
+        for known in beside:
+            with contextlib.suppress(Refusal):
+                return refuse_secret(path, data, rules, known)
+        raise
 
 
 def advance(tables: Tables, sequence: int, tally: Tally, notice: str = "") -> None:
-    tables.connection.later(
-        "UPDATE slotfs_slots SET sequence = %s, tally = %s WHERE slot = %s RETURNING pg_notify(%s, %s)",
-        [sequence, tables.seal_tally(tally, sequence), tables.keys.slot, channel_of(tables.keys), notice],
-    )
+    query = """UPDATE slotfs_slots SET key_name = %s, sequence = %s, tally = %s WHERE slot = %s
+        RETURNING pg_notify(%s, %s)"""
+    keys, sealed = tables.keys, tables.seal_tally(tally, sequence)
+    tables.connection.later(query, [keys.name, sequence, sealed, keys.slot, channel_of(keys), notice])
 
 
 def transact(
@@ -157,33 +178,33 @@ def transact(
     try:
         with tables.transaction():
             transaction = Transaction(tables, options)
+            if transaction.mark is None:  # The next connection migrates it.
+                raise remote.unreachable("the memory's history has yet to be upgraded")
             transaction.update_records()
             result = work(transaction)
-            snapshot, marks = transaction.finish(sender), tables.marks_later()
+            snapshot = transaction.finish(sender)
     except OSError as refusal:
-        if transaction is None:
+        if transaction is None or transaction.mark is None:
             raise
         return transaction.as_found(), refusal
-    tables.note(snapshot.sequence, marks)
+    tables.note(snapshot.sequence, (snapshot.sequence, transaction.versions.now))
     return snapshot, result
 
 
-def create_slot(tables: Tables, files: Sequence[Copy]) -> bool:
-    """In a transaction, make the slot. Returns False if it exists."""
+def create_slot(tables: Tables) -> bool:
+    """In a transaction, make the slot's row. Returns whether it is new and empty."""
     query = "INSERT INTO slotfs_slots VALUES (%s, %s, 0, %s) ON CONFLICT DO NOTHING RETURNING 1"
     # If entries outlived the slot's row, they stay, and the tally tells.
     is_new = tables.rows(query, tables.keys.name, tables.seal_tally(Tally(), 0))
     rows = tables.sealed_entries(None) if is_new else {}
     if rows and not tables.intact(rows):
         raise remote.wrong_key()
-    if is_new and not rows:
-        fill(tables, files)
     return bool(is_new and not rows)
 
 
-def fill(tables: Tables, files: Sequence[Copy]) -> None:
-    """In a transaction, give an empty slot its files."""
-    transaction = Transaction(tables, ChangeOptions())
+def fill(transaction: Transaction, files: Iterable[Copy]) -> None:
+    """Give an empty slot its files."""
+    transaction.tally = Tally()
     transaction.put(new_entry("", stat.S_IFDIR | 0o755))
     for entry, data in files:
         if stat.S_ISREG(entry.st_mode):
@@ -193,36 +214,32 @@ def fill(tables: Tables, files: Sequence[Copy]) -> None:
     transaction.finish()
 
 
-def salvage(tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
+def salvage(spec: SlotSpec, tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
     """Drop what cannot be read, and accept the rest as the whole. Returns how many entries had no readable
     name, and the files that had no readable content."""
-    tables = Tables(tables.connection, tables.keys)  # What it sees midway may never be committed.
+    tables = Tables(tables.connection, tables.keys)  # It trusts the rows, whatever has been seen before.
     with tables.transaction(roll_back=dry_run):
-        sequence, _ = tables.head(lock=True)
+        transaction = Transaction(tables, ChangeOptions(spec))
+        if tables.seen.has_row_security:  # What it hides would pass for damaged.
+            raise remote.row_security()
         rows = tables.sealed_entries(None)
-        entries = tables.intact(rows)
+        entries, unreadable = tables.intact(rows), list[str]()
         nameless = len(rows) - len(entries)
-        unreadable = sorted(path for path, entry in entries.items() if not _has_content(tables, entry))
+        for batch in in_batches(list(entries.values()), lambda entry: entry.st_size):
+            texts = tables.contents([(entry, None) for entry in batch])
+            unreadable += (entry.path for entry, text in zip(batch, texts, strict=True) if text is None)
         for path in unreadable:
             del entries[path]
+            EntryRecorder(spec.address, NOBODY, transaction.versions.now).absence(transaction.versions, path)
         for path in ["", *map(folder_of, entries)]:
             while path not in entries:
                 entries[path] = new_entry(path, stat.S_IFDIR | 0o755)
                 path = folder_of(path)
         tables.later("DELETE FROM slotfs_entries WHERE slot = %s")
-        used = [entry.content for entry in entries.values()]
-        tables.later("DELETE FROM slotfs_pieces WHERE slot = %s AND content <> ALL(%s)", used)
-        advance(tables, sequence, Tally())
-        transaction = Transaction(tables, ChangeOptions())
+        names = tables.rows("SELECT DISTINCT content FROM slotfs_pieces WHERE slot = %s")
+        transaction.versions.unused.update(name for (name,) in names)
+        transaction.tally = Tally()
         for entry in entries.values():
             transaction.put(entry)
         transaction.finish()
-    return nameless, unreadable
-
-
-def _has_content(tables: Tables, entry: RemoteEntry) -> bool:
-    try:
-        tables.content(entry)
-    except RemoteError:
-        return False
-    return True
+    return nameless, sorted(unreadable)

@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -145,16 +145,20 @@ class History:
 
     async def read(self, work: Callable[[Database], _T]) -> _T:
         """Run a query that may take long. It sees history as it is now, and keeps no writer waiting."""
+        async with self.reader() as db:
+            return await trio.to_thread.run_sync(work, db)
+
+    @contextlib.asynccontextmanager
+    async def reader(self) -> AsyncIterator[Database]:
+        """A connection for `read`, or for other work in a thread."""
         if self.deferred or self._lock.is_held or not self._connection or self._connection.in_transaction:
             await self.commit()
-
-        def reading() -> _T:
-            with self._reporting(), contextlib.closing(sqlite3.connect(self.path, factory=Database)) as db:
-                db.ciphers = self._ciphers
-                return work(db)
-
         async with self._readers:
-            return await trio.to_thread.run_sync(reading)
+            with self._reporting():
+                db = sqlite3.connect(self.path, factory=Database, check_same_thread=False)
+                with contextlib.closing(db):
+                    db.ciphers = self._ciphers
+                    yield db
 
     async def rewrite(self, work: Callable[[Database], _T]) -> _T:
         """Run work that removes or changes stored contents, in a transaction of its own."""
@@ -257,14 +261,6 @@ class History:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
-
-
-def in_memory() -> Database:
-    """An empty history that encrypts nothing, and never reaches a disk."""
-    db = sqlite3.connect(":memory:", factory=Database)
-    db.ciphers = Ciphers()
-    db.executescript(f"PRAGMA temp_store = MEMORY; {schema.TABLES}")
-    return db
 
 
 def _connect(path: Path) -> Database:

@@ -62,15 +62,14 @@ def observers_of(history: History, root: SlotRoot) -> Iterator[Observer]:
 
 
 async def _prune(core: Core, report: SweepReport) -> None:
-    """A slot that has left the config keeps its history, as it keeps its folder. A team prunes its own."""
+    """A slot that has left the config keeps its history, as it keeps its folder."""
     now, slots = clock.now().earliest, core.slots.memories
     specs = [*(slot.spec for slot in slots), *core.slots.config.conversations.values()]
     cutoffs = {spec.address: now - spec.rules.history_keep for spec in specs}
-    shared = {s.spec.address for s in slots if s.backend.replica and not s.backend.replica.lacks_log}
     if not report.dry_run:
         with contextlib.suppress(HistoryError):
             await core[History].run(partial(readers.prune, cutoffs))
-            await retention.prune(core[History], {one: cutoffs[one] for one in cutoffs.keys() - shared})
+            await retention.prune(core[History], cutoffs)
 
 
 async def _remembered_by(core: Core, run: Run) -> list[str]:

@@ -170,7 +170,7 @@ def search(
     return list(islice(filter(wanted, newest), limit or None))[::-1]
 
 
-def _bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
+def bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
     """For each of their contents that is stored as an append, the content that it follows."""
     query = "SELECT id, base FROM contents WHERE base NOT NULL AND id IN (SELECT value FROM json_each(?))"
     return dict(db.execute(query, (json.dumps([version.content for version in versions]),)))
@@ -179,7 +179,7 @@ def _bases(db: Database, versions: Iterable[Version]) -> dict[int, int]:
 def texts(db: Database, versions: Sequence[Version]) -> Texts:
     if not db.in_transaction:
         db.execute("BEGIN")  # Or each version's read would take and release the database's lock.
-    return Texts(versions, _bases(db, versions), lambda v: content(db, v.content or 0, db.ciphers[v.slot]))
+    return Texts(versions, bases(db, versions), lambda v: content(db, v.content or 0, db.ciphers[v.slot]))
 
 
 def authors_of_run(db: Database, run: str) -> list[Author]:
@@ -204,7 +204,7 @@ def trail(db: Database, author: Author) -> Trail:
             (v.slot, v.other) for v in found[place] if v.action is Action.MOVE_OUT and v.other
         } - found.keys()
     versions = sorted(version for past in found.values() for version in past)
-    return Trail(author, versions, _bases(db, versions))
+    return Trail(author, versions, bases(db, versions))
 
 
 def names_below(db: Database, slot: Address, folder: str) -> set[str]:

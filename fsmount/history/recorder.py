@@ -74,7 +74,9 @@ class VersionRecorder(Observer):
     def __init__(self, root: SlotRoot, history: History) -> None:
         self._root = root
         self._slot = slot = root.slot
-        self._outsider, self._replica = slot.backend.outsider, slot.backend.replica
+        self._outsider = slot.backend.outsider
+        self._records_changes = not slot.traits.remote
+        """A remote memory commits each change with its version, and lacks only the strays."""
         self._history = history
         self._drafts: dict[FileNode, _Draft] = {}
         self._saved: dict[str, _Saved] = {}
@@ -94,11 +96,6 @@ class VersionRecorder(Observer):
         slot.on(changes.Removed, self._removed)
         slot.on(changes.Move, self._move)
         slot.on(changes.Moved, self._moved)
-
-    @property
-    def _records_changes(self) -> bool:
-        """A remote memory's log has them, and lacks only the strays."""
-        return self._replica is None or self._replica.lacks_log
 
     async def _created(self, change: changes.Created) -> None:
         self._drafts[change.handle.node] = _Draft(change.handle, Action.CREATE, change.st)
@@ -236,7 +233,7 @@ class VersionRecorder(Observer):
 
     async def _detach(self, path: str, st: Stat, *, has_name: bool) -> None:
         """A file with a name too many may be history's own copy, which must not change with it."""
-        if st.st_nlink > has_name and self._replica is None:
+        if st.st_nlink > has_name and self._records_changes:
             with _refusing(path):
                 await large_files.detach(self._history, st)
 

@@ -1,4 +1,4 @@
-"""Writing history, so that the many steps of an editor's save come out as one version."""
+"""Writing this machine's history."""
 
 import secrets
 from typing import NamedTuple
@@ -8,23 +8,13 @@ from msgspec import Struct
 from backends.ciphers import Cipher
 from fsmount.history import queries
 from fsmount.history.database import Database
-from policy.addresses import Address
-from policy.callers import NOBODY, Author
 from policy.edits import Kind
-from policy.versions import (
-    APPEND_RUN_SECONDS,
-    SAVE_SECONDS,
-    Action,
-    Gap,
-    Version,
-    companions_of,
-    is_draft_of,
-    is_same_step,
-    was_placeholder,
-)
+from policy.recording import Recording
+from policy.versions import PLACEHOLDERS, Action, Gap, Version
 
 _LARGE_CONTENT = 256 * 1024
-_INSERT = f"INSERT INTO versions ({queries.COLUMNS}, large) VALUES (?, ?{', ?' * queries.COLUMNS.count(',')})"
+_COLUMNS = f"{queries.COLUMNS}, large, shared"
+_INSERT = f"REPLACE INTO versions ({_COLUMNS}) VALUES (?{', ?' * _COLUMNS.count(',')})"
 
 
 class Capture(NamedTuple):
@@ -46,116 +36,34 @@ class Capture(NamedTuple):
     """The large content that it has been restored from."""
 
 
-class Recorder(NamedTuple):
-    """Records the changes of one author, at one time, in one slot."""
+class Recorder(Recording[Database]):
+    def head(self, db: Database, path: str) -> Version | None:
+        return queries.head(db, self.slot, path)
 
-    slot: Address
-    author: Author
-    now: float
-    origin: str | None = None
-    """For a change from a remote memory's log: the person and the machine."""
+    def add(self, db: Database, new: Version) -> int:
+        return insert(db, new)
+
+    def drop(self, db: Database, head: Version) -> None:
+        db.execute("DELETE FROM versions WHERE id = ?", (head.id,))
 
     def state(self, db: Database, path: str, action: Action, state: Capture) -> int:
         """Record `state`, unless it is what history has already. Returns its version's id."""
         content = store_content(db, db.ciphers[self.slot], state)
         gap = Gap.TOO_LARGE if content is None and state.kind is not Kind.FOLDER else None
-        new = Version(
-            0,
-            self.slot,
-            path,
-            self.now,
-            self.author,
-            action,
-            state.kind,
-            state.mode,
-            state.size,
-            content,
-            gap,
-        )
-        head = None if action in (Action.CREATE, Action.STRAY) else queries.head(db, self.slot, path)
+        new = Version(0, self.slot, path, self.now, self.author, action, *state[:3], content, gap)
+        head = None if action in (Action.CREATE, Action.STRAY) else self.head(db, path)
         if state.stamp is not None:
             new = new._replace(large=_large_number(db, head, action, state), stamp=state.stamp)
-        if action is Action.CREATE:
-            return self.arrival(db, new, replacing=False)
-        if head is not None:
-            if _state_of(head) == _state_of(new):
-                return head.id
-            if head.action is action is Action.APPEND and self._continues(head, APPEND_RUN_SECONDS):
-                _delete(db, head)
-        return self._insert(db, new)
-
-    def step(self, db: Database, path: str, action: Action, state: Capture) -> None:
-        """Like `state`, for one commit to a remote memory. Those that make a file are joined."""
-        head = queries.head(db, self.slot, path)
-        is_new = head and head.action is Action.CREATE and self._continues(head)
-        if (
-            head
-            and is_new
-            and head.kind is Kind.FILE is state.kind
-            and (not head.size or action is Action.CHMOD)
-        ):
-            _delete(db, head)
-            action = Action.CREATE
-        self.state(db, path, action, state)
+        return self.record(db, new, head)
 
     def removal(self, db: Database, path: str) -> None:
-        head = queries.head(db, self.slot, path)
-        if head is not None and was_placeholder(head) and head.author.role == self.author.role:
-            newest = queries.search(db, head.place, limit=1)
-            if newest == [head]:  # The placeholder stayed empty, so it leaves no version.
-                _delete(db, head)
-                return
-        self._insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
-
-    def absence(self, db: Database, path: str) -> None:
-        """Record that nothing is at `path`, unless history knows that."""
-        if (head := queries.head(db, self.slot, path)) is not None and head.kind is not None:
-            self._insert(db, Version(0, self.slot, path, self.now, self.author, Action.DELETE, None))
-
-    def unchanged(self, db: Database, path: str) -> None:
-        """Record that the author, an undo, has found nothing to take back at `path`."""
-        if head := queries.head(db, self.slot, path):
-            self._insert(
-                db, head._replace(time=self.now, author=self.author, action=Action.OBSERVED, other=None)
-            )
+        head = self.head(db, path) if path in PLACEHOLDERS else None
+        self.deletion(db, path, is_untouched=bool(head and queries.search(db, head.place, limit=1) == [head]))
 
     def restamp(self, db: Database, path: str, old: int, new: int) -> None:
         """A large file has been given another time, and is the same."""
-        if (head := queries.head(db, self.slot, path)) and head.stamp == old:
+        if (head := self.head(db, path)) and head.stamp == old:
             db.execute("UPDATE versions SET stamp = ? WHERE id = ?", (new, head.id))
-
-    def departure(self, db: Database, old: str, new: str, *, replacing: bool) -> Version | None:
-        """The first half of a move. Returns the version for `arrival`, if history knows `old`."""
-        head = queries.head(db, self.slot, old)
-        if head is None or head.kind is None:
-            return None
-        moved = head._replace(path=new, time=self.now, author=self.author)
-        if (
-            head.action is Action.CREATE
-            and self._continues(head)
-            and is_draft_of(old, new, replacing=replacing)
-        ):
-            _delete(db, head)
-            return moved
-        self._insert(db, Version(0, self.slot, old, self.now, self.author, Action.MOVE_OUT, None, other=new))
-        return moved._replace(action=Action.MOVE_IN, other=old)
-
-    def arrival(self, db: Database, new: Version, *, replacing: bool) -> int:
-        head = None if replacing else queries.head(db, self.slot, new.path)
-        if head is not None and head.kind is not None:
-            self._insert(db, Version(0, self.slot, new.path, self.now, NOBODY, Action.OBSERVED, None))
-        elif head is not None and head.other in companions_of(new.path) and self._continues(head):
-            _delete(db, head)  # The editor had moved the old file aside to write this one.
-            replacing = True
-        return self._insert(
-            db, new._replace(action=Action.WRITE) if replacing and new.action is Action.CREATE else new
-        )
-
-    def _continues(self, earlier: Version, seconds: float = SAVE_SECONDS) -> bool:
-        return earlier.origin == self.origin and is_same_step(earlier, self.author, self.now, seconds)
-
-    def _insert(self, db: Database, new: Version) -> int:
-        return insert(db, new._replace(origin=self.origin))
 
 
 class NewState(Struct):
@@ -178,18 +86,6 @@ class NewState(Struct):
             return None
         whole = new._replace(data=old.data + new.data, base=old.base)
         return NewState(self.recorder, self.path, self.action, whole)
-
-
-def _state_of(version: Version) -> tuple[object, ...]:
-    return (
-        version.kind,
-        version.mode,
-        version.size,
-        version.content,
-        version.gap,
-        version.large,
-        version.stamp,
-    )
 
 
 def _large_number(db: Database, head: Version | None, action: Action, state: Capture) -> int:
@@ -225,7 +121,8 @@ def store_content(db: Database, cipher: Cipher, state: Capture) -> int | None:
     return row
 
 
-def insert(db: Database, new: Version, number: int | None = None) -> int:
+def insert(db: Database, new: Version, number: int | None = None, shared: int | None = None) -> int:
+    """With a `number`, it takes that version's place. `shared` is its number in a team's history."""
     inserted = db.execute(
         _INSERT,
         (
@@ -243,10 +140,7 @@ def insert(db: Database, new: Version, number: int | None = None) -> int:
             new.origin,
             new.stamp,
             new.large,
+            shared,
         ),
     )
     return inserted.lastrowid or 0
-
-
-def _delete(db: Database, version: Version) -> None:
-    db.execute("DELETE FROM versions WHERE id = ?", (version.id,))

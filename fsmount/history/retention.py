@@ -13,7 +13,7 @@ from policy.units import MIB
 _T = TypeVar("_T")
 
 # What counts is when a version was replaced, not when it was written: until then it is the way back.
-_OUTLIVED = """FROM versions AS old WHERE slot = :slot AND time < :cutoff AND coalesce(
+_OUTLIVED = """FROM versions AS old WHERE slot = :slot AND time < :cutoff AND shared IS NULL AND coalesce(
     (SELECT time < :cutoff FROM versions
      WHERE slot = old.slot AND path = old.path AND id > old.id AND action != 'stray' ORDER BY id LIMIT 1),
     kind IS NULL OR action = 'stray')"""
@@ -29,7 +29,7 @@ _BATCH_ROWS, _BATCH_BYTES = 200, MIB
 
 
 async def prune(history: History, cutoffs: Mapping[Address, float]) -> None:
-    """Drop the versions that were replaced before their slot's cutoff."""
+    """Drop the versions that were replaced before their slot's cutoff. A team prunes those that it has."""
 
     def outlived(db: Database) -> list[tuple[int, int]]:
         each = ({"slot": db.ciphers[slot].label, "cutoff": cutoff} for slot, cutoff in cutoffs.items())
@@ -41,7 +41,7 @@ async def prune(history: History, cutoffs: Mapping[Address, float]) -> None:
             await history.run(lambda db: db.execute(_NOTE_EXPIRED, ids), slow=True)
             await _delete(history, f"DELETE FROM versions WHERE {_LISTED}", rows)
             history.epoch += 1
-            await _collect_contents(history)
+            await collect_contents(history)
         await large_files.collect(history)
 
 
@@ -49,13 +49,15 @@ async def erase(history: History, work: Callable[[Database], _T]) -> _T:
     """`work` takes contents from versions. No trace is left of those that no other version has."""
     async with history.deleting:
         result = await history.rewrite(work)
-        await _collect_contents(history)
+        await collect_contents(history)
         await large_files.collect(history)
         await history.purge()
         return result
 
 
-async def _collect_contents(history: History) -> None:
+async def collect_contents(history: History) -> None:
+    """Drop those that no version has. Hold `deleting`."""
+
     def unused(db: Database) -> tuple[int, list[tuple[int, int]]]:
         # Newest first, so that none is ever without its base.
         query = f"SELECT id, length(data) FROM contents WHERE id NOT IN ({_USED}) ORDER BY id DESC"

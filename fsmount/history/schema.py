@@ -4,6 +4,8 @@ import sqlite3
 import zlib
 
 FORMAT = 2
+OLD_COPY = 0
+"""For `shared`: release 0.3 has copied the version from a team, which had no number for it."""
 TABLES = f"""
 -- A content is its base's bytes, if it has one, and then `data`. So an append stores only what it added.
 CREATE TABLE IF NOT EXISTS contents (
@@ -31,7 +33,7 @@ CREATE TABLE IF NOT EXISTS versions (
     other BLOB,
     reverts TEXT,
     origin TEXT,
-    is_mirrored INTEGER NOT NULL DEFAULT 0, -- Whether it is a copy from a remote memory's log.
+    shared INTEGER, -- Of a copy from a remote memory: its number there.
     large INTEGER,
     stamp INTEGER
 );
@@ -39,6 +41,9 @@ CREATE INDEX IF NOT EXISTS versions_by_path ON versions (slot, path, id);
 CREATE INDEX IF NOT EXISTS versions_by_run ON versions (run, mission) WHERE run NOT NULL;
 CREATE INDEX IF NOT EXISTS versions_by_reverts ON versions (reverts) WHERE reverts NOT NULL;
 CREATE INDEX IF NOT EXISTS versions_by_large ON versions (large) WHERE large NOT NULL;
+CREATE INDEX IF NOT EXISTS versions_by_shared ON versions (slot, shared) WHERE shared NOT NULL;
+CREATE INDEX IF NOT EXISTS versions_unsent ON versions (slot)
+    WHERE shared IS NULL AND (action = 'stray' OR action = 'found' AND reverts NOT NULL);
 CREATE TRIGGER IF NOT EXISTS reverts_follows_a_renamed_mission AFTER UPDATE OF mission ON versions BEGIN
     UPDATE versions SET reverts = new.mission || '/' || new.run WHERE reverts = old.mission || '/' || old.run;
 END;
@@ -46,7 +51,7 @@ END;
 CREATE TABLE IF NOT EXISTS large_contents (id INTEGER PRIMARY KEY, pieces TEXT NOT NULL);
 -- The runs that have lost versions to `history_keep`, and so cannot be undone in full.
 CREATE TABLE IF NOT EXISTS expired (run TEXT, slot TEXT, PRIMARY KEY (run, slot)) WITHOUT ROWID;
--- How far each remote memory's log has been read.
+-- How far each remote memory's changes have been followed.
 CREATE TABLE IF NOT EXISTS mirrors (slot TEXT PRIMARY KEY, cursor TEXT NOT NULL);
 -- Which lines have reached which run. `note` and `lines` are digests.
 CREATE TABLE IF NOT EXISTS readers (
@@ -62,16 +67,17 @@ CREATE TABLE IF NOT EXISTS readers (
 );
 PRAGMA user_version = {FORMAT};
 """
-_FROM_FORMAT_1 = """
+_FROM_FORMAT_1 = f"""
 ALTER TABLE versions ADD reverts TEXT;
 ALTER TABLE versions ADD origin TEXT;
-ALTER TABLE versions ADD is_mirrored INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE versions ADD shared INTEGER;
 ALTER TABLE versions ADD large INTEGER;
 ALTER TABLE versions ADD stamp INTEGER;
 CREATE TABLE IF NOT EXISTS mirrored (version INTEGER PRIMARY KEY, origin TEXT);
-UPDATE versions SET is_mirrored = 1, origin = (SELECT origin FROM mirrored WHERE version = id)
+UPDATE versions SET shared = {OLD_COPY}, origin = (SELECT origin FROM mirrored WHERE version = id)
     WHERE id IN (SELECT version FROM mirrored);
 DROP TABLE mirrored;
+DROP TABLE IF EXISTS mirrors;
 """
 # A checksum says nothing of the mission, so the run that changed the same files is taken.
 _NAME_TARGET = """UPDATE versions SET reverts = (

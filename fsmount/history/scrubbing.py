@@ -2,17 +2,22 @@
 
 import hashlib
 import json
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from backends.ciphers import Cipher, address_in
+from fsmount.conversations.pages import unquoted
 from fsmount.history import large_files, queries, retention
 from fsmount.history.database import Database, History
 from fsmount.history.deleted_pages import redacted_pages
 from fsmount.history.recording import Capture, store_content
 from policy.addresses import Address, SlotPath
 from policy.edits import Kind
+from policy.fingerprints import Fingerprint, secrets_in
 from policy.redacting import Redaction, Redactors, Secret
 from policy.versions import Version
 
@@ -47,12 +52,30 @@ def register(history: History, redactors: Redactors) -> None:
     redactors.append(redact)
 
 
+async def scrub_own(history: History, slot: Address, fingerprints: list[Fingerprint]) -> None:
+    """Apply a team's redactions to the versions of a slot that only this machine has."""
+
+    def held(db: Database) -> tuple[str, list[Secret]]:
+        cipher = db.ciphers[slot]
+        own = queries.select(db, "slot = ? AND shared IS NULL", cipher.label)
+        bases = set(queries.bases(db, own).values())
+        texts = (queries.content(db, n, cipher) for n in {one.content for one in own} - bases if n)
+        forms = (form for text in texts for form in {text, unquoted(text)})
+        return cipher.label, secrets_in(chain(forms, {os.fsencode(one.path) for one in own}), fingerprints)
+
+    label, secrets = await history.read(held) if fingerprints else ("", [])
+    for secret in secrets:
+        await retention.erase(
+            history, partial(scrub, secret=secret, in_use=(), found=Scrubbed([], [], 0), only=label)
+        )
+
+
 def scrub(
     db: Database,
     secret: Secret,
     in_use: Collection[SlotPath],
     found: Scrubbed | None,
-    only: Address | None = None,
+    only: str | None = None,
 ) -> Scrubbed:
     """First with nothing `found`, which only looks. Then with that result, to change those and newer ones.
 

@@ -48,10 +48,6 @@ class Inbox:
         self._known: dict[str, Submission] | None = None
         self.problems: list[str] = []
 
-    def _shared(self, slot: Address) -> "Replica | None":
-        replica = self._replicas.get(slot)
-        return None if replica is None or replica.lacks_log else replica
-
     async def all(self) -> list[Submission]:
         """Oldest first. It asks no server."""
         async with self._lock:
@@ -62,8 +58,10 @@ class Inbox:
         return [submission for submission in await self.all() if submission.verdict is Verdict.PENDING]
 
     async def unsent(self, slot: Address) -> list[Submission]:
+        """Those that were decided before the memory was shared stay on this machine."""
         async with self._lock:
-            own = (one for one in (await self._loaded()).values() if one.slot == slot)
+            own = [one for one in (await self._loaded()).values() if one.slot == slot]
+            own = [one for one in own if one.origin or one.verdict is Verdict.PENDING]
             return sorted(own, key=lambda submission: submission.time)
 
     async def refresh(self) -> None:
@@ -73,7 +71,7 @@ class Inbox:
                 await self.exchange(slot)
 
     async def exchange(self, slot: Address) -> None:
-        if (replica := self._shared(slot)) is None or not (await replica.session() and replica.seen.has_log):
+        if (replica := self._replicas.get(slot)) is None:
             return
         replica.proposals = await replica.run(partial(records.read, records.PROPOSAL))
         self._known = None if self.problems else self._known  # The key may have been mended.
@@ -89,7 +87,7 @@ class Inbox:
 
         def amend(transaction: "Transaction") -> tuple[_Records, _T]:
             before = records.read(records.PROPOSAL, tables := transaction.tables)
-            result, transaction.changes_inbox = work(tables, after := dict(before)), True
+            result, transaction.has_news = work(tables, after := dict(before)), True
             for name in before.keys() - after.keys():
                 records.drop(tables, records.PROPOSAL, name)
             for name in (name for name in after if after[name] != before.get(name)):
@@ -116,19 +114,17 @@ class Inbox:
         adds_up = bool(by_run and (run := author.as_run) and RunRecords(self._store).get(run).is_conversation)
         name = name or secrets.token_hex(6)
         new = Submission(name, slot, author, time.time(), proposal, edits=tuple(edits), adds_up=adds_up)
-        if replica := self._shared(slot):
+        if replica := self._replicas.get(slot):
+            new = new._replace(origin=replica.origin)
             with contextlib.suppress(remote.Outage):
-                await replica.session()
-                if not replica.lacks_log:
-                    new = new._replace(origin=replica.origin)
-                    return new, await self._amend(replica, lambda _, known: _admit(new, known), author), False
+                return new, await self._amend(replica, lambda _, known: _admit(new, known), author), False
         async with self._lock:
             known = await self._loaded()
             replaced, dropped = displaced(new, known.values())
             for submission in (new, *replaced):
                 await self._save(known, submission)
             self._drop(known, dropped)
-            return new, replaced, self._shared(slot) is not None
+            return new, replaced, replica is not None
 
     def verdict_on(self, submission: Submission, verdict: Verdict) -> records.Update:
         """For a remote memory. It fails if another machine has given one, unless both reject."""
@@ -165,7 +161,7 @@ class Inbox:
             async with self._lock:
                 if clean.id in (known := await self._loaded()):
                     await self._save(known, clean)
-            if (replica := self._shared(clean.slot)) and clean.id in replica.proposals:
+            if (replica := self._replicas.get(clean.slot)) and clean.id in replica.proposals:
                 await self._amend(replica, partial(_change, clean.id, partial(_without, secret)))
 
     async def prune(self, cutoff: float) -> None:
@@ -174,10 +170,11 @@ class Inbox:
             self._drop(known, _outlived(known.values(), cutoff))
 
     async def prune_shared(self, replica: "Replica", cutoff: float) -> None:
-        await self._amend(
-            replica,
-            lambda _, known: [known.pop(old.id) for old in _outlived(map(_read, known.values()), cutoff)],
-        )
+        def outlived(known: _Records) -> list[Submission]:
+            return _outlived(map(_read, known.values()), cutoff)
+
+        if outlived(await replica.run(partial(records.read, records.PROPOSAL))):
+            await self._amend(replica, lambda _, known: [known.pop(old.id) for old in outlived(known)])
 
     async def _save(self, known: dict[str, Submission], submission: Submission) -> None:
         text = json.dumps(_fields(submission, self._ciphers[submission.slot]))

@@ -1,15 +1,17 @@
 """`forget` and `--replaces`: taking a bullet out of the notes that the context quotes."""
 
+import secrets
 import time
 from collections.abc import Sequence
 
 import msgspec
 import trio
 
+from backends.postgres.outbox import Outbox, Waiting
 from fsmount.notes import corrections
 from fsmount.notes import facts as bullets
 from fsmount.notes.injected import injected_paths, injected_texts
-from fsmount.notes.remember import ELSEWHERE, Remembered, memory_file, memory_report
+from fsmount.notes.remember import ELSEWHERE, Remembered, memory_file, memory_report, send_waiting
 from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
@@ -19,8 +21,11 @@ from policy.access.decision import Act
 from policy.callers import Caller
 from policy.edits import Edit, Kind, State, ended
 from policy.errors import SlotfsError
+from policy.names import MEMORY_FILE
 from policy.notes import encoding
 from policy.notes.secrets import mask_for
+from policy.notes.withholding import refuse_secret
+from policy.remote import Outage
 from policy.text import printable
 
 
@@ -33,9 +38,15 @@ async def correct(
     added: it is this project's exception to them.
     """
     bullets.refuse_too_long(len(text or b""))
-    if replica := root.slot.backend.replica:  # Or the cache would be taken for the memory.
-        await replica.session(to_write=True)
     mask = mask_for(root.slot.spec.rules.scan_secrets)
+    if replica := root.slot.backend.replica:
+        try:
+            await replica.session(to_write=True)  # Or the cache would be taken for the memory.
+            await send_waiting(root, replica)
+        except Outage:
+            if done := await _correct_waiting(root, replica.outbox, caller, words, text):
+                return done
+            raise
     elsewhere = [line for slot in others for line in await _matches_in(slot, words)]
 
     async def plan() -> tuple[list[Edit], tuple[str, str, str]]:
@@ -67,6 +78,29 @@ async def correct(
     return msgspec.structs.replace(
         await memory_report(root), removed=removed, removed_from=path, elsewhere=elsewhere
     )
+
+
+async def _correct_waiting(
+    root: SlotRoot, outbox: Outbox, caller: Caller, words: str, text: bytes | None
+) -> Remembered | None:
+    """Without a connection. None unless the bullet is one that waits, and none that has been sent."""
+    rules, path = root.slot.spec.rules, await memory_file(root, caller)
+    mask, new = mask_for(rules.scan_secrets), text and bullets.bullet(text, time.time())
+    refuse_secret(path, new or b"", rules)
+    async with outbox.lock:
+        waiting = {
+            file.name: (file, one) for file in outbox.files() if not (one := outbox.read(file)).is_withdrawn
+        }
+        texts = {name: one.bullet for name, (_, one) in waiting.items()}
+        if not corrections.bullets_holding(texts, words, mask) or await _matches_in(root.slot, words):
+            return None
+        changed, _, bullet = corrections.without_bullet(texts, words, mask)
+        if new:
+            await trio.to_thread.run_sync(outbox.add, Waiting(secrets.token_hex(8), caller.author, new))
+        for file, one in map(waiting.__getitem__, changed):
+            await trio.to_thread.run_sync(outbox.add, one._replace(is_withdrawn=True), file)
+    removed, report = corrections.shown(bullet, mask), await memory_report(root)
+    return msgspec.structs.replace(report, removed=removed, removed_from=MEMORY_FILE, is_waiting=bool(new))
 
 
 async def _matches_in(slot: Slot, words: str) -> list[str]:

@@ -27,12 +27,14 @@ from policy import remote
 from policy.access.decision import Act
 from policy.addresses import Address
 from policy.callers import Caller
-from policy.edits import Append
+from policy.edits import Append, Edit
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
 from policy.notes import encoding
 from policy.notes.screening import screened
+from policy.notes.secrets import masked
 from policy.notes.warnings import NoteWarning
+from policy.notes.withholding import refuse_secret
 from policy.remote import WAITING, RemoteError
 from policy.text import decode, printable
 from policy.units import KIB
@@ -109,7 +111,7 @@ async def _remember(root: SlotRoot, caller: Caller, text: bytes, receipt: Receip
         return Append(path, bullet), None
 
     try:
-        if (replica := root.slot.backend.replica) and not replica.lacks_log:
+        if replica := root.slot.backend.replica:
             return await _send_or_keep(root, replica, caller, (await plan())[0].data, receipt)
         await receipt.edit(root, caller, plan)
         return False
@@ -123,6 +125,7 @@ async def _remember(root: SlotRoot, caller: Caller, text: bytes, receipt: Receip
 async def _send_or_keep(
     root: SlotRoot, replica: "Replica", caller: Caller, bullet: bytes, receipt: Receipt
 ) -> bool:
+    refuse_secret(MEMORY_FILE, bullet, root.slot.spec.rules)  # Now, while there is someone to tell.
     if not isinstance(receipt.note, str):
         receipt.begin(secrets.token_hex(8))
     waiting = Waiting(receipt.note, caller.author, bullet)
@@ -156,12 +159,21 @@ async def _send(root: SlotRoot, caller: Caller, waiting: Waiting) -> None:
 
 async def send_waiting(root: SlotRoot, replica: "Replica") -> None:
     """Empty the outbox, oldest first, without what has been redacted meanwhile. Raises OSError."""
-    for file in replica.outbox.files():
-        waiting = replica.outbox.read(file)
-        for secret in await replica.run(partial(records.redacted_in, [waiting.bullet])):
-            waiting = waiting._replace(bullet=secret.removed_from(waiting.bullet))
-        await _send(root, Caller(0, waiting.author, waiting.author.as_run, sandboxed=True), waiting)
-        file.unlink()
+    mask = masked if root.slot.spec.rules.scan_secrets else bytes  # Release 0.3 has let any text wait.
+    async with replica.outbox.lock:
+        for file in replica.outbox.files():
+            waiting = replica.outbox.read(file)
+            caller = Caller(0, waiting.author, waiting.author.as_run, sandboxed=True)
+            for secret in await replica.run(partial(records.redacted_in, [waiting.bullet])):
+                waiting = waiting._replace(bullet=secret.removed_from(waiting.bullet))
+            if not waiting.is_withdrawn:
+                await _send(root, caller, waiting._replace(bullet=mask(waiting.bullet)))
+            elif await replica.run(partial(records.exists, records.RECEIPT, waiting.receipt)):
+                path = await resolve(root.slot, MEMORY_FILE, to_write=True)
+                if (old := await service.read(root.slot, path, remote.LARGEST_FILE)) and old.text:
+                    new = old._replace(data=b"".join(old.text.rsplit(waiting.bullet, 1)))
+                    await service.apply(root, caller._replace(run=None), [Edit(path, old, new)])
+            file.unlink()
 
 
 async def refuse_if_never_sent(slot: Slot) -> None:

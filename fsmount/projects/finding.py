@@ -111,7 +111,7 @@ class Projects:
                     f"{folder} has the mission `{project.mission}` already. To change its name, run"
                     f" `slotfs project --rename {mission}`; for anything else, edit {project.declared_at}."
                 )
-        return InitReport(mission, folder, await self._give(folder, mission, subfolders=True), created=True)
+        return InitReport(mission, folder, await self.give(folder, mission, subfolders=True), created=True)
 
     def _refuse_another_projects(self, mission: str) -> None:
         for folder, project in self._core.config.current.projects.items():
@@ -149,7 +149,7 @@ class Projects:
             core.config.current.projects.get(top),
         )
         is_new = not declaring.is_taken(core, mission)
-        file = await self._give(top, mission, subfolders=is_asked or place.is_repository)
+        file = await self.give(top, mission, subfolders=is_asked or place.is_repository)
         report = InitReport(mission, top, file, created=True, displaced=former.mission if former else None)
         return await copy_claude_memory(core, report, call.caller.thread) if is_new else report
 
@@ -193,10 +193,10 @@ class Projects:
             if old and old.mission == known.mission and declaring.written_block_of(self._core, known.folder):
                 await declaring.unbind(self._core, known.folder)
             await _in_thread(self.occupants.record_leaving, known)
-        file = await self._give(folder, known.mission, subfolders=is_wide)
+        file = await self.give(folder, known.mission, subfolders=is_wide)
         return InitReport(known.mission, folder, file, False, known_from=known.folder, moved=has_moved)
 
-    async def _give(self, folder: str, mission: str, *, subfolders: bool) -> str:
+    async def give(self, folder: str, mission: str, *, subfolders: bool) -> str:
         """Returns the file."""
         core, identity = self._core, await _in_thread(self.occupants.identity_at, folder)
         if former := core.config.current.projects.get(folder):

@@ -38,7 +38,8 @@ async def _plan(call: Call, request: PlanRun) -> RunPlan:
     notices = call.notices + notices
     if watch.error:
         notices.append(f"The run has the last good config's settings, not your edit's. {watch.error}")
-    each = (spec.source.secrets() for spec in config.memories.values())
+    given = (source for replica in core.resources.replicas.values() for source in replica.sources)
+    each = (source.secrets() for source in (*(spec.source for spec in config.memories.values()), *given))
     secrets = functools.reduce(Secrets.joined, each, Secrets())
     packets = [folder for spec in config.packets.values() for folder in spec.source.folders]
     hidden = HiddenPaths(

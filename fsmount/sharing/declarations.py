@@ -4,21 +4,21 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
+from backends.postgres.schema import TABLES
 from policy.addresses import SHARED, Address
 from policy.config.model import Config
 from policy.config.projects import declaration as project_declaration
-from policy.config.projects import hcl_string, project_block
+from policy.config.projects import hcl_string
 from policy.errors import SlotfsError
-from policy.names import DEFAULT_MISSION
 
 _PASSWORD = re.compile(r"(?<=://)([^/@:]*):[^/]*(?=@)|[&\s]?\bpassword\s*=\s*(?:'(?:\\.|[^'])*'|[^\s&]*)")
-_TABLES = ", ".join(
-    f"{{0}}.slotfs_{name}" for name in ("format", "slots", "entries", "pieces", "log", "records")
-)
+_TABLES = ", ".join(f"{{0}}.{table}" for table in TABLES)
 
 
-def declaration(config: Config, address: Address, settings: Mapping[str, str], folder: str | None) -> str:
-    """What the config lacks: the slot, the project for `folder`, and with `settings` the `backend` block."""
+def declaration(
+    config: Config, address: Address, settings: Mapping[str, str | list[str]], folder: str | None
+) -> str:
+    """What the config lacks: the slot, and with `settings` the `backend` block."""
     name, text = address.names[0], ""
     if address.area == SHARED and address not in config.memories:
         text = f'memory {hcl_string(name)} {{\n  description = "What the team shares"\n}}\n\n'
@@ -26,17 +26,12 @@ def declaration(config: Config, address: Address, settings: Mapping[str, str], f
         if name in config.missions:
             raise SlotfsError(f"The mission `{name}` has no `memory` block. Add one, and join again.")
         text = project_declaration(config, folder or name, name)
-    if folder and address.area != SHARED and name != DEFAULT_MISSION:
-        if (other := config.projects.get(folder)) and other.mission != name:
-            raise SlotfsError(
-                f"{folder} has the mission `{other.mission}`, and the team's is `{name}`."
-                f" Take out the `project` block at {other.declared_at}, and join again."
-            )
-        text += "" if other else project_block(name, folder) + "\n"
-    lines = (f"  {key:8} = {hcl_string(value)}\n" for key, value in {"type": "postgres", **settings}.items())
-    return text + (
-        f"backend {hcl_string(address)} {{\n{''.join(lines)}  create   = false\n}}\n" if settings else ""
-    )
+    lines = (f"  {key:9} = {_hcl(value)}\n" for key, value in {"type": "postgres", **settings}.items())
+    return text + (f"backend {hcl_string(address)} {{\n{''.join(lines)}}}\n" if settings else "")
+
+
+def _hcl(value: str | list[str]) -> str:
+    return hcl_string(value) if isinstance(value, str) else f"[{', '.join(map(hcl_string, value))}]"
 
 
 def invitation(address: Address, url: str, key_file: str, schema: str) -> Iterator[str]:

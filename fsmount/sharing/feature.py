@@ -1,6 +1,5 @@
 """What sharing adds to the daemon."""
 
-import os
 from functools import partial
 
 from fsmount.daemon.core import Core
@@ -15,7 +14,9 @@ from fsmount.sharing.team import Team
 
 
 def register(core: Core) -> None:
-    os.environ.update(core.journal.get("variables", {}))  # Those that commands gave an earlier daemon.
+    core.resources.variables = core.journal.get(
+        "variables", {}
+    )  # Those that commands gave an earlier daemon.
     team = core.provide(Team(core.slots, core[History], core[Inbox], core.resources))
 
     async def prune(report: SweepReport) -> None:

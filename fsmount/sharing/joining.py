@@ -1,25 +1,27 @@
 """Moving a memory into a database, joining one that is there, and changing its key."""
 
+import math
 import os
-import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 
+from backends.postgres import records
 from backends.postgres.entries import Copy, new_entry
 from backends.postgres.source import PostgresSource
 from backends.store import folder_of
 from fsmount.daemon.core import Core
-from fsmount.history import archives, large_files, queries, retention
-from fsmount.history.database import History
+from fsmount.history import large_files, queries
+from fsmount.history.database import Database, History
 from fsmount.learning.inbox import Inbox
 from fsmount.projects.declaring import adopt_file, refuse_fixed_config
 from fsmount.runs.live import Runs
-from fsmount.sharing import declarations
+from fsmount.sharing import declarations, namesakes
 from fsmount.sharing.team import Team
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
@@ -30,13 +32,13 @@ from policy.callers import OWNER
 from policy.edits import Kind
 from policy.errors import Refusal, SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, STAGING_PREFIX, name_fault
+from policy.notes.warnings import NoteWarning
+from policy.notes.withholding import held_back, sendable
 from policy.sources import IN_STORE
 from policy.text import count
 
 if TYPE_CHECKING:
     from backends.postgres.replica import Replica
-
-_REKEY_ATTEMPTS = 10
 
 
 class Place(NamedTuple):
@@ -56,24 +58,22 @@ async def remote_memory(core: Core, given: str) -> SlotRoot:
 
 def retry(core: Core, variables: Mapping[str, str]) -> None:
     """For the remote memories that cannot be used: take their address, key and password from these."""
-    for slot in core.slots.memories:
-        if (replica := slot.backend.replica) and replica.error:
-            _take_variables(core, replica.source, variables)
+    for address, replica in core.resources.replicas.items():
+        if replica.error:
+            _keep_variables(core, address, replace(replica.source, given=variables))
             replica.retry_now()
 
 
-def _take_variables(core: Core, source: PostgresSource, variables: Mapping[str, str]) -> None:
-    wanted = source.secrets()
-    names = (
-        n for n in variables if n in wanted.variables or re.fullmatch("|".join(wanted.variable_patterns), n)
-    )
-    os.environ.update(taken := {name: variables[name] for name in names})
-    core.journal.set("variables", core.journal.get("variables", {}) | taken)
+def _keep_variables(core: Core, address: Address, source: PostgresSource) -> None:
+    """Those that it has had stay too, until one of the two has connected."""
+    variables = core.resources.variables
+    variables[str(address)] = [source.environment, variables.get(address, [None])[-1]]
+    core.journal.set("variables", variables)
 
 
-async def _source(core: Core, address: Address, place: Place) -> tuple[PostgresSource, dict[str, str]]:
+async def _source(core: Core, address: Address, place: Place) -> tuple[PostgresSource, dict[str, Any]]:
     """With the settings of its block. A memory that is remote already keeps its own."""
-    spec, settings = (await core.config.refresh()).memories.get(address), dict(place.settings)
+    spec, settings = (await core.config.refresh()).memories.get(address), dict[str, Any](place.settings)
     if spec and spec.source != IN_STORE and not isinstance(spec.source, PostgresSource):
         raise SlotfsError(
             f"{address} has a `backend` block, at {spec.source.declared_at}. Take that out, copy the files in"
@@ -82,20 +82,24 @@ async def _source(core: Core, address: Address, place: Place) -> tuple[PostgresS
     if "key_env" not in settings:
         settings.setdefault("key_file", f"{core.config.files.root}/keys/{address.replace('/', '-')}.key")
     has_url = "url" in settings or "url_env" in settings
-    source = PostgresSource(**settings)  # type: ignore[arg-type]
+    source = PostgresSource(**settings, given=place.variables)
     if spec and isinstance(spec.source, PostgresSource):
-        for one in (source, spec.source):
-            _take_variables(core, one, place.variables)
-        if has_url and spec.source.connection_url() != source.connection_url():
+        replica = core.resources.replicas.get(address)
+        own = replace(
+            spec.source, given=(replica.sources[0].environment if replica else {}) | place.variables
+        )
+        if has_url and own.url_text() != source.url_text():
             raise SlotfsError(
                 f"{address} is joined with another URL. To change the role or the database,"
                 f" edit {spec.source.declared_at}."
             )
-        return spec.source, {}
+        return own, {}
     if not has_url:
         raise UsageError("Name the database, with --url or --url-env.")
     refuse_fixed_config(core, "`backend` block")
-    _take_variables(core, source, place.variables)
+    if "url" in settings:  # So that it finds its database, whatever variables a later `mount` has.
+        own_names = (name for name in source.environment if name not in ("PGPASSWORD", source.key_env))
+        settings["variables"] = [f"{name}={place.variables[name]}" for name in own_names]
     return source, settings
 
 
@@ -119,18 +123,19 @@ def _old_notes(core: Core, address: Address) -> str:
 async def share(core: Core, address: Address, place: Place, *, with_history: bool = False) -> list[str]:
     from backends.postgres import moving
     from backends.postgres.keys import new_key
-    from backends.postgres.replica import this_origin
+    from backends.postgres.replica import this_machine, this_origin
+    from fsmount.sharing import sending
 
     slot = core.memory(address).slot
     source, settings = await _source(core, address, place)
     url, key_place = source.connection_url(), source.key_file or f"${source.key_env}"
-    sharer = f"{this_origin()} {core.store.home}"
-    if not settings:
-        assert slot.backend.replica is not None
-        if await slot.backend.replica.run(partial(moving.was_shared_by, sharer)):
-            await _finish_sharing(core, address)  # A kill may have come first.
+
+    async def invitation() -> Iterator[str]:
         schema = await trio.to_thread.run_sync(moving.schema_of, url)
-        return [f"{address} is shared already.", *declarations.invitation(address, url, key_place, schema)]
+        return declarations.invitation(address, source.url_text(), key_place, schema)
+
+    if replica := slot.backend.replica:
+        return [*await _share_again(core, replica, sets_retention=with_history), *await invitation()]
     if source.key_file and not os.path.lexists(source.key_file):
         _add_keys(core, source.key_file, new_key())
     async with slot.lock:
@@ -139,14 +144,16 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
             raise SlotfsError(
                 f"A run or a writer is using {address}, so nothing was changed. Let it end first."
             )
-        files = await _files_of(slot)
-        archive = await core[History].read(
-            lambda db: archives.export(
-                db, db.ciphers[address], queries.search(db, SlotPath(address)), this_origin()
-            )
-        )
-        keys = source.keys(address)[0]
-        await trio.to_thread.run_sync(lambda: moving.upload(url, keys, sharer, files, archive.pack()))
+        (files, withheld), keys = await _files_of(slot), source.keys(address)[0]
+        project = next((one.identity[:2] for one in await namesakes.occupants_of(core, address)), ())
+
+        def upload(db: Database) -> int:
+            own = queries.search(db, SlotPath(address)) if with_history else []
+            add = partial(sending.add, db, db.ciphers[address], own, slot.spec.rules, this_origin())
+            return moving.upload(url, keys, slot.spec, this_machine(core.store), files, add, project)
+
+        versions = await core[History].read(upload)
+        _keep_variables(core, address, source)
         file = _write_config(
             core, address, declarations.declaration(core.config.current, address, settings, None)
         )
@@ -154,22 +161,35 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
     await adopt_file(core, file, "The memory stays local")
     left = await _finish_sharing(core, address)
     notes = count(sum(stat.S_ISREG(entry.st_mode) for entry, _ in files), "file")
+    past = f", {count(versions, 'version')}" if with_history else ""
     return [
-        f"Shared {address}: {notes}, {count(len(archive.versions), 'version')} and its proposals.",
+        f"Shared {address}: {notes}{past} and the proposals that wait.",
+        *([] if with_history else ["Its earlier versions stay on this machine."]),
         f"It is declared in {file}.",
         f"The old notes in {_old_notes(core, address)} are no longer used. Delete them once the key is safe.",
+        *(f"Warning: {warning} Then copy it in from the old notes." for warning in withheld),
         *(
             f"A version of {path} is too large for a team, and is now {file} there."
             for file, path in left.items()
         ),
-        *declarations.invitation(
-            address, url, key_place, await trio.to_thread.run_sync(moving.schema_of, url)
-        ),
+        *await invitation(),
     ]
 
 
+async def _share_again(core: Core, replica: "Replica", *, sets_retention: bool) -> list[str]:
+    address, keep = replica.spec.address, replica.spec.rules.history_keep
+    if replica.machine in await replica.run(partial(records.read, records.SHARER)):
+        await _finish_sharing(core, address)  # A kill may have come first.
+    if not sets_retention:
+        return [f"{address} is shared already."]
+    await replica.change(
+        "", lambda change: records.set_retention(change.tables, keep, replica.machine), OWNER
+    )
+    return [f"{address} is shared already. This machine's `history_keep` holds for it from now on."]
+
+
 async def _finish_sharing(core: Core, address: Address) -> dict[str, str]:
-    """Send the proposals, and drop the local history: it is in clear, and out of a teammate's `redact`.
+    """Send the proposals, and seal the local history.
 
     Its large contents join the old notes. Returns their names there, each with the path that it had.
     """
@@ -181,15 +201,14 @@ async def _finish_sharing(core: Core, address: Address) -> dict[str, str]:
     await replica.change("", lambda _: None, author=OWNER)  # From now on, no `share` replaces the upload.
     with core.store.anchor.folder(folder_of(address), create=True) as old_notes:
         left = await core[History].read(partial(large_files.write_out, core[History], address, old_notes))
-    await retention.erase(
-        core[History], lambda db: db.execute("DELETE FROM versions WHERE slot = ?", (address,))
-    )
+    await core[Team].mirror(replica).seal_earlier()
     return left
 
 
-async def _files_of(slot: Slot) -> list[Copy]:
-    files = []
-    for path, st in await slot.backend.walk("", strict=True):
+async def _files_of(slot: Slot) -> tuple[list[Copy], list[NoteWarning]]:
+    """What is to be sent, and a warning for each file that a secret keeps back, whole or in part."""
+    files, withheld, rules = [], [], slot.spec.rules
+    for path, st in await slot.backend.walk("", lambda path: STAGING_PREFIX not in path, strict=True):
         try:
             remote.refuse_too_large(path, st.st_size)
             state = await service.read(slot, path, remote.LARGEST_FILE)
@@ -198,9 +217,12 @@ async def _files_of(slot: Slot) -> list[Copy]:
         except Refusal as error:
             raise SlotfsError(f"Nothing was shared, because of {path}. {error.strerror}") from None
         entry = new_entry(path, st.st_mode, os.fsdecode(state.data or b"") if state.kind is Kind.LINK else "")
-        if STAGING_PREFIX not in path:
-            files.append(Copy(entry._replace(st_mtime_ns=st.st_mtime_ns), state.text or b""))
-    return files
+        text = state.text or b""
+        if (sent := await trio.to_thread.run_sync(sendable, text, rules)) != text:
+            withheld.append(held_back(SlotPath(slot.spec.address, path), text, rules))
+        if sent is not None and STAGING_PREFIX not in path:
+            files.append(Copy(entry._replace(st_mtime_ns=st.st_mtime_ns), sent))
+    return files, list(filter(None, withheld))
 
 
 async def join(core: Core, given: str, place: Place, key: str | None, folder: str | None) -> list[str]:
@@ -215,7 +237,13 @@ async def join(core: Core, given: str, place: Place, key: str | None, folder: st
     config = core.config.current
     text = declarations.declaration(config, address, settings, folder)
     keyring = source.keys(address) if key is None else keys_in(key, address, "What was given")
-    may_write = await trio.to_thread.run_sync(moving.test, source.connection_url(), keyring)
+    may_write = await trio.to_thread.run_sync(moving.test, url := source.connection_url(), keyring)
+    mission = address.names[0] if address.area != SHARED and address.names[0] != DEFAULT_MISSION else None
+    if mission and settings:
+        project = await trio.to_thread.run_sync(moving.project_in, url, keyring)
+        await namesakes.refuse_another_project(core, address, folder, project)
+    if mission and folder:
+        namesakes.refuse_pinned(core, mission, folder)
     if key is not None:
         if not source.key_file:
             raise UsageError(
@@ -223,11 +251,13 @@ async def join(core: Core, given: str, place: Place, key: str | None, folder: st
             )
         _add_keys(core, source.key_file, key)
     lines = [f"Joined {address}, as a {'member' if may_write else 'reader'}."]
+    _keep_variables(core, address, source)
     if text:
         await adopt_file(core, file := _write_config(core, address, text), "Nothing was joined")
         lines.append(f"It is declared in {file}.")
-    if address.area != SHARED and address.names[0] != DEFAULT_MISSION:
-        folders = [one for one, p in core.config.current.projects.items() if p.mission == address.names[0]]
+    if mission:
+        lines += await namesakes.give(core, mission, folder) if folder else []
+        folders = [one for one, p in core.config.current.projects.items() if p.mission == mission]
         lines.append(
             f"It is the memory of {', '.join(folders)}."
             if folders
@@ -252,6 +282,7 @@ async def join(core: Core, given: str, place: Place, key: str | None, folder: st
 
 async def rekey(core: Core, given: str) -> list[str]:
     """The new key is saved first, and the old one stays: after a crash, either may be the memory's."""
+    from backends.postgres import moving
     from backends.postgres.keys import new_key
 
     slot = (await remote_memory(core, given)).slot
@@ -263,28 +294,14 @@ async def rekey(core: Core, given: str) -> list[str]:
         )
     session = await replica.session(to_write=True)
     _add_keys(core, file, f"{new_key()} {address}")
-    await _reseal(core, replica)
+    await session.run(partial(moving.rekey, replica.source.keys(address)[0]), math.inf)
     session.pool.cut(remote.wrong_key())
     await session.has_ended.wait()
     replica.retry_now()
     await replica.ready()
-    await core[History].catch_up(address)  # This drops the copy that the old key opens.
+    await core[History].catch_up(address)  # This leaves nothing here that the old key opens.
     return [
         f"{address} has a new key, the last line of {file}. Keep a spare.",
         f"Give that file to each teammate who stays, for: slotfs join {address} < KEY_FILE",
         "Set it in each runner's variable. The old key still opens the database's older backups.",
     ]
-
-
-async def _reseal(core: Core, replica: "Replica") -> None:
-    from backends.postgres import moving
-
-    new = replica.source.keys(replica.spec.address)[0]
-    for attempts_left in reversed(range(_REKEY_ATTEMPTS)):
-        try:
-            async with core[Team].mirror(replica).exported() as (cursor, archive):
-                await replica.run(partial(moving.rekey, new, cursor, archive))
-                break
-        except remote.LogChanged:
-            if not attempts_left:
-                raise

@@ -1,7 +1,7 @@
 """A teammate's `redact` in what this machine keeps beside a remote memory. It blocks.
 
-That is the conversations of the missions that have the memory, and its notes from before it was remote. A
-teammate reaches nothing else.
+That is the conversations of the missions that have the memory, and its notes and versions from before it
+was remote. A teammate reaches nothing else.
 """
 
 import os
@@ -24,7 +24,7 @@ def redact(
     memory: SlotSpec,
     fingerprints: list[Fingerprint],
     drop_indexes: Callable[[], None],
-    redact_deleted: Callable[[Address, list[Fingerprint]], None],
+    redact_history: Callable[[Address, list[Fingerprint]], None],
 ) -> None:
     """Each fingerprint is applied once to each place, and recorded last, so that a kill skips nothing."""
     recorded = redacted_fingerprints(store)
@@ -32,12 +32,11 @@ def redact(
         done = set(recorded.get(place, ()))
         if new := [one for one in fingerprints if one not in done]:
             with locked_archive(store) as archive:
+                redact_history(place, new)
                 if place == memory.address:
                     _redact_old_notes(store, place, new)
-                else:
-                    redact_deleted(place, new)
-                    if _redact_pages(store, archive, place.names[0], new):
-                        drop_indexes()
+                elif _redact_pages(store, archive, place.names[0], new):
+                    drop_indexes()
                 record_redaction(store, place, new)
 
 

@@ -12,9 +12,8 @@ import trio
 from backends.background import spawn
 from backends.postgres import records
 from backends.resources import Resources
-from fsmount.conversations.pages import unquoted
-from fsmount.history import queries, retention, scrubbing
-from fsmount.history.database import Database, History
+from fsmount.history import scrubbing
+from fsmount.history.database import History
 from fsmount.learning.inbox import Inbox
 from fsmount.notes.remember import send_waiting
 from fsmount.runs.summaries import RunSummary
@@ -22,20 +21,18 @@ from fsmount.sharing import local_copies
 from fsmount.vfs.registry import SlotRegistry
 from policy.addresses import Address, SlotPath
 from policy.callers import OWNER, Author, Run
-from policy.fingerprints import Fingerprint, fingerprints_of, secrets_in
+from policy.fingerprints import Fingerprint, fingerprints_of
+from policy.names import MEMORY_FILE
 from policy.redacting import Secret, drop_derived
 from policy.remote import Outage, RemoteError
 from policy.text import count
-from policy.units import DAY, show_time
+from policy.units import show_time
 
 if TYPE_CHECKING:
     from backends.postgres.replica import Replica
     from fsmount.sharing.mirror import Mirror
 
-# Dropping versions rewrites the log, which every machine then reads anew. So they may stay this much longer.
-_PRUNING_SLACK = 1 / 16
 _RETRY_SECONDS = 5.0
-_RECEIPT_SECONDS = 400 * DAY
 
 
 class Team:
@@ -43,15 +40,14 @@ class Team:
         self._resources = resources
         self._slots, self._history, self._inbox = slots, history, inbox
         self._busy: set[Address] = set()
+        self._swept_at: dict[Address, float] = {}
+        """For the memories that have yet to be pruned for the last sweep."""
         self._refusals: dict[Address, str] = {}
         history.catch_up = self.catch_up
 
     def replicas(self, among: Collection[Address] | None = None) -> list["Replica"]:
-        """Of the remote memories, but for those whose database has no log."""
         found = (slot.backend.replica for slot in self._slots.memories)
-        return [
-            one for one in found if one and not one.lacks_log and (among is None or one.spec.address in among)
-        ]
+        return [one for one in found if one and (among is None or one.spec.address in among)]
 
     def mirror(self, replica: "Replica") -> "Mirror":
         from fsmount.sharing.mirror import Mirror  # It needs the extra `remote`.
@@ -63,7 +59,8 @@ class Team:
 
         async def sync(replica: "Replica") -> None:
             with contextlib.suppress(OSError):
-                if not (trusts_notices and 0 <= replica.mirrored.sequence == replica.seen.sequence):
+                await replica.wake()
+                if not (trusts_notices and 0 <= replica.mirrored == replica.seen.sequence):
                     await self.mirror(replica).sync()
 
         async with trio.open_nursery() as nursery:
@@ -72,8 +69,11 @@ class Team:
 
     async def tick(self) -> None:
         for replica in self.replicas():
-            if replica.error is None and replica.spec.address not in self._busy:
-                self._busy.add(replica.spec.address)
+            address = replica.spec.address
+            if replica.error or replica.is_asleep or address in self._busy:
+                continue
+            if replica.has_news or address in self._swept_at or replica.outbox.files():
+                self._busy.add(address)
                 spawn(self._exchange, replica)
 
     async def _exchange(self, replica: "Replica") -> None:
@@ -87,6 +87,7 @@ class Team:
                 await self._inbox.exchange(address)
             await send_waiting(self._slots.root_of(address), replica)
             self._refusals.pop(address, None)
+            await self._prune(replica)
         except OSError as error:
             if session and not isinstance(error, Outage):
                 self._refusals[address], session.has_news = str(error.strerror), True
@@ -101,22 +102,10 @@ class Team:
                 drop = partial(trio.from_thread.run, drop_derived, self._resources.redactors)
 
                 def deleted(slot: Address, marks: list[Fingerprint]) -> None:
-                    trio.from_thread.run(self._redact_deleted_pages, slot, marks)
+                    trio.from_thread.run(scrubbing.scrub_own, self._history, slot, marks)
 
                 # It may wait for an import, which must not hold up the daemon's end.
                 await trio.to_thread.run_sync(work, drop, deleted, abandon_on_cancel=True)
-
-    async def _redact_deleted_pages(self, slot: Address, fingerprints: list[Fingerprint]) -> None:
-        def secrets_held(db: Database) -> list[Secret]:
-            texts = (
-                queries.content_of_version(db, one.id) or b"" for one in queries.search(db, SlotPath(slot))
-            )
-            return list(secrets_in((form for text in texts for form in {text, unquoted(text)}), fingerprints))
-
-        for secret in await self._history.read(secrets_held):
-            everything = scrubbing.Scrubbed([], [], 0)
-            scrub = partial(scrubbing.scrub, secret=secret, in_use=(), found=everything, only=slot)
-            await retention.erase(self._history, scrub)
 
     async def waiting(self) -> dict[Address, int]:
         """How many bullets and proposals each memory has on this machine alone."""
@@ -152,23 +141,39 @@ class Team:
         return {Run(*name.split("/")): records.RunFacts(*facts) for name, facts in found.items()}
 
     async def announce(self, secret: Secret) -> None:
-        """Let other machines know the text in what they have yet to send. `rewriting` names a failure."""
+        """Let other machines know the text in what they have yet to send. `redacting` names a failure."""
         marks = msgspec.to_builtins(fingerprints_of(secret, secrets.token_bytes(16)))
         redaction = records.Update(records.REDACTION, secrets.token_hex(8), lambda _: marks)
         for replica in self.replicas():
             with contextlib.suppress(OSError):
                 await replica.change("", lambda _: None, OWNER, attached=[redaction])
 
+    async def redact_waiting(self, secret: Secret, *, dry_run: bool) -> list[SlotPath]:
+        """In the bullets that wait for a connection. Returns the notes that they are for."""
+        found = []
+        for replica in self.replicas():
+            async with replica.outbox.lock:
+                with contextlib.suppress(RemoteError):  # Without the key, `redacting` names the memory.
+                    for file in replica.outbox.files():
+                        if secret.is_in((waiting := replica.outbox.read(file)).bullet):
+                            found.append(SlotPath(replica.spec.address, MEMORY_FILE))
+                            if not dry_run:
+                                clean = waiting._replace(bullet=secret.removed_from(waiting.bullet))
+                                await trio.to_thread.run_sync(replica.outbox.add, clean, file)
+        return list(dict.fromkeys(found))
+
     @contextlib.asynccontextmanager
-    async def rewriting(
-        self, among: Collection[Address] | None, left: list[str] | None
+    async def redacting(
+        self, among: Collection[Address] | None, numbers: Collection[int], left: list[str] | None
     ) -> AsyncIterator[None]:
-        """What is taken out of history inside is taken out for all. A memory that is out of reach is named in
-        `left`, or else an error."""
+        """The versions of these `numbers` are redacted inside, and then for all.
+
+        A memory that is out of reach is named in `left`, or else an error.
+        """
         async with contextlib.AsyncExitStack() as stack:
             for replica in self.replicas(among):
                 try:
-                    await stack.enter_async_context(self.mirror(replica).rewriting())
+                    await stack.enter_async_context(self.mirror(replica).redacting(numbers))
                 except RemoteError as error:
                     if left is None:
                         raise
@@ -177,18 +182,27 @@ class Team:
             yield
 
     async def prune(self, now: float) -> None:
-        """Whichever machine comes first does it for all."""
-        for replica in (one for one in self.replicas() if one.error is None and one.seen.may_write):
-            from backends.postgres import log  # It needs the extra `remote`.
+        """Any machine does it for all. For a memory that sleeps, that waits until its next use."""
+        for replica in self.replicas():
+            self._swept_at[replica.spec.address] = now
+            if replica.error is None and not replica.is_asleep:
+                with contextlib.suppress(OSError):  # The next sweep tries again.
+                    await self._prune(replica)
 
-            address, keep = replica.spec.address, replica.spec.rules.history_keep
-            with contextlib.suppress(OSError):
-                if await replica.run(log.age) > keep * _PRUNING_SLACK:
-                    async with self.mirror(replica).rewriting():
-                        await retention.prune(self._history, {address: now - keep})
-                    await self._inbox.prune_shared(replica, now - keep)
-                    await replica.run(partial(records.prune, records.RUN, keep))
-                    await replica.run(partial(records.prune, records.RECEIPT, _RECEIPT_SECONDS))
+    async def _prune(self, replica: "Replica") -> None:
+        from backends.postgres import history  # It needs the extra `remote`.
+
+        if (now := self._swept_at.pop(replica.spec.address, None)) is None or not replica.seen.may_write:
+            return
+        keep, sharers = await replica.run(records.retention)
+        if replica.machine in sharers and keep != replica.spec.rules.history_keep:
+            keep = replica.spec.rules.history_keep
+            await replica.change("", lambda change: records.set_retention(change.tables, keep), OWNER)
+        numbers = [0]
+        while numbers := await replica.run(partial(history.outlived, now - keep, numbers[-1])):
+            await replica.change("", partial(history.expire, numbers), OWNER, is_long=True)
+        await self._inbox.prune_shared(replica, now - keep)
+        await replica.run(partial(history.prune_beside, keep))
 
 
 def summary_of(run: Run, facts: records.RunFacts) -> tuple[float, RunSummary]:

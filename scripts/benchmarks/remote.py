@@ -25,6 +25,7 @@ def _machine(top, url, key):
           type     = "postgres"
           url      = "{url}"
           key_file = "{key}"
+          create   = true
         }}
         """
     )

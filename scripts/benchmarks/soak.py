@@ -28,6 +28,7 @@ mission "default" {{
 }}
 backend "missions/default" {{
   type       = "postgres"
+  create     = true
   url        = "{url}"
   key_file   = "key"
   cache_size = "4MiB"

@@ -81,8 +81,8 @@ def test_a_teams_versions_keep_their_origin(tmp_path):
             "INSERT INTO mirrored VALUES (1, NULL), (2, 'ada@laptop')"
         )
         schema.upgrade(db)
-        rows = db.execute("SELECT is_mirrored, origin FROM versions WHERE id <= 3 ORDER BY id").fetchall()
-        assert rows == [(1, None), (1, "ada@laptop"), (0, None)]
+        rows = db.execute("SELECT shared, origin FROM versions WHERE id <= 3 ORDER BY id").fetchall()
+        assert rows == [(schema.OLD_COPY, None), (schema.OLD_COPY, "ada@laptop"), (None, None)]
 
 
 def test_an_upgrade_that_is_cut_short_is_made_again(tmp_path, monkeypatch):

@@ -13,6 +13,9 @@ import pytest
 from backends.postgres import moving
 from backends.postgres.keys import keys_in, new_key
 from backends.postgres.replica import this_origin
+from policy.addresses import Address
+from policy.kinds import SlotKind
+from policy.slots import Rules, SlotSpec
 from tests.conversations.homes import claude
 from tests.support.history import contents
 from tests.support.postgres import PASSWORD, Relay
@@ -38,10 +41,11 @@ def test_share_and_join(team):
 
     # As if it had been killed after the upload, before it wrote the config.
     (keys,) = keys_in(next(owner.config.glob("keys/*.key")).read_text(), address, "")
-    moving.upload(url, keys, f"{this_origin()} {owner.store}", [], b"")
+    spec = SlotSpec(Address(address), "shop", SlotKind.MISSION, "", Rules(), frozenset())
+    moving.upload(url, keys, spec, f"{this_origin()} {owner.store}", [])
     (memory / "late").write_text("late")
     owner.slotfs("propose", "Tag first")
-    printed = owner.slotfs("share", "--url", url).stdout
+    printed = owner.slotfs("share", "--url", url, "--history").stdout
     (key_file,) = owner.config.glob("keys/*.key")
     key = key_file.read_text()
     assert (key.strip() in printed, PASSWORD in printed, "memories/mission/shop" in printed) == (
@@ -101,7 +105,7 @@ def test_rekey_keeps_everything_and_shuts_out_the_old_key(team, a, b):
     go_offline(c)
     c.slotfs("remember", "--slot", "notes", "From a train")
 
-    a.relay.hold(b"pg_notify\0")  # In the middle of its transaction.
+    a.relay.hold(b"length\0")  # In the middle of its transaction.
     interrupted = a.spawn(SLOTFS, "rekey", "notes", "--yes", stderr=-2)
     eventually(lambda: a.relay.is_holding and a.key.read_text().count("\n") == 2)
     a.relay.cut()
@@ -261,7 +265,7 @@ def test_a_share_that_is_killed_is_whole_or_not_at_all(team, has_landed):
     owner.sh("echo old > f; echo new > f", cwd=owner.tree / address)
     with contextlib.closing(Relay(team.server.port)) as relay:
         url = team.server.url(team.database, relay.port)
-        relay.hold(b"LISTEN" if has_landed else b"pg_notify\0")
+        relay.hold(b"LISTEN" if has_landed else b"DELETE 0")
         killed = owner.spawn(SLOTFS, "share", "--url", url, stderr=-2)
         eventually(lambda: relay.is_holding)
         pid = owner.pid()

@@ -6,6 +6,8 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.history import contents
 from tests.support.site import append, eventually
 from tests.support.team import go_online, history, joined, opened_bytes
@@ -62,8 +64,10 @@ class Worker:
         self.site.crash()
 
 
-def test_no_acknowledged_line_is_lost_and_all_end_with_one_history(team):
-    workers = [Worker(joined(team.machine()), number) for number in range(3)]
+@pytest.mark.parametrize("release", [None, "0.3"])
+def test_no_acknowledged_line_is_lost_and_all_end_with_one_history(team, release):
+    first = team.of_release(release) if release else team.machine()
+    workers = [Worker(joined(team.machine() if number else first), number) for number in range(3)]
     sites = [worker.site for worker in workers]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda worker: worker.work(range(STEPS)), workers))

@@ -5,7 +5,7 @@ import socket
 
 from tests.support.history import contents
 from tests.support.site import SLOTFS, append, eventually, refused
-from tests.support.team import go_offline, go_online, history, joined, opened_bytes, text
+from tests.support.team import go_offline, go_online, history, opened_bytes, text
 
 SECRET = "pear-4410-door"
 
@@ -131,37 +131,6 @@ def test_retention_on_one_machine_holds_for_all(team, a, b):
     assert SECRET.encode() not in opened_bytes(team, b)
 
 
-def test_the_tables_and_histories_of_release_0_2_join_the_log(team, a):
-    """A role that cannot add the log acts like 0.2: it names no author, and keeps its own history."""
-    a.slotfs("unmount")
-    team.sql("DROP FUNCTION slotfs_keep CASCADE; DROP TABLE slotfs_log, slotfs_records")
-    user = team.role("SELECT, INSERT, UPDATE, DELETE")
-    b, c = (joined(team.machine(user=user)) for _ in range(2))
-    assert "no shared history" in b.status()["problems"][0]
-    b.run("echo one > /slots/notes/f; slotfs propose --slot notes Old", "--id", "r1")
-    (c.notes / "f").write_text(f"two {SECRET}\n")
-    joined(a)
-    b.run("echo three > /slots/notes/f", "--id", "r3")
-    c.sh("echo four > g; rm g", cwd=c.notes)
-    a.slotfs("redact", "--text", "-", "--yes", input=SECRET)
-    assert [v["author"] for v in history(a)] == ["unknown", "elsewhere", "elsewhere", "elsewhere"]
-    for site in (c, b):
-        site.slotfs("unmount")
-        history(joined(site))
-    assert history(a) == history(b) == history(c)
-    assert [(v["path"], v["run"], v["person"]) for v in history(a)] == [
-        ("f", "r1", "person1"),
-        ("f", None, "person2"),
-        ("f", "r3", "person1"),
-        ("g", None, "person2"),
-        ("g", None, "person2"),
-    ]
-    assert SECRET.encode() not in opened_bytes(team, c)
-    eventually(lambda: a.json("inbox")["proposals"])
-    a.slotfs("undo", "--run", "r3", "--yes")
-    eventually(lambda: text(c.notes / "f") == "two [REDACTED]\n")
-
-
 def test_a_restored_database_splits_nobody(team, a, b):
     append(a.notes / "log", "start\n")
     restore = team.server.back_up(team.database)
@@ -191,3 +160,18 @@ def test_the_week_and_why_show_another_machines_run_and_person(a, b):
     assert "--run ci-7" in (a.tree / "activity/default.md").read_text()
     a.slotfs("undo", "--run", "ci", "--yes")
     assert "Deploys" not in (a.memory / "memory.md").read_text()
+
+
+def test_a_restore_that_a_redact_overtakes_brings_nothing_back(team, a, b):
+    (a.notes / "f").write_text(SECRET)
+    (a.notes / "f").unlink()
+    history(b)
+    eventually(lambda: not (b.notes / "f").exists())
+    b.relay.hold(b"touched\0")  # Its last look at history, which finds nothing new.
+    restoring = b.spawn(SLOTFS, "restore", "shared/notes/f", stderr=-2)
+    eventually(lambda: b.relay.is_holding)
+    b.relay.drops_notices = True
+    a.slotfs("redact", "--text", "-", "--yes", input=SECRET)
+    b.relay.release()
+    restoring.wait(20)
+    assert SECRET.encode() not in opened_bytes(team, a)

@@ -36,7 +36,7 @@ def test_first_callers_share_one_read_of_core_alone(team, a):
     b.mount()
     callers = [b.spawn(SLOTFS, "core") for _ in range(3)]
     eventually(lambda: b.relay.is_holding)
-    assert b.relay.sent.count(b"FROM slotfs_entries") == 1
+    assert b.relay.sent.count(b"sealed FROM slotfs_entries") == 1
     b.relay.release()
     assert [caller.stdout.read() for caller in callers] == ["who I am"] * 3
     assert b.relay.received < 1 << 16

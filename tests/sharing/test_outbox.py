@@ -7,7 +7,8 @@ from tests.support.team import go_offline, go_online, history, joined
 def test_they_wait_encrypted_through_restarts_and_land_once(a, b):
     go_offline(a)
     assert "waits on this machine" in a.slotfs("remember", "zebra one").stdout
-    a.slotfs("unmount")
+    assert "wait to be sent" in a.slotfs("unmount", status=1).stderr
+    a.slotfs("unmount", "--yes")
     script = "echo zebra two > /slots/memory/.slot/remember; slotfs propose zebra 3; slotfs propose zebra 4"
     assert "waits on this machine" in a.run(script, "--id", "r1").stdout
     a.crash()

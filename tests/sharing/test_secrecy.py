@@ -93,7 +93,7 @@ def test_without_the_extra_the_error_says_how_to_install(team):
 
 def test_a_newer_schema_is_left_alone(team, a):
     a.slotfs("unmount")
-    team.sql("UPDATE slotfs_format SET version = 2")
+    team.sql("UPDATE slotfs_format SET version = 3")
     assert "upgrade slotfs" in a.slotfs("core", status=4).stderr
 
 
@@ -118,6 +118,7 @@ def test_tampering_is_a_clear_error_and_the_rest_can_be_salvaged(team, a, how):
     victim.write_text("older")
     team.sql(f"CREATE TABLE earlier AS SELECT sealed FROM slotfs_entries WHERE {VICTIM}")
     victim.write_text("x" * 500)
+    a.slotfs("log")  # A version and its file have one content in the database, so only a copy can help.
     a.slotfs("unmount")
     team.sql(TAMPERING[how])
     a.slotfs("context")

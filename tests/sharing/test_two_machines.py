@@ -187,7 +187,9 @@ def test_a_memory_can_move_into_a_database_and_back_without_a_remount(team, a):
     b.configure(b.backends)
     with open(b.notes / "f", "wb", buffering=0) as file:
         file.write(b"one")
-        assert committed(a, "f") == "one"  # This kernel no longer reports a close, so a write commits.
+        with refused("ENOENT"):
+            open(a.notes / "f", "r+")  # noqa: SIM115
+    assert committed(a, "f") == "one"  # This kernel no longer reports a close, so the release commits.
     assert (os.listdir(b.notes), "mount again" in b.status()["problems"][0]) == (["f"], True)
     b.configure()
     assert (os.listdir(b.notes), contents(b.notes, "f")) == (["local"], [])

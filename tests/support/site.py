@@ -136,7 +136,9 @@ class Site:
             shutil.copy(key_from.key, self.key)
         elif not self.key.exists():
             write_key(str(self.key))
-        block = f'type = "postgres"\n url_env = "TEAM_DB"\n key_file = "team.key"\n {settings}'
+        block = (
+            f'type = "postgres"\n url_env = "TEAM_DB"\n key_file = "team.key"\n create = true\n {settings}'
+        )
         self.backends = "".join(f'backend "{address}" {{\n {block}\n}}\n' for address in addresses)
         return self.configure(self.backends)
 

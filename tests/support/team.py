@@ -1,11 +1,15 @@
 import contextlib
+import shutil
 import sqlite3
-import zlib
+import tempfile
+from pathlib import Path
 
 from backends.postgres.keys import keys_in
 from policy.remote import RemoteError
 from tests.support.postgres import PASSWORD, Pooler, Relay
 from tests.support.site import Site, eventually
+
+RELEASES = Path(__file__).parents[1] / "releases"
 
 
 class Team:
@@ -29,6 +33,18 @@ class Team:
         )
         self.machines.append(site)
         return site
+
+    def of_release(self, release):
+        """Fill the database as that release has, and return the machine that it ran on, not mounted yet."""
+        fixture = RELEASES / release / "team"
+        self.sql((fixture / "tables.sql").read_text())
+        site = self.machine()
+        shutil.copyfile(RELEASES / "0.1/test-only.key", site.key)
+        (site.store / ".slotfs").mkdir(0o700, parents=True)
+        shutil.copy(fixture / "history.db", site.store / ".slotfs")
+        (site.store / ".slotfs/format").write_text("1\n")
+        # However long ago the fixture was written, nothing in it is to expire.
+        return site.configure(site.backends + 'policy { history_keep = "5200w" }')
 
     def pooler(self, mode, size=20, settings=""):
         """Its port."""
@@ -88,25 +104,35 @@ def opened_bytes(team, site):
     for address in ("shared/notes", "missions/default"):
         for keys in keys_in(site.key.read_text(), address, ""):
             ours = f"WHERE slot = '\\x{keys.slot.hex()}'"
-            about = (
-                "coalesce('entry '::bytea || id, ('piece ' || content || ' ' || position)::bytea, 'author')"
-            )
             rows = team.sql(
-                f"""SELECT sealed, CASE WHEN number < 0 THEN ('archive ' || number)::bytea ELSE {about} END
-                    FROM slotfs_log {ours}
-                UNION ALL SELECT before, {about} FROM slotfs_log {ours}
+                f"""SELECT sealed, ('version ' || number)::bytea FROM slotfs_versions {ours}
                 UNION ALL SELECT sealed, 'entry '::bytea || id FROM slotfs_entries {ours}
                 UNION ALL SELECT sealed, ('piece ' || content || ' ' || position)::bytea
                     FROM slotfs_pieces {ours}
                 UNION ALL SELECT sealed, kind::bytea FROM slotfs_records {ours}"""
             )
-            with contextlib.closing(sqlite3.connect(site.store / ".slotfs/history.db")) as db:
-                rows += db.execute("SELECT data, CAST('state' AS BLOB) FROM contents")
-            for sealed, purpose in rows:
+            for sealed, purpose in rows + _stored_contents(site):
                 with contextlib.suppress(RemoteError):
-                    data = keys.unseal(sealed or b"", purpose)
-                    pieces.append(zlib.decompress(data) if purpose.startswith(b"archive") else data)
+                    pieces.append(keys.unseal(sealed, purpose))
     return b"".join(pieces)
+
+
+def _stored_contents(site):
+    """From a copy: a connection that outlives a `redact` would delete the log of the new database."""
+
+    def copied():
+        with tempfile.TemporaryDirectory() as folder, contextlib.suppress(FileNotFoundError, sqlite3.Error):
+            for name in ("history.db-wal", "history.db"):
+                if name == "history.db" or (site.store / ".slotfs" / name).exists():
+                    shutil.copy(site.store / ".slotfs" / name, folder)
+            with contextlib.closing(sqlite3.connect(f"{folder}/history.db")) as db:
+                found.extend(db.execute("SELECT data, CAST('state' AS BLOB) FROM contents").fetchall())
+            return True
+        return False
+
+    found = []
+    eventually(copied)
+    return found
 
 
 def text(path):

@@ -34,8 +34,8 @@ def leftovers(
             yield from _in_commits(memory.source, secret)
         if memory.traits.remote:
             yield (
-                f"The backups of the database of {address} may have it, and so may a machine with release"
-                " 0.2 or older. Any other machine drops its copies when it next connects,"
+                f"The backups of the database of {address} may have it."
+                " Any other machine drops its copies when it next connects,"
                 " but not its scratchpads, transcripts and local memories: redact there too."
             )
     for place in report.repositories:

@@ -81,7 +81,7 @@ async def _redact_path(call: Call, given: str, version: str | None, options: _Op
     if numbers and not options.dry_run:
         await drop_derived(core.resources.redactors)
         versions = await core[History].read(lambda db: [queries.by_id(db, number) for number in numbers])
-        async with core[Team].rewriting({version.slot for version in versions if version}, None):
+        async with core[Team].redacting({version.slot for version in versions if version}, numbers, None):
             numbers = await retention.erase(core[History], lambda db: redaction.redact(db, numbers))
     if options.as_json:
         found = {
@@ -104,14 +104,17 @@ async def _replace_text(call: Call, secret: Secret, *, dry_run: bool) -> TextRed
     report = TextRedaction([], job.versions, job.proposals, job.left, [], job.conversations)
     memories = (await core.config.refresh()).memories
     await (core[History].catch_up() if dry_run else team.announce(secret))
+    waiting = await team.redact_waiting(secret, dry_run=dry_run)
     # The notes come first: history saves what they held, and is scrubbed afterwards.
     for address in memories:
         notes = NoteScrubber(core.slots.root_of(address), call.caller, secret, report, dry_run)
         job.named |= await notes.scrub()
         await notes.scrub_deleted(core.session.handles)
-    async with team.rewriting(() if dry_run else None, job.left):
+    report.notes += [place for place in waiting if place not in report.notes]
+    async with team.redacting(() if dry_run else None, numbers := list[int](), job.left):
         for redactor in core.resources.redactors:
             await redactor(job)
+        numbers += (version.id for version in job.versions)
     kept = await core[History].read(queries.repositories)
     report.repositories = sorted({*report.repositories, *kept})
     for replica in () if dry_run else team.replicas():

@@ -98,8 +98,6 @@ class FileHandle(OpenFile):
 
     async def _after_buffered_write(self, *, appended: bool) -> None:
         node, file = self.node, self.file
-        if not node.slot.hears_closes:
-            await file.commit()
         if not appended:
             return
         node.root.cache.distrust_pages(node, at_once=len(node.handles) > 1)  # Direct I/O passes the pages by.

@@ -48,7 +48,7 @@ class Slot:
         """None once the slot has left the tree. Open files go on working."""
         self.traits, self.commits_at_close = spec.traits, backend.commits_at_close
         self.hears_closes = hears_closes
-        """If the kernel reports no closes, a backend that would commit then has to at every write."""
+        """If the kernel reports no closes, a backend that would commit then does so at the release."""
         self.backlog = backlog
         self.lock = QuickLock(backlog)
         self.refusals = RefusalLog()
@@ -127,8 +127,8 @@ class Slot:
         problem = self.backend.health().problem or await self.missing()
         if problem is None and self.commits_at_close and not self.hears_closes:
             return (
-                f"{self.spec.address} was added after mounting, so other machines may see a file half"
-                " written. Unmount and mount again."
+                f"{self.spec.address} was added after mounting, so a file is committed just after its"
+                " `close`, which cannot report a failure. Unmount and mount again."
             )
         return problem
 
