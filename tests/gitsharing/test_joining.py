@@ -88,6 +88,16 @@ def test_a_share_that_fails_leaves_nothing(clones):
     assert ann.status()["git"] == []
 
 
+def test_a_memory_moves_to_another_remote_only_if_that_takes_it(clones, ann, private):
+    (refusal := private / "hooks/pre-receive").symlink_to("/bin/false")
+    ann.slotfs("share", "--git", private, "--yes", status=1)
+    assert str(ann.door) in ann.sync().stdout
+    refusal.unlink()
+    ann.slotfs("share", "--git", private, "--yes")
+    assert "VPN" in ann.sh(f"git -C {private} show {BRANCH}:memory.md").stdout
+    assert str(private) in ann.sync().stdout
+
+
 def test_after_leave_nothing_travels_and_a_new_join_revives_nothing(ann, bob):
     bob.slotfs("leave")
     bob.slotfs("remember", "Staging is open", "--replaces", "VPN")

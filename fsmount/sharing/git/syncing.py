@@ -5,6 +5,7 @@ import os
 import random
 from collections.abc import Iterator, Mapping
 
+import msgspec
 import trio
 
 from backends.background import Worker
@@ -262,8 +263,7 @@ class GitLinks:
             remote.record.url, branch, birth_of_memory(self.core, address), clock.now().earliest
         )
         if (earlier := self.all.get(address)) and earlier.record.branch == branch:
-            record = earlier.record
-            record.url, record.has_left = remote.record.url, False
+            record = msgspec.structs.replace(earlier.record, url=remote.record.url, has_left=False)
         self.all[address] = Link(self.core, address, record)
         return self.all[address]
 
