@@ -4,6 +4,7 @@ import pytest
 
 from fsmount.recall.restating import gist_in, is_upheld, restates
 from tests.context.test_hooks import Program
+from tests.recall.pages import write_page
 
 FACT = "The staging database listens on port 5433 behind the bastion"
 MARK = "[may be outdated: this was forgotten or corrected in memory on 20"
@@ -39,8 +40,10 @@ def program(site):
     made = Program(site)
     made.start()
     made.say(FACT)
-    made.say("Our bastion host is called ernie")
-    made.say("Enough for now")  # The last prompt is handed to the next conversation at its start.
+    # In another work tree, or the next conversation would be handed it at its start.
+    write_page(
+        site.store / "conversations/shop", FACT, f"User: {FACT}", "User: Our bastion host is called ernie"
+    )
     made.sh(f"slotfs remember '{FACT}'")
     return made
 
