@@ -20,17 +20,18 @@ _CODE = re.compile(r"E(?!RROR|XCEPTION|XPECTED)[A-Z]{5,}|[A-Z]{1,6}-?\d{3,}|ERR_
 _USUAL_IN_ERRORS = STOP_WORDS.union(
     (name.lower() for name in dir(builtins) if name.endswith("Error")),
     """aborted access address already argument arguments assert assertion attribute bad bash build call
-    called cannot check class closed code command compile connect connection couldn create data default
-    defined denied directory doesn err errno error errors exception exist exists exit exited expected fail
-    failed failing failure failures false fatal file files find first found function get got import
-    invalid key last line load log make message method missing module most must name named new no node non
-    none not npm null number object one only open operation option out output package panic parse passed
-    path permission please process properties property python read reading recent refused request required
-    resolve response result return returned run running see server set sh status stderr string syntax test
-    tests time timed timeout too traceback true try type unable undefined unexpected unknown usage use
-    used user using value version warning without write""".split(),  # noqa: SIM905
+    called cannot character check class closed code column command compile connect connection couldn
+    create data default defined denied directory doesn err errno error errors exception exist exists
+    exit exited expected expecting fail failed failing failure failures false fatal file files find
+    first found function get got import invalid key last line load log make message method missing
+    module most must name named new no node non none not npm null number object one only open operation
+    option out output package panic parse passed path permission please process properties property
+    python read reading recent refused request required resolve response result return returned row rule
+    run running see server set sh status stderr stop string syntax table target test tests time timed
+    timeout too traceback true try type unable undefined unexpected unknown usage use used user using
+    value version warning without write""".split(),  # noqa: SIM905
 )
-_MOST_HOLDERS = 4
+MOST_HOLDERS = 4
 """A word that more passages hold is not rare."""
 
 
@@ -109,7 +110,7 @@ def on_error(complaints: Sequence[str], texts: Sequence[str], common: Collection
     found: dict[int, tuple[int, str]] = {}
     for complaint in complaints:
         rare = {word for word in rare_words(complaint) if word not in common}
-        rare = {word for word in rare if sum(word in one for one in held) <= _MOST_HOLDERS}
+        rare = {word for word in rare if sum(word in one for one in held) <= MOST_HOLDERS}
         codes = {word.casefold() for word in _WORD.findall(complaint) if _CODE.fullmatch(word)}
         phrases = {phrase for phrase in _phrases(error_words(complaint)) if rare.intersection(phrase)}
         for at, one in enumerate(held):

@@ -10,9 +10,7 @@ from fsmount.vfs.synthetic.base import Text
 
 
 def register(core: Core) -> None:
-    core.observers.of_features.append(
-        lambda root: [Mentions(root.slot, core)] if root.slot.traits.history else []
-    )
+    core.observers.of_features.append(lambda root: [Mentions(root.slot)] if root.slot.traits.history else [])
     core.tree.top["context"] = partial(
         core.tree.pages, lambda mission: Text(partial(context_page, core, mission))
     )

@@ -161,6 +161,7 @@ NOTES = [
     "The database connection pool has ten connections",
     "If the linker cannot find libpq, install libpq-dev and pkg-config",
     "test_rounding in test_tax.py is flaky around midnight",
+    "Vacuum runs on the orders table at night",
     "All tests failed once because the error log was full",
 ]
 
@@ -174,6 +175,7 @@ NOTES = [
         ("FAILED tests/test_tax.py::test_rounding - AssertionError: 3 != 4", [4]),
         ("ModuleNotFoundError: No module named 'yaml'", []),
         ("FAILED tests/test_tax.py::test_export - AssertionError", []),
+        ("sqlite3.OperationalError: no such table: orders", []),
         ("error: database connection refused", []),
         ("Error: 3 tests failed, see the error log", []),
     ],
