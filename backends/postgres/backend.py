@@ -30,6 +30,7 @@ from policy.slots import SlotSpec
 from policy.units import DAY
 
 _LONGEST_NAME = 255
+_BYTES_A_PATH = 2048  # About what its entry and its versions take.
 _ENTRIES_A_TURN = 2000
 
 
@@ -258,7 +259,7 @@ class RemoteBackend(Backend):
             if inode.has_writes or inode.base is None:
                 await self._files.commit(inode)
         work = partial(changes.rename, old, new, flags, None if flags else victim)
-        await self.replica.change(old, work, author)
+        await self.replica.change(old, work, author, len(await self.walk(old)) * _BYTES_A_PATH)
         if not flags & RENAME_EXCHANGE and (replaced := self._files.by_path.get(new)):
             self._files.unlink(replaced)
         self._files.moved(open_files())
@@ -280,6 +281,7 @@ class RemoteBackend(Backend):
         async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
             seen = {edit.path: self._cache.entry(edit.path) for edit in rebased}
             size = sum(len(copied.get(path) or (new and new.data) or b"") for path, _, new, _ in rebased)
+            size += (len(rebased) - 1) * _BYTES_A_PATH
             copied_at = self.replica.mirrored
 
             def work(transaction: Transaction) -> None:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 _ANSWER_SECONDS = 5.0
+_SILENCE_SECONDS = 300.0
 _CONNECT_SECONDS = 20.0
 _MAX_CONNECTIONS = 7
 _GROW_AFTER_SECONDS = 0.02
@@ -82,9 +83,11 @@ class Pool:
         started, token = trio.current_time(), trio.lowlevel.current_trio_token()
         try:
             with trio.move_on_after(_ANSWER_SECONDS) as timeout:
-                connection.on_answer = lambda: token.run_sync_soon(
-                    setattr, timeout, "deadline", started + seconds
-                )
+
+                def extend() -> None:
+                    timeout.deadline = min(started + seconds, trio.current_time() + _SILENCE_SECONDS)
+
+                connection.on_answer = lambda: token.run_sync_soon(extend)
                 return await self._in_thread(connection, work)
             raise self._fail(f"no answer in {trio.current_time() - started:.0f} s")
         except psycopg.Error as error:

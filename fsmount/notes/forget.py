@@ -1,5 +1,6 @@
 """`forget` and `--replaces`: taking a bullet out of the notes that the context quotes."""
 
+import contextlib
 import secrets
 import time
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from fsmount.vfs.slots.symlinks import resolve
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.edits import Edit, Kind, State, ended
-from policy.errors import SlotfsError
+from policy.errors import Refusal, SlotfsError
 from policy.names import MEMORY_FILE
 from policy.notes import encoding
 from policy.notes.secrets import mask_for
@@ -42,11 +43,12 @@ async def correct(
     if replica := root.slot.backend.replica:
         try:
             await replica.session(to_write=True)  # Or the cache would be taken for the memory.
-            await send_waiting(root, replica)
         except Outage:
             if done := await _correct_waiting(root, replica.outbox, caller, words, text):
                 return done
             raise
+        with contextlib.suppress(Refusal):  # `status` names it, and the bullet may be one that has been sent.
+            await send_waiting(root, replica)
     elsewhere = [line for slot in others for line in await _matches_in(slot, words)]
 
     async def plan() -> tuple[list[Edit], tuple[str, str, str]]:
