@@ -76,7 +76,9 @@ def test_a_conflict_is_a_warning_and_no_fact(site):
 
 def test_a_remote_memory_warns_of_its_own_writes_and_of_what_agents_start_with(team):
     here, there = joined(team.machine()), joined(team.machine())
+    here.configure(here.backends + "policy { scan_secrets = false }")  # Or the writes would be refused.
     for name in ("memory.md", "other.txt"):
         (here.notes / name).write_text(TOKEN)
+    here.configure(here.backends)
     assert [path for path, *_ in warned(here)] == ["memory.md", "other.txt"]
     eventually(lambda: warned(there) == [("memory.md", 1, "GitHub token")])
