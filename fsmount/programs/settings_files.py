@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import reduce
-from operator import getitem
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 Settings = dict[str, Any]
@@ -16,6 +17,9 @@ UNREADABLE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, Permissi
 # A string, which stays; a comment; or a comma that only comments separate from the end of its container.
 _COMMENT = r"//[^\n]*+|/\*.*?\*/"
 _NOT_JSON = re.compile(rf'("(?:[^"\\]++|\\.)*+")|{_COMMENT}|,(?=(?:\s|(?>{_COMMENT}))*+[]}}])', re.DOTALL)
+_HOOK_CALL = r" hook (\w+) \w+ 2>"
+# The server of an earlier `setup`, or Codex's approval of a hook that was where ours is now.
+_OUR_ENTRY = re.compile('"mcp", "--for"|"trusted_hash"')
 _GAP = re.compile(r"[\s,:]*")
 
 
@@ -129,14 +133,22 @@ class TomlFormat:
         """`new`, or else tomlkit's result, if that says just what `text` says after the `edit` at `keys`."""
         import tomlkit
 
-        edit(reduce(getitem, keys, wanted := self.load(text)))
+        edit(_table_at(wanted := self.load(text), keys))
         with contextlib.suppress(ValueError):
             if _pruned(self.load(new)) == _pruned(wanted):
                 return new
-        edit(reduce(getitem, keys, cast(Any, document := tomlkit.parse(text))))
+        edit(_table_at(document := tomlkit.parse(text), keys))
         if _pruned(self.load(new := tomlkit.dumps(document))) != _pruned(wanted):
             raise ValueError(f"`{'.'.join(map(str, keys))}` is not a [table] that can be edited safely")
         return new
+
+
+def _table_at(settings: Any, keys: Keys) -> Any:
+    """It is made if it is missing: one that was only implied has gone with the last table inside it."""
+    for key in keys:
+        settings.setdefault(key, {})
+        settings = settings[key]
+    return settings
 
 
 def _pruned(value: Any) -> Any:
@@ -204,7 +216,7 @@ def extended(theirs: Settings, ours: Settings) -> Settings:
     """Copy the user's settings, and add ours as `setup` would to a file."""
     settings = deepcopy(theirs)
     for _, (*way, last), value, is_item, _, _ in additions_in("", deepcopy(ours)):
-        table = reduce(lambda outer, key: outer.setdefault(key, {}), way, settings)
+        table = _table_at(settings, way)
         table[last] = [*table.get(last, ()), value] if is_item else value
     return settings
 
@@ -234,7 +246,7 @@ def _way(settings: Any, keys: Sequence[str]) -> list[Any]:
 def _copies(items: list[Any], value: Any) -> Iterator[tuple[Keys, bool]]:
     """Where `value` is, and whether as it should be. A hook of ours is known by its command alone."""
     command = value["hooks"][0]["command"] if isinstance(value, dict) and "hooks" in value else ""
-    call = found[0] if (found := re.search(r" hook \w+ \w+ 2>", command)) else None
+    call = found[0] if (found := re.search(_HOOK_CALL, command)) else None
     for at, item in enumerate(items):
         hooks = item.get("hooks") if call and isinstance(item, dict) else None
         if not isinstance(hooks, list):
@@ -243,6 +255,28 @@ def _copies(items: list[Any], value: Any) -> Iterator[tuple[Keys, bool]]:
         for inner, hook in enumerate(hooks):
             if isinstance(hook, dict) and str(call) in str(hook.get("command")):
                 yield [at] if len(hooks) == 1 else [at, "hooks", inner], hook["command"] == command
+
+
+def hooks_for_others(file: str, text: str | None, program: str) -> Iterator[Addition]:
+    """Hooks of ours that were made for another program, as Codex copies them from Claude Code."""
+    events = value_at(file, text, ["hooks"])
+    for event, groups in events.items() if isinstance(events, dict) else ():
+        for group in groups if isinstance(groups, list) else ():
+            hooks = group.get("hooks") if isinstance(group, dict) else None
+            for hook in hooks if isinstance(hooks, list) else ():
+                found = isinstance(hook, dict) and re.search(_HOOK_CALL, str(hook.get("command")))
+                if found and found[1] != program:
+                    yield Addition(file, ("hooks", event), {"hooks": [hook]}, is_item=True)
+
+
+def setting_in(files: Iterable[str], *keys: str) -> tuple[Any, str]:
+    """Its value in the last of the files that has it, and that file. None if none has it."""
+    for file in reversed(list(files)):
+        with contextlib.suppress(OSError, ValueError, RecursionError):  # The program complains of these.
+            text = Path(file).read_text("utf-8-sig") if os.path.isfile(file) else None
+            if (value := value_at(file, text, keys)) is not None:
+                return value, file
+    return None, ""
 
 
 def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | None]:
@@ -266,7 +300,8 @@ def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | 
         for place, _ in reversed(copies):  # They name another slotfs.
             new = form.delete(new, [*keys, *place])
         return form.insert(new, keys, None, value), made
-    return form.insert(form.delete(new, keys), keys[:-1], keys[-1], value), made._replace(replaced=way[-1])
+    theirs = None if _OUR_ENTRY.search(json.dumps(way[-1], default=str)) else way[-1]
+    return form.insert(form.delete(new, keys), keys[:-1], keys[-1], value), made._replace(replaced=theirs)
 
 
 def removed(text: str | None, made: Addition) -> str | None:

@@ -17,7 +17,7 @@ from fsmount.host.mounts import trees_of
 from fsmount.host.places import Places
 from fsmount.programs.known import PROGRAMS
 from fsmount.programs.program import AgentProgram, Wiring, own_command
-from fsmount.programs.settings_files import Addition, added, additions_in, removed, value_at
+from fsmount.programs.settings_files import Addition, added, additions_in, hooks_for_others, removed, value_at
 from policy.errors import SlotfsError
 from policy.names import STATE_FOLDER
 from policy.units import show_time
@@ -41,14 +41,19 @@ class Plan:
         recorded, self._made, self._taken = self._recorded(), list[Addition](), list[Addition]()
         if remove:
             self._remove(recorded or list(self._additions()))
+            self._remove_copied()
             if self.program and self.program.link:
                 link = os.path.join(self.program.folder.path(), self.program.link)
                 self.after |= {link: None} if os.path.islink(link) else {}
             return
+        self._remove_copied()
         self._add(self._additions())
-        if self._made and recorded:  # Something has moved, so what an earlier `setup` added goes first.
-            self.after, self._made = dict(self.before), []
-            self._remove(recorded)
+        if self._made and (recorded or (self.program and self.program.has_hooks())):
+            # Something has moved, so what an earlier `setup` added goes first. Its record may be elsewhere.
+            earlier = recorded or list(self._additions())
+            self.after, self._made, self._taken = dict(self.before), [], []
+            self._remove(earlier)
+            self._remove_copied()
             self._add(self._additions())
         self._made = self._made or recorded
 
@@ -101,6 +106,11 @@ class Plan:
                 self.after[file] = removed(old := self._text(file), addition)
             self._taken += [addition] if self.after[file] != old else []
 
+    def _remove_copied(self) -> None:
+        if self.program and self.program.hooks.file.endswith(".json"):
+            with _naming(file := os.path.join(self.program.folder.path(), self.program.hooks.file)):
+                self._remove(list(hooks_for_others(file, self._text(file), self.program.name)))
+
     @property
     def changed(self) -> list[str]:
         return [file for file, text in self.after.items() if text != self.before.get(file, "")]
@@ -130,7 +140,7 @@ class Plan:
                 raise SlotfsError(f"{file} is read-only. Where it comes from, add what `--dry-run` shows.")
         if self._made and self.changed:
             store = Store(str(self._record.parents[2]))
-            store.save(f"setup/{self._record.name}", json.dumps(self._made), durable=True)
+            store.save(f"setup/{self._record.name}", json.dumps(self._made, default=str), durable=True)
         for file in self.changed:
             if (text := self.after[file]) is None and not (file in self.before and os.path.islink(file)):
                 os.unlink(file)
@@ -206,7 +216,11 @@ def check_programs(places: Places) -> Iterator[Finding]:
         subject, stamp = program.title, Path(places.home, STATE_FOLDER, "hooks", program.name)
         try:
             plan, switch = Plan(program.name, places, remove=False), program.hooks.off_switch
-            state = "is set up in part, or for another slotfs" if program.has_hooks() else "is not set up"
+            state = (
+                "is set up in part, or for another slotfs or program"
+                if program.has_hooks()
+                else "is not set up"
+            )
             problem = f"It {state}. Run `slotfs setup {program.name}`." if plan.changed else None
             if switch and any(
                 re.search(rf'"{switch}"\s*:\s*true', text or "") for text in plan.before.values()

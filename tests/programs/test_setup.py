@@ -1,4 +1,5 @@
 import json
+import re
 import tomllib
 
 import pytest
@@ -189,3 +190,59 @@ def test_an_approval_that_has_become_the_users_stays():
     text, made = added("", ours)
     theirs = text.replace("ours", "theirs")
     assert removed(theirs, made) == theirs
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[mcp_servers.slotfs]\ncommand = "mine"\n',
+        '[mcp_servers.slotfs]\ncommand = "mine"\n\n[mcp_servers.slotfs.env]\nA = "b"\n\n[tui]\nlast = true\n',
+        'mcp_servers.slotfs.command = "mine"\nmodel = "x"\n',
+        'mcp_servers = { slotfs = { command = "mine" } }\n',
+        '[mcp_servers]\nslotfs = { command = "mine" }\nown = { command = "a" }\n',
+    ],
+)
+def test_a_server_of_our_name_in_codexs_config_is_replaced_and_given_back(unmounted, text):
+    put(unmounted, {".codex/config.toml": text})
+    file = unmounted.root / ".codex/config.toml"
+    unmounted.slotfs("setup", "codex", "--yes")
+    assert tomllib.loads(file.read_text())["mcp_servers"]["slotfs"]["args"] == ["mcp", "--for", "codex"]
+    unmounted.slotfs("setup", "--remove", "--yes")
+    assert tomllib.loads(file.read_text()) == tomllib.loads(text)
+
+
+@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("moved", ["SLOTFS_HOME", "SLOTFS_MOUNT"])
+def test_after_a_move_nothing_names_the_old_place_or_comes_back(unmounted, name, moved):
+    def texts():
+        return "".join(path.read_text() for path in files_in(site) if ".slotfs" not in path.parts)
+
+    site = unmounted
+    site.env[moved] = str(site.root / "before")
+    site.slotfs("setup", name, "--yes")
+    site.env[moved] = str(site.root / "after")
+    assert "replaces your" not in site.slotfs("setup", name, "--yes").stdout
+    assert f"{site.root}/before" not in texts()
+    site.slotfs("setup", "--remove", "--yes")
+    assert "slotfs" not in texts()
+
+
+@pytest.mark.parametrize("then", [["codex"], ["--remove"]])
+def test_what_codex_has_copied_from_claude_code_is_taken_out(unmounted, then):
+    site, own = unmounted, {"hooks": [{"type": "command", "command": "say done"}]}
+    site.slotfs("setup", "claude", "--yes")
+    hooks = json.loads((site.root / ".claude/settings.json").read_text())["hooks"]
+    hooks["Stop"].insert(0, own)
+    copies = {
+        ".codex/hooks.json": json.dumps({"hooks": hooks}),
+        ".codex/config.toml": TomlFormat().dump(
+            {"model": "x", "mcp_servers": json.loads((site.root / ".claude.json").read_text())["mcpServers"]}
+        ),
+    }
+    put(site, copies)
+    assert "Codex: It is set up in part" in site.slotfs("check", status=None).stdout
+    site.slotfs("setup", *then, "--yes")
+    assert not [path for path in copies if re.search(r"\bclaude\b", (site.root / path).read_text())]
+    site.slotfs("setup", "--remove", "--yes")
+    assert json.loads((site.root / ".codex/hooks.json").read_text()) == {"hooks": {"Stop": [own]}}
+    assert "slotfs" not in (site.root / ".codex/config.toml").read_text()
