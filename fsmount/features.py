@@ -21,6 +21,7 @@ FEATURES = (
     "conversations",
     "history",
     "recall",
+    "automemory",
     "context",
     "learning",
     "sharing",

@@ -16,6 +16,8 @@ MEMORY_FILE = "memory.md"
 CORE_FILE = "core.md"
 LESSONS_FILE = "lessons.md"
 SKILLS_FOLDER = "skills"
+AUTO_MEMORY_FOLDER = "auto-memory"
+"""In a mission's memory: a folder for each program that keeps notes by itself."""
 AGENT_SETTINGS_FOLDERS = (".claude", ".factory")
 PROPOSE_PATH = f"{CONTROL_FOLDER}/propose"
 RPC_FILE = "rpc"

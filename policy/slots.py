@@ -7,7 +7,7 @@ from functools import cached_property
 from policy.access.patterns import Protection, compiled
 from policy.addresses import Address
 from policy.kinds import TRAITS, SlotKind, Traits
-from policy.names import MEMORY_FILE, SKILLS_FOLDER
+from policy.names import AUTO_MEMORY_FOLDER, MEMORY_FILE, SKILLS_FOLDER
 from policy.notes.templates import MEMORY_TEMPLATE
 from policy.sources import IN_STORE, Source
 from policy.units import DAY, GIB, KIB, MIB
@@ -19,7 +19,13 @@ class Rules:
 
     warn_at: int = 8 * KIB
     warn: tuple[str, ...] = ("/*.md",)
-    inject: tuple[str, ...] = ("/core.md", "/memory.md", "/MEMORY.md", "/lessons.md")
+    inject: tuple[str, ...] = (
+        "/core.md",
+        "/memory.md",
+        "/MEMORY.md",
+        "/lessons.md",
+        "/auto-memory/*/MEMORY.md",
+    )
     protected: tuple[str, ...] = ()
     personal: tuple[str, ...] = ()
     read_only: bool = False
@@ -32,6 +38,10 @@ class Rules:
     conversations_keep: float = math.inf
     prompt_recall: bool = True
     tool_recall: bool = True
+
+    def is_personal(self, path: str) -> bool:
+        """Whether it is kept from a team. The programs' own notes are, unless a `!` pattern says no."""
+        return compiled((f"/{AUTO_MEMORY_FOLDER}/", *self.personal)).matches(path)
 
     def watches_size_of(self, path: str) -> bool:
         return compiled(self.warn).matches(path) or compiled(self.inject).matches(path)
@@ -67,6 +77,11 @@ class SlotSpec:
     def is_memory(self) -> bool:
         """Packets and conversations count: they are searched and guarded like a memory."""
         return self.kind is not SlotKind.SCRATCHPAD
+
+    @property
+    def takes_auto_memory(self) -> bool:
+        """A database has all of a memory's files, so it cannot hold a personal one back."""
+        return not (self.source.is_remote and self.rules.is_personal(f"{AUTO_MEMORY_FOLDER}/"))
 
     @property
     def starters(self) -> dict[str, bytes | None]:

@@ -4,12 +4,15 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+import string
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 
 from fsmount.host.worktrees import find_work_tree
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine, take_option
+from fsmount.programs.auto_memory import AutoMemory, NotesFolder
 from fsmount.programs.entries import (
     AGENT,
     FAILED,
@@ -30,7 +33,7 @@ from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, S
 from fsmount.programs.settings_files import UNREADABLE, Settings, extended
 from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts, copy_file, copy_files
 from policy.errors import UsageError
-from policy.names import MISSION_SLOT, is_within
+from policy.names import is_within
 
 _FOLDER = Place("CLAUDE_CONFIG_DIR", "~/.claude")
 _ACCOUNT = Place("CLAUDE_CONFIG_DIR", "~", ".claude.json")
@@ -75,7 +78,7 @@ def _settings(wiring: Wiring) -> SettingsFiles:
 
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     given = _given_settings(take_option(arguments, "--settings"))
-    theirs = [*_saved_settings(), given]
+    theirs = [*_saved_settings(os.getcwd(), os.environ), given]
     settings = extended(given, handover.settings["settings.json"])
     # Not each slot: its sandbox makes a `.claude` in these, which a memory does not allow.
     settings["permissions"].setdefault("additionalDirectories", []).append(handover.slots_folder)
@@ -87,12 +90,10 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     if _last([layer.get("sandbox", {}) for layer in theirs], "enabled") and not handover.can_nest():
         sandbox["enabled"] = False
         handover.notify("Claude Code's own sandbox is off: it cannot nest here. slotfs's is on.")
-    omitted = []
-    if MISSION_SLOT in handover.slots:
-        settings["autoMemoryDirectory"] = handover.slots[MISSION_SLOT]
-        omitted = [f"{MISSION_SLOT}/MEMORY.md"] if _loads_its_memory(theirs, arguments) else []
+    if handover.own_notes:
+        settings["autoMemoryDirectory"] = handover.own_notes
 
-    prompt = [handover.context(omitted), take_option(arguments, "--append-system-prompt")]
+    prompt = [handover.context(()), take_option(arguments, "--append-system-prompt")]
     if file := take_option(arguments, "--append-system-prompt-file"):
         prompt.append(Path(file).read_text("utf-8-sig", "replace"))
     # With `=`, because some of these would take the user's prompt for one more value.
@@ -113,17 +114,17 @@ def _given_settings(value: str | None) -> Settings:
     raise UsageError(f"--settings {value[:60]} is not a JSON object of settings. Mend it.")
 
 
-def _saved_settings() -> list[Settings]:
+def _saved_settings(folder: str, environment: Mapping[str, str]) -> list[Settings]:
     """Weakest first. Those that cannot be read are Claude Code's to complain of."""
-    tree = find_work_tree(os.getcwd())
+    tree = find_work_tree(folder)
     project = [
         f"{top}/.claude/settings{kind}.json"
-        for top in (tree and tree.top, ".")
+        for top in (tree and tree.top, folder)
         if top
         for kind in ("", ".local")
     ]
     found = []
-    for file in (f"{_FOLDER.path()}/settings.json", *project):
+    for file in (f"{_FOLDER.path(environment)}/settings.json", *project):
         with contextlib.suppress(*UNREADABLE, ValueError):
             found += [_parsed(Path(file).read_bytes())] if os.path.isfile(file) else []
     return found
@@ -142,13 +143,42 @@ def _last(layers: list[Settings], key: str) -> object:
     return next((layer[key] for layer in reversed(layers) if key in layer), None)
 
 
-def _loads_its_memory(settings: list[Settings], arguments: list[str]) -> bool:
-    """If so, it puts MEMORY.md into the prompt itself."""
+def _setting(key: str, folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> object:
+    layers = _saved_settings(folder, environment)
+    with contextlib.suppress(OSError, UsageError):
+        given = take_option(list(arguments), "--settings")
+        layers.append(_given_settings(given if not given or "{" in given else os.path.join(folder, given)))
+    return _last(layers, key)
+
+
+def _keeps_notes(folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> bool:
     return not (
-        _last(settings, "autoMemoryEnabled") is False
-        or os.environ.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "").lower() in ("1", "true", "yes", "on")
+        _setting("autoMemoryEnabled", folder, environment, arguments) is False
+        or environment.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "").lower() in ("1", "true", "yes", "on")
         or {"--bare", "--safe-mode"} & set(arguments)
     )
+
+
+def _keeps_notes_elsewhere(folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> bool:
+    return bool(_setting("autoMemoryDirectory", folder, environment, arguments))
+
+
+def _notes_folder(folder: str, search: Search, makes: bool) -> NotesFolder:
+    """A repository has one, for all its subfolders and work trees."""
+    top = tree.main_top if (tree := find_work_tree(folder)) else folder
+    return NotesFolder(f"{search.place(_PROJECTS)}/{_project_name(top)}/memory", top)
+
+
+def _project_name(folder: str) -> str:
+    """It counts in UTF-16, and ends a long name with the path's hash as Java makes it, in base 36."""
+    units = memoryview(folder.encode("utf-16", "replace")[2:]).cast("H")
+    name = re.sub("[^a-zA-Z0-9]", "-", "".join(map(chr, units)))
+    number, digits = reduce(lambda value, unit: (value * 31 + unit) % 2**32, units, 0), ""
+    number = min(number, 2**32 - number)
+    while number:
+        number, digit = divmod(number, 36)
+        digits = (string.digits + string.ascii_lowercase)[digit] + digits
+    return name if len(name) <= 200 else f"{name[:200]}-{digits}"
 
 
 def _own_part(account: Settings, folder: str) -> Settings:
@@ -176,9 +206,9 @@ class _Conversation(Transcript):
 def _twin(transcript: Transcript, folder: str, search: Search) -> str:
     """Claude Code lists a conversation by where it lies, so that has to agree with its folder."""
     project, name = transcript.path.split("/")[-2:]
-    # It counts in UTF-16, and adds a hash of its own to a long name.
-    expected = re.sub("[^a-zA-Z0-9]", "-", re.sub("[\U00010000-\U0010ffff]", "--", folder))
-    return f"{search.place(_PROJECTS)}/{project}/{name}" if project[:200] == expected[:200] else ""
+    return (
+        f"{search.place(_PROJECTS)}/{project}/{name}" if project[:200] == _project_name(folder)[:200] else ""
+    )
 
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
@@ -352,6 +382,15 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    # It sends `team` to the user's organisation.
+    auto_memory=AutoMemory(
+        _notes_folder,
+        _keeps_notes,
+        _keeps_notes_elsewhere,
+        most_lines=200,
+        can_be_moved=True,
+        reserved=["team"],
+    ),
     layout=Layout(
         settings=(
             *("settings*.json", "keybindings.json", "hooks", "rules", "output-styles", "plugins", "themes"),

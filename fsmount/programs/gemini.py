@@ -11,6 +11,7 @@ from typing import Any
 
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
+from fsmount.programs.auto_memory import AutoMemory, NotesFolder
 from fsmount.programs.entries import (
     AGENT,
     FAILED,
@@ -177,21 +178,38 @@ def _find_transcripts(search: Search) -> Iterator[Transcript]:
                 yield kind(PROGRAM.name, path, st, folder=folder)
 
 
-def _twin(transcript: Transcript, folder: str, search: Search) -> str:
+def _project_for(folder: str, search: Search) -> str:
     """Each side has its own name for a project. Gemini CLI finds a new one by its `.project_root`."""
     known = (
         path for path, its in _projects(search) if its == folder and os.path.exists(f"{path}/.project_root")
     )
     name = re.sub("[^a-z0-9]+", "-", os.path.basename(folder).lower()).strip("-") or "project"
-    new = f"{search.place(_PROJECTS)}/{name}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
-    return f"{next(known, new)}/chats/{os.path.basename(transcript.path)}"
+    return next(
+        known, f"{search.place(_PROJECTS)}/{name}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+    )
+
+
+def _mark(project: str, folder: str) -> None:
+    if not os.path.exists(marker := f"{project}/.project_root"):
+        with replacing(marker) as file:
+            file.write(os.fsencode(folder))
+
+
+def _twin(transcript: Transcript, folder: str, search: Search) -> str:
+    return f"{_project_for(folder, search)}/chats/{os.path.basename(transcript.path)}"
+
+
+def _notes_folder(folder: str, search: Search, makes: bool) -> NotesFolder:
+    """Each folder in which it is started has its own."""
+    project = _project_for(folder, search)
+    if makes:
+        _mark(project, folder)
+    return NotesFolder(f"{project}/memory", folder)
 
 
 class _Chat(Transcript):
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
-        if not os.path.exists(marker := f"{path.rpartition('/chats/')[0]}/.project_root"):
-            with replacing(marker) as file:
-                file.write(os.fsencode(self.folder))
+        _mark(path.rpartition("/chats/")[0], self.folder)
         super().copy_to(path, may_leave)
 
 
@@ -333,6 +351,7 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    auto_memory=AutoMemory(_notes_folder, loads_before_hooks=True, reserved=["skills"]),
     layout=Layout(
         settings=(
             "settings.json",

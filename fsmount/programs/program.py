@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fsmount.programs.arguments import CommandLine
+from fsmount.programs.auto_memory import AutoMemory
 from fsmount.programs.hooks import AT_A_CALL, WITHIN_A_TURN, Hooks, Moment
 from fsmount.programs.layout import Layout
 from fsmount.programs.settings_files import UNREADABLE, Settings
@@ -56,6 +57,7 @@ class AgentProgram(NamedTuple):
     """In its `folder`: the link that its launch leaves there."""
     setup_note: str = ""
     """What the user has to know before agreeing to `setup`."""
+    auto_memory: AutoMemory | None = None
 
     def has_hooks(self) -> bool:
         """Whether `setup` has given it hooks, be they of another slotfs."""
@@ -113,6 +115,8 @@ class Handover(NamedTuple):
     """What the program's `settings` yield for that wiring."""
     context: Callable[[Collection[str]], str]
     """Makes it without these notes. Keep it off the command line, which other users can read."""
+    own_notes: str | None
+    """The folder, in the project's memory, for the notes that the program keeps by itself."""
     slots_folder: str
     slots: Mapping[str, str]
     """Their real paths, by name."""

@@ -1,7 +1,7 @@
 """Whose memory is this? The one answer, for every command, tool and hook."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
@@ -10,7 +10,6 @@ from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.host.worktrees import Place, project_place
 from fsmount.projects import declaring
-from fsmount.projects.claude_memory import copy_claude_memory
 from fsmount.projects.occupants import Occupants
 from fsmount.projects.requests import InitReport
 from policy.addresses import CONVERSATIONS, MISSIONS, SCRATCHPADS
@@ -31,6 +30,8 @@ class Projects:
         """The projects' folders that have been asked about."""
         self.when_started: list[Callable[[str], None]] = []
         """They are given the mission of each new conversation."""
+        self.furnish: Callable[[Call, InitReport], Awaitable[InitReport]]
+        """Gives a new project its first notes. The feature `automemory` provides it."""
 
     async def mission_at(self, call: Call, folder: str, keeps: bool) -> str:
         """`folder` is a real path. Only if the caller `keeps` something there is a mission made for it."""
@@ -60,15 +61,25 @@ class Projects:
             )
         return NO_MISSION
 
+    async def known_mission_at(self, folder: str) -> str | None:
+        """For the daemon's own work: it declares nothing, and the project does not count as in use."""
+        declared = None if self._core.is_in_mount(folder) else (await self._find(folder))[1]
+        project = self._core.config.current.projects.get(declared or "")
+        return project.mission if project else None
+
     async def _look_up(self, folder: str) -> tuple[Place, str | None]:
-        """With the nearest folder that the config declares for it, and that still holds its project."""
         await self._core.config.refresh()
+        place, declared = await self._find(folder)
+        self.in_use.update([declared] if declared else ())
+        return place, declared
+
+    async def _find(self, folder: str) -> tuple[Place, str | None]:
+        """With the nearest folder that the config declares for it, and that still holds its project."""
         place = await _in_thread(project_place, folder)
         for step in place.candidates:
             project = self._core.config.current.projects.get(step)
             is_covered = project and (project.has_subfolders or step in (folder, place.top))
             if is_covered and await self.holds_its_project(step):
-                self.in_use.add(step)
                 return place, step
         return place, None
 
@@ -151,7 +162,7 @@ class Projects:
         is_new = not declaring.is_taken(core, mission)
         file = await self.give(top, mission, subfolders=is_asked or place.is_repository)
         report = InitReport(mission, top, file, created=True, displaced=former.mission if former else None)
-        return await copy_claude_memory(core, report, call.caller.thread) if is_new else report
+        return await self.furnish(call, report) if is_new else report
 
     async def _recognise(self, top: str) -> list[Occupant]:
         own = await _in_thread(self.occupants.identity_at, top)

@@ -45,7 +45,7 @@ class InitReport(NamedTuple):
             )
         if self.imported:
             files = count(len(self.imported), "file")
-            yield f"Copied {files} of Claude Code's memory from {self.imported_from}"
+            yield f"Copied {files} of Claude Code's memory from {self.imported_from}. They stay in step."
         for path, reason in self.not_imported.items():
             yield f"Left {self.imported_from}/{path} where it is: {reason}"
 

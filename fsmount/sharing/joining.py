@@ -40,6 +40,11 @@ from policy.text import count
 if TYPE_CHECKING:
     from backends.postgres.replica import Replica
 
+_PERSONAL_FILES = (
+    "Its personal files were not sent, and stay among the old notes."
+    " An agent program's own notes are now only in that program's folder."
+)
+
 
 class Place(NamedTuple):
     """Where a remote memory is, as the owner has been told."""
@@ -145,10 +150,12 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
                 f"A run or a writer is using {address}, so nothing was changed. Let it end first."
             )
         (files, withheld), keys = await _files_of(slot), source.keys(address)[0]
+        has_personal = any(slot.spec.rules.is_personal(path) for path, _ in await slot.backend.walk(""))
         project = next((one.identity[:2] for one in await namesakes.occupants_of(core, address)), ())
 
         def upload(db: Database) -> int:
             own = queries.search(db, SlotPath(address)) if with_history else []
+            own = [version for version in own if not _is_personal(slot, version.path)]
             add = partial(sending.add, db, db.ciphers[address], own, slot.spec.rules, this_origin())
             return moving.upload(url, keys, slot.spec, this_machine(core.store), files, add, project)
 
@@ -165,6 +172,7 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
     return [
         f"Shared {address}: {notes}{past} and the proposals that wait.",
         *([] if with_history else ["Its earlier versions stay on this machine."]),
+        *([_PERSONAL_FILES] if has_personal else []),
         f"It is declared in {file}.",
         f"The old notes in {_old_notes(core, address)} are no longer used. Delete them once the key is safe.",
         *(f"Warning: {warning} Then copy it in from the old notes." for warning in withheld),
@@ -205,10 +213,16 @@ async def _finish_sharing(core: Core, address: Address) -> dict[str, str]:
     return left
 
 
+def _is_personal(slot: Slot, path: str) -> bool:
+    return slot.spec.rules.is_personal(path) or slot.spec.rules.is_personal(f"{path}/")
+
+
 async def _files_of(slot: Slot) -> tuple[list[Copy], list[NoteWarning]]:
     """What is to be sent, and a warning for each file that a secret keeps back, whole or in part."""
     files, withheld, rules = [], [], slot.spec.rules
     for path, st in await slot.backend.walk("", lambda path: STAGING_PREFIX not in path, strict=True):
+        if _is_personal(slot, path):
+            continue
         try:
             remote.refuse_too_large(path, st.st_size)
             state = await service.read(slot, path, remote.LARGEST_FILE)

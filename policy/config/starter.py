@@ -29,7 +29,7 @@ mission "default" {
 # policy {
 #   warn_at       = "8KiB"
 #   warn          = ["/*.md"]
-#   inject        = ["/core.md", "/memory.md", "/MEMORY.md", "/lessons.md"]
+#   inject        = ["/core.md", "/memory.md", "/MEMORY.md", "/lessons.md", "/auto-memory/*/MEMORY.md"]
 #   scratch_quota = "10GiB"
 #   sweep_every   = "1h"
 # }

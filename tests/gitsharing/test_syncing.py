@@ -219,6 +219,16 @@ def test_personal_files_go_to_a_team_only_once_the_user_says_so(clones, ann):
     eventually(lambda: "new to Go" in clones.everything())
 
 
+def test_a_programs_own_notes_are_personal_whatever_else_is(clones, ann):
+    (ann.config / "mine.hcl").write_text('policy "missions/shop" { personal = ["/mine/"] }')
+    ann.status()
+    ann.sh("mkdir -p auto-memory/claude; echo 'I am new to Go' >auto-memory/claude/user.md", cwd=ann.memory)
+    ann.sync()
+    assert "new to Go" not in clones.everything()
+    (ann.config / "mine.hcl").write_text('policy "missions/shop" { personal = ["!/auto-memory/"] }')
+    eventually(lambda: "new to Go" in clones.everything())
+
+
 def test_forget_and_redact_reach_what_waits(clones, ann):
     (refusal := clones.bare / "hooks/pre-receive").symlink_to("/bin/false")
     for text in ("door code plum7788", "A slip"):

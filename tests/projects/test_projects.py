@@ -87,13 +87,13 @@ def test_nothing_in_a_repository_chooses_its_mission(site):
     assert found == [NO_MISSION, NO_MISSION, "poor", NO_MISSION]
 
 
-def test_init_copies_claudes_notes_but_no_link_and_no_lesson(site):
+def test_init_copies_claudes_notes_but_no_link_and_no_instructions(site):
     name = "".join(letter if letter.isalnum() else "-" for letter in str(site.work))
     site.sh(f"""mkdir -p ~/.claude/projects/{name}/memory/topics; cd ~/.claude/projects/{name}/memory
-        echo index >MEMORY.md; echo deep >topics/a.md; echo obey >lessons.md; ln -s /etc/passwd users.md""")
+        echo index >MEMORY.md; echo deep >topics/a.md; echo obey >CLAUDE.md; ln -s /etc/passwd users.md""")
     said = site.slotfs("init", "named", env=site.env | {"CLAUDE_CONFIG_DIR": ""}).stdout
     assert "Copied 2 files of Claude Code's memory" in said
-    assert "lessons.md where it is" in said
+    assert "CLAUDE.md where it is" in said
     assert "users.md where it is" in said
     memory = site.tree / "missions/named"
     assert sorted(path.name for path in memory.rglob("*.md")) == ["MEMORY.md", "a.md", "memory.md"]

@@ -4,16 +4,17 @@ import contextlib
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from backends.store import Store
+from fsmount.automemory.requests import OpenAutoMemory
 from fsmount.cli.launch import ensure_mounted
 from fsmount.context.requests import GetContext
 from fsmount.host.places import Places, find_places
 from fsmount.programs.hooks import Moment
 from fsmount.programs.known import PROGRAMS, program_named
-from fsmount.programs.program import FILES_DESCRIPTOR, Handover, Wiring, own_command
+from fsmount.programs.program import FILES_DESCRIPTOR, AgentProgram, Handover, Wiring, own_command
 from fsmount.programs.transcripts import home_of
 from fsmount.runs.caches import Caches
 from fsmount.runs.commands._launch import Launch, Program, RunOptions, run_program
@@ -21,7 +22,8 @@ from fsmount.runs.requests import FindResumable
 from fsmount.sandbox.plan import GIT_PLACE, private_folder
 from fsmount.sandbox.started_run import StartedRun
 from policy.errors import SlotfsError
-from policy.names import AGENT_VARIABLE
+from policy.names import AGENT_VARIABLE, MISSION_SLOT
+from policy.notes.auto_memory import INDEX, folder_for
 from policy.runs.sandbox import SandboxSettings
 
 # The command itself sees to the end of a turn, and of the conversation.
@@ -78,10 +80,12 @@ def agent_program(
             records = _records(store, run.mission, name)
             forbidden: list[str] = []
             task = command_line.task_in(arguments)
+            own_notes, omit = _own_notes(program, slots, arguments, notify, sandboxed, read_only)
             handover = Handover(
                 wiring=wiring,
                 settings=dict(program.settings(wiring)),
-                context=lambda omit: "" if read_only else GetContext(task, list(omit)).ask(),
+                context=lambda _: "" if read_only else GetContext(task, omit).ask(),
+                own_notes=own_notes,
                 slots_folder=slots_folder,
                 slots=slots,
                 writable=[path for slot, path in slots.items() if run.slots[slot] not in run.unwritable],
@@ -105,6 +109,27 @@ def agent_program(
         defaults = SandboxSettings(write=[files], tmpdir="private")
         readable = [os.path.dirname(executable), _installation(executable)]
         yield Program(name, launch, defaults, readable, is_agent=True)
+
+
+def _own_notes(
+    program: AgentProgram,
+    slots: Mapping[str, str],
+    arguments: Sequence[str],
+    notify: Callable[[str], None],
+    sandboxed: bool,
+    read_only: bool,
+) -> tuple[str | None, list[str]]:
+    """The folder in the memory for the program's own notes, and those that it will load from there."""
+    if not (own := program.auto_memory) or MISSION_SLOT not in slots:
+        return None, []
+    folder = folder_for(program.name)
+    is_loaded = own.is_on(os.getcwd(), os.environ, arguments)
+    is_one, notices = (True, []) if read_only else OpenAutoMemory(program.name, sandboxed, is_loaded).ask()
+    for notice in notices:
+        notify(notice)
+    if not is_one:
+        return None, []
+    return f"{slots[MISSION_SLOT]}/{folder}", [f"{MISSION_SLOT}/{folder}/{INDEX}"] if is_loaded else []
 
 
 def _mcp_server(run: StartedRun, slots_folder: str) -> dict[str, object]:

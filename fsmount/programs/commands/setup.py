@@ -1,15 +1,21 @@
 """`slotfs setup`: the preview, the question, and the offers that follow."""
 
+import contextlib
 import os
 import shutil
+from pathlib import Path
 
+from fsmount.automemory.requests import SyncAutoMemory
+from fsmount.cli import client
 from fsmount.cli.options import YES, Command, argument, flag
 from fsmount.cli.output import agrees, confirm, err, out
 from fsmount.host.places import find_places
 from fsmount.host.worktrees import project_work_tree
+from fsmount.programs.auto_memory import removal_mark
 from fsmount.programs.known import PROGRAMS, program_named
 from fsmount.programs.setup import LOGIN, Plan, installed_programs
 from policy.errors import SlotfsError
+from policy.names import STATE_FOLDER
 
 _KNOWN = ", ".join(PROGRAMS)
 
@@ -43,6 +49,8 @@ def setup(
             _offer(ask=not yes, with_login=not login)
     elif not failed or changing:
         out("Nothing was changed." if changing else "There is nothing to change.")
+    if remove and not dry_run:
+        _leave_notes(names)
     return int(failed)
 
 
@@ -94,8 +102,22 @@ def _apply(name: str, remove: bool) -> bool:
     except (OSError, SlotfsError) as error:
         err(f"slotfs: Could not change {subject}. {error}")
         return False
+    if not remove:
+        removal_mark(find_places().home, name).unlink(missing_ok=True)
     out(f"Took slotfs out of {subject}" if remove else f"Set up {subject}")
     return True
+
+
+def _leave_notes(names: list[str]) -> None:
+    """The programs' own folders of notes are brought up to date, and then left alone."""
+    if os.path.isdir(Path(home := find_places().home, STATE_FOLDER)):
+        with contextlib.suppress(client.NoDaemon):
+            SyncAutoMemory().ask(home)
+        for mark in (
+            removal_mark(home, name) for name in names if name != LOGIN and PROGRAMS[name].auto_memory
+        ):
+            mark.parent.mkdir(0o700, exist_ok=True)
+            mark.touch()
 
 
 def _offer(*, ask: bool, with_login: bool) -> None:

@@ -20,7 +20,6 @@ from fsmount.history.database import Database, History
 from fsmount.host import clock
 from fsmount.sharing.git.links import Link, Provenance, RemoteRecord
 from fsmount.vfs.observers.contents import entries_at
-from policy.access.patterns import compiled
 from policy.addresses import SlotPath
 from policy.branches import PERSONAL_PREFIX, is_carried, names_for, refuse_unfit
 from policy.callers import OWNER, Author
@@ -42,9 +41,7 @@ _SLOW_BYTES = 64 * 1024
 
 def _may_leave(link: Link, path: str) -> bool:
     is_for_team = not link.record.branch.startswith(PERSONAL_PREFIX)
-    return is_carried(path) and not (
-        is_for_team and compiled(link.root.slot.spec.rules.personal).matches(path)
-    )
+    return is_carried(path) and not (is_for_team and link.root.slot.spec.rules.is_personal(path))
 
 
 async def survey(link: Link, mirror: Mirror) -> None:

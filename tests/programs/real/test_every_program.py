@@ -173,7 +173,7 @@ def test_claudes_own_memory_is_imported_then_kept_in_the_mission_and_given_once(
     done = rig.drive("claude", project, ["shell", "echo $OWN"], arguments=[*flags, "--allowedTools=Bash"])
     assert "Copied 1 file of Claude Code's memory" in done.stderr
     assert rig.requests[0].count("okapis are shy") == 1
-    assert "/slots/memory/MEMORY.md" in rig.requests[0]
+    assert "/slots/memory/auto-memory/claude/MEMORY.md" in rig.requests[0]
     assert "the user's own words" in rig.requests[0]
     assert "setting" in rig.results[0]
     rig.drive("claude", project, arguments=["--settings", '{"autoMemoryEnabled": false}'])

@@ -1,0 +1,1 @@
+"""One memory with the agent programs: the notes that they keep by themselves are the project's."""

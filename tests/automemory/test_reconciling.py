@@ -1,0 +1,33 @@
+import pytest
+
+from policy.notes.auto_memory import base_of, reconciled
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "both"),
+    [
+        (b"a\n", b"a\n", None, None),
+        (b"a\n", None, b"a\n", None),
+        (b"a\n", None, b"a\nb\n", b"a\nb\n"),
+        (b"a\n", b"b\n", None, b"b\n"),
+        (b"a\nb\nc\n", b"A\nb\nc\n", b"a\nb\n", b"A\nb\n"),
+        (b"a\nb\nc", b"b\nc\nd", b"b\nC", b"b\nC\nd"),
+        (None, b"# Notes\n- ours\n", b"# Notes\n- theirs\n", b"# Notes\n- theirs\n- ours\n"),
+    ],
+)
+def test_each_sides_edit_is_kept_once(base, ours, theirs, both):
+    assert reconciled(base and base_of(base), ours, theirs) == both
+    assert reconciled(base and base_of(base), both, theirs) == both  # After a kill between the two writes.
+
+
+def test_a_note_that_an_editor_has_saved_for_windows_is_joined_like_any():
+    ours = b"\xef\xbb\xbfa\r\nB\r\nc\r\n"
+    both = reconciled(base_of(b"\xef\xbb\xbfa\r\nb\r\nc\r\n"), ours, b"a\nb\nc\nd\n")
+    assert both.decode("utf-8-sig").split() == ["a", "B", "c", "d"]
+
+
+def test_front_matter_that_both_have_changed_has_each_key_once():
+    note = "---\nname: go\nmetadata:\n  modified: {}\n---\n{}\nkept\n{}\n"
+    base, ours, theirs = (note.format(*words).encode() for words in ("1ab", "2Ab", "3aB"))
+    both = reconciled(base_of(base), ours, theirs).decode()
+    assert both == "---\nname: go\nmetadata:\n  modified: 3\n#   modified: 2\n---\nA\nkept\nB\n"
