@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 import trio
 
 from fsmount.context.excerpts import condensed, has_dated_bullets
+from fsmount.context.own_notes import indexed_notes
 from fsmount.context.rendering import quoted_size, render_context
 from fsmount.context.skill_search import skills_of, with_faults
 from fsmount.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
@@ -154,7 +155,7 @@ def _with_others(
     context: SlotContext, titles: Sequence[tuple[str, str]], among_skills: Collection[str]
 ) -> SlotContext:
     """Of what lies below `skills/`, only the notes `among_skills` are named."""
-    shown = {*(note.path for note in context.notes), *context.unread}
+    shown = {*(note.path for note in context.notes), *context.unread, *indexed_notes(context.notes)}
     others = [
         (path, title)
         for path, title in titles

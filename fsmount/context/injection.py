@@ -7,10 +7,12 @@ from functools import partial
 
 import trio
 
+from fsmount.automemory.hooks import sync_at_hook
 from fsmount.cli.requests import Json
 from fsmount.context.gathering import mission_contexts, note_given
 from fsmount.context.handoff import catch_up, handoff_for, own_requests
 from fsmount.context.overflow import continuation, overflow_of
+from fsmount.context.own_notes import without_loaded
 from fsmount.context.rendering import CONVERSATIONS_HEADING, Context, render_context
 from fsmount.context.requests import Hook
 from fsmount.context.slot_context import SlotContext
@@ -41,6 +43,8 @@ async def answer_hook(
 ) -> Json:
     """Without a `mountpoint`, the run has $SLOTFS_SLOTS. Each notice is shown to the user once."""
     run, moment, hooking = caller.reads_for, request.moment, PROGRAMS[request.program].hooks
+    news = await sync_at_hook(core, caller, request.program, moment, request.given, request.parent)
+    notices = [*notices, *news]
     if run is None or moment not in ("start", "prompt", "compact"):
         return {}
     slots, records = core.slots, core[Runs].records
@@ -166,6 +170,7 @@ def _renderer(
 async def _contexts(core: Core, caller: Caller, mountpoint: str | None) -> list[SlotContext]:
     assert caller.run
     contexts = await mission_contexts(core, caller.run.mission, caller, seconds=_CONTEXT_SECONDS)
+    contexts = without_loaded(core, caller.run, contexts)
     scratch = caller.run.scratch_address if mountpoint else ""
     return [c._replace(address=scratch) if c.name == SCRATCH_SLOT else c for c in contexts]
 

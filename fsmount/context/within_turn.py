@@ -6,6 +6,7 @@ import time
 
 import trio
 
+from fsmount.automemory.hooks import sync_after_call
 from fsmount.cli.requests import Json
 from fsmount.context.call_reading import call_in
 from fsmount.context.gathering import mission_contexts, note_given
@@ -41,6 +42,7 @@ async def answer_subagent(core: Core, caller: Caller, run: Run, request: Hook) -
 
 async def answer_call(core: Core, caller: Caller, run: Run, request: Hook) -> Json:
     hooking, given, records = PROGRAMS[request.program].hooks, request.given, core[Runs].records
+    await sync_after_call(core, run, given)
     if not core.slots.config.conversation_rules(run.mission).tool_recall:
         return {}
     record = records.get(run)
