@@ -7,6 +7,7 @@ import re
 import string
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
+from glob import glob
 from pathlib import Path
 
 from fsmount.host.worktrees import find_work_tree
@@ -30,13 +31,14 @@ from fsmount.programs.entries import (
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import UNREADABLE, Settings, extended
+from fsmount.programs.settings_files import UNREADABLE, Settings, extended, setting_in
 from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts, copy_file, copy_files
 from policy.errors import UsageError
 from policy.names import is_within
 
 _FOLDER = Place("CLAUDE_CONFIG_DIR", "~/.claude")
 _ACCOUNT = Place("CLAUDE_CONFIG_DIR", "~", ".claude.json")
+_MANAGED = "/etc/claude-code"
 _PROJECTS = _FOLDER._replace(below="projects")
 
 _HOUSEKEEPING = re.compile(
@@ -97,12 +99,49 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     if file := take_option(arguments, "--append-system-prompt-file"):
         prompt.append(Path(file).read_text("utf-8-sig", "replace"))
     # With `=`, because some of these would take the user's prompt for one more value.
+    server = ["--mcp-config=" + handover.write("mcp.json", handover.settings[_ACCOUNT.path()])]
+    if _servers_are_managed():
+        server = []  # It would refuse to start.
     return [
         "--append-system-prompt-file=" + handover.write("context.md", "\n".join(filter(None, prompt))),
-        "--mcp-config=" + handover.write("mcp.json", handover.settings[_ACCOUNT.path()]),
+        *server,
         "--settings=" + handover.write("settings.json", settings),
         *arguments,
     ]
+
+
+def _obstacles(wiring: Wiring) -> Iterator[str]:
+    managed, ask = _managed_files(), "Ask your administrator."
+    files = [*_settings_files(os.getcwd(), os.environ), *managed]
+    is_off, file = setting_in(files, "disableAllHooks")
+    if is_off is True:
+        remedy = ask if file in managed else "Take that out."
+        yield f"`disableAllHooks` in {file} turns its hooks off. {remedy}"
+    is_off, file = setting_in(managed, "allowManagedHooksOnly")
+    if is_off is True and not any(" hook claude " in str(setting_in([one], "hooks")[0]) for one in managed):
+        yield f"`allowManagedHooksOnly` in {file} turns your hooks off. {ask}"
+    ask = "Its shell has slotfs's commands. For the tools, ask your administrator."
+    if _servers_are_managed() and not setting_in([f"{_MANAGED}/managed-mcp.json"], "mcpServers", SERVER)[0]:
+        yield f"{_MANAGED}/managed-mcp.json allows no other MCP server. {ask}"
+    command = [wiring.mcp_server["command"], *wiring.mcp_server["args"]]
+    for key, is_allowed in (("allowedMcpServers", True), ("deniedMcpServers", False)):
+        lists = {one: listed for one in files if isinstance(listed := setting_in([one], key)[0], list)}
+        entries = [entry for listed in lists.values() for entry in listed]
+        if (
+            lists
+            and ({"serverName": SERVER} in entries or {"serverCommand": command} in entries) != is_allowed
+        ):
+            yield f"`{key}` in {', '.join(lists)} rules slotfs's MCP server out. {ask}"
+
+
+def _managed_files() -> list[str]:
+    """Weakest first. The last is its copy of an organisation's."""
+    parts = sorted(glob(f"{_MANAGED}/managed-settings.d/*.json"))
+    return [f"{_MANAGED}/managed-settings.json", *parts, f"{_FOLDER.path()}/remote-settings.json"]
+
+
+def _servers_are_managed() -> bool:
+    return os.path.exists(f"{_MANAGED}/managed-mcp.json")
 
 
 def _given_settings(value: str | None) -> Settings:
@@ -114,8 +153,8 @@ def _given_settings(value: str | None) -> Settings:
     raise UsageError(f"--settings {value[:60]} is not a JSON object of settings. Mend it.")
 
 
-def _saved_settings(folder: str, environment: Mapping[str, str]) -> list[Settings]:
-    """Weakest first. Those that cannot be read are Claude Code's to complain of."""
+def _settings_files(folder: str, environment: Mapping[str, str]) -> list[str]:
+    """Weakest first."""
     tree = find_work_tree(folder)
     project = [
         f"{top}/.claude/settings{kind}.json"
@@ -123,8 +162,13 @@ def _saved_settings(folder: str, environment: Mapping[str, str]) -> list[Setting
         if top
         for kind in ("", ".local")
     ]
+    return [f"{_FOLDER.path(environment)}/settings.json", *project]
+
+
+def _saved_settings(folder: str, environment: Mapping[str, str]) -> list[Settings]:
+    """Those that cannot be read are Claude Code's to complain of."""
     found = []
-    for file in (f"{_FOLDER.path(environment)}/settings.json", *project):
+    for file in _settings_files(folder, environment):
         with contextlib.suppress(*UNREADABLE, ValueError):
             found += [_parsed(Path(file).read_bytes())] if os.path.isfile(file) else []
     return found
@@ -148,7 +192,8 @@ def _setting(key: str, folder: str, environment: Mapping[str, str], arguments: S
     with contextlib.suppress(OSError, UsageError):
         given = take_option(list(arguments), "--settings")
         layers.append(_given_settings(given if not given or "{" in given else os.path.join(folder, given)))
-    return _last(layers, key)
+    managed, _ = setting_in(_managed_files(), key)
+    return _last(layers, key) if managed is None else managed
 
 
 def _keeps_notes(folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> bool:
@@ -374,7 +419,6 @@ PROGRAM: AgentProgram = AgentProgram(
         budget=10_000,
         keeps_first_context=True,
         variables=["CLAUDE_CODE_SESSION_ID"],
-        off_switch="disableAllHooks",
     ),
     transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
     command_line=CommandLine(
@@ -382,6 +426,7 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    obstacles=_obstacles,
     # It sends `team` to the user's organisation.
     auto_memory=AutoMemory(
         _notes_folder,

@@ -32,7 +32,7 @@ from fsmount.programs.entries import (
 from fsmount.programs.hooks import USUAL_EVENTS, Hooks, Moment
 from fsmount.programs.layout import Layout
 from fsmount.programs.program import OWN_NAMES, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested
+from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested, setting_in
 from fsmount.programs.transcripts import (
     FOREIGN,
     Place,
@@ -49,6 +49,7 @@ from policy.units import MIB
 
 _FOLDER = Place("CODEX_HOME", "~/.codex")
 _ROLLOUTS = [_FOLDER._replace(below=name) for name in ("sessions", "archived_sessions")]
+_MANAGED = "/etc/codex"
 _OURS, _PROFILE = "slotfs", "slotfs-run"
 _REPLACED = "slotfs_replaced"
 _NO_SANDBOX = "danger-full-access"
@@ -105,13 +106,43 @@ def _approvals(wiring: Wiring, file: str, groups_at: Callable[[str], Any]) -> Se
     """
     state = {}
     for event, (ours,) in wiring.hooks.items():
-        if isinstance(groups := groups_at(event), list) and ours in groups:
-            name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
-            identity = ours | {"event_name": name, "hooks": [{"async": False} | one for one in ours["hooks"]]}
+        name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
+        for place, group, hook in _places_of(ours["hooks"][0], groups_at(event)):
+            identity = group | {"event_name": name, "hooks": [{"async": False} | hook]}
             text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
             digest = hashlib.sha256(os.fsencode(text)).hexdigest()
-            state[f"{file}:{name}:{groups.index(ours)}:0"] = {"trusted_hash": f"sha256:{digest}"}
+            state[f"{file}:{name}:{place}"] = {"trusted_hash": f"sha256:{digest}"}
     return {"hooks": {"state": state}}
+
+
+def _places_of(ours: Settings, groups: object) -> Iterator[tuple[str, Settings, Settings]]:
+    """With its group and itself. The user may have moved it, or given it another time-out."""
+    for at, group in enumerate(groups if isinstance(groups, list) else ()):
+        hooks = group.get("hooks") if isinstance(group, dict) else None
+        for inner, hook in enumerate(hooks if isinstance(hooks, list) else ()):
+            if isinstance(hook, dict) and hook == ours | {"timeout": hook.get("timeout")}:
+                yield f"{at}:{inner}", group, hook
+
+
+def _obstacles(wiring: Wiring) -> Iterator[str]:
+    tree = find_work_tree(os.getcwd())
+    folders = [one for one in ancestors(os.getcwd()) if is_within(one, tree.top if tree else os.getcwd())]
+    managed = [f"{_MANAGED}/{name}.toml" for name in ("config", "managed_config", "requirements")]
+    files = [
+        managed[0],
+        f"{_FOLDER.path()}/config.toml",
+        *(f"{one}/.codex/config.toml" for one in folders[::-1]),
+    ]
+    ask = "Ask your administrator."
+    for name in ("hooks", "codex_hooks"):  # The second is its older name.
+        is_on, file = setting_in([*files, *managed[1:]], "features", name)
+        if is_on is False:
+            remedy = ask if file in managed[1:] else "Set it to true."
+            yield f"`features.{name}` in {file} turns its hooks off. {remedy}"
+        if is_on is not None:
+            break
+    if setting_in(managed[2:], "allow_managed_hooks_only")[0] is True:
+        yield f"`allow_managed_hooks_only` in {managed[2]} turns your hooks off. {ask}"
 
 
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
@@ -490,6 +521,7 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    obstacles=_obstacles,
     layout=Layout(
         settings=(
             "*.toml",

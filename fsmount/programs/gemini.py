@@ -29,7 +29,7 @@ from fsmount.programs.entries import (
 from fsmount.programs.hooks import Hooks, usual_entry
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import UNREADABLE, JsonFormat, Settings, TomlFormat
+from fsmount.programs.settings_files import UNREADABLE, JsonFormat, Settings, TomlFormat, setting_in
 from fsmount.programs.transcripts import (
     CHUNK,
     LARGEST_RECORD,
@@ -96,6 +96,30 @@ def _policy(paths: Sequence[str]) -> str:
         {**edits, "decision": "ask_user", "priority": 1, "argsPattern": in_slots + r"[^\x00]*/\.\./"},
     ]
     return TomlFormat().dump({"rule": rules})
+
+
+def _obstacles(wiring: Wiring) -> Iterator[str]:
+    system = os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or "/etc/gemini-cli/settings.json"
+    defaults = (
+        os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or f"{os.path.dirname(system)}/system-defaults.json"
+    )
+    files = [defaults, f"{_FOLDER.path()}/settings.json", os.path.abspath(".gemini/settings.json"), system]
+
+    def remedy(file: str, own: str) -> str:
+        return "Ask your administrator." if file == system else own
+
+    is_on, file = setting_in(files, "hooksConfig", "enabled")
+    if is_on is False:
+        yield f"`hooksConfig.enabled` in {file} turns its hooks off. {remedy(file, 'Set it to true.')}"
+    for file in dict.fromkeys(files):  # It joins these lists.
+        if " hook gemini " in str(setting_in([file], "hooksConfig", "disabled")[0]):
+            yield f"`hooksConfig.disabled` in {file} names a hook of slotfs's. {remedy(file, 'Take it out.')}"
+    for key, is_allowed in (("allowed", True), ("excluded", False)):
+        names, file = setting_in(files, "mcp", key)
+        if names and isinstance(names, list) and (SERVER in names) != is_allowed:
+            yield f"`mcp.{key}` in {file} rules slotfs's MCP server out. {remedy(file, 'Change that list.')}"
+    if setting_in([f"{_FOLDER.path()}/mcp-server-enablement.json"], SERVER, "enabled")[0] is False:
+        yield f"slotfs's MCP server is turned off. Run `gemini mcp enable {SERVER}`."
 
 
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
@@ -351,6 +375,7 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    obstacles=_obstacles,
     auto_memory=AutoMemory(_notes_folder, loads_before_hooks=True, reserved=["skills"]),
     layout=Layout(
         settings=(

@@ -78,7 +78,7 @@ class Hooks(NamedTuple):
     compaction_mark: str = ""
     """If no hook follows a compaction: a text that each one leaves on a line of the transcript."""
     off_switch: str = ""
-    """A setting that turns all hooks off if it is true."""
+    """A setting in the `file` that turns all hooks off if it is true."""
 
     def output(self, moment: Moment, reply: Reply, given: Mapping[str, Any] = {}) -> dict[str, object]:
         """The JSON that a hook prints."""
@@ -108,7 +108,10 @@ def host_in(given: Mapping[str, Any]) -> tuple[str | None, str | None]:
     """The program that runs the hook, if that is not the one whose settings have it; and its folder."""
     folder = given.get("cwd") or given.get("workspace_roots")
     folder = folder[0] if folder and isinstance(folder, list) else folder
-    return "cursor" if "cursor_version" in given else None, folder if isinstance(folder, str) else None
+    # Cursor reads Claude Code's settings, and Codex copies them.
+    is_codex = os.path.basename(str(given.get("transcript_path"))).startswith("rollout-")
+    host = "cursor" if "cursor_version" in given else "codex" if is_codex else None
+    return host, folder if isinstance(folder, str) else None
 
 
 def run_id_of(program: str, conversation: str, attempt: int) -> str:

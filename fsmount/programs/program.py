@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from fsmount.programs.arguments import CommandLine
 from fsmount.programs.auto_memory import AutoMemory
 from fsmount.programs.hooks import AT_A_CALL, WITHIN_A_TURN, Hooks, Moment
 from fsmount.programs.layout import Layout
-from fsmount.programs.settings_files import UNREADABLE, Settings
+from fsmount.programs.settings_files import UNREADABLE, Settings, setting_in
 from fsmount.programs.transcripts import Place, Transcripts
 from policy.errors import SlotfsError
 from policy.names import SLOT_COMMANDS
@@ -58,6 +58,8 @@ class AgentProgram(NamedTuple):
     setup_note: str = ""
     """What the user has to know before agreeing to `setup`."""
     auto_memory: AutoMemory | None = None
+    obstacles: Callable[["Wiring"], Iterable[str]] = lambda wiring: ()
+    """What in its settings, as they hold in this folder, keeps it from using ours. Each has its remedy."""
 
     def has_hooks(self) -> bool:
         """Whether `setup` has given it hooks, be they of another slotfs."""
@@ -94,6 +96,18 @@ class Wiring(NamedTuple):
                 line = self.hook_line(moment, is_quick=moment in AT_A_CALL)
                 entries[event] = [matcher | hooks.entry(line, seconds)]
         return entries
+
+    @property
+    def obstacles(self) -> list[str]:
+        switch, file = (
+            self.program.hooks.off_switch,
+            f"{self.program.folder.path()}/{self.program.hooks.file}",
+        )
+        is_off = bool(switch) and setting_in([file], switch)[0] is True
+        return [
+            *[f"`{switch}` in {file} turns its hooks off. Take that out."] * is_off,
+            *self.program.obstacles(self),
+        ]
 
     def hook_line(self, moment: str, *, is_quick: bool = False) -> str:
         """For a shell. The line succeeds even if slotfs is gone, since a failure may block a prompt."""

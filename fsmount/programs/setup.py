@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import json
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,6 +37,8 @@ class Plan:
         """Both have each file's text with plain line ends, or None for no file."""
         self._styles: dict[str, tuple[str, str]] = {}
         """Each file's encoding and line end."""
+        self.obstacles: list[str] = []
+        """What keeps the program from using what is added."""
         recorded, self._made, self._taken = self._recorded(), list[Addition](), list[Addition]()
         if remove:
             self._remove(recorded or list(self._additions()))
@@ -78,6 +79,7 @@ class Plan:
         server |= {"env": variables} if variables else {}
         tree = next((tree.point for tree in trees_of(self._places.home)), self._places.mountpoint_or_default)
         wiring = Wiring(program, program.hooks.events, server, [tree], variables, value_in)
+        self.obstacles = wiring.obstacles
         for name, ours in program.settings(wiring):
             yield from additions_in(os.path.join(folder, name), ours)
 
@@ -215,17 +217,11 @@ def check_programs(places: Places) -> Iterator[Finding]:
     for program in installed_programs():
         subject, stamp = program.title, Path(places.home, STATE_FOLDER, "hooks", program.name)
         try:
-            plan, switch = Plan(program.name, places, remove=False), program.hooks.off_switch
-            state = (
-                "is set up in part, or for another slotfs or program"
-                if program.has_hooks()
-                else "is not set up"
-            )
-            problem = f"It {state}. Run `slotfs setup {program.name}`." if plan.changed else None
-            if switch and any(
-                re.search(rf'"{switch}"\s*:\s*true', text or "") for text in plan.before.values()
-            ):
-                problem = f"Its settings turn all hooks off. Take `{switch}` out."
+            plan = Plan(program.name, places, remove=False)
+            is_partial = program.has_hooks()
+            state = "is set up in part, or for another slotfs or program" if is_partial else "is not set up"
+            remedy = [f"It {state}. Run `slotfs setup {program.name}`."] if plan.changed else []
+            problem = " ".join([*remedy, *plan.obstacles]) or None
         except SlotfsError as error:
             problem = str(error)
         ran = f"last ran at {show_time(stamp.stat().st_mtime)}" if stamp.exists() else "have not run yet"

@@ -77,6 +77,8 @@ def agent_program(
             }
             moments = () if read_only or program.has_hooks() else _MOMENTS
             wiring = Wiring(program, moments, _mcp_server(run, slots_folder), [slots_folder, *slots.values()])
+            for obstacle in () if read_only else wiring.obstacles:
+                notify(f"{program.title}: {obstacle}")
             records = _records(store, run.mission, name)
             forbidden: list[str] = []
             task = command_line.task_in(arguments)

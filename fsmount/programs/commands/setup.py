@@ -67,6 +67,8 @@ def _preview(names: list[str], *, remove: bool, in_detail: bool) -> tuple[list[s
         if plan.changed:
             changing.append(name)
             out(f"{_title(name, 'At login')}: {_summary(plan, remove)}")
+        for obstacle in () if remove else plan.obstacles:
+            err(f"slotfs: {_title(name, name)}: {obstacle}")
         for file in plan.changed if in_detail else ():
             out(f"  {file}{' goes' if plan.after[file] is None else ''}")
             for line in plan.lines(file):
