@@ -186,7 +186,8 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
 
 async def _share_again(core: Core, replica: "Replica", *, sets_retention: bool) -> list[str]:
     address, keep = replica.spec.address, replica.spec.rules.history_keep
-    if replica.machine in await replica.run(partial(records.read, records.SHARER)):
+    uploads = await replica.run(partial(records.read, records.SHARER))
+    if uploads.get(replica.machine):
         await _finish_sharing(core, address)  # A kill may have come first.
     if not sets_retention:
         return [f"{address} is shared already."]
