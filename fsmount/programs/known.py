@@ -7,7 +7,7 @@ from fsmount.programs.program import AgentProgram
 from fsmount.programs.transcripts import Search, Transcript, handed_out
 from policy.errors import UsageError
 
-_NAMES = ("claude", "codex", "gemini", "opencode", "copilot")
+_NAMES = ("claude", "codex", "gemini", "opencode", "copilot", "qwen")
 
 PROGRAMS: dict[str, AgentProgram] = {
     name: import_module(f"fsmount.programs.{name}").PROGRAM for name in _NAMES

@@ -18,7 +18,7 @@ def prompts(top, rounds):
     number, chance = int(os.environ.get("CONVERSATIONS", 5000)), random.Random(1)
     labelled = tomllib.loads(Path(__file__).with_name("labelled_notes.toml").read_text())
     with contextlib.closing(Site(top, seconds=7200)) as site:
-        site.mount().slotfs("init")
+        site.mount().undeclare_work().slotfs("init")
         talk, transcripts = Talk(site.work), site.root / ".claude/projects/work"
         for path, text in labelled["notes"].items():
             (note := site.tree / "missions/work" / path).parent.mkdir(exist_ok=True)

@@ -45,7 +45,7 @@ def likely(kind):
             return st.sampled_from(kind.cls)
         case kinds.LiteralType():
             return st.sampled_from(kind.values)
-        case kinds.ListType():
+        case kinds.ListType() | kinds.VarTupleType():
             return st.lists(likely(kind.item_type), max_size=2)
         case kinds.DictType():
             return st.dictionaries(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fsmount.programs.settings_files import Addition, JsonFormat, TomlFormat, added, extended, removed
 
-ALL = ("claude", "codex", "gemini", "opencode", "copilot")
+ALL = ("claude", "codex", "gemini", "opencode", "copilot", "qwen")
 THEIRS = {
     ".claude/settings.json": '{\n\t"permissions": {\n\t\t"allow": ["mcp__slotfs", "Bash(ls)"]\n\t}\n}',
     ".claude.json": '{\n  "mcpServers": {\n    "slotfs": {\n      "command": "mine"\n    }\n  }\n}\n',
@@ -70,7 +70,7 @@ def test_before_it_asks_it_has_a_line_for_each_program(unmounted):
     put(unmounted, THEIRS)
     *lines, hint = unmounted.slotfs("setup", *ALL, status=1).stdout.splitlines()
     said = dict(line.split(": ", 1) for line in lines)
-    assert list(said) == ["Claude Code", "Codex", "Gemini CLI", "opencode", "Copilot CLI"]
+    assert list(said) == ["Claude Code", "Codex", "Gemini CLI", "opencode", "Copilot CLI", "Qwen Code"]
     assert "~/.claude/settings.json, ~/.claude.json" in said["Claude Code"]
     assert "replaces your mcpServers.slotfs" in said["Claude Code"]
     assert "records your approval" in said["Codex"]

@@ -37,7 +37,7 @@ def import_(
     ),
     as_json: bool = AS_JSON,
 ) -> None:
-    """Keep this project's conversations with Claude Code, Codex, Gemini CLI, opencode and Copilot CLI.
+    """Keep this project's earlier conversations with agent programs as pages.
 
     Example: slotfs import --dry-run
     """

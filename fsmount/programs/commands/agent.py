@@ -25,7 +25,7 @@ from policy.runs.sandbox import SandboxSettings
 
 @Command("Runs", ignore_unknown_options=True)
 def agent(
-    program: str = argument("PROGRAM", "claude, codex, gemini, opencode or copilot."),
+    program: str = argument("PROGRAM", "claude, codex, gemini, opencode, copilot or qwen."),
     arguments: list[str] | None = argument("[-- ARGS...]", "Its own arguments."),
     mission: str | None = MISSION,
     run_id: str | None = RUN_ID,

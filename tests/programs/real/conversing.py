@@ -12,7 +12,7 @@ import tempfile
 
 from tests.conversations.homes import RECORDED, RECORDED_HOME
 from tests.programs.real.model import ERRAND
-from tests.programs.real.rig import BEFORE_PROMPT, CODEX_CONFIG, GEMINI_SETTINGS, Rig
+from tests.programs.real.rig import BEFORE_PROMPT, CODEX_CONFIG, GEMINI_SETTINGS, QWEN_SETTINGS, Rig
 
 INJECTED = "# Memory of mission shop: injected by a hook"
 PLUGIN = f"""
@@ -31,8 +31,12 @@ SUBAGENT = {
     "gemini": ["tool", "invoke_agent", {"agent_name": "generalist", "prompt": ERRAND}],
     "opencode": ["tool", "task", _TASK | {"subagent_type": "general"}],
     "copilot": ["tool", "task", _TASK | {"agent_type": "general-purpose", "name": "errand", "mode": "sync"}],
+    "qwen": ["tool", "agent", _TASK | {"subagent_type": "general-purpose", "run_in_background": False}],
 }
+QWEN_ASKS = ["--approval-mode=default", "--allowed-tools=Shell(true),WriteFile(/nowhere),Edit(/nowhere)"]
+"""Headless, it has a shell and an editor only if some rule names them. These allow nothing that is used."""
 ALLOW = {
+    "qwen": ["--yolo"],
     "claude": ["--allowedTools=Bash,Write,Agent"],
     "codex": ["--dangerously-bypass-hook-trust"],
     "gemini": ["--yolo"],
@@ -54,6 +58,7 @@ def _install_hooks(rig):
     rig.put(".codex/config.toml", CODEX_CONFIG + "model_auto_compact_token_limit = 100000\n")
     settings = GEMINI_SETTINGS | hooks("BeforeAgent") | {"model": {"compressionThreshold": 0.1}}
     rig.put(".gemini/settings.json", json.dumps(settings))
+    rig.put(".qwen/settings.json", json.dumps(QWEN_SETTINGS | hooks("UserPromptSubmit")))
     hook = {"type": "command", "bash": f"echo '{json.dumps({'additionalContext': INJECTED})}'"}
     events = {"sessionStart": [hook], "userPromptSubmitted": [hook]}
     rig.put(".copilot/hooks/inject.json", json.dumps({"version": 1, "hooks": events}))

@@ -99,9 +99,16 @@ def google(call, turn, answer, tokens):
     return [{"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens}}]
 
 
-def chat(call, turn, answer, tokens, *, is_opencode):
-    """OpenAI's chat completions, which opencode and Copilot CLI speak."""
+def chat(call, turn, answer, tokens, *, program):
+    """OpenAI's chat completions, which opencode, Copilot CLI and Qwen Code speak."""
+    is_opencode = program == "opencode"
     match call:
+        case ["shell", command] if program == "qwen":
+            name, arguments = "run_shell_command", {"command": command}
+        case ["edit", path, text] if program == "qwen":
+            name, arguments = "write_file", {"file_path": path, "content": text}
+        case ["mcp", server, tool, arguments] if program == "qwen":
+            name = f"mcp__{server}__{tool}"
         case ["shell", command]:
             name, arguments = "bash", {"command": command, "description": "A step"}
         case ["edit", path, text] if is_opencode:
@@ -118,6 +125,8 @@ def chat(call, turn, answer, tokens, *, is_opencode):
         delta["tool_calls"] = [{"index": 0, "id": f"call_{turn}", "type": "function", "function": function}]
     chunk = {"id": f"chat_{turn}", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
     ending = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
+    if program == "qwen" and answer == ASIDE:  # Or it finds that a summary has saved nothing.
+        tokens = 150_000
     usage = {"prompt_tokens": tokens, "completion_tokens": 1, "total_tokens": tokens + 1}
     return [
         chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
@@ -155,7 +164,7 @@ class Model(BaseHTTPRequestHandler):
             "/responses": openai,
             ":streamGenerateContent": google,
             ":generateContent": google,
-            "/chat/completions": partial(chat, is_opencode=path.startswith("/opencode/")),
+            "/chat/completions": partial(chat, program=path.split("/")[1]),
         }
         api = next((api for end, api in apis.items() if path.endswith(end)), None)
         if api is None:

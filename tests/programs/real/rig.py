@@ -20,6 +20,7 @@ BEFORE_PROMPT = {
     "gemini": ["-m", "gemini-2.5-pro", "-p"],
     "opencode": ["run"],
     "copilot": ["-p"],
+    "qwen": ["-p"],
 }
 """The arguments that make each program headless."""
 HEADLESS = {name: [*words, "Do the work"] for name, words in BEFORE_PROMPT.items()}
@@ -43,6 +44,14 @@ GEMINI_SETTINGS = {
     "privacy": {"usageStatisticsEnabled": False},
     "telemetry": {"enabled": False},
     "general": {"enableAutoUpdate": False},
+}
+QWEN_SETTINGS = {
+    "$version": 4,  # Or it adds this to the file.
+    "security": {"auth": {"selectedType": "openai"}},
+    "model": {"name": "scripted"},
+    "privacy": {"usageStatisticsEnabled": False},
+    "general": {"enableAutoUpdate": False},
+    "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
 }
 OPENCODE_CONFIG = {
     "$schema": "https://opencode.ai/config.json",  # Or it adds this to the file.
@@ -95,6 +104,8 @@ class Rig(Site):
         self.put(".codex/config.toml", CODEX_CONFIG)
         self.put(".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
         self.put(".config/opencode/opencode.json", json.dumps(OPENCODE_CONFIG))
+        self.put(".qwen/settings.json", json.dumps(QWEN_SETTINGS))
+        self.put(".qwen/.env", f"OPENAI_BASE_URL={URL}/qwen/v1\n")
         self.variables = {
             **{name: self.env[name] for name in ("HOME", "SLOTFS_HOME", "LC_ALL")},
             "PATH": f"{PROGRAMS}:/usr/bin:/bin",

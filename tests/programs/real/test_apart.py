@@ -20,6 +20,7 @@ SETTINGS = {
     "gemini": ".gemini/settings.json",
     "opencode": ".config/opencode/opencode.json",
     "copilot": ".copilot/mcp-config.json",
+    "qwen": ".qwen/settings.json",
 }
 
 

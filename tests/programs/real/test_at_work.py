@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.programs.real.conversing import SUBAGENT
+from tests.programs.real.conversing import QWEN_ASKS, SUBAGENT
 from tests.programs.real.model import ASIDE
 from tests.programs.real.rig import BEFORE_PROMPT, CODEX_CONFIG, GEMINI_SETTINGS
 from tests.programs.real.test_setup import HEADING, MAY_USE_SHELL, NAMES, each_program, runs_when_idle, set_up
@@ -119,7 +119,7 @@ def test_after_a_compaction_it_has_the_users_own_words(rig, name):
     rig.ask(name, shop, TASK)
     rig.script(["shell", "true"], tokens=195_000)
     rig.ask(name, shop, "No, keep the old rate for Austria", *MAY_USE_SHELL[name], *again)
-    for prompt in [*["/compact"] * (name in ("claude", "copilot", "qwen")), "Go on"]:
+    for prompt in [*["/compact"] * (name in ("claude", "copilot")), "Go on"]:
         rig.script()
         rig.ask(name, shop, prompt, *again)
     request = rig.requests[-1].replace("&gt;", ">")
@@ -139,10 +139,11 @@ def test_a_subagent_gets_the_lessons_and_both_get_the_note_on_a_file(rig, name, 
     else:
         rig.call(rig.isolated(SLOTFS, "agent", name, "--", *arguments(name, "Do the work")), cwd=shop)
     first, second, *_ = errands(rig)
+    takes_text = name != "qwen"  # Its own subagents' prompts have no place for a hook's text.
     show(first, HEADING)
-    assert first.count(LESSON) == 1
-    assert 'slotfs recall \\"WORDS\\"' in first
-    assert second.count(LESSON) == 2
+    assert first.count(LESSON) == takes_text
+    assert ('slotfs recall \\"WORDS\\"' in first) == takes_text
+    assert second.count(LESSON) == takes_text + 1
     assert rig.requests[-1].count(LESSON) == 2
     runs_when_idle(rig)
     page = eventually(lambda: next(rig.store.glob("conversations/shop/*"), None))
@@ -176,7 +177,7 @@ def test_the_command_that_the_context_names_works_in_its_shell_without_approval(
     command = re.search(r"`(\S+) remember ", rig.requests[0])[1]
     assert command == ("slotfs" if is_on_path and name != "codex" else os.path.realpath(SLOTFS))
     rig.script(["shell", f"{command} remember 'from the command'"])
-    rig.ask(name, shop, "Do the work", *MAY_USE_SHELL[name] * (name == "copilot"))
+    rig.ask(name, shop, "Do the work", *{"copilot": MAY_USE_SHELL[name], "qwen": QWEN_ASKS}.get(name, ()))
     assert "from the command" in (rig.tree / "missions/shop/memory.md").read_text(), rig.results
 
 

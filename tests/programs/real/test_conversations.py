@@ -36,6 +36,6 @@ def test_a_failed_call_and_a_failed_request_are_marked(rig, name):
     rig.ask(name, project, "Look", *ALLOW[name], status=None)
     rig.json("import", cwd=project)
     failed, *rest = calls(pages_of(rig, "shop")[0])
-    assert "`ls nowhere` (failed: `ls: cannot access" in failed
+    assert "`ls nowhere` (failed: `ls: cannot access" in failed, rig.results
     # Headless, Gemini CLI keeps no record of the error.
     assert [line.partition(":")[0] for line in rest] == ["Cut off"] * (name != "gemini")

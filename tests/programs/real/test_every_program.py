@@ -6,8 +6,9 @@ import pytest
 from backends.store import Store
 from fsmount.runs.records import RunRecords
 from policy.callers import Run
+from tests.programs.real.conversing import QWEN_ASKS
 from tests.programs.real.model import ANSWER
-from tests.programs.real.rig import CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS, OPENCODE_CONFIG
+from tests.programs.real.rig import CODEX_CONFIG, GEMINI_SETTINGS, HEADLESS, OPENCODE_CONFIG, QWEN_SETTINGS
 from tests.support.site import SLOTFS, eventually
 
 each_program = pytest.mark.parametrize("name", HEADLESS)
@@ -17,12 +18,13 @@ WORK = (
     ["mcp", "slotfs", "remember", {"text": "from the tool"}],
 )
 MAY_WORK = {
+    "qwen": QWEN_ASKS,
     "copilot": [
         "--allow-tool=shell(slotfs:*)",
         "--allow-tool=write(topic.md)",
         "--allow-tool=write(first.md)",
         "--allow-tool=write(second.md)",
-    ]
+    ],
 }
 OWN_SERVER = """
 from mcp.server.mcpserver import MCPServer
@@ -96,6 +98,7 @@ def test_the_users_settings_and_servers_work_unedited_and_the_context_still_come
         ".claude/settings.json": json.dumps(hooks | {"permissions": {"allow": ["mcp__own"]}}),
         ".codex/config.toml": CODEX_CONFIG + codex_servers,
         ".gemini/settings.json": "// mine\n" + json.dumps(GEMINI_SETTINGS | hooks | trusted),
+        ".qwen/settings.json": json.dumps(QWEN_SETTINGS | trusted),
         ".copilot/mcp-config.json": json.dumps(
             {"mcpServers": {"own": own | {"type": "local", "tools": ["*"]}}}
         ),
@@ -116,6 +119,7 @@ def test_the_users_settings_and_servers_work_unedited_and_the_context_still_come
     # Started directly, the program has nothing of ours.
     rig.put(".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
     rig.put(".codex/config.toml", CODEX_CONFIG)
+    rig.put(".qwen/settings.json", json.dumps(QWEN_SETTINGS))
     rig.put(".claude.json", "{}")
     rig.put(".claude/settings.json", "{}")
     rig.script()
@@ -131,7 +135,7 @@ def test_only_memory_is_approved_beforehand(rig, name):
     rig.drive(name, project, *WORK, *elsewhere, arguments=MAY_WORK.get(name, ()))
     assert len(rig.results) == 5
     assert not list(project.glob("*.txt"))
-    assert "".join(contents(rig.tree / "missions/shop").values()).count("from ") == 3
+    assert "".join(contents(rig.tree / "missions/shop").values()).count("from ") == 3, rig.results
 
 
 @each_program
@@ -275,6 +279,7 @@ def test_a_resumed_conversation_finds_its_scratchpad(rig, name):
         "claude": (["--continue", "-p"], ["--resume", first, "-p"]),
         "codex": (["exec", "resume", "--last"], ["exec", "resume", first]),
         "gemini": (["--resume", "latest", "-p"], [f"--resume={first}", "-p"]),
+        "qwen": (["--continue", *QWEN_ASKS, "-p"], ["--resume", first, *QWEN_ASKS, "-p"]),
         "opencode": (["run", "--continue"], ["run", "--session", first]),
         "copilot": (
             ["--continue", *MAY_WORK["copilot"], "-p"],
@@ -341,3 +346,10 @@ def test_codexs_shell_works_beside_slots_that_it_cannot_write(rig):
             "codex", rig.project("shop"), ["shell", "echo it $((6 * 7))"], flags=["--mission", "default"]
         )
         assert "it 42" in rig.results[0]
+
+
+def test_our_rules_give_a_headless_qwen_no_tool_that_it_would_lack(rig):
+    rig.drive("qwen", rig.project("shop"))
+    tools = {tool["function"]["name"] for tool in json.loads(rig.requests[0])["tools"]}
+    assert "read_file" in tools
+    assert not tools & {"run_shell_command", "write_file", "edit"}

@@ -104,7 +104,7 @@ def test_memory_is_there_after_a_compaction_and_comes_again_at_a_resume_only_if_
 @each_program
 def test_with_agent_too_nothing_comes_twice_and_remove_leaves_the_settings_as_they_were(rig, name):
     def settings():
-        folders = (".claude", ".codex", ".gemini", ".copilot", ".config/opencode")
+        folders = (".claude", ".codex", ".gemini", ".copilot", ".config/opencode", ".qwen")
         paths = (path for folder in folders for path in (rig.root / folder).rglob("*"))
         names = ("settings.json", "config.toml", "hooks.json", "opencode.json", "mcp-config.json")
         return {p: p.read_bytes() for p in paths if p.name in names or p.name.startswith("slotfs")}
@@ -117,7 +117,8 @@ def test_with_agent_too_nothing_comes_twice_and_remove_leaves_the_settings_as_th
     rig.call(
         rig.isolated(SLOTFS, "agent", name, "--", *BEFORE_PROMPT[name], "What do okapis browse on?"), cwd=shop
     )
-    assert [rig.requests[0].count(text) for text in (HEADING, "Zebras need", "> Okapis browse")] == [1, 1, 1]
+    request = rig.requests[0].replace("&gt;", ">")
+    assert [request.count(text) for text in (HEADING, "Zebras need", "> Okapis browse")] == [1, 1, 1]
     (run,) = rig.json("runs")
     assert "missions/shop/memory.md" in [change["path"] for change in rig.json("runs", run["id"])["changes"]]
     rig.call(rig.isolated(SLOTFS, "setup", "--remove", "--yes"))

@@ -1,0 +1,146 @@
+"""Qwen Code. For a run, it takes our settings as the system's defaults."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fsmount.programs.arguments import CommandLine
+from fsmount.programs.entries import (
+    AGENT,
+    FAILED,
+    REFUSED,
+    USER,
+    Event,
+    Facts,
+    Record,
+    Result,
+    called,
+    cut_off,
+    said,
+    seconds,
+    text_of,
+    texts_of,
+    typed_in,
+)
+from fsmount.programs.hooks import Hooks
+from fsmount.programs.layout import Layout
+from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
+from fsmount.programs.settings_files import UNREADABLE, JsonFormat, extended
+from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts
+from policy.names import SANDBOX_SLOTS
+
+_FOLDER = Place("QWEN_HOME", "~/.qwen")
+_PROJECTS = _FOLDER._replace(below="projects")
+_DEFAULTS = Place("QWEN_CODE_SYSTEM_DEFAULTS_PATH", "/etc/qwen-code/system-defaults.json")
+
+_EDITS = f"Edit(/{SANDBOX_SLOTS}/**),WriteFile(/{SANDBOX_SLOTS}/**)"
+"""For a clean-up, which is headless and edits its copy of a memory."""
+
+_TAGS = "system-reminder|qwen:[\\w-]+"
+_USUAL_NAMES = {"ask_user_question": "ask_user", "agent": "Agent", "todo_write": "TodoWrite"}
+_REFUSAL = re.compile(
+    r"\A(?:User declined to answer|Plan execution was not approved"
+    r"|\[Operation Cancelled\] Reason: (?:User did not allow tool call|Tool call cancelled.*|(.*)))",
+    re.DOTALL,
+)
+
+
+def _settings(wiring: Wiring) -> SettingsFiles:
+    # Under a tool's own name, a rule would also switch that tool on for headless runs, which lack it.
+    files = (f"{tool}(/{folder}/**)" for folder in wiring.folders for tool in ("Read", "Write"))
+    allowed = [*(f"Bash({command} *)" for command in COMMANDS), *files]
+    server = wiring.mcp_server | {"trust": True}
+    yield (
+        "settings.json",
+        {"hooks": wiring.hooks, "mcpServers": {SERVER: server}, "permissions": {"allow": allowed}},
+    )
+
+
+def _launch(handover: Handover, arguments: list[str]) -> list[str]:
+    settings = handover.settings["settings.json"]
+    with contextlib.suppress(*UNREADABLE):
+        settings = extended(JsonFormat().load(Path(_DEFAULTS.path()).read_text("utf-8-sig")), settings)
+    handover.variables[_DEFAULTS.variable] = handover.write("qwen.json", settings)
+    return arguments
+
+
+def _find_transcripts(search: Search) -> Iterator[Transcript]:
+    for path, st in search.files(search.place(_PROJECTS), 2, r"[0-9a-f-]{36}\.jsonl"):
+        yield Transcript(PROGRAM.name, path, st)
+
+
+def _twin(transcript: Transcript, folder: str, search: Search) -> str:
+    project = re.sub("[^a-zA-Z0-9]", "-", folder)
+    return f"{search.place(_PROJECTS)}/{project}/chats/{os.path.basename(transcript.path)}"
+
+
+def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
+    kind, time, key = record["type"], seconds(record.get("timestamp")), record["uuid"]
+    facts.learn(id=record["sessionId"], folder=record.get("cwd"), branch=record.get("gitBranch"))
+    facts.learn(version=record.get("version"))
+    facts.began, about = facts.began or time, record.get("systemPayload") or {}
+    parts = (record.get("message") or {}).get("parts") or []
+    if kind == "user" and record.get("subtype") in (None, "mid_turn_user_message"):
+        yield said(USER, about.get("displayText") or typed_in(texts_of(parts), _TAGS), time, key)
+    elif kind == "assistant":
+        yield said(AGENT, text_of(parts), time, key)
+        for call in (part["functionCall"] for part in parts if "functionCall" in part):
+            tool = _USUAL_NAMES.get(call["name"], call["name"])
+            yield called(tool, call.get("args"), time, f"{key}{call.get('id')}", call.get("id"))
+    elif kind == "tool_result":
+        shown = (record.get("toolCallResult") or {}).get("resultDisplay")
+        yield from (
+            _result(part["functionResponse"], shown, time) for part in parts if "functionResponse" in part
+        )
+    elif record.get("subtype") == "custom_title":
+        facts.title = about["customTitle"]
+    elif record.get("subtype") == "ui_telemetry" and about["uiEvent"]["event.name"] == "qwen-code.api_error":
+        yield cut_off(about["uiEvent"].get("error_message") or "", time, record.get("parentUuid") or key)
+    facts.has_unknown_records |= kind not in ("user", "assistant", "tool_result", "system")
+
+
+def _result(reply: Record, shown: object, time: float) -> Result:
+    error, output = (str(reply["response"].get(name) or "") for name in ("error", "output"))
+    result = Result(str(reply.get("id")), time, output="" if reply["name"] == "exit_plan_mode" else output)
+    if found := _REFUSAL.search((error or output)[:2000]):
+        return result._replace(outcome=REFUSED, words=found[1] or "")
+    if error:
+        printed = error.partition("\nOutput: ")[2].rpartition("\nError: ")[0]
+        return result._replace(outcome=FAILED, output=printed or error)
+    answers = (shown.get("answers") if isinstance(shown, dict) else None) or ()
+    return result._replace(answers={one["question"]: one["answer"] for one in answers})
+
+
+PROGRAM: AgentProgram = AgentProgram(
+    name="qwen",
+    title="Qwen Code",
+    package="@qwen-code/qwen-code",
+    folder=_FOLDER,
+    hooks=Hooks(
+        "settings.json",
+        matchers={
+            "result": "^(read_file|write_file|edit|run_shell_command)$",
+            "failure": "^run_shell_command$",
+        },
+        takes_text_at_start=False,  # That goes into the system prompt, and is gone after a resume.
+        variables=["QWEN_CODE_SESSION_ID"],
+        off_switch="disableAllHooks",
+    ),
+    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
+    command_line=CommandLine(
+        piped=["--approval-mode=default", f"--allowed-tools={_EDITS}", "-p", "Do as the text above says."],
+        resuming=("-r", "--resume", "-c", "--continue"),
+        takes_context=False,
+        management=["mcp", "extensions", "hooks", "auth"],
+    ),
+    settings=_settings,
+    launch=_launch,
+    layout=Layout(
+        settings=("settings.json", ".env", "extensions", "hooks", "installation_id"),
+        logins=("oauth_creds.json", "mcp-oauth-tokens*.json"),
+        transcripts=[_PROJECTS],
+        project_settings=(".qwen/settings.json", ".qwen/.env", ".qwen/hooks"),
+    ),
+)
