@@ -1,5 +1,6 @@
 """A team's history, inbox and redactions, which live in the database."""
 
+import contextlib
 import shutil
 import socket
 
@@ -146,7 +147,12 @@ def test_a_restored_database_splits_nobody(team, a, b):
     for site in (a, b):
         eventually(lambda site=site: "notes: Its database was put back" in str(site.status()["problems"]))
         assert "put back" in site.slotfs("context").stdout
-    assert contents(a.notes, "log")[:2] == [b"start\n", b"start\nagain\n"]  # Then the open file's stray.
+
+    def first_versions():
+        with contextlib.suppress(FileNotFoundError):  # One of the lost past may go while it is being read.
+            return contents(a.notes, "log")[:2]  # Then the open file's stray.
+
+    eventually(lambda: first_versions() == [b"start\n", b"start\nagain\n"])
     a.slotfs("mount")
     assert a.status()["problems"] == []
 
