@@ -16,6 +16,7 @@ from fsmount.context.own_notes import without_loaded
 from fsmount.context.rendering import CONVERSATIONS_HEADING, Context, render_context
 from fsmount.context.requests import Hook
 from fsmount.context.slot_context import SlotContext
+from fsmount.conversations.catalog import last_import
 from fsmount.daemon.core import Core
 from fsmount.notes.already_injected import AlreadyInjected, digest_of
 from fsmount.programs.hooks import Reply, conversation_in
@@ -56,10 +57,7 @@ async def answer_hook(
 
     context, handoff, recalled, notices = "", "", PromptRecall(), list(notices)
     if injected.awaits_handoff and takes_text:
-        handoff, pages = await handoff_for(core, caller, conversation, mountpoint)
-        handoff = "" if digest_of(handoff) in injected.lines else handoff
-        injected = injected.with_lines([handoff, *pages, *_quoted_lines(handoff)] if handoff else ())
-        injected = injected._replace(awaits_handoff=moment == "start")
+        handoff, injected = await _handoff(core, caller, request, injected, mountpoint)
     budget = hooking.budget - len(handoff.encode()) - bool(handoff)
     if moment == "prompt" and injected.awaited and await _has_arrived(core, run, injected.awaited):
         injected = injected._replace(is_due=True)
@@ -91,6 +89,19 @@ async def answer_hook(
     passages = Reply(handoff, recalled.text).text
     reply = Reply(context, passages, " ".join(f"slotfs: {notice}" for notice in notices))
     return hooking.output(moment, reply, request.given)
+
+
+async def _handoff(
+    core: Core, caller: Caller, request: Hook, injected: AlreadyInjected, mountpoint: str | None
+) -> tuple[str, AlreadyInjected]:
+    """The first prompt may come long after the start, so it gets a new one if a page has changed since."""
+    assert caller.run
+    text, stamp, is_start = "", last_import(core.store.home, caller.run.mission), request.moment == "start"
+    if is_start or stamp != injected.handoff_stamp:
+        text, pages = await handoff_for(core, caller, conversation_in(request.given), mountpoint)
+        text = "" if digest_of(text) in injected.lines else text
+        injected = injected.with_lines([text, *pages, *_quoted_lines(text)] if text else ())
+    return text, injected._replace(awaits_handoff=is_start, handoff_stamp=stamp if is_start else None)
 
 
 async def _updated(

@@ -31,6 +31,13 @@ class Listed:
 _known: dict[tuple[str, str], dict[str, Listed]] = {}
 
 
+def last_import(home: str, mission: str) -> int:
+    """It changes with any page, since an import renames each into place."""
+    with contextlib.suppress(*OUT_OF_REACH):
+        return os.stat(f"{home}/{PAGES_FOLDER}/{mission}").st_mtime_ns
+    return 0
+
+
 def pages_of(home: str, mission: str) -> list[Listed]:
     """The one that ended last comes last."""
     known, found = _known.get((home, mission), {}), {}

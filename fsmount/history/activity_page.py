@@ -3,12 +3,10 @@
 import errno
 import stat
 import time
-from pathlib import Path
 
 import trio
 
-from fsmount.conversations.archive import PAGES_FOLDER
-from fsmount.conversations.catalog import pages_of
+from fsmount.conversations.catalog import last_import, pages_of
 from fsmount.daemon.core import Core
 from fsmount.history import queries
 from fsmount.history.activity import work_since
@@ -39,9 +37,8 @@ class ActivityPage(Text):
         places, since = [SlotPath(spec.address) for spec in memories], time.time() - 7 * DAY
         await history.catch_up(trusts_notices=True)
         waiting = [str(one) for one in await core.tree.pending() if SlotPath(one.slot) in places]
-        pages = Path(core.store.home, PAGES_FOLDER, mission)
-        last_import = pages.stat().st_mtime_ns if pages.exists() else None
-        made_of = await history.run(queries.latest_id), history.epoch, memories, waiting, last_import
+        imported = last_import(core.store.home, mission)
+        made_of = await history.run(queries.latest_id), history.epoch, memories, waiting, imported
 
         def render(db: Database) -> bytes:
             week = work_since(db, core.store, places, since, memories)

@@ -40,6 +40,8 @@ class AlreadyInjected(NamedTuple):
     """The passages that it and its subagents have been given at tool calls."""
     subagent: str = ""
     """Our name for the one that is at work, in a program whose hooks do not tell subagents apart."""
+    handoff_stamp: int | None = None
+    """Of the pages, when its start got a hand-off."""
 
     def after_compaction(self, compactions: int, page_offset: int) -> "AlreadyInjected":
         return AlreadyInjected(compactions=compactions, page_offset=page_offset, has_subject=self.has_subject)

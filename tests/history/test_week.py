@@ -6,6 +6,7 @@ import pytest
 from policy.errors import UsageError
 from policy.runs.ids import full_name
 from tests.support.shop import converse
+from tests.support.site import eventually
 from tests.support.tokens import github_token
 
 
@@ -84,11 +85,11 @@ def test_status_and_help_speak_to_the_owner(site):
 def test_the_activity_page_is_made_once_for_many_reads_and_follows_each_change(site):
     page = site.tree / "activity/default.md"
     (site.notes / "long.md").write_text("a line\n" * 200_000)
-    assert "a line" in page.read_text()
+    eventually(lambda: "a line" in page.read_text())  # The kernel tells of a close only afterwards.
     before = site.bytes_read_by_daemon()
     assert "swordfish" not in page.read_text()
     assert site.bytes_read_by_daemon() - before < 1_000_000
     (site.notes / "a.md").write_text("swordfish\n")
-    assert "swordfish" in page.read_text()
+    eventually(lambda: "swordfish" in page.read_text(), 8)  # Sooner than the page would be made anyway.
     site.slotfs("redact", "--text", "-", "--yes", input="swordfish")
     assert "swordfish" not in page.read_text()
