@@ -30,6 +30,8 @@ class Projects:
         """The projects' folders that have been asked about."""
         self.when_started: list[Callable[[str], None]] = []
         """They are given the mission of each new conversation."""
+        self.when_renamed: list[Callable[[str, str], Awaitable[None]]] = []
+        """They are given a mission's old and new name, once its memory has moved."""
         self.furnish: Callable[[Call, InitReport], Awaitable[InitReport]]
         """Gives a new project its first notes. The feature `automemory` provides it."""
 

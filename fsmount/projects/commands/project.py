@@ -6,13 +6,14 @@ from functools import partial
 import trio
 
 from fsmount.cli.options import NEEDLESS_YES, Command, argument, flag, option
+from fsmount.conversations.live import Conversations
 from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.history.database import History
 from fsmount.learning.inbox import Inbox
 from fsmount.learning.usage import UsageLog
 from fsmount.projects.commands import _renaming
-from fsmount.projects.declaring import RETIRED, edit_config
+from fsmount.projects.declaring import RETIRED, edit_config, is_taken
 from fsmount.projects.finding import Projects
 from fsmount.runs.live import Runs
 from policy.addresses import MISSIONS, SHARED, Address, SlotPath
@@ -52,6 +53,8 @@ async def _config_naming(core: Core, mission: str) -> dict[str, str]:
         raise UsageError("That is no project's mission. Go to the project's folder, or name its mission.")
     if live := [run.id for run in core[Runs].live if run.mission == mission]:
         raise SlotfsError(f"Run {live[0]} of {mission} is still going. Let it end first.")
+    conversations = core[Conversations]
+    await conversations.catch_up([run for run in conversations.lagging if run.mission == mission])
     pending = await core[Inbox].pending()
     if any(one.slot == Address.of(MISSIONS, mission) for one in pending):
         raise SlotfsError(f"Proposals for {mission} are waiting. Decide on them first: slotfs inbox --review")
@@ -71,7 +74,7 @@ async def _rename(core: Core, old: str, new: str) -> None:
         raise SlotfsError(f"{source} has a {spec.source.type} backend, where others know it by that name.")
     if Address.of(SHARED, new) in config.memories:
         raise SlotfsError(f"There is a shared memory `{new}`. Choose another name.")
-    if (texts and new in config.missions) or _renaming.has_notes(store, new):
+    if (texts and is_taken(core, new)) or _renaming.has_notes(store, new):
         raise SlotfsError(
             f"There is a mission `{new}` already, in the config or the store. Choose another name."
         )
@@ -90,6 +93,8 @@ async def _rename(core: Core, old: str, new: str) -> None:
             slot.attach(slot.backend)
         async for path, _ in slot.backend.scan(""):
             core[UsageLog].move(SlotPath(source, path), SlotPath(target, path))
+    for listener in core[Projects].when_renamed:
+        await listener(old, new)
 
 
 async def _retire(core: Core, mission: str) -> list[str]:
