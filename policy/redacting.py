@@ -79,6 +79,10 @@ class Redaction:
     dry_run: bool = False
     named: set[SlotPath] = field(default_factory=set)
     """The paths that have the secret in their names."""
+    notes: list[str] = field(default_factory=list)
+    """By their paths in the tree, or outside it by their real ones. So are the `repositories`."""
+    repositories: set[str] = field(default_factory=set)
+    """The `.git` folders inside memories, in which no text can be found."""
     versions: list[Version] = field(default_factory=list)
     proposals: list[str] = field(default_factory=list)
     conversations: list[str] = field(default_factory=list)

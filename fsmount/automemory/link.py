@@ -47,6 +47,7 @@ from policy.notes.auto_memory import (
     is_unchanged,
     reconciled,
 )
+from policy.redacting import Secret
 from policy.text import decode
 from policy.units import show_size
 
@@ -267,6 +268,25 @@ class Link:
             raise error
         self.end()
 
+    async def redact(self, secret: Secret, *, dry_run: bool) -> list[str]:
+        """Take it out of a folder that is not being synced. Returns the notes that had it."""
+        found = []
+        for name, st in (await _in_thread(entries_in, self.path, self._reserved)).items():
+            is_note = is_auto_note(name) and stat.S_ISREG(st.st_mode) and st.st_size <= LARGEST_NOTE
+            old = await _in_thread(read_note, self.path, name) if is_note else None
+            if old is None or (new := secret.removed_from(old)) == old:
+                continue
+            if not dry_run:
+                if await _in_thread(write_notes, self.path, {name: (old, new)}):
+                    continue
+                # Its time tells which project it is of.
+                os.utime(f"{self.path}/{name}", ns=(st.st_atime_ns, st.st_mtime_ns), follow_symlinks=False)
+                if name in self.base:
+                    self.base[name] = _redacted_base(self.base[name], old, secret)
+                    await self.save()
+            found.append(secret.removed_from_name(f"{self.path}/{name}"))
+        return found
+
     def end(self) -> None:
         self._watch(())
         with contextlib.suppress(FileNotFoundError):
@@ -281,6 +301,17 @@ async def keep_out_of_git(root: SlotRoot) -> None:
         is_personal = spec.rules.is_personal(f"{AUTO_MEMORY_FOLDER}/")
         if (is_personal and not old) or (not is_personal and old and old.data == _IGNORE_ALL):
             await service.apply(root, Caller(0, OWNER), [Edit(path, old, ours if is_personal else None)])
+
+
+def _redacted_base(base: str, text: bytes, secret: Secret) -> str:
+    """So that the marker does not pass for an edit, which would be left to the next project at the path."""
+    if is_unchanged(base, text):
+        return base_of(secret.removed_from(text))
+    whole, *digests = base.split()
+    known = dict(zip(base_of(text).split()[1:], text.splitlines(), strict=True))
+    clean = secret.removed_from(b"".join(known.get(one, one.encode()) + b"\n" for one in digests))
+    gone = {one.encode(): one for one in digests if one not in known}
+    return " ".join([whole, *map(gone.get, clean.splitlines(), base_of(clean).split()[1:])])
 
 
 def _refuse_unfit(name: str, *sides: Stat | os.stat_result | None) -> None:

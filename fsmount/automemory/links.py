@@ -23,6 +23,7 @@ from fsmount.vfs.slots.file_nodes import SlotRoot
 from policy.addresses import MISSIONS, Address
 from policy.names import AUTO_MEMORY_FOLDER, is_within
 from policy.notes.auto_memory import INDEX, is_auto_note
+from policy.redacting import Redaction
 
 _MOST_NOTICES, _FINISHING_SECONDS = 3, 5.0
 _in_thread = partial(trio.to_thread.run_sync, abandon_on_cancel=True)
@@ -36,6 +37,7 @@ class Links:
         self._locks: dict[str, trio.Lock] = defaultdict(trio.Lock)
         self._notices: dict[str, list[str]] = defaultdict(list)
         """For each mission's next conversation."""
+        core.resources.redactors.append(self._redact)
 
     def of(self, mission: str | None = None) -> list[Link]:
         return [link for link in self._links.values() if mission in (None, link.mission)]
@@ -234,6 +236,14 @@ class Links:
             if not name or is_auto_note(name)
         )
         return [*self._notices.pop(mission, ()), *islice(left, _MOST_NOTICES)]
+
+    async def _redact(self, job: Redaction) -> None:
+        """No sync reaches the folders of a project that has moved or is retired."""
+        for link in self.of():
+            async with self._locks[link.path]:
+                with contextlib.suppress(OSError):  # The command names what is left.
+                    if job.secret and not (self._is_removed(link.program) or await self._is_current(link)):
+                        job.notes += await link.redact(job.secret, dry_run=job.dry_run)
 
     async def finish(self, _: object = None) -> None:
         """Before the daemon ends, and after a redaction. It does not wait long for a team's server."""

@@ -19,7 +19,7 @@ from fsmount.vfs.slots.symlinks import read_target
 from policy.addresses import SlotPath
 from policy.callers import Caller
 from policy.edits import Edit
-from policy.redacting import Secret, lines_in
+from policy.redacting import Redaction, lines_in
 from policy.units import MIB
 from policy.versions import Version, is_versioned
 
@@ -31,17 +31,6 @@ class RedactionPlan(Struct):
     versions: list[Version]
     still_in: list[SlotPath]
     """Files that have such content now. Their next change would bring it back into history."""
-
-
-class TextRedaction(Struct):
-    notes: list[SlotPath]
-    versions: list[Version]
-    proposals: list[str]
-    left: list[str]
-    """What has the text or may have it, and cannot be changed, each with the remedy."""
-    repositories: list[SlotPath]
-    """The `.git` folders inside memories."""
-    conversations: list[str] = []
 
 
 async def plan_redaction(core: Core, within: SlotPath, version: int | None) -> RedactionPlan:
@@ -70,74 +59,66 @@ async def _texts_within(core: Core, place: SlotPath) -> AsyncIterator[bytes]:
 class NoteScrubber:
     """One memory's present files."""
 
-    def __init__(
-        self, root: SlotRoot, caller: Caller, secret: Secret, report: TextRedaction, dry_run: bool
-    ) -> None:
-        self._root, self._secret, self._report, self._dry_run = root, secret, report, dry_run
-        self._caller = caller
+    def __init__(self, root: SlotRoot, caller: Caller, job: Redaction, top: str = "") -> None:
+        """`top` is the folder to name them by, if the memory is not in the tree."""
+        assert job.secret
+        self._root, self._caller, self._job, self._secret = root, caller, job, job.secret
+        self._top = top or root.slot.spec.address
 
-    async def scrub(self) -> set[SlotPath]:
-        """Returns the paths that have the secret in their names."""
-        slot, report, named = self._root.slot, self._report, set()
-        top = SlotPath(slot.spec.address)
+    async def scrub(self) -> None:
+        slot, job = self._root.slot, self._job
         try:
             await slot.backend.stat("")
             entries = await slot.backend.walk("", is_versioned, strict=True)
         except OSError as error:
-            report.left.append(
-                f"{top} was not searched in full: {_cause(error)}. Mend that, and redact again."
+            job.left.append(
+                f"{self._top} was not searched in full: {_cause(error)}. Mend that, and redact again."
             )
             entries = await slot.backend.walk("", is_versioned)
         for path, st in entries:
-            place = top / path
             if self._secret.is_in(os.fsencode(path)):
-                named.add(place)
+                job.named.add(SlotPath(slot.spec.address, path))
             if self._secret.is_in(os.fsencode(path.rpartition("/")[2])):
-                report.left.append(f"{self._shown(place)} has it in its name. Rename it, and redact again.")
+                job.left.append(f"{self._shown(path)} has it in its name. Rename it, and redact again.")
             try:
-                await self._scrub_entry(place, st)
+                await self._scrub_entry(path, st)
             except OSError as error:
-                report.left.append(
-                    f"{self._shown(place)} may have it: {_cause(error)}. Mend that, and redact again."
+                job.left.append(
+                    f"{self._shown(path)} may have it: {_cause(error)}. Mend that, and redact again."
                 )
             await trio.lowlevel.checkpoint()
-        return named
 
     async def scrub_deleted(self, handles: Iterable[Handle]) -> None:
         """History takes in such a file when its writer closes it."""
         for node in {handle.node for handle in handles if handle.writable}:
             if isinstance(node, FileNode) and node.root is self._root and not node.present:
-                place = self._shown(SlotPath(node.slot.spec.address, node.path))
+                shown = self._shown(node.path)
                 try:
                     with contextlib.closing((await node.open(os.O_RDONLY))[0]) as file:
                         if not self._secret.is_in(await file.read(0, min(node.size, _LARGEST_REWRITE))):
                             continue
-                    if not self._dry_run:
+                    if not self._job.dry_run:
                         await files.patch(self._caller, node, self._secret.blanked_in)
-                    self._report.notes.append(place)
+                    self._job.notes.append(shown)
                 except OSError:
-                    self._report.left.append(f"The deleted {place} is open. Close it, and redact again.")
+                    self._job.left.append(f"The deleted {shown} is open. Close it, and redact again.")
 
-    def _shown(self, place: SlotPath) -> SlotPath:
-        return place._replace(path=self._secret.removed_from_name(place.path))
+    def _shown(self, path: str) -> str:
+        return f"{self._top}/{self._secret.removed_from_name(path)}"
 
-    async def _scrub_entry(self, place: SlotPath, st: Stat) -> None:
-        slot, secret, report = self._root.slot, self._secret, self._report
-        if stat.S_ISDIR(st.st_mode) and place.path.rpartition("/")[2] == ".git":
-            report.repositories.append(self._shown(place))
-        elif stat.S_ISLNK(st.st_mode) and secret.is_in(os.fsencode(await read_target(slot, place.path))):
-            report.left.append(
-                f"{self._shown(place)} is a link whose target has it. Remove it, and redact again."
-            )
-        elif stat.S_ISREG(st.st_mode) and await self._holds(place.path, st.st_size):
+    async def _scrub_entry(self, path: str, st: Stat) -> None:
+        slot, job, shown = self._root.slot, self._job, self._shown(path)
+        if stat.S_ISDIR(st.st_mode) and path.rpartition("/")[2] == ".git":
+            job.repositories.add(shown)
+        elif stat.S_ISLNK(st.st_mode) and self._secret.is_in(os.fsencode(await read_target(slot, path))):
+            job.left.append(f"{shown} is a link whose target has it. Remove it, and redact again.")
+        elif stat.S_ISREG(st.st_mode) and await self._holds(path, st.st_size):
             if st.st_size > _LARGEST_REWRITE:
-                report.left.append(
-                    f"{self._shown(place)} has it, and is over 256 MiB. Edit or delete it, and redact again."
-                )
+                job.left.append(f"{shown} has it, and is over 256 MiB. Edit or delete it, and redact again.")
                 return
-            if not self._dry_run:
-                await self._rewrite(place.path)
-            report.notes.append(self._shown(place))
+            if not job.dry_run:
+                await self._rewrite(path)
+            job.notes.append(shown)
 
     async def _rewrite(self, path: str) -> None:
         root, secret = self._root, self._secret

@@ -24,7 +24,7 @@ from policy.config.model import Config
 from policy.notes.warnings import NoteWarning
 from policy.redacting import Redaction
 from policy.remote import RemoteError
-from policy.slots import SlotSpec
+from policy.slots import Rules, SlotSpec
 
 log = logging.getLogger(__name__)
 
@@ -103,11 +103,16 @@ class SlotRegistry:
         """It is not kept here: a scratchpad has a slot only while the kernel knows its folder."""
         return self.mount(self.config.scratchpad(run))
 
-    def mount(self, spec: SlotSpec) -> SlotRoot:
+    def open_unmounted(self, address: Address) -> SlotRoot:
+        """The folder in the store of a memory that has left the config, or has moved elsewhere."""
+        spec = SlotSpec(address, address.slot_name, address.kind, "", Rules(), frozenset())
+        return self.mount(spec, is_observed=False)
+
+    def mount(self, spec: SlotSpec, *, is_observed: bool = True) -> SlotRoot:
         backend = open_backend(spec, self._resources)
         slot = Slot(spec, backend, self._backlog, hears_closes=self._hears_closes)
         root = SlotRoot(slot, self.cache, self._top_entries(self))
-        slot.observers = self._observers.of(root)
+        slot.observers = self._observers.of(root) if is_observed else []
         slot.feed = outside.Follower(root)
         backend.watch(slot.feed)
         return root

@@ -1,9 +1,11 @@
+import json
 import os
 import pty
 import subprocess
 
 import pytest
 
+from tests.automemory.test_auto_memory import folder_for, started
 from tests.support.history import contents
 from tests.support.site import SLOTFS, append, files_holding
 
@@ -157,3 +159,58 @@ def test_files_that_are_still_being_written_lose_the_text_and_stay_whole(site):
     assert (site.notes / "log").read_text() == f"key={'[REDACTED]':*<{len(SECRET)}}\nnext\n"
     site.slotfs("unmount")
     assert holders(site) == []
+
+
+def redacted(site, text=SECRET):
+    return site.slotfs("redact", "--text", "-", "--yes", input=text).stderr
+
+
+@pytest.fixture
+def own_notes(site):
+    """Claude Code's folder for the project `shop`, whose memory has the secret in three notes."""
+    site.sh("git init -q ~/shop; cd ~/shop; git commit -q --allow-empty -m first")
+    (folder := folder_for(site)).joinpath("MEMORY.md").write_text(f"- Ship on Monday\n- Key {SECRET}\n")
+    site.sh(f"slotfs init; slotfs remember 'code {SECRET}'", cwd=site.root / "shop")
+    site.sh(f"mkdir a; echo {SECRET} >a/b.md; chmod 400 a/b.md", cwd=site.tree / "missions/shop")
+    return folder
+
+
+def test_a_text_leaves_a_retired_project_and_stays_out_when_it_comes_back(site, own_notes):
+    site.slotfs("project", "shop", "--retire")
+    assert "4 notes" in site.slotfs("redact", "--text", "-", "--dry-run", input=SECRET).stdout
+    assert "still has" not in redacted(site)
+    assert holders(site) == []
+    assert (own_notes / "MEMORY.md").read_text() == "- Ship on Monday\n- Key [REDACTED]\n"
+    site.slotfs("init", "shop", cwd=site.root / "shop")
+    assert "code [REDACTED]" in site.slotfs("context", cwd=site.root / "shop").stdout
+    assert holders(site) == []
+
+
+@pytest.mark.parametrize("added", ["", "- Written after the move\n"])
+def test_a_text_leaves_the_notes_at_a_projects_old_path_which_still_are_not_the_next_ones(
+    site, own_notes, added
+):
+    site.sh("mv ~/shop ~/moved; cd ~/moved; slotfs init")
+    append(own_notes / "MEMORY.md", added)
+    assert "still has" not in redacted(site)
+    assert files_holding(site.root / ".claude", SECRET.encode()) == []
+    assert "Key" not in started(site).context
+    assert files_holding(own_notes, b"Key") == []
+
+
+def test_each_file_of_the_agent_programs_that_has_a_text_is_named(site):
+    text, home = f'"{SECRET}é', site.store / ".slotfs/homes/shop"
+    for file in (home / ".claude/history.jsonl", home / ".codex/log/a", site.root / ".claude/history.jsonl"):
+        file.parent.mkdir(parents=True)
+        file.write_text("x" * (2**21 - 9) + json.dumps({"display": text}))
+    said = redacted(site, text)
+    assert "homes still has it, in shop/.claude/history.jsonl, shop/.codex/log/a." in said
+    assert f"{site.root}/.claude still has it, in history.jsonl." in said
+
+
+def test_a_memory_that_has_left_the_config_with_its_own_folder_is_named(site):
+    backend = f'backend "shared/far" {{\n type = "directory"\n path = "{site.work}"\n}}\n'
+    site.configure(backend + 'memory "far" { description = "d" }')
+    (site.tree / "shared/far/a.md").write_text(SECRET)
+    site.configure()
+    assert "shared/far has left the config, and its notes may have it" in redacted(site)

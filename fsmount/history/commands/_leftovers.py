@@ -1,34 +1,41 @@
 """Copies of a secret that slotfs does not rewrite: in scratchpads, transcripts, git and other machines."""
 
 import contextlib
+import json
+import os
 import stat
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from itertools import islice
 
 from backends.anchor import Anchor
 from backends.git.source import GitSource
-from backends.store import folder_of
 from backends.trees import read_tree
-from fsmount.admin.status import unmounted
+from fsmount.automemory.links import Links
 from fsmount.conversations.redaction import transcripts_holding
 from fsmount.daemon.core import Core
-from fsmount.history.secret_removal import TextRedaction
-from policy.addresses import SCRATCHPADS, Address
-from policy.redacting import Secret
+from fsmount.programs.known import PROGRAMS
+from fsmount.programs.transcripts import CHUNK, home_of, open_regular
+from policy.addresses import SCRATCHPADS
+from policy.names import is_within, outermost
+from policy.redacting import Redaction, Secret
 from policy.text import count
-from policy.units import MIB
 
-_LARGEST_SEARCHED = 16 * MIB
-_MOST_COMMITS = 20
+_MOST_NAMED = 20
 
 
-def leftovers(
-    core: Core, secret: Secret, report: TextRedaction, variables: Mapping[str, str]
-) -> Iterator[str]:
+def leftovers(core: Core, secret: Secret, report: Redaction, variables: Mapping[str, str]) -> Iterator[str]:
     """A line for each, with what to do. It blocks."""
-    yield from _in_store(core, secret)
-    for path in transcripts_holding(secret.text, variables, core.store.home):
+    transcripts = transcripts_holding(secret.text, variables, core.store.home)
+    for path in transcripts:
         yield f"The agent program's own transcript {path} still has it. Delete or edit that."
+    for name, folder in _plain_folders(core, variables).items():
+        yield from _in_folder(name, folder, secret, {*transcripts, *(report.notes if report.dry_run else ())})
+    # Its notes may lie in a folder or a repository that only its config names.
+    known = {*core.slots.config.memories, *core.store.stored_memories()}
+    for address in sorted({v.slot for v in report.versions if v.slot.traits.history} - known):
+        yield f"{address} has left the config, and its notes may have it. Bring it back, and redact again."
     for address, memory in core.slots.config.memories.items():
         if isinstance(memory.source, GitSource):
             yield from _in_commits(memory.source, secret)
@@ -38,38 +45,63 @@ def leftovers(
                 " Any other machine drops its copies when it next connects,"
                 " but not its scratchpads, transcripts and local memories: redact there too."
             )
-    for place in report.repositories:
+    for place in sorted(report.repositories):
         yield (
             f"The commits in {place} were not searched, nor history's copies of them."
             f" Rewrite them, and then: slotfs redact {place}"
         )
 
 
-def _in_store(core: Core, secret: Secret) -> Iterator[str]:
-    """Scratchpads, and the folders of memories that have left the config or have moved elsewhere."""
+def _plain_folders(core: Core, variables: Mapping[str, str]) -> dict[str, str]:
+    """By the names to show: the scratchpads, and all that agent programs write in, sandboxed or not."""
     with contextlib.closing(Anchor(core.store.home)) as store:
         missions = [f"{SCRATCHPADS}/{mission}" for mission in store.subfolders(SCRATCHPADS)]
-        pads = [Address.of(mission, run) for mission in missions for run in store.subfolders(mission)]
-    for address in [*pads, *(address for address in map(Address, unmounted(core)) if address.is_memory)]:
-        if verdict := _search(folder := f"{core.store.home}/{folder_of(address)}", secret):
-            yield (
-                f"{folder}, which is not mounted, {verdict}."
-                if address.is_memory
-                else f"{address} {verdict}."
-            )
+        pads = [f"{mission}/{run}" for mission in missions for run in store.subfolders(mission)]
+    places = (place for one in PROGRAMS.values() for place in (one.folder, *one.layout.more_folders))
+    own = [home_of(core.store.home, ""), *(place.path(variables) for place in places)]
+    own = outermost(map(os.path.realpath, [*own, *(link.path for link in core[Links].of())]))
+    own = [folder for folder in own if os.path.isdir(folder) and not is_within(core.store.home, folder)]
+    return {pad: f"{core.store.home}/{pad}" for pad in pads} | {folder: folder for folder in own}
 
 
-def _search(folder: str, secret: Secret) -> str | None:
-    doubt = None
+def _in_folder(name: str, folder: str, secret: Secret, named_already: Collection[str]) -> Iterator[str]:
+    forms, holders, doubts = _with_json_forms(secret), [], []
     try:
-        for path, st, data in read_tree(folder, _LARGEST_SEARCHED):
-            if data is None and stat.S_ISREG(st.st_mode):
-                doubt = "may have it: a file there is too large to search, or cannot be read"
-            elif data and secret.is_in(data):
-                return f"still has it, in {secret.removed_from_name(path)}. Delete that"
+        for path, st, _ in read_tree(folder, -1):
+            try:
+                is_searched = stat.S_ISREG(st.st_mode) and f"{folder}/{path}" not in named_already
+                if secret.is_in(os.fsencode(path)) or (is_searched and _holds(f"{folder}/{path}", forms)):
+                    holders.append(secret.removed_from_name(path))
+            except OSError as error:
+                doubts.append(f"{secret.removed_from_name(path)} ({error.strerror})")
     except OSError as error:
-        return f"may have it, and could not be searched: {error.strerror}"
-    return doubt
+        yield f"{name} may have it, and could not be searched in full: {error.strerror}."
+    if holders:
+        yield f"{name} still has it, in {_listed(sorted(holders))}. Delete or edit that."
+    if doubts:
+        yield f"{name} may have it, in what could not be read: {_listed(doubts)}."
+
+
+def _with_json_forms(secret: Secret) -> set[bytes]:
+    forms = {os.fsdecode(form) for form in secret.forms}
+    for _ in range(2):  # A tool's arguments are JSON inside JSON.
+        forms |= {json.dumps(form, ensure_ascii=escapes)[1:-1] for form in forms for escapes in (True, False)}
+    return set(map(os.fsencode, forms))
+
+
+def _holds(path: str, forms: Collection[bytes]) -> bool:
+    window, overlap = b"", max(map(len, forms))
+    with contextlib.suppress(FileNotFoundError), open_regular(path) as file:
+        for chunk in iter(partial(file.read, CHUNK), b""):
+            window = window[-overlap:] + chunk
+            if any(form in window for form in forms):
+                return True
+    return False
+
+
+def _listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(islice(names, _MOST_NAMED)) + more
 
 
 def _in_commits(source: GitSource, secret: Secret) -> Iterator[str]:
@@ -96,9 +128,8 @@ def _in_commits(source: GitSource, secret: Secret) -> Iterator[str]:
             elif line.startswith(b"+") and (secret.longest_line in line or secret.is_in(line)):
                 commits[commit] = None
     if commits:
-        named = ", ".join(list(commits)[:_MOST_COMMITS])
         yield (
-            f"{count(len(commits), 'commit')} of {source.repo} added it ({named})."
+            f"{count(len(commits), 'commit')} of {source.repo} added it ({_listed(commits)})."
             " Rewrite those, there and in each clone."
         )
     elif git.returncode:

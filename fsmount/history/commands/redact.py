@@ -6,6 +6,8 @@ from typing import NamedTuple
 import trio
 
 from backends.background import logging_errors
+from backends.store import folder_of
+from fsmount.admin.status import unmounted
 from fsmount.cli.options import AS_JSON, YES, Command, flag, option
 from fsmount.cli.requests import Count
 from fsmount.daemon.call import Call
@@ -15,9 +17,10 @@ from fsmount.history.commands._printing import ANY_PATH, VERSION, in_history, pr
 from fsmount.history.database import History
 from fsmount.history.restoring import pick
 from fsmount.history.reverting import list_versions
-from fsmount.history.secret_removal import NoteScrubber, TextRedaction, plan_redaction
+from fsmount.history.secret_removal import NoteScrubber, plan_redaction
 from fsmount.sharing.git.syncing import GitLinks
 from fsmount.sharing.team import Team
+from policy.addresses import Address
 from policy.errors import SlotfsError, UsageError
 from policy.redacting import LARGEST_TEXT, MARKER, Redaction, Secret, drop_derived
 from policy.text import count
@@ -99,27 +102,29 @@ async def _redact_path(call: Call, given: str, version: str | None, options: _Op
     call.err(_NOT_SEARCHED)
 
 
-async def _replace_text(call: Call, secret: Secret, *, dry_run: bool) -> TextRedaction:
+async def _replace_text(call: Call, secret: Secret, *, dry_run: bool) -> Redaction:
     core, team, job = call.core, call.core[Team], Redaction(secret, dry_run)
-    report = TextRedaction([], job.versions, job.proposals, job.left, [], job.conversations)
     memories = (await core.config.refresh()).memories
     await (core[History].catch_up() if dry_run else team.announce(secret))
     waiting = await team.redact_waiting(secret, dry_run=dry_run)
     # The notes come first: history saves what they held, and is scrubbed afterwards.
     for address in memories:
-        notes = NoteScrubber(core.slots.root_of(address), call.caller, secret, report, dry_run)
-        job.named |= await notes.scrub()
+        notes = NoteScrubber(core.slots.root_of(address), call.caller, job)
+        await notes.scrub()
         await notes.scrub_deleted(core.session.handles)
-    report.notes += [place for place in waiting if place not in report.notes]
+    stored = [address for address in map(Address, unmounted(core)) if address.is_memory]
+    for address in stored:
+        folder = f"{core.store.home}/{folder_of(address)}"
+        await NoteScrubber(core.slots.open_unmounted(address), call.caller, job, folder).scrub()
+    job.notes += [note for note in map(str, waiting) if note not in job.notes]
     async with team.redacting(() if dry_run else None, numbers := list[int](), job.left):
         for redactor in core.resources.redactors:
             await redactor(job)
         numbers += (version.id for version in job.versions)
-    kept = await core[History].read(queries.repositories)
-    report.repositories = sorted({*report.repositories, *kept})
+    job.repositories.update(map(str, await core[History].read(queries.repositories)))
     for replica in () if dry_run else team.replicas():
         await logging_errors(team.redact_local_copies, replica)  # The command names what is left.
-    return report
+    return job
 
 
 async def _redact_text(call: Call, secret: Secret, options: _Options) -> None:
@@ -140,7 +145,7 @@ async def _redact_text(call: Call, secret: Secret, options: _Options) -> None:
         call.out_json(
             {
                 "dry_run": options.dry_run,
-                "notes": list(map(str, report.notes)),
+                "notes": report.notes,
                 "redacted": [version.id for version in report.versions],
                 "proposals": report.proposals,
                 "conversations": report.conversations,
@@ -162,7 +167,7 @@ async def _redact_text(call: Call, secret: Secret, options: _Options) -> None:
         raise SlotfsError("A memory may still have the text. See to the warnings, and redact again.")
 
 
-def _print_holders(call: Call, report: TextRedaction) -> None:
+def _print_holders(call: Call, report: Redaction) -> None:
     versions = Counter(version.place for version in report.versions)
     call.out(
         *(f"In the note {place}" for place in report.notes),
