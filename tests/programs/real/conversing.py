@@ -1,6 +1,6 @@
 """One conversation with each real program: hooks, tools, a subagent, a resume, a compaction and a fork.
 
-`python -m tests.programs.real.conversing` writes small copies of the transcripts to
+`python -m tests.programs.real.conversing [PROGRAM...]` writes small copies of the transcripts to
 tests/conversations/recorded/.
 """
 
@@ -8,6 +8,7 @@ import contextlib
 import json
 import shutil
 import sqlite3
+import sys
 import tempfile
 
 from tests.conversations.homes import RECORDED, RECORDED_HOME
@@ -106,7 +107,14 @@ def keep_copies(home, name):
         copy.write_text("".join(f"{line}\n" for line in lines).replace(str(home), RECORDED_HOME))
 
     shutil.rmtree(RECORDED / name, ignore_errors=True)
-    for folder in (".claude/projects", ".codex/sessions", ".gemini/tmp", ".copilot/session-state"):
+    folders = (
+        ".claude/projects",
+        ".codex/sessions",
+        ".gemini/tmp",
+        ".copilot/session-state",
+        ".qwen/projects",
+    )
+    for folder in folders:
         for path in (home / folder).rglob("*.jsonl"):
             keep(path, (line for line in map(compact, path.read_text().splitlines()) if len(line) < 2000))
     for path in home.glob(".gemini/tmp/*/.project_root"):
@@ -122,7 +130,7 @@ def keep_copies(home, name):
 
 
 if __name__ == "__main__":
-    for program in BEFORE_PROMPT:
+    for program in sys.argv[1:] or BEFORE_PROMPT:
         with tempfile.TemporaryDirectory() as top, contextlib.closing(Rig(top)) as made:
             list(converse(made, program, made.project("shop")))
             keep_copies(made.root, program)
