@@ -17,6 +17,8 @@ class Identity(NamedTuple):
     """The same for the folder itself, or for the repository's top."""
     prefix: str = ""
     """Where in its repository the project is."""
+    own_birth: str | None = None
+    """That of the project's own folder, which may lie below the repository's top."""
 
     @property
     def is_plain_folder(self) -> bool:

@@ -22,6 +22,7 @@ from fsmount.conversations.scope import Scope
 from fsmount.programs.entries import INJECTED, USER, Facts, entries_in
 from fsmount.programs.known import PROGRAMS, find_transcripts
 from fsmount.programs.transcripts import LARGEST_RECORD, Position, Search, Transcript
+from fsmount.projects.repository import beginning_of
 from policy.addresses import CONVERSATIONS, Address
 from policy.callers import Run
 from policy.fingerprints import cleaned
@@ -132,6 +133,7 @@ class _Importer:
         self._mission_of = functools.cache(
             lambda folder, at: scope.mission_of(folder, at or self._now) if _is_path(folder) else None
         )
+        self._beginning_of = functools.cache(beginning_of)
         self.report = ImportReport(problems=search.problems)
 
     def commit(self) -> None:
@@ -211,10 +213,27 @@ class _Importer:
         if any(is_within(transcript.path, path) for path in scope.trusted):
             self._archive.forget(_HELD, transcript.program, facts.id)
             progress.suspect = None
+        elif not (scope.of_run or progress.speaker) and self._predates_its_project(
+            transcript, facts, mission
+        ):
+            self.report.problems[transcript.path] = (
+                f"it is older than the repository that is in {facts.folder} now."
+                " If it is that one's, import it with --trust PATH."
+            )
+            return False
         if progress.suspect or self._archive.has(_HELD, transcript.program, facts.id):
             self.report.held[transcript.path] = str(progress.suspect or "unknown")
             return False
         return True
+
+    def _predates_its_project(self, transcript: Transcript, facts: Facts, mission: str) -> bool:
+        """By when its file last changed, which nobody can set."""
+        return (
+            _is_path(facts.folder)
+            and os.path.isfile(transcript.path)
+            and os.stat(transcript.path).st_ctime < self._beginning_of(facts.folder)
+            and mission == self._mission_of(facts.folder, self._now)
+        )
 
     def _has_had_page(self, mission: str, conversation: str) -> bool:
         return self._archive.has(_PAGE, self._first_name(mission), conversation)

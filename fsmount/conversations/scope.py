@@ -41,6 +41,6 @@ class Scope(NamedTuple):
     folders: Sequence[str] = ()
     """Those of projects, as far as they are known."""
     trusted: Sequence[str] = ()
-    """Real paths, at or below which the owner vouches for what release 0.3 has held back."""
+    """Real paths, at or below which the owner vouches for what would be held back."""
     mission_of_removed: Callable[[str, Sequence[Facts]], str | None] = lambda folder, facts: None
     """That of a work tree that is gone, by what its transcripts say of it."""

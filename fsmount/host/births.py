@@ -15,3 +15,8 @@ def birth_of_folder(path: str) -> str | None:
         return None
     known, inode, seconds, nanoseconds = struct.unpack_from("I28xQ40xqI", about)
     return f"{seconds}.{nanoseconds:09}:{inode}" if known & _STATX_BTIME else None
+
+
+def time_of(birth: str | None) -> float:
+    """0 if it is not known."""
+    return float(birth.partition(":")[0]) if birth else 0

@@ -39,19 +39,32 @@ class Projects:
         """`folder` is a real path. Only if the caller `keeps` something there is a mission made for it."""
         if self._core.is_in_mount(folder):
             return self._shown_at(folder, keeps)
-        _, declared = await self._look_up(folder)
+        place, declared = await self._look_up(folder)
         if (declared is None or self._lock.locked()) and (call.is_owner or call.may_declare):
             async with self._lock:
                 place, declared = await self._look_up(folder)
                 if declared is None and (report := await self._settle(call, place, keeps=keeps)):
                     call.tell(report.report())
                     _, declared = await self._look_up(folder)
+        if declared and declared != folder and (call.is_owner or call.may_declare):
+            declared = await self._follow_inner_move(call, place, declared) or declared
         if declared is None and keeps:
             raise SlotfsError(f"{folder} is in no project. Its owner can make it one with `slotfs init`.")
         mission = self._core.config.current.projects[declared].mission if declared else NO_MISSION
         for listener in self.when_started if call.may_declare else ():
             listener(mission)
         return mission
+
+    async def _follow_inner_move(self, call: Call, place: Place, outer: str) -> str | None:
+        """A project that has moved to a folder inside the `outer` one is not taken for a part of that."""
+        for step in place.candidates[: place.candidates.index(outer)]:
+            known = await _in_thread(self.occupants.moved_to, step)
+            if known and known.mission in self._core.config.current.missions and not self._is_unlinked(known):
+                async with self._lock:
+                    if not await self.holds_its_project(step):
+                        call.tell((await self._link(step, known, False)).report())
+                return step
+        return None
 
     def _shown_at(self, folder: str, keeps: bool) -> str:
         _, area, name, *_ = *folder.removeprefix(str(self._core.mountpoint)).split("/"), "", ""

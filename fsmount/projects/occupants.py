@@ -7,7 +7,7 @@ import os
 import time
 
 from backends.store import Store
-from fsmount.host.births import birth_of_folder
+from fsmount.host.births import birth_of_folder, time_of
 from fsmount.host.worktrees import ancestors, project_place
 from fsmount.projects.repository import repository_at
 from policy.project_identity import Identity, Occupant
@@ -22,9 +22,8 @@ class Occupants:
         # A store that was restored or copied has outlived the folders that it knew. Their paths have to do.
         if (birth := str(birth_of_folder(str(store.state)))) != self._db.fact(_STORE_BIRTH):
             with contextlib.suppress(OSError):  # A full disk must not keep the daemon from starting.
-                self._db.query(
-                    "UPDATE projects SET identity = json_set(identity, '$[2]', NULL, '$[3]', NULL)"
-                )
+                unborn = "json_set(identity, '$[2]', NULL, '$[3]', NULL, '$[5]', NULL)"
+                self._db.query(f"UPDATE projects SET identity = {unborn}")
                 self._db.set_fact(_STORE_BIRTH, birth)
 
     def all(self) -> list[Occupant]:
@@ -69,9 +68,25 @@ class Occupants:
 
     def record_leaving(self, occupant: Occupant) -> None:
         """As of now, or of when another project came there."""
-        birth = self.identity_at(occupant.folder).birth
-        came = birth not in (None, occupant.identity.birth) and float(str(birth).partition(":")[0])
-        self.record(occupant._replace(until=came or time.time()))
+        self.record(occupant._replace(until=self._successor_came(occupant) or time.time()))
+
+    def _successor_came(self, occupant: Occupant) -> float | None:
+        folder, birth = occupant.folder, self.identity_at(occupant.folder).birth
+        if birth in (None, occupant.identity.birth):
+            return None
+        ((last_run,),) = self._db.query("SELECT max(started) FROM runs WHERE mission = ?", occupant.mission)
+        was_elsewhere = any(one.identity.birth == birth and one.folder != folder for one in self.all())
+        if time_of(birth) > max(time_of(occupant.identity.birth), last_run or 0) and not was_elsewhere:
+            return time_of(birth)
+        # It is older than its stay. Moving it has touched both it and the folder around it.
+        with contextlib.suppress(FileNotFoundError):
+            return min(os.stat(folder).st_ctime, os.stat(os.path.dirname(folder)).st_mtime)
+        return None
+
+    def moved_to(self, folder: str) -> Occupant | None:
+        """The project whose folder this is, though it is recorded at another path."""
+        condition = "until IS NULL AND json_extract(identity, '$[5]') = ? AND folder != ?"
+        return next(iter(self._select(condition, birth_of_folder(folder), os.fsencode(folder))), None)
 
     def is_still_there(self, folder: str, mission: str, *, is_pinned: bool = False) -> bool:
         """False if another project is there now, unless the folder `is_pinned`. Else the record follows."""
@@ -90,8 +105,9 @@ class Occupants:
     def identity_at(self, folder: str, earlier: Identity | None = None) -> Identity:
         """Git is asked only after a change, and for the first commit only if `earlier` will not do."""
         repository = repository_at(folder) if project_place(folder).is_repository else None
+        own = birth_of_folder(folder)
         if repository is None:
-            return Identity(birth=(birth := birth_of_folder(folder)), top_birth=birth)
+            return Identity(birth=own, top_birth=own, own_birth=own)
         births = birth_of_folder(repository.common_dir), birth_of_folder(repository.folder)
         stamp, identity = self._seen.get(folder, (None, Identity()))
         if stamp != (now := (births, repository.stamp())):
@@ -99,7 +115,7 @@ class Occupants:
             first = (earlier and is_same and earlier.first_commit) or repository.first_commit()
             identity = Identity(first, repository.remote_address(), *births, folder[len(repository.folder) :])
             self._seen[folder] = now, identity
-        return identity
+        return identity._replace(own_birth=own)
 
 
 def folder_digest(folder: str) -> str:

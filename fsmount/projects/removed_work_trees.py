@@ -9,6 +9,7 @@ from pathlib import Path
 
 from backends.git.repository import GitError
 from backends.store import Store
+from fsmount.host.births import birth_of_folder, time_of
 from fsmount.host.worktrees import ancestors, find_work_tree
 from fsmount.programs.transcripts import start_of
 from fsmount.projects.occupants import Occupants, folder_digest
@@ -49,11 +50,16 @@ class RemovedWorkTrees:
     def in_main_tree(self, folder: str, time: float) -> str:
         """For a folder that was in a noted work tree at that time, its like in the main one. Else itself."""
         for top in ancestors(folder):
-            known = self._known(top)
-            if known and (not os.path.lexists(top) or os.path.isfile(f"{top}/.git")):
-                main = next((main for since, main in reversed(known) if since <= time + 1), known[0][1])
-                if not os.path.lexists(top) or main != known[-1][1]:
-                    return main + folder[len(top) :]
+            if not (known := self._known(top)):
+                continue
+            main = next((main for since, main in reversed(known) if since <= time + 1), known[0][1])
+            is_replaced = (
+                main != known[-1][1]
+                if os.path.isfile(f"{top}/.git")
+                else time < time_of(birth_of_folder(top))
+            )
+            if is_replaced or not os.path.lexists(top):
+                return main + folder[len(top) :]
         return folder
 
     def guess(self, asked: FindFormerProject) -> str | None:

@@ -6,6 +6,7 @@ import os
 from datetime import datetime
 
 from backends.git.repository import GitError, Repository
+from fsmount.host.births import birth_of_folder, time_of
 from fsmount.host.worktrees import find_work_tree
 from fsmount.notes.outdated import Gone, gone_paths
 from policy.project_identity import remote_key
@@ -104,3 +105,11 @@ def branch_at(folder: str) -> str | None:
 def repository_at(folder: str) -> ProjectRepository | None:
     top, git_dir, common_dir = find_work_tree(folder) or (folder, None, None)
     return ProjectRepository(top, folder, git_dir, common_dir) if git_dir and common_dir else None
+
+
+def beginning_of(folder: str) -> float:
+    """Since when both the repository there and its history exist. 0 if that is not known."""
+    if not ((repository := repository_at(folder)) and (first := repository.first_commit())):
+        return 0
+    committed = int(repository.git("rev-list", "--timestamp", first, "--").split()[0])
+    return min(committed, time_of(birth_of_folder(repository.folder)))

@@ -64,6 +64,11 @@ def test_a_rename_that_cannot_be_whole_changes_nothing(shop):
     assert (shop.config / "project-shop.hcl").read_text() == before
 
 
+def test_the_name_of_a_retired_project_is_not_free_though_it_has_no_notes(shop):
+    shop.sh("mkdir ~/acme; cd ~/acme; slotfs init; slotfs project --retire")
+    assert "already" in shop.slotfs("project", "--rename", "acme", status=1).stderr
+
+
 def test_a_retired_project_leaves_the_tree_and_can_come_back(shop):
     shop.slotfs("remember", "Prices are in cents")
     assert "blocks yourself" in shop.slotfs("project", "reader", "--retire", status=1).stderr

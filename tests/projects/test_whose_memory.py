@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import stat
+import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -101,6 +103,64 @@ def test_nor_does_it_get_the_conversations_that_took_place_there(site):
     shutil.rmtree(review)
     assert site.json("import", cwd=repository(site, "review", "globex"))["new"] == []
     assert site.json("import", "--all")["new"][0].startswith("review/")
+
+
+def converse_unseen(site, folder, word):
+    (transcript := site.root / f".claude/projects/any/{word}.jsonl").parent.mkdir(parents=True, exist_ok=True)
+    now = datetime.now(UTC).isoformat()
+    transcript.write_text(json.dumps(claude(word, cwd=str(folder), timestamp=now)) + "\n")
+    time.sleep(0.03)  # Files are dated by a clock that lags.
+
+
+def imported(site, *options):
+    pages = site.json("import", "--all", *options)["new"]
+    return {word: page.partition("/")[0] for page in pages for word in ("zebra", "okapi") if word in page}
+
+
+@pytest.mark.parametrize("make", [repository, plain])
+@pytest.mark.parametrize("is_known", [False, True])
+def test_nor_does_an_older_project_that_is_moved_there(site, make, is_known):
+    globex, acme = make(site, "globex"), make(site, "acme")
+    for folder in [acme, globex][: 1 + is_known]:
+        keep(site, folder, "walrus")
+    converse_unseen(site, acme, "zebra")
+    site.sh("cd; mv acme old; mv globex acme")
+    converse_unseen(site, acme, "okapi")
+    keep(site, acme, "walrus")
+    assert imported(site) == {"zebra": "acme", "okapi": site.json("context", cwd=acme)["mission"]}
+    assert site.json("context", cwd=acme)["mission"] != "acme"
+
+
+def test_nor_does_a_repository_where_a_work_tree_was(site):
+    shop = repository(site, "shop")
+    site.sh("git worktree add -q ../side", cwd=shop)
+    keep(site, shop, "walrus")
+    converse_unseen(site, site.root / "side", "zebra")
+    site.sh("git worktree remove ../side", cwd=shop)
+    converse_unseen(site, repository(site, "side"), "okapi")
+    assert imported(site) == {"zebra": "shop", "okapi": "side"}
+
+
+def test_a_conversation_from_before_the_repository_began_is_held_back(site):
+    converse_unseen(site, review := repository(site, "review"), "zebra")
+    shutil.rmtree(review)
+    time.sleep(1)  # A commit is dated in seconds.
+    converse_unseen(site, repository(site, "review"), "okapi")
+    assert imported(site) == {"okapi": "review"}
+    assert "older than the repository" in site.slotfs("import", "--all").stderr
+    assert imported(site, "--trust", str(site.root / ".claude")) == {"zebra": "review"}
+
+
+@pytest.mark.parametrize("make", [repository, plain])
+def test_an_inner_project_keeps_its_memory_when_it_moves_inside_the_outer(site, make):
+    outer, inner = make(site, "mono"), plain(site, "mono/api")
+    site.slotfs("init", cwd=outer)
+    site.slotfs("init", "api", cwd=inner)
+    keep(site, outer, "zebra")
+    keep(site, inner, "okapi")
+    inner.rename(outer / "server")
+    assert knows(site, plain(site, "mono/server/deep")) == {"okapi"}
+    assert knows(site, plain(site, "mono/api")) == {"zebra"}
 
 
 def test_a_project_is_found_again_after_another_has_taken_its_path(site):

@@ -32,9 +32,7 @@ from policy.text import count
 def import_(
     every_project: bool = flag("--all", "Every project's, not only this one's."),
     dry_run: bool = flag("--dry-run", "Only say what would be imported."),
-    trusted: list[str] | None = option(
-        "--trust", "PATH", "Take what release 0.3 held back, at or below PATH."
-    ),
+    trusted: list[str] | None = option("--trust", "PATH", "Take what was held back, at or below PATH."),
     as_json: bool = AS_JSON,
 ) -> None:
     """Keep this project's earlier conversations with agent programs as pages.
