@@ -147,7 +147,8 @@ class Conversations:
         for run in runs & self._environments.keys():
             record, rules = self._records.get(run), self._tree.slots.config.conversation_rules(run.mission)
             environment = self._environments[run] if self._runs.is_live(run) else self._environments.pop(run)
-            if rules.conversations and record.conversations and record.program in PROGRAMS:
+            is_written = os.path.lexists(self._unfinished.get(run) or "/")
+            if rules.conversations and record.conversations and record.program in PROGRAMS and is_written:
                 job = [run, record.program, record.conversations[-1], rules.conversations_keep]
                 await self._run_import(job, environment)
             if run not in self._environments:
