@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 NOT_IN_A_RUN = (
     "Only the owner may use this command, and not inside a run."
-    " A run has: context, core, forget, mcp, promote, propose, recall, remember."
+    " A run has: context, core, diff, forget, mcp, promote, propose, recall, remember, runs, why."
 )
 
 

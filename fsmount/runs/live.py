@@ -93,11 +93,6 @@ class Runs:
         ended = record.ended or (record.lifetime and record.lifetime.expires) or 0
         return not self.is_live(run) and ended < clock.now().earliest - DAY
 
-    def acting_as(self, pid: int) -> Author | None:
-        """For the command that has started a run."""
-        held = ((run, h) for (one, run), h in self._holders.items() if one == pid and not h.conversation)
-        return next((Author(holder.role, *run) for run, holder in held), None)
-
     def draft_of(self, run: Run | None) -> Draft | None:
         return next((holder.draft for (_, one), holder in self._holders.items() if one == run), None)
 

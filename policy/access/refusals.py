@@ -45,8 +45,3 @@ class RefusalLog:
         except Refusal as refusal:
             self.add(clock(), caller, operation, refusal)
             raise
-
-    def met_by(self, thread: int, code: int, since: float) -> Refused | None:
-        """The refusal behind an errno that this thread got from calls that it began at `since`."""
-        own = (refused for refused in self.latest if (refused.caller.thread, refused.code) == (thread, code))
-        return next((refused for refused in own if refused.time >= since), None)

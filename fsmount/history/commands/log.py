@@ -20,7 +20,7 @@ async def log(
 ) -> None:
     """List versions, newest first.
 
-    Example: slotfs log missions/default/memory.md
+    Example: slotfs log memory.md
     """
     place = await in_history(call, path) if path else None
     start, author = start_of(since, call.zone) if since else 0, await find_author(call, run) if run else None

@@ -19,7 +19,7 @@ async def restore(
 
     Without --version, a file gets its previous content, and a folder what was last deleted from it.
 
-    Example: slotfs restore missions/default/memory.md --version 12
+    Example: slotfs restore memory.md --version 12
     """
     place, number = await in_history(call, path), version_number(version)
     done = await reverting.restore(call.core, call.as_operation("restore-"), place, number, dry_run=False)

@@ -12,6 +12,6 @@ def mcp(
 ) -> None:
     """Serve the slots as MCP tools, on standard input and output. Outside a run, this is a run of its own.
 
-    Example: slotfs mcp --mission default
+    Example: slotfs mcp --mission analyst
     """
     serve(mission, run_id, program)

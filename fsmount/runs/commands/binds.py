@@ -25,7 +25,7 @@ async def binds(
 ) -> None:
     """Start or resume a run, and print what a sandbox of your own has to bind where.
 
-    Example: slotfs binds --mission default --format bwrap
+    Example: slotfs binds --format bwrap
     """
     call.core.require_tree()
     mission = await mission_to_run(call, mission, run_id)

@@ -45,7 +45,7 @@ def run(
 ) -> int:
     """Run a command in a sandbox that has its mission's slots under /slots.
 
-    Example: slotfs run --mission default -- ls /slots
+    Example: slotfs run -- ls /slots
     """
 
     settings = SandboxSettings(
