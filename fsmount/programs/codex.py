@@ -36,6 +36,7 @@ from fsmount.programs.settings_files import Settings, TomlFormat, extended, merg
 from fsmount.programs.transcripts import (
     FOREIGN,
     Place,
+    Position,
     Search,
     Transcript,
     Transcripts,
@@ -45,6 +46,7 @@ from fsmount.programs.transcripts import (
 )
 from policy.errors import UsageError
 from policy.names import SLOT_COMMANDS, is_within
+from policy.text import decode
 from policy.units import MIB
 
 _FOLDER = Place("CODEX_HOME", "~/.codex")
@@ -76,9 +78,12 @@ _NOT_TYPED = re.compile(
     r"|Warning: (?:apply_patch was requested|The maximum number of unified exec)"
 )
 _APPROVALS = ("Implement the plan.", "PLEASE IMPLEMENT THIS PLAN:")
+# What it says for the user when a plan is approved for a new conversation. It names that one alike.
+_PLAN_LEAD = "Read the approved plan at /"
+_PLAN_HANDOVER = re.compile(rf"{_PLAN_LEAD}.*(/attachments/[\w-]+/approved-plan\.md) and implement it\.")
 _REFUSAL = re.compile(r"(?:[^\n]{0,400}(?:rejected by user|Rejected\()|user (?:rejected|cancelled) MCP)")
 _FAILURE = re.compile(
-    r"(?:(?:Chunk ID|Wall time): .*\n)*(?:Process exited with code|Exit code:) -?[1-9]|aborted by user"
+    r"(?:(?:Chunk ID|Wall time): .*\n)*(?:(?:Process exited with code|Exit code:) -?[1-9]|aborted by user)"
     r"|unsupported call|failed to parse|execution error"
     r"|(?:Script|exec_command|apply_patch verification) failed"
 )
@@ -315,7 +320,8 @@ def _find_transcripts(search: Search) -> Iterator[Transcript]:
     for line in start_of(f"{home}/session_index.jsonl", 64 * MIB).splitlines():
         with contextlib.suppress(LookupError, TypeError):
             entry = decoded(line)
-            names[entry["id"]] = str(entry["thread_name"] or "")
+            name = str(entry["thread_name"] or "")
+            names[entry["id"]] = "" if name.startswith(_PLAN_LEAD) else name
     with contextlib.suppress(LookupError, TypeError):
         for entry in decoded(start_of(f"{home}/external_agent_session_imports.json", 8 * MIB))["records"]:
             originals[entry["imported_thread_id"]] = str(entry["source_path"])
@@ -327,6 +333,16 @@ def _find_transcripts(search: Search) -> Iterator[Transcript]:
 
 
 class _Rollout(Transcript):
+    def records(self, position: Position) -> Iterator[Any]:
+        """A prompt that only names the file of an approved plan gets its text, as `plan`."""
+        for record in super().records(position):
+            match record:
+                case {"payload": {"role": "user", "content": [{"text": str(text)}]} as item}:
+                    if found := _PLAN_HANDOVER.fullmatch(text):
+                        home = re.sub("(.*)/(archived_)?sessions/.*", r"\1", self.path)
+                        item["plan"] = decode(start_of(home + found[1]))
+            yield record
+
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
         def check(copy: IO[bytes]) -> None:
             """Codex lists a conversation under the folder of its latest turn."""
@@ -373,6 +389,8 @@ def _event(event: Record, facts: Facts, time: float) -> Iterator[Event]:
         facts.is_copying = str(event.get("turn_id")).startswith("external-import-turn")
     elif kind == "thread_name_updated":
         facts.title = str(event.get("thread_name") or "")
+    elif kind == "item_completed" and event["item"].get("status") == "declined":
+        yield Result(event["item"]["id"], time, REFUSED)
     elif kind == "turn_aborted":
         yield entries.cut_off(event.get("reason") or "interrupted", time, facts.chain)
     elif kind == "error" or (kind in ("task_complete", "turn_complete") and event.get("error")):
@@ -443,8 +461,9 @@ def _prompt(item: Record, recorded: str, facts: Facts, time: float) -> Iterator[
     entry = said(USER, _typed(item), time, "")
     entry = entry._replace(key=_next_key(facts, entry.text))
     yield from [entries.injected(recorded)] if entry.text != recorded else ()
-    if entry.text == _APPROVALS[0] or entry.text.startswith(_APPROVALS[1]):
+    if entry.text == _APPROVALS[0] or entry.text.startswith(_APPROVALS[1]) or "plan" in item:
         yield entries.injected(recorded)
+        yield said(AGENT, item.get("plan", ""), time, entry.key, entries.PLAN)
         entry = entry._replace(text=entries.WORDLESS, kind=entries.APPROVAL)
     yield entry
 

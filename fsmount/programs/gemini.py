@@ -26,7 +26,7 @@ from fsmount.programs.entries import (
     seconds,
     text_of,
 )
-from fsmount.programs.hooks import Hooks, usual_entry
+from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import UNREADABLE, JsonFormat, Settings, TomlFormat, setting_in
@@ -54,6 +54,12 @@ _OWN_AGENTS = ("generalist", "codebase_investigator")
 _OUR_TEXT = "\n\n# Memory of mission "
 
 _AFTER_SUMMARY = "Got it. Thanks for the additional context!"
+# It puts these in the agent's mouth, so that the two sides take turns.
+_FILLERS = (
+    "[The previous response was interrupted before it completed.]",
+    "Binary content received. Proceeding with analysis.",
+    "[Continuing from previous AI thoughts...]",
+)
 _COPYING_SECONDS = 0.5
 _NOT_TYPED = re.compile(r"System: |This is the Gemini CLI\. We are setting up")
 _TAGS = "hook_context|session_context"
@@ -71,6 +77,11 @@ def _settings(wiring: Wiring) -> SettingsFiles:
         {"hooks": wiring.hooks, "mcpServers": {SERVER: wiring.mcp_server | {"trust": True}}},
     )
     yield _POLICY_FILE, _policy(wiring.folders)
+
+
+def _entry(line: str, seconds: int) -> Settings:
+    """Without a name, it shows the user the whole line with each notice."""
+    return {"hooks": [{"name": SERVER, "type": "command", "command": line, "timeout": seconds * 1000}]}
 
 
 def _with_errand(given: Mapping[str, Any], text: str) -> Settings:
@@ -112,7 +123,7 @@ def _obstacles(wiring: Wiring) -> Iterator[str]:
     if is_on is False:
         yield f"`hooksConfig.enabled` in {file} turns its hooks off. {remedy(file, 'Set it to true.')}"
     for file in dict.fromkeys(files):  # It joins these lists.
-        if " hook gemini " in str(setting_in([file], "hooksConfig", "disabled")[0]):
+        if re.search(f"'{SERVER}'| hook gemini ", str(setting_in([file], "hooksConfig", "disabled")[0])):
             yield f"`hooksConfig.disabled` in {file} names a hook of slotfs's. {remedy(file, 'Take it out.')}"
     for key, is_allowed in (("allowed", True), ("excluded", False)):
         names, file = setting_in(files, "mcp", key)
@@ -296,6 +307,8 @@ def _message(record: Record, facts: Facts) -> Iterator[Event]:
     elif text == _AFTER_SUMMARY:
         facts.copies_until = time + _COPYING_SECONDS
         yield entries.RETRACTION
+    elif text in _FILLERS:
+        yield entries.injected(text)
     else:
         yield from [entries.RETRACTION] if facts.last == key else ()
         facts.last = key if text and not record.get("toolCalls") else ""
@@ -360,7 +373,7 @@ PROGRAM: AgentProgram = AgentProgram(
         },
         rewrites={"subagent": _with_errand},
         shares_context=True,
-        entry=lambda line, timeout: usual_entry(line, timeout * 1000),  # It counts in milliseconds.
+        entry=_entry,
         # Headless, it joins start text to the first prompt, and then drops both at a resume.
         takes_text_at_start=False,
         compaction_mark=json.dumps(_AFTER_SUMMARY),

@@ -37,7 +37,7 @@ class Reply(NamedTuple):
         return "\n".join(filter(None, (self.context, self.passages)))
 
 
-def usual_entry(line: str, timeout: int) -> dict[str, object]:
+def _usual_entry(line: str, timeout: int) -> dict[str, object]:
     return {"hooks": [{"type": "command", "command": line, "timeout": timeout}]}
 
 
@@ -55,7 +55,7 @@ class Hooks(NamedTuple):
     """The program's names for the moments that we hook."""
     matchers: Mapping[Moment, str] = {}
     """The tools that need the hook, as a regular expression: those that open a file or run a command."""
-    entry: Callable[[str, int], dict[str, object]] = usual_entry
+    entry: Callable[[str, int], dict[str, object]] = _usual_entry
     """Makes a hook's entry in the settings, from its shell line and its time-out in seconds."""
     form: Callable[[str | None, Reply], Mapping[str, object]] = _usual_form
     """Makes the fields of what a hook prints, from its event and the reply."""

@@ -19,7 +19,8 @@ _SUBJECTS = (
     *("dir_path", "url", "query", "description", "prompt", "message", "skill", "input", "patchText"),
 )
 _PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
-_PLAN_FILE = re.compile(r"(?:^|/)(?:plans/[^/]+|plan)\.md$")
+# While it plans, Gemini CLI takes a bare name for one in its folder of plans.
+_PLAN_FILE = re.compile(r"(?:(?:^|/)(?:plans/[^/]+|plan)|^[^/]+)\.md$")
 
 
 def subject_of(tool: str, arguments: Any) -> tuple[str, str]:

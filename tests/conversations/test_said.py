@@ -194,6 +194,14 @@ CASES = {
         ],
         [("tool", "- exec_command: `rm a` (refused)"), ("tool", "- Cut off: `interrupted`")],
     ),
+    "codex: a refusal at a terminal": (
+        [
+            (ABORTED := function("exec_command", "Wall time: 5.2 seconds\naborted by user", cmd="rm a"))[0],
+            item("item_completed", "event_msg", item={"id": "c", "status": "declined"}),
+            ABORTED[1],
+        ],
+        [("tool", "- exec_command: `rm a` (refused)")],
+    ),
     "codex: a plan": (
         [
             says("assistant", "So:\n<proposed_plan>\nMove\n</proposed_plan>"),
@@ -262,6 +270,24 @@ CASES = {
         ],
         [("tool", "- write_file: `plans/a.md`"), ("plan", "Move"), ("refusal", "No")],
     ),
+    "gemini: a plan by its bare name": (
+        [
+            *chat("write_file", "success", {}, file_path="a.md", content="Move"),
+            *chat("exit_plan_mode", "success", {"output": "Plan approved"}, plan_filename="a.md"),
+        ],
+        [("tool", "- write_file: `a.md`"), ("plan", "Move"), ("approval", "")],
+    ),
+    "gemini: an interruption": (
+        [
+            {"id": "1", "type": "info", "content": "Request cancelled."},
+            {
+                "id": "2",
+                "type": "gemini",
+                "content": "[The previous response was interrupted before it completed.]",
+            },
+        ],
+        [("tool", "- Cut off: `interrupted`")],
+    ),
     "gemini: a hint and an error": (
         [
             {
@@ -285,6 +311,16 @@ def test_a_page_has_it_whenever_it_is_imported(home, case, as_it_grows):
         assert not (as_it_grows and home.take().problems)
     home.take()
     assert blocks(home) == [("user", "Begin"), *expected]
+
+
+def test_a_plan_that_codex_hands_to_a_new_conversation_is_read_from_its_own_folder(home):
+    home.append(".codex/attachments/a-1/approved-plan.md", b"# Move\n")
+    home.append("elsewhere/attachments/a-2/approved-plan.md", b"# Private\n")
+    for folder in (".codex/attachments/a-1", "elsewhere/attachments/a-2"):
+        prompt = f"Read the approved plan at {home.root}/{folder}/approved-plan.md and implement it."
+        write(home, "codex", says("user", prompt))
+    home.take()
+    assert blocks(home) == [("user", "Begin"), ("plan", "# Move"), ("approval", ""), ("approval", "")]
 
 
 def test_opencodes_answers_refusals_and_interruptions(home):

@@ -25,6 +25,7 @@ def problem_of(site, title):
         ("Codex", "work/.codex/config.toml", "features = { hooks = false }\n", "features.hooks"),
         ("Gemini CLI", ".gemini/settings.json", '{"hooksConfig": {"enabled": false}} // off', "enabled"),
         ("Gemini CLI", "work/.gemini/settings.json", '{"mcp": {"allowed": ["other"]}}', "mcp.allowed"),
+        ("Gemini CLI", ".gemini/settings.json", '{"hooksConfig": {"disabled": ["slotfs"]}}', "disabled"),
         (
             "Gemini CLI",
             ".gemini/settings.json",
