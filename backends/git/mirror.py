@@ -19,7 +19,7 @@ from policy.branches import LARGEST_FILE, PREFIX, without_password
 from policy.edits import Kind, State
 from policy.text import one_line
 
-_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_SHA1_DIGITS = 40
 _SUBMODULE = 0o160000
 _OUTGOING = "refs/outgoing"
 _LISTING_SECONDS, _WORKING_SECONDS = 15, 600
@@ -48,12 +48,6 @@ class Entry(NamedTuple):
     mode: int
     blob: str
 
-    @classmethod
-    def of(cls, name: str, state: State) -> "Entry":
-        data, mode = state.data or b"", 0o100755 if state.mode & stat.S_IXUSR else 0o100644
-        blob = hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
-        return cls(name, stat.S_IFLNK if state.kind is Kind.LINK else mode, blob)
-
     def state(self, data: bytes | None) -> State:
         """Of a mode, only whether the file can be run counts."""
         if stat.S_ISLNK(self.mode):
@@ -80,6 +74,8 @@ class Mirror:
         self._hooks_off: list[str] | None = None
         self._fetched: set[str] | None = None
         """Commits that are here for sure. None until the repository has been opened."""
+        self._hash = "sha1"
+        """What names the objects. It has to be the same as the remote's."""
 
     async def configure(self, settings: Sequence[str], variables: Mapping[str, str]) -> None:
         """`settings` name the remote `slotfs`. The `variables` are the owner's, such as ssh's agent."""
@@ -114,8 +110,10 @@ class Mirror:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             for left_by_a_crash in (*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")):
                 left_by_a_crash.unlink(missing_ok=True)
-            if not await self._succeeds("rev-parse", "--git-dir"):
-                await self._git("init", "--quiet", "--bare", "--template=", "--object-format=sha1")
+            if found := await self._succeeds("rev-parse", "--show-object-format"):
+                self._hash = found.decode().strip()
+            else:
+                await self._git("init", "--quiet", "--bare", "--template=", f"--object-format={self._hash}")
             self._fetched = set()
         return self._fetched
 
@@ -139,8 +137,32 @@ class Mirror:
         """The remote's branches that hold memories, with their commits. It is quicker than a fetch."""
         await self._open()
         listing = await self._git("ls-remote", "--heads", "slotfs", seconds=_LISTING_SECONDS)
+        if (theirs := await self._hash_of_remote(listing)) != self._hash:
+            await self.discard()
+            self._hash = theirs
+            await self._open()
         rows = re.findall(rf"^(\w+)\trefs/heads/({PREFIX}.*)", os.fsdecode(listing), re.M)
         return {branch: commit for commit, branch in rows}
+
+    async def _hash_of_remote(self, listing: bytes) -> str:
+        """An empty one tells only by refusing a push, which a dry run shows."""
+        if listing:
+            return "sha1" if listing.index(b"\t") == _SHA1_DIGITS else "sha256"
+        try:
+            await self._git("push", "--dry-run", "slotfs", f":{_OUTGOING}", seconds=_LISTING_SECONDS)
+        except GitError as error:
+            if "hash algorithm" in str(error):
+                return "sha256" if self._hash == "sha1" else "sha1"
+        return self._hash
+
+    def _id_of(self, kind: bytes, data: bytes) -> str:
+        return hashlib.new(
+            self._hash, b"%b %d\0%b" % (kind, len(data), data), usedforsecurity=False
+        ).hexdigest()
+
+    def entry_of(self, name: str, state: State) -> Entry:
+        """What a commit would have for it."""
+        return Entry(name, _mode_of(state), self._id_of(b"blob", state.data or b""))
 
     async def fetch(self, tips: Mapping[str, str]) -> None:
         fetched = await self._open()
@@ -166,9 +188,12 @@ class Mirror:
         rows = re.findall(r"\0(\w+) (\w*)[^\0]*\0([^\0]*)\0([^\0]*)\0", log.decode(errors="replace"))
         return [Commit(commit, parent or None, email, message) for commit, parent, email, message in rows]
 
-    async def changes(self, old: str | None, new: str | None) -> list[tuple[Entry | None, Entry | None]]:
-        """Each file as it was, and as it is. None stands for no commit, and for no file."""
-        raw = await self._git("diff-tree", "-r", "-z", "--no-renames", old or _EMPTY_TREE, new or _EMPTY_TREE)
+    async def changes(
+        self, old: str | None, new: str, *names: str
+    ) -> list[tuple[Entry | None, Entry | None]]:
+        """Each file, or each of these, as it was and as it is. None stands for no commit, and for no file."""
+        old = old or self._id_of(b"tree", b"")
+        raw = await self._git("diff-tree", "-r", "-z", "--no-renames", old, new, "--", *names)
         rows = re.findall(r":(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]*)\0", os.fsdecode(raw))
         return [(_entry(name, *row[::2]), _entry(name, *row[1::2])) for *row, name in rows]
 
@@ -183,10 +208,6 @@ class Mirror:
         small = b"\n".join(blob for blob, size in rows if int(size) <= LARGEST_FILE)
         contents = dict(_blobs(await self._git("cat-file", "--batch", feed=small))) if small else {}
         return {entry: entry.state(contents.get(entry.blob)) for entry in files}
-
-    async def entry(self, commit: str, name: str) -> Entry | None:
-        found = (await self._git("ls-tree", commit, "--", name)).split()
-        return Entry(name, int(found[0], 8), found[2].decode()) if found else None
 
     async def write(self, parent: str | None, commits: Sequence[NewCommit], committer: str) -> str:
         """Returns the last one's id."""
@@ -210,6 +231,12 @@ async def _end_group(process: trio.Process) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
+def _mode_of(state: State) -> int:
+    if state.kind is Kind.LINK:
+        return stat.S_IFLNK
+    return 0o100755 if state.mode & stat.S_IXUSR else 0o100644
+
+
 def _entry(name: str, mode: str, blob: str) -> Entry | None:
     return Entry(name, int(mode, 8), blob) if int(mode) else None
 
@@ -230,7 +257,7 @@ def _import_stream(parent: str | None, commits: Sequence[NewCommit], committer: 
             if state is None:
                 yield b'D "%b"\n' % quoted
             else:
-                yield b'M %o inline "%b"\n%b' % (Entry.of(name, state).mode, quoted, _data(state.data or b""))
+                yield b'M %o inline "%b"\n%b' % (_mode_of(state), quoted, _data(state.data or b""))
     yield f"\nget-mark :{len(commits)}\ndone\n".encode()
 
 

@@ -128,10 +128,91 @@ def test_a_later_project_of_the_same_name_does_not_inherit_the_link(clones, bob,
 
 def test_a_renamed_project_stays_shared(ann, bob):
     bob.slotfs("project", "--rename", "store")
+    assert "Synced missions/store" in bob.sync().stdout
     bob.slotfs("remember", "Tag first")
-    eventually(lambda: [one["address"] for one in bob.status()["git"]] == ["missions/store"])
     exchange(bob, ann)
     assert ann.facts() == ["Staging needs the VPN", "Tag first"]
+
+
+@pytest.fixture
+def two_folders(clones):
+    """A machine with plain folders, of which `one` is shared."""
+    machine = clones.machine("ann")
+    machine.sh("mkdir ~/one ~/two; cd ~/two; slotfs remember Private; cd ~/one; slotfs remember Public")
+    machine.slotfs("share", "--git", clones.bare, "--yes", cwd=machine.root / "one")
+    return machine
+
+
+# The daemon dies once, when a memory has moved and its link has not.
+DIES_IN_RENAME = """
+import os, sys
+if "fsmount.daemon" in sys.orig_argv and os.path.exists(fuse := os.path.expanduser("~/die")):
+    from fsmount.sharing.git.syncing import GitLinks
+    GitLinks.renamed = lambda *_: (os.unlink(fuse), os._exit(1))
+"""
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_project_that_takes_a_shared_ones_old_name_stays_private(clones, two_folders, dies):
+    if dies:
+        (two_folders.root / "sitecustomize.py").write_text(DIES_IN_RENAME)
+        two_folders.env["PYTHONPATH"] = str(two_folders.root)
+        two_folders.sh("touch ~/die; slotfs unmount; slotfs mount")
+    two_folders.slotfs("project", "one", "--rename", "old", status=None)
+    assert not (two_folders.root / "die").exists()
+    two_folders.slotfs("project", "two", "--rename", "one")
+    assert "Synced missions/old" in two_folders.sync().stdout
+    assert "Private" not in clones.everything()
+
+
+def test_a_folder_that_is_put_in_the_place_of_a_shared_one_is_sent_only_on_request(clones, two_folders):
+    two_folders.sh("slotfs unmount; cd $SLOTFS_HOME/memories/mission; rm -r one; cp -r two one")
+    assert "another project" in two_folders.mount().slotfs("sync", status=1).stderr
+    one = {"cwd": two_folders.root / "one"}
+    assert (
+        "Whoever can read" in two_folders.slotfs("join", "one", "--git", clones.bare, status=1, **one).stdout
+    )
+    assert "Private" not in clones.everything()
+    two_folders.slotfs("join", "one", "--git", clones.bare, "--yes", **one)
+    assert "Private" in clones.everything()
+
+
+def test_copies_of_one_template_keep_their_memories_apart_in_one_repository(clones, private):
+    ann, bob = clones.machine("ann"), clones.machine("bob", "payroll")
+    for machine in (ann, bob):
+        machine.slotfs("remember", f"From {machine.root.name}")
+    ann.slotfs("share", "--git", private, "--yes")
+    assert "no memory of this" in bob.slotfs("join", "--git", private, "--yes", status=1).stderr
+    bob.slotfs("share", "--git", private, "--yes")
+    exchange(ann, bob)
+    assert ann.facts() == ["From ann"]
+    assert bob.facts() == ["From bob"]
+
+
+def test_share_lists_no_personal_file(clones):
+    ann = clones.machine("ann")
+    ann.slotfs("remember", "Tag first")
+    ann.sh("mkdir -p auto-memory/claude; echo 'I am new to Go' >auto-memory/claude/user.md", cwd=ann.memory)
+    assert "1 file to send: memory.md" in ann.slotfs("share", "--git", "origin", status=1).stdout
+
+
+def test_joining_does_not_bring_back_the_text_that_a_memory_starts_with(clones, ann):
+    (ann.memory / "memory.md").write_text("- Tag first\n")
+    ann.slotfs("share", "--git", fresh := clones.repository(ann.root, "fresh"), "--yes")
+    bob = clones.machine("bob")
+    bob.slotfs("join", "shop", "--git", fresh)
+    assert bob.files() == {"memory.md": b"- Tag first\n"}
+
+
+def test_an_empty_repository_with_sha256_objects_serves_as_well(clones, tmp_path):
+    ann, bob, remote = clones.machine("ann"), clones.machine("bob"), tmp_path / "sha256.git"
+    ann.sh(f"git init -q --bare --object-format=sha256 {remote}; slotfs remember 'Tag first'")
+    ann.slotfs("share", "--git", remote, "--yes")
+    bob.slotfs("join", "shop", "--git", remote)
+    bob.sh("slotfs restart; slotfs remember 'Lint last'")
+    exchange(bob, ann)
+    assert ann.facts() == ["Tag first", "Lint last"]
+    assert ann.sh(f"git -C {remote} rev-list --count {BRANCH}").stdout == "2\n"
 
 
 @pytest.fixture

@@ -70,6 +70,29 @@ def test_a_bullet_stays_out_though_the_other_side_has_moved_it(ann, bob, first):
     assert ann.files() == bob.files()
 
 
+@pytest.mark.parametrize("first", ["ann", "bob"])
+def test_a_plain_bullet_stays_out_of_a_renamed_note_and_in_any_other(ann, bob, first):
+    ann.sh(r"printf -- '- one\n  * two\n' | tee plan.md >other.md", cwd=ann.memory)
+    exchange(ann, bob)
+    ann.go_offline()
+    bob.go_offline()
+    ann.sh("mv plan.md todo.md; echo '- three' >>other.md", cwd=ann.memory)
+    (bob.memory / "plan.md").write_text("- one\n")
+    exchange(*((ann, bob) if first == "ann" else (bob, ann)))
+    assert ann.files()["todo.md"] == b"- one\n"
+    assert ann.files()["other.md"] == b"- one\n  * two\n- three\n"
+    assert ann.files() == bob.files()
+
+
+def test_a_memory_from_a_backup_revives_nothing(ann, bob):
+    bob.sh("slotfs unmount; cd $SLOTFS_HOME/memories/mission; mv shop ~/backup; cp -r ~/backup shop")
+    ann.slotfs("remember", "Staging is open", "--replaces", "VPN")
+    ann.sync()
+    by_hand(ann, "for n in $(seq 200); do git commit -q --allow-empty -m $n; done")
+    exchange(ann, bob.mount(), ann)
+    assert bob.facts() == ["Staging is open"]
+
+
 def test_what_cannot_be_merged_is_kept_side_by_side(ann, bob):
     ann.go_offline()
     bob.go_offline()

@@ -18,7 +18,9 @@ from fsmount.host.worktrees import project_place
 from fsmount.projects.finding import Projects
 from fsmount.sharing.git import projects
 from fsmount.sharing.git.links import Link, RemoteRecord, key_of
+from fsmount.sharing.git.sending import may_leave
 from fsmount.sharing.git.syncing import GitLinks, Remote
+from fsmount.sharing.namesakes import occupants_of
 from policy.addresses import MISSIONS, SHARED, Address, resolve_slot
 from policy.branches import (
     PERSONAL_PREFIX,
@@ -86,7 +88,7 @@ async def _reaching(call: Call, given: str) -> AsyncIterator[Remote]:
     await call.core.config.refresh()
     folder = "/" if call.core.is_in_mount(call.folder) else call.folder
     record = await trio.to_thread.run_sync(_described, folder, given, variables)
-    remote = links.remotes.setdefault(key_of(record.url), Remote(links, record))
+    remote = links.remotes.setdefault(record.key, Remote(links, record))
     earlier, record.takes_all = remote.record, remote.record.takes_all
     remote.record, links.variables = record, variables
     try:
@@ -107,37 +109,47 @@ async def _branches(remote: Remote, prefix: str) -> _Branches:
         return {branch: await projects.project_on(mirror, ours[branch]) for branch in sorted(ours)}
 
 
-def _branch_of(address: Address | None, project: Identity | None, branches: _Branches) -> str | None:
-    """A team's comes before a person's, and the project's own before that of what it was forked from."""
+def _branch_of(
+    address: Address | None, project: Identity | None, branches: _Branches, remote: Remote
+) -> str | None:
+    """A team's comes before a person's, and the project's own before that of what it was forked from.
+
+    Projects that began as copies of one template look like forks. So a fork counts only in the repository
+    of one of the two, and not in a third that keeps the memories of many.
+    """
     for or_fork in (False, True):
         for branch, theirs in sorted(branches.items(), key=lambda one: one[0].startswith(PERSONAL_PREFIX)):
-            if project and theirs and is_same_project(project, theirs, or_fork=or_fork):
-                return branch
-            if not (project or theirs) and address_on(branch) == address:
+            if project and theirs:
+                is_at_home = remote.record.key in (project.remote, theirs.remote)
+                if is_same_project(project, theirs, or_fork=or_fork and is_at_home):
+                    return branch
+            elif not (project or theirs) and address_on(branch) == address:
                 return branch
     return None
 
 
 async def _project_of(call: Call, address: Address) -> Identity | None:
     """It may have got its first commit or its remote just now."""
-    for folder, project in list(call.core.config.current.projects.items()):
-        if Address.of(MISSIONS, project.mission) == address:
-            await call.core[Projects].holds_its_project(folder)
+    await occupants_of(call.core, address)
     return projects.project_of(call.core, address)
 
 
-async def _own_notes(call: Call, address: Address) -> list[str]:
-    """Its files, but for those that it started with."""
+async def _own_notes(call: Call, address: Address, *, for_team: bool) -> list[str]:
+    """The files that may be sent, but for those that it started with."""
     slot = call.core.slots.root_of(address).slot
-    files = ((path, st) for path, st in await slot.backend.walk("", is_carried) if is_carried(path))
-    starters = slot.spec.starters
     return sorted(
-        p for p, st in files if not stat.S_ISDIR(st.st_mode) and st.st_size != len(starters.get(p) or b"")
+        path
+        for path, st in await slot.backend.walk("", is_carried)
+        if may_leave(path, slot.spec.rules, for_team=for_team)
+        and not stat.S_ISDIR(st.st_mode)
+        and st.st_size != len(slot.spec.starters.get(path) or b"")
     )
 
 
-async def _ask_first(call: Call, remote: Remote, addresses: list[Address], *, always: bool) -> None:
-    notes = {address: await _own_notes(call, address) for address in addresses}
+async def _ask_first(
+    call: Call, remote: Remote, addresses: list[Address], *, always: bool, for_team: bool
+) -> None:
+    notes = {address: await _own_notes(call, address, for_team=for_team) for address in addresses}
     if always or any(notes.values()):
         for address, paths in notes.items():
             named = ", ".join(paths[:_MOST_NAMED]) + ", …" * (len(paths) > _MOST_NAMED)
@@ -177,7 +189,7 @@ async def _link(call: Call, remote: Remote, address: Address, branch: str, **fie
     await remote.sync()
     if link.record.founds:
         problem = links.problem_of(link)
-        links.drop(link)
+        links.drop(link.address)
         if earlier:
             links.all[address] = earlier
             earlier.save()
@@ -204,17 +216,20 @@ async def link_all(call: Call, given: str, *, is_sharing: bool, with_history: bo
             raise SlotfsError(
                 f"{remote.record.url} has nothing that was shared with --all. Run `share` first."
             )
-        left = [a for a, link in links.all.items() if link.record.has_left and links.is_local(a)]
-        left = [a for a in left if links.all[a].record.branch.startswith(PERSONAL_PREFIX)]
+        earlier = [
+            link for link in links.all.values() if not link.is_for_team and links.is_local(link.address)
+        ]
         if asks:
-            await _ask_first(call, remote, [*links.unlinked, *left], always=is_sharing)
+            addresses = [*links.unlinked, *(link.address for link in earlier)]
+            await _ask_first(call, remote, addresses, always=is_sharing, for_team=False)
         for address in links.unlinked:
             await _project_of(call, address)
-        for address in left:
-            if key_of(links.all[address].record.url) == key_of(remote.record.url):
-                links.add(address, remote, links.all[address].record.branch).save()
-            else:
-                links.drop(links.all[address])
+        async with remote.lock:
+            for link in earlier:
+                if link.key == remote.record.key:
+                    links.add(link.address, remote, link.record.branch).save()
+                elif link.record.has_left:
+                    links.drop(link.address)
         remote.record.takes_all, remote.record.sends_history = True, with_history
         remote.save()
         await remote.sync()
@@ -236,15 +251,14 @@ async def share(call: Call, slot: str | None, given: str, *, with_history: bool,
         address = (await call.slot(slot)).slot.spec.address
         _refuse_other_backend(call, address)
         known = call.core[GitLinks].all.get(address)
-        if asks and known not in remote.links:
-            await _ask_first(call, remote, [address], always=True)
+        if asks and not (known and known.is_for_team and known in remote.links and known.has_its_folder):
+            await _ask_first(call, remote, [address], always=True, for_team=True)
         branches = {
             b: p for b, p in (await _branches(remote, PREFIX)).items() if not b.startswith(PERSONAL_PREFIX)
         }
-        branch = known and key_of(known.record.url) == key_of(remote.record.url) and known.record.branch
-        branch = (
-            branch if branch in branches else _branch_of(address, await _project_of(call, address), branches)
-        )
+        branch = known.record.branch if known and known.key == remote.record.key else None
+        if branch not in branches:
+            branch = _branch_of(address, await _project_of(call, address), branches, remote)
         fields = {"founds": not branch, "sends_history": with_history and not branch}
         link = await _link(call, remote, address, branch or branch_for(address, PREFIX, branches), **fields)
         await _report(call, remote, "Shared", [link])
@@ -261,12 +275,12 @@ async def join(call: Call, slot: str | None, given: str, *, sends_proposals: boo
     async with _reaching(call, given) as remote:
         branches = await _branches(remote, PREFIX)
         here, project = await _current_project(call)
-        if project and not project.first_commit and project.remote == key_of(remote.record.url):
+        if project and not project.first_commit and project.remote == remote.record.key:
             # A shallow clone lacks its first commit. The only memory on its own remote is its own.
             alike = [one for one in branches.values() if one and one.prefix == project.prefix]
             project = alike[0] if len(alike) == 1 else project
         if slot in (None, MISSION_SLOT):
-            branch = _branch_of(here, project, branches)
+            branch = _branch_of(here, project, branches, remote)
         else:
             by_address = {Address(str(address_on(branch))): branch for branch in reversed(branches)}
             branch = by_address[resolve_slot(str(slot), by_address, None, "shared memory")]
@@ -276,8 +290,12 @@ async def join(call: Call, slot: str | None, given: str, *, sends_proposals: boo
             raise SlotfsError(f"{remote.record.url} has no memory of this project. {remedy}.")
         address = await _memory_for(call, Address(str(address_on(branch))), branches[branch], project)
         _refuse_other_backend(call, address)
-        if asks and core[GitLinks].all.get(address) not in remote.links:
-            await _ask_first(call, remote, [address], always=False)
+        known = core[GitLinks].all.get(address)
+        if asks and not (
+            known and known.record.branch == branch and known in remote.links and known.has_its_folder
+        ):
+            for_team = not branch.startswith(PERSONAL_PREFIX)
+            await _ask_first(call, remote, [address], always=False, for_team=for_team)
         link = await _link(call, remote, address, branch, founds=False, sends_proposals=sends_proposals)
         await _report(call, remote, "Joined", [link])
     if sends_proposals:

@@ -9,7 +9,6 @@ from fsmount.host.places import find_places
 from fsmount.sharing import joining
 from fsmount.sharing.git.syncing import GitLinks
 from fsmount.vfs.slots import outside
-from policy.branches import PERSONAL_PREFIX
 from policy.errors import SlotfsError, UsageError
 from policy.names import STATE_FOLDER
 
@@ -38,7 +37,7 @@ async def leave(
         for remote in links.remotes.values():
             remote.record.takes_all = False
             remote.save()
-        leaving = [link for link in links.all.values() if link.record.branch.startswith(PERSONAL_PREFIX)]
+        leaving = [link for link in links.all.values() if not link.is_for_team]
     else:
         address = (await call.slot(slot, keeps=False)).slot.spec.address
         if (link := links.link_of(address)) is None:

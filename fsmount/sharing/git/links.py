@@ -19,13 +19,14 @@ from fsmount.host.births import birth_of_folder
 from fsmount.vfs.slots import service
 from fsmount.vfs.slots.file_nodes import SlotRoot
 from policy.addresses import Address
-from policy.branches import LARGEST_FILE, path_of
+from policy.branches import LARGEST_FILE, PERSONAL_PREFIX, path_of
 from policy.callers import Author
 from policy.edits import Kind, State, ended
 from policy.errors import Refusal
 from policy.names import STATE_FOLDER
 from policy.notes.warnings import NoteWarning
 from policy.project_identity import Identity, remote_key
+from policy.slots import Rules
 
 REMOTES, LINKS = "git remote ", "git link "
 """How the names of their facts start."""
@@ -56,6 +57,10 @@ class RemoteRecord(Record):
     takes_all: bool = False
     sends_history: bool = False
 
+    @property
+    def key(self) -> str:
+        return key_of(self.url)
+
 
 class LinkRecord(Record):
     url: str
@@ -78,7 +83,7 @@ class LinkRecord(Record):
     replays_after: int = 0
     """While a rewritten branch is taken in: history's latest version before that began."""
     resends: bool = False
-    """Whether our next commits put back what a forced push has removed."""
+    """Whether our next commits may repeat old lines: after a forced push, or from a backup."""
     refused: dict[str, str] = {}
     """What the branch has and the memory may not have, with the reason. Its absence is no deletion."""
     conflicts: list[Conflict] = []
@@ -151,11 +156,27 @@ class Link:
         """The commit whose proposals and project have been seen to."""
         self.arriving: dict[str, Entry | None] | None = None
         """What the commit that is being taken in changes."""
+        self.rules: Rules | None = None
+        """Those under which the files were last compared."""
         self._tree: dict[str, Entry] | None = None
 
     @property
     def root(self) -> SlotRoot:
         return self.core.slots.root_of(self.address)
+
+    @property
+    def key(self) -> str:
+        """Of its remote."""
+        return key_of(self.record.url)
+
+    @property
+    def is_for_team(self) -> bool:
+        return not self.record.branch.startswith(PERSONAL_PREFIX)
+
+    @property
+    def has_its_folder(self) -> bool:
+        """False once the memory's folder has been made anew."""
+        return self.record.birth == birth_of_memory(self.core, self.address)
 
     def save(self) -> None:
         self.core.store.db.set_fact(LINKS + self.address, self.record.dumped())

@@ -32,6 +32,12 @@ def are_apart(one: Identity | None, other: Identity | None) -> bool:
     return not is_same_project(one, other, or_fork=True)
 
 
+def is_surely_the_same(link: Link) -> bool:
+    """Whether its memory is that of the branch's project. Of a plain folder, nobody can tell."""
+    theirs, ours = link.record.project, project_of(link.core, link.address)
+    return not theirs or bool(ours and is_same_project(theirs, ours, or_fork=True))
+
+
 def known_better(link: Link) -> Identity | None:
     """What the branch is to say of its project, which may have got its first commit or remote since."""
     theirs, ours = link.record.project, project_of(link.core, link.address)
@@ -43,7 +49,7 @@ def known_better(link: Link) -> Identity | None:
 
 
 async def project_on(mirror: Mirror, commit: str) -> Identity | None:
-    entry = await mirror.entry(commit, PROJECT_FILE)
+    entry = next((entry for _, entry in await mirror.changes(None, commit, PROJECT_FILE)), None)
     return entry and project_in((await mirror.read([entry]))[entry].data)
 
 

@@ -1,5 +1,6 @@
 """Taking a branch's commits into the memory, each as one edit by its author."""
 
+import re
 import stat
 import zlib
 from collections.abc import Collection
@@ -19,13 +20,14 @@ from policy.edits import Edit, Kind, Outdated, State
 from policy.errors import Refusal
 from policy.names import join, name_fault
 from policy.notes.encoding import is_binary, is_note
-from policy.notes.merging import counted_lines, dated_bullets, merge, without_lines
+from policy.notes.merging import counted_lines, merge, without_lines
 from policy.text import clip, printable
 
 _MOST_REPLAYED = 200
 """Older commits arrive as one change."""
 _ATTEMPTS, _MOST_CONFLICTS = 10, 50
 _FOLDER = State(Kind.FOLDER, 0o755)
+_BULLET = re.compile(rb"\s*[-*+][\s(\xc2].*[\w\x80-\xff]")
 
 
 class Arrival(Caller):
@@ -71,7 +73,7 @@ async def _take_in(
 ) -> None:
     record, provenance = link.record, _provenance(commit)
     latest = await link.core[History].run(queries.latest_id) if provenance.resends else 0
-    plan = _Plan(link, commit.id, record.replays_after or latest)
+    plan = _Plan(link, mirror, commit.id, record.replays_after or latest)
     olds = {path_of(old.name): old for old, _ in changes if old}
     news = dict.fromkeys(olds, None) | {path_of(new.name): new for _, new in changes if new}
     states = await mirror.read([*olds.values(), *news.values()])
@@ -94,13 +96,14 @@ async def _take_in(
 class _Plan:
     """What one commit makes of the files."""
 
-    def __init__(self, link: Link, commit: str, replays_after: int) -> None:
+    def __init__(self, link: Link, mirror: Mirror, commit: str, replays_after: int) -> None:
         """With `replays_after`, the commit may repeat old ones. What history had lost by then stays out."""
-        self._link, self._commit, self._replays_after = link, commit, replays_after
+        self._link, self._mirror, self._commit, self._replays_after = link, mirror, commit, replays_after
         self._present: dict[str, State | None] = {}
         self._wanted: dict[str, State | None] = {}
         self._emptied: set[str] = set()
-        self._both_took_out, self._they_keep = set[bytes](), set[bytes]()
+        self._both_took_out = set[bytes]()
+        self._they_added: dict[str, set[bytes]] = {}
         self.refused, self.conflicts = dict(link.record.refused), list[Conflict]()
 
     async def _now(self, path: str) -> State | None:
@@ -126,9 +129,12 @@ class _Plan:
             if past and is_note(path):
                 gone = set[bytes]().union(*map(counted_lines, past)) - counted_lines(past[-1]).keys()
                 base, theirs = (_without(state, gone) for state in (base, theirs))
-        before, our_bullets, their_bullets = (dated_bullets(_text(state)) for state in (base, ours, theirs))
-        self._both_took_out |= before - our_bullets - their_bullets
-        self._they_keep |= their_bullets
+        starter = self._link.root.slot.spec.starters.get(path)
+        if not base and starter and _text(ours).startswith(starter):
+            base = State(Kind.FILE, 0o644, starter)  # Or what the team has taken out of it would come back.
+        if is_note(path):
+            self._both_took_out |= _bullets(base) - _bullets(ours) - _bullets(theirs)
+            self._they_added[path] = _bullets(theirs) - _bullets(base)
         self._wanted[path] = await self._merged(path, base, ours, theirs)
 
     def _past(self, path: str, db: Database) -> list[bytes]:
@@ -178,12 +184,15 @@ class _Plan:
         """Those that one side has moved to another note, and the other has taken out."""
         if not self._both_took_out:
             return
-        changed = {path: await self._now(path) for path in self._link.unsent if is_note(path)}
-        we_keep = set[bytes]().union(*(dated_bullets(_text(state)) for state in changed.values()))
-        unwanted = self._both_took_out - (we_keep & self._they_keep)
-        for path, state in (changed | self._wanted).items():
-            if is_note(path) and unwanted & dated_bullets(_text(state)):
-                self._wanted[path] = _without(state, unwanted)
+        tree, changed = await self._link.tree(self._mirror), list(filter(is_note, self._link.unsent))
+        bases = await self._mirror.read([tree.get(path) for path in changed])
+        we_added = {
+            path: _bullets(await self._now(path)) - _bullets(bases.get(tree.get(path))) for path in changed
+        }
+        both_moved = set[bytes]().union(*we_added.values()) & set[bytes]().union(*self._they_added.values())
+        for path, added in (*we_added.items(), *self._they_added.items()):
+            if unwanted := (added & self._both_took_out) - both_moved:
+                self._wanted[path] = _without(self._wanted.get(path, await self._now(path)), unwanted)
 
     async def _remove_emptied_folders(self) -> None:
         """Git knows no folders. One that we have in the place of their deleted file stays."""
@@ -221,6 +230,10 @@ def _folders_above(path: str) -> list[str]:
 
 def _text(state: State | None) -> bytes:
     return (state and state.text) or b""
+
+
+def _bullets(state: State | None) -> set[bytes]:
+    return set(filter(_BULLET.match, counted_lines(_text(state))))
 
 
 def _without(state: State | None, lines: Collection[bytes]) -> State | None:

@@ -21,7 +21,7 @@ from fsmount.host import clock
 from fsmount.sharing.git.links import Link, Provenance, RemoteRecord
 from fsmount.vfs.observers.contents import entries_at
 from policy.addresses import SlotPath
-from policy.branches import PERSONAL_PREFIX, is_carried, names_for, refuse_unfit
+from policy.branches import is_carried, names_for, refuse_unfit
 from policy.callers import OWNER, Author
 from policy.edits import Kind, State
 from policy.errors import Refusal
@@ -30,7 +30,8 @@ from policy.notes.encoding import is_binary
 from policy.notes.merging import counted_lines, partly_changed
 from policy.notes.secrets import masked_text
 from policy.notes.warnings import NoteWarning
-from policy.notes.withholding import held_back, refuse_secret, sendable
+from policy.notes.withholding import held_back, sendable
+from policy.slots import Rules, SlotSpec
 from policy.text import count, printable
 from policy.versions import Action, Version
 
@@ -39,15 +40,23 @@ _Step = tuple[Author, float, Files]
 _SLOW_BYTES = 64 * 1024
 
 
-def _may_leave(link: Link, path: str) -> bool:
-    is_for_team = not link.record.branch.startswith(PERSONAL_PREFIX)
-    return is_carried(path) and not (is_for_team and link.root.slot.spec.rules.is_personal(path))
+def may_leave(path: str, rules: Rules, *, for_team: bool) -> bool:
+    return is_carried(path) and not (for_team and rules.is_personal(path))
+
+
+def _refuse_unsendable(spec: SlotSpec, path: str, state: State) -> None:
+    refuse_unfit(spec, path, state)
+    if sendable(name := path.encode(errors="replace"), spec.rules) != name:
+        raise Refusal(errno.EPERM, path, "Its name has a secret", "Rename it")
 
 
 async def survey(link: Link, mirror: Mirror) -> None:
     """Bring `unsent` and `withheld` up to date. It asks no server."""
     slot, pace = link.root.slot, Pace()
     await slot.poll()
+    if link.rules != slot.spec.rules:
+        link.rules = slot.spec.rules
+        link.marked.add("")
     if not link.marked:
         return
     tree = await link.tree(mirror)
@@ -60,7 +69,7 @@ async def survey(link: Link, mirror: Mirror) -> None:
         for path in filter(is_carried, paths):
             link.unsent.pop(path, None)
             link.withheld.pop(path, None)
-            if _may_leave(link, path):
+            if may_leave(path, slot.spec.rules, for_team=link.is_for_team):
                 await _compare(link, mirror, path, tree.get(path))
             await pace()
         await slot.backend.stat("")  # If the whole folder has gone away, nothing in it counts as deleted.
@@ -77,10 +86,9 @@ async def _compare(link: Link, mirror: Mirror, path: str, entry: Entry | None) -
             if entry and path not in link.record.refused:
                 link.unsent[path] = None
             return
-        if entry and state.data is not None and entry == Entry.of(entry.name, state):
+        if entry and state.data is not None and entry == mirror.entry_of(entry.name, state):
             return
-        refuse_unfit(spec, path, state)
-        refuse_secret(path, path.encode(errors="replace"), spec.rules)
+        _refuse_unsendable(spec, path, state)
     except OSError as error:
         if error.errno == errno.EBUSY:
             link.marked.add(path)
@@ -95,7 +103,7 @@ async def _compare(link: Link, mirror: Mirror, path: str, entry: Entry | None) -
         if warning := await trio.to_thread.run_sync(held_back, place, data, spec.rules, known):
             link.withheld[path] = warning
         state = state._replace(data=await trio.to_thread.run_sync(scan, known))
-    if state.data is not None and not (entry and entry == Entry.of(entry.name, state)):
+    if state.data is not None and not (entry and entry == mirror.entry_of(entry.name, state)):
         link.unsent[path] = state
 
 
@@ -129,7 +137,7 @@ async def commit(
         provenance = Provenance(author, remote.origin, conflicts, record.resends)
         message = provenance.message(subject if notes else "Change what is known of the memory")
         commits.append(NewCommit(time, message, {names[path]: state for path, state in step.items()}))
-    changes = {path: state and Entry.of(names[path], state) for path, state in files.items()}
+    changes = {path: state and mirror.entry_of(names[path], state) for path, state in files.items()}
     return await mirror.write(record.base, commits, remote.committer), changes
 
 
@@ -171,13 +179,13 @@ def _past_steps(link: Link, db: Database) -> Iterator[_Step]:
     spec, versions = link.root.slot.spec, queries.search(db, SlotPath(link.address))
     texts = queries.texts(db, versions)
     for version in versions:
-        if not _may_leave(link, path := version.path) or version.action is Action.STRAY:
+        path = version.path
+        if not may_leave(path, spec.rules, for_team=link.is_for_team) or version.action is Action.STRAY:
             continue
         if version.kind is Kind.FILE and version.content:
             state = State(Kind.FILE, version.mode, sendable(texts.text(version), spec.rules))
             try:
-                refuse_unfit(spec, path, state)
-                refuse_secret(path, path.encode(errors="replace"), spec.rules)
+                _refuse_unsendable(spec, path, state)
             except Refusal:
                 continue
             yield version.author, version.time, {path: state}

@@ -10,7 +10,7 @@ import trio
 
 from backends.background import Worker
 from backends.directory import DirectorySource
-from backends.git.mirror import Entry, Mirror
+from backends.git.mirror import Mirror
 from backends.git.repository import GitError
 from fsmount.daemon.core import Core
 from fsmount.history import queries
@@ -26,7 +26,6 @@ from fsmount.sharing.git.links import (
     LinkRecord,
     RemoteRecord,
     birth_of_memory,
-    key_of,
     mirror_folder,
     project_file,
     project_in,
@@ -51,20 +50,21 @@ class Remote:
 
     def __init__(self, links: "GitLinks", record: RemoteRecord) -> None:
         self._links, self._core, self.record = links, links.core, record
-        self.mirror = Mirror(mirror_folder(links.core.store.home, key_of(record.url)))
+        self.mirror = Mirror(mirror_folder(links.core.store.home, record.key))
         self.worker = Worker[bool](self._work, quiet=_QUIET_SECONDS, longest=_LONGEST_WAIT_SECONDS)
         self.lock = trio.Lock()
         self.problem: str | None = None
-        self.due, self._pause = 0.0, _FIRST_RETRY_SECONDS
+        self._due, self._pause = 0.0, _FIRST_RETRY_SECONDS
+        self._has_failed = False
         self._configured: object = None
 
     @property
     def links(self) -> list[Link]:
-        return [link for link in self._links.active if key_of(link.record.url) == key_of(self.record.url)]
+        return [link for link in self._links.active if link.key == self.record.key]
 
     def save(self) -> None:
-        self._links.remotes[key_of(self.record.url)] = self
-        self._core.store.db.set_fact(REMOTES + key_of(self.record.url), self.record.dumped())
+        self._links.remotes[self.record.key] = self
+        self._core.store.db.set_fact(REMOTES + self.record.key, self.record.dumped())
 
     async def ready(self) -> Mirror:
         if self._configured != (wanted := (self.record.settings, self._links.variables)):
@@ -87,8 +87,9 @@ class Remote:
 
     async def _work(self, asks: set[bool]) -> None:
         async with self.lock:
+            must_ask = True in asks or (self.record.takes_all and self._links.unlinked)
             with contextlib.suppress(SlotfsError, OSError):  # The sync will say what is wrong.
-                if not (True in asks or any([await self.unsent(link) for link in self.links])):
+                if not (must_ask or any([await self.unsent(link) for link in self.links])):
                     return
             with self._noting(self):
                 tips = await (await self.ready()).tips()
@@ -100,9 +101,17 @@ class Remote:
                     with self._noting(link):
                         await self._sync(link, tips.get(link.record.branch))
                         link.problem = None
-        has_failed = self.problem or any(link.problem for link in self.links)
-        self.due = trio.current_time() + (self._pause if has_failed else _POLL_SECONDS)
-        self._pause = min(self._pause * 2, _POLL_SECONDS) if has_failed else _FIRST_RETRY_SECONDS
+        self._has_failed = bool(self.problem or any(link.problem for link in self.links))
+        self._due = trio.current_time() + (self._pause if self._has_failed else _POLL_SECONDS)
+        self._pause = min(self._pause * 2, _POLL_SECONDS) if self._has_failed else _FIRST_RETRY_SECONDS
+
+    def tick(self, *, is_in_use: bool) -> None:
+        if self.worker.marked or self.worker.under_way:
+            return
+        if trio.current_time() > self._due and (is_in_use or self._has_failed or not self._due):
+            self.worker.mark([True])
+        elif any(link.marked and not self._links.problem_of(link) for link in self.links):
+            self.worker.mark([False])  # A file was open for writing.
 
     @contextlib.contextmanager
     def _noting(self, holder: "Link | Remote") -> Iterator[None]:
@@ -156,11 +165,15 @@ class Remote:
             )
         await mirror.fetch({record.branch: tip})
         async with link.lock:
-            if record.birth != (birth := birth_of_memory(self._core, link.address)):
+            if not link.has_its_folder:
                 # What a folder that was made anew lacks is no deletion. And it may be a namesake's.
-                if projects.are_apart(record.project, projects.project_of(self._core, link.address)):
-                    raise SlotfsError("It is another project's memory now. Run `slotfs leave` there.")
-                record.birth, record.refused = birth, {}
+                if not projects.is_surely_the_same(link):
+                    raise SlotfsError(
+                        "Its folder is a new one, and may be another project's memory."
+                        " Run `slotfs leave` there, or join again."
+                    )
+                record.birth = birth_of_memory(self._core, link.address)
+                record.refused, record.resends = {}, True
                 link.advance(None)
             if tip != record.base:
                 await self._find_base(link, tip)
@@ -176,9 +189,11 @@ class Remote:
         if link.settled == record.base:
             return
         entry = (await link.tree(self.mirror)).get(PROJECT_FILE)
-        if entry and not (record.project and entry == Entry.of(PROJECT_FILE, project_file(record.project))):
+        if entry and not (
+            record.project and entry == self.mirror.entry_of(PROJECT_FILE, project_file(record.project))
+        ):
             record.project = project_in((await self.mirror.read([entry]))[entry].data)
-        if link.address.area == MISSIONS and record.branch.startswith(PERSONAL_PREFIX):
+        if link.address.area == MISSIONS and not link.is_for_team:
             projects.expect(self._core, link.address.names[0], record.project)
         await proposals.receive(link, self.mirror)
         link.settled = record.base
@@ -191,7 +206,7 @@ class Remote:
                 link.advance(commit)
                 return
         if record.founds:
-            self._links.drop(link)
+            self._links.drop(link.address)
             raise SlotfsError(f"Another machine has just made the branch {record.branch}. Try again.")
         if record.base and (common := await self.mirror.merge_base(record.base, tip)) != record.base:
             await self._core[History].commit()
@@ -201,12 +216,7 @@ class Remote:
 
     async def _link_all(self, tips: Mapping[str, str]) -> None:
         core, links = self._core, self._links
-        links.follow_renames()
-        own = {
-            link.record.branch
-            for link in links.all.values()
-            if key_of(link.record.url) == key_of(self.record.url)
-        }
+        own = {link.record.branch for link in links.all.values() if link.key == self.record.key}
         new = {b: tips[b] for b in tips.keys() - own if b.startswith(PERSONAL_PREFIX) and address_on(b)}
         await self.mirror.fetch(new)
         for branch in sorted(new):
@@ -229,7 +239,7 @@ class GitLinks:
         self.all = {
             Address(a): Link(core, Address(a), LinkRecord.loaded(text)) for a, text in facts(LINKS).items()
         }
-        self._seen: dict[object, object] = {}
+        self._verdicts: object = None
         self._live: set[Run] = set()
 
     def is_local(self, address: Address) -> bool:
@@ -255,24 +265,26 @@ class GitLinks:
         return link if link and not link.record.has_left and self.is_local(address) else None
 
     def remote_of(self, link: Link) -> Remote:
-        return self.remotes[key_of(link.record.url)]
+        return self.remotes[link.key]
 
     def add(self, address: Address, remote: Remote, branch: str) -> Link:
         """It is saved by its first sync. With a branch that it has had before, it goes on from there."""
         record = LinkRecord(
             remote.record.url, branch, birth_of_memory(self.core, address), clock.now().earliest
         )
-        if (earlier := self.all.get(address)) and earlier.record.branch == branch:
+        if (earlier := self.all.get(address)) and earlier.record.branch == branch and earlier.has_its_folder:
             record = msgspec.structs.replace(earlier.record, url=remote.record.url, has_left=False)
+        elif earlier and earlier.record.branch == branch:
+            record.resends = True  # It may be from a backup.
         self.all[address] = Link(self.core, address, record)
         return self.all[address]
 
-    def drop(self, link: Link) -> None:
-        self.all.pop(link.address, None)
-        self.core.store.db.drop_fact(LINKS + link.address)
+    def drop(self, address: Address) -> None:
+        self.all.pop(address, None)
+        self.core.store.db.drop_fact(LINKS + address)
 
     async def drop_unused_remotes(self) -> None:
-        used = {key_of(link.record.url) for link in self.all.values() if not link.record.has_left}
+        used = {link.key for link in self.all.values() if not link.record.has_left}
         for key, remote in list(self.remotes.items()):
             if key not in used and not remote.record.takes_all:
                 del self.remotes[key]
@@ -308,44 +320,45 @@ class GitLinks:
     def problem_of(self, link: Link) -> str | None:
         return link.problem or self.remote_of(link).problem
 
+    async def look_for_changes(self, _config: object = None) -> None:
+        for remote in self.remotes.values():
+            remote.worker.mark([False])
+
     async def tick(self) -> None:
         if not self.remotes:
             return
-        self.follow_renames()
         started, self._live = (live := self.core[Runs].live) - self._live, live
         for run in started:
             self.sync_soon(run.mission)
-        verdicts = [(one.id, one.verdict) for one in await self.core[Inbox].all()]
-        for link in self.active:
-            if self._is_new((link, "rules"), link.root.slot.spec.rules):
-                link.marked.add("")
-            if self._is_new((link, "inbox"), verdicts) or (link.marked and not self.problem_of(link)):
-                self._mark_if_idle(self.remote_of(link), asks=False)
+        if self._verdicts != (verdicts := [(one.id, one.verdict) for one in await self.core[Inbox].all()]):
+            self._verdicts = verdicts
+            await self.look_for_changes()
         for remote in self.remotes.values():
-            waits = remote.problem or any(link.problem for link in remote.links)
-            is_due = trio.current_time() > remote.due and (live or waits or not remote.due)
-            if (remote.record.takes_all and self._is_new(remote, self.unlinked) and self.unlinked) or is_due:
-                self._mark_if_idle(remote, asks=True)
+            remote.tick(is_in_use=bool(live))
 
-    def _mark_if_idle(self, remote: Remote, *, asks: bool) -> None:
-        if asks not in remote.worker.marked | remote.worker.under_way:
-            remote.worker.mark([asks])
+    async def renamed(self, old: str, new: str) -> None:
+        self._move(Address.of(MISSIONS, old), Address.of(MISSIONS, new))
 
-    def _is_new(self, subject: object, value: object) -> bool:
-        earlier, self._seen[subject] = self._seen.get(subject), value
-        return earlier != value
+    async def finish_renames(self) -> None:
+        """A daemon may have died between moving a memory's folder and moving its link."""
+        local = filter(self.is_local, self.core.slots.config.memories if self.all else ())
+        by_birth = {birth_of_memory(self.core, address): address for address in local}
+        for link in list(self.all.values()):
+            if (
+                link.record.birth
+                and (address := by_birth.get(link.record.birth, link.address)) != link.address
+            ):
+                self._move(link.address, address)
 
-    def follow_renames(self) -> None:
-        """A renamed project's memory keeps its folder."""
-        memories = self.core.slots.config.memories
-        for link in [
-            link for link in self.all.values() if link.address not in memories and link.record.birth
-        ]:
-            for address in filter(self.is_local, memories):
-                if birth_of_memory(self.core, address) == link.record.birth:
-                    self.drop(link)
-                    self.all[address] = Link(self.core, address, link.record)
-                    self.all[address].save()
+    def _move(self, old: Address, new: Address) -> None:
+        """A link that the new address has had was another memory's."""
+        link = self.all.get(old)
+        with self.core.store.db.transaction():
+            for address in (old, new):
+                self.drop(address)
+            if link:
+                link.address, link.marked, self.all[new] = new, {""}, link
+                link.save()
 
     async def redact(self, redaction: Redaction) -> None:
         for remote in list(self.remotes.values()) if redaction.secret and not redaction.dry_run else ():
