@@ -94,7 +94,7 @@ _TRANSIENT = re.compile(
     re.S,
 )
 # Agent programs make these as mount points for their own sandboxes, and remove them after each command.
-PLACEHOLDERS = (".agents", ".aws", ".codex")
+PLACEHOLDERS = (".agents", ".aws", ".codex", ".git")
 _GITS_DRAFT = re.compile(r"(^|/)\.git/(.*\.lock|(.*/)?objects/(.*/)?(tmp_|\.tmp-)[^/]*)\Z", re.S)
 _TEMPORARY = re.compile(r"\A\.|\Atmp|[._-](te?mp|new|part)\b", re.I)
 

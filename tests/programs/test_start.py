@@ -175,5 +175,5 @@ def test_the_context_gives_the_command_and_the_tool_for_remember_and_propose(sit
 
 
 def test_a_placeholder_leaves_no_versions_unless_something_was_put_in_it(site):
-    site.run("cd /slots/notes; mkdir .codex .aws; echo x >.aws/a; rm -r .codex .aws", "--id", "r")
-    assert {row["path"] for row in site.json("log", "--run", "r")} == {".aws", ".aws/a"}
+    site.run("cd /slots/notes; mkdir .codex .git .aws; echo x >.aws/a; rm -r .codex .git .aws", "--id", "r")
+    assert {row["path"] for row in site.json("log", "--all", "--run", "r")} == {".aws", ".aws/a"}
