@@ -58,7 +58,7 @@ class RunRecord(NamedTuple):
     is_read_only: bool = False
     """As of its latest start."""
     last_live: float = 0
-    """When a process of it last ended, or its conversation started."""
+    """When a process of it last ended, or it was last started or resumed."""
 
     def is_forgotten(self, history_keep: float, now: float) -> bool:
         return self.lifetime is not None and id_is_free(self.lifetime, self.last_live, history_keep, now)

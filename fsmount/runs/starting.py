@@ -9,6 +9,7 @@ import trio
 from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.daemon.router import handles, require_owner
+from fsmount.host import clock
 from fsmount.runs.live import Runs
 from fsmount.runs.requests import EndRun, FindResumable, JoinRun, PlanRun, RunPlan, StartRun
 from fsmount.runs.summaries import summaries
@@ -72,6 +73,7 @@ async def start_run(
         exit_status=None,
         is_conversation=is_conversation,
         is_read_only=is_read_only,
+        last_live=clock.now().earliest,  # No process of ours holds a run of `binds`.
     )
     slots = [*readable, *([run.scratch_address] if config.has_scratchpads(run.mission) else [])]
     started = started_run(core, run, slots)

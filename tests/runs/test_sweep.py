@@ -111,6 +111,8 @@ def start_use(site, use):
         process = site.spawn(*wait, cwd=pad)
     else:
         binds = shlex.split(site.slotfs("binds", "--id", "pad", "--format", "bwrap").stdout)
+        a_day_passes(site, Run("default", "pad"))
+        site.mount()
         system = [word for top in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", top, top)]
         process = site.spawn("bwrap", "--die-with-parent", *system, *binds, *wait)
     assert process.stdout.readline() == "ready\n"
@@ -132,6 +134,13 @@ def test_a_scratchpad_in_use_is_spared_even_across_a_crash(site, use):
         assert site.run("cat $TMPDIR/work.txt", "--id", "pad").stdout == "work\n"
         a_day_passes(site, Run("default", "pad"))
     eventually(lambda: site.json("sweep")["deleted"] == ["default/pad"])
+
+
+def test_a_scratchpad_is_spared_for_a_day_after_binds_has_resumed_its_run(site):
+    site.plant_scratchpad("pad", days_old=6.9)
+    site.slotfs("binds", "--id", "pad")
+    expire(site, "pad")
+    assert site.json("sweep")["spared"] == {"default/pad": "live run"}
 
 
 def test_a_huge_scratchpad_vanishes_first_and_others_are_served_meanwhile(site):
