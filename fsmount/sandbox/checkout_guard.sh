@@ -36,7 +36,7 @@ if [ "$(git rev-parse --show-toplevel)" = "$top" ]; then
         index=$(mktemp -u -p /tmp) && trap 'rm -f "$index"' EXIT
         sed -z "s/^/100644 $(git hash-object --stdin </dev/null)\t/" |
             GIT_INDEX_FILE=$index plain -c core.splitIndex=false update-index -z --index-info
-        path=$(export GIT_INDEX_FILE="$index" && for_read_only plain ls-files -- | head -n1)
+        path=$(export GIT_INDEX_FILE="$index" && for_read_only plain -c core.quotePath=false ls-files -- | head -n1)
         if [ "$path" ]; then
             printf 'slotfs: Nothing was changed, because of %s: %s\n' "$path" "$remedy" >&2
             exit 1

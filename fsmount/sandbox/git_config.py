@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from backends import syscalls
 from backends.git.repository import Repository
 from policy.runs.git_settings import may_outlast
 
@@ -35,6 +36,7 @@ def save_harmless(config: Path, draft: Path, old: dict[str, str], new: dict[str,
         dropped = take_harmless(draft, old, new)
         # In place: a rename would take the read-only mount off the config in every other run.
         with open(os.open(config, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
+            syscalls.reserve(file.fileno(), draft.stat().st_size)  # Or a full disk would tear it.
             file.write(draft.read_bytes())
             file.truncate()
     finally:

@@ -16,6 +16,14 @@ from fsmount.sandbox.git_config import entries, save_harmless
 from policy.errors import SlotfsError
 
 
+def login_profile(place: str) -> dict[str, bytes]:
+    """A copy of /etc/profile that keeps the wrapper on the PATH. Agent programs start login shells."""
+    with contextlib.suppress(OSError):
+        profile = Path("/etc/profile").resolve()
+        return {str(profile): profile.read_bytes() + f"\nPATH={place}/bin:$PATH\n".encode()}
+    return {}
+
+
 @contextlib.contextmanager
 def wrapped_git(
     common_dir: str,

@@ -92,6 +92,7 @@ by_rebase() {
 }
 by_pick() {
     parse '-m -X --mainline --strategy --strategy-option --cleanup' "$@"
+    has '' stdin && words+=($(<"$input"))
     ((${#words[@]})) && in_commits --no-walk "${words[@]}"
 }
 by_stash() {
@@ -141,6 +142,9 @@ by_removal() {
     has n dry-run cached || ask ls-files -z --full-name -- "${words[@]}" "${paths[@]}"
 }
 
+# Git and we both have to read standard input. This sets $input to a path of it.
+keep_input() { file=$(mktemp -p /tmp) && cat >"$file" && exec <"$file" && rm "$file" && input=/proc/$$/fd/0; }
+
 # Git has no hook before it writes files, and it goes on past one that it cannot write.
 refuse_half_change() {
     local hooks list=$1
@@ -177,25 +181,28 @@ with_writable_config() {
 
 # With our folder as its exec path, git starts its own further steps through this wrapper.
 [[ $GIT_EXEC_PATH = "$place/bin" ]] && unset GIT_EXEC_PATH
-command=$1
+command=$1 input=
 case $command in
 pull | worktree) options+=("--exec-path=$place/bin") ;;
 checkout | switch) refuse_half_change by_checkout "${@:2}" ;;
-cherry-pick | revert) refuse_half_change by_pick "${@:2}" ;;
+cherry-pick | revert)
+    [[ " $* " = *" --stdin "* ]] && keep_input
+    refuse_half_change by_pick "${@:2}"
+    ;;
 merge | rebase | reset | restore | stash | clean) refuse_half_change "by_$command" "${@:2}" ;;
 rm) refuse_half_change by_removal "${@:2}" ;;
 am | apply)
     parse '-p -C --directory --exclude --include --whitespace' "${@:2}"
-    input=
-    if [[ ! -t 0 && "${words[*]}" =~ ^(@\{-1\})?$ ]] && ! has '' abort continue skip quit; then # We both read it.
-        file=$(mktemp -p /tmp) && cat >"$file" && exec <"$file" && rm "$file" && input=/proc/$$/fd/0
-    fi
+    [[ ! -t 0 && "${words[*]}" =~ ^(@\{-1\})?$ ]] && ! has '' abort continue skip quit && keep_input
     refuse_half_change by_patch "${@:2}"
     ;;
 submodule) # Its first step writes the config.
     [[ " $* " = *" init "* ]] && with_writable_config "$@"
     [[ " $* " = *" update "* && " $* " = *" --init "* ]] && parse '' "${@:2}" &&
         (with_writable_config submodule --quiet init -- "${words[@]:1}" "${paths[@]}")
+    ;;
+*) # What an alias stands for comes back here. Git finds its other programs on the PATH then.
+    ask config "alias.$command" >/dev/null && PATH=$place/bin:$(ask --exec-path):$PATH && options+=("--exec-path=$place/bin")
     ;;
 esac
 case $command in

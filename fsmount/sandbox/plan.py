@@ -1,10 +1,8 @@
 """One command's sandbox: what it sees and may change, for `run`, `agent` and `retro` alike."""
 
 import contextlib
-import glob
 import os
 import re
-import shlex
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -15,8 +13,8 @@ from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.checkouts import guard_checkouts
-from fsmount.sandbox.credentials import hide_credentials, places_of
-from fsmount.sandbox.git_wrapper import wrapped_git
+from fsmount.sandbox.credentials import hide_credentials, places_of, ssh_configs
+from fsmount.sandbox.git_wrapper import login_profile, wrapped_git
 from fsmount.sandbox.guards import Guards
 from fsmount.sandbox.remounting import Remounter
 from fsmount.sandbox.repository import GitGuard
@@ -93,8 +91,8 @@ class Sandbox:
         view.hide_paths(hidden)
         view.keep_readable([*_installation(), "/etc/resolv.conf"])
         view.hide(hidden_paths, mounts, home_as_named)
-        hide_credentials(view)
         agents.cover(view, self._guards)
+        hide_credentials(view, self._git.users_configs)
         view.keep_readable(path for path in readable if not view.shows(path))
         self._folder = WorkingFolder(view, self._guards, self._git, agents.project_settings)
         view.hide_sockets(_listening_sockets())
@@ -113,17 +111,19 @@ class Sandbox:
         environment = {**environment, "PATH": ":".join(map(_reachable, path.split(":")))}
         for notice in (*self._notices, *self._git.notices, *self._agents.furnish(view)):
             notify(notice)
-        copies = _ssh_config_files() | view.copies
+        # In a run root's files seem to be nobody's, and ssh refuses those.
+        copies = ssh_configs("/etc/ssh/ssh_config") if os.geteuid() else {}
         with contextlib.ExitStack() as stack:
             if view.repositories or self._git.opened:
                 binds = [*binds, *self._git_arguments(stack, environment, notify)]
+                copies |= login_profile(GIT_PLACE)
             patrols = [self._guards.patrol, Remounter(view.guarded_paths()).patrol]
             stack.enter_context(warded(patrols, self._finish, notify))
             return bubblewrap.run_sandboxed(
                 view.arguments(binds),
                 command,
                 environment,
-                copies={path: text for path, text in copies.items() if view.shows(path)},
+                copies={path: text for path, text in (copies | view.copies).items() if view.shows(path)},
                 network=self._network,
                 exchange=exchange,
             )
@@ -238,18 +238,3 @@ def _listening_sockets() -> Iterator[str]:
         with contextlib.suppress(OSError):  # What we cannot reach, the run cannot connect to.
             if name.startswith("/") and not name.startswith("/proc/") and Path(name).is_socket():
                 yield os.path.realpath(name)
-
-
-def _ssh_config_files() -> dict[str, bytes]:
-    """Copies of ssh's system config. In a run root's files seem to be nobody's, and ssh refuses those."""
-    copies: dict[str, bytes] = {}
-    pending = ["/etc/ssh/ssh_config"] if os.geteuid() else []
-    while pending:
-        path = os.path.realpath(pending.pop())
-        if path not in copies and os.path.isfile(path):
-            with contextlib.suppress(OSError, ValueError):  # ssh itself will say what is wrong.
-                copies[path] = Path(path).read_bytes()
-                for line in re.findall(rb"(?im)^[ \t]*include[ \t=]+(.*)$", copies[path]):
-                    for pattern in shlex.split(os.fsdecode(line), comments=True):
-                        pending += glob.glob(os.path.join("/etc/ssh", pattern))
-    return copies

@@ -30,7 +30,10 @@ class GitGuard:
         self.rewritten_hooks: list[str] = []
         """Folders of hooks that a package manager writes anew at each install. The run gets copies."""
         self._git_dirs: set[str] = set()
+        self._configs: set[str] = set()
         self._users_hooks = self._guard_configs(_users_configs(), os.path.expanduser("~"))
+        self.users_configs = sorted(self._configs)
+        """With the files that they include."""
         self._guard_hooks(filter(os.path.isabs, self._users_hooks), os.path.expanduser("~"))
 
     def open(self, tree: WorkTree, hidden: Sequence[str]) -> None:
@@ -106,6 +109,7 @@ class GitGuard:
                         pending.append(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
                     elif key == "core.hookspath" or (key == "core.fsmonitor" and "/" in value):
                         hooks.append(os.path.expanduser(value))
+        self._configs |= seen
         return hooks
 
     def _guard_hooks(self, folders: Iterable[str], top: str) -> None:

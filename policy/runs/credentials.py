@@ -3,59 +3,54 @@
 import re
 
 # Each path starts at the home folder, or at the XDG folder that takes the place of its first part.
+# It may have wildcards.
 HIDDEN = (
     # Keys and password stores.
     *(".gnupg/private-keys-v1.d", ".gnupg/secring.gpg", ".password-store", ".local/share/keyrings"),
     *(".local/share/kwalletd", ".config/sops/age", ".config/op", ".op", ".config/Bitwarden CLI", ".pki"),
-    *(".vault-token", ".doppler", ".infisical", ".netrc", ".authinfo"),
+    *(".vault-token", ".doppler", ".infisical", ".netrc", ".authinfo", ".config/age", ".android/adbkey"),
     # Clouds.
     *(".aws", ".azure", ".config/gcloud", ".boto", ".gsutil", ".s3cfg", ".kube", ".oci", ".aliyun"),
     *(".config/doctl", ".config/hcloud", ".config/scw", ".config/linode-cli", ".config/openstack", ".fly"),
     *(".config/rclone", ".mc", ".databrickscfg", ".snowflake", ".config/heroku", ".railway", ".cloudflared"),
     *(".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".config/netlify", ".config/stripe"),
-    *(
-        ".local/share/com.vercel.cli",
-        ".wrangler/config",
-        ".config/.wrangler/config",
-        ".supabase/access-token",
-    ),
-    ".config/configstore/firebase-tools.json",
+    *(".local/share/com.vercel.cli", ".wrangler/config", ".config/.wrangler/config", ".expo/state.json"),
+    *(".config/configstore/firebase-tools.json", ".supabase/access-token", ".bluemix/config.json"),
+    *(".minikube/*.key", ".minikube/profiles", ".config/argocd", ".config/ngrok", ".sentryclirc"),
     # Forges and registries.
-    *(
-        ".git-credentials",
-        ".config/git/credentials",
-        ".config/gh/hosts.yml",
-        ".config/hub",
-        ".config/glab-cli",
-    ),
-    *(
-        ".docker/config.json",
-        ".dockercfg",
-        ".config/containers/auth.json",
-        ".config/helm/registry",
-        ".pypirc",
-    ),
+    *(".git-credentials", ".config/git/credentials", ".config/gh/hosts.yml", ".config/hub", ".config/tea"),
+    *(".docker/config.json", ".dockercfg", ".config/containers/auth.json", ".config/helm/registry"),
     *(".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".local/share/gem/credentials"),
     *(".config/pypoetry/auth.toml", ".local/share/uv/credentials", ".local/share/python_keyring"),
     *(".config/composer/auth.json", ".composer/auth.json", ".ivy2/.credentials", ".sbt/.credentials"),
     *(".m2/settings-security.xml", ".config/dart/pub-credentials.json", ".hex/hex.config", ".kaggle"),
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface/token"),
+    *(".config/glab-cli", ".pypirc"),
     # Databases.
     *(".pgpass", ".pg_service.conf", ".my.cnf", ".mylogin.cnf"),
-    # Browsers, and what was typed at a shell.
-    *(".mozilla", ".config/mozilla", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware"),
-    *(".config/microsoft-edge", ".bash_history", ".zsh_history", ".local/share/fish/fish_history"),
-    # Logins and logs of agent programs, beyond the folders of those that slotfs starts.
-    *(".config/github-copilot", ".cursor", ".config/cursor", ".qwen", ".cache/claude-cli-nodejs"),
-    ".claude.json.backup",
+    # Browsers and mail.
+    *(".mozilla", ".config/mozilla", ".config/google-chrome*", ".config/chromium", ".config/BraveSoftware"),
+    *(".config/microsoft-edge*", ".thunderbird", "snap/firefox", "snap/chromium", ".var/app/org.mozilla.*"),
+    *(".var/app/com.google.Chrome", ".var/app/org.chromium.*", ".var/app/com.brave.*"),
+    # What was typed at a shell or another prompt.
+    *(".*_history", ".histfile", ".zhistory", ".config/zsh/.*history", ".local/share/fish/fish_history"),
+    ".local/share/atuin",
+    # Logins and conversations of agent programs, beyond the folders of those that slotfs starts.
+    *(".config/github-copilot", ".cursor", ".config/cursor", ".cache/claude-cli-nodejs"),
+    *(".claude.json.backup*", ".claude.json.corrupted*"),
+    *(".config/*/User/globalStorage", ".config/*/User/workspaceStorage", ".codeium", ".continue/sessions"),
+    *(".factory/sessions", ".factory/auth*", ".local/share/goose", ".local/share/amp"),
+    # A second account's folder, to which an alias points the program.
+    *(".claude?*/projects", ".claude?*/history.jsonl", ".claude?*/.credentials.json"),
+    *(".codex?*/sessions", ".codex?*/history.jsonl", ".codex?*/auth.json"),
 )
 REDACTED = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".config/pnpm/rc", ".config/pnpm/auth.ini"),
     *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc", ".cargo/config.toml"),
     *(".gradle/gradle.properties", ".m2/settings.xml", ".nuget/NuGet/NuGet.Config", ".terraformrc"),
-    *(".gitconfig", ".config/git/config"),
+    *(".config/NuGet/NuGet.Config", ".bundle/config", ".config/helm/repositories.yaml"),
 )
-"""These also have settings that development needs, such as a registry's address. So only the logins go."""
+"""These, like git's configs, also have settings that development needs. So only the logins go."""
 
 MOVED_FOLDERS = {
     "XDG_CONFIG_HOME": ".config",
@@ -93,13 +88,22 @@ PUBLIC_IN_SSH = (
     "allowed_signers",
     "authorized_keys*",
 )
-"""All else in ~/.ssh counts as a private key."""
+"""All else in ~/.ssh counts as a private key, unless ssh's config includes it."""
+PRIVATE_KEY = re.compile(rb"PRIVATE KEY-----|PuTTY-User-Key-File")
 
 _LOGIN_LINE = re.compile(
-    rb"(?im)^[^\n=]*(?:_auth|token|passw(?:or)?d|passphrase|secret|authident|api_?key)[\w\"' ]*[=:>].*\n?"
+    rb"(?im)^[^\n=]*(?:_auth|token|passw(?:or)?d|passphrase|secret|authident|api_?key|\.key\b)"
+    rb"(?:[\w\"' ]*[=:]|\w*\" +\").*\n?"
     rb"|^.*(?:key=\"(?:ClearText)?Password\"|extraheader\s*=\s*\"?authorization).*\n?"
+    rb"|^BUNDLE_(?!MIRROR__|BUILD__|LOCAL__|GEM__|PATH__)\w+__\w+:.*\n?"  # Named after a server.
 )
-_LOGIN_IN_URL = re.compile(rb"(?i)(https?://)[^/\s@\"']+@")
+# What the first group has is kept.
+_LOGINS_WITHIN_LINES = (
+    re.compile(rb"(?i)(https?://)[^/\s\"']+@"),
+    re.compile(rb"(?i)(https?://[^/\s]+)/t/[^/\s]+"),  # conda's
+    re.compile(rb"(?i)([{,] *(?:token|password) *= *[\"'])[^\"'\n]*"),  # In a TOML table.
+    re.compile(rb"(?i)(?:\r?\n[ \t]*)?<(?:password|passphrase|\w*token|\w*secret)>[^<]*</\w+>()"),
+)
 
 
 def without_logins(settings: bytes) -> bytes:
@@ -109,4 +113,6 @@ def without_logins(settings: bytes) -> bytes:
         is_harmless = re.search(rb"\$\{|^\s*\[|[=:]\s*[\[{]\s*$", found[0])
         return found[0] if is_harmless else found[1] if found.lastindex else b""
 
-    return _LOGIN_IN_URL.sub(blank, _LOGIN_LINE.sub(blank, settings))
+    for login in (*_LOGINS_WITHIN_LINES, _LOGIN_LINE):
+        settings = login.sub(blank, settings)
+    return settings

@@ -11,6 +11,8 @@ SECRETS = (
     *(".git-credentials", ".gnupg/private-keys-v1.d/a.key", ".codex/auth.json", ".claude/.credentials.json"),
     *(".claude.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json", ".copilot/config.json"),
     *("keys/named", "keys/linked", "clusters/one", ".claude/projects/-other/a.jsonl", ".codex/history.jsonl"),
+    *(".claude.json.backup.17", ".claude-work/projects/-other/a.jsonl", ".psql_history", "keys/included"),
+    *(".config/Code/User/workspaceStorage/a/chatSessions/b.json", "dotfiles/azure"),
 )
 FIND = "cd; grep -rls MADEUP . | cut -c3- | sort || true"
 
@@ -21,7 +23,12 @@ def home(home):
         (home.root / name).parent.mkdir(parents=True, exist_ok=True)
         (home.root / name).write_text("MADEUP\n")
     home.sh("""cd ~/.ssh; ln -s ../keys/linked id_rsa; echo public | tee known_hosts id_ed25519.pub
-        echo 'IdentityFile ~/keys/named' >config
+        printf 'Include hosts\nIdentityFile ~/keys/named' >config
+        echo 'IdentityFile ${HOME}/keys/included' >hosts
+        mkdir config.d ~/.azure; echo '-----BEGIN PRIVATE KEY----- MADEUP' | tee config_key config.d/id
+        ln -s ../dotfiles/azure ~/.azure/tokens.json
+        git config --global include.path .gitconfig.local
+        git config -f ~/.gitconfig.local github.token MADEUP
         printf 'registry=https://npm.example.com/\n//npm.example.com/:_authToken=MADEUP\n' >~/.npmrc""")
     home.env["KUBECONFIG"] = f"{home.root}/clusters/one:{home.root}/clusters/absent"
     return home
@@ -30,7 +37,7 @@ def home(home):
 @pytest.mark.parametrize("flags", [[], ["--write", "~"]])
 def test_they_are_hidden_and_what_is_public_stays(home, flags):
     assert home.run(FIND, *flags).stdout == ""
-    done = home.run("cat ~/.ssh/{known_hosts,*.pub}; npm config get registry", *flags)
+    done = home.run("test -s ~/.ssh/hosts; cat ~/.ssh/{known_hosts,*.pub}; npm config get registry", *flags)
     assert done.stdout.split() == ["public", "public", "https://npm.example.com/"]
 
 
@@ -63,6 +70,12 @@ def test_a_login_that_is_renewed_during_the_run_is_hidden_again(home):
         ("//r/:_authToken=${NPM_TOKEN}\n", "//r/:_authToken=${NPM_TOKEN}\n"),
         ("index-url = https://me:pw@example.com/simple\n", "index-url = https://example.com/simple\n"),
         ("<server>\n <password>x</password>\n</server>\n", "<server>\n</server>\n"),
+        ("<a><password>\n x\n</password></a>", "<a></a>"),
+        ("url = https://me:p@w@example.com/t/x/me\n", "url = https://example.com/me\n"),
+        ('a = { token = "x", url = "u" }\n', 'a = { token = "", url = "u" }\n'),
+        ('"//r/:_authToken" "x"\nregistry "r"\n', 'registry "r"\n'),
+        ("gpr.user=me\ngpr.key=x\n", "gpr.user=me\n"),
+        ('BUNDLE_JOBS: "4"\nBUNDLE_GEMS__EXAMPLE__COM: "me:x"\n', 'BUNDLE_JOBS: "4"\n'),
         ('npmAuthToken: "x"\nnodeLinker: pnp\n', "nodeLinker: pnp\n"),
         ('[url "ssh://git@example.com/"]\n', '[url "ssh://git@example.com/"]\n'),
         (

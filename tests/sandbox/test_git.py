@@ -125,7 +125,13 @@ def test_stash_cherry_pick_and_their_kind_are_whole_or_not_at_all(site, top):
     refused += ["revert --no-edit HEAD", "am patch", "am <patch", "-C .. apply app/patch", "reset --hard"]
     refused += ["checkout -f", "checkout -- ..", "checkout edits ..", "restore :/", "restore -s edits ../ui"]
     refused += ["clean -fd ..", "rm -rf ..", "rebase -f HEAD~2", "merge --autostash inside"]
-    script = "".join(f"if git {command}; then exit 9; fi; {state}\n" for command in refused)
+    refused += [
+        "-c alias.pick=cherry-pick pick edits",
+        "-c 'alias.a=!git stash' a",
+        "cherry-pick --stdin <<<edits",
+    ]
+    refused = [*(f"git {command}" for command in refused), "bash -lc 'git stash'"]
+    script = "".join(f"if {command}; then exit 9; fi; {state}\n" for command in refused)
     done = site.run(script, cwd=top / "app")
     assert done.stdout == before * len(refused)
     assert done.stderr.count("Nothing was changed") == len(refused)
@@ -137,6 +143,11 @@ def test_they_go_through_where_they_change_only_what_the_run_may_write(site, top
         git diff HEAD edits -- a | git apply; git rm -qf a; git status -s"""
     site.sh("echo theirs >top", cwd=top)
     assert site.run(script, cwd=top / "app").stdout.endswith("D  a\n M ../top\n")
+
+
+def test_an_alias_reaches_gits_scripts_and_builtins(site, top):
+    site.sh("git config alias.sub submodule; git config alias.save 'stash -q --'", cwd=top)
+    assert site.run("git sub status; echo mine >a; git save a; git status -s", cwd=top / "app").stdout == ""
 
 
 def test_a_checkout_that_would_change_an_agents_settings_is_refused_whole(site, top):
