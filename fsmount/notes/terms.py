@@ -17,6 +17,7 @@ _IDENTIFIER = re.compile(
     r"(?<![^\W_])[^\W_]+(?:[_.&-]+[^\W_]+)+|\b\w*[a-z0-9A-Z][A-Z][a-z]\w*|\b\w*[a-z][A-Z]\w*"
 )
 _MAY_HAVE_IDENTIFIER = re.compile(r"[_.&-]\w|\w[A-Z]")
+_QUOTED = re.compile(r"""(?<!\w)([`"])(\w[\w-]*(?: [\w-]+){1,5})[?!.]?\1""")
 _SIGNED = re.compile(r"(?<![^\W_])([A-Za-z]+)(\+\+?|#)(?![A-Za-z#+])")
 _MAY_BE_SIGNED = re.compile(r"[+#](?<=[A-Za-z].)")
 _DOTTED = re.compile(r"""\.(?<=[ `"'(*/].)([A-Za-z]{2,})""")
@@ -131,24 +132,29 @@ def _in_pairs(run: re.Match[str]) -> str:
 
 
 def names_in(text: str) -> dict[str, str]:
-    """The identifiers and file names in it, each by the one term that `searchable` makes of it."""
+    """The identifiers, file names and short quotations in it, each by the words that the engine sees in it."""
     words = filter(_MAY_HAVE_IDENTIFIER.search, text.split())
     names = _IDENTIFIER.findall(" ".join(word[:_LONGEST_WORD] for word in words))
-    whole = {"".join(_BETWEEN_SIGNS.findall(name)).lower(): name for name in names if name.isascii()}
-    return {term: name for term, name in whole.items() if len(term) > 3 and not term.isdigit()}
+    # A member is the same, whatever it is reached through.
+    names = [last if _IDENTIFIER.fullmatch(last := name.rpartition(".")[2]) else name for name in names]
+    names += (quoted for _, quoted in _QUOTED.findall(text))
+    phrases = {" ".join(plain_terms_in(name)): name for name in names if name.isascii()}
+    return {words: name for words, name in phrases.items() if len(words) > 3 and re.search("[a-z]", words)}
 
 
-def plain_terms_in(text: str) -> set[str]:
+def plain_terms_in(text: str) -> list[str]:
     """Quicker than `searchable`, since it leaves out the other forms of identifiers."""
     if not text.isascii():
         text = _UNSPACED.sub(_in_pairs, _only_letters(_without_accents(text))).lower()
-    return set(text.encode().translate(_SIGNS_TO_SPACES).decode().split())
+    return text.encode().translate(_SIGNS_TO_SPACES).decode().split()
 
 
 def without_names(text: str) -> str:
-    return " ".join(
-        word for word in text.split() if not _MAY_HAVE_IDENTIFIER.search(word) and "/" not in word
-    )
+    return " ".join(word for word in text.split() if not ("/" in word or _has_identifier(word)))
+
+
+def _has_identifier(word: str) -> bool:
+    return bool(_MAY_HAVE_IDENTIFIER.search(word) and _IDENTIFIER.search(word[:_LONGEST_WORD]))
 
 
 def terms_of(query: str, most: int | None = _MOST_TERMS) -> list[str]:

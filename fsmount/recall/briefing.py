@@ -12,11 +12,6 @@ from policy.units import show_time
 _MOST_NAMES = 3
 
 
-def lines_of(brief: Brief) -> str:
-    """Its path, its title, and all that it quotes."""
-    return "\n".join([brief.path, brief.head.title, *(quote.text for quote in _quotes_of(brief))])
-
-
 def fitted(briefs: Sequence[Brief], render: Callable[[Sequence[Brief]], str], room: int) -> list[Brief]:
     """Each conversation gets its most telling quotes or none, before any gets more."""
     kept: dict[int, Brief] = {}

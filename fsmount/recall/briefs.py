@@ -16,12 +16,16 @@ from policy.units import KIB
 _HEAD_BYTES, _BEFORE, _AFTER = 4 * KIB, 24 * KIB, 8 * KIB
 _MOST_PAGES = 3
 
-# How far a page has to stand out. A later prompt mostly speaks of its own conversation.
-_LEAD, _LEAD_BY_NAME, _LEAD_LATER = 0.55, 0.45, 1.2
-# Without a rare name in common or a long lead, the user has to have said this share of the prompt there.
-_RAISED, _RAISED_UNQUOTED = 0.15, 0.3
-# Of the best page's lead, for a page to be quoted in its place, and to be named beside it.
-_NEARLY, _NAMED = 0.75, 0.4
+# How far the best page has to stand out to be read. A later prompt mostly speaks of its own conversation.
+_LEAD, _LONG_LEAD = 0.3, 1.2
+# Its lead and what it has concluded of the prompt, together.
+_SCORE, _SCORE_LATER = 2.2, 4.5
+# Without a name in common or a long lead, the user has to have said this share of the prompt there.
+_RAISED, _RAISED_UNQUOTED, _SAME_REQUEST = 0.15, 0.3, 0.7
+_QUOTED = 0.75
+"""The mass of the prompt that a title and its quotes hold, for them to be on its matter."""
+# Of the best page's lead, for another to be read. Of its score, to be quoted in its place, or named after it.
+_READ, _NEARLY, _NAMED = 0.35, 0.8, 0.6
 _MOST_OF_IT = 0.5
 _WORD_START = 6
 
@@ -43,6 +47,18 @@ class Brief(NamedTuple):
     groups: Sequence[Group] = ()
     """The most telling first."""
     changed: Sequence[str] = ()
+
+    @property
+    def said(self) -> str:
+        """Its title, and all that it quotes."""
+        return "\n".join([self.head.title, *(quote.text for group in self.groups for quote in group)])
+
+
+class _Rival(NamedTuple):
+    score: float
+    lead: float
+    match: Match
+    talk: Talk
 
 
 class Briefer:
@@ -75,21 +91,38 @@ class Briefer:
 
     def _on_the_matter(self, matches: Matches, is_later: bool, own: float) -> list[Brief]:
         """One conversation is quoted: the best, or a later one that is nearly as good. Others are named."""
-        subject, leads = matches.subject, matches.leads(own)[:_MOST_PAGES]
-        best, lead = leads[0]
-        has_name = any(subject.words[at] in subject.names and subject.weights[at] > 1 for at in best.held)
-        if len(best.held) < 2 or lead < (_LEAD_LATER if is_later else _LEAD_BY_NAME if has_name else _LEAD):
+        subject, rivals = matches.subject, self._rivals(matches, _LONG_LEAD if is_later else _LEAD, own)
+        if not rivals:
             return []
-        settled = self._read(best, subject).settled()
-        is_raised = settled.raised >= (_RAISED if settled.groups else _RAISED_UNQUOTED)
-        if not (has_name or is_raised or lead >= _LEAD_LATER):
+        best = rivals[0]
+        is_same_request = best.talk.raised >= _SAME_REQUEST and not is_later
+        if best.score < (_SCORE_LATER if is_later else _SCORE) and not is_same_request:
             return []
-        brief = self._pointer(best, subject)._replace(groups=settled.groups, changed=settled.changed)
-        close = [match for match, its in leads if its >= _NEARLY * lead and match.time > best.time]
-        later = (self._settled(match, subject) for match in sorted(close, key=lambda match: -match.time))
-        brief = next((one for one in later if one.groups), brief)
-        named = (match for match, its in leads if its >= _NAMED * lead and match.path != brief.path)
-        return [brief, *(self._pointer(match, subject) for match in named)]
+        is_sure = max(best.lead, best.talk.in_files) >= _LONG_LEAD or best.talk.raised >= _RAISED_UNQUOTED
+        if not (
+            is_sure or best.talk.raised >= _RAISED or best.talk.in_files or subject.has_name(best.match.held)
+        ):
+            return []
+        close = [rival for rival in rivals if rival.score >= _NEARLY * best.score]
+        latest_first = sorted(close, key=lambda rival: -rival.match.time)
+        briefs = (self._settled(rival.match, rival.talk) for rival in latest_first)
+        brief = next((one for one in briefs if one.groups and subject.mass_in(one.said) >= _QUOTED), None)
+        if not brief and (is_later or not is_sure):
+            return []
+        brief = brief or self._pointer(best.match, best.talk)
+        later = [one for one in rivals if one.score >= _NAMED * best.score and one.match.time > brief.time]
+        others = {one.match.path: one for one in (*later, *close) if one.match.path != brief.path}
+        return [brief, *(self._pointer(one.match, one.talk) for one in others.values())]
+
+    def _rivals(self, matches: Matches, least_lead: float, own: float) -> list[_Rival]:
+        """The best first. The index finds words near each other; only reading shows that they led anywhere."""
+        leads, rivals = matches.leads(own)[:_MOST_PAGES], []
+        _, longest = leads[0]
+        for match, lead in leads if longest >= least_lead else ():
+            if lead >= _READ * longest and matches.subject.is_telling(match.held):
+                talk = self._read(match, matches.subject)
+                rivals.append(_Rival(lead + talk.concluded + talk.in_files + talk.raised, lead, match, talk))
+        return sorted(rivals, key=lambda rival: -rival.score)
 
     def _with_sequels(self, briefs: list[Brief], of_prompt: Matches) -> list[Brief]:
         """A later conversation may have overruled the first, in the ruling's words and not the prompt's."""
@@ -106,10 +139,10 @@ class Briefer:
             return briefs
         matches, _ = self._matches(ruling, first)
         later = {
-            match.path: self._settled(match, matches.subject)
+            match.path: self._settled(match, self._read(match, matches.subject))
             for match, lead in matches.leads()[: _MOST_PAGES - 1]
             if match.time > first.time
-            and lead >= _LEAD_LATER
+            and lead >= _LONG_LEAD
             and matches.subject.share(match.held) >= _MOST_OF_IT
         }
         if sequels := sorted(later.values(), key=lambda brief: -brief.time):
@@ -119,28 +152,30 @@ class Briefer:
     def _answers(self, matches: Matches, is_later: bool, is_past: bool) -> list[Brief]:
         """For a short prompt whose words stand together in one statement."""
         subject, is_inquiry = matches.subject, is_past or wording.is_inquiry(matches.subject.prompt)
-        is_vague = len(subject.terms) < 2 or wording.is_request(subject.prompt)
-        if len(subject.terms) > _LONGEST_QUESTION or (is_vague and not is_past):
+        is_vague = len(subject.words) < 2 or wording.is_request(subject.prompt)
+        if len(subject.words) > _LONGEST_QUESTION or (is_vague and not is_past):
             return []
         if is_later and not is_inquiry:
             return []
         rare = (_RARE_IF_PAST if is_past else _RARE_LATER if is_later else _RARE) / sum(subject.weights)
         needed = max(rare, _ANSWERS if is_inquiry and not is_later else _ANSWERS_IN_FULL)
         pages = [match for match in matches.ranked[:_MOST_PAGES] if subject.share(match.held) >= needed]
+        talks = [self._read(match, subject) for match in pages]
         found = [
             (round(share, 2), group[0].turn.time, group[0].turn.line, at, group)
-            for at, match in enumerate(pages)
-            for share, group in self._read(match, subject).answers()
+            for at, talk in enumerate(talks)
+            for share, group in talk.answers()
         ]
         best, groups = max((share for share, *_ in found), default=0), dict[int, list[Group]]()
         for share, _, _, at, group in sorted(found, reverse=True)[:_MOST_ANSWERS] if best >= needed else ():
             if share >= _BESIDE_THE_BEST * best:
                 groups.setdefault(at, []).append(group)
-        return [self._pointer(pages[at], subject)._replace(groups=own) for at, own in groups.items()]
+        return [
+            self._pointer(pages[at], talks[at])._replace(groups=own, changed=()) for at, own in groups.items()
+        ]
 
-    def _settled(self, match: Match, subject: Subject) -> Brief:
-        groups, changed, _ = self._read(match, subject).settled()
-        return self._pointer(match, subject)._replace(groups=groups, changed=changed)
+    def _settled(self, match: Match, talk: Talk) -> Brief:
+        return self._pointer(match, talk)._replace(groups=talk.settled())
 
     def _read(self, match: Match, subject: Subject) -> Talk:
         """Up to where the page last speaks of the matter, and a little beyond."""
@@ -155,9 +190,9 @@ class Briefer:
             exchanges[-1].closing = None  # The turn may go on.
         return Talk(exchanges, subject)
 
-    def _pointer(self, match: Match, subject: Subject) -> Brief:
-        line, shared = match.parts[0].line, subject.spelled(match.held)
-        return Brief(match.path, self._head(match.path), line, match.time, shared)
+    def _pointer(self, match: Match, talk: Talk) -> Brief:
+        head, shared = self._head(match.path), talk.subject.spelled(match.held)
+        return Brief(match.path, head, talk.line, match.time, shared, (), talk.changed)
 
     def _head(self, path: str) -> Head:
         return parse_head(decode(self._index.read(path, 0, _HEAD_BYTES)))

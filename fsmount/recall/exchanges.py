@@ -37,8 +37,12 @@ class Exchange:
     changed: list[str] = field(default_factory=list)
 
     @property
-    def text(self) -> str:
-        return "\n".join([*(one.text for one in (self.opening, self.closing) if one), *self.changed])
+    def asked(self) -> str:
+        return self.opening.text if self.opening else ""
+
+    @property
+    def result(self) -> str:
+        return "\n".join([self.closing.text if self.closing else "", *self.changed])
 
 
 def files_changed_in(text: str) -> list[str]:

@@ -7,11 +7,19 @@ prompt a page holds by chance.
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fsmount.conversations.pages import Part
-from fsmount.notes.terms import english_stems, folded, names_in, plain_terms_in, terms_of, without_names
+from fsmount.notes.terms import (
+    english_stems,
+    folded,
+    gist_of,
+    names_in,
+    plain_terms_in,
+    terms_of,
+    without_names,
+)
 from fsmount.recall.forms import Term
 from fsmount.recall.index import Index
 from fsmount.recall.ranking import rarity
@@ -25,36 +33,57 @@ _IMAGINED_PAGES = 5
 _BY_CHANCE = 0.45 / 6000
 """The share of a prompt that a page holds by chance, for each byte. It stands in where pages are few."""
 _BACKGROUND_RANK, _MOST_RANKED = 5, 12
-_STRONG_PART = 0.7
+_STRONG_PART, _MOST_OF_IT = 0.7, 0.5
 _HOST = re.compile(r"\w+://[^/\s]*|\.(?:com|org|net)\b")
 """Links on any matter share these."""
 
 
-class Subject(NamedTuple):
-    prompt: str
-    words: Sequence[str]
-    names: Mapping[str, str]
-    """Those of the words that are identifiers, as they were typed."""
-    terms: Sequence[Term]
-    weights: Sequence[float]
-    """What each of the terms counts. A plain word that only one page has counts 1."""
+class Word(NamedTuple):
+    sought: str
+    typed: str
+    weight: float
+    """Before its rarity is known."""
+
+
+class Subject:
+    """A prompt's terms, and what each counts. A plain word that only one page has counts 1."""
+
+    def __init__(
+        self, prompt: str, words: Sequence[Word], terms: Sequence[Term], weights: Sequence[float]
+    ) -> None:
+        self.prompt, self.words, self.weights, self.gist = prompt, words, weights, gist_of(prompt)
+        self.scale = math.sqrt(math.hypot(*weights))
+        """A long prompt shares more words by chance, so it needs more of them for the same `mass`."""
+        forms = {form: at for at, term in enumerate(terms) for form in term.sure}
+        self._phrases = {f" {form} ": at for form, at in forms.items() if " " in form}
+        self._stems = dict(zip(english_stems(forms), forms.values(), strict=True))
+        self._starts = {stem[:2] for stem in self._stems}
 
     def held_by(self, texts: Sequence[str]) -> list[set[int]]:
         """The indices of the terms in each."""
-        forms = [(form, at) for at, term in enumerate(self.terms) for form in term.sure]
-        wanted = dict(zip(english_stems([form for form, _ in forms]), (at for _, at in forms), strict=True))
-        names = [(self.names[word], at) for at, word in enumerate(self.words) if word in self.names]
         words = list(map(plain_terms_in, texts))
-        known = list(set[str]().union(*words))
-        terms = {
-            word: wanted[stem]
-            for word, stem in zip(known, english_stems(known), strict=True)
-            if stem in wanted
-        }
+        known = [word for word in set[str]().union(*words) if word[:2] in self._starts]
+        stems = zip(known, english_stems(known), strict=True)
+        terms = {word: self._stems[stem] for word, stem in stems if stem in self._stems}
         return [
-            {terms[word] for word in own & terms.keys()} | {at for name, at in names if name in text}
-            for text, own in zip(texts, words, strict=True)
+            {terms[word] for word in terms.keys() & own}
+            | {at for phrase, at in self._phrases.items() if phrase in text}
+            for own, text in ((own, f" {' '.join(own)} ") for own in words)
         ]
+
+    def mass(self, held: set[int]) -> float:
+        return sum(self.weights[term] for term in held) / self.scale
+
+    def mass_in(self, text: str) -> float:
+        return self.mass(self.held_by([text])[0])
+
+    def has_name(self, held: set[int]) -> bool:
+        """Whether one of them is a name that few pages have."""
+        return any(self.words[term].weight == _NAME and self.weights[term] > 1 for term in held)
+
+    def is_telling(self, held: set[int]) -> bool:
+        """Two plain words are in many a conversation by chance, unless they are most of the prompt."""
+        return len(held) > 2 or (len(held) == 2 and (self.has_name(held) or self.share(held) > _MOST_OF_IT))
 
     def share(self, held: set[int]) -> float:
         return sum(self.weights[term] for term in held) / sum(self.weights)
@@ -66,7 +95,7 @@ class Subject(NamedTuple):
     def spelled(self, held: set[int]) -> list[str]:
         """The names among them as the prompt has them, or else the words. The rarest come first."""
         words = [self.words[term] for term in sorted(held, key=lambda term: -self.weights[term])]
-        return [self.names[word] for word in words if word in self.names] or words
+        return [word.typed for word in words if word.weight == _NAME] or [word.typed for word in words]
 
 
 class Match(NamedTuple):
@@ -86,32 +115,35 @@ class Matches(NamedTuple):
     pages: int
 
     def leads(self, own: float = 0) -> list[tuple[Match, float]]:
-        """How far each page stands out from the others, and from the score of our `own`.
-
-        A long prompt shares more words by chance, so it needs a higher score for the same lead.
-        """
+        """How far each page stands out from the others, and from the score of our `own`."""
         weights, imagined = self.subject.weights, _IMAGINED_PAGES / (_IMAGINED_PAGES + self.pages)
         chance = [_BY_CHANCE * best.parts[0].size * sum(weights) * imagined for best in self.ranked[:1]]
         background = max([own, *chance, *(match.score for match in self.ranked[_BACKGROUND_RANK - 1 :])])
-        scale = math.sqrt(math.hypot(*weights))
-        return [(match, (match.score - background) / scale) for match in self.ranked]
+        return [(match, (match.score - background) / self.subject.scale) for match in self.ranked]
 
 
-def words_in(prompt: str) -> dict[str, float]:
-    """Those that are particular to it, each with what it counts before its rarity is known."""
+def words_in(prompt: str) -> list[Word]:
+    """Those that are particular to it. A name is sought as a phrase, and so is found inside longer ones."""
     prompt = _HOST.sub(" ", prompt)
-    plain = plain_terms_in(without_names(prompt))
-    words = [word for word in terms_of(prompt, None) if not is_everyday(word)][:_MOST_WORDS]
-    names = dict.fromkeys(list(names_in(prompt))[:_MOST_NAMES], _NAME)
-    return {word: 1.0 if folded(word) in plain else _PART_OF_NAME for word in words} | names
+    plain, names = set(plain_terms_in(without_names(prompt))), names_in(prompt)
+    quoted = {word for typed in names.values() if " " in typed for word in plain_terms_in(typed)}
+    joined = {"".join(plain_terms_in(word)) for word in prompt.split()} - plain
+    joined |= {name.replace(" ", "") for name in names}
+    words = [
+        one for one in terms_of(prompt, None) if one not in joined and (one in quoted or not is_everyday(one))
+    ]
+    return [
+        *(Word(word, word, 1 if folded(word) in plain else _PART_OF_NAME) for word in words[:_MOST_WORDS]),
+        *(Word(name, names[name], _NAME) for name in list(names)[:_MOST_NAMES]),
+    ]
 
 
 def matches_in(index: Index, prompt: str) -> Matches:
     words = words_in(prompt)
-    pages, occurrences = index.occurrences(list(words))
+    pages, occurrences = index.occurrences([word.sought for word in words])
     weights, total = list[float](), pages + _IMAGINED_PAGES
     scores, held, paths = defaultdict[int, float](float), defaultdict[int, set[int]](set), dict[int, str]()
-    for term, (weight, (_, holders, parts)) in enumerate(zip(words.values(), occurrences, strict=True)):
+    for term, ((_, _, weight), (_, holders, parts)) in enumerate(zip(words, occurrences, strict=True)):
         weight *= rarity(max(holders, 1), total) / rarity(1, total)
         weights.append(weight if holders or weight == _NAME else weight * _UNKNOWN)
         for path, part, strength in parts:
@@ -129,7 +161,7 @@ def matches_in(index: Index, prompt: str) -> Matches:
         strong, times = zip(*map(places.__getitem__, ids), strict=True)
         ranked.append(Match(path, scores[ids[0]], strong, times[0], held[ids[0]]))
     return Matches(
-        Subject(prompt, list(words), names_in(prompt), [one.term for one in occurrences], weights),
+        Subject(prompt, words, [one.term for one in occurrences], weights),
         ranked,
         pages,
     )

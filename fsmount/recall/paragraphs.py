@@ -30,14 +30,14 @@ def is_in_list(line: str) -> bool:
     return bool(_ITEM.match(line)) or line[:1].isspace()
 
 
-def paragraphs_of(message: Message) -> Iterator[Quote]:
+def paragraphs_of(message: Message, longest: int = LONGEST) -> Iterator[Quote]:
     """Each with the list that it leads into. Of a long list, each item is one, after the same lead."""
     for _, group in groupby(_lasting_lines(message), key=lambda line: line[0]):
         _, places, lines = zip(*group, strict=True)
         items = [at for at, line in enumerate(lines) if _ITEM.match(line)]
-        items = items if items and sum(map(len, lines)) > LONGEST else [0]
+        items = items if items and sum(map(len, lines)) > longest else [0]
         for start, end in pairwise([*items, len(lines)]):
-            if text := _start_of([*lines[: items[0]], *lines[start:end]]):
+            if text := _start_of([*lines[: items[0]], *lines[start:end]], longest):
                 yield Quote(message.turn._replace(line=message.turn.line + places[start]), text)
 
 
@@ -57,10 +57,10 @@ def _lasting_lines(message: Message) -> list[tuple[int, int, str]]:
     return kept
 
 
-def _start_of(lines: list[str]) -> str:
+def _start_of(lines: list[str], room: int) -> str:
     """As many whole lines as fit, or sentences of the first, with a sign if more follows."""
-    joint, pieces = ("\n", lines) if len(lines[0]) <= LONGEST else (" ", wording.sentences_of(lines[0]))
-    kept, room = list[str](), LONGEST
+    joint, pieces = ("\n", lines) if len(lines[0]) <= room else (" ", wording.sentences_of(lines[0]))
+    kept = list[str]()
     for piece in pieces:
         if (room := room - len(piece)) < 0:
             break

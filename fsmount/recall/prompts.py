@@ -83,7 +83,7 @@ async def recall_for_prompt(
         render = partial(briefing.render, address.slot_name, unmerged_branches(core, run))
         briefs = briefing.fitted(await _briefs(core, pages, rest, conversation, injected), render, room)
         text += render(briefs)
-        hits += (Hit(address, one.path, one.line, one.line, briefing.lines_of(one), 0) for one in briefs)
+        hits += (Hit(address, one.path, one.line, one.line, f"{one.path}\n{one.said}", 0) for one in briefs)
     return PromptRecall(text if hits else "", hits, bool(terms))
 
 
@@ -122,7 +122,7 @@ async def _briefs(
     briefs = await indexer_of(pages).ask(
         lambda index: Briefer(index, screen, conversation).briefs(prompt, is_later=injected.has_subject)
     )
-    lines = {line for brief in briefs or () for line in briefing.lines_of(brief).split("\n")[1:]}
+    lines = {line for brief in briefs or () for line in brief.said.split("\n")}
     days = await retracted(core, pages.spec.address, lines) if lines else {}
 
     def holds(quote: Quote) -> bool:

@@ -4,9 +4,10 @@ The lines that are most like a prompt are the old question and the first plan. W
 rulings, which are corrections and answers; in the approved plan; and in the agent's closing words.
 """
 
+import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 from fsmount.notes.terms import gist_of, words_of
 from fsmount.programs.entries import USER
@@ -18,58 +19,70 @@ from fsmount.recall.paragraphs import LONGEST, Quote, paragraphs_of
 Group = Sequence[Quote]
 """Quotes that are given together or not at all, as a proposal and the reply to it are."""
 
-_MOST_OF_IT, _MUCH_OF_IT, _SOME_OF_IT = 0.6, 0.4, 0.25
+_MOST_OF_IT, _MUCH_OF_IT, _SOME_OF_IT, _A_LITTLE_OF_IT = 0.6, 0.4, 0.25, 0.15
 """Of what the best exchange or paragraph holds of the prompt."""
-_LONGEST_RULING, _SHORTEST_RESULT = 520, 40
+_LONGEST_RULING, _SHORTEST_RESULT, _LONGEST_AMENDMENT = 520, 40, 350
 _FEWEST_WORDS = 3
 _ECHO = 0.8
-
-
-class Settled(NamedTuple):
-    groups: Sequence[Group] = ()
-    """The most telling first. None if it is unclear what was settled."""
-    changed: Sequence[str] = ()
-    """The files that the matter changed."""
-    raised: float = 0
-    """The largest share of the prompt that one of the user's turns holds."""
 
 
 class Talk:
     """The exchanges of one conversation, read for one prompt."""
 
     def __init__(self, exchanges: Sequence[Exchange], subject: Subject) -> None:
-        self._exchanges, self._subject = [*exchanges, Exchange()], subject
-        self._asked = gist_of(subject.prompt)
+        self._exchanges, self.subject = [*exchanges, Exchange()], subject
         self._rulings = [""] + [_ruling_in(*pair) for pair in pairwise(self._exchanges)]
+        held = subject.held_by([text for one in self._exchanges for text in (one.asked, one.result)])
+        self._asked, self._held = held[::2], list(map(set.union, held[::2], held[1::2]))
+        self._weights = list(map(subject.focus, self._held))
+        self._best = best = max(self._weights)
+        self._matter = [at for at, weight in enumerate(self._weights) if weight > _MOST_OF_IT * best]
+        self._discussed = self._discussion_of(self._matter)
 
-    def settled(self) -> Settled:
-        exchanges, subject = self._exchanges, self._subject
-        texts = [text for one in exchanges for text in (one.text, one.opening.text if one.opening else "")]
-        weights = list(map(subject.focus, held := subject.held_by(texts)))
-        whole, openings, best = weights[::2], weights[1::2], max(weights)
-        if not best:
-            return Settled()
-        matter = [at for at, weight in enumerate(whole) if weight >= _MOST_OF_IT * best]
-        discussed = self._discussion_of(matter)
-        results: dict[str, Group] = {}
-        for at in sorted({*matter, *discussed}, reverse=True):
-            label, needed = self._result_of(at, discussed)
-            if label and label not in results and (quote := self._excerpt(at, label, needed * best)):
-                if any(set(exchanges[at].changed) & set(later.changed) for later in exchanges[at + 1 :]):
-                    quote = quote._replace(label=f"{label}, before more changes to these files")
-                results[label] = self._with_objections(quote, at)
+    @property
+    def line(self) -> int:
+        """Where the matter is."""
+        return self._exchanges[self._weights.index(self._best)].line
+
+    @property
+    def changed(self) -> list[str]:
+        """The files that the matter changed."""
+        return [
+            path
+            for at in sorted({*self._matter, *self._discussed}, reverse=True)
+            for path in self._exchanges[at].changed
+        ]
+
+    @property
+    def raised(self) -> float:
+        """The largest share of the prompt that one of the user's turns holds."""
+        return max(map(self.subject.share, self._asked))
+
+    @property
+    def concluded(self) -> float:
+        """The largest mass of the prompt in an exchange that led to work, to a result or to a ruling."""
+        held = (
+            self._held[at] | self._held[at - 1] if at in self._discussed else self._held[at]
+            for at, exchange in enumerate(self._exchanges[:-1])
+            if exchange.changed or self._rulings[at + 1] not in ("", "Reply") or self._result_of(at)
+        )
+        return max(map(self.subject.mass, held), default=0)
+
+    @cached_property
+    def in_files(self) -> float:
+        """The mass of the prompt in the names of all files that were changed."""
+        names = {os.path.basename(path) for one in self._exchanges for path in one.changed}
+        return self.subject.mass_in(" / ".join(sorted(names)))
+
+    def settled(self) -> list[Group]:
+        """The most telling first. None if it is unclear what was settled."""
         rulings = [
             self._ruling(at)
-            for at in reversed(discussed)
+            for at in reversed(self._discussed)
             if self._rulings[at] not in ("Consent", "Reply")
-            and (openings[at] >= _SOME_OF_IT * best or self._is_plain_ruling(at, matter))
+            and (self.subject.focus(self._asked[at]) >= _SOME_OF_IT * self._best or self._is_plain_ruling(at))
         ]
-        changed = dict.fromkeys(path for at in reversed(matter) for path in exchanges[at].changed)
-        return Settled(
-            list(filter(None, [*results.values(), *rulings])),
-            list(changed),
-            max(map(subject.share, held[1::2])),
-        )
+        return list(filter(None, [self._last("Outcome"), self._last("Approved plan"), *rulings]))
 
     def answers(self) -> Iterator[tuple[float, Group]]:
         """Each statement, with how much of the question it holds, and with the user's corrections of it."""
@@ -80,10 +93,10 @@ class Talk:
                 if message.turn.speaker == USER or not self._is_open(at):
                     found += [(quote, before, at) for quote in paragraphs_of(message)]
                 before = message.text[:_LONGEST_RULING]
-        held = self._subject.held_by([text for quote, before, _ in found for text in (quote.text, before)])
+        held = self.subject.held_by([text for quote, before, _ in found for text in (quote.text, before)])
         for (quote, _, at), own, asked in zip(found, held[::2], held[1::2], strict=True):
             if own and wording.is_statement(quote.text) and (group := self._with_objections(quote, at)):
-                yield (self._subject.share(own) + self._subject.share(own | asked)) / 2, group
+                yield (self.subject.share(own) + self.subject.share(own | asked)) / 2, group
 
     def _discussion_of(self, matter: Sequence[int]) -> list[int]:
         """Until the user asks for something new or work is done, the matter goes on, in whatever words."""
@@ -93,11 +106,11 @@ class Talk:
                 discussed.append(at)
         return discussed
 
-    def _is_plain_ruling(self, at: int, matter: Sequence[int]) -> bool:
-        """One that the program has recorded as such, or a correction of what was only proposed."""
+    def _is_plain_ruling(self, at: int) -> bool:
+        """One that the program has recorded as such, or a correction of or an answer to a mere proposal."""
         said, before = self._exchanges[at].opening, self._exchanges[at - 1]
-        is_correction = self._rulings[at] == "Correction" and at - 1 in matter and not before.changed
-        return is_correction or bool(said and said.turn.kind)
+        is_on_it = self._weights[at - 1] >= _MUCH_OF_IT * self._best and not before.changed
+        return (is_on_it and self._rulings[at] in ("Correction", "Answer")) or bool(said and said.turn.kind)
 
     def _is_approved(self, at: int) -> bool:
         return self._rulings[at + 1] in ("Approval", "Consent")
@@ -112,37 +125,61 @@ class Talk:
             return False
         return bool(closing.turn.kind) or wording.is_offer(closing.text)
 
-    def _result_of(self, at: int, discussed: Sequence[int]) -> tuple[str, float]:
-        """A label if the closing words are an approved plan, report work, or restate what the user ruled.
-
-        With it, how much of the matter they have to hold. A ruling has words of its own, so any will do.
-        """
+    def _result_of(self, at: int) -> str:
+        """A label if the closing words are an approved plan, report work, or restate what the user ruled."""
         closing, rulings = self._exchanges[at].closing, self._rulings
         if not closing or closing.turn.kind:
-            is_plan = closing and closing.turn.kind == "plan" and self._is_approved(at)
-            return "Approved plan" if is_plan else "", 0
+            return (
+                "Approved plan" if closing and closing.turn.kind == "plan" and self._is_approved(at) else ""
+            )
         if self._exchanges[at].changed:
-            return "Outcome", _MUCH_OF_IT
-        is_ruled = any(rulings[one] not in ("", "Reply") for one in (at, *discussed) if one <= at)
-        is_unsettled = _question_in(closing) or self._is_open(at) or self._is_objected_to(at)
-        return "Outcome" if rulings[at] and is_ruled and not is_unsettled else "", 0
+            return "Outcome"
+        if not (rulings[at] and any(rulings[one] != "Reply" for one in (at, *self._discussed) if one <= at)):
+            return ""
+        return "" if _question_in(closing) or self._is_open(at) or self._is_objected_to(at) else "Outcome"
 
-    def _excerpt(self, at: int, label: str, needed: float) -> Quote | None:
-        """The closing paragraphs that say most of the matter. None unless they hold more than `needed`."""
-        subject, closing = self._subject, self._exchanges[at].closing
-        paragraphs = [one for one in paragraphs_of(closing) if not self._is_echo(one.text)] if closing else []
+    def _last(self, label: str) -> Group:
+        """The last such result that says nearly as much as any. A ruling has words of its own, so any do."""
+        found: list[tuple[float, Quote, int]] = []
+        for at in reversed(range(len(self._exchanges))):
+            is_near = self._weights[at] >= _MUCH_OF_IT * self._best or at in self._discussed
+            if is_near and self._result_of(at) == label and (excerpt := self._excerpt(at, label)):
+                is_work = bool(self._exchanges[at].changed)
+                if excerpt[0] > _A_LITTLE_OF_IT * self._best * is_work:
+                    found.append((*excerpt, at))
+                    if not is_work:
+                        break
+        most = max((weight for weight, _, _ in found), default=0)
+        return next((self._amended(one, at) for weight, one, at in found if weight >= _MOST_OF_IT * most), [])
+
+    def _amended(self, quote: Quote, at: int) -> Group:
+        """Later work on its files may have undone it, so the last such report on the matter goes along."""
+        group, files = self._with_objections(quote, at), set(self._exchanges[at].changed)
+        for later in range(len(self._exchanges) - 1, at, -1) if group else ():
+            if files.intersection(self._exchanges[later].changed) and self._result_of(later):
+                weight, report = self._excerpt(later, "Later outcome", _LONGEST_AMENDMENT) or (0, quote)
+                if weight > _A_LITTLE_OF_IT * self._best:
+                    return [*group, *self._with_objections(report, later)]
+        return group
+
+    def _excerpt(self, at: int, label: str, room: int = LONGEST) -> tuple[float, Quote] | None:
+        """The closing paragraphs that say most of the matter, with their `Subject.focus`."""
+        subject, closing = self.subject, self._exchanges[at].closing
+        paragraphs = (
+            [one for one in paragraphs_of(closing, room) if not self._is_echo(one.text)] if closing else []
+        )
         held = subject.held_by([one.text for one in paragraphs])
         weights, chosen, terms, size = list(map(subject.focus, held)), list[Quote](), set[int](), 0
         for number in sorted(range(len(held)), key=lambda number: -weights[number]):
             length = len(paragraphs[number].text)
-            is_wanted = weights[number] > _SOME_OF_IT * max(weights) or (not number and length < LONGEST / 3)
-            if is_wanted and (not chosen or size + length <= LONGEST):
+            is_wanted = weights[number] > _SOME_OF_IT * max(weights) or (not number and length < room / 3)
+            if is_wanted and (not chosen or size + length <= room):
                 chosen.append(paragraphs[number])
                 terms, size = terms | held[number], size + length
-        if size < _SHORTEST_RESULT or subject.focus(terms) <= needed:
+        if size < _SHORTEST_RESULT:
             return None
         lines = dict.fromkeys(line for one in sorted(chosen) for line in one.text.split("\n"))
-        return Quote(min(chosen).turn, "\n".join(lines), label)
+        return subject.focus(terms), Quote(min(chosen).turn, "\n".join(lines), label)
 
     def _with_objections(self, quote: Quote, at: int) -> Group:
         """Empty if one of those that followed it cannot be given."""
@@ -161,14 +198,15 @@ class Talk:
         ruling, question = Quote(said.turn, text, label), _question_in(before) if before else ""
         is_sure = is_needed or bool(said.turn.kind)
         if before and question and (label == "Answer" or not _is_telling(text)):
-            is_clear = len(question) <= _LONGEST_RULING and (is_sure or _is_telling(question))
-            return [Quote(before.turn, question, "Question"), ruling] if is_clear else []
+            if len(question) <= _LONGEST_RULING and (is_sure or _is_telling(question)):
+                return [Quote(before.turn, question, "Question"), ruling]
+            is_sure = False
         is_clear = _is_telling(text) and "?" not in text and not self._is_echo(text)
         return [ruling] if is_sure or is_clear else []
 
     def _is_echo(self, text: str) -> bool:
         """Another figure makes it news."""
-        gist, asked = gist_of(text), self._asked
+        gist, asked = gist_of(text), self.subject.gist
         return len(gist & asked) >= _ECHO * len(gist) and not any(map(str.isdigit, "".join(gist - asked)))
 
 

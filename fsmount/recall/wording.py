@@ -1,13 +1,13 @@
 """What a sentence does in a conversation, as far as its wording tells.
 
-The cues are English, but for the question mark. In another language no sentence is recognised, and what is
-quoted then rests on a page's structure alone.
+The cues are English, but for the question mark, a yes and a no. In another language, what is quoted rests
+mostly on a page's structure.
 """
 
 import functools
 import re
 
-from fsmount.notes.terms import STOP_WORDS, english_stems, words_of
+from fsmount.notes.terms import STOP_WORDS, english_stems, folded, words_of
 
 
 def _cue(*patterns: str) -> re.Pattern[str]:
@@ -26,7 +26,26 @@ _EVERYDAY = frozenset(
         now off ok okay old one only open other out over perfect please problem proceed push put read really
         remember remind remove rename right run said same say second see seem set settle show something sorry
         sound start still stop sure take tell test thank thing think time too try two undo up update use very
-        want way well without work write wrong yeah yep yes yet""".split()  # noqa: SIM905
+        want way well without work write wrong yeah yep yes yet
+        around because consider currently feedback follow implement pr review since summary through together""".split()  # noqa: SIM905
+    )
+)
+# The same in German, Dutch, Spanish, Portuguese, Italian, French, Polish and Russian, unless it is a term too.
+_EVERYDAY_ABROAD = frozenset(
+    words_of(
+        """aber alle als auch auf aus bei beim bitte danke dann das dass dem den der des die diese du ein eine
+        einen es für gut haben hat ich im immer ist ja jetzt kann kannst kein mach mal mir mit nach nein nicht
+        noch nur oder schon sich sie sind soll und uns vom von warum weiter wenn wie wieder wir wird zu zum zur
+        dat deze doe een en graag het ik je kun maar met naar niet nog ook te van voor waarom wat zijn
+        adelante agora ahora al añade como con cuando de del el em ella esta este esto favor faz gracias hay haz
+        isso la las lo los mais más muy não nos obrigado otra para pero pode por porque puedes que se si sim
+        sin su sus também todo um uma una uno vale você ya
+        anche che della di fai gli grazie il non perché più puoi questo sono va
+        ajoute au aux avec ça ce cette comme dans des elle est et fais faut le les merci mon ne nous ou oui pas
+        peux plait pour pourquoi qui sur tu un une vas vous
+        ale czy dla dlaczego jak jest na nie oraz proszę się tak zrób
+        а бы в вот все да давай для до добавь его если есть еще же за и из или к как ли мне можешь мы на надо не
+        нет но нужно о он опять от по пожалуйста почему при с сделай спасибо так то только ты у уже что это я"""
     )
 )
 _ASKING = frozenset("what why how when where which who whom whose did was were has had".split())  # noqa: SIM905
@@ -40,12 +59,14 @@ _ABOUT_THE_PAST = _cue(
     "remind me|do you remember|last time",
 )
 _OBJECTION = _cue(
-    "^(?:no|nope|not|don'?t|do not|never|stop|wait|hold on|actually|wrong|but)",
+    "^(?:no|nope|nah|not|don'?t|do not|never|stop|wait|hold on|actually|wrong|but)",
+    "^(?:nein|nee|non|não|nie|нет|いいえ|不|不对|不要|아니요)",
     "instead|rather than|absolutely not|that's (?:not|wrong)|we (?:actually|already|never|don't)|revert",
     "(?:must|should)(?: not|n't| never)|(?:do not|don'?t) (?:want|need|use|like|think)",
 )
 _CONSENT = _cue(
     "yes|yeah|yep|right|exactly|correct|perfect|agreed|great|sure|lgtm|go ahead|do it",
+    "ja|sí|sim|oui|tak|да|はい|好的",
     "(?:sounds|looks) good|that's (?:it|right|the)",
 )
 _OFFER = _cue(
@@ -69,7 +90,9 @@ _PASSING = _cue(
 @functools.lru_cache(4096)
 def is_everyday(word: str) -> bool:
     """`word` is in lower case."""
-    return (len(word) == 1 and word.isascii()) or word in STOP_WORDS or english_stems([word])[0] in _EVERYDAY
+    if (len(word) == 1 and word.isascii()) or word in STOP_WORDS or folded(word) in _EVERYDAY_ABROAD:
+        return True
+    return english_stems([word])[0] in _EVERYDAY
 
 
 def sentences_of(line: str) -> list[str]:
@@ -85,7 +108,7 @@ def is_inquiry(prompt: str) -> bool:
     words = words_of(prompt)
     is_english = any(len(word) > 2 and word in STOP_WORDS for word in words)
     is_remark = _ASKING.isdisjoint(words[:3]) or not _OF_THE_MOMENT.isdisjoint(words)
-    return is_question(prompt) and not (is_english and is_remark)
+    return is_question(prompt) and not (is_remark if is_english else sentences_of(prompt.strip())[1:])
 
 
 def is_request(text: str) -> bool:
