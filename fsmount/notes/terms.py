@@ -132,7 +132,7 @@ def _in_pairs(run: re.Match[str]) -> str:
 
 
 def names_in(text: str) -> dict[str, str]:
-    """The identifiers, file names and short quotations in it, each by the words that the engine sees in it."""
+    """The identifiers, file names and short quotations in it, each by its words in lower case."""
     words = filter(_MAY_HAVE_IDENTIFIER.search, text.split())
     names = _IDENTIFIER.findall(" ".join(word[:_LONGEST_WORD] for word in words))
     # A member is the same, whatever it is reached through.

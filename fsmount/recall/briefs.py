@@ -20,11 +20,11 @@ _MOST_PAGES = 3
 _LEAD, _LONG_LEAD = 0.3, 1.2
 # Its lead and what it has concluded of the prompt, together.
 _SCORE, _SCORE_LATER = 2.2, 4.5
-# Without a name in common or a long lead, the user has to have said this share of the prompt there.
-_RAISED, _RAISED_UNQUOTED, _SAME_REQUEST = 0.15, 0.3, 0.7
-_QUOTED = 0.75
-"""The mass of the prompt that a title and its quotes hold, for them to be on its matter."""
-# Of the best page's lead, for another to be read. Of its score, to be quoted in its place, or named after it.
+# The share of the prompt that the user has said there: to tie the two, to name it, and to be enough.
+_RAISED, _RAISED_UNQUOTED, _SAME_REQUEST = 0.15, 0.45, 0.7
+# The mass of the prompt that a title and its quotes have to hold.
+_QUOTED, _QUOTED_LATER = 0.65, 1.5
+# Of the best page's lead, for another to be read. Of its score, to be named if older, and if later.
 _READ, _NEARLY, _NAMED = 0.35, 0.8, 0.6
 _MOST_OF_IT = 0.5
 _WORD_START = 6
@@ -60,6 +60,19 @@ class _Rival(NamedTuple):
     match: Match
     talk: Talk
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether it is worth naming without a quote."""
+        return max(self.lead, self.talk.in_files) >= _LONG_LEAD or self.talk.raised >= _RAISED_UNQUOTED
+
+    def is_on_it(self, is_later: bool) -> bool:
+        """A score can be made of words that are shared by chance. So something has to tie the two."""
+        talk = self.talk
+        if not is_later and talk.raised >= _SAME_REQUEST:
+            return True
+        is_tied = talk.raised >= _RAISED or talk.in_files > 0 or talk.subject.has_name(self.match.held)
+        return self.score >= (_SCORE_LATER if is_later else _SCORE) and (is_tied or self.is_sure)
+
 
 class Briefer:
     def __init__(self, index: Index, screen: Callable[[bytes], bytes], conversation: str) -> None:
@@ -90,36 +103,31 @@ class Briefer:
         return matches._replace(ranked=others), own[0].score if own else 0
 
     def _on_the_matter(self, matches: Matches, is_later: bool, own: float) -> list[Brief]:
-        """One conversation is quoted: the best, or a later one that is nearly as good. Others are named."""
+        """One conversation is quoted: the last whose quotes say nearly as much as any. Others are named."""
         subject, rivals = matches.subject, self._rivals(matches, _LONG_LEAD if is_later else _LEAD, own)
-        if not rivals:
+        if not (rivals and (best := rivals[0]).is_on_it(is_later)):
             return []
-        best = rivals[0]
-        is_same_request = best.talk.raised >= _SAME_REQUEST and not is_later
-        if best.score < (_SCORE_LATER if is_later else _SCORE) and not is_same_request:
+        rivals = [rival for rival in rivals if rival.score >= _NAMED * best.score]
+        briefs = [self._brief(rival.match, rival.talk, rival.talk.settled()) for rival in rivals]
+        masses = [subject.mass_in(brief.said) if brief.groups else 0 for brief in briefs]
+        needed = max(_QUOTED_LATER if is_later else _QUOTED, _NEARLY * max(masses))
+        quotable = [brief for brief, mass in zip(briefs, masses, strict=True) if mass >= needed]
+        if not quotable and (is_later or not best.is_sure):
             return []
-        is_sure = max(best.lead, best.talk.in_files) >= _LONG_LEAD or best.talk.raised >= _RAISED_UNQUOTED
-        if not (
-            is_sure or best.talk.raised >= _RAISED or best.talk.in_files or subject.has_name(best.match.held)
-        ):
-            return []
-        close = [rival for rival in rivals if rival.score >= _NEARLY * best.score]
-        latest_first = sorted(close, key=lambda rival: -rival.match.time)
-        briefs = (self._settled(rival.match, rival.talk) for rival in latest_first)
-        brief = next((one for one in briefs if one.groups and subject.mass_in(one.said) >= _QUOTED), None)
-        if not brief and (is_later or not is_sure):
-            return []
-        brief = brief or self._pointer(best.match, best.talk)
-        later = [one for one in rivals if one.score >= _NAMED * best.score and one.match.time > brief.time]
-        others = {one.match.path: one for one in (*later, *close) if one.match.path != brief.path}
-        return [brief, *(self._pointer(one.match, one.talk) for one in others.values())]
+        first = max(quotable, key=lambda brief: brief.time, default=briefs[0]._replace(groups=()))
+        named = (
+            brief._replace(groups=())
+            for brief, rival in zip(briefs, rivals, strict=True)
+            if brief.path != first.path and (brief.time > first.time or rival.score >= _NEARLY * best.score)
+        )
+        return [first, *named]
 
     def _rivals(self, matches: Matches, least_lead: float, own: float) -> list[_Rival]:
-        """The best first. The index finds words near each other; only reading shows that they led anywhere."""
+        """The best first. The index finds words near each other, but not whether they led anywhere."""
         leads, rivals = matches.leads(own)[:_MOST_PAGES], []
         _, longest = leads[0]
         for match, lead in leads if longest >= least_lead else ():
-            if lead >= _READ * longest and matches.subject.is_telling(match.held):
+            if lead >= max(_READ * longest, _LEAD) and matches.subject.is_telling(match.held):
                 talk = self._read(match, matches.subject)
                 rivals.append(_Rival(lead + talk.concluded + talk.in_files + talk.raised, lead, match, talk))
         return sorted(rivals, key=lambda rival: -rival.score)
@@ -137,16 +145,19 @@ class Briefer:
         )
         if not any(sum(map(part.__contains__, starts)) >= _MOST_OF_IT * len(starts) for part in parts):
             return briefs
-        matches, _ = self._matches(ruling, first)
-        later = {
-            match.path: self._settled(match, self._read(match, matches.subject))
-            for match, lead in matches.leads()[: _MOST_PAGES - 1]
-            if match.time > first.time
-            and lead >= _LONG_LEAD
-            and matches.subject.share(match.held) >= _MOST_OF_IT
-        }
-        if sequels := sorted(later.values(), key=lambda brief: -brief.time):
-            first = first._replace(groups=first.groups[:1] if sequels[0].groups else ())
+        matches, later = self._matches(ruling, first)[0], dict[str, Brief]()
+        for match, lead in matches.leads()[: _MOST_PAGES - 1]:
+            if (
+                match.time > first.time
+                and lead >= _LONG_LEAD
+                and matches.subject.share(match.held) >= _MOST_OF_IT
+            ):
+                talk = self._read(match, matches.subject)
+                sequel = self._brief(match, talk, talk.settled())
+                if sequel.groups and matches.subject.mass_in(sequel.said) >= _QUOTED_LATER:
+                    later[match.path] = sequel
+        sequels = sorted(later.values(), key=lambda brief: -brief.time)
+        first = first._replace(groups=first.groups[:1]) if sequels else first
         return [*sequels, first, *(brief for brief in others if brief.path not in later)][:_MOST_PAGES]
 
     def _answers(self, matches: Matches, is_later: bool, is_past: bool) -> list[Brief]:
@@ -155,7 +166,7 @@ class Briefer:
         is_vague = len(subject.words) < 2 or wording.is_request(subject.prompt)
         if len(subject.words) > _LONGEST_QUESTION or (is_vague and not is_past):
             return []
-        if is_later and not is_inquiry:
+        if not (is_inquiry or (wording.is_question(subject.prompt) and not is_later)):
             return []
         rare = (_RARE_IF_PAST if is_past else _RARE_LATER if is_later else _RARE) / sum(subject.weights)
         needed = max(rare, _ANSWERS if is_inquiry and not is_later else _ANSWERS_IN_FULL)
@@ -170,12 +181,7 @@ class Briefer:
         for share, _, _, at, group in sorted(found, reverse=True)[:_MOST_ANSWERS] if best >= needed else ():
             if share >= _BESIDE_THE_BEST * best:
                 groups.setdefault(at, []).append(group)
-        return [
-            self._pointer(pages[at], talks[at])._replace(groups=own, changed=()) for at, own in groups.items()
-        ]
-
-    def _settled(self, match: Match, talk: Talk) -> Brief:
-        return self._pointer(match, talk)._replace(groups=talk.settled())
+        return [self._brief(pages[at], talks[at], own)._replace(changed=()) for at, own in groups.items()]
 
     def _read(self, match: Match, subject: Subject) -> Talk:
         """Up to where the page last speaks of the matter, and a little beyond."""
@@ -190,9 +196,9 @@ class Briefer:
             exchanges[-1].closing = None  # The turn may go on.
         return Talk(exchanges, subject)
 
-    def _pointer(self, match: Match, talk: Talk) -> Brief:
+    def _brief(self, match: Match, talk: Talk, groups: Sequence[Group]) -> Brief:
         head, shared = self._head(match.path), talk.subject.spelled(match.held)
-        return Brief(match.path, head, talk.line, match.time, shared, (), talk.changed)
+        return Brief(match.path, head, talk.line, match.time, shared, groups, talk.changed)
 
     def _head(self, path: str) -> Head:
         return parse_head(decode(self._index.read(path, 0, _HEAD_BYTES)))

@@ -5,6 +5,7 @@ rulings, which are corrections and answers; in the approved plan; and in the age
 """
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -24,6 +25,8 @@ _MOST_OF_IT, _MUCH_OF_IT, _SOME_OF_IT, _A_LITTLE_OF_IT = 0.6, 0.4, 0.25, 0.15
 _LONGEST_RULING, _SHORTEST_RESULT, _LONGEST_AMENDMENT = 520, 40, 350
 _FEWEST_WORDS = 3
 _ECHO = 0.8
+_CHOICE = re.compile(r"(?i)^\W*\w\W*$|\boptions? \w\b")
+"""From a list that is not quoted."""
 
 
 class Talk:
@@ -47,11 +50,8 @@ class Talk:
     @property
     def changed(self) -> list[str]:
         """The files that the matter changed."""
-        return [
-            path
-            for at in sorted({*self._matter, *self._discussed}, reverse=True)
-            for path in self._exchanges[at].changed
-        ]
+        latest_first = sorted({*self._matter, *self._discussed}, reverse=True)
+        return [path for at in latest_first for path in self._exchanges[at].changed]
 
     @property
     def raised(self) -> float:
@@ -109,7 +109,7 @@ class Talk:
     def _is_plain_ruling(self, at: int) -> bool:
         """One that the program has recorded as such, or a correction of or an answer to a mere proposal."""
         said, before = self._exchanges[at].opening, self._exchanges[at - 1]
-        is_on_it = self._weights[at - 1] >= _MUCH_OF_IT * self._best and not before.changed
+        is_on_it = at - 1 in self._matter and not before.changed
         return (is_on_it and self._rulings[at] in ("Correction", "Answer")) or bool(said and said.turn.kind)
 
     def _is_approved(self, at: int) -> bool:
@@ -129,9 +129,8 @@ class Talk:
         """A label if the closing words are an approved plan, report work, or restate what the user ruled."""
         closing, rulings = self._exchanges[at].closing, self._rulings
         if not closing or closing.turn.kind:
-            return (
-                "Approved plan" if closing and closing.turn.kind == "plan" and self._is_approved(at) else ""
-            )
+            is_plan = closing and closing.turn.kind == "plan"
+            return "Approved plan" if is_plan and self._is_approved(at) else ""
         if self._exchanges[at].changed:
             return "Outcome"
         if not (rulings[at] and any(rulings[one] != "Reply" for one in (at, *self._discussed) if one <= at)):
@@ -165,9 +164,8 @@ class Talk:
     def _excerpt(self, at: int, label: str, room: int = LONGEST) -> tuple[float, Quote] | None:
         """The closing paragraphs that say most of the matter, with their `Subject.focus`."""
         subject, closing = self.subject, self._exchanges[at].closing
-        paragraphs = (
-            [one for one in paragraphs_of(closing, room) if not self._is_echo(one.text)] if closing else []
-        )
+        assert closing
+        paragraphs = [one for one in paragraphs_of(closing, room) if not self._is_echo(one.text)]
         held = subject.held_by([one.text for one in paragraphs])
         weights, chosen, terms, size = list(map(subject.focus, held)), list[Quote](), set[int](), 0
         for number in sorted(range(len(held)), key=lambda number: -weights[number]):
@@ -198,7 +196,8 @@ class Talk:
         ruling, question = Quote(said.turn, text, label), _question_in(before) if before else ""
         is_sure = is_needed or bool(said.turn.kind)
         if before and question and (label == "Answer" or not _is_telling(text)):
-            if len(question) <= _LONGEST_RULING and (is_sure or _is_telling(question)):
+            is_clear = _is_telling(question) and not _CHOICE.search(text)
+            if len(question) <= _LONGEST_RULING and (is_sure or is_clear):
                 return [Quote(before.turn, question, "Question"), ruling]
             is_sure = False
         is_clear = _is_telling(text) and "?" not in text and not self._is_echo(text)

@@ -18,34 +18,37 @@ def _cue(*patterns: str) -> re.Pattern[str]:
 # These say what to do, or could stand in a request to any project. A small memory cannot tell that itself.
 _EVERYDAY = frozenset(
     english_stems(
-        """actually add again agree ago ahead already another anything back bad better bit break bring broken
-        bug build call change check clean code commit continue create decide decision delete didn discuss
-        doesn don done down each earlier else error even every everything explain fail file find fine first
-        fix folder function get give go good got great happen help here instead isn issue just keep know last
-        let lgtm like line list little look make many maybe mean more move much need new next no not nothing
-        now off ok okay old one only open other out over perfect please problem proceed push put read really
-        remember remind remove rename right run said same say second see seem set settle show something sorry
-        sound start still stop sure take tell test thank thing think time too try two undo up update use very
-        want way well without work write wrong yeah yep yes yet
-        around because consider currently feedback follow implement pr review since summary through together""".split()  # noqa: SIM905
+        """actually add again ago agree ahead already another anything around back bad because better bit
+        break bring broken bug build call change check clean code commit consider continue create
+        currently decide decision delete didn discuss doesn don done down each earlier else error even
+        every everything explain fail feedback file find fine first fix folder follow function get give go
+        good got great happen help here implement instead isn issue just keep know last let lgtm like line
+        list little look make many maybe mean more move much need new next no not nothing now off ok okay
+        old one only open other out over perfect please pr problem proceed push put read really remember
+        remind remove rename review right run said same say second see seem set settle show since
+        something sorry sound start still stop summary sure take tell test thank thing think through time
+        together too try two undo up update use very want way well without work write wrong yeah yep yes
+        yet""".split()  # noqa: SIM905
     )
 )
-# The same in German, Dutch, Spanish, Portuguese, Italian, French, Polish and Russian, unless it is a term too.
+# The same in German, Dutch, Spanish, Portuguese, Italian, French, Polish and Russian.
 _EVERYDAY_ABROAD = frozenset(
     words_of(
-        """aber alle als auch auf aus bei beim bitte danke dann das dass dem den der des die diese du ein eine
-        einen es für gut haben hat ich im immer ist ja jetzt kann kannst kein mach mal mir mit nach nein nicht
-        noch nur oder schon sich sie sind soll und uns vom von warum weiter wenn wie wieder wir wird zu zum zur
+        """aber alle als auch auf aus bei beim bitte danke dann das dass dem den der des die diese du ein
+        eine einen es für gut haben hat ich im immer ist ja jetzt kann kannst kein mach mal mir mit nach
+        nein nicht noch nur oder schon sich sie sind soll und uns vom von warum weiter wenn wie wieder
+        wir wird zu zum zur
         dat deze doe een en graag het ik je kun maar met naar niet nog ook te van voor waarom wat zijn
-        adelante agora ahora al añade como con cuando de del el em ella esta este esto favor faz gracias hay haz
-        isso la las lo los mais más muy não nos obrigado otra para pero pode por porque puedes que se si sim
-        sin su sus também todo um uma una uno vale você ya
+        adelante agora ahora al añade como con cuando de del el em ella esta este esto favor faz gracias
+        hay haz isso la las lo los mais más muy não nos obrigado otra para pero pode por porque puedes
+        que se si sim sin su sus também todo um uma una uno vale você ya
         anche che della di fai gli grazie il non perché più puoi questo sono va
-        ajoute au aux avec ça ce cette comme dans des elle est et fais faut le les merci mon ne nous ou oui pas
-        peux plait pour pourquoi qui sur tu un une vas vous
+        ajoute au aux avec ça ce cette comme dans des elle est et fais faut le les merci mon ne nous ou
+        oui pas peux plait pour pourquoi qui sur tu un une vas vous
         ale czy dla dlaczego jak jest na nie oraz proszę się tak zrób
-        а бы в вот все да давай для до добавь его если есть еще же за и из или к как ли мне можешь мы на надо не
-        нет но нужно о он опять от по пожалуйста почему при с сделай спасибо так то только ты у уже что это я"""
+        а бы в вот все да давай для до добавь его если есть еще же за и из или к как ли мне можешь мы на
+        надо не нет но нужно о он опять от по пожалуйста почему при с сделай спасибо так то только ты у
+        уже что это я"""  # noqa: RUF001
     )
 )
 _ASKING = frozenset("what why how when where which who whom whose did was were has had".split())  # noqa: SIM905
