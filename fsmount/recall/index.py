@@ -36,7 +36,7 @@ from fsmount.vfs.observers.contents import NoteEntry
 from policy.notes.encoding import is_binary, legible
 from policy.notes.templates import without_template
 from policy.text import decode
-from policy.units import DAY
+from policy.units import DAY, MIB
 
 # Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
 _FORMAT = 8
@@ -57,6 +57,8 @@ _MOST_OUTDATED = 2000
 _BYTES_AT_ONCE = 2 * LARGEST_WHOLE
 _MOST_NEARBY, _MOST_PARAMETERS, _MANY_HOLDERS = 1000, 900, 500
 _MOST_OCCURRENCES = 1500
+_MANY_FILES, _MERGED_PAGES = 10, 500
+_SMALL = 4 * MIB
 _PART = "offset, size, line, heading"
 _TURN_TIME = re.compile(rb"^## \w+, (\S+ \S+) UTC", re.MULTILINE)
 _BULLET_DATE = re.compile(rb"\((\d{4}-\d\d-\d\d)\)")
@@ -76,8 +78,14 @@ class Occurrences(NamedTuple):
     term: Term
     holders: float
     """How many files hold it."""
-    parts: Sequence[tuple[str, int, float]]
-    """Each with its file's path, its id, and how strongly it holds the term, from 0 to 1."""
+    parts: Sequence[tuple[bytes, int, float]]
+    """Each with a key for its file, its id, and how strongly it holds the term, from 0 to 1."""
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    size: int
+    changed_ns: int
 
 
 class Index:
@@ -85,7 +93,12 @@ class Index:
         """Without a `file` it is in RAM. Given a folder of conversations, `pages`, it reads them itself."""
         self._file, self._pages = file, pages
         self._db: sqlite3.Connection | None = None
-        self._stamp: object = None
+        self._stamp: _Stamp | None = None
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether it is small and open, so that a quick query costs less than handing it to a thread."""
+        return bool(self._db and self._stamp and self._stamp.size <= _SMALL)
 
     def erase(self) -> None:
         self.close()
@@ -132,7 +145,7 @@ class Index:
         try:
             yield self._db
         finally:
-            self._stamp = self._file and _stamp_of(self._file)
+            self._stamp = _stamp_of(self._file) if self._file else None
 
     def stamps(self, top: str) -> dict[str, int]:
         """Of the files at or below `top`."""
@@ -181,6 +194,8 @@ class Index:
                         )
                         vocabulary |= vocabulary_of(name, text)
             _add_words(db, vocabulary)
+            if len(entries) >= _MANY_FILES:  # A query looks into each of the engine's segments.
+                db.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", [-_MERGED_PAGES])
             added, kept = db.execute("SELECT coalesce(max(id), 0), count(*) FROM notes").fetchone()
             if added - kept > kept + _MOST_OUTDATED:
                 raise sqlite3.DatabaseError
@@ -266,20 +281,21 @@ class Index:
             # In a small index, reading all is quicker than counting first.
             is_small = (parts or 0) * len(terms) <= 4 * room
             counts = {term: 1 if is_small else _holders(db, term) for term in terms}
-            for term in sorted(counts, key=counts.__getitem__):
-                found[term] = Occurrences(term, counts[term] * files / (parts or 1), [])
-                if counts[term] and (room := room - counts[term]) >= 0:
-                    rows = [
-                        (_path(p), part, score) for p, part, score in db.execute(query, [_any(term.sure)])
-                    ]
+            for term, count in sorted(counts.items(), key=lambda item: item[1]):
+                if count and (room := room - count) >= 0:
+                    rows = db.execute(query, [_any(term.sure)]).fetchall()
                     found[term] = Occurrences(term, len({path for path, _, _ in rows}), rows)
+                else:
+                    found[term] = Occurrences(term, count * files / (parts or 1), [])
             return files, [found[term] for term in terms]
 
-    def parts(self, ids: Sequence[int]) -> dict[int, tuple[Part, float]]:
-        """Each with the time of its last turn."""
+    def parts(self, ids: Sequence[int]) -> dict[int, tuple[str, Part, float]]:
+        """Each with its file's path, and the time of its last turn."""
         with self._opened() as db:
-            rows = db.execute(f"SELECT id, last, {_PART} FROM notes WHERE id IN ({','.join(map(str, ids))})")
-            return {one: (Part(*part), last or 0) for one, last, *part in rows}
+            query = f"SELECT id, path, last, {_PART} FROM notes WHERE id IN ({','.join(map(str, ids))})"
+            return {
+                one: (_path(path), Part(*part), last or 0) for one, path, last, *part in db.execute(query)
+            }
 
     def read(self, path: str, offset: int, size: int) -> bytes:
         """Of a conversation's page. Nothing if it has gone."""
@@ -324,9 +340,9 @@ def _digest(title: str | None, content: bytes) -> bytes:
     return hashlib.sha1(f"{title}\n".encode() + content).digest()[:8]
 
 
-def _stamp_of(file: Path) -> object:
+def _stamp_of(file: Path) -> _Stamp | None:
     try:
-        return (st := file.stat()).st_ino, st.st_size, st.st_ctime_ns
+        return _Stamp((st := file.stat()).st_ino, st.st_size, st.st_ctime_ns)
     except FileNotFoundError:
         return None
 

@@ -53,10 +53,13 @@ class Indexer(ContentObserver):
                 return self._slot.backend.health().warning is None
         return False
 
-    async def ask(self, question: Callable[[Index], _T]) -> _T | None:
-        """In a thread. None if the index has turned out to be unusable, and has to be made anew."""
+    async def ask(self, question: Callable[[Index], _T], *, is_quick: bool = False) -> _T | None:
+        """None if the index has turned out to be unusable, and has to be made anew.
+
+        It is asked in a thread, unless the question `is_quick` and the index is at hand.
+        """
         with contextlib.suppress(OSError):
-            return await self._use(partial(question, self._index))
+            return await self._use(partial(question, self._index), is_quick=is_quick)
         return None
 
     async def titles(self) -> list[tuple[str, str]] | None:
@@ -67,16 +70,16 @@ class Indexer(ContentObserver):
 
     async def ending_in(self, end: str) -> list[str]:
         """The paths that do, as far as the index is up to date."""
-        return await self.ask(lambda index: index.ending_in(end)) or []
+        return await self.ask(lambda index: index.ending_in(end), is_quick=True) or []
 
-    async def _use(self, work: Callable[[], _T], epoch: int | None = None) -> _T:
+    async def _use(self, work: Callable[[], _T], epoch: int | None = None, *, is_quick: bool = False) -> _T:
         """Raises IndexLost, also if the index has been started over since `epoch`."""
         async with self._lock:
             if epoch not in (None, self._epoch):
                 raise IndexLost
             self._resting.mark([None])
             try:
-                return await trio.to_thread.run_sync(work)
+                return work() if is_quick and self._index.is_at_hand else await trio.to_thread.run_sync(work)
             except IndexLost:
                 self._start_over()
                 raise

@@ -32,7 +32,7 @@ _IMAGINED_PAGES = 5
 """Added to the real ones, so that among a few no word looks common."""
 _BY_CHANCE = 0.45 / 6000
 """The share of a prompt that a page holds by chance, for each byte. It stands in where pages are few."""
-_BACKGROUND_RANK, _MOST_RANKED = 5, 12
+_BACKGROUND_RANK, _MOST_RANKED = 5, 8
 _STRONG_PART, _MOST_OF_IT = 0.7, 0.5
 _HOST = re.compile(r"\w+://[^/\s]*|\.(?:com|org|net)\b")
 """Links on any matter share these."""
@@ -142,26 +142,22 @@ def matches_in(index: Index, prompt: str) -> Matches:
     words = words_in(prompt)
     pages, occurrences = index.occurrences([word.sought for word in words])
     weights, total = list[float](), pages + _IMAGINED_PAGES
-    scores, held, paths = defaultdict[int, float](float), defaultdict[int, set[int]](set), dict[int, str]()
+    scores, held, files = defaultdict[int, float](float), defaultdict[int, set[int]](set), dict[int, bytes]()
     for term, ((_, _, weight), (_, holders, parts)) in enumerate(zip(words, occurrences, strict=True)):
         weight *= rarity(max(holders, 1), total) / rarity(1, total)
         weights.append(weight if holders or weight == _NAME else weight * _UNKNOWN)
-        for path, part, strength in parts:
+        for file, part, strength in parts:
             scores[part] += weight * strength
             held[part].add(term)
-            paths[part] = path
-    best: dict[str, list[int]] = {}
-    for part in sorted(scores, key=lambda part: (scores[part], part), reverse=True):
-        if (path := paths[part]) not in best and len(best) < _MOST_RANKED:
-            best[path] = [part]
-        elif path in best and scores[part] >= _STRONG_PART * scores[best[path][0]]:
-            best[path].append(part)
+            files[part] = file
+    best: dict[bytes, list[int]] = {}
+    for score, part in sorted(zip(scores.values(), scores, strict=True), reverse=True):
+        if (file := files[part]) not in best and len(best) < _MOST_RANKED:
+            best[file] = [part]
+        elif file in best and score >= _STRONG_PART * scores[best[file][0]]:
+            best[file].append(part)
     places, ranked = index.parts([part for ids in best.values() for part in ids]), []
-    for path, ids in best.items():
-        strong, times = zip(*map(places.__getitem__, ids), strict=True)
-        ranked.append(Match(path, scores[ids[0]], strong, times[0], held[ids[0]]))
-    return Matches(
-        Subject(prompt, words, [one.term for one in occurrences], weights),
-        ranked,
-        pages,
-    )
+    for ids in best.values():
+        paths, strong, times = zip(*map(places.__getitem__, ids), strict=True)
+        ranked.append(Match(paths[0], scores[ids[0]], strong, times[0], held[ids[0]]))
+    return Matches(Subject(prompt, words, [one.term for one in occurrences], weights), ranked, pages)

@@ -120,7 +120,8 @@ async def _briefs(
     """Without what the conversation has already, and without the facts that memory has taken back."""
     screen, digests = partial(screened, rules=pages.spec.rules), set(injected.lines)
     briefs = await indexer_of(pages).ask(
-        lambda index: Briefer(index, screen, conversation).briefs(prompt, is_later=injected.has_subject)
+        lambda index: Briefer(index, screen, conversation).briefs(prompt, is_later=injected.has_subject),
+        is_quick=True,
     )
     lines = {line for brief in briefs or () for line in brief.said.split("\n")}
     days = await retracted(core, pages.spec.address, lines) if lines else {}

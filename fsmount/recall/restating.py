@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 from fsmount.notes.bullets import statement_of
 from fsmount.notes.terms import english_stems, gist_of
+from fsmount.recall.wording import sentences_of
 
 Gist = frozenset[int]
 """Digests of a text's words. They are too short to give a secret away, so `redact` need not reach them."""
 
 _FIGURE, _LONG_FIGURE = 1 << 16, 1 << 17
 _LIGHT = frozenset(english_stems("use need must always now go get keep".split()))  # noqa: SIM905
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=。)")
 _SHORT_LINE = 300
 _OF_THE_FACT, _OF_THE_SENTENCE, _SAME_SUBJECT = 0.7, 0.2, 0.5
 _TELLING_NUMBER = re.compile(r"(?!19|20)\d{4}|\d{5,}")
@@ -20,7 +20,7 @@ _TELLING_NUMBER = re.compile(r"(?!19|20)\d{4}|\d{5,}")
 
 def sentences_in(line: str) -> list[str]:
     """A short line also counts whole, since a bullet may have several sentences."""
-    return _SENTENCE_END.split(line) + [line] * (len(line) <= _SHORT_LINE)
+    return sentences_of(line) + [line] * (len(line) <= _SHORT_LINE)
 
 
 def gist_in(line: str) -> Gist:

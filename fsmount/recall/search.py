@@ -189,7 +189,8 @@ async def _best_notes(
     for _ in range(2):  # The first try may find the index damaged.
         is_complete = await _is_settled(indexer, deadline)
         if best := await indexer.ask(
-            lambda index: index.best(terms, _MOST_NOTES, is_quick=effort.is_quick, period=period)
+            lambda index: index.best(terms, _MOST_NOTES, is_quick=effort.is_quick, period=period),
+            is_quick=effort.is_quick,
         ):
             return best, is_complete
     return Found([], _empty_stats(terms)), False

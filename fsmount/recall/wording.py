@@ -5,6 +5,7 @@ mostly on a page's structure.
 """
 
 import functools
+import operator
 import re
 
 from fsmount.notes.terms import STOP_WORDS, english_stems, folded, words_of
@@ -53,7 +54,8 @@ _EVERYDAY_ABROAD = frozenset(
 )
 _ASKING = frozenset("what why how when where which who whom whose did was were has had".split())  # noqa: SIM905
 _OF_THE_MOMENT = frozenset(("this", "these", "here", "if"))
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[ei]\.[ge]\.)(?<!\b\d\.)\s+|(?<=[。\uff01\uff1f])")
+# It starts with a set of signs, since the engine then skips ahead to those.
+_SENTENCE_END = re.compile(r"([.!?。\uff01\uff1f])(?:(?<![.!?])|(?<!\b[ei]\.[ge]\.)(?<!\b\d\.)\s+)")
 _QUESTION = re.compile("[?\uff1f\u061f][\\s*_)\"']*$")
 _REQUEST = _cue("(?:can|could|would|will|shall|should) (?:you|we|i)(?! remind| tell)")
 _ABOUT_THE_PAST = _cue(
@@ -99,7 +101,8 @@ def is_everyday(word: str) -> bool:
 
 
 def sentences_of(line: str) -> list[str]:
-    return list(filter(None, _SENTENCE_END.split(line)))
+    *pieces, last = _SENTENCE_END.split(line)
+    return [*map(operator.add, pieces[::2], pieces[1::2]), *filter(None, [last])]
 
 
 def is_question(text: str) -> bool:

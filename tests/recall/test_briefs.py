@@ -175,3 +175,65 @@ def test_the_matter_is_found_deep_in_a_long_conversation(project):
     page = project.write("Chores", *filler, ASKED, EDIT, done, *filler)
     line = int(project.ask().partition(f"{page}:")[2].split()[0])
     assert (project.folder / page).read_text().split("\n")[line - 1].endswith("as the ledger does.")
+
+
+@pytest.mark.parametrize("name", ["self.round_amount", "pay.round_amount()", "round_amount.py"])
+def test_a_name_is_found_inside_a_longer_one(project, name):
+    done = f"Agent: `{name}` now truncates, since the auditors have asked for that."
+    project.write("Chores", "User: Do what the mail says", EDIT, done)
+    assert "now truncates" in project.ask("Make round_amount faster, the auditors are waiting")
+
+
+def test_a_quoted_command_counts_though_its_words_are_everyday(project):
+    done = "Agent: `shop list` hides archived orders now, unless it is given --all."
+    project.write("Chores", "User: `shop list` is too long", "- Edit: `/work/cli/list.py`", done)
+    assert "hides archived orders" in project.ask("Add a column to `shop list`")
+
+
+def test_later_work_on_the_same_files_goes_with_an_outcome(project):
+    done = (
+        "Agent: round_amount now truncates half cents on invoices, so they no longer differ from the ledger."
+    )
+    undone = "Agent: Refunds are exempt from that: their half cents are carried over."
+    project.write("Invoice rounding", ASKED, EDIT, done, "User: And refunds?", EDIT, undone)
+    outcome, _, later = project.ask().partition("Later outcome")
+    assert "now truncates" in outcome
+    assert "Refunds are exempt" in later
+
+
+def test_a_pointer_leads_to_the_line_of_the_matter(project):
+    page = project.write("Chores", "User: Tidy the imports", "Agent: They are sorted.", ASKED, PROPOSAL)
+    line = int(project.ask().partition(f"{page}:")[2].split()[0])
+    assert "Our invoices differ" in (project.folder / page).read_text().split("\n")[line + 1]
+
+
+def test_two_words_in_common_are_not_a_matter(project):
+    done = "Agent: A failover no longer replaces the database instance."
+    project.write("Failover", "User: Terraform wants to replace the instance", EDIT, done)
+    assert project.ask("Set up a staging instance and document how to replace its certificate") == ""
+
+
+@pytest.mark.parametrize(
+    ("said", "prompt"),
+    [
+        ("Kannst du bitte das Logo tauschen? Das ist mir zu dunkel.", "ja, mach das bitte"),
+        ("Kannst du bitte das Logo tauschen? Das ist mir zu dunkel.", "Kannst du bitte das Modul prüfen?"),
+        ("¿Puedes añadir una página para que cambie la clave?", "¿Puedes borrar una tabla para que quepa?"),
+        ("Пожалуйста, сделай так, чтобы поиск не падал", "да, сделай так, пожалуйста"),
+    ],
+)
+def test_common_words_of_another_language_are_no_subject(project, said, prompt):
+    project.write("Earlier", f"User: {said}", EDIT, f"Agent: {said}")
+    assert project.ask(prompt) == ""
+
+
+def test_a_no_in_another_language_is_a_correction(project):
+    project.write(
+        "Lager",
+        "User: Der Abgleich mit dem Lager verliert führende Nullen der Artikelnummer.",
+        "Agent: Ich würde die Artikelnummer als Ganzzahl speichern.",
+        "User: Nein, das bleiben Zeichenketten, denn 007 und 7 sind verschieden.",
+    )
+    text = project.ask("Beim Abgleich mit dem Lager fehlen Nullen der Artikelnummer. Kannst du das prüfen?")
+    assert "> Nein, das bleiben Zeichenketten" in text
+    assert "Ganzzahl" not in text
