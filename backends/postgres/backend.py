@@ -14,13 +14,12 @@ import trio
 from backends.anchor import RENAME_EXCHANGE, failure
 from backends.interface import Attached, Backend, Commit, Health, OpenSource, Stat
 from backends.postgres import changes, history
-from backends.postgres.activity import Activity
 from backends.postgres.entries import RemoteEntry, folder_of, new_entry
 from backends.postgres.files import Inode, OpenFiles, RemoteFile
 from backends.postgres.keys import exposure_of
 from backends.postgres.replica import Replica
 from backends.postgres.source import PostgresSource
-from backends.postgres.transaction import Transaction, salvage
+from backends.postgres.transaction import Transaction
 from backends.resources import Resources
 from policy import remote
 from policy.callers import ELSEWHERE, Author
@@ -47,7 +46,7 @@ class RemoteBackend(Backend):
             spec,
             source,
             resources,
-            Activity(lambda: bool(self._files.by_path)),
+            lambda: bool(self._files.by_path),
             lambda paths: self.feed.changed(paths),
             self._disown_all,
         )
@@ -73,7 +72,7 @@ class RemoteBackend(Backend):
             return health._replace(warning=warning, problem=f"{address}: {error.for_owner()}")
         if unreadable := self.replica.unreadable:
             return health._replace(
-                problem=f"{address}/{unreadable[0]} cannot be read. {remote.damaged().for_owner()}"
+                problem=f"{address}/{min(unreadable)} cannot be read. {remote.damaged().for_owner()}"
             )
         deaf = remote.no_notices(address) if self.replica.hears_nothing else None
         when = self.replica.restored_at
@@ -112,9 +111,6 @@ class RemoteBackend(Backend):
         yield
         for inode in inodes:
             inode.data, inode.entry = None, inode.entry.modified(inode.entry.st_size)
-
-    async def salvage(self, *, dry_run: bool) -> tuple[int, list[str]]:
-        return await (await self.replica.session()).mend(partial(salvage, self.spec, dry_run=dry_run))
 
     async def peek(self, path: str, offset: int, size: int) -> tuple[Stat, bytes]:
         """What is committed, whatever is being written meanwhile."""
@@ -194,7 +190,7 @@ class RemoteBackend(Backend):
 
     async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> RemoteFile:
         """Unless it is `exclusive`, other machines first see the file when it is written or closed."""
-        entry = new_entry(path, stat.S_IFREG | mode)
+        changes.refuse_secret_name(entry := new_entry(path, stat.S_IFREG | mode), self.spec.rules)
         if exclusive:
             entry = await self._add(entry, author)
         elif await self.replica.copy(path, fresh=True) or self._pending(path):
@@ -233,9 +229,7 @@ class RemoteBackend(Backend):
             self._pending(join(path, name)) for name in self._names(path)
         ):
             raise failure(errno.ENOTEMPTY)
-        return (
-            inode.base if (inode := self._pending(path)) else cast(RemoteEntry, expected)
-        )  # As `stat` gave it.
+        return inode.base if (inode := self._pending(path)) else cast(RemoteEntry, expected)  # From `stat`.
 
     async def remove(self, path: str, expected: Stat, author: Author) -> None:
         if victim := await self._committed_victim(path, expected):

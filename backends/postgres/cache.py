@@ -19,6 +19,8 @@ class Cache:
         """True from a partial snapshot until a whole listing. Meanwhile no known entry is replaced."""
         self.connection = 0
         """The number of the present connection. Snapshots from earlier ones are ignored."""
+        self.complete_at = -1
+        """The server's count of changes, up to which the cache is known to have them all."""
         self._known: dict[str, tuple[_Stamp, RemoteEntry | None]] = {}
         self._tombstones: set[str] = set()
         self._names: dict[str, set[str]] = {}
@@ -38,7 +40,7 @@ class Cache:
         paths = list(self._known)
         self.replace_connection()
         self._known, self._names, self._copies, self._listed, self.size = {}, {}, {}, None, 0
-        self.is_damaged = False
+        self.is_damaged, self.complete_at = False, -1
         return paths
 
     def knows(self, path: str) -> bool:
@@ -69,6 +71,8 @@ class Cache:
         if connection != self.connection or (self._listed is not None and stamp < self._listed):
             return []
         news = dict(snapshot.entries)
+        if snapshot.is_listing:
+            self.complete_at = snapshot.sequence
         self.is_damaged = snapshot.is_partial or (self.is_damaged and not snapshot.is_listing)
         if self.is_damaged:
             news = {

@@ -12,6 +12,8 @@ from backends.postgres.entries import Copy, RemoteEntry, folder_of, new_entry
 from backends.postgres.transaction import Transaction
 from policy import remote
 from policy.edits import Edit, Kind, with_what_was_added
+from policy.notes.withholding import refuse_secret
+from policy.slots import Rules
 
 
 def _touch_folder(transaction: Transaction, path: str) -> None:
@@ -32,7 +34,12 @@ def _unchanged(transaction: Transaction, path: str, seen: RemoteEntry | None) ->
     return now
 
 
+def refuse_secret_name(entry: RemoteEntry, rules: Rules) -> None:
+    refuse_secret(entry.path, os.fsencode(f"{os.path.basename(entry.path)}\n{entry.target}"), rules)
+
+
 def create(entry: RemoteEntry, transaction: Transaction) -> RemoteEntry:
+    refuse_secret_name(entry, transaction.rules)
     transaction.fetch(entry.path, folder_of(entry.path))
     if transaction.get(entry.path):
         raise failure(errno.EEXIST)
@@ -109,6 +116,7 @@ def remove(seen: RemoteEntry, transaction: Transaction) -> None:
 
 def rename(old: str, new: str, flags: int, victim: RemoteEntry | None, transaction: Transaction) -> None:
     """The kernel has checked that the types fit, and that no folder goes into itself."""
+    refuse_secret_name(new_entry(new, 0), transaction.rules)
     transaction.fetch(old, new, folder_of(old), folder_of(new))
     if transaction.get(old) is None or (flags & RENAME_EXCHANGE and transaction.get(new) is None):
         raise failure(errno.ENOENT)

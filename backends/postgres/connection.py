@@ -71,7 +71,13 @@ def explained(error: psycopg.Error) -> RemoteError:
 
 
 def _weight(value: object) -> int:
-    return len(value) if isinstance(value, bytes) else 256 * len(value) if isinstance(value, list) else 0
+    return (
+        len(value)
+        if isinstance(value, bytes)
+        else sum(map(_weight, value))
+        if isinstance(value, list)
+        else 32
+    )
 
 
 class Connection:

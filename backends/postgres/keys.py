@@ -8,9 +8,6 @@ import re
 import stat
 from collections.abc import Sequence
 
-from nacl.exceptions import CryptoError
-from nacl.secret import Aead
-
 from backends.anchor import append_all
 from backends.ciphers import Cipher, keyed_label
 from policy import remote
@@ -18,23 +15,19 @@ from policy.edits import ended
 from policy.errors import SlotfsError
 from policy.text import decode
 
+_KEY_BYTES, _NONCE_BYTES = 32, 24
 _KEY_LINE = re.compile(r"slotfs-key-1:([A-Za-z0-9_-]{43}=)(?: (.+))?")
 
 
 def new_key() -> str:
-    return "slotfs-key-1:" + base64.urlsafe_b64encode(os.urandom(Aead.KEY_SIZE)).decode()
+    return "slotfs-key-1:" + base64.urlsafe_b64encode(os.urandom(_KEY_BYTES)).decode()
 
 
 def write_key(path: str) -> None:
     """Write a new key file. It never replaces one, since what that key encrypted would be lost."""
-    try:
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            append_all(file.fileno(), f"{new_key()}\n".encode())
-    except FileExistsError:
-        raise SlotfsError(
-            f"{path} exists, and may be all that opens some memory. Choose another name."
-        ) from None
+    if os.path.lexists(path):
+        raise SlotfsError(f"{path} exists, and may be all that opens some memory. Choose another name.")
+    add_keys(path, new_key())
 
 
 def add_keys(path: str, lines: str) -> None:
@@ -80,6 +73,8 @@ def slot_id(address: str) -> bytes:
 
 class Keys:
     def __init__(self, secret: bytes, address: str) -> None:
+        from nacl.secret import Aead  # Not before there is a key, since it needs the extra `remote`.
+
         def derived(purpose: bytes) -> bytes:
             return hashlib.blake2b(address.encode(), key=secret, person=purpose, digest_size=32).digest()
 
@@ -89,7 +84,7 @@ class Keys:
         self.name = self.digest(b"key name", b"")
 
     def digest(self, purpose: bytes, data: bytes) -> bytes:
-        return hashlib.blake2b(data, key=self._hashing, person=purpose, digest_size=Aead.NONCE_SIZE).digest()
+        return hashlib.blake2b(data, key=self._hashing, person=purpose, digest_size=_NONCE_BYTES).digest()
 
     def seal(self, data: bytes, about: bytes, *, repeatable: bool = False) -> bytes:
         """Encrypt. Unsealing needs the same `about`. `repeatable` makes the result deterministic."""
@@ -98,6 +93,8 @@ class Keys:
 
     def unseal(self, sealed: bytes, about: bytes) -> bytes:
         """Raises RemoteError."""
+        from nacl.exceptions import CryptoError
+
         try:
             return self._box.decrypt(sealed, about)
         except (CryptoError, ValueError):

@@ -34,7 +34,6 @@ class Leases:
         self._keys = keys
         self._connection: Connection | None = None
         self._lock = trio.Lock()
-        self._has_any = trio.Event()
         self.held = Counter[str]()
         """How often each path's lease has been taken."""
 
@@ -52,7 +51,6 @@ class Leases:
             locking = f"SELECT pg_try_advisory_lock({lock_key(self._keys, path)})"
             if is_taken := await self._ask(locking if self.held else _BEGIN + locking):
                 self.held[path] += 1
-                self._has_any.set()
             elif not self.held:
                 await self._ask("COMMIT")
                 self._free_connection()
@@ -73,13 +71,10 @@ class Leases:
 
     async def keep_alive(self) -> None:
         while True:
-            await self._has_any.wait()
             await trio.sleep(_HEARTBEAT_SECONDS)
             async with self._lock:
                 if self.held:
                     await self._ask("SELECT true")
-                else:
-                    self._has_any = trio.Event()
 
     async def _ask(self, statements: str) -> bool:
         """Run them on the leases' connection. Returns whether the last one selects true."""

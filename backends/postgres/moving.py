@@ -95,7 +95,8 @@ def upload(
         schema.create_tables(connection)
         tables = Tables(connection, keys)
         with tables.transaction():
-            earlier = tables.rows("SELECT sequence FROM slotfs_slots WHERE slot = %s FOR UPDATE")
+            tables.later("SELECT FROM slotfs_slots WHERE slot = %s FOR UPDATE")
+            earlier = tables.rows("SELECT max(sequence) FROM slotfs_changes WHERE slot = %s GROUP BY slot")
             if earlier != [(records.read(records.SHARER, tables).get(sharer),)] and not create_slot(tables):
                 raise SlotfsError(
                     "The database has a memory of this address already, so nothing was changed."
@@ -134,9 +135,8 @@ def rekey(keys: Keys, old: Tables) -> None:
         sizes = old.stream("SELECT content, position, length(sealed) FROM slotfs_pieces WHERE slot = %s")
         for rows in in_batches(sizes, lambda row: row[2]):
             spans = [Span(name, position, position + 1) for name, position, _ in rows]
-            for span, data in zip(spans, old.texts(spans), strict=True):
-                if data is not None:
-                    new.add_piece(span.name, span.start, data)
+            texts = zip(spans, old.texts(spans), strict=True)
+            new.add_pieces((span.name, span.start, data) for span, data in texts if data is not None)
         advance(new, head.sequence, Tally(total, core))
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from backends.postgres.activity import Activity
 from backends.postgres.keys import Keys
 from backends.postgres.settings import NO_IDLE_TIMEOUT
 from backends.postgres.tables import channel_of, write_notice
@@ -25,10 +24,12 @@ _SESSION_CHECKS = 5
 class NotifyProbe:
     """It sends itself a notice that names no path, which other machines ignore."""
 
-    def __init__(self, pool: "Pool", keys: Keys, list_soon: Callable[[], None], activity: Activity) -> None:
+    def __init__(
+        self, pool: "Pool", keys: Keys, list_soon: Callable[[], None], is_idle: Callable[[], bool]
+    ) -> None:
         """`list_soon` is called whenever notifications may have been missed."""
         self._pool = pool
-        self._keys, self._activity = keys, activity
+        self._keys, self._is_idle = keys, is_idle
         self._list_soon = list_soon
         self.works: bool | None = None
         """None until the first test is over."""
@@ -66,7 +67,7 @@ class NotifyProbe:
         while not self._wants_test.is_set():
             with trio.move_on_after(seconds):
                 await self._wants_test.wait()
-            if not self._activity.is_idle():
+            if not self._is_idle():
                 return
 
     async def _test(self) -> bool | None:

@@ -191,8 +191,6 @@ class Pool:
 
     async def keep_closing_spares(self) -> NoReturn:
         while True:
-            while len(self._connections) < 2:
-                await self._changed.wait()
             await trio.sleep(_RETRY_SECONDS)
             self._close_spares(lambda spare: trio.current_time() > spare.since + _SPARE_IDLE_SECONDS)
 

@@ -19,7 +19,6 @@ import trio
 from backends.background import spawn
 from backends.ciphers import Cipher
 from backends.postgres import records
-from backends.postgres.activity import Activity
 from backends.postgres.cache import Cache
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot
 from backends.postgres.keys import KeyedCipher, Keys
@@ -41,6 +40,7 @@ log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_QUIET_AFTER_SECONDS = 10.0
 
 
 def this_origin() -> str:
@@ -60,13 +60,13 @@ class Replica:
         spec: SlotSpec,
         source: PostgresSource,
         resources: "Resources",
-        activity: Activity,
+        has_open_files: Callable[[], bool],
         changed: Callable[[list[str]], None],
         invalidated: Callable[[RemoteError], object],
     ) -> None:
         """`changed` is told of the paths that another machine has changed, and `invalidated` why nothing
         that has been read can be built on. Nothing happens until `join`."""
-        self.spec, self.source, self._activity = spec, source, activity
+        self.spec, self.source = spec, source
         self._variables = resources.variables
         self.cache = Cache(
             self.source.cache_size, lambda path: remote.is_fetched_ahead(self.spec.rules, path)
@@ -82,10 +82,13 @@ class Replica:
         self.mirroring, self.mirrored = trio.Lock(), -1
         """For the copy in this machine's history: its lock, and the last change that it has."""
         self.restored_at: float | None = None
+        self.unreadable: set[str] = set()
+        self.has_news = False
+        """Whether proposals may have changed, or history have been rewritten. Its reader resets it."""
         self._ciphers, self._deadline = resources.ciphers, resources.connect_deadline
         self._describe_run = resources.describe_run
-        self._waits_for_use, self._complete_at = False, -1
-        self._changed, self._invalidated = changed, invalidated
+        self._waits_for_use, self._used_at = False, 0.0
+        self.changed, self._invalidated, self._has_open_files = changed, invalidated, has_open_files
         self._state: Session | RemoteError = remote.no_answer_yet()
         self._joined: trio.CancelScope | None = None
         self._has_tried, self._has_looked = trio.Event(), trio.Event()
@@ -117,16 +120,14 @@ class Replica:
         return isinstance(self._state, remote.Asleep)
 
     @property
-    def has_news(self) -> bool:
-        return isinstance(self._state, Session) and self._state.has_news
-
-    @property
     def hears_nothing(self) -> bool:
         return isinstance(self._state, Session) and self._state.notify_probe.works is False
 
-    @property
-    def unreadable(self) -> list[str]:
-        return sorted(self._state.unreadable) if isinstance(self._state, Session) else []
+    def is_idle(self, seconds: float = _QUIET_AFTER_SECONDS) -> bool:
+        """A memory that is not in use asks nothing, so that a serverless database can sleep."""
+        if self._has_open_files():
+            self._used_at = trio.current_time()
+        return trio.current_time() > self._used_at + seconds
 
     def join(self) -> None:
         self.restored_at = None
@@ -137,16 +138,14 @@ class Replica:
             self._joined = trio.CancelScope()
             self.retry_now()
             with contextlib.suppress(RemoteError):
-                self._load_keys(
-                    self.sources[0]
-                )  # Now, since history and the inbox need them with or without a server.
+                self._load_keys(self.sources[0])  # History and the inbox need them, even without a server.
             spawn(self._keep_connected, self._joined)
 
     def retry_now(self) -> None:
         """Unless it is connected, try at once, and have callers wait for that as for a first attempt."""
         if self._joined and isinstance(self._state, RemoteError):
             self._state, self._waits_for_use = remote.no_answer_yet(), False
-            self._activity.note_use()
+            self._used_at = trio.current_time()
             if self._has_tried.is_set():
                 self._has_tried, self._has_looked = trio.Event(), trio.Event()
             self._deadline.renew()
@@ -158,7 +157,7 @@ class Replica:
         self._joined = None
         self._disconnected(remote.left())
         self.cache.clear()
-        self.seen, self.proposals, self._complete_at = LastSeen(), {}, -1
+        self.seen, self.proposals = LastSeen(), {}
 
     def refresh_soon(self) -> None:
         if isinstance(self._state, Session):
@@ -181,7 +180,7 @@ class Replica:
         """After a restore or a change of key, even a copy that looks current may not be."""
         paths = self.cache.clear()
         self._invalidated(why)
-        self._changed(paths)
+        self.changed(paths)
         self.seen, self.proposals, self.mirrored = LastSeen(0), {}, -1
         if why.code == errno.ESTALE:
             self.restored_at = time.time()
@@ -212,15 +211,12 @@ class Replica:
                 pause = _FIRST_PAUSE if was_working else min(2 * pause, _LONGEST_PAUSE)
                 is_cut = isinstance(error, remote.Unreachable)
                 # A serverless database cuts idle connections, and a new one would wake it.
-                if was_working and is_cut and self._activity.is_idle() and not self.cache.is_damaged:
+                if was_working and is_cut and self.is_idle() and not self.cache.is_damaged:
                     error = remote.asleep()
                 sleeps = isinstance(error, remote.Asleep)
-                self._complete_at = (
-                    self._state.complete_at if sleeps and isinstance(self._state, Session) else -1
-                )
-                self._waits_for_use = sleeps or (
-                    not is_cut and self._activity.is_idle(self.source.idle_after)
-                )
+                if not sleeps:
+                    self.cache.complete_at = -1  # After a failure, it is listed anew.
+                self._waits_for_use = sleeps or (not is_cut and self.is_idle(self.source.idle_after))
                 self._wants_retry = trio.Event()
                 self._disconnected(error)
                 with trio.move_on_after(math.inf if self._waits_for_use else pause):
@@ -248,16 +244,15 @@ class Replica:
 
         def connected() -> None:
             if self._joined is joined:
-                self._state = session
+                self._state, self.has_news = session, True
                 self._use(sorted(self.keyring, key=lambda keys: keys is not session.keys))
                 self._has_tried.set()
                 if given:
                     given[:] = [source.given]
 
         for keys in self.keyring:
-            shared = self.cache, self.seen, lambda: self.spec, self._changed, self._activity
-            session = Session(Pool(url), keys, *shared, self._complete_at)
-            error = await session.serve(self.machine, connected, self._has_looked.set)
+            session = Session(self, Pool(url), keys)
+            error = await session.serve(connected, self._has_looked.set)
             if error.code != errno.EKEYREJECTED or self._state is session:
                 break
         return error
@@ -307,13 +302,13 @@ class Replica:
         await self._poll()
 
     def _note_use(self) -> None:
-        self._activity.note_use()
+        self._used_at = trio.current_time()
         if self._waits_for_use:
             self.retry_now()
 
     async def wake(self) -> None:
         """Before a copy is used. After a pause, it waits until the cache has caught up."""
-        was_idle = self._activity.is_idle()
+        was_idle = self.is_idle()
         self._note_use()
         if self.cache.is_listed:
             await self._wait_once(self._has_looked)

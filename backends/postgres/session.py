@@ -7,28 +7,25 @@ import stat
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from backends.postgres import migration, records, schema, tables
-from backends.postgres.activity import Activity
-from backends.postgres.cache import Cache
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of, new_entry
 from backends.postgres.keys import Keys
 from backends.postgres.leases import Leases
 from backends.postgres.notify_probe import NotifyProbe
-from backends.postgres.tables import LastSeen, Tables
+from backends.postgres.tables import Tables
 from backends.postgres.transaction import ChangeOptions, Transaction, create_slot, fill, transact
 from policy import remote
 from policy.names import CORE_FILE, PROPOSE_PATH
 from policy.remote import RemoteError
-from policy.slots import SlotSpec
 
 if TYPE_CHECKING:
     from backends.postgres.connection import Connection
     from backends.postgres.pool import Pool
-    from backends.postgres.source import PostgresSource
+    from backends.postgres.replica import Replica
 
 _T = TypeVar("_T")
 
@@ -56,49 +53,29 @@ def _starter(path: str, data: bytes | None) -> Copy:
 class Session:
     _tasks: trio.Nursery
 
-    def __init__(
-        self,
-        pool: "Pool",
-        keys: Keys,
-        cache: Cache,
-        seen: LastSeen,
-        spec: Callable[[], SlotSpec],
-        changed: Callable[[list[str]], None],
-        activity: Activity,
-        complete_at: int,
-    ) -> None:
-        self.pool = pool
+    def __init__(self, replica: "Replica", pool: "Pool", keys: Keys) -> None:
+        self.pool, self.keys = pool, keys
         self.leases = Leases(pool, keys)
-        self.notify_probe = NotifyProbe(pool, keys, self.list_soon, activity)
+        self.notify_probe = NotifyProbe(pool, keys, self.list_soon, replica.is_idle)
         self.is_listed = False
-        self.unreadable: set[str] = set()
-        self.has_news = True
-        """Whether proposals may have changed, or history have been rewritten. Its reader resets it."""
         self.has_ended = trio.Event()
-        self.keys = keys
-        self._cache, self._seen = cache, seen
-        self._spec = spec
-        self._changed, self._activity = changed, activity
+        self._replica, self._cache, self._seen = replica, replica.cache, replica.seen
         self._origin = secrets.token_hex(8)
         self._generation = 0
         self._queries_in_flight = 0
         self._behind_since = math.inf
-        self.complete_at = complete_at
-        """The server's count of changes, up to which the cache is known to have them all."""
         self._polling, self._polled_at = trio.Lock(), -math.inf
         self._reads: dict[str, PendingRead] = {}
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
 
-    async def serve(
-        self, machine: str, connected: Callable[[], None], listed: Callable[[], None]
-    ) -> RemoteError:
+    async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> RemoteError:
         """Connect, and follow the server's changes until something fails. Returns that failure."""
 
         async def begin() -> None:
             await self.pool.open(self._on_notice)
-            if not await self.pool.run(partial(self._prepare, machine), _PREPARE_SECONDS):
-                await self.run(partial(migration.migrate, self._spec()), math.inf)
+            if not await self.pool.run(self._prepare, _PREPARE_SECONDS):
+                await self.run(partial(migration.migrate, self._replica.spec), math.inf)
             self._generation = self._cache.replace_connection()
             connected()
             for task in (
@@ -119,13 +96,13 @@ class Session:
             cause = self.pool.cut(remote.left())
         return cause
 
-    def _prepare(self, machine: str, connection: "Connection") -> bool:
+    def _prepare(self, connection: "Connection") -> bool:
         """Returns whether the memory can be used without a migration.
 
         Only a machine that has not seen the memory makes what is missing: a restore may be under way.
         """
-        spec = self._spec()
-        is_new = self._seen.sequence < 0 and cast("PostgresSource", spec.source).create
+        spec = self._replica.spec
+        is_new = self._seen.sequence < 0 and self._replica.source.create
         if not (is_new or connection.has_files):
             raise remote.absent()
         if not (connection.has_files and connection.has_versions):
@@ -140,7 +117,7 @@ class Session:
                 raise
             with slot.transaction():
                 if create_slot(new := Tables(connection, self.keys)):
-                    records.set_retention(new, spec.rules.history_keep, machine)
+                    records.set_retention(new, spec.rules.history_keep, self._replica.machine)
                     fill(
                         Transaction(new, ChangeOptions(spec)),
                         (_starter(*one) for one in spec.starters.items()),
@@ -167,7 +144,7 @@ class Session:
     def _on_notice(self, notice: bytes) -> None:
         self.notify_probe.heard(notice)
         paths = tables.read_notice(self.keys, self._origin, notice)
-        self.has_news |= PROPOSE_PATH in (paths or ())
+        self._replica.has_news |= PROPOSE_PATH in (paths or ())
         if paths is None:
             self.list_soon()
         elif paths:
@@ -185,20 +162,20 @@ class Session:
     async def _keep_listing(self, listed: Callable[[], None]) -> None:
         if not self._cache.knows(CORE_FILE):
             await self.share_read(CORE_FILE).done.wait()
-        self.is_listed = self.complete_at == self._seen.sequence  # Nothing has changed while it slept.
+        self.is_listed = self._cache.complete_at == self._seen.sequence  # Nothing has changed while it slept.
         while True:
             if self._wants_listing.is_set() or not self.is_listed:
                 self._wants_listing = trio.Event()
-                await self._list()
+                await self.list_now()
             listed()
-            idle_after = cast("PostgresSource", self._spec().source).idle_after
+            idle_after = self._replica.source.idle_after
             with trio.move_on_after(
                 min(idle_after, _CHECK_SECONDS if self.notify_probe.works else _POLL_SECONDS)
             ):
                 await self._wants_listing.wait()
-            if self._activity.is_idle(idle_after) and not self.pool.is_working:
+            if self._replica.is_idle(idle_after) and not self.pool.is_working:
                 raise remote.asleep()
-            if not (self._activity.is_idle() or self._wants_listing.is_set()):
+            if not (self._replica.is_idle() or self._wants_listing.is_set()):
                 if self.notify_probe.works:
                     await self.run(Tables.head, _SHORT_SECONDS)  # A restore sends no notice.
                 await self.poll()
@@ -212,14 +189,13 @@ class Session:
             if self._polled_at <= asked:
                 started = trio.current_time()
                 sequence = (await self.run(Tables.head, _SHORT_SECONDS)).sequence
-                if sequence != self.complete_at:
-                    await self._list()
+                if sequence != self._cache.complete_at:
+                    await self.list_now()
                 self._polled_at = started
 
-    async def _list(self) -> None:
-        listing = await self._fetch(None, _LONG_SECONDS)
-        self.is_listed, self.unreadable = True, set(listing.unreadable)
-        self.complete_at, self.has_news = listing.sequence, True
+    async def list_now(self) -> None:
+        self._replica.unreadable = set((await self._fetch(None, _LONG_SECONDS)).unreadable)
+        self.is_listed = self._replica.has_news = True
 
     def share_read(self, path: str) -> PendingRead:
         async def read(shared: PendingRead) -> None:
@@ -253,14 +229,8 @@ class Session:
         )
         if isinstance(result, OSError):
             raise result
-        if snapshot.sequence == self.complete_at + 1:
-            self.complete_at += 1
-        return result
-
-    async def mend(self, work: Callable[[Tables], _T]) -> _T:
-        """Do `work` on the whole slot, then list the slot anew."""
-        result = await self.run(work)
-        await self._list()
+        if snapshot.sequence == self._cache.complete_at + 1:
+            self._cache.complete_at += 1
         return result
 
     def _seconds_for(self, path: str, more: float = 0) -> float:
@@ -270,7 +240,7 @@ class Session:
     async def _fetch(
         self, paths: list[str] | None, seconds: float, *, with_content: bool = False
     ) -> Snapshot:
-        rules, copies, room = self._spec().rules, self._cache.copies(paths), self._cache.limit
+        rules, copies, room = self._replica.spec.rules, self._cache.copies(paths), self._cache.limit
 
         def wanted(entry: RemoteEntry) -> bool:
             nonlocal room
@@ -284,7 +254,7 @@ class Session:
         snapshot, _ = await self._run_and_cache(
             lambda slot: (slot.read(paths, copies, wanted), None), seconds, ours=False
         )
-        self.unreadable.update(snapshot.unreadable)
+        self._replica.unreadable.update(snapshot.unreadable)
         unchanged = {
             path: copy.data
             for path, copy in copies.items()
@@ -305,7 +275,7 @@ class Session:
         if not self._queries_in_flight and self.pool.error is None:
             self._cache.drop_tombstones()
         if changed and (not ours or isinstance(result, OSError)):
-            self._changed(changed)
+            self._replica.changed(changed)
         return snapshot, result
 
     async def run(self, work: Callable[[Tables], _T], seconds: float = _LONG_SECONDS) -> _T:

@@ -6,18 +6,16 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 from urllib.parse import unquote
 
+from backends.postgres.keys import Keys, keys_in, read_key_file
 from policy import remote
 from policy.config.readers import Readers, Value, read_duration, read_flag, read_size, read_text
 from policy.errors import ConfigError
 from policy.runs.sandbox import Secrets
 from policy.sources import Locator, Source
 from policy.units import MIB
-
-if TYPE_CHECKING:
-    from backends.postgres.keys import Keys
 
 _LIBPQ_FILES = ("~/.pgpass", "~/.pg_service.conf", "~/.postgresql")
 _FILE_VARIABLES = ("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY")
@@ -102,10 +100,8 @@ class PostgresSource(Source):
         own = {name: found[name] for name in (*names, self.url_env, self.key_env) if name and found.get(name)}
         return own | dict(one.split("=", 1) for one in self.variables or ())
 
-    def keys(self, address: str) -> list["Keys"]:
+    def keys(self, address: str) -> list[Keys]:
         """Newest first. Raises RemoteError."""
-        from backends.postgres.keys import keys_in, read_key_file
-
         if self.key_env and self.key_env not in self.environment:
             raise remote.no_key(f"${self.key_env} is not set where slotfs is mounted from")
         text = self.environment[self.key_env] if self.key_env else read_key_file(self.key_file)

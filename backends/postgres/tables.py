@@ -223,7 +223,7 @@ class Tables:
             for entry_id, entry in zip(ids, entries, strict=True)
         ]
         query = """INSERT INTO slotfs_entries
-            SELECT %s, * FROM unnest(%s::bytea[], %s::bytea[], %s::bytea[], %s::text[])
+            SELECT %s, * FROM unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::text[])
             ON CONFLICT (slot, id) DO UPDATE SET sealed = excluded.sealed, content = excluded.content"""
         parents = [self.id_of(folder_of(entry.path)) if entry.path else b"" for entry in entries]
         self.later(query, ids, parents, sealed, [entry.content for entry in entries])
@@ -232,11 +232,13 @@ class Tables:
     def open_entry(self, entry_id: bytes, sealed: bytes) -> RemoteEntry:
         return RemoteEntry(**json.loads(self.keys.unseal(sealed, b"entry " + entry_id)))
 
-    def add_piece(self, content: str, position: int, data: bytes) -> None:
-        sealed = self.keys.seal(data, f"piece {content} {position}".encode())
-        query = """INSERT INTO slotfs_pieces VALUES (%s, %s, %s, %b)
+    def add_pieces(self, pieces: Iterable[tuple[str, int, bytes]]) -> None:
+        """Each is a content's name, a position in it, and the data."""
+        query = """INSERT INTO slotfs_pieces SELECT %s, * FROM unnest(%b::text[], %b::integer[], %b::bytea[])
             ON CONFLICT (slot, content, position) DO UPDATE SET sealed = excluded.sealed"""
-        self.later(query, content, position, sealed)
+        rows = ((name, at, self.keys.seal(data, f"piece {name} {at}".encode())) for name, at, data in pieces)
+        for batch in in_batches(rows, lambda row: len(row[2])):
+            self.later(query, *map(list, zip(*batch, strict=True)))
 
     def texts(self, spans: Sequence[Span], condition: str = "") -> list[bytes | None]:
         """None for one that is damaged."""

@@ -37,23 +37,22 @@ class ChangeOptions(NamedTuple):
 
 class Transaction:
     def __init__(self, tables: Tables, options: ChangeOptions) -> None:
-        self.tables, self._options = tables, options
+        self.tables, self.rules, self._options = tables, options.spec.rules, options
         self._found: dict[str, RemoteEntry | None] = dict.fromkeys(options.paths)
         self._shares: dict[str, int] = {}
         self._written: dict[str, RemoteEntry | None] = {}
         self._contents: dict[str, bytes] = {}
+        self._pieces: list[tuple[str, int, bytes]] = []
         head, rows = tables.head_later(lock=True), tables.entries_later(options.paths)
-        self._updates = [records.update_later(tables, one) for one in options.updates]
-        self.versions = Versions(tables, options.paths[:1])
+        self.record_updates = [records.update_later(tables, one) for one in options.updates]
+        self.versions = Versions(tables)
+        take_heads = self.versions.fetch_later(options.paths[:1])
         self._sequence, self.tally, self.mark, self.versions.now = head()
         self.versions.sequence = self._sequence + 1
         self._take_in(dict(rows))
+        take_heads()
         self.has_news = any(one.kind in (records.PROPOSAL, records.REDACTION) for one in options.updates)
         """Whether other machines have to look at the proposals and the redactions."""
-
-    def update_records(self) -> None:
-        for update in self._updates:
-            update()
 
     def fetch(self, *paths: str) -> None:
         """Ahead of `get`, to do with one query."""
@@ -112,14 +111,14 @@ class Transaction:
             for batch in in_batches(entries.values(), lambda entry: entry.st_size):
                 yield from filter(None, self.tables.contents([(entry, None) for entry in batch]))
 
-        refuse_new_secret(path, data[data.rfind(b"\n", 0, start) + 1 :], self._options.spec.rules, beside())
+        refuse_new_secret(path, data[data.rfind(b"\n", 0, start) + 1 :], self.rules, beside())
 
     def write(self, entry: RemoteEntry, data: bytes, kept: int = 0) -> RemoteEntry:
         """Give a file `data`, of which its present content is the first `kept` bytes."""
         if not kept:
             entry = entry._replace(content=secrets.token_hex(16), pieces=0)
         if len(data) > kept:
-            self.tables.add_piece(entry.content, entry.pieces, data[kept:])
+            self._pieces.append((entry.content, entry.pieces, data[kept:]))
             entry = entry._replace(pieces=entry.pieces + 1)
         self._contents[entry.path] = data
         return self.put(entry._replace(st_size=len(data)))
@@ -133,6 +132,7 @@ class Transaction:
             raise remote.damaged()
         self.fetch(*self._written)
         tables, versions, options, (total, core) = self.tables, self.versions, self._options, self.tally
+        tables.add_pieces(self._pieces)
         recorder = EntryRecorder(options.spec.address, options.author, versions.now, options.origin)
         recorder.change(versions, ((self._found[p], new) for p, new in self._written.items()), self._contents)
         if gone := [tables.id_of(path) for path, entry in self._written.items() if entry is None]:
@@ -180,7 +180,8 @@ def transact(
             transaction = Transaction(tables, options)
             if transaction.mark is None:  # The next connection migrates it.
                 raise remote.unreachable("the memory's history has yet to be upgraded")
-            transaction.update_records()
+            for update in transaction.record_updates:
+                update()
             result = work(transaction)
             snapshot = transaction.finish(sender)
     except OSError as refusal:

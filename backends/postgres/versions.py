@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -81,8 +81,7 @@ def put_rows(tables: Tables, rows: Iterable[Row]) -> None:
 class Versions:
     """The versions that one change adds, alters and drops."""
 
-    def __init__(self, tables: Tables, paths: Collection[str] = ()) -> None:
-        """The heads of `paths` are fetched with the next round trip."""
+    def __init__(self, tables: Tables) -> None:
         self.tables, self.sequence, self.now = tables, 0, 0.0
         """The number and the time of the change, to be set once the slot is locked."""
         self.cause: str | None = None
@@ -97,26 +96,21 @@ class Versions:
         self._unsent: dict[int, Row] = {}
         self._touched: list[int] = []
         self._count = 0
-        self._ahead = self._heads_later(paths)
 
-    def _heads_later(self, paths: Collection[str]) -> tuple[Collection[str], list[tuple[int, bytes]]]:
-        return paths, self.tables.later(_HEADS, list(map(self.tables.id_of, paths))) if paths else []
+    def fetch_later(self, paths: Iterable[str]) -> Callable[[], None]:
+        """Ahead of `head`, to do with one query. Queue that, and call the result to finish."""
+        if not (missing := {path for path in paths if path not in self._heads}):
+            return lambda: None
+        self._send()
+        rows = self.tables.later(_HEADS, list(map(self.tables.id_of, missing)))
 
-    def _take_in(self) -> None:
-        (paths, rows), self._ahead = self._ahead, ((), [])
-        self._heads |= dict.fromkeys(paths)
-        for number, sealed in rows:
-            if row := open_row(self.tables, number, sealed):
+        def take_in() -> None:
+            self.tables.connection.send()
+            self._heads |= dict.fromkeys(missing)
+            for row in filter(None, (open_row(self.tables, *one) for one in rows)):
                 self._set_head(row)
 
-    def fetch(self, paths: Iterable[str]) -> None:
-        """Ahead of `head`, to do with one query."""
-        self._take_in()
-        if missing := {path for path in paths if path not in self._heads}:
-            self._send()
-            self._ahead = self._heads_later(missing)
-            self.tables.connection.send()
-            self._take_in()
+        return take_in
 
     def _set_head(self, row: Row) -> None:
         self._heads[row.version.path] = row
@@ -125,12 +119,11 @@ class Versions:
             self._bases[row.text.name] = [row.text]
 
     def head(self, path: str) -> Row | None:
-        self.fetch([path])
+        self.fetch_later([path])()
         return self._heads[path]
 
     def add(self, version: Version, number: int | None = None) -> int:
         """Its content has to be among the `texts`. With a `number`, it takes that version's place."""
-        self._take_in()
         if number is None:
             self._count += 1
         else:
@@ -166,7 +159,7 @@ class Versions:
             data = (self.tables.texts([Span(start.name, 0, start.pieces)])[0] or b"") + data
             start = None
         name, pieces, size, _ = start or (secrets.token_hex(16), 0, 0, 0)
-        self.tables.add_piece(name, pieces, data)
+        self.tables.add_pieces([(name, pieces, data)])
         self.texts[digest], self._ends[name] = Prefix(name, pieces + 1, size + len(data), digest), pieces + 1
         self.unused.add(name)
 
@@ -212,7 +205,7 @@ class EntryRecorder(Recording[Versions]):
             }
             for side in zip((None, None), *changed, strict=True)
         )
-        db.fetch([*olds, *news])
+        db.fetch_later([*olds, *news])()
         paths = {entry.st_ino: path for path, entry in news.items()}
         moves = {old: paths[one.st_ino] for old, one in olds.items() if paths.get(one.st_ino, old) != old}
         replaced = olds.keys() - moves.keys()

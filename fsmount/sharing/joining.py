@@ -7,12 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
 from backends.postgres import records
 from backends.postgres.entries import Copy, new_entry
+from backends.postgres.keys import add_keys, keys_in, new_key
+from backends.postgres.replica import Replica, this_machine, this_origin
 from backends.postgres.source import PostgresSource
 from backends.store import folder_of
 from fsmount.daemon.core import Core
@@ -21,10 +23,10 @@ from fsmount.history.database import Database, History
 from fsmount.learning.inbox import Inbox
 from fsmount.projects.declaring import adopt_file, refuse_fixed_config
 from fsmount.runs.live import Runs
-from fsmount.sharing import declarations, namesakes
+from fsmount.sharing import declarations, namesakes, sending
+from fsmount.sharing.mirror import Mirror
 from fsmount.sharing.team import Team
 from fsmount.vfs.slots import service
-from fsmount.vfs.slots.file_nodes import SlotRoot
 from fsmount.vfs.slots.slot import Slot
 from policy import remote
 from policy.addresses import SHARED, Address, SlotPath, resolve_slot, split_address
@@ -32,13 +34,12 @@ from policy.callers import OWNER
 from policy.edits import Kind
 from policy.errors import Refusal, SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, STAGING_PREFIX, name_fault
+from policy.notes.secrets import masked_text
 from policy.notes.warnings import NoteWarning
 from policy.notes.withholding import held_back, sendable
+from policy.slots import SlotSpec
 from policy.sources import IN_STORE
 from policy.text import count
-
-if TYPE_CHECKING:
-    from backends.postgres.replica import Replica
 
 _PERSONAL_FILES = (
     "Its personal files were not sent, and stay among the old notes."
@@ -55,10 +56,10 @@ class Place(NamedTuple):
     """The owner's environment."""
 
 
-async def remote_memory(core: Core, given: str) -> SlotRoot:
+async def replica_of(core: Core, given: str) -> Replica:
     await core.config.refresh()
-    shared = [slot.spec.address for slot in core.slots.memories if slot.traits.remote]
-    return core.slots.root_of(resolve_slot(given, shared, None, "remote memory"))
+    replicas = {one.spec.address: one for one in core[Team].replicas()}
+    return replicas[resolve_slot(given, replicas, None, "remote memory")]
 
 
 def retry(core: Core, variables: Mapping[str, str]) -> None:
@@ -109,8 +110,6 @@ async def _source(core: Core, address: Address, place: Place) -> tuple[PostgresS
 
 
 def _add_keys(core: Core, file: str, lines: str) -> None:
-    from backends.postgres.keys import add_keys
-
     add_keys(file, lines)
     if (folder := Path(file).parent) == Path(core.config.files.root, "keys"):
         (folder / ".gitignore").write_text("*\n")  # A config folder is often under git.
@@ -127,9 +126,6 @@ def _old_notes(core: Core, address: Address) -> str:
 
 async def share(core: Core, address: Address, place: Place, *, with_history: bool = False) -> list[str]:
     from backends.postgres import moving
-    from backends.postgres.keys import new_key
-    from backends.postgres.replica import this_machine, this_origin
-    from fsmount.sharing import sending
 
     slot = core.memory(address).slot
     source, settings = await _source(core, address, place)
@@ -149,13 +145,14 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
             raise SlotfsError(
                 f"A run or a writer is using {address}, so nothing was changed. Let it end first."
             )
-        (files, withheld), keys = await _files_of(slot), source.keys(address)[0]
-        has_personal = any(slot.spec.rules.is_personal(path) for path, _ in await slot.backend.walk(""))
+        (files, has_personal), keys = await _files_of(slot), source.keys(address)[0]
+        files, withheld = await trio.to_thread.run_sync(_without_secrets, slot.spec, files)
         project = next((one.identity[:2] for one in await namesakes.occupants_of(core, address)), ())
 
         def upload(db: Database) -> int:
             own = queries.search(db, SlotPath(address)) if with_history else []
-            own = [version for version in own if not _is_personal(slot, version.path)]
+            own = [one for one in own if not _is_personal(slot, one.path)]
+            own = [one for one in own if not _has_secret(slot.spec, f"{one.path}\n{one.other}")]
             add = partial(sending.add, db, db.ciphers[address], own, slot.spec.rules, this_origin())
             return moving.upload(url, keys, slot.spec, this_machine(core.store), files, add, project)
 
@@ -184,7 +181,7 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
     ]
 
 
-async def _share_again(core: Core, replica: "Replica", *, sets_retention: bool) -> list[str]:
+async def _share_again(core: Core, replica: Replica, *, sets_retention: bool) -> list[str]:
     address, keep = replica.spec.address, replica.spec.rules.history_keep
     uploads = await replica.run(partial(records.read, records.SHARER))
     if uploads.get(replica.machine):
@@ -210,7 +207,7 @@ async def _finish_sharing(core: Core, address: Address) -> dict[str, str]:
     await replica.change("", lambda _: None, author=OWNER)  # From now on, no `share` replaces the upload.
     with core.store.anchor.folder(folder_of(address), create=True) as old_notes:
         left = await core[History].read(partial(large_files.write_out, core[History], address, old_notes))
-    await core[Team].mirror(replica).seal_earlier()
+    await Mirror(core[History], replica).seal_earlier()
     return left
 
 
@@ -218,11 +215,16 @@ def _is_personal(slot: Slot, path: str) -> bool:
     return slot.spec.rules.is_personal(path) or slot.spec.rules.is_personal(f"{path}/")
 
 
-async def _files_of(slot: Slot) -> tuple[list[Copy], list[NoteWarning]]:
-    """What is to be sent, and a warning for each file that a secret keeps back, whole or in part."""
-    files, withheld, rules = [], [], slot.spec.rules
+def _has_secret(spec: SlotSpec, names: str) -> bool:
+    return sendable(data := os.fsencode(names), spec.rules) != data
+
+
+async def _files_of(slot: Slot) -> tuple[list[Copy], bool]:
+    """All but the personal ones, and whether there are such."""
+    files, has_personal = [], False
     for path, st in await slot.backend.walk("", lambda path: STAGING_PREFIX not in path, strict=True):
-        if _is_personal(slot, path):
+        has_personal |= slot.spec.rules.is_personal(path)
+        if _is_personal(slot, path) or STAGING_PREFIX in path:
             continue
         try:
             remote.refuse_too_large(path, st.st_size)
@@ -232,18 +234,28 @@ async def _files_of(slot: Slot) -> tuple[list[Copy], list[NoteWarning]]:
         except Refusal as error:
             raise SlotfsError(f"Nothing was shared, because of {path}. {error.strerror}") from None
         entry = new_entry(path, st.st_mode, os.fsdecode(state.data or b"") if state.kind is Kind.LINK else "")
-        text = state.text or b""
-        if (sent := await trio.to_thread.run_sync(sendable, text, rules)) != text:
-            withheld.append(held_back(SlotPath(slot.spec.address, path), text, rules))
-        if sent is not None and STAGING_PREFIX not in path:
-            files.append(Copy(entry._replace(st_mtime_ns=st.st_mtime_ns), sent))
-    return files, list(filter(None, withheld))
+        files.append(Copy(entry._replace(st_mtime_ns=st.st_mtime_ns), state.text or b""))
+    return files, has_personal
+
+
+def _without_secrets(spec: SlotSpec, files: list[Copy]) -> tuple[list[Copy], list[NoteWarning]]:
+    """What is to be sent, and a warning for each file that a secret keeps back, whole or in part."""
+    clean, withheld = [], list[NoteWarning | None]()
+    for entry, data in files:
+        if _has_secret(spec, f"{entry.path}\n{entry.target}"):
+            told = "has a secret in its name or its target, so it stays on this machine. Take that out."
+            withheld.append(NoteWarning(spec.address, masked_text(entry.path), "withheld", told))
+            continue
+        if (sent := sendable(data, spec.rules)) != data:
+            withheld.append(held_back(SlotPath(spec.address, entry.path), data, spec.rules))
+        if sent is not None:
+            clean.append(Copy(entry, sent))
+    return clean, list(filter(None, withheld))
 
 
 async def join(core: Core, given: str, place: Place, key: str | None, folder: str | None) -> list[str]:
     """`folder` is the top of the owner's clone, if that is to get the memory."""
     from backends.postgres import moving
-    from backends.postgres.keys import keys_in
 
     address, path = split_address(given.rstrip("/")) or (None, "")
     if address is None or path or not address.is_memory or name_fault(address.names[0]):
@@ -298,11 +310,8 @@ async def join(core: Core, given: str, place: Place, key: str | None, folder: st
 async def rekey(core: Core, given: str) -> list[str]:
     """The new key is saved first, and the old one stays: after a crash, either may be the memory's."""
     from backends.postgres import moving
-    from backends.postgres.keys import new_key
 
-    slot = (await remote_memory(core, given)).slot
-    address, replica = slot.spec.address, slot.backend.replica
-    assert replica is not None
+    address = (replica := await replica_of(core, given)).spec.address
     if not (file := replica.source.key_file):
         raise UsageError(
             f"The key of {address} comes from a variable. Rekey on a machine that has a `key_file`."

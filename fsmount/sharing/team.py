@@ -4,13 +4,14 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import trio
 
 from backends.background import spawn
-from backends.postgres import records
+from backends.postgres import history, records
+from backends.postgres.replica import Replica
 from backends.resources import Resources
 from fsmount.history import scrubbing
 from fsmount.history.database import History
@@ -18,6 +19,7 @@ from fsmount.learning.inbox import Inbox
 from fsmount.notes.remember import send_waiting
 from fsmount.runs.summaries import RunSummary
 from fsmount.sharing import local_copies
+from fsmount.sharing.mirror import Mirror
 from fsmount.vfs.registry import SlotRegistry
 from policy.addresses import Address, SlotPath
 from policy.callers import OWNER, Author, Run
@@ -27,10 +29,6 @@ from policy.redacting import Secret, drop_derived
 from policy.remote import Outage, RemoteError
 from policy.text import count
 from policy.units import show_time
-
-if TYPE_CHECKING:
-    from backends.postgres.replica import Replica
-    from fsmount.sharing.mirror import Mirror
 
 _RETRY_SECONDS = 5.0
 
@@ -45,23 +43,18 @@ class Team:
         self._refusals: dict[Address, str] = {}
         history.catch_up = self.catch_up
 
-    def replicas(self, among: Collection[Address] | None = None) -> list["Replica"]:
+    def replicas(self, among: Collection[Address] | None = None) -> list[Replica]:
         found = (slot.backend.replica for slot in self._slots.memories)
         return [one for one in found if one and (among is None or one.spec.address in among)]
-
-    def mirror(self, replica: "Replica") -> "Mirror":
-        from fsmount.sharing.mirror import Mirror  # It needs the extra `remote`.
-
-        return Mirror(self._history, replica)
 
     async def catch_up(self, slot: Address | None = None, *, trusts_notices: bool = False) -> None:
         """Bring the history of one memory, or of all, up to date. Without a connection it stays as it is."""
 
-        async def sync(replica: "Replica") -> None:
+        async def sync(replica: Replica) -> None:
             with contextlib.suppress(OSError):
                 await replica.wake()
                 if not (trusts_notices and 0 <= replica.mirrored == replica.seen.sequence):
-                    await self.mirror(replica).sync()
+                    await Mirror(self._history, replica).sync()
 
         async with trio.open_nursery() as nursery:
             for replica in self.replicas([slot] if slot else None):
@@ -76,26 +69,27 @@ class Team:
                 self._busy.add(address)
                 spawn(self._exchange, replica)
 
-    async def _exchange(self, replica: "Replica") -> None:
-        address, session = replica.spec.address, None
+    async def _exchange(self, replica: Replica) -> None:
+        address = replica.spec.address
         try:
-            if (session := await replica.session()).has_news:
-                session.has_news = False
+            await replica.session()
+            if replica.has_news:
+                replica.has_news = False
                 spawn(self.redact_local_copies, replica)
-                if not await (mirror := self.mirror(replica)).is_empty():
+                if not await (mirror := Mirror(self._history, replica)).is_empty():
                     await mirror.sync()  # It may hold what has been redacted.
                 await self._inbox.exchange(address)
             await send_waiting(self._slots.root_of(address), replica)
             self._refusals.pop(address, None)
             await self._prune(replica)
         except OSError as error:
-            if session and not isinstance(error, Outage):
-                self._refusals[address], session.has_news = str(error.strerror), True
+            if not isinstance(error, Outage):
+                self._refusals[address], replica.has_news = str(error.strerror), True
                 await trio.sleep(_RETRY_SECONDS)
         finally:
             self._busy.remove(address)
 
-    async def redact_local_copies(self, replica: "Replica") -> None:
+    async def redact_local_copies(self, replica: Replica) -> None:
         with contextlib.suppress(RemoteError):  # The next connection tries again.
             if marks := await replica.run(records.fingerprints):
                 work = partial(local_copies.redact, self._resources.store, replica.spec, marks)
@@ -123,7 +117,7 @@ class Team:
         ]
 
     def run_ended(self, run: Run) -> None:
-        async def tell(replica: "Replica") -> None:
+        async def tell(replica: Replica) -> None:
             with contextlib.suppress(OSError):
                 await replica.change("", lambda _: None, author=Author("agent", *run))
             replica.runs.discard(run)
@@ -173,11 +167,11 @@ class Team:
         async with contextlib.AsyncExitStack() as stack:
             for replica in self.replicas(among):
                 try:
-                    await stack.enter_async_context(self.mirror(replica).redacting(numbers))
+                    await stack.enter_async_context(Mirror(self._history, replica).redacting(numbers))
                 except RemoteError as error:
                     if left is None:
                         raise
-                    stack.push_async_callback(self.mirror(replica).distrust)
+                    stack.push_async_callback(Mirror(self._history, replica).distrust)
                     left.append(f"The database of {replica.spec.address} may have it. {error.for_owner()}")
             yield
 
@@ -189,9 +183,7 @@ class Team:
                 with contextlib.suppress(OSError):  # The next sweep tries again.
                     await self._prune(replica)
 
-    async def _prune(self, replica: "Replica") -> None:
-        from backends.postgres import history  # It needs the extra `remote`.
-
+    async def _prune(self, replica: Replica) -> None:
         if (now := self._swept_at.pop(replica.spec.address, None)) is None or not replica.seen.may_write:
             return
         keep, sharers = await replica.run(records.retention)

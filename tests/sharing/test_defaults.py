@@ -59,6 +59,23 @@ def test_share_holds_back_a_known_secret_and_says_so(team, owner, options):
     assert TOKEN in text(owner.store / "memories/mission/shop/env.md")
 
 
+@pytest.mark.parametrize("options", [(), ("--history",)])
+def test_a_known_secret_in_a_name_or_a_symlink_is_neither_shared_nor_written(team, owner, options):
+    memory = owner.tree / SHOP
+    owner.sh(
+        f"mkdir {TOKEN}; echo x >{TOKEN}/a; ln -s {TOKEN} link; echo y >{TOKEN}.md; mv *x.md f", cwd=memory
+    )
+    said, join = shared(team, owner, *options)
+    assert said.count("stays on this machine") == 3
+    for command in ("echo z >", "mkdir", "mv f", "ln -s"):
+        script = f"{command} {TOKEN}" + " link" * command.startswith("ln")
+        assert "not permitted" in owner.sh(script, cwd=memory, status=1).stderr
+    join(mate := team.stranger())
+    assert text(mate.tree / SHOP / "f") == "y\n"
+    assert TOKEN not in str(history(mate, SHOP))
+    assert not (mate.tree / SHOP / "link").is_symlink()
+
+
 def test_a_write_with_a_known_secret_is_refused_where_a_shell_hears_it(team, a):
     (a.notes / "f.md").write_text("kept\n")
     for script in (f"echo {TOKEN} > f.md", f"printf {TOKEN} > new.md", f"echo {TOKEN} >> f.md"):
@@ -217,10 +234,23 @@ def test_a_policy_that_shows_all_rows_is_no_obstacle(team, a):
     joined(team.machine(user=team.role("ALL"))).slotfs("remember", "x")
 
 
-def test_a_count_of_changes_that_was_reset_is_no_obstacle(team, a):
+@pytest.mark.parametrize("count", [0, 999])
+def test_a_count_of_changes_that_was_reset_is_no_obstacle(team, a, b, count):
     (a.notes / "f").write_text("one")
     a.slotfs("unmount")
-    team.sql("UPDATE slotfs_slots SET sequence = 0")
+    team.sql(f"UPDATE slotfs_slots SET sequence = {count}")
     joined(a)
     (a.notes / "f").write_text("two")
-    assert contents(a.notes, "f") == [b"one", b"two"]
+    (b.notes / "f").write_text("three")
+    assert contents(a.notes, "f") == contents(b.notes, "f") == [b"one", b"two", b"three"]
+
+
+def test_a_count_that_was_reset_does_not_let_share_replace_what_the_team_has_written(team, owner):
+    _, join = shared(team, owner)
+    owner.slotfs("remember", "Later")
+    owner.slotfs("unmount")
+    team.sql("UPDATE slotfs_slots SET sequence = (SELECT min(sequence) FROM slotfs_changes)")
+    (owner.config / "team-shop.hcl").unlink()
+    assert "slotfs join" in owner.slotfs("share", "--url", team.server.url(team.database), status=1).stderr
+    join(owner)
+    assert "Later" in text(owner.tree / SHOP / "memory.md")

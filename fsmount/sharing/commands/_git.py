@@ -158,47 +158,41 @@ async def _ask_first(
         call.confirm("Send them?")
 
 
-def _refuse_other_backend(call: Call, address: Address) -> None:
-    if not call.core[GitLinks].is_local(address):
+async def _link(
+    call: Call, remote: Remote, address: Address, branch: str, *, is_sharing: bool, asks: bool, **fields: bool
+) -> Link:
+    """Returns once it has been synced. A branch that could not be made leaves no link behind."""
+    links = call.core[GitLinks]
+    if not links.is_local(address):
         source = call.core.slots.config.memories[address].source
         raise SlotfsError(
             f"{address} has a {source.type} backend, at {source.declared_at}. Take that out first."
         )
-
-
-async def _link(call: Call, remote: Remote, address: Address, branch: str, **fields: bool) -> Link:
-    """Returns once it has been synced. A branch that could not be made leaves no link behind."""
-    links = call.core[GitLinks]
-    for other in links.active:
-        if other.address != address and other in remote.links and other.record.branch == branch:
-            raise SlotfsError(
-                f"This machine has that memory already, as {other.address}."
-                f" To give it to this folder: slotfs init {shlex.quote(other.address.names[0])}"
-            )
-    earlier = links.all.get(address)
-    async with (
-        links.remote_of(earlier).lock if earlier in links.active and earlier else contextlib.nullcontext()
-    ):
+    present = next((one for one in remote.links if one.record.branch == branch), None)
+    if present and present.address != address:
+        raise SlotfsError(
+            f"This machine has that memory already, as {present.address}."
+            f" To give it to this folder: slotfs init {shlex.quote(present.address.names[0])}"
+        )
+    if asks and not (present and present.has_its_folder):
+        for_team = not branch.startswith(PERSONAL_PREFIX)
+        await _ask_first(call, remote, [address], always=is_sharing, for_team=for_team)
+    earlier, active = links.all.get(address), links.link_of(address)
+    async with (links.remote_of(active) if active else remote).lock:
         remote.save()
-        link = links.add(address, remote, branch)
-        for name, value in fields.items():
-            setattr(link.record, name, value)
-        if link.record.founds:
-            link.record.project, link.record.refused = None, {}
-        link.advance(None) if link.record.founds else link.save()
+        link = links.add(address, remote, branch, **fields)
     await remote.sync()
     if link.record.founds:
-        problem = links.problem_of(link)
-        links.drop(link.address)
+        links.drop(address)
         if earlier:
-            links.all[address] = earlier
-            earlier.save()
-        raise SlotfsError(f"Nothing was shared. {problem}")
+            links.put(earlier)
+        raise SlotfsError(f"Nothing was shared. {links.problem_of(link)}")
+    await _report(call, remote, [link], is_sharing=is_sharing)
     return link
 
 
-async def _report(call: Call, remote: Remote, done: str, among: list[Link]) -> None:
-    links = call.core[GitLinks]
+async def _report(call: Call, remote: Remote, among: list[Link], *, is_sharing: bool) -> None:
+    links, done = call.core[GitLinks], "Shared" if is_sharing else "Joined"
     for link in among:
         call.out(f"{done} {link.address}, on the branch {link.record.branch} of {remote.record.url}.")
         warnings = await link.root.slot.warnings()
@@ -227,20 +221,15 @@ async def link_all(call: Call, given: str, *, is_sharing: bool, with_history: bo
         async with remote.lock:
             for link in earlier:
                 if link.key == remote.record.key:
-                    links.add(link.address, remote, link.record.branch).save()
+                    links.add(link.address, remote, link.record.branch)
                 elif link.record.has_left:
                     links.drop(link.address)
         remote.record.takes_all, remote.record.sends_history = True, with_history
         remote.save()
         await remote.sync()
-        await _report(call, remote, "Shared" if is_sharing else "Joined", remote.links)
-    call.out(
-        *(
-            f"{link.address} stays with {link.record.url}."
-            for link in links.active
-            if link not in remote.links
-        )
-    )
+        await _report(call, remote, remote.links, is_sharing=is_sharing)
+    others = (link for link in links.active if link not in remote.links)
+    call.out(*(f"{link.address} stays with {link.record.url}." for link in others))
     if is_sharing:
         command = shlex.join(["slotfs", "join", "--all", "--git", remote.record.url])
         call.out(f"On each of your other machines: {command}")
@@ -249,10 +238,7 @@ async def link_all(call: Call, given: str, *, is_sharing: bool, with_history: bo
 async def share(call: Call, slot: str | None, given: str, *, with_history: bool, asks: bool) -> None:
     async with _reaching(call, given) as remote:
         address = (await call.slot(slot)).slot.spec.address
-        _refuse_other_backend(call, address)
         known = call.core[GitLinks].all.get(address)
-        if asks and not (known and known.is_for_team and known in remote.links and known.has_its_folder):
-            await _ask_first(call, remote, [address], always=True, for_team=True)
         branches = {
             b: p for b, p in (await _branches(remote, PREFIX)).items() if not b.startswith(PERSONAL_PREFIX)
         }
@@ -260,8 +246,8 @@ async def share(call: Call, slot: str | None, given: str, *, with_history: bool,
         if branch not in branches:
             branch = _branch_of(address, await _project_of(call, address), branches, remote)
         fields = {"founds": not branch, "sends_history": with_history and not branch}
-        link = await _link(call, remote, address, branch or branch_for(address, PREFIX, branches), **fields)
-        await _report(call, remote, "Shared", [link])
+        branch = branch or branch_for(address, PREFIX, branches)
+        link = await _link(call, remote, address, branch, is_sharing=True, asks=asks, **fields)
     project = link.record.project
     named = (
         [] if project and (project.first_commit or project.remote) else [str(address_on(link.record.branch))]
@@ -271,7 +257,6 @@ async def share(call: Call, slot: str | None, given: str, *, with_history: bool,
 
 
 async def join(call: Call, slot: str | None, given: str, *, sends_proposals: bool, asks: bool) -> None:
-    core = call.core
     async with _reaching(call, given) as remote:
         branches = await _branches(remote, PREFIX)
         here, project = await _current_project(call)
@@ -289,15 +274,9 @@ async def join(call: Call, slot: str | None, given: str, *, sends_proposals: boo
             remedy = f"It has {names}: name one" if names else "Run `slotfs share --git` first"
             raise SlotfsError(f"{remote.record.url} has no memory of this project. {remedy}.")
         address = await _memory_for(call, Address(str(address_on(branch))), branches[branch], project)
-        _refuse_other_backend(call, address)
-        known = core[GitLinks].all.get(address)
-        if asks and not (
-            known and known.record.branch == branch and known in remote.links and known.has_its_folder
-        ):
-            for_team = not branch.startswith(PERSONAL_PREFIX)
-            await _ask_first(call, remote, [address], always=False, for_team=for_team)
-        link = await _link(call, remote, address, branch, founds=False, sends_proposals=sends_proposals)
-        await _report(call, remote, "Joined", [link])
+        link = await _link(
+            call, remote, address, branch, is_sharing=False, asks=asks, sends_proposals=sends_proposals
+        )
     if sends_proposals:
         call.out("Proposals that are made here go to the team's inbox.")
     if not link.root.slot.spec.missions:

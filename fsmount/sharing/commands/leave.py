@@ -39,9 +39,10 @@ async def leave(
             remote.save()
         leaving = [link for link in links.all.values() if not link.is_for_team]
     else:
-        address = (await call.slot(slot, keeps=False)).slot.spec.address
+        address = (root := await call.slot(slot, keeps=False)).slot.spec.address
         if (link := links.link_of(address)) is None:
-            await outside.leave(await joining.remote_memory(call.core, address))
+            await joining.replica_of(call.core, address)  # It refuses a local memory.
+            await outside.leave(root)
             call.out(f"Left {address}. `slotfs mount` or an edit of the config joins again.")
             return
         leaving = [link]

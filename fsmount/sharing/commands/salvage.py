@@ -1,5 +1,8 @@
 """`slotfs salvage`."""
 
+from functools import partial
+
+from backends.postgres import transaction
 from fsmount.cli.options import AS_JSON, YES, Command
 from fsmount.daemon.call import Call
 from fsmount.sharing import joining
@@ -13,9 +16,10 @@ async def salvage(call: Call, slot: str = SLOT, yes: bool = YES, as_json: bool =
 
     Example: slotfs salvage missions/analyst
     """
-    memory = (await joining.remote_memory(call.core, slot)).slot
-    asks, address = not (yes or call.is_confirmed), memory.spec.address
-    nameless, unreadable = await memory.backend.salvage(dry_run=asks)
+    replica = await joining.replica_of(call.core, slot)
+    asks, address, session = not (yes or call.is_confirmed), replica.spec.address, await replica.session()
+    nameless, unreadable = await session.run(partial(transaction.salvage, replica.spec, dry_run=asks))
+    await session.list_now()
     losses = ", ".join([count(nameless, "row") + " without a readable name", *unreadable])
     if asks:
         call.confirm(f"Delete {losses}, and trust the rest?")

@@ -227,8 +227,7 @@ class Remote:
                 links.add(address, self, branch)
         for address in links.unlinked:
             own.add(branch := branch_for(address, PERSONAL_PREFIX, own | tips.keys()))
-            record = links.add(address, self, branch).record
-            record.founds, record.sends_history = True, self.record.sends_history
+            links.add(address, self, branch, founds=True, sends_history=self.record.sends_history)
 
 
 class GitLinks:
@@ -267,17 +266,27 @@ class GitLinks:
     def remote_of(self, link: Link) -> Remote:
         return self.remotes[link.key]
 
-    def add(self, address: Address, remote: Remote, branch: str) -> Link:
-        """It is saved by its first sync. With a branch that it has had before, it goes on from there."""
+    def add(
+        self, address: Address, remote: Remote, branch: str, *, founds: bool = False, **fields: bool
+    ) -> Link:
+        """With a branch that it has had before, it goes on from there."""
         record = LinkRecord(
             remote.record.url, branch, birth_of_memory(self.core, address), clock.now().earliest
         )
-        if (earlier := self.all.get(address)) and earlier.record.branch == branch and earlier.has_its_folder:
-            record = msgspec.structs.replace(earlier.record, url=remote.record.url, has_left=False)
-        elif earlier and earlier.record.branch == branch:
-            record.resends = True  # It may be from a backup.
-        self.all[address] = Link(self.core, address, record)
-        return self.all[address]
+        if (earlier := self.all.get(address)) and earlier.record.branch == branch and not founds:
+            if earlier.has_its_folder:
+                record = earlier.record
+            else:
+                record.resends = True  # It may be from a backup.
+        record = msgspec.structs.replace(
+            record, url=remote.record.url, has_left=False, founds=founds, **fields
+        )
+        self.put(link := Link(self.core, address, record))
+        return link
+
+    def put(self, link: Link) -> None:
+        self.all[link.address] = link
+        link.save()
 
     def drop(self, address: Address) -> None:
         self.all.pop(address, None)
@@ -357,8 +366,8 @@ class GitLinks:
             for address in (old, new):
                 self.drop(address)
             if link:
-                link.address, link.marked, self.all[new] = new, {""}, link
-                link.save()
+                link.address, link.marked = new, {""}
+                self.put(link)
 
     async def redact(self, redaction: Redaction) -> None:
         for remote in list(self.remotes.values()) if redaction.secret and not redaction.dry_run else ():
