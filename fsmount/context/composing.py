@@ -1,10 +1,11 @@
 """The context with a caller's own options."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from fsmount.context.gathering import mission_contexts, note_given
+from fsmount.context.own_notes import without_loaded
 from fsmount.context.rendering import BUDGET, render_context, with_passages
 from fsmount.context.requests import GetContext, GetInstructions
 from fsmount.context.slot_context import Note
@@ -35,17 +36,15 @@ async def compose(
     budget: int = BUDGET,
     paths_only: bool = False,
     with_mountpoint: bool = False,
-    omit: Collection[str] = (),
+    is_for_program: bool = False,
     task: str = "",
 ) -> ContextResult:
-    """`omit` has notes that reach the prompt by another way, as `SLOT/PATH`."""
+    """If it `is_for_program`, it lacks the notes that the caller's program loads by itself."""
     core, mission = call.core, await call.mission(mission)
     reader = None if paths_only and not call.caller.is_other_user else call.caller
-    gathered = await mission_contexts(core, mission, reader, among=call.slots(mission))
-    contexts = [
-        context._replace(notes=tuple(n for n in context.notes if f"{context.name}/{n.path}" not in omit))
-        for context in gathered
-    ]
+    contexts = await mission_contexts(core, mission, reader, among=call.slots(mission))
+    if is_for_program and call.caller.run:
+        contexts = without_loaded(core, call.caller.run, contexts)
     render = partial(
         render_context,
         mission,
@@ -60,14 +59,11 @@ async def compose(
         room = min(DEFAULT_BUDGET, budget // 4)
         # More than there is room for, since the context quotes some of them already.
         hits = (await recall_for(call, task, DEFAULT_LIMIT, 2 * DEFAULT_BUDGET, mission=mission)).hits
-        hits = [hit for hit in hits if f"{hit.slot.slot_name}/{hit.path}" not in omit]
         if hits and len(text.encode()) > budget - room:
             text, left_out = await call.render(partial(render, budget=budget - room))
         text = with_passages(text, hits, room)
     if not paths_only:
-        await note_given(
-            core.slots, call.caller, gathered, render_context(mission, gathered).text if omit else text
-        )
+        await note_given(core.slots, call.caller, contexts, text)
     return ContextResult(
         mission,
         text,
@@ -83,7 +79,7 @@ async def compose(
 
 @handles
 async def _context(call: Call, request: GetContext) -> str:
-    return (await compose(call, omit=request.omit, task=request.task)).text
+    return (await compose(call, is_for_program=True)).text
 
 
 @handles

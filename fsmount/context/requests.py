@@ -28,11 +28,7 @@ class Hook(Request[Json]):
 
 
 class GetContext(Request[str]):
-    """Of the sender's run."""
-
-    task: str
-    omit: list[Text]
-    """Notes that reach the prompt by another way, as `SLOT/PATH`."""
+    """Of the sender's run, without the notes that its program loads by itself."""
 
 
 class GetInstructions(Request[str]):

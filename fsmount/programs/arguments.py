@@ -15,8 +15,6 @@ class CommandLine(NamedTuple):
     """A pattern."""
     takes_context: bool = True
     """Whether its launch passes the context on. If not, our hooks bring that."""
-    headless: Collection[str] = ()
-    """Any of these among the arguments means that they hold the prompt. The context gets passages for it."""
     management: Collection[str] = ()
     """Its subcommands that hold no conversation, and refuse what we add."""
     switches: Collection[str] = ()
@@ -36,17 +34,6 @@ class CommandLine(NamedTuple):
             if not word.startswith("-") and not is_value:
                 return word in self.management or " ".join(arguments[index : index + 2]) in self.management
         return False
-
-    def task_in(self, arguments: Sequence[str]) -> str:
-        """Of all that is no option, the one with the most words: no other value is prose."""
-        if not any(word.partition("=")[0] in self.headless for word in arguments):
-            return ""
-        values = (
-            word.partition("=")[2] if word.startswith("-") else word
-            for word in arguments
-            if word not in self.headless
-        )
-        return max(values, key=lambda value: (len(value.split()), len(value)), default="")
 
 
 def take_option(arguments: list[str], *names: str) -> str | None:

@@ -30,9 +30,10 @@ from fsmount.programs.entries import (
 )
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
+from fsmount.programs.obstacles import Layers
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import UNREADABLE, Settings, extended, setting_in
-from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts, copy_file, copy_files
+from fsmount.programs.settings_files import Settings, extended, look_up, setting_in
+from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts, copy_file, copy_files, dashed
 from policy.errors import UsageError
 from policy.names import is_within
 
@@ -80,7 +81,6 @@ def _settings(wiring: Wiring) -> SettingsFiles:
 
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     given = _given_settings(take_option(arguments, "--settings"))
-    theirs = [*_saved_settings(os.getcwd(), os.environ), given]
     settings = extended(given, handover.settings["settings.json"])
     # Not each slot: its sandbox makes a `.claude` in these, which a memory does not allow.
     settings["permissions"].setdefault("additionalDirectories", []).append(handover.slots_folder)
@@ -89,13 +89,13 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
         sandbox["enableWeakerNestedSandbox"] = True  # It cannot mount a /proc of its own in ours.
     else:
         sandbox.setdefault("filesystem", {}).setdefault("allowWrite", []).extend(handover.writable)
-    if _last([layer.get("sandbox", {}) for layer in theirs], "enabled") and not handover.can_nest():
+    if _chosen("sandbox.enabled", given, os.getcwd(), os.environ) and not handover.can_nest():
         sandbox["enabled"] = False
         handover.notify("Claude Code's own sandbox is off: it cannot nest here. slotfs's is on.")
     if handover.own_notes:
         settings["autoMemoryDirectory"] = handover.own_notes
 
-    prompt = [handover.context(()), take_option(arguments, "--append-system-prompt")]
+    prompt = [handover.context, take_option(arguments, "--append-system-prompt")]
     if file := take_option(arguments, "--append-system-prompt-file"):
         prompt.append(Path(file).read_text("utf-8-sig", "replace"))
     # With `=`, because some of these would take the user's prompt for one more value.
@@ -111,17 +111,13 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
 
 
 def _obstacles(wiring: Wiring) -> Iterator[str]:
-    managed, ask = _managed_files(), "Ask your administrator."
+    managed = _managed_files()
     files = [*_settings_files(os.getcwd(), os.environ), *managed]
-    is_off, file = setting_in(files, "disableAllHooks")
-    if is_off is True:
-        remedy = ask if file in managed else "Take that out."
-        yield f"`disableAllHooks` in {file} turns its hooks off. {remedy}"
-    is_off, file = setting_in(managed, "allowManagedHooksOnly")
-    if is_off is True and not any(" hook claude " in str(setting_in([one], "hooks")[0]) for one in managed):
-        yield f"`allowManagedHooksOnly` in {file} turns your hooks off. {ask}"
+    yield from Layers(files, managed).switch("disableAllHooks", off=True)
+    if not any(" hook claude " in str(setting_in([one], "hooks")[0]) for one in managed):
+        yield from Layers(managed, managed).switch("allowManagedHooksOnly", off=True)
     ask = "Its shell has slotfs's commands. For the tools, ask your administrator."
-    if _servers_are_managed() and not setting_in([f"{_MANAGED}/managed-mcp.json"], "mcpServers", SERVER)[0]:
+    if _servers_are_managed() and not setting_in([f"{_MANAGED}/managed-mcp.json"], f"mcpServers.{SERVER}")[0]:
         yield f"{_MANAGED}/managed-mcp.json allows no other MCP server. {ask}"
     command = [wiring.mcp_server["command"], *wiring.mcp_server["args"]]
     for key, is_allowed in (("allowedMcpServers", True), ("deniedMcpServers", False)):
@@ -149,7 +145,11 @@ def _given_settings(value: str | None) -> Settings:
     if value is None:
         return {}
     with contextlib.suppress(ValueError):
-        return _parsed(value if value.lstrip().startswith("{") else Path(value).read_bytes())
+        settings = json.loads(value if value.lstrip().startswith("{") else Path(value).read_bytes())
+        if isinstance(settings, dict) and all(
+            isinstance(settings.get(key, {}), dict) for key in ("sandbox", "permissions", "hooks")
+        ):
+            return settings
     raise UsageError(f"--settings {value[:60]} is not a JSON object of settings. Mend it.")
 
 
@@ -165,35 +165,18 @@ def _settings_files(folder: str, environment: Mapping[str, str]) -> list[str]:
     return [f"{_FOLDER.path(environment)}/settings.json", *project]
 
 
-def _saved_settings(folder: str, environment: Mapping[str, str]) -> list[Settings]:
-    """Those that cannot be read are Claude Code's to complain of."""
-    found = []
-    for file in _settings_files(folder, environment):
-        with contextlib.suppress(*UNREADABLE, ValueError):
-            found += [_parsed(Path(file).read_bytes())] if os.path.isfile(file) else []
-    return found
+def _chosen(name: str, given: Settings, folder: str, environment: Mapping[str, str]) -> object:
+    """By the user: with `--settings`, or else in a file."""
+    value = look_up(given, name)
+    return setting_in(_settings_files(folder, environment), name)[0] if value is None else value
 
 
-def _parsed(text: str | bytes) -> Settings:
-    settings = json.loads(text)
-    if not isinstance(settings, dict) or not all(
-        isinstance(settings.get(key, {}), dict) for key in ("sandbox", "permissions", "hooks")
-    ):
-        raise ValueError("not settings")
-    return settings
-
-
-def _last(layers: list[Settings], key: str) -> object:
-    return next((layer[key] for layer in reversed(layers) if key in layer), None)
-
-
-def _setting(key: str, folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> object:
-    layers = _saved_settings(folder, environment)
+def _setting(name: str, folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> object:
+    option, given = take_option(list(arguments), "--settings"), {}
     with contextlib.suppress(OSError, UsageError):
-        given = take_option(list(arguments), "--settings")
-        layers.append(_given_settings(given if not given or "{" in given else os.path.join(folder, given)))
-    managed, _ = setting_in(_managed_files(), key)
-    return _last(layers, key) if managed is None else managed
+        given = _given_settings(option if not option or "{" in option else os.path.join(folder, option))
+    managed, _ = setting_in(_managed_files(), name)
+    return _chosen(name, given, folder, environment) if managed is None else managed
 
 
 def _keeps_notes(folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> bool:
@@ -217,7 +200,7 @@ def _notes_folder(folder: str, search: Search, makes: bool) -> NotesFolder:
 def _project_name(folder: str) -> str:
     """It counts in UTF-16, and ends a long name with the path's hash as Java makes it, in base 36."""
     units = memoryview(folder.encode("utf-16", "replace")[2:]).cast("H")
-    name = re.sub("[^a-zA-Z0-9]", "-", "".join(map(chr, units)))
+    name = dashed(folder)
     number, digits = reduce(lambda value, unit: (value * 31 + unit) % 2**32, units, 0), ""
     number = min(number, 2**32 - number)
     while number:
@@ -421,9 +404,7 @@ PROGRAM: AgentProgram = AgentProgram(
         variables=["CLAUDE_CODE_SESSION_ID"],
     ),
     transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
-    command_line=CommandLine(
-        piped=["-p"], resuming=("-r", "--resume", "-c", "--continue", "--from-pr"), headless=("-p", "--print")
-    ),
+    command_line=CommandLine(piped=["-p"], resuming=("-r", "--resume", "-c", "--continue", "--from-pr")),
     settings=_settings,
     launch=_launch,
     obstacles=_obstacles,

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import reduce
 from pathlib import Path
@@ -31,6 +30,7 @@ from fsmount.programs.entries import (
 )
 from fsmount.programs.hooks import USUAL_EVENTS, Hooks, Moment
 from fsmount.programs.layout import Layout
+from fsmount.programs.obstacles import Layers
 from fsmount.programs.program import OWN_NAMES, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested, setting_in
 from fsmount.programs.transcripts import (
@@ -42,6 +42,7 @@ from fsmount.programs.transcripts import (
     Transcripts,
     copy_file,
     decoded,
+    replacing,
     start_of,
 )
 from policy.errors import UsageError
@@ -129,25 +130,19 @@ def _places_of(ours: Settings, groups: object) -> Iterator[tuple[str, Settings, 
                 yield f"{at}:{inner}", group, hook
 
 
+def _project_configs() -> list[str]:
+    """Of this folder and those above it in its work tree, weakest first."""
+    top = tree.top if (tree := find_work_tree(os.getcwd())) else os.getcwd()
+    files = [f"{folder}/.codex/config.toml" for folder in ancestors(os.getcwd()) if is_within(folder, top)]
+    return list(filter(os.path.isfile, reversed(files)))
+
+
 def _obstacles(wiring: Wiring) -> Iterator[str]:
-    tree = find_work_tree(os.getcwd())
-    folders = [one for one in ancestors(os.getcwd()) if is_within(one, tree.top if tree else os.getcwd())]
-    managed = [f"{_MANAGED}/{name}.toml" for name in ("config", "managed_config", "requirements")]
-    files = [
-        managed[0],
-        f"{_FOLDER.path()}/config.toml",
-        *(f"{one}/.codex/config.toml" for one in folders[::-1]),
-    ]
-    ask = "Ask your administrator."
-    for name in ("hooks", "codex_hooks"):  # The second is its older name.
-        is_on, file = setting_in([*files, *managed[1:]], "features", name)
-        if is_on is False:
-            remedy = ask if file in managed[1:] else "Set it to true."
-            yield f"`features.{name}` in {file} turns its hooks off. {remedy}"
-        if is_on is not None:
-            break
-    if setting_in(managed[2:], "allow_managed_hooks_only")[0] is True:
-        yield f"`allow_managed_hooks_only` in {managed[2]} turns your hooks off. {ask}"
+    system, *managed = (f"{_MANAGED}/{name}.toml" for name in ("config", "managed_config", "requirements"))
+    layers = Layers([system, f"{_FOLDER.path()}/config.toml", *_project_configs(), *managed], managed)
+    has_newer_name = setting_in(layers.files, "features.hooks")[0] is not None
+    yield from layers.switch("features.hooks" if has_newer_name else "features.codex_hooks", off=False)
+    yield from Layers(managed[1:], managed).switch("allow_managed_hooks_only", off=True)
 
 
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
@@ -164,7 +159,7 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     overrides, options = _take_overrides(arguments)
     layers = [base, dict(profile), overrides]
     theirs = reduce(merged, layers).get("developer_instructions")
-    profile["developer_instructions"] = "\n".join(map(str, filter(None, [theirs, handover.context(())])))
+    profile["developer_instructions"] = "\n".join(map(str, filter(None, [theirs, handover.context])))
     profile = extended(profile, handover.settings["hooks.json"])
     profile = extended(profile, handover.settings["config.toml"])
     profile = extended(profile, _approvals(handover.wiring, link, profile.get("hooks", {}).get))
@@ -206,9 +201,7 @@ def _open_slots(
     projects = reduce(merged, layers).get("projects", {})
     known = [path for path in (os.getcwd(), *((tree.top, tree.main_top) if tree else ())) if path in projects]
     if known and projects[known[0]].get("trust_level") == "trusted":
-        folders = (f for f in ancestors(os.getcwd()) if is_within(f, tree.top if tree else os.getcwd()))
-        files = [file for folder in folders if os.path.isfile(file := f"{folder}/.codex/config.toml")]
-        layers = [*layers[:-1], *map(_read_config, reversed(files)), layers[-1]]
+        layers = [*layers[:-1], *map(_read_config, _project_configs()), layers[-1]]
     given = take_option(arguments, "--sandbox", "-s")
     mode = given or next((layer[key] for layer in layers[::-1] for key in _MODE_KEYS if key in layer), None)
     if not mode and {"exec", "e"} & set(arguments) and "--trust" not in arguments and not known:
@@ -287,9 +280,8 @@ def keep_choices(given: Settings, profile: str, saved: str, base: Settings) -> N
     choices = _flat(standing_choices(saved, base)) | new
     content = _unflat(choices | {(_REPLACED, *key): now[key] for key in choices if key in now})
     if content != _read_own(saved):
-        with tempfile.NamedTemporaryFile(dir=os.path.dirname(saved), delete=False) as draft:
-            draft.write(TomlFormat().dump(content).encode())
-        os.replace(draft.name, saved)
+        with replacing(f"{os.path.realpath(os.path.dirname(saved))}/{os.path.basename(saved)}") as file:
+            file.write(TomlFormat().dump(content).encode())
 
 
 def _read_config(file: str) -> Settings:
@@ -534,7 +526,6 @@ PROGRAM: AgentProgram = AgentProgram(
     command_line=CommandLine(
         piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],
         resuming=("resume", "fork"),
-        headless=("exec", "e"),
         management=_MANAGEMENT,
         switches=("--strict-config", "--no-daemon"),
     ),

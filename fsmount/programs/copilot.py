@@ -26,6 +26,7 @@ from fsmount.programs.entries import (
 )
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
+from fsmount.programs.obstacles import Layers
 from fsmount.programs.program import SERVER, AgentProgram, Handover, SettingsFiles, Wiring
 from fsmount.programs.transcripts import (
     Place,
@@ -84,6 +85,10 @@ def _with_prompt(given: Mapping[str, Any], text: str) -> dict[str, str]:
     changed = f"{prompt}\n\n<system_reminder>\n{text}</system_reminder>"
     # Until `setup` is run again, the hooks of release 0.3 call us at the earlier step.
     return {"modifiedTransformedPrompt": changed} if isinstance(prompt, str) else {"additionalContext": text}
+
+
+def _obstacles(wiring: Wiring) -> Iterator[str]:
+    return Layers([f"{_FOLDER.path()}/settings.json"]).servers("disabledMcpServers", allows=False)
 
 
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
@@ -241,6 +246,7 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    obstacles=_obstacles,
     layout=Layout(
         settings=(
             "settings.json",

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from fsmount.programs import entries
@@ -28,8 +27,9 @@ from fsmount.programs.entries import (
 )
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
+from fsmount.programs.obstacles import Layers
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import UNREADABLE, JsonFormat, Settings, TomlFormat, setting_in
+from fsmount.programs.settings_files import Settings, TomlFormat, look_up, setting_in, settings_in
 from fsmount.programs.transcripts import (
     CHUNK,
     LARGEST_RECORD,
@@ -115,21 +115,15 @@ def _obstacles(wiring: Wiring) -> Iterator[str]:
         os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or f"{os.path.dirname(system)}/system-defaults.json"
     )
     files = [defaults, f"{_FOLDER.path()}/settings.json", os.path.abspath(".gemini/settings.json"), system]
-
-    def remedy(file: str, own: str) -> str:
-        return "Ask your administrator." if file == system else own
-
-    is_on, file = setting_in(files, "hooksConfig", "enabled")
-    if is_on is False:
-        yield f"`hooksConfig.enabled` in {file} turns its hooks off. {remedy(file, 'Set it to true.')}"
+    layers = Layers(files, [system])
+    yield from layers.switch("hooksConfig.enabled", off=False)
     for file in dict.fromkeys(files):  # It joins these lists.
-        if re.search(f"'{SERVER}'| hook gemini ", str(setting_in([file], "hooksConfig", "disabled")[0])):
-            yield f"`hooksConfig.disabled` in {file} names a hook of slotfs's. {remedy(file, 'Take it out.')}"
-    for key, is_allowed in (("allowed", True), ("excluded", False)):
-        names, file = setting_in(files, "mcp", key)
-        if names and isinstance(names, list) and (SERVER in names) != is_allowed:
-            yield f"`mcp.{key}` in {file} rules slotfs's MCP server out. {remedy(file, 'Change that list.')}"
-    if setting_in([f"{_FOLDER.path()}/mcp-server-enablement.json"], SERVER, "enabled")[0] is False:
+        if re.search(f"'{SERVER}'| hook gemini ", str(setting_in([file], "hooksConfig.disabled")[0])):
+            remedy = layers.remedy(file, "Take it out.")
+            yield f"`hooksConfig.disabled` in {file} names a hook of slotfs's. {remedy}"
+    yield from layers.servers("mcp.allowed", allows=True)
+    yield from layers.servers("mcp.excluded", allows=False)
+    if setting_in([f"{_FOLDER.path()}/mcp-server-enablement.json"], f"{SERVER}.enabled")[0] is False:
         yield f"slotfs's MCP server is turned off. Run `gemini mcp enable {SERVER}`."
 
 
@@ -138,10 +132,10 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     manifest = {"name": SERVER, "version": "1.0.0", "mcpServers": ours["mcpServers"]}
     handover.write("gemini/gemini-extension.json", manifest)
     handover.write("gemini/hooks/hooks.json", {"hooks": ours["hooks"]})
-    handover.write("gemini/GEMINI.md", handover.context(()))
+    handover.write("gemini/GEMINI.md", handover.context)
     handover.link(f"{home}/{PROGRAM.link}", "gemini")
 
-    theirs, project = _saved_settings(f"{home}/settings.json"), _saved_settings(".gemini/settings.json")
+    theirs, project = settings_in(f"{home}/settings.json"), settings_in(".gemini/settings.json")
     policies = []
     if "policyPaths" in project and not os.path.samefile(".gemini", home):
         handover.notify("Gemini CLI will ask before it uses memory, since this project sets `policyPaths`.")
@@ -159,7 +153,7 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
 
 
 def _fit_sandboxes(handover: Handover, settings: list[Settings], arguments: list[str]) -> None:
-    if any(layer.get("security", {}).get("toolSandboxing") for layer in settings):
+    if any(look_up(layer, "security.toolSandboxing") for layer in settings):
         handover.notify(
             "Gemini CLI's tool sandbox asks before its shell writes in a slot. Its other tools need not."
             if handover.can_nest()
@@ -168,23 +162,12 @@ def _fit_sandboxes(handover: Handover, settings: list[Settings], arguments: list
     wants_container = (
         os.environ.get("GEMINI_SANDBOX", "").lower() not in ("", "0", "false")
         or _SANDBOX_OPTIONS & set(arguments)
-        or any(layer.get("tools", {}).get("sandbox") for layer in settings)
+        or any(look_up(layer, "tools.sandbox") for layer in settings)
     )
     if wants_container:
         handover.notify("Gemini CLI's own sandbox is off: its container cannot nest in a run.")
         arguments[:] = (word for word in arguments if word not in _SANDBOX_OPTIONS)
         handover.variables["GEMINI_SANDBOX"] = "false"
-
-
-def _saved_settings(file: str) -> Settings:
-    """Empty if it cannot be read, which is Gemini CLI's to complain of. It allows comments."""
-    with contextlib.suppress(*UNREADABLE, ValueError, RecursionError):
-        settings = JsonFormat().load(Path(file).read_text("utf-8-sig")) if os.path.isfile(file) else None
-        if isinstance(settings, dict) and all(
-            isinstance(settings.get(k, {}), dict) for k in ("security", "tools")
-        ):
-            return settings
-    return {}
 
 
 def _projects(search: Search) -> Iterator[tuple[str, str]]:
@@ -382,7 +365,6 @@ PROGRAM: AgentProgram = AgentProgram(
     command_line=CommandLine(
         piped=["-p", "Do as the text above says."],
         resuming=("-r", "--resume"),
-        headless=("-p", "--prompt"),
         management=["mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma", "models"],
         switches=("-d", "--debug", "--skip-trust"),
     ),

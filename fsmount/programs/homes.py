@@ -43,7 +43,7 @@ class ProjectHome:
         dict.fromkeys(
             [
                 *(path for program in PROGRAMS.values() for path in program.layout.project_settings),
-                *(".cursor/hooks.json", ".cursor/mcp.json", ".vscode/mcp.json", ".qwen/settings.json"),
+                *(".cursor/hooks.json", ".cursor/mcp.json", ".vscode/mcp.json"),
             ]
         )
     )

@@ -77,8 +77,6 @@ class Hooks(NamedTuple):
     """Those that hold the conversation's id, or a subagent's, in the program's shell."""
     compaction_mark: str = ""
     """If no hook follows a compaction: a text that each one leaves on a line of the transcript."""
-    off_switch: str = ""
-    """A setting in the `file` that turns all hooks off if it is true."""
 
     def output(self, moment: Moment, reply: Reply, given: Mapping[str, Any] = {}) -> dict[str, object]:
         """The JSON that a hook prints."""

@@ -17,7 +17,7 @@ from fsmount.programs.arguments import CommandLine
 from fsmount.programs.auto_memory import AutoMemory
 from fsmount.programs.hooks import AT_A_CALL, WITHIN_A_TURN, Hooks, Moment
 from fsmount.programs.layout import Layout
-from fsmount.programs.settings_files import UNREADABLE, Settings, setting_in
+from fsmount.programs.settings_files import Settings
 from fsmount.programs.transcripts import Place, Transcripts
 from policy.errors import SlotfsError
 from policy.names import SLOT_COMMANDS
@@ -63,7 +63,7 @@ class AgentProgram(NamedTuple):
 
     def has_hooks(self) -> bool:
         """Whether `setup` has given it hooks, be they of another slotfs."""
-        with contextlib.suppress(*UNREADABLE):
+        with contextlib.suppress(OSError):
             return bool(
                 re.search(rb"slotfs.{0,3} hook ", Path(self.folder.path(), self.hooks.file).read_bytes())
             )
@@ -97,18 +97,6 @@ class Wiring(NamedTuple):
                 entries[event] = [matcher | hooks.entry(line, seconds)]
         return entries
 
-    @property
-    def obstacles(self) -> list[str]:
-        switch, file = (
-            self.program.hooks.off_switch,
-            f"{self.program.folder.path()}/{self.program.hooks.file}",
-        )
-        is_off = bool(switch) and setting_in([file], switch)[0] is True
-        return [
-            *[f"`{switch}` in {file} turns its hooks off. Take that out."] * is_off,
-            *self.program.obstacles(self),
-        ]
-
     def hook_line(self, moment: str, *, is_quick: bool = False) -> str:
         """For a shell. The line succeeds even if slotfs is gone, since a failure may block a prompt."""
         notice = json.dumps(
@@ -127,8 +115,8 @@ class Handover(NamedTuple):
     wiring: Wiring
     settings: Mapping[str, Any]
     """What the program's `settings` yield for that wiring."""
-    context: Callable[[Collection[str]], str]
-    """Makes it without these notes. Keep it off the command line, which other users can read."""
+    context: str
+    """Empty unless it `takes_context`. Keep it off the command line, which other users can read."""
     own_notes: str | None
     """The folder, in the project's memory, for the notes that the program keeps by itself."""
     slots_folder: str

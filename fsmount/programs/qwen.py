@@ -1,10 +1,8 @@
 """Qwen Code. For a run, it takes our settings as the system's defaults."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 from fsmount.programs.arguments import CommandLine
 from fsmount.programs.entries import (
@@ -26,14 +24,16 @@ from fsmount.programs.entries import (
 )
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout
+from fsmount.programs.obstacles import Layers
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import UNREADABLE, JsonFormat, extended
-from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts
+from fsmount.programs.settings_files import extended, settings_in
+from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts, dashed
 from policy.names import SANDBOX_SLOTS
 
 _FOLDER = Place("QWEN_HOME", "~/.qwen")
 _PROJECTS = _FOLDER._replace(below="projects")
 _DEFAULTS = Place("QWEN_CODE_SYSTEM_DEFAULTS_PATH", "/etc/qwen-code/system-defaults.json")
+_SYSTEM = Place("QWEN_CODE_SYSTEM_SETTINGS_PATH", "/etc/qwen-code/settings.json")
 
 _EDITS = f"Edit(/{SANDBOX_SLOTS}/**),WriteFile(/{SANDBOX_SLOTS}/**)"
 """For a clean-up, which is headless and edits its copy of a memory."""
@@ -58,10 +58,21 @@ def _settings(wiring: Wiring) -> SettingsFiles:
     )
 
 
+def _settings_files(folder: str, environment: Mapping[str, str]) -> list[str]:
+    """Weakest first."""
+    user, project = f"{_FOLDER.path(environment)}/settings.json", f"{folder}/.qwen/settings.json"
+    return [_DEFAULTS.path(environment), user, project, _SYSTEM.path(environment)]
+
+
+def _obstacles(wiring: Wiring) -> Iterator[str]:
+    layers = Layers(_settings_files(os.getcwd(), os.environ), [_SYSTEM.path()])
+    yield from layers.switch("disableAllHooks", off=True)
+    yield from layers.servers("mcp.allowed", allows=True)
+    yield from layers.servers("mcp.excluded", allows=False)
+
+
 def _launch(handover: Handover, arguments: list[str]) -> list[str]:
-    settings = handover.settings["settings.json"]
-    with contextlib.suppress(*UNREADABLE):
-        settings = extended(JsonFormat().load(Path(_DEFAULTS.path()).read_text("utf-8-sig")), settings)
+    settings = extended(settings_in(_DEFAULTS.path()), handover.settings["settings.json"])
     handover.variables[_DEFAULTS.variable] = handover.write("qwen.json", settings)
     return arguments
 
@@ -72,8 +83,7 @@ def _find_transcripts(search: Search) -> Iterator[Transcript]:
 
 
 def _twin(transcript: Transcript, folder: str, search: Search) -> str:
-    project = re.sub("[^a-zA-Z0-9]", "-", folder)
-    return f"{search.place(_PROJECTS)}/{project}/chats/{os.path.basename(transcript.path)}"
+    return f"{search.place(_PROJECTS)}/{dashed(folder)}/chats/{os.path.basename(transcript.path)}"
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
@@ -126,7 +136,6 @@ PROGRAM: AgentProgram = AgentProgram(
         },
         takes_text_at_start=False,  # That goes into the system prompt, and is gone after a resume.
         variables=["QWEN_CODE_SESSION_ID"],
-        off_switch="disableAllHooks",
     ),
     transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
     command_line=CommandLine(
@@ -137,6 +146,7 @@ PROGRAM: AgentProgram = AgentProgram(
     ),
     settings=_settings,
     launch=_launch,
+    obstacles=_obstacles,
     layout=Layout(
         settings=("settings.json", ".env", "extensions", "hooks", "installation_id"),
         logins=("oauth_creds.json", "mcp-oauth-tokens*.json"),

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from functools import reduce
 from pathlib import Path
@@ -12,8 +12,6 @@ from typing import Any, NamedTuple, cast
 
 Settings = dict[str, Any]
 Keys = Sequence[str | int]
-UNREADABLE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
-"""What to expect of reading a program's file. They are the program's to complain of."""
 # A string, which stays; a comment; or a comma that only comments separate from the end of its container.
 _COMMENT = r"//[^\n]*+|/\*.*?\*/"
 _NOT_JSON = re.compile(rf'("(?:[^"\\]++|\\.)*+")|{_COMMENT}|,(?=(?:\s|(?>{_COMMENT}))*+[]}}])', re.DOTALL)
@@ -269,14 +267,25 @@ def hooks_for_others(file: str, text: str | None, program: str) -> Iterator[Addi
                     yield Addition(file, ("hooks", event), {"hooks": [hook]}, is_item=True)
 
 
-def setting_in(files: Iterable[str], *keys: str) -> tuple[Any, str]:
+def settings_in(file: str) -> Settings:
+    """Empty if the file is missing or broken, which is its program's to complain of."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        settings = _format_of(file).load(Path(file).read_text("utf-8-sig")) if os.path.isfile(file) else {}
+        return settings if isinstance(settings, dict) else {}
+    return {}
+
+
+def look_up(settings: Any, name: str) -> Any:
+    """`name` has dots between the tables. None if there is no such setting."""
+    for key in name.split("."):
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings
+
+
+def setting_in(files: Sequence[str], name: str) -> tuple[Any, str]:
     """Its value in the last of the files that has it, and that file. None if none has it."""
-    for file in reversed(list(files)):
-        with contextlib.suppress(OSError, ValueError, RecursionError):  # The program complains of these.
-            text = Path(file).read_text("utf-8-sig") if os.path.isfile(file) else None
-            if (value := value_at(file, text, keys)) is not None:
-                return value, file
-    return None, ""
+    found = ((look_up(settings_in(file), name), file) for file in reversed(files))
+    return next((one for one in found if one[0] is not None), (None, ""))
 
 
 def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | None]:

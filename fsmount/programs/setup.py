@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from fsmount.host.places import Places
 from fsmount.programs.known import PROGRAMS
 from fsmount.programs.program import AgentProgram, Wiring, own_command
 from fsmount.programs.settings_files import Addition, added, additions_in, hooks_for_others, removed, value_at
+from fsmount.programs.transcripts import replacing
 from policy.errors import SlotfsError
 from policy.names import STATE_FOLDER
 from policy.units import show_time
@@ -79,7 +79,7 @@ class Plan:
         server |= {"env": variables} if variables else {}
         tree = next((tree.point for tree in trees_of(self._places.home)), self._places.mountpoint_or_default)
         wiring = Wiring(program, program.hooks.events, server, [tree], variables, value_in)
-        self.obstacles = wiring.obstacles
+        self.obstacles = list(program.obstacles(wiring))
         for name, ours in program.settings(wiring):
             yield from additions_in(os.path.join(folder, name), ours)
 
@@ -181,18 +181,11 @@ def _is_writable(file: str) -> bool:
 
 
 def _replace(file: str, data: bytes) -> None:
-    os.makedirs(folder := os.path.dirname(file), 0o700, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".slotfs-")
-    try:
-        with open(descriptor, "wb") as output:
-            output.write(data)
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(file, draft)
-            output.flush()
-            os.fsync(output)
-        os.replace(draft, file)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    os.makedirs(os.path.dirname(file), 0o700, exist_ok=True)
+    with replacing(file, durable=True) as draft:
+        draft.write(data)
+        with contextlib.suppress(FileNotFoundError):
+            os.fchmod(draft.fileno(), os.stat(file).st_mode)
 
 
 def _login_unit(variables: dict[str, str]) -> Iterator[Addition]:

@@ -219,6 +219,11 @@ class Transcripts(NamedTuple):
     """
 
 
+def dashed(folder: str) -> str:
+    """As JavaScript makes a name of a path: with a dash for each UTF-16 unit that is no letter or digit."""
+    return re.sub("[^a-zA-Z0-9]", lambda found: "--" if found[0] > "\uffff" else "-", folder)
+
+
 def home_of(store: str, mission: str) -> str:
     """Where the mission's sandboxed runs have the programs' folders. See homes.py."""
     return os.path.join(os.path.realpath(store), STATE_FOLDER, "homes", mission)
@@ -266,13 +271,16 @@ def real_folder(path: str) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[IO[bytes]]:
-    """Yields a file that then takes the place of `path`, whole."""
+def replacing(path: str, *, durable: bool = False) -> Iterator[IO[bytes]]:
+    """Yields a file that then takes the place of `path`, whole. If `durable`, it waits for the disk."""
     draft = f".slotfs-draft-{os.getpid()}"
     with real_folder(os.path.dirname(path)) as folder:
         try:
             with open(open_file(folder, draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "w+b") as file:
                 yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file)
             os.rename(draft, os.path.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with contextlib.suppress(FileNotFoundError):

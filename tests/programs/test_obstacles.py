@@ -26,6 +26,10 @@ def problem_of(site, title):
         ("Gemini CLI", ".gemini/settings.json", '{"hooksConfig": {"enabled": false}} // off', "enabled"),
         ("Gemini CLI", "work/.gemini/settings.json", '{"mcp": {"allowed": ["other"]}}', "mcp.allowed"),
         ("Gemini CLI", ".gemini/settings.json", '{"hooksConfig": {"disabled": ["slotfs"]}}', "disabled"),
+        ("Qwen Code", ".qwen/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
+        ("Qwen Code", "work/.qwen/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
+        ("Qwen Code", ".qwen/settings.json", '{"mcp": {"excluded": ["slotfs"]}}', "mcp.excluded"),
+        ("Copilot CLI", ".copilot/settings.json", '{"disabledMcpServers": ["slotfs"]}', "disabledMcpServers"),
         (
             "Gemini CLI",
             ".gemini/settings.json",
@@ -83,5 +87,5 @@ def test_an_administrators_settings_count(tmp_path, monkeypatch, module, file, t
     monkeypatch.chdir(tmp_path)
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_text(text)
-    found = Wiring(module.PROGRAM, (), SERVER, []).obstacles
+    found = module.PROGRAM.obstacles(Wiring(module.PROGRAM, (), SERVER, []))
     assert [str(tmp_path / file) in one and "administrator" in one for one in found] == [True] * is_obstacle

@@ -5,9 +5,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 
-from backends.store import Store
 from fsmount.automemory.requests import OpenAutoMemory
 from fsmount.cli.launch import ensure_mounted
 from fsmount.context.requests import GetContext
@@ -16,24 +14,17 @@ from fsmount.programs.hooks import Moment
 from fsmount.programs.known import PROGRAMS, program_named
 from fsmount.programs.program import FILES_DESCRIPTOR, AgentProgram, Handover, Wiring, own_command
 from fsmount.programs.transcripts import home_of
-from fsmount.runs.caches import Caches
 from fsmount.runs.commands._launch import Launch, Program, RunOptions, run_program
 from fsmount.runs.requests import FindResumable
 from fsmount.sandbox.plan import GIT_PLACE, private_folder
 from fsmount.sandbox.started_run import StartedRun
 from policy.errors import SlotfsError
 from policy.names import AGENT_VARIABLE, MISSION_SLOT
-from policy.notes.auto_memory import INDEX, folder_for
+from policy.notes.auto_memory import folder_for
 from policy.runs.sandbox import SandboxSettings
 
 # The command itself sees to the end of a turn, and of the conversation.
 _MOMENTS: Collection[Moment] = ("start", "prompt", "compact")
-# With bubblewrap itself, these decide whether a sandbox can nest.
-_NESTING_FACTS = (
-    "kernel/random/boot_id",
-    "user/max_user_namespaces",
-    "kernel/apparmor_restrict_unprivileged_userns",
-)
 
 
 def run_agent(
@@ -77,22 +68,20 @@ def agent_program(
             }
             moments = () if read_only or program.has_hooks() else _MOMENTS
             wiring = Wiring(program, moments, _mcp_server(run, slots_folder), [slots_folder, *slots.values()])
-            for obstacle in () if read_only else wiring.obstacles:
+            for obstacle in () if read_only else program.obstacles(wiring):
                 notify(f"{program.title}: {obstacle}")
-            records = _records(store, run.mission, name)
             forbidden: list[str] = []
-            task = command_line.task_in(arguments)
-            own_notes, omit = _own_notes(program, slots, arguments, notify, sandboxed, read_only)
+            own_notes = _own_notes(program, slots, arguments, notify, sandboxed, read_only)
             handover = Handover(
                 wiring=wiring,
                 settings=dict(program.settings(wiring)),
-                context=lambda _: "" if read_only else GetContext(task, omit).ask(),
+                context=GetContext().ask() if command_line.takes_context and not read_only else "",
                 own_notes=own_notes,
                 slots_folder=slots_folder,
                 slots=slots,
                 writable=[path for slot, path in slots.items() if run.slots[slot] not in run.unwritable],
                 sandboxed=sandboxed,
-                can_nest=lambda: not sandboxed or _can_nest(records / ".nests"),
+                can_nest=lambda: not sandboxed or _can_nest(),
                 forbid_writes=lambda: forbidden.append(files),
                 home=home_of(store, run.mission),
                 files=files,
@@ -120,18 +109,15 @@ def _own_notes(
     notify: Callable[[str], None],
     sandboxed: bool,
     read_only: bool,
-) -> tuple[str | None, list[str]]:
-    """The folder in the memory for the program's own notes, and those that it will load from there."""
+) -> str | None:
+    """The folder in the memory for the program's own notes."""
     if not (own := program.auto_memory) or MISSION_SLOT not in slots:
-        return None, []
-    folder = folder_for(program.name)
+        return None
     is_loaded = own.is_on(os.getcwd(), os.environ, arguments)
     is_one, notices = (True, []) if read_only else OpenAutoMemory(program.name, sandboxed, is_loaded).ask()
     for notice in notices:
         notify(notice)
-    if not is_one:
-        return None, []
-    return f"{slots[MISSION_SLOT]}/{folder}", [f"{MISSION_SLOT}/{folder}/{INDEX}"] if is_loaded else []
+    return f"{slots[MISSION_SLOT]}/{folder_for(program.name)}" if is_one else None
 
 
 def _mcp_server(run: StartedRun, slots_folder: str) -> dict[str, object]:
@@ -147,27 +133,11 @@ def _shell_start() -> str:
     return f'{theirs}command -v slotfs >/dev/null || PATH="$PATH":{launcher}\n{git}\n'
 
 
-def _can_nest(stamp: Path) -> bool:
-    """Whether a sandbox can start inside ours. The file `stamp` remembers a yes until the host changes."""
-    if os.geteuid() == 0:  # Root cannot, once it has no capabilities.
-        return False
-    bwrap, sysctls = shutil.which("bwrap") or "/", (Path("/proc/sys", name) for name in _NESTING_FACTS)
-    facts = str([bwrap, os.stat(bwrap).st_ctime, *(file.read_text() for file in sysctls if file.exists())])
-    if stamp.exists() and stamp.read_text() == facts:
-        return True
+def _can_nest() -> bool:
+    """Whether a sandbox can start inside ours. Root's cannot, once it has no capabilities."""
     from fsmount.host.checks import nesting
 
-    if nesting().problem:
-        return False
-    stamp.write_text(facts)
-    return True
-
-
-def _records(store: str, mission: str, program: str) -> Path:
-    """Beside the mission's caches, where no run can write."""
-    folder = Path(Caches(Store(store)).use(mission)[0]).with_name(program)
-    folder.mkdir(exist_ok=True)
-    return folder
+    return os.geteuid() != 0 and not nesting().problem
 
 
 def _installation(executable: str) -> str:

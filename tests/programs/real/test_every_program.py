@@ -324,17 +324,17 @@ def test_codex_works_at_a_terminal_and_keeps_what_the_user_chose(rig):
         assert not (rig.root / ".codex/slotfs.config.toml").exists()
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])  # The others' hooks bring what bears on it.
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
 def test_a_headless_prompt_brings_its_passages_and_the_agent_recalls_without_approval(rig, name):
     project = rig.project("shop")
     rig.slotfs("init", cwd=project)
-    task = max(HEADLESS[name], key=lambda word: len(word.split()))
-    (rig.tree / "missions/shop/a.md").write_text(f"{task}: zebras know how\n")
+    (rig.tree / "missions/shop/a.md").write_text("The okapi feeder jams: zebras know how\n")
     (rig.tree / "missions/shop/b.md").write_text("walrus one\n\n\n\n\n\n\n\nx\nx\nx\nx\nnarwhal two\n")
-    rig.drive(
-        name, project, ["shell", "slotfs recall walrus"], ["mcp", "slotfs", "recall", {"query": "narwhal"}]
-    )
-    assert ["zebras know how" in rig.requests[0], "walrus one" in rig.requests[0]] == [True, False]
+    rig.script(["shell", "slotfs recall walrus"], ["mcp", "slotfs", "recall", {"query": "narwhal"}])
+    arguments = [*HEADLESS[name][:-1], "Why does the okapi feeder jam?"]
+    rig.call(rig.isolated(SLOTFS, "agent", name, "--", *arguments), cwd=project)
+    assert rig.requests[0].count("zebras know how") == 1
+    assert "walrus one" not in rig.requests[0]
     assert "walrus one" in rig.requests[-1]
     assert "narwhal two" in rig.requests[-1]
 
