@@ -26,7 +26,6 @@ _LONGEST_COMMAND, _LONGEST_LINE, _MOST_FILES, _LINES_AT_EACH_END = 4000, 400, 12
 
 
 class ToolCall(NamedTuple):
-    tool: str
     files: list[str]
     """Those that it has read or edited, as absolute paths."""
     complaints: list[str]
@@ -54,7 +53,7 @@ def call_in(given: Mapping[str, Any], folder: str, has_failed: bool | None) -> T
             only_shows = all(_FILE_COMMANDS.fullmatch(one[0]) or one[0] in ("cd", "git") for one in steps)
             complaints = [] if only_shows else _complaints_in(output, is_sure=False)
     paths = dict.fromkeys(os.path.normpath(os.path.join(folder, file.strip())) for file in files)
-    return ToolCall(str(given.get("tool_name") or given.get("toolName")), [*paths][:_MOST_FILES], complaints)
+    return ToolCall([*paths][:_MOST_FILES], complaints)
 
 
 def _steps_of(command: str) -> list[list[str]]:

@@ -10,11 +10,11 @@ from collections.abc import Collection, Sequence
 import trio
 
 from fsmount.context.excerpts import condensed, has_dated_bullets
+from fsmount.context.latest_pages import latest_pages, open_page
 from fsmount.context.own_notes import indexed_notes
 from fsmount.context.rendering import quoted_size, render_context
 from fsmount.context.skill_search import skills_of, with_faults
 from fsmount.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
-from fsmount.conversations.pages import parse_head
 from fsmount.daemon.core import Core
 from fsmount.history.lines import lines_in
 from fsmount.history.reader_recorder import Delivered
@@ -101,7 +101,7 @@ async def _slot_context(
         spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
     )
     if slot.traits.imported:
-        return await _with_latest(core, slot, context)
+        return context._replace(others=await _latest_titles(core, slot, wait=wait))
     with limited_wait(slot, seconds):
         if wait:
             await slot.backend.ready()
@@ -121,17 +121,13 @@ async def _slot_context(
     return context._replace(availability=slot.backend.health().warning or silent)
 
 
-async def _with_latest(core: Core, slot: Slot, context: SlotContext) -> SlotContext:
-    """A conversation's name starts with its first day, so only those of the last names are opened."""
-    names, heads = sorted(filter(counts_as_note, await slot.backend.names(""))), []
-    for name in names[-4 * _LATEST_CONVERSATIONS :]:
+async def _latest_titles(core: Core, slot: Slot, *, wait: bool) -> tuple[tuple[str, str], ...]:
+    titles = {}
+    for _, path in await latest_pages(slot, _LATEST_CONVERSATIONS, wait=wait):
         with contextlib.suppress(OSError):
-            st, start = await slot.backend.peek(name, 0, 1024)
-            heads.append((st.st_mtime_ns, name, parse_head(decode(start)).title))
-    latest = sorted(heads, reverse=True)[:_LATEST_CONVERSATIONS]
-    days = await retracted(core, slot.spec.address, [title for _, _, title in latest])
-    others = tuple((name, _RETRACTED if title in days else title) for _, name, title in latest)
-    return context._replace(others=others, folders=(("", len(names)),))
+            titles[path] = (await open_page(slot, path)).head.title
+    days = await retracted(core, slot.spec.address, titles.values())
+    return tuple((path, _RETRACTED if title in days else title) for path, title in titles.items())
 
 
 async def _titles(slot: Slot, seconds: float, *, wait: bool) -> Sequence[tuple[str, str]]:

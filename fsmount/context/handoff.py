@@ -9,8 +9,9 @@ from typing import NamedTuple
 import trio
 
 from fsmount.context import recaps
+from fsmount.context.latest_pages import latest_pages, open_page
 from fsmount.conversations.live import Conversations
-from fsmount.conversations.pages import Head, Turn, parse_head
+from fsmount.conversations.pages import Head, Turn
 from fsmount.daemon.core import Core
 from fsmount.host import clock
 from fsmount.host.worktrees import project_work_tree
@@ -28,7 +29,7 @@ from policy.text import clip, decode, printable
 from policy.units import DAY, KIB, MIB, show_time
 
 _RECENT = 3 * DAY
-_HEAD_BYTES, _START_BYTES, _END_BYTES = 4 * KIB, 64 * KIB, 2 * MIB
+_START_BYTES, _END_BYTES = 64 * KIB, 2 * MIB
 _ROOM, _ROOM_IF_UNFINISHED = 1000, 2000
 """For the user's words, in bytes."""
 _MOST_CONVERSATIONS, _MOST_OPENED = 2, 300
@@ -61,18 +62,16 @@ def _slots_of_pages(core: Core, run: Run) -> list[Slot]:
 async def _lagging_beside(core: Core, run: Run) -> list[Run]:
     """The other runs in its work tree whose pages may lag."""
     others = [one for one in core[Conversations].lagging if one.mission == run.mission and one != run]
-    tops = await _tops_of([core[Runs].records.get(one).folder for one in (run, *others)]) if others else [""]
-    return [one for one, top in zip(others, tops[1:], strict=True) if top and top == tops[0]]
+    top = await _top_of(core[Runs].records.get(run).folder) if others else ""
+    return [one for one in others if top and await _top_of(core[Runs].records.get(one).folder) == top]
 
 
 async def handoff_for(core: Core, caller: Caller, conversation: str, mountpoint: str | None) -> Handoff:
     """Empty if there is no recent conversation, or none since this one's own last words."""
     assert caller.run
     run, text, names = caller.run, "", list[str]()
-    pages = await _recent_pages(core, caller, conversation)
-    top, *tops = await _tops_of([core[Runs].records.get(run).folder, *(page.head.folder for page in pages)])
-    here = [page for page, its in zip(pages, tops, strict=True) if top and its == top]
-    for page in here[:_MOST_CONVERSATIONS]:
+    top = await _top_of(core[Runs].records.get(run).folder)
+    for page in await _recent_pages(core, caller, conversation, top) if top else ():
         try:
             recap, name = await _recap(core, page)
         except OSError:  # It has just been renamed or deleted.
@@ -102,20 +101,21 @@ async def own_requests(core: Core, caller: Caller, page: Page, room: int, mountp
     return await trio.to_thread.run_sync(recaps.render_requests, recap, room, _way_to(page, name, mountpoint))
 
 
-async def _recent_pages(core: Core, caller: Caller, conversation: str) -> list[Page]:
-    """The latest first. A page's mtime is the time of its last words."""
+async def _recent_pages(core: Core, caller: Caller, conversation: str, top: str) -> list[Page]:
+    """The latest of the work tree at `top`, as far as they came after the `conversation`."""
     assert caller.run
-    pages, since = list[Page](), clock.now().earliest - _RECENT
+    pages, since, tops = list[Page](), clock.now().earliest - _RECENT, dict[str, str]()
     for slot in () if caller.is_other_user else _slots_of_pages(core, caller.run):
         await check_reading(slot, caller)
-        entries = slot.backend.scan("", lambda _: False)
-        recent = [(st.st_mtime_ns, path) async for path, st in entries if st.st_mtime_ns > since * 1e9]
-        for _, path in sorted(recent, reverse=True)[:_MOST_OPENED]:
+        for time, path in await latest_pages(slot, _MOST_OPENED):
+            if time < since or len(pages) == _MOST_CONVERSATIONS:
+                break
             with contextlib.suppress(OSError):
-                st, start = await slot.backend.peek(path, 0, _HEAD_BYTES)
-                if (head := parse_head(decode(start))).conversation == conversation:
+                head = (page := await open_page(slot, path)).head
+                if head.conversation == conversation:
                     break
-                pages += [Page(slot, path, st.st_size, head)] if head.ended > since else []
+                tops[head.folder] = tops.get(head.folder) or await _top_of(head.folder)
+                pages += [page] if head.ended > since and tops[head.folder] == top else []
     return pages
 
 
@@ -148,18 +148,15 @@ def _way_to(page: Page, name: str, mountpoint: str | None) -> str:
     return printable(f"{folder}/{name} (for the tool `file_read`, in the slot `{address.slot_name}`)")
 
 
-async def _tops_of(folders: Sequence[str | None]) -> list[str]:
-    """Of their work trees. Empty for a folder that is gone: it may have been a work tree inside another."""
+async def _top_of(folder: str | None) -> str:
+    """Of its work tree. Empty for a folder that is gone: it may have been a work tree inside another."""
 
-    def top_of(folder: str | None) -> str:
+    def find() -> str:
         if not (folder and os.path.isdir(folder)):
             return ""
         return tree.top if (tree := project_work_tree(real := os.path.realpath(folder))) else real
 
-    tops = await trio.to_thread.run_sync(
-        lambda: {one: top_of(one) for one in {*folders}}, abandon_on_cancel=True
-    )
-    return [tops[folder] for folder in folders]
+    return await trio.to_thread.run_sync(find, abandon_on_cancel=True)
 
 
 def _branch_of(head: Head, top: str) -> str:

@@ -14,6 +14,7 @@ from fsmount.programs.entries import (
     PLAN,
     QUESTION,
     REFUSAL,
+    REFUSED,
     SUBAGENT,
     TOOL,
     USER,
@@ -28,6 +29,7 @@ _VERBS = {
     REFUSAL: "refused a step, saying",
     APPROVAL: "approved a step, saying",
     QUESTION: "asked",
+    REFUSED: "proposed this step",
     PLAN: "had this plan approved",
 }
 _SHORTEST_SHARE, _LAST_WORDS, _QUESTION, _SHORT_REQUEST, _FILES = 350, 500, 250, 60, 400
@@ -43,7 +45,7 @@ class Said(NamedTuple):
 
 class Recap(NamedTuple):
     said: list[Said]
-    """In order: the user's words, and the agent's questions, approved plans and last words."""
+    """In order: the user's words, and the agent's questions, refused steps, approved plans and last words."""
     changed: list[str]
     ending: str
     """The page's last line, if that is a call or says that the turn was cut off."""
@@ -64,8 +66,11 @@ def recap_of(page: str, screen: Callable[[str], str]) -> Recap:
     """`screen` masks secrets, before anything is cut."""
     blocks, said = [one for one in blocks_in(page) if one.kind != SUBAGENT], list[Said]()
     for at, (speaker, kind, time, body, _) in enumerate(blocks):
-        is_approved = any(one.kind == APPROVAL for one in blocks[at + 1 : at + 2])
-        if body and speaker != TOOL:
+        reply = blocks[at + 1] if at + 1 < len(blocks) else None
+        is_approved = reply and reply.kind == APPROVAL
+        if reply and reply.kind == REFUSAL and reply.body and speaker != USER and kind != QUESTION:
+            said.append(Said(Turn(at, AGENT, time, REFUSED), re.sub(r"(?m)^> ?|\A- ", "", body)))
+        elif body and speaker != TOOL:
             if speaker == AGENT and said and (said[-1].turn.speaker, said[-1].turn.kind) == (AGENT, ""):
                 said.pop()
             turn = Turn(at, speaker, time, "" if kind == PLAN and not is_approved else kind)
@@ -100,7 +105,7 @@ def shown_requests(recap: Recap, room: int) -> list[Said]:
     for one in ordered.values():
         shown = [one._replace(text=_ends_of(one.text, share))]
         above = recap.said[max(recap.said.index(one) - 1, 0)]
-        if above.turn.kind == QUESTION and one.turn.kind:
+        if above.turn.kind in (QUESTION, REFUSED) and one.turn.kind:
             shown.append(above._replace(text=_ends_of(above.text, _QUESTION)))
         if (size := len(_rendered(shown).encode())) <= room or not chosen:
             chosen, room = chosen + shown, room - size

@@ -17,7 +17,7 @@ from fsmount.conversations.pages import Part
 from fsmount.daemon.core import Core
 from fsmount.notes.bullets import date_of
 from fsmount.notes.terms import terms_of
-from fsmount.recall.hits import Hit, quoted_line
+from fsmount.recall.hits import Hit
 from fsmount.recall.index import Index
 from fsmount.recall.indexer import indexer_of
 from fsmount.recall.quoting import marks_of
@@ -28,7 +28,7 @@ from fsmount.vfs.slots.slot import Observer, Slot
 from policy.addresses import Address
 from policy.callers import Caller, Run
 from policy.names import LESSONS_FILE, SKILLS_FOLDER
-from policy.text import clip, printable
+from policy.text import clip, printable, quoted
 from policy.units import KIB
 
 BUDGET = 500
@@ -182,7 +182,7 @@ async def render_reminder(core: Core, cued: Sequence[Cued]) -> tuple[str, list[H
         room = BUDGET - len((text + label + mark).encode()) - _ROOM_FOR_REST * (len(hits) + 1 < len(cued))
         is_in_heading = 0 <= place < len(heading)
         whole = f"{heading}\n{hit.text}" if is_in_heading else hit.text
-        if hits and len(_quoted(whole).encode()) > room:
+        if hits and len(quoted(whole).encode()) > room:
             break
         text += label + _excerpt(whole, 0 if is_in_heading else place - len(heading), room) + mark
         hits.append(hit)
@@ -194,13 +194,7 @@ def _excerpt(text: str, at: int, room: int) -> str:
     """Quoted, and if need be cut down to what is around `at`."""
     for length in range(room, 0, -8):
         start = max(min(at - length // 3, len(text) - length), 0)
-        quoted = _quoted(
-            "…" * (start > 0) + text[start : start + length] + "…" * (start + length < len(text))
-        )
-        if len(quoted.encode()) <= room:
-            return quoted
+        part = quoted("…" * (start > 0) + text[start : start + length] + "…" * (start + length < len(text)))
+        if len(part.encode()) <= room:
+            return part
     return ""
-
-
-def _quoted(text: str) -> str:
-    return "".join(map(quoted_line, text.split("\n")))

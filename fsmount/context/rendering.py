@@ -175,7 +175,7 @@ def render_context(
 
 
 def render_for_subagent(mission: str, contexts: Sequence[SlotContext], command: str) -> str:
-    """The lessons, and how to find the rest."""
+    """The lessons, and how to find the rest. Without a `command`, it names only the tool."""
     lessons = [section for section in _sections(contexts, ()) if section.is_lessons]
     lead = f"# Memory of mission {printable(mission)}\n\n- {_how_to_recall(printable(command))}\n"
     lead += "- Follow the quoted lessons: the user has approved them.\n" if lessons else ""
@@ -281,10 +281,8 @@ def _instructions(
 
 
 def _how_to_recall(command: str) -> str:
-    return (
-        f'Search all notes before you work something out anew: run `{command} recall "WORDS"`, or the tool'
-        " `recall`."
-    )
+    way = f'run `{command} recall "WORDS"`, or' if command else "use"
+    return f"Search all notes before you work something out anew: {way} the tool `recall`."
 
 
 def _conversations(context: SlotContext) -> str:

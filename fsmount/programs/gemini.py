@@ -356,6 +356,7 @@ PROGRAM: AgentProgram = AgentProgram(
         },
         rewrites={"subagent": _with_errand},
         shares_context=True,
+        misses_subagents=True,
         entry=_entry,
         # Headless, it joins start text to the first prompt, and then drops both at a resume.
         takes_text_at_start=False,

@@ -69,6 +69,8 @@ class Hooks(NamedTuple):
     """Whether a conversation that `agent` resumes keeps its old context, so a hook must bring the new."""
     shares_context: bool = False
     """Whether its subagents have the context that `agent` has given it."""
+    misses_subagents: bool = False
+    """Whether some subagents can be given no text at their start. They get it after their first call."""
     tells_failure: bool = True
     """Whether a hook learns that a command has failed: by the moment, or by an exit code in the output."""
     has_login_shell: bool = False

@@ -180,11 +180,42 @@ def test_an_answer_comes_with_its_question_and_an_approved_plan_with_the_hand_of
     )
     text = render_standing(recap_of(f"{page}\n- Cut off: `429`\n", str), 1000, "/shop", is_open=True)
     assert "- The agent asked:\n> Which rate?\n- The user answered:\n> The lower\n" in text
-    assert "- The user refused a step, saying:\n> Too much\n" in text
+    assert "proposed this step:\n> Rewrite it all\n- The user refused a step, saying:\n> Too much\n" in text
     assert text.endswith(
         "had this plan approved:\n> Mend one line\n- The agent said:\n> Starting\n"
         "- That turn was cut off: `429`\n"
     )
+
+
+def test_a_refusal_comes_with_the_call_that_was_refused():
+    page = (
+        "# Title\n\n## Agent, 2026-12-29 04:01 UTC\n\n- Bash: `rm ledger` (refused)\n"
+        "\n## User, 2026-12-29 04:01 UTC (refusal)\n\n> Never that\n"
+    )
+    text = render_standing(recap_of(page, str), 1000, "/shop", is_open=False)
+    assert text.startswith("- The agent proposed this step:\n> Bash: `rm ledger`\n- The user refused a step")
+
+
+def test_the_latest_are_those_that_spoke_last_and_a_deleted_page_is_not_among_them(site, first):
+    first.prompt(TASK, days_ago=30)
+    for number in range(13):
+        other = {
+            "cwd": str(first.folder),
+            "timestamp": (datetime.now(UTC) - timedelta(20 - number)).isoformat(),
+        }
+        record = json.dumps(claude(f"Count ledger {number}", **other))
+        first.transcript.with_name(f"{uuid.uuid4()}.jsonl").write_text(f"{record}\n")
+    site.slotfs("import", cwd=first.folder)
+
+    def latest():
+        return site.slotfs("context", cwd=first.folder).stdout.partition("The latest:\n> ")[2]
+
+    assert latest().startswith("Count ledger 12 ")
+    first.say("And the exporter")
+    assert latest().startswith(TASK)
+    next(site.tree.glob("conversations/shop/*-round-the-tax-*")).unlink()
+    assert latest().startswith("Count ledger 12 ")
+    assert HANDOFF not in next_context(site)
 
 
 def test_a_branch_that_it_has_made_on_the_way_is_named_though_another_is_out_now(site, first):

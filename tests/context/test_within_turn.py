@@ -16,6 +16,7 @@ from fsmount.programs.known import PROGRAMS
 from policy.names import PERSONAL_DESCRIPTION
 from tests.context.test_handoff import TOKEN
 from tests.context.test_hooks import Program
+from tests.support.site import eventually
 
 LESSON = "Amounts in billing/tax.py are Decimals"
 BYTES_IN_RELEASE_0_3 = 1731
@@ -111,6 +112,35 @@ def test_a_subagent_gets_the_lessons_briefly_and_no_other_notes(site, program):
     text = program.text("SubagentStart", agent_id="child")
     assert len(text.encode()) <= 6 * 1024
     assert "bytes left out here" in text
+
+
+def test_a_subagent_of_qwen_code_gets_the_lessons_with_its_first_call(site):
+    qwen = Working(site, "qwen")
+    eventually(lambda: qwen.ask("Hello"), 30)
+    (site.tree / "missions/shop/lessons.md").write_text(f"- {LESSON}\n")
+    site.configure('policy "conversations/shop" { tool_recall = false }')
+    assert qwen.read("a.py") == ""
+    assert f"> - {LESSON}\n" in qwen.read("a.py", agent_id="child")
+    assert qwen.read("b.py", agent_id="child") == ""
+
+
+@pytest.mark.parametrize(("agent", "is_late"), [("generalist", False), ("reviewer", True)])
+def test_a_subagent_of_gemini_cli_gets_the_lessons_once_and_its_parent_does_not(site, agent, is_late):
+    gemini = Program(site, "gemini")
+    eventually(lambda: gemini.text("BeforeAgent", prompt="Hello"), 30)
+    (site.tree / "missions/shop/lessons.md").write_text(f"- {LESSON}\n")
+    errand = {"tool_name": "invoke_agent", "tool_input": {"agent_name": agent, "prompt": "Go"}}
+
+    def read():
+        return gemini.text("AfterTool", tool_name="read_file", tool_input={"file_path": "a.py"})
+
+    assert (LESSON in str(gemini.hook("BeforeTool", **errand))) != is_late
+    assert (LESSON in read()) == is_late
+    assert read() == ""
+    gemini.hook("AfterTool", **errand)
+    gemini.hook("BeforeTool", **errand)  # This one makes no call here, as a remote one would not.
+    assert gemini.hook("AfterTool", **errand) == {}
+    assert read() == ""
 
 
 def test_gemini_passes_no_lessons_to_an_agent_that_may_be_remote():

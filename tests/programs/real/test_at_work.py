@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.programs.real.conversing import QWEN_ASKS, SUBAGENT
-from tests.programs.real.model import ASIDE
+from tests.programs.real.model import ASIDE, ERRAND
 from tests.programs.real.rig import BEFORE_PROMPT, CODEX_CONFIG, GEMINI_SETTINGS
 from tests.programs.real.test_setup import HEADING, MAY_USE_SHELL, NAMES, each_program, runs_when_idle, set_up
 from tests.support.site import SLOTFS, eventually
@@ -139,15 +139,28 @@ def test_a_subagent_gets_the_lessons_and_both_get_the_note_on_a_file(rig, name, 
     else:
         rig.call(rig.isolated(SLOTFS, "agent", name, "--", *arguments(name, "Do the work")), cwd=shop)
     first, second, *_ = errands(rig)
-    takes_text = name != "qwen"  # Its own subagents' prompts have no place for a hook's text.
-    show(first, HEADING)
-    assert first.count(LESSON) == takes_text
-    assert ('slotfs recall \\"WORDS\\"' in first) == takes_text
-    assert second.count(LESSON) == takes_text + 1
+    is_at_start = name != "qwen"  # Its own subagents' prompts have no place for a hook's text.
+    show(second, HEADING)
+    assert first.count(LESSON) == is_at_start
+    assert ('slotfs recall \\"WORDS\\"' in first) == is_at_start
+    assert "the tool `recall`" in second
+    assert second.count(LESSON) == 2
     assert rig.requests[-1].count(LESSON) == 2
     runs_when_idle(rig)
     page = eventually(lambda: next(rig.store.glob("conversations/shop/*"), None))
     assert "Memory of mission" not in page.read_text()
+
+
+@pytest.mark.parametrize("start", ["plainly", "sandboxed"])
+def test_a_subagent_that_the_user_has_written_for_gemini_cli_gets_the_lessons_once(rig, start):
+    shop = with_notes(rig, set_up(rig, "gemini"))
+    rig.put(".gemini/agents/reviewer.md", "---\nname: reviewer\ndescription: Reviews\n---\nReview it.\n")
+    read = reading("gemini", rig.put("shop/notes.txt", "Nothing\n"))
+    rig.script(["tool", "invoke_agent", {"agent_name": "reviewer", "prompt": ERRAND}], errand=[read, read])
+    command = ["gemini"] if start == "plainly" else [SLOTFS, "agent", "gemini", "--"]
+    rig.call(rig.isolated(*command, *arguments("gemini", "Do the work")), cwd=shop)
+    assert [request.count(LESSON) for request in errands(rig)[:3]] == [start == "sandboxed", 1, 1]
+    assert rig.requests[-1].count(LESSON) == 1
 
 
 @each_program
