@@ -32,15 +32,17 @@ async def _open(call: Call, request: OpenAutoMemory) -> tuple[bool, list[str]]:
     if not run or not (own := program_named(name).auto_memory):
         raise UsageError("Only a run of a program that keeps notes of its own can ask this.")
     links, root = core[Links], core[Links].memory_of(run.mission)
-    user = None if request.is_sandboxed or (own.can_be_moved and root) else name
+    user = None if request.is_sandboxed or (own.in_sandbox == "moved" and root) else name
     removal_mark(core.store.home, name).unlink(missing_ok=True)
     found = await links.find(run.mission, call.folder, environment_of(call.caller.thread), name, user)
     await links.sync_all(run.mission)
     conversation = core[Writers].conversations[run] = Conversation(found.get(user or ""), folder_for(name))
+    if request.is_sandboxed and own.in_sandbox == "apart":
+        return False, links.take_notices(run.mission)
     try:
         if root:
             await _prepare(core, root, name)
-        if request.is_sandboxed and not own.can_be_moved:
+        if request.is_sandboxed and own.in_sandbox == "linked":
             await _link_in_home(core, root, run.mission, name, own, call.folder)
         is_one = bool(root and (conversation.link or not user))
         if root and is_one and request.is_loaded:

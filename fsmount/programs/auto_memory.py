@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fsmount.programs.transcripts import Search
 from policy.names import STATE_FOLDER
@@ -26,8 +26,8 @@ class AutoMemory(NamedTuple):
     most_lines: int | None = None
     """Of the index, in its prompt."""
     loads_before_hooks: bool = False
-    can_be_moved: bool = False
-    """Whether its launch points it at the memory. If not, a sandbox gets a link in place of the folder."""
+    in_sandbox: Literal["moved", "linked", "apart"] = "linked"
+    """Its launch points it at the memory; or its folder is a link to that; or it keeps its own there."""
     reserved: Collection[str] = ()
     """Subfolders that mean more to the program than notes."""
 

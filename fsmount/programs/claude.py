@@ -414,7 +414,7 @@ PROGRAM: AgentProgram = AgentProgram(
         _keeps_notes,
         _keeps_notes_elsewhere,
         most_lines=200,
-        can_be_moved=True,
+        in_sandbox="moved",
         reserved=["team"],
     ),
     layout=Layout(

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from fsmount.host.worktrees import find_work_tree
 from fsmount.programs.arguments import CommandLine
+from fsmount.programs.auto_memory import AutoMemory, NotesFolder
 from fsmount.programs.entries import (
     AGENT,
     FAILED,
@@ -22,11 +24,11 @@ from fsmount.programs.entries import (
     texts_of,
     typed_in,
 )
-from fsmount.programs.hooks import Hooks
+from fsmount.programs.hooks import USUAL_EVENTS, Hooks
 from fsmount.programs.layout import Layout
 from fsmount.programs.obstacles import Layers
 from fsmount.programs.program import COMMANDS, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import extended, settings_in
+from fsmount.programs.settings_files import extended, setting_in, settings_in
 from fsmount.programs.transcripts import Place, Search, Transcript, Transcripts, dashed
 from policy.names import SANDBOX_SLOTS
 
@@ -34,6 +36,10 @@ _FOLDER = Place("QWEN_HOME", "~/.qwen")
 _PROJECTS = _FOLDER._replace(below="projects")
 _DEFAULTS = Place("QWEN_CODE_SYSTEM_DEFAULTS_PATH", "/etc/qwen-code/system-defaults.json")
 _SYSTEM = Place("QWEN_CODE_SYSTEM_SETTINGS_PATH", "/etc/qwen-code/settings.json")
+_MOVING_NOTES = (
+    *("QWEN_RUNTIME_DIR", "QWEN_CODE_MEMORY_BASE_DIR"),
+    *("QWEN_CODE_MEMORY_LOCAL", "QWEN_CODE_MEMORY_PROJECT_SCOPE"),
+)
 
 _EDITS = f"Edit(/{SANDBOX_SLOTS}/**),WriteFile(/{SANDBOX_SLOTS}/**)"
 """For a clean-up, which is headless and edits its copy of a memory."""
@@ -75,6 +81,22 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     settings = extended(settings_in(_DEFAULTS.path()), handover.settings["settings.json"])
     handover.variables[_DEFAULTS.variable] = handover.write("qwen.json", settings)
     return arguments
+
+
+def _loads_notes(folder: str, environment: Mapping[str, str], arguments: Sequence[str]) -> bool:
+    files = _settings_files(folder, environment)
+    return not (
+        setting_in(files, "memory.enableManagedAutoMemory")[0] is False
+        or setting_in(files, "advanced.runtimeOutputDir")[0]
+        or any(map(environment.get, _MOVING_NOTES))
+        or {"--bare", "--safe-mode"} & set(arguments)
+    )
+
+
+def _notes_folder(folder: str, search: Search, makes: bool) -> NotesFolder:
+    """Each work tree has its own."""
+    top = tree.top if (tree := find_work_tree(folder)) else folder
+    return NotesFolder(f"{search.place(_PROJECTS)}/{dashed(top)}/memory", top)
 
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
@@ -130,6 +152,9 @@ PROGRAM: AgentProgram = AgentProgram(
     folder=_FOLDER,
     hooks=Hooks(
         "settings.json",
+        # It puts a hook's text only into a subagent's prompt that asks for that, and its own do not.
+        events={moment: event for moment, event in USUAL_EVENTS.items() if moment != "subagent"},
+        misses_subagents=True,
         matchers={
             "result": "^(read_file|write_file|edit|run_shell_command)$",
             "failure": "^run_shell_command$",
@@ -147,6 +172,10 @@ PROGRAM: AgentProgram = AgentProgram(
     settings=_settings,
     launch=_launch,
     obstacles=_obstacles,
+    # What saves its notes after a turn refuses a folder that is a link.
+    auto_memory=AutoMemory(
+        _notes_folder, _loads_notes, most_lines=200, loads_before_hooks=True, in_sandbox="apart"
+    ),
     layout=Layout(
         settings=("settings.json", ".env", "extensions", "hooks", "installation_id"),
         logins=("oauth_creds.json", "mcp-oauth-tokens*.json"),

@@ -23,6 +23,8 @@ ASIDE = "Said aside."
 """The answer to a subagent, and to a request for a title or a summary."""
 ERRAND = "Run an errand"
 """The prompt by which a subagent is known."""
+SAVING = "You are now acting as the managed memory extraction subagent"
+"""That of the subagent by which Qwen Code saves its notes after a turn."""
 
 
 def anthropic(call, turn, answer, tokens):
@@ -171,7 +173,7 @@ class Model(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         turn, script = len(results_in(request)), json.loads((folder / "script.json").read_text())
-        is_errand = request.get("tools") and is_errand_in(request)
+        is_errand = request.get("tools") and (is_errand_in(request) or SAVING in str(request))
         is_main = request.get("tools") and not is_errand
         tokens = script["tokens"] if is_main and not (folder / "requests.jsonl").stat().st_size else 1
         with open(

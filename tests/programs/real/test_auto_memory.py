@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.programs.real.model import ANSWER
-from tests.programs.real.rig import BEFORE_PROMPT, CODEX_CONFIG
+from tests.programs.real.rig import BEFORE_PROMPT, CODEX_CONFIG, QWEN_SETTINGS
 from tests.programs.real.test_setup import runs_when_idle, set_up
 from tests.support.site import SLOTFS
 
@@ -112,6 +112,32 @@ def test_what_gemini_cli_has_kept_in_earlier_sandboxes_moves_into_the_memory(rig
     rig.drive("gemini", shop)
     assert versions_told(rig) == ["1.24"]
     assert (rig.tree / "missions/shop/auto-memory/gemini/MEMORY.md").read_text() == line("1.24")
+
+
+def qwen_learns(rig, folder, version):
+    """It saves a note after the turn, and makes the index from that."""
+    note = f"{rig.root}/.qwen/projects/{re.sub('[^a-zA-Z0-9]', '-', str(folder))}/memory/project/go.md"
+    text = f"---\nname: Go\ndescription: We build with Go {version}\ntype: project\n---\n\nSo it is.\n"
+    rig.script(errand=[["tool", "read_file", {"file_path": note}], ["edit", note, text]])
+    rig.ask("qwen", folder, "We have chosen a toolchain", "--yolo")
+
+
+def test_what_qwen_code_saves_after_a_turn_is_told_once_to_every_program_and_can_be_undone(rig):
+    rig.put(".qwen/settings.json", json.dumps(QWEN_SETTINGS | {"memory": {}}))
+    shop = rig.project("shop")
+    qwen_learns(rig, shop, "1.24")
+    set_up(rig, "qwen", "codex")
+    qwen_learns(rig, shop, "1.26")
+    writer = max(runs_when_idle(rig), key=lambda run: len(rig.json("runs", run["id"])["changes"]))["id"]
+    assert [look(rig, one, shop) for one in ("qwen", "codex")] == [["1.26"]] * 2
+    rig.slotfs("undo", "--run", writer, "--yes")
+    assert [look(rig, one, shop) for one in ("qwen", "codex")] == [["1.24"]] * 2
+    rig.sh("git commit -q --allow-empty -m first; git worktree add -q ../tree", cwd=shop)
+    assert [look(rig, "qwen", rig.root / "tree") for _ in range(2)] == [["1.24"]] * 2
+    for flags in ([], ["--no-sandbox"]):
+        rig.drive("qwen", shop, flags=flags)
+        assert versions_told(rig) == ["1.24"]
+    assert look(rig, "qwen", rig.project("bank")) == []
 
 
 def test_codexs_memory_is_for_all_projects_so_it_stays_its_own(rig):
