@@ -8,7 +8,7 @@ import re
 import shutil
 import signal
 import stat
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ _OUTGOING = "refs/outgoing"
 _LISTING_SECONDS, _WORKING_SECONDS = 15, 600
 _SETTINGS = {
     "core.hooksPath": os.devnull,
+    "core.ignoreCase": "false",
     "credential.interactive": "false",
     "gc.autoDetach": "false",
     "http.lowSpeedLimit": "1",
@@ -69,22 +70,23 @@ class NewCommit(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._environment = folder, dict[str, str]()
+    def __init__(self, folder: Path, access: Callable[[], tuple[Sequence[str], Mapping[str, str]]]) -> None:
+        """`access` gives the settings that name the remote `slotfs`, and the owner's variables."""
+        self.folder, self._access = folder, access
         self._hooks_off: list[str] | None = None
         self._fetched: set[str] | None = None
         """Commits that are here for sure. None until the repository has been opened."""
         self._hash = "sha1"
         """What names the objects. It has to be the same as the remote's."""
 
-    async def configure(self, settings: Sequence[str], variables: Mapping[str, str]) -> None:
-        """`settings` name the remote `slotfs`. The `variables` are the owner's, such as ssh's agent."""
+    async def _environment(self) -> dict[str, str]:
+        settings, variables = self._access()
         environment = {k: v for k, v in variables.items() if not _OF_ANOTHER_REPOSITORY.match(k)}
         if self._hooks_off is None:
             self._hooks_off = await trio.to_thread.run_sync(Repository("/").config_hooks_off)
         ours = [setting(*one) for one in _SETTINGS.items()]
         add_settings(environment, [*settings, *ours, *self._hooks_off])
-        self._environment = environment | _NO_PROMPTS | {"GIT_DIR": str(self.folder), "LC_ALL": "C"}
+        return environment | _NO_PROMPTS | {"GIT_DIR": str(self.folder), "LC_ALL": "C"}
 
     async def _git(self, *arguments: str, feed: bytes = b"", seconds: float = _WORKING_SECONDS) -> bytes:
         with trio.move_on_after(seconds):
@@ -94,7 +96,7 @@ class Mirror:
                 capture_stdout=True,
                 capture_stderr=True,
                 check=False,
-                env=self._environment,
+                env=await self._environment(),
                 cwd="/",
                 start_new_session=True,  # So ssh has no terminal to ask at, and ends with git.
                 deliver_cancel=_end_group,

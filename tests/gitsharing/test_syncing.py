@@ -45,6 +45,17 @@ def test_a_remote_that_asks_or_hangs_holds_nobody_up(clones, ann):
     assert (bob.root / "prompts").read_text() == "0 never\n"
 
 
+def test_a_way_to_connect_that_the_user_has_only_for_some_folders_is_used(clones, ann):
+    bob = clones.machine("bob")
+    (bob.root / "ssh").write_text('#!/bin/sh\nfor command; do :; done\nexec sh -c "$command"\n')
+    (bob.root / "ssh").chmod(0o755)
+    bob.env |= {"GIT_SSH": "false", "GIT_SSH_VARIANT": "simple"}
+    bob.sh(f"""git remote set-url origin git.invalid:{ann.door}; git config -f ~/job core.sshCommand ~/ssh
+        git config --global includeIf.gitdir:~/work/.path ~/job""")
+    bob.slotfs("join", "--git", "origin")
+    assert bob.facts() == ["Staging needs the VPN"]
+
+
 def test_two_corrections_of_a_bullet_are_kept_with_a_warning_on_both_machines(ann, bob):
     for machine, text in ((ann, "Staging is open"), (bob, "Staging needs a key")):
         machine.go_offline()
@@ -117,6 +128,13 @@ def test_folders_modes_links_and_odd_names_travel(clones, ann, bob):
     assert (bob.memory / "run.sh").stat().st_mode == 0o100755
     names = clones.git("ls-tree", "-r", "--name-only", BRANCH).lower().split("\n")
     assert len(names) == len(set(names))
+
+
+def test_folders_that_differ_in_case_stay_apart_though_the_users_git_ignores_it(ann, bob):
+    ann.sh("git config --global core.ignoreCase true")
+    ann.sh("mkdir Docs docs; echo a >Docs/a.md; echo b >docs/b.md", cwd=ann.memory)
+    exchange(ann, bob)
+    assert ann.files() == bob.files()
 
 
 def test_what_arrives_has_its_author_for_why_and_undo(ann, bob):

@@ -52,20 +52,23 @@ def refuse_mixed(git: str | None, everything: bool, slot: str | None, *for_datab
 
 def _described(folder: str, given: str, variables: Mapping[str, str]) -> RemoteRecord:
     """It only reads the clone's settings. Blocks."""
-    clone = Repository(folder)
-    clone.environment = dict(variables)
 
-    def ask(*arguments: str) -> str:
+    def ask(*arguments: str, within: str = folder) -> str:
+        (clone := Repository(within)).environment = dict(variables)
         with contextlib.suppress(GitError):
             return clone.git(*arguments, hooks=True)
         return ""
 
+    def how_to_connect(within: str) -> list[tuple[str, str, str]]:
+        listing = ask("config", "--show-origin", "--null", "--get-regexp", _HOW_TO_CONNECT, within=within)
+        return re.findall(r"([^\0]*)\0([^\n\0]*)\n([^\0]*)\0", listing)
+
     url, push_url, how = given, given, []
     if given in ask("remote").split("\n"):
         url, push_url = ask("remote", "get-url", "--", given), ask("remote", "get-url", "--push", "--", given)
-        how = ask("config", "--local", "--includes", "--null", "--get-regexp", _HOW_TO_CONNECT).split("\0")[
-            :-1
-        ]
+        # The clone's own settings, and those that the user's config has only for where it lies.
+        anywhere = how_to_connect("/")
+        how = [setting(*one[1:]) for one in how_to_connect(folder) if one not in anywhere]
         folder = ask("rev-parse", "--show-toplevel") or folder
     if not re.match(r"[^/]+:", url):
         url = os.path.normpath(os.path.join(folder, os.path.expanduser(url)))
@@ -73,7 +76,7 @@ def _described(folder: str, given: str, variables: Mapping[str, str]) -> RemoteR
             raise UsageError(
                 f"`{printable(given)}` is no remote of this clone, and no URL. See `git remote -v`."
             )
-    settings = [setting("remote.slotfs.url", url), *(setting(*one.partition("\n")[::2]) for one in how)]
+    settings = [setting("remote.slotfs.url", url), *how]
     settings += [setting("remote.slotfs.pushurl", push_url)] * (key_of(push_url) == key_of(url))
     machine, ident = socket.gethostname(), re.match(r"(.+) <.*>", ask("var", "GIT_AUTHOR_IDENT"))
     person = ident[1] if ident else variables.get("LOGNAME") or getpass.getuser()
@@ -103,7 +106,7 @@ async def _reaching(call: Call, given: str) -> AsyncIterator[Remote]:
 
 async def _branches(remote: Remote, prefix: str) -> _Branches:
     async with remote.lock:
-        tips = await (mirror := await remote.ready()).tips()
+        tips = await (mirror := remote.mirror).tips()
         ours = {branch: tips[branch] for branch in tips if branch.startswith(prefix) and address_on(branch)}
         await mirror.fetch(ours)
         return {branch: await projects.project_on(mirror, ours[branch]) for branch in sorted(ours)}

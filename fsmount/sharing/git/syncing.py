@@ -50,13 +50,13 @@ class Remote:
 
     def __init__(self, links: "GitLinks", record: RemoteRecord) -> None:
         self._links, self._core, self.record = links, links.core, record
-        self.mirror = Mirror(mirror_folder(links.core.store.home, record.key))
+        folder = mirror_folder(links.core.store.home, record.key)
+        self.mirror = Mirror(folder, lambda: (self.record.settings, links.variables))
         self.worker = Worker[bool](self._work, quiet=_QUIET_SECONDS, longest=_LONGEST_WAIT_SECONDS)
         self.lock = trio.Lock()
         self.problem: str | None = None
         self._due, self._pause = 0.0, _FIRST_RETRY_SECONDS
         self._has_failed = False
-        self._configured: object = None
 
     @property
     def links(self) -> list[Link]:
@@ -66,18 +66,12 @@ class Remote:
         self._links.remotes[self.record.key] = self
         self._core.store.db.set_fact(REMOTES + self.record.key, self.record.dumped())
 
-    async def ready(self) -> Mirror:
-        if self._configured != (wanted := (self.record.settings, self._links.variables)):
-            await self.mirror.configure(*wanted)
-            self._configured = wanted
-        return self.mirror
-
     async def sync(self) -> None:
         self.worker.mark([True])
         await self.worker.flush()
 
     async def unsent(self, link: Link) -> sending.Files:
-        mirror, record = await self.ready(), link.record
+        mirror, record = self.mirror, link.record
         async with link.lock:
             await sending.survey(link, mirror)
             files = link.unsent | await proposals.unsent(link, mirror)
@@ -92,7 +86,7 @@ class Remote:
                 if not (must_ask or any([await self.unsent(link) for link in self.links])):
                     return
             with self._noting(self):
-                tips = await (await self.ready()).tips()
+                tips = await self.mirror.tips()
                 self.problem = None
                 if self.record.takes_all:
                     with self._noting(self):
@@ -248,9 +242,7 @@ class GitLinks:
 
     @property
     def active(self) -> list[Link]:
-        return [
-            link for link in self.all.values() if not link.record.has_left and self.is_local(link.address)
-        ]
+        return list(filter(None, map(self.link_of, self.all)))
 
     @property
     def unlinked(self) -> list[Address]:
@@ -375,7 +367,7 @@ class GitLinks:
                 for link in remote.links:
                     link.marked.update(link.unsent)
                 try:
-                    await (await remote.ready()).drop_unsent()
+                    await remote.mirror.drop_unsent()
                 except GitError:
                     await remote.mirror.discard()
 
@@ -384,7 +376,7 @@ class GitLinks:
         lines = []
         for remote in list(self.remotes.values()):
             try:
-                added = await (await remote.ready()).additions()
+                added = await remote.mirror.additions()
             except GitError:
                 lines.append(f"The commits of {remote.record.url} may have it, and could not be searched.")
                 continue
