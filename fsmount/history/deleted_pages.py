@@ -1,14 +1,16 @@
 """A conversation's page has a version only once it is deleted. It is redacted and restored as a page."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from backends.interface import Metadata
 from fsmount.conversations import pages
 from fsmount.history import queries
 from fsmount.history.database import Database
+from fsmount.history.recording import Capture
 from fsmount.vfs.slots.changes import Changed
 from fsmount.vfs.slots.slot import Observer, Slot
+from policy.edits import Kind
 from policy.redacting import Secret
 from policy.text import decode
 from policy.versions import Version
@@ -29,11 +31,13 @@ class PageDater(Observer):
 
 def redacted_pages(
     db: Database, versions: Iterable[Version], secret: Secret
-) -> Iterator[tuple[Version, str | None, bytes]]:
-    """Those that hold the secret, each with a new name if its own was made of that, and its clean text."""
+) -> tuple[dict[int | None, Capture], dict[str, str]]:
+    """The clean twins of the contents that hold the secret, and new names for those that were made of it."""
+    twins, renamed = {}, {}
     for version in versions:
         old = decode(queries.content_of_version(db, version.id) or b"")
         if (new := pages.redacted_page(old, secret.text)) != old:
-            head = pages.parse_head(new)
-            is_renamed = head.title != pages.parse_head(old).title
-            yield version, pages.page_name(head) if is_renamed else None, new.encode()
+            twins[version.content] = Capture.of(Kind.FILE, 0, new.encode())
+            if (head := pages.parse_head(new)).title != pages.parse_head(old).title:
+                renamed[version.path] = pages.page_name(head)
+    return twins, renamed

@@ -24,7 +24,6 @@ from fsmount.history.large_files import large_stamp_of
 from fsmount.history.recording import Capture, NewState, Recorder
 from fsmount.host import clock
 from fsmount.vfs.cache import stamp_of
-from fsmount.vfs.nodes import encode
 from fsmount.vfs.slots import changes
 from fsmount.vfs.slots.changes import Move
 from fsmount.vfs.slots.file_nodes import FileNode, OpenFile, SlotRoot
@@ -218,8 +217,7 @@ class VersionRecorder(Observer):
             return not stat.S_ISDIR(st.st_mode)
         is_alike = st is not None and stat.S_ISREG(st.st_mode) and st.st_size == len(data or b"")
         if st and data and is_alike and await self._read(path, None, 0, len(data)) == data:
-            digest = hashlib.sha256(data).digest()
-            self._starters[path] = Capture(Kind.FILE, stat.S_IMODE(st.st_mode), len(data), digest, data)
+            self._starters[path] = Capture.of(Kind.FILE, stat.S_IMODE(st.st_mode), data)
             return False
         if state := self._starters.pop(path, None):
             recorder = self._recorder(self._outsider)
@@ -394,8 +392,7 @@ class VersionRecorder(Observer):
         if stat.S_ISDIR(st.st_mode):
             return Capture(Kind.FOLDER, mode), None
         if stat.S_ISLNK(st.st_mode):
-            target = encode(await read_target(self._slot, path))
-            return Capture(Kind.LINK, mode, len(target), hashlib.sha256(target).digest(), target), None
+            return Capture.of(Kind.LINK, mode, os.fsencode(await read_target(self._slot, path))), None
         if not stat.S_ISREG(st.st_mode):
             return None, None
         if self._is_large(st):
@@ -406,11 +403,8 @@ class VersionRecorder(Observer):
         if base is not None and base.hasher is not None and 0 < base.size <= st.st_size:
             start, hasher, base_digest = base.size, base.hasher.copy(), base.hasher.digest()
         data = await self._read(path, file, start, st.st_size - start)
-        if len(data) > _SLOW_BYTES:
-            await trio.to_thread.run_sync(hasher.update, data)
-        else:
-            hasher.update(data)
-        return Capture(Kind.FILE, mode, start + len(data), hasher.digest(), data, base_digest), hasher
+        digest = await _digest(hasher, data)
+        return Capture(Kind.FILE, mode, start + len(data), digest, data, base_digest), hasher
 
     def _is_large(self, st: Stat) -> bool:
         """A remote file has to be sealed, and a page is redacted as a page. So the database has those."""
@@ -450,12 +444,15 @@ async def _as_append_to(last: _Saved, state: Capture) -> Capture:
     """`state` as an append to `last`, if it is one: a growing log must not be stored whole each time."""
     if last.hasher is None or state.kind is not Kind.FILE or not 0 < last.size < len(state.data):
         return state
-    start = memoryview(state.data)[: last.size]
-    digest = (
-        await trio.to_thread.run_sync(hashlib.sha256, start)
-        if last.size > _SLOW_BYTES
-        else hashlib.sha256(start)
+    start = await _digest(hashlib.sha256(), memoryview(state.data)[: last.size])
+    return (
+        state._replace(data=state.data[last.size :], base=start) if start == last.hasher.digest() else state
     )
-    if digest.digest() != last.hasher.digest():
-        return state
-    return state._replace(data=state.data[last.size :], base=digest.digest())
+
+
+async def _digest(hasher: "_Hash", more: bytes | memoryview) -> bytes:
+    if len(more) > _SLOW_BYTES:
+        await trio.to_thread.run_sync(hasher.update, more)
+    else:
+        hasher.update(more)
+    return hasher.digest()

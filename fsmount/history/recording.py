@@ -1,5 +1,6 @@
 """Writing this machine's history."""
 
+import hashlib
 import secrets
 from typing import NamedTuple
 
@@ -34,6 +35,10 @@ class Capture(NamedTuple):
     """The stamp that it had, if it has only been appended to since."""
     copy_of: int | None = None
     """The large content that it has been restored from."""
+
+    @classmethod
+    def of(cls, kind: Kind, mode: int, data: bytes) -> "Capture":
+        return cls(kind, mode, len(data), hashlib.sha256(data).digest(), data)
 
 
 class Recorder(Recording[Database]):

@@ -1,14 +1,16 @@
 """Taking a file's past out of history for good. Who and when stay."""
 
+import contextlib
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
+from fsmount.daemon.core import Core
 from fsmount.history import queries
-from fsmount.history.database import Database
+from fsmount.history.database import Database, History
 from policy.addresses import SlotPath
 from policy.redacting import BOILERPLATE, distinctive_lines, lines_in
 from policy.versions import APPEND_RUN_SECONDS, Action, Version, companions_of, repository_of
@@ -16,14 +18,40 @@ from policy.versions import APPEND_RUN_SECONDS, Action, Version, companions_of, 
 _LARGEST_BOILERPLATE = 1024
 
 
-class ChosenVersions(NamedTuple):
+class RedactionPlan(NamedTuple):
     versions: list[Version]
-    distinctive: list[bytes]
-    """Contents that may be the secret or hold it. A file that has one of them now is not clean."""
+    still_in: list[SlotPath]
+    """Files that have such content now. Their next change would bring it back into history."""
 
 
-def select(db: Database, place: SlotPath, number: int | None, present: set[bytes]) -> ChosenVersions:
-    """What to take for a file or folder, or for one version of a file. `present` are the lines there now.
+async def plan_redaction(core: Core, within: SlotPath, number: int | None) -> RedactionPlan:
+    """What to take for a file or folder, or for one version of a file."""
+    await core[History].catch_up(within.slot)
+    present = {line async for text in _texts_within(core, within) for line in lines_in(text)}
+    versions, suspect = await core[History].read(lambda db: _select(db, within, number, present))
+    places = dict.fromkeys(version.place for version in versions)
+    still_in = [
+        place
+        for place in places
+        if any([content in text async for text in _texts_within(core, place) for content in suspect])
+    ]
+    return RedactionPlan(versions, still_in)
+
+
+async def _texts_within(core: Core, place: SlotPath) -> AsyncIterator[bytes]:
+    """Of the files that are at or below `place` now, as far as history would keep them."""
+    if place.slot not in core.slots.config.memories:
+        return
+    slot = core.slots.root_of(place.slot).slot
+    for path in [place.path, *(path for path, _ in await slot.backend.walk(place.path))]:
+        with contextlib.suppress(OSError):
+            yield (await slot.backend.peek(path, 0, slot.spec.rules.history_max_file))[1]
+
+
+def _select(
+    db: Database, place: SlotPath, number: int | None, present: set[bytes]
+) -> tuple[list[Version], list[bytes]]:
+    """The versions, and the contents that may be the secret or hold it. `present` are the lines there now.
 
     The user has taken the secret out first, so it is among the lines that the past has and the present
     lacks. Beyond the file's own past, only what holds such a line is taken.
@@ -50,7 +78,7 @@ def select(db: Database, place: SlotPath, number: int | None, present: set[bytes
     taken = {v for v in taken if v in own or not repository_of(v.path)}  # All repositories have files alike.
     # A large file's lines are not compared, so any that came later may have kept them.
     taken.update(queries.with_large(db, {v.large for v in own if v.id >= (number or 0)}))
-    return ChosenVersions(sorted(taken), [texts.of(version) for version in texts.shortest(distinctive)])
+    return sorted(taken), [texts.of(version) for version in texts.shortest(distinctive)]
 
 
 class _Texts:

@@ -1,17 +1,13 @@
-"""Finding what `redact` has to remove, and taking a secret out of the present notes."""
+"""Taking a secret out of the present notes."""
 
 import contextlib
 import os
 import stat
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 
 import trio
-from msgspec import Struct
 
 from backends.interface import Stat
-from fsmount.daemon.core import Core
-from fsmount.history import redaction
-from fsmount.history.database import History
 from fsmount.vfs.nodes import Handle
 from fsmount.vfs.slots import files, forcing, service
 from fsmount.vfs.slots.file_nodes import FileNode, SlotRoot
@@ -19,41 +15,12 @@ from fsmount.vfs.slots.symlinks import read_target
 from policy.addresses import SlotPath
 from policy.callers import Caller
 from policy.edits import Edit
-from policy.redacting import Redaction, lines_in
+from policy.redacting import Redaction
 from policy.units import MIB
-from policy.versions import Version, is_versioned
+from policy.versions import is_versioned
 
 _CHUNK = 16 * MIB
 _LARGEST_REWRITE = 256 * MIB
-
-
-class RedactionPlan(Struct):
-    versions: list[Version]
-    still_in: list[SlotPath]
-    """Files that have such content now. Their next change would bring it back into history."""
-
-
-async def plan_redaction(core: Core, within: SlotPath, version: int | None) -> RedactionPlan:
-    await core[History].catch_up(within.slot)
-    present = {line async for text in _texts_within(core, within) for line in lines_in(text)}
-    chosen = await core[History].read(lambda db: redaction.select(db, within, version, present))
-    still_in = []
-    for place in dict.fromkeys(version.place for version in chosen.versions):
-        if any(
-            [content in text async for text in _texts_within(core, place) for content in chosen.distinctive]
-        ):
-            still_in.append(place)
-    return RedactionPlan(chosen.versions, still_in)
-
-
-async def _texts_within(core: Core, place: SlotPath) -> AsyncIterator[bytes]:
-    """Of the files that are at or below `place` now, as far as history would keep them."""
-    if place.slot not in core.slots.config.memories:
-        return
-    slot = core.slots.root_of(place.slot).slot
-    for path in [place.path, *(path for path, _ in await slot.backend.walk(place.path))]:
-        with contextlib.suppress(OSError):
-            yield (await slot.backend.peek(path, 0, slot.spec.rules.history_max_file))[1]
 
 
 class NoteScrubber:

@@ -109,9 +109,6 @@ class _VersionFile(Text):
     def resume(self, caller: Caller, saved: Sequence[Any]) -> Handle:
         return _VersionHandle(self, caller)
 
-    async def content(self) -> bytes:
-        return await self.read(0, self._version.size)
-
     async def read(self, offset: int, size: int) -> bytes:
         if number := self._version.large:
             content = LargeContent(number, self._version.size)

@@ -17,7 +17,7 @@ from fsmount.history.commands._printing import ANY_PATH, VERSION, in_history, pr
 from fsmount.history.database import History
 from fsmount.history.restoring import pick
 from fsmount.history.reverting import list_versions
-from fsmount.history.secret_removal import NoteScrubber, plan_redaction
+from fsmount.history.secret_removal import NoteScrubber
 from fsmount.sharing.git.syncing import GitLinks
 from fsmount.sharing.team import Team
 from policy.addresses import Address
@@ -75,7 +75,7 @@ async def _redact_path(call: Call, given: str, version: str | None, options: _Op
     if not (known := await list_versions(core, place)):
         raise SlotfsError(f"History has nothing of {place}. `slotfs log {place.slot}` shows what it has.")
     number = pick(known, place, version_number(version) or 0).id if version else None
-    plan = await plan_redaction(core, place, number)
+    plan = await redaction.plan_redaction(core, place, number)
     numbers = call.state(list[Count]) or [version.id for version in plan.versions]
     if options.previews:
         await call.render(print_versions, call, plan.versions[::-1], False)
