@@ -197,6 +197,22 @@ def readable(folder: int) -> int:
     return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
 
 
+def sync_folder(path: str | os.PathLike[str], parent: int | None = None) -> None:
+    """Wait until its names are on the disk."""
+    with closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=parent)) as folder:
+        os.fsync(folder)
+
+
+def next_data(fd: int, offset: int) -> int | None:
+    """Where the hole at `offset` ends. None if no data follows."""
+    try:
+        return os.lseek(fd, offset, os.SEEK_DATA)
+    except OSError as error:
+        if error.errno != errno.ENXIO:
+            raise
+        return None
+
+
 def path_of(fd: int) -> str:
     """A path to exactly this inode, for the calls that refuse an O_PATH descriptor."""
     return f"/proc/self/fd/{fd}"

@@ -1,7 +1,6 @@
 """A slot that is a folder on a local disk."""
 
 import contextlib
-import errno
 import os
 import stat
 import time
@@ -19,6 +18,7 @@ from backends.anchor import (
     Anchor,
     Cursor,
     closing,
+    next_data,
     open_file,
     path_of,
     readable,
@@ -112,12 +112,8 @@ class LocalFile:
     async def unallocated(self, offset: int, size: int) -> int:
         end, holes = offset + size, 0
         while offset < end:
-            try:
-                data = min(os.lseek(self._fd, offset, os.SEEK_DATA), end)
-            except OSError as error:
-                if error.errno != errno.ENXIO:
-                    raise
-                data = end
+            found = next_data(self._fd, offset)
+            data = end if found is None else min(found, end)
             holes += data - offset
             offset = end if data == end else os.lseek(self._fd, data, os.SEEK_HOLE)
         return holes

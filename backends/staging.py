@@ -29,8 +29,8 @@ from backends.anchor import (
     failure,
     open_file,
     path_of,
-    readable,
     rename,
+    sync_folder,
     write_all,
 )
 from backends.purging import purge
@@ -108,7 +108,7 @@ class Staging:
         """Save the steps, then take them. Nothing changes before that. `edits` are in working order."""
         with contextlib.closing(Cursor(self._anchor)) as cursor, self._anchor.folder(self._folder) as staging:
             steps = [step for edit in edits for step in self._steps(cursor, staging, edit, open_for_writing)]
-            _sync(staging)
+            sync_folder(".", staging)
         # An overwrite comes first: where room cannot be reserved it may fail, and then nothing has changed.
         steps.sort(key=lambda step: step.verb != "overwrite")
         # A folder gets its mode last, since that may forbid putting files in it.
@@ -165,7 +165,7 @@ class Staging:
                 changed.add(self._full(step.path).rpartition("/")[0])
             for folder in sorted(changed):
                 with contextlib.suppress(OSError):  # The edits are made, so nothing may fail them now.
-                    _sync(cursor.enter(folder))
+                    sync_folder(".", cursor.enter(folder))
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):  # What stays is hidden, and only takes room.
@@ -284,8 +284,3 @@ def _chmod(folder: int, name: str, mode: int) -> None:
     with closing(open_file(folder, name, os.O_PATH)) as held:
         if not stat.S_ISLNK(os.fstat(held).st_mode):
             os.chmod(path_of(held), mode)
-
-
-def _sync(folder: int) -> None:
-    with closing(readable(folder)) as listing:
-        os.fsync(listing)

@@ -10,8 +10,9 @@ import stat
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-from backends.anchor import Anchor, closing
+from backends.anchor import Anchor, closing, sync_folder
 from backends.state import StateDatabase
 from policy.addresses import MISSIONS, SHARED, Address
 from policy.errors import SlotfsError, UsageError
@@ -58,16 +59,8 @@ class Store:
         """Replace a file of our own state, whole or not at all. If `durable`, this waits for the disk."""
         path = self.state / name
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        draft = path.with_name(f".draft-{threading.get_native_id()}")
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with replacing(path, durable=durable) as file:
             file.write(os.fsencode(text))
-            if durable:
-                file.flush()
-                os.fsync(file)
-        draft.replace(path)
-        if durable:
-            with closing(os.open(path.parent, os.O_RDONLY)) as folder:
-                os.fsync(folder)
 
     @contextlib.contextmanager
     def lock(self, name: str, *, wait: bool) -> Iterator[int]:
@@ -96,6 +89,24 @@ class Store:
             for area, folder in MEMORY_FOLDERS.items()
             for name in self.anchor.subfolders(folder)
         ]
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, durable: bool) -> Iterator[BinaryIO]:
+    """Yields a private file that then takes the place of `path`. If `durable`, this waits for the disk."""
+    draft = path.with_name(f".draft-{threading.get_native_id()}")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file)
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    if durable:
+        sync_folder(path.parent)
 
 
 def folder_of(address: Address) -> str:

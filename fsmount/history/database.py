@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 import trio
 
-from backends.anchor import closing
+from backends.anchor import closing, sync_folder
 from backends.background import Worker
 from backends.ciphers import Ciphers
 from backends.locks import Backlog, QuickLock
@@ -198,8 +198,7 @@ class History:
             raise sqlite3.OperationalError("another program has it open, so it cannot be replaced")
         old = os.open(self.path, os.O_PATH)
         self._copy.replace(self.path)
-        with closing(os.open(self.path.parent, os.O_RDONLY)) as folder:
-            os.fsync(folder)
+        sync_folder(self.path.parent)
         self._guarded(self._commit)
         return old
 

@@ -14,8 +14,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from backends.anchor import closing, failure, path_of
+from backends.anchor import closing, failure, next_data, path_of
 from backends.interface import Stat
+from backends.store import replacing
 from policy.units import MIB
 
 BLOCK = 4 * MIB
@@ -49,7 +50,7 @@ class Pieces:
         for piece in pieces:
             with closing(os.open(self._folder / piece.name, os.O_RDONLY)) as file:
                 at = 0
-                while (data := _next_data(file, at)) is not None and data < piece.size:
+                while (data := next_data(file, at)) is not None and data < piece.size:
                     start = data - data % BLOCK
                     at = min(start + BLOCK, piece.size)
                     yield piece.start + start, piece.start + at
@@ -78,9 +79,8 @@ class Pieces:
     def detach(self, st: Stat) -> None:
         """Put a copy in the place of a file that it `holds`, which may then be changed."""
         piece = self._folder / _name_of(st)
-        with open(piece, "rb") as old, self._drafting(piece) as draft, open(draft, "wb") as new:
+        with open(piece, "rb") as old, replacing(piece, durable=True) as new:
             shutil.copyfileobj(old, new)
-        self._sync()
 
     def copy_in(self, file: int, size: int) -> list[Piece]:
         whole = [Piece(0, size, path_of(file))]
@@ -94,11 +94,10 @@ class Pieces:
             for start, data in blocks:
                 file = self._folder / hashlib.sha256(data).hexdigest()
                 if not file.exists():
-                    with self._drafting(file) as draft:
-                        draft.write_bytes(data)
+                    with replacing(file, durable=True) as new:
+                        new.write(data)
                     on_failure.callback(file.unlink)
                 pieces.append(Piece(start, len(data), file.name))
-            self._sync()
             on_failure.pop_all()
         return pieces
 
@@ -107,30 +106,6 @@ class Pieces:
             if file.name not in names:
                 file.unlink()
 
-    @contextlib.contextmanager
-    def _drafting(self, file: Path) -> Iterator[Path]:
-        draft = self._folder / "draft"
-        try:
-            with closing(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600)) as written:
-                yield draft
-                os.fsync(written)
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
-
-    def _sync(self) -> None:
-        with closing(os.open(self._folder, os.O_RDONLY)) as folder:
-            os.fsync(folder)
-
 
 def _name_of(st: Stat) -> str:
     return f"inode-{st.st_ino}"
-
-
-def _next_data(file: int, offset: int) -> int | None:
-    try:
-        return os.lseek(file, offset, os.SEEK_DATA)
-    except OSError as error:
-        if error.errno != errno.ENXIO:
-            raise
-        return None
