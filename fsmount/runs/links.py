@@ -5,7 +5,6 @@ import errno
 import os
 from collections.abc import Mapping
 
-from backends.anchor import closing, readable
 from backends.store import Store
 from policy.callers import Run
 from policy.names import LINKS_FOLDER
@@ -33,21 +32,13 @@ class RunLinks:
 
     def remove(self, run: Run) -> None:
         """Remove the run's links. A file that the run has put beside them stays, and with it the folder."""
-        with (
-            self._anchor.folder(f"{LINKS_FOLDER}/{run}") as folder,
-            closing(readable(folder)) as listing,
-            os.scandir(listing) as entries,
-        ):
-            for name in [entry.name for entry in entries if entry.is_symlink()]:
-                os.unlink(name, dir_fd=folder)
+        self.make(run, {})
         self.remove_if_empty(str(run))
 
     def remove_if_empty(self, path: str) -> None:
         """`path` is a mission, or `<mission>/<id>`."""
-        parent, _, name = f"{LINKS_FOLDER}/{path}".rpartition("/")
         try:
-            with self._anchor.folder(parent) as folder:
-                os.rmdir(name, dir_fd=folder)
+            os.rmdir(f"{self._home}/{LINKS_FOLDER}/{path}")
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:
                 raise

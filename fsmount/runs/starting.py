@@ -145,25 +145,19 @@ async def _find_resumable(call: Call, request: FindResumable) -> tuple[str | Non
 
     Without an id the program chooses, once the run has started. The latest in this folder is then the guess.
     """
-    mission, stored = await mission_to_run(call, request.mission, None), call.core[Runs].records
-    own = await trio.to_thread.run_sync(stored.of_mission, mission)
-    records = {
-        run.id: one for run, one in own.items() if one.program == request.program and one.conversations
-    }
-    started = sorted(
-        await summaries(call.core, [Run(mission, name) for name in records]), key=lambda one: one[0]
-    )
-    runs = [summary for _, summary in started]
+    mission, runs = await mission_to_run(call, request.mission, None), call.core[Runs]
+    own = await trio.to_thread.run_sync(runs.records.of_mission, mission)
+    records = {run: one for run, one in own.items() if one.program == request.program and one.conversations}
     if request.conversation:
-        had_it = (run for run in runs if request.conversation in records[run.id].conversations)
-        if run := next((run for run in had_it if run.state != "expired"), None):
-            return run.id, f"Resuming run {run.id}, which had this conversation."
-    elif here := [run for run in runs if run.folder == call.origin.folder and records[run.id].conversations]:
-        run = max(here, key=lambda run: records[run.id].ended or math.inf)
-        if run.state == "idle":
+        for run, record in records.items():
+            if request.conversation in record.conversations and not runs.has_expired(run):
+                return run.id, f"Resuming run {run.id}, which had this conversation."
+    elif here := [run for run, record in records.items() if record.folder == call.origin.folder]:
+        ((_, last),) = await summaries(call.core, [max(here, key=lambda run: records[run].ended or math.inf)])
+        if last.state == "idle":
             return (
-                run.id,
-                f"Resuming run {run.id}, the latest here. For an earlier conversation, give its id.",
+                last.id,
+                f"Resuming run {last.id}, the latest here. For an earlier conversation, give its id.",
             )
     return (
         None,

@@ -4,11 +4,10 @@ import trio
 from msgspec import Struct
 
 from fsmount.daemon.core import Core
-from fsmount.host import clock
 from fsmount.host.processes import bound_folders, scratchpad_at
 from fsmount.runs.live import Runs
 from policy.callers import Run
-from policy.runs.expiry import is_in_recent_use, shown_expiry
+from policy.runs.expiry import shown_expiry
 from policy.units import show_time
 
 
@@ -31,13 +30,12 @@ class RunSummary(Struct, kw_only=True):
 
 async def summaries(core: Core, runs: list[Run]) -> list[tuple[float, RunSummary]]:
     """Each with the time of its start."""
-    live, now = core[Runs].live, clock.now().earliest
+    live = core[Runs].live
     bound = set(map(scratchpad_at, await trio.to_thread.run_sync(bound_folders, core.store.home)))
 
     def summary(run: Run) -> tuple[float, RunSummary]:
         record, last = core[Runs].record(run), core[Runs].records.get(run)
-        has_expired = record and record.has_expired(now) and not is_in_recent_use(last.last_live, now)
-        idle = "expired" if has_expired else "idle"
+        idle = "expired" if core[Runs].has_expired(run) else "idle"
         return record.started if record else 0, RunSummary(
             id=run.id,
             mission=run.mission,
