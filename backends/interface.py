@@ -11,13 +11,7 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    asynccontextmanager,
-    closing,
-    nullcontext,
-)
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from backends.anchor import failure
@@ -314,14 +308,3 @@ class Backend(ABC):
     def recovered(self, intent: Intent) -> AbstractAsyncContextManager[None]:
         """Finish the edits that an earlier daemon had committed. They are forgotten on exit."""
         return nullcontext()
-
-
-@asynccontextmanager
-async def permitting(held: PathHandle) -> AsyncIterator[None]:
-    """Let the daemon open a file of its own, whatever its mode."""
-    mode = stat.S_IMODE((await held.stat()).st_mode)
-    await held.change(Metadata(mode=mode | stat.S_IRUSR | stat.S_IWUSR))
-    try:
-        yield
-    finally:
-        await held.change(Metadata(mode=mode))

@@ -1,6 +1,7 @@
 """Handlers that add, remove and rename."""
 
 import contextlib
+import os
 import stat
 
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext
@@ -8,7 +9,6 @@ from pyfuse3 import EntryAttributes, FileInfo, RequestContext
 from backends.anchor import RENAME_EXCHANGE
 from backends.interface import Metadata, Stat
 from fsmount.fuse.base import Handlers, handler
-from fsmount.vfs.nodes import decode
 from fsmount.vfs.slots import entries, files
 from fsmount.vfs.slots.file_nodes import FileNode, identity_of
 from fsmount.vfs.synthetic.base import Folder
@@ -31,20 +31,22 @@ class NamingHandlers(Handlers):
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         caller = self.identify(ctx.pid, ctx.uid)
-        self.allowances.check_open(caller, decode(name))
-        handle, st = await files.create_file(caller, self.stored(parent_inode), decode(name), mode, flags)
+        self.allowances.check_open(caller, os.fsdecode(name))
+        handle, st = await files.create_file(
+            caller, self.stored(parent_inode), os.fsdecode(name), mode, flags
+        )
         entry = await self._new_entry(ctx, handle.node, st)
         return await self.file_info(handle), entry
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
-        return await self._make(parent_inode, decode(name), mode, ctx)
+        return await self._make(parent_inode, os.fsdecode(name), mode, ctx)
 
     @handler
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
-        return await self._make(parent_inode, decode(name), mode, ctx)
+        return await self._make(parent_inode, os.fsdecode(name), mode, ctx)
 
     async def _make(self, parent_inode: int, name: str, mode: int, ctx: RequestContext) -> EntryAttributes:
         parent = self.nodes[parent_inode]
@@ -61,7 +63,9 @@ class NamingHandlers(Handlers):
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         caller = self.identify(ctx.pid, ctx.uid)
-        made = await self.symlinks.make(caller, self.stored(parent_inode), decode(name), decode(target))
+        made = await self.symlinks.make(
+            caller, self.stored(parent_inode), os.fsdecode(name), os.fsdecode(target)
+        )
         return await self._new_entry(ctx, *made)
 
     @handler
@@ -69,7 +73,7 @@ class NamingHandlers(Handlers):
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(new_parent_inode)
-        node, st = await entries.hard_link(caller, self.stored(inode), folder, decode(new_name))
+        node, st = await entries.hard_link(caller, self.stored(inode), folder, os.fsdecode(new_name))
         self.inodes.renamed(node)
         return self.entry(node, st)
 
@@ -78,12 +82,12 @@ class NamingHandlers(Handlers):
         if ctx.pid == self.notifications.announcer_pid:
             return
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(parent_inode)
-        node = folder.children.get(decode(name))
+        node = folder.children.get(os.fsdecode(name))
         if isinstance(node, WarningsPage):
             await node.dismiss(caller)
         else:
             self.table.keep(node)
-            await entries.remove(caller, folder, decode(name), is_folder=False)
+            await entries.remove(caller, folder, os.fsdecode(name), is_folder=False)
             self.table.keep(node)  # It may have been opened meanwhile.
         self.inodes.renamed(node)
 
@@ -92,11 +96,11 @@ class NamingHandlers(Handlers):
         if ctx.pid == self.notifications.announcer_pid:
             return
         parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
-        node = parent.children.get(decode(name))
+        node = parent.children.get(os.fsdecode(name))
         if isinstance(parent, Folder):
-            parent.rmdir(caller, decode(name))
+            parent.rmdir(caller, os.fsdecode(name))
         else:
-            await entries.remove(caller, self.stored(parent_inode), decode(name), is_folder=True)
+            await entries.remove(caller, self.stored(parent_inode), os.fsdecode(name), is_folder=True)
         self.inodes.renamed(node)
 
     @handler
@@ -110,7 +114,7 @@ class NamingHandlers(Handlers):
         ctx: RequestContext,
     ) -> None:
         old, new = self.stored(parent_inode_old), self.stored(parent_inode_new)
-        names, caller = (decode(name_old), decode(name_new)), self.identify(ctx.pid, ctx.uid)
+        names, caller = (os.fsdecode(name_old), os.fsdecode(name_new)), self.identify(ctx.pid, ctx.uid)
         moved, other = old.children.get(names[0]), new.children.get(names[1])
         note = 0
         if flags & RENAME_EXCHANGE and moved and other:  # The names alone would not show whether it happened.

@@ -18,7 +18,7 @@ from backends.interface import Stat
 from backends.journal import Journal
 from fsmount.host.mounts import trees_of
 from fsmount.vfs.cache import Event
-from fsmount.vfs.nodes import Node, encode
+from fsmount.vfs.nodes import Node
 from fsmount.vfs.synthetic.base import Folder, Text
 
 _ANNOUNCER = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "announcer.py")]
@@ -60,7 +60,7 @@ class Notifications:
         def invalidate() -> None:
             for name in names:
                 with contextlib.suppress(OSError):  # The kernel may not know the name.
-                    pyfuse3.invalidate_entry(parent, encode(name))
+                    pyfuse3.invalidate_entry(parent, os.fsencode(name))
 
         await _in_own_thread(invalidate, abandon=abandon)
 
@@ -93,7 +93,7 @@ class Notifications:
             if event is not Event.MODIFIED:  # The kernel must ask us, and not answer from its cache.
                 await self.invalidate_entry(folder.number, name, abandon=True)
             place = f"{self._mountpoint}/{folder.slot and folder.slot.spec.address}/{folder.path}"
-            events.append((encode(place), encode(name), event.value))
+            events.append((os.fsencode(place), os.fsencode(name), event.value))
         for tree in (tree for tree in trees_of(self._home) if tree.point == self._mountpoint):
             # Any failure costs only file events.
             with contextlib.suppress(OSError), closing(syscalls.memfd_create("events")) as file:

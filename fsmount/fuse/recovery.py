@@ -10,7 +10,7 @@ from typing import Any
 
 from backends.anchor import failure
 from backends.directory import LocalFile
-from backends.interface import File, PathHandle, permitting
+from backends.interface import File, Metadata, PathHandle
 from backends.journal import MARK
 from fsmount.fuse.base import Handlers
 from fsmount.fuse.reading import Listing
@@ -146,13 +146,16 @@ async def _open(node: FileNode, kept: PathHandle | None, access: int) -> File:
         return await backend.open(node.located(), access)
     with contextlib.ExitStack() as stack:
         held = kept or stack.enter_context(contextlib.closing(await backend.hold(node.located())))
-        if not stat.S_ISREG((await held.stat()).st_mode):
+        if not stat.S_ISREG(mode := (await held.stat()).st_mode):
             raise failure(errno.ESTALE)
         try:
             return await held.reopen(access)
         except PermissionError:  # Its mode may have changed since it was opened, or be that of a new file.
-            async with permitting(held):
+            await held.change(Metadata(mode=stat.S_IMODE(mode) | stat.S_IRUSR | stat.S_IWUSR))
+            try:
                 return await held.reopen(access)
+            finally:
+                await held.change(Metadata(mode=stat.S_IMODE(mode)))
 
 
 async def settle_handles(handlers: Handlers) -> None:

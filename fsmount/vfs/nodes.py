@@ -131,12 +131,3 @@ def start_numbers_after(number: int) -> None:
     """Skip the numbers that an earlier daemon gave the kernel. Call before any node is made."""
     global _numbers
     _numbers = itertools.count(max(number, ROOT_NUMBER) + 1)
-
-
-def encode(name: str) -> bytes:
-    """The name as the kernel has it, whatever the locale."""
-    return name.encode("utf-8", "surrogateescape")
-
-
-def decode(name: bytes) -> str:
-    return name.decode("utf-8", "surrogateescape")

@@ -21,6 +21,7 @@ from policy.errors import Refusal
 from policy.names import CONTROL_FOLDER, MEMORY_FILE, RECORD_FILE, WARNINGS_FILE
 from policy.notes.warnings import NoteWarning, warnings_page
 from policy.runs.expiry import LARGEST_RECORD, parse_record
+from policy.text import printable
 
 _LONGEST_SIZE_LIST = 50
 
@@ -99,17 +100,18 @@ class ControlFolder(QueryFolder):
 
 
 async def _status(slot: Slot, caller: Caller | None) -> bytes:
-    spec = slot.spec
+    spec, limits, notes = slot.spec, "", []
+    warnings = await slot.warning_lines() if spec.is_memory else []
     if not spec.is_memory:
         record = None
         with contextlib.suppress(FileNotFoundError, PermissionError):
             record = parse_record((await slot.backend.peek(RECORD_FILE, 0, LARGEST_RECORD))[1])
-        return pages.scratch_status(spec, await slot.usage(), record, slot.refusals.latest).encode()
-    warnings = await slot.warning_lines()
-    if not slot.traits.writable:
-        return pages.packet_status(spec, warnings, slot.refusals.latest).encode()
-    sizes = (await note_sizes(slot))[:_LONGEST_SIZE_LIST]
-    return pages.memory_status(spec, sizes, warnings, slot.refusals.latest).encode()
+        limits = pages.scratch_limits(await slot.usage(), spec.rules.scratch_quota, record)
+    elif slot.traits.writable:
+        limits = f"Size limit for notes: {spec.rules.warn_at} bytes\n"
+        sizes = (await note_sizes(slot))[:_LONGEST_SIZE_LIST]
+        notes = [f"{printable(path)}: {size} of {spec.rules.warn_at} bytes" for path, size in sizes]
+    return pages.status(spec, limits, notes, warnings, slot.refusals.latest).encode()
 
 
 class WarningsPage(Text):

@@ -1,13 +1,14 @@
 """The text of the tree's `README.md` and of `.slot/status`."""
 
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 
 from policy.access.refusals import Refused
 from policy.config.model import Config
-from policy.runs.expiry import Record
+from policy.runs.expiry import Record, shown_expiry
 from policy.slots import SlotSpec
 from policy.text import one_line, printable
-from policy.units import show_size, show_time
+from policy.units import show_size
 
 _GUIDE = """\
 # Agent memory
@@ -53,44 +54,9 @@ def guide(
     )
 
 
-def memory_status(
-    spec: SlotSpec,
-    sizes: Sequence[tuple[str, int]],
-    warnings: Sequence[str],
-    refusals: Sequence[Refused],
+def status(
+    spec: SlotSpec, limits: str, notes: Sequence[str], warnings: Sequence[str], refusals: Sequence[Refused]
 ) -> str:
-    limit = spec.rules.warn_at
-    lines = [f"{printable(path)}: {size} of {limit} bytes" for path, size in sizes]
-    return (
-        _heading(spec)
-        + f"Size limit for notes: {limit} bytes\n"
-        + _section("Notes", lines)
-        + _section("Warnings", warnings)
-        + _section("Latest refusals", refusals)
-    )
-
-
-def packet_status(spec: SlotSpec, warnings: Sequence[str], refusals: Sequence[Refused]) -> str:
-    return _heading(spec) + _section("Warnings", warnings) + _section("Latest refusals", refusals)
-
-
-def scratch_status(spec: SlotSpec, used: int, record: Record | None, refusals: Sequence[Refused]) -> str:
-    quota = spec.rules.scratch_quota
-    return (
-        _heading(spec)
-        + f"Quota: {show_size(used)} used of {show_size(quota)} ({used} of {quota} bytes)\n"
-        + f"Expires: {show_expiry(record)}\n"
-        + _section("Latest refusals", refusals)
-    )
-
-
-def show_expiry(record: Record | None) -> str:
-    if record is None:
-        return "never, since it has no readable record"
-    return "never" if record.expires is None else show_time(record.expires)
-
-
-def _heading(spec: SlotSpec) -> str:
     text = f"# {printable(spec.address)}\n\nDescription: {one_line(spec.description)}\n"
     if not spec.traits.writable:
         text += "Read-only\n" if spec.traits.imported else "A packet, which is read-only\n"
@@ -98,7 +64,15 @@ def _heading(spec: SlotSpec) -> str:
         text += "Read-only for agents\n"
     if spec.rules.protected:
         text += f"Protected from agents: {printable(', '.join(spec.rules.protected))}\n"
-    return text
+    sections = {"Notes": notes, "Warnings": warnings, "Latest refusals": refusals}
+    return text + limits + "".join(starmap(_section, sections.items()))
+
+
+def scratch_limits(used: int, quota: int, record: Record | None) -> str:
+    expiry = (shown_expiry(record) or "never") if record else "never, since it has no readable record"
+    return (
+        f"Quota: {show_size(used)} used of {show_size(quota)} ({used} of {quota} bytes)\nExpires: {expiry}\n"
+    )
 
 
 def _section(title: str, items: Iterable[object]) -> str:
