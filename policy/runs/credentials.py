@@ -48,7 +48,7 @@ REDACTED = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".config/pnpm/rc", ".config/pnpm/auth.ini"),
     *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc", ".cargo/config.toml"),
     *(".gradle/gradle.properties", ".m2/settings.xml", ".nuget/NuGet/NuGet.Config", ".terraformrc"),
-    *(".config/NuGet/NuGet.Config", ".bundle/config", ".config/helm/repositories.yaml"),
+    *(".config/NuGet/NuGet.Config", ".bundle/config", ".config/helm/repositories.yaml", ".config/git/config"),
 )
 """These, like git's configs, also have settings that development needs. So only the logins go."""
 
