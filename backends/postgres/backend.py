@@ -190,7 +190,8 @@ class RemoteBackend(Backend):
 
     async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> RemoteFile:
         """Unless it is `exclusive`, other machines first see the file when it is written or closed."""
-        changes.refuse_secret_name(entry := new_entry(path, stat.S_IFREG | mode), self.spec.rules)
+        self._refuse_secret_name(path)
+        entry = new_entry(path, stat.S_IFREG | mode)
         if exclusive:
             entry = await self._add(entry, author)
         elif await self.replica.copy(path, fresh=True) or self._pending(path):
@@ -199,10 +200,14 @@ class RemoteBackend(Backend):
         self._files.follow(path, None)
         return self._file(path, Inode(entry, b"", creator=None if exclusive else author))
 
+    def _refuse_secret_name(self, path: str, target: str = "") -> None:
+        self.replica.refuse_secret(path, os.fsencode(f"{os.path.basename(path)}\n{target}"))
+
     async def _require_open_folder(self, path: str) -> None:
         _require(await self.stat(folder_of(path)), stat.S_IWUSR | stat.S_IXUSR)
 
     async def _add(self, entry: RemoteEntry, author: Author) -> RemoteEntry:
+        self._refuse_secret_name(entry.path, entry.target)
         await self._require_open_folder(entry.path)
         if self._pending(entry.path):
             raise failure(errno.EEXIST)
@@ -240,6 +245,7 @@ class RemoteBackend(Backend):
     async def rename(
         self, old: str, new: str, flags: int, expected: Stat | None, author: Author, *, folders: bool
     ) -> None:
+        self._refuse_secret_name(new)
         victim = await self._committed_victim(new, expected)
         await self._require_open_folder(old)
         moves = [(old, new), (new, old)] if flags & RENAME_EXCHANGE else [(old, new)]
@@ -271,6 +277,11 @@ class RemoteBackend(Backend):
                 with contextlib.closing(await open_source(edit.source)) as source:
                     remote.refuse_too_large(edit.path, size := (await source.stat()).st_size)
                     copied[edit.path] = await source.read(0, size)
+            if edit.new and not edit.old:
+                self._refuse_secret_name(edit.path)
+            if edit.new and not edit.sets_mode_only:
+                data, known = copied.get(edit.path, edit.new.data), edit.old and edit.old.data
+                self.replica.refuse_secret(edit.path, data or b"", known or b"")
 
         async def commit(rebased: Sequence[Edit], open_for_writing: Collection[str]) -> None:
             seen = {edit.path: self._cache.entry(edit.path) for edit in rebased}

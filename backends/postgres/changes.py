@@ -12,8 +12,6 @@ from backends.postgres.entries import Copy, RemoteEntry, folder_of, new_entry
 from backends.postgres.transaction import Transaction
 from policy import remote
 from policy.edits import Edit, Kind, with_what_was_added
-from policy.notes.withholding import refuse_secret
-from policy.slots import Rules
 
 
 def _touch_folder(transaction: Transaction, path: str) -> None:
@@ -34,12 +32,7 @@ def _unchanged(transaction: Transaction, path: str, seen: RemoteEntry | None) ->
     return now
 
 
-def refuse_secret_name(entry: RemoteEntry, rules: Rules) -> None:
-    refuse_secret(entry.path, os.fsencode(f"{os.path.basename(entry.path)}\n{entry.target}"), rules)
-
-
 def create(entry: RemoteEntry, transaction: Transaction) -> RemoteEntry:
-    refuse_secret_name(entry, transaction.rules)
     transaction.fetch(entry.path, folder_of(entry.path))
     if transaction.get(entry.path):
         raise failure(errno.EEXIST)
@@ -61,7 +54,6 @@ def replace(base: RemoteEntry | None, new: Copy, kept: int, transaction: Transac
         _touch_folder(transaction, entry.path)
     elif entry.st_mode == base.st_mode:
         entry = entry._replace(st_mode=now.st_mode)
-    transaction.refuse_secret(path, new.data, kept)
     entry = transaction.write(entry, new.data, kept)
     if appended:
         transaction.write(entry.modified(entry.st_size + len(appended)), new.data + appended, entry.st_size)
@@ -83,7 +75,6 @@ def append(
     start = transaction.tables.content(under, have) if under else b""
     remote.refuse_too_large(path, len(start) + len(data))
     whole = start + data
-    transaction.refuse_secret(path, whole, len(start))
     return under, Copy(
         transaction.write((under or have.entry).modified(len(whole)), whole, len(start)), whole
     )
@@ -116,7 +107,6 @@ def remove(seen: RemoteEntry, transaction: Transaction) -> None:
 
 def rename(old: str, new: str, flags: int, victim: RemoteEntry | None, transaction: Transaction) -> None:
     """The kernel has checked that the types fit, and that no folder goes into itself."""
-    refuse_secret_name(new_entry(new, 0), transaction.rules)
     transaction.fetch(old, new, folder_of(old), folder_of(new))
     if transaction.get(old) is None or (flags & RENAME_EXCHANGE and transaction.get(new) is None):
         raise failure(errno.ENOENT)
@@ -151,8 +141,6 @@ def apply(
         (path, old, new, _), base, now = edit, seen[edit.path], transaction.get(edit.path)
         data = copied.get(path) or (new and new.data) or b""
         remote.refuse_too_large(path, len(data))
-        if new and not edit.sets_mode_only:
-            transaction.refuse_secret(path, data)
         if base and new and edit.sets_mode_only:
             alter(base, Metadata(new.mode), transaction)
         elif now and old and new and edit.is_rewrite:

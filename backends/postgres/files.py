@@ -10,9 +10,8 @@ from backends.anchor import failure
 from backends.background import spawn
 from backends.interface import Attached, Metadata
 from backends.postgres import changes
-from backends.postgres.entries import Copy, RemoteEntry, folder_of
+from backends.postgres.entries import Copy, RemoteEntry
 from backends.postgres.replica import Replica
-from backends.postgres.transaction import refuse_new_secret
 from policy import remote
 from policy.callers import NOBODY, Author
 from policy.errors import Refusal
@@ -159,6 +158,7 @@ class OpenFiles:
         path, base, data = inode.entry.path, inode.base, bytes(inode.data or b"")
         kept = base.st_size if base and inode.kept_bytes == base.st_size else 0
         try:
+            self.replica.refuse_secret(path, data[data.rfind(b"\n", 0, kept) + 1 :], data[:kept])
             work = partial(changes.replace, base, Copy(inode.entry, data), kept)
             inode.settle(Copy(await self.replica.change(path, work, inode.author, len(data), attached), data))
             await self._end_lease(inode)
@@ -237,12 +237,10 @@ class RemoteFile:
         # A long write may end in the middle of a line, whose rest may allow the secret.
         lines = data if len(data) < mmap.PAGESIZE else data[: data.rfind(b"\n") + 1]
         try:
-            refuse_new_secret(path, lines, replica.spec.rules, replica.cache.contents_in(folder_of(path)))
+            replica.refuse_secret(path, lines)
         except Refusal as refusal:
-            if (
-                inode.is_changed or inode.base is None
-            ):  # Or the file would be committed as far as it has come.
-                self._files.disown(inode, refusal)
+            if inode.is_changed or inode.base is None:
+                self._files.disown(inode, refusal)  # Or it would be committed as far as it has come.
             raise
 
     async def append(self, data: bytes, author: Author, attached: Attached) -> int:
@@ -255,7 +253,9 @@ class RemoteFile:
                 await self.sync(attached)
             return len(data)
         self._files.check_writable(inode)
-        work = partial(changes.append, Copy(inode.entry, bytes(inode.data or b"")), inode.base is None, data)
+        old = bytes(inode.data or b"")
+        self._files.replica.refuse_secret(inode.entry.path, old[old.rfind(b"\n") + 1 :] + data, old)
+        work = partial(changes.append, Copy(inode.entry, old), inode.base is None, data)
         under, result = await self._files.replica.change(inode.entry.path, work, author, len(data), attached)
         if under is not None and under.version != inode.entry.version:
             self.landed_on = under

@@ -20,7 +20,7 @@ from backends.background import spawn
 from backends.ciphers import Cipher
 from backends.postgres import records
 from backends.postgres.cache import Cache
-from backends.postgres.entries import Copy, RemoteEntry, Snapshot
+from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of
 from backends.postgres.keys import KeyedCipher, Keys
 from backends.postgres.outbox import Outbox
 from backends.postgres.session import Session
@@ -30,6 +30,8 @@ from backends.postgres.transaction import ChangeOptions, Transaction
 from backends.store import Store
 from policy import remote
 from policy.callers import Author, Run
+from policy.errors import Refusal
+from policy.notes.withholding import refuse_secret
 from policy.remote import FIRST_ANSWER_SECONDS, RemoteError
 from policy.slots import SlotSpec
 
@@ -366,6 +368,15 @@ class Replica:
         if snapshot.unreadable:
             raise remote.damaged().at(path)
         return entry and Copy(entry, snapshot.contents.get(path, b""))
+
+    def refuse_secret(self, path: str, data: bytes, known: bytes = b"") -> None:
+        """The team may have it already, in this file or in one beside it: many programs save by a rename."""
+        try:
+            refuse_secret(path, data, self.spec.rules, known)
+        except Refusal:
+            refuse_secret(
+                path, data, self.spec.rules, b"\n".join([known, *self.cache.contents_in(folder_of(path))])
+            )
 
     async def change(
         self,

@@ -1,9 +1,8 @@
 """One change of a slot in the database. Writers take turns, across machines too."""
 
-import contextlib
 import secrets
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from backends.postgres import records
@@ -12,10 +11,8 @@ from backends.postgres.tables import Tables, Tally, channel_of, in_batches, lock
 from backends.postgres.versions import EntryRecorder, Versions
 from policy import remote
 from policy.callers import NOBODY, Author
-from policy.errors import Refusal
 from policy.names import CORE_FILE, PROPOSE_PATH
-from policy.notes.withholding import refuse_secret
-from policy.slots import Rules, SlotSpec
+from policy.slots import SlotSpec
 
 _T = TypeVar("_T")
 
@@ -37,7 +34,7 @@ class ChangeOptions(NamedTuple):
 
 class Transaction:
     def __init__(self, tables: Tables, options: ChangeOptions) -> None:
-        self.tables, self.rules, self._options = tables, options.spec.rules, options
+        self.tables, self._options = tables, options
         self._found: dict[str, RemoteEntry | None] = dict.fromkeys(options.paths)
         self._shares: dict[str, int] = {}
         self._written: dict[str, RemoteEntry | None] = {}
@@ -102,17 +99,6 @@ class Transaction:
     def delete(self, path: str) -> None:
         self._written[path] = None
 
-    def refuse_secret(self, path: str, data: bytes, start: int = 0) -> None:
-        """Look at the lines from `start` on."""
-
-        def beside() -> Iterator[bytes]:
-            query = "SELECT id, sealed FROM slotfs_entries WHERE slot = %s AND parent = %s"
-            entries = self.tables.intact(dict(self.tables.rows(query, self.tables.id_of(folder_of(path)))))
-            for batch in in_batches(entries.values(), lambda entry: entry.st_size):
-                yield from filter(None, self.tables.contents([(entry, None) for entry in batch]))
-
-        refuse_new_secret(path, data[data.rfind(b"\n", 0, start) + 1 :], self.rules, beside())
-
     def write(self, entry: RemoteEntry, data: bytes, kept: int = 0) -> RemoteEntry:
         """Give a file `data`, of which its present content is the first `kept` bytes."""
         if not kept:
@@ -150,17 +136,6 @@ class Transaction:
         notice = write_notice(tables.keys, sender, [*self._written, *[PROPOSE_PATH] * has_news])
         advance(tables, versions.sequence, Tally(total ^ tables.tally_of(sealed.values()), core), notice)
         return Snapshot(versions.sequence, self._found | self._written, self._contents)
-
-
-def refuse_new_secret(path: str, data: bytes, rules: Rules, beside: Iterable[bytes]) -> None:
-    """The team may have it already, in this file or in one `beside` it: many programs save by a rename."""
-    try:
-        refuse_secret(path, data, rules)
-    except Refusal:
-        for known in beside:
-            with contextlib.suppress(Refusal):
-                return refuse_secret(path, data, rules, known)
-        raise
 
 
 def advance(tables: Tables, sequence: int, tally: Tally, notice: str = "") -> None:
