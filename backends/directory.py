@@ -25,10 +25,11 @@ from backends.anchor import (
     rename,
     write_all,
 )
-from backends.interface import Attached, Backend, Commit, Metadata, OpenSource, Readable, Stat, Watch
+from backends.interface import Attached, Backend, Commit, Metadata, OpenSource, Readable, Stat
 from backends.resources import Resources
 from backends.staging import Intent, Staging, new_intent
 from backends.store import folder_of
+from backends.watcher import InotifyWatch
 from policy.callers import NOBODY, Author
 from policy.config.readers import Readers, read_text
 from policy.edits import Edit
@@ -177,7 +178,7 @@ class DirectoryBackend(Backend):
         self._anchor = anchor
         self._root = root
         self._store, self._watcher = resources.store, resources.watcher
-        self._walked: dict[str, Watch] = {}
+        self._walked: dict[str, InotifyWatch] = {}
         self._hears_all = True
         self._has_watches = False
         self._removed = Counter[str]()
@@ -185,7 +186,7 @@ class DirectoryBackend(Backend):
         self._tops: list[int] = []
         self._next_rescan = self._next_attempt = 0.0
 
-    def watch_folder(self, folder: str, *, is_needed: bool) -> Watch | None:
+    def watch_folder(self, folder: str, *, is_needed: bool) -> InotifyWatch | None:
         if not is_needed and (not self._watcher.has_room or time.monotonic() < self._next_attempt):
             return None
         watch = self._watcher.add(self, self._anchor.borrow(self._full(folder)), folder)

@@ -25,6 +25,7 @@ from policy.slots import SlotSpec
 if TYPE_CHECKING:
     from backends.postgres.records import Update
     from backends.postgres.replica import Replica
+    from backends.watcher import InotifyWatch
 
 Attached = Sequence["Update"]
 """Records that a remote memory commits together with a change. A local one has none, and ignores them."""
@@ -142,16 +143,6 @@ class ChangeFeed(Protocol):
         """The file that is open at `path` has stopped being the one that is there."""
 
 
-class Watch(Protocol):
-    """While it is live, the feed tells of every change to a folder's entries."""
-
-    folder: str
-    """Whoever moves the folder keeps this right."""
-    is_live: bool
-
-    def close(self) -> None: ...
-
-
 class Readable(Protocol):
     """What an edit copies from."""
 
@@ -191,7 +182,7 @@ class Backend(ABC):
     def watch(self, feed: ChangeFeed) -> None:
         self.feed = feed
 
-    def watch_folder(self, folder: str, *, is_needed: bool) -> Watch | None:
+    def watch_folder(self, folder: str, *, is_needed: bool) -> "InotifyWatch | None":
         """Watch a folder, or return None if that is not possible. Unless `is_needed`, it is for speed."""
         return None
 

@@ -40,6 +40,8 @@ class Listener(Protocol):
 
 
 class InotifyWatch:
+    """While it is live, its listener hears of a folder's entries. Whoever moves that keeps `folder` right."""
+
     __slots__ = ("_number", "_watcher", "folder", "is_live", "listener")
 
     def __init__(self, watcher: "Watcher", number: int, listener: Listener, folder: str) -> None:

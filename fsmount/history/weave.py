@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from typing import NamedTuple
 
 from patiencediff import PatienceSequenceMatcher
@@ -48,11 +49,6 @@ class _Hunk(NamedTuple):
     is_append: bool
 
 
-def _split(text: bytes) -> list[bytes]:
-    *lines, last = text.split(b"\n")
-    return [line + b"\n" for line in lines] + [last] * bool(last)
-
-
 def _is_open(text: bytearray) -> bool:
     return bool(text) and not text.endswith(b"\n")
 
@@ -72,7 +68,7 @@ class Weave:
         self._was_emptied = False
 
     def append(self, revision: Revision, data: bytes) -> None:
-        added = [Line(text, revision.id, revision.id) for text in _split(data)]
+        added = [Line(text, revision.id, revision.id) for text in BytesIO(data)]
         if added and _is_open(self._text):
             added[0].continues = True
         if revision.is_own:
@@ -92,7 +88,7 @@ class Weave:
                 line.origin in revision.takes_back or line.added_by in revision.takes_back
             ):
                 line.removed_by = revision.id
-        hunks = list(self._compared(revision, _split(text)))
+        hunks = list(self._compared(revision, list(BytesIO(text))))
         known = self._known_lines(revision)
         before: dict[Line | None, list[Line]] = {}
         for removed, texts, next_line in hunks:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from backends.anchor import failure
-from backends.interface import File, PathHandle, Stat, Watch
+from backends.interface import File, PathHandle, Stat
+from backends.watcher import InotifyWatch
 from fsmount.vfs.cache import CachedNode, KernelCache
 from fsmount.vfs.nodes import LONG_SECONDS, SHORT_SECONDS, Handle, Node
 from fsmount.vfs.slots.slot import Slot
@@ -57,7 +58,7 @@ class FileNode(CachedNode):
         self.aliases: tuple[tuple[Node, str], ...] = ()
         """Further names, from hard links."""
         self.size = 0
-        self.watch: Watch | None = None
+        self.watch: InotifyWatch | None = None
         """Of a folder. While it is live, the kernel may keep the folder's entries for long."""
 
     @property
