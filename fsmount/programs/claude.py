@@ -14,20 +14,7 @@ from fsmount.host.worktrees import find_work_tree
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine, take_option
 from fsmount.programs.auto_memory import AutoMemory, NotesFolder
-from fsmount.programs.entries import (
-    AGENT,
-    FAILED,
-    REFUSED,
-    USER,
-    Event,
-    Facts,
-    Record,
-    Result,
-    called,
-    said,
-    seconds,
-    text_of,
-)
+from fsmount.programs.entries import AGENT, USER, Event, Facts, Record, Result, called, said, seconds, text_of
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.obstacles import Layers
@@ -375,9 +362,9 @@ def _result(record: Record, block: Record, time: float, words: str) -> Result:
     text = text_of(block.get("content"))
     if block.get("is_error"):
         if not (record.get("toolDenialKind") or _REFUSAL.match(text)):
-            return result._replace(outcome=FAILED, output=entries.inside("tool_use_error", text) or text)
+            return result.failed(entries.inside("tool_use_error", text) or text)
         found = _REFUSAL.match(text) and _FEEDBACK.search(entries.typed_in([text], _TAGS))
-        return result._replace(outcome=REFUSED, words=found[1] if found else words)
+        return result.refused(found[1] if found else words)
     details = details if isinstance(details, dict) else {}
     if isinstance(answers := details.get("answers"), dict):
         notes = {question: one.get("notes") for question, one in (details.get("annotations") or {}).items()}

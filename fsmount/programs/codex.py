@@ -13,21 +13,7 @@ from typing import IO, Any
 from fsmount.host.worktrees import ancestors, find_work_tree
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine, take_option, take_values
-from fsmount.programs.entries import (
-    AGENT,
-    FAILED,
-    REFUSED,
-    USER,
-    Event,
-    Facts,
-    Record,
-    Result,
-    called,
-    digest,
-    said,
-    seconds,
-    text_of,
-)
+from fsmount.programs.entries import AGENT, USER, Event, Facts, Record, Result, called, said, seconds, text_of
 from fsmount.programs.hooks import USUAL_EVENTS, Hooks, Moment
 from fsmount.programs.layout import Layout
 from fsmount.programs.obstacles import Layers
@@ -364,7 +350,7 @@ def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
         _start(item, facts)
     elif kind == "compacted":
         # The summary is also recorded as the agent's last message.
-        if facts.last and digest(item.get("message", "").strip()[-40:]) == facts.last:
+        if facts.last and entries.digest(item.get("message", "").strip()[-40:]) == facts.last:
             yield entries.RETRACTION
     elif kind == "event_msg":
         yield from _event(item, facts, time)
@@ -382,7 +368,7 @@ def _event(event: Record, facts: Facts, time: float) -> Iterator[Event]:
     elif kind == "thread_name_updated":
         facts.title = str(event.get("thread_name") or "")
     elif kind == "item_completed" and event["item"].get("status") == "declined":
-        yield Result(event["item"]["id"], time, REFUSED)
+        yield Result(event["item"]["id"], time).refused()
     elif kind == "turn_aborted":
         yield entries.cut_off(event.get("reason") or "interrupted", time, facts.chain)
     elif kind == "error" or (kind in ("task_complete", "turn_complete") and event.get("error")):
@@ -391,7 +377,10 @@ def _event(event: Record, facts: Facts, time: float) -> Iterator[Event]:
 
 def _next_key(facts: Facts, text: str, *, is_agents: bool = False) -> str:
     if text:
-        facts.chain, facts.last = digest(facts.chain + text), digest(text[-40:]) if is_agents else ""
+        facts.chain, facts.last = (
+            entries.digest(facts.chain + text),
+            entries.digest(text[-40:]) if is_agents else "",
+        )
     return facts.chain
 
 
@@ -401,7 +390,9 @@ def _start(meta: Record, facts: Facts) -> None:
         facts.began = seconds(meta.get("timestamp"))
         facts.is_aside = isinstance(meta.get("source"), dict) and "subagent" in meta["source"]
     if not facts.is_understood:  # A fork that copies starts with its ancestors' heads, the oldest last.
-        facts.chain = digest(thread if "history_base" in meta else meta.get("forked_from_id") or thread)
+        facts.chain = entries.digest(
+            thread if "history_base" in meta else meta.get("forked_from_id") or thread
+        )
     git = meta.get("git") or {}
     facts.learn(id=thread, folder=meta.get("cwd"), version=meta.get("cli_version"))
     facts.learn(branch=git.get("branch"), remote=git.get("repository_url"), commit=git.get("commit_hash"))
@@ -495,11 +486,11 @@ def _output(item: Record, time: float) -> Iterator[Event]:
         given = {key: [one.removeprefix("user_note: ") for one in answers[key]["answers"]] for key in answers}
         yield result._replace(answers={key: text_of(given[key]) for key in given})
     elif _REFUSAL.match(text):
-        yield result._replace(outcome=REFUSED)
+        yield result.refused()
     elif isinstance(fields.get("metadata"), dict) and fields["metadata"].get("exit_code"):
-        yield result._replace(outcome=FAILED, output=str(fields.get("output")))
+        yield result.failed(str(fields.get("output")))
     elif _FAILURE.match(text):
-        yield result._replace(outcome=FAILED, output=text.split("\nOutput:\n", 1)[-1])
+        yield result.failed(text.split("\nOutput:\n", 1)[-1])
     else:
         yield result
     if isinstance(fields.get("status"), dict):

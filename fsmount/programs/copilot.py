@@ -10,20 +10,7 @@ from typing import Any
 
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
-from fsmount.programs.entries import (
-    AGENT,
-    FAILED,
-    REFUSED,
-    USER,
-    Event,
-    Facts,
-    Record,
-    Result,
-    called,
-    said,
-    seconds,
-    text_of,
-)
+from fsmount.programs.entries import AGENT, USER, Event, Facts, Record, Result, called, said, seconds, text_of
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.obstacles import Layers
@@ -206,9 +193,9 @@ def _result(data: Record, time: float) -> Result:
     result = Result(str(data.get("toolCallId")), time, output=text)
     found = _REFUSAL.match(text) if error or text.startswith("Plan") else None
     if error.get("code") in ("denied", "rejected") or (found and "shellExecution" not in data):
-        return result._replace(outcome=REFUSED, words=(found and found[1]) or "")
+        return result.refused(found[1] if found else "")
     if error or data.get("success") is False or re.search(r"exit code [1-9]\d*>\s*\Z", text[-40:]):
-        return result._replace(outcome=FAILED)
+        return result.failed(text)
     if text.startswith(("Plan approved", "Agent started in background", "Agent is still running")):
         return result._replace(output="")
     return result._replace(answers={"0": found[1]}) if (found := _ANSWER.match(text)) else result

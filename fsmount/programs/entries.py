@@ -73,6 +73,12 @@ class Result(NamedTuple):
     answers: Mapping[str, str] = {}
     """By the question's text, id or number."""
 
+    def refused(self, words: str | None = None) -> "Result":
+        return self._replace(outcome=REFUSED, words=words or "")
+
+    def failed(self, error: str) -> "Result":
+        return self._replace(outcome=FAILED, output=error)
+
 
 RETRACTION = Utterance(AGENT, "", 0, "retraction")
 """Says that the entry before it has turned out to be a summary, or has been replaced."""

@@ -11,20 +11,7 @@ from typing import Any
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
 from fsmount.programs.auto_memory import AutoMemory, NotesFolder
-from fsmount.programs.entries import (
-    AGENT,
-    FAILED,
-    REFUSED,
-    USER,
-    Event,
-    Facts,
-    Record,
-    Result,
-    called,
-    said,
-    seconds,
-    text_of,
-)
+from fsmount.programs.entries import AGENT, USER, Event, Facts, Record, Result, called, said, seconds, text_of
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.obstacles import Layers
@@ -325,11 +312,11 @@ def _result(call: Record, time: float) -> Result:
     is_plan = call["name"] == "exit_plan_mode"
     found = _REFUSAL.match(text) if is_plan or call["status"] != "success" else None
     if found or call["status"] == "cancelled":
-        return result._replace(outcome=REFUSED, words=(found and found[1]) or "")
+        return result.refused(found[1] if found else "")
     if call["status"] == "error" or (
         call["name"] == "run_shell_command" and re.search(r"^Exit Code: [1-9]", text[-200:], re.MULTILINE)
     ):
-        return result._replace(outcome=FAILED, output=text.removeprefix("Output: "))
+        return result.failed(text.removeprefix("Output: "))
     if call["name"] == "ask_user" and text.startswith("{"):
         return result._replace(answers={key: str(one) for key, one in json.loads(text)["answers"].items()})
     return result._replace(output="" if is_plan else text.partition("\nResult:\n")[2])

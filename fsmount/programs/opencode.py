@@ -16,19 +16,7 @@ from typing import Any
 
 from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
-from fsmount.programs.entries import (
-    AGENT,
-    FAILED,
-    REFUSED,
-    USER,
-    Event,
-    Facts,
-    Record,
-    Result,
-    called,
-    said,
-    seconds,
-)
+from fsmount.programs.entries import AGENT, USER, Event, Facts, Record, Result, called, said, seconds
 from fsmount.programs.hooks import Hooks
 from fsmount.programs.layout import Layout, StateFile
 from fsmount.programs.opencode_rows import copy_logins, copy_session, delete_session
@@ -311,10 +299,10 @@ def _result(tool: str, state: Record, key: str, time: float) -> Result:
     if error := state.get("error"):
         text = str(error.get("message") if isinstance(error, dict) else error)
         if found := _REFUSAL.match(text):
-            return result._replace(outcome=REFUSED, words=found[1] or "")
-        return result._replace(outcome=FAILED, output=text)
+            return result.refused(found[1])
+        return result.failed(text)
     if details.get("exit") or tool == "invalid" or state.get("status") in ("pending", "running"):
-        return result._replace(outcome=FAILED, output=output)
+        return result.failed(output)
     if tool == "question":
         return result._replace(
             answers={str(n): ", ".join(one) for n, one in enumerate(details.get("answers", ()))}

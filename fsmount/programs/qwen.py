@@ -5,25 +5,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from fsmount.host.worktrees import find_work_tree
+from fsmount.programs import entries
 from fsmount.programs.arguments import CommandLine
 from fsmount.programs.auto_memory import AutoMemory, NotesFolder
-from fsmount.programs.entries import (
-    AGENT,
-    FAILED,
-    REFUSED,
-    USER,
-    Event,
-    Facts,
-    Record,
-    Result,
-    called,
-    cut_off,
-    said,
-    seconds,
-    text_of,
-    texts_of,
-    typed_in,
-)
+from fsmount.programs.entries import AGENT, USER, Event, Facts, Record, Result, called, said, seconds, text_of
 from fsmount.programs.hooks import USUAL_EVENTS, Hooks
 from fsmount.programs.layout import Layout
 from fsmount.programs.obstacles import Layers
@@ -45,7 +30,6 @@ _EDITS = f"Edit(/{SANDBOX_SLOTS}/**),WriteFile(/{SANDBOX_SLOTS}/**)"
 """For a clean-up, which is headless and edits its copy of a memory."""
 
 _TAGS = "system-reminder|qwen:[\\w-]+"
-_USUAL_NAMES = {"ask_user_question": "ask_user", "agent": "Agent", "todo_write": "TodoWrite"}
 _REFUSAL = re.compile(
     r"\A(?:User declined to answer|Plan execution was not approved"
     r"|\[Operation Cancelled\] Reason: (?:User did not allow tool call|Tool call cancelled.*|(.*)))",
@@ -115,12 +99,13 @@ def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
     facts.began, about = facts.began or time, record.get("systemPayload") or {}
     parts = (record.get("message") or {}).get("parts") or []
     if kind == "user" and record.get("subtype") in (None, "mid_turn_user_message"):
-        yield said(USER, about.get("displayText") or typed_in(texts_of(parts), _TAGS), time, key)
+        yield said(
+            USER, about.get("displayText") or entries.typed_in(entries.texts_of(parts), _TAGS), time, key
+        )
     elif kind == "assistant":
         yield said(AGENT, text_of(parts), time, key)
         for call in (part["functionCall"] for part in parts if "functionCall" in part):
-            tool = _USUAL_NAMES.get(call["name"], call["name"])
-            yield called(tool, call.get("args"), time, f"{key}{call.get('id')}", call.get("id"))
+            yield called(call["name"], call.get("args"), time, f"{key}{call.get('id')}", call.get("id"))
     elif kind == "tool_result":
         shown = (record.get("toolCallResult") or {}).get("resultDisplay")
         yield from (
@@ -129,7 +114,9 @@ def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
     elif record.get("subtype") == "custom_title":
         facts.title = about["customTitle"]
     elif record.get("subtype") == "ui_telemetry" and about["uiEvent"]["event.name"] == "qwen-code.api_error":
-        yield cut_off(about["uiEvent"].get("error_message") or "", time, record.get("parentUuid") or key)
+        yield entries.cut_off(
+            about["uiEvent"].get("error_message") or "", time, record.get("parentUuid") or key
+        )
     facts.has_unknown_records |= kind not in ("user", "assistant", "tool_result", "system")
 
 
@@ -137,10 +124,10 @@ def _result(reply: Record, shown: object, time: float) -> Result:
     error, output = (str(reply["response"].get(name) or "") for name in ("error", "output"))
     result = Result(str(reply.get("id")), time, output="" if reply["name"] == "exit_plan_mode" else output)
     if found := _REFUSAL.search((error or output)[:2000]):
-        return result._replace(outcome=REFUSED, words=found[1] or "")
+        return result.refused(found[1])
     if error:
         printed = error.partition("\nOutput: ")[2].rpartition("\nError: ")[0]
-        return result._replace(outcome=FAILED, output=printed or error)
+        return result.failed(printed or error)
     answers = (shown.get("answers") if isinstance(shown, dict) else None) or ()
     return result._replace(answers={one["question"]: one["answer"] for one in answers})
 

@@ -3,15 +3,15 @@
 import re
 from typing import Any
 
-ASKING = ("AskUserQuestion", "request_user_input", "ask_user", "question")
+ASKING = ("AskUserQuestion", "request_user_input", "ask_user", "ask_user_question", "question")
 PLANNING = ("ExitPlanMode", "exit_plan_mode", "plan_exit")
 REPORTING = ("task_complete", "ReportFindings")
-DELEGATING = ("Agent", "Task", "task", "invoke_agent", "delegate_to_agent", "read_agent")
+DELEGATING = ("Agent", "agent", "Task", "task", "invoke_agent", "delegate_to_agent", "read_agent")
 BOOKKEEPING = (
     *("TodoWrite", "TodoRead", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TaskOutput", "BashOutput"),
     *("ToolSearch", "EnterPlanMode", "ListAgents", "ScheduleWakeup"),
     *("update_plan", "tool_search", "write_stdin", "wait", "wait_agent", "close_agent", "list_agents"),
-    *("write_todos", "update_topic", "enter_plan_mode", "todowrite", "todoread", "plan_enter"),
+    *("write_todos", "update_topic", "enter_plan_mode", "todo_write", "todowrite", "todoread", "plan_enter"),
     *("report_intent", "update_todo", "read_bash", "list_bash", "read_agent"),
 )
 _SUBJECTS = (
