@@ -103,6 +103,8 @@ class _Server:
             case {"id": str() | int() as number, "method": str(method), **rest}:
                 if number not in self._wanted:
                     return None
+            case {"id": _, "method": str()}:
+                return _failure(None, _INVALID_REQUEST, "A request's id is a string or an integer.")
             case {"method": str()} | {"result": _} | {"error": _}:
                 return None
             case _:
@@ -152,10 +154,12 @@ class _Server:
         return result
 
     def _called(self, name: object, arguments: object, meta: object) -> dict[str, object]:
-        if not (isinstance(name, str) and name in self._tools and isinstance(arguments, dict)):
+        if not (isinstance(name, str) and name in self._tools):
             raise _ProtocolError(
                 _INVALID_PARAMS, f"There is no tool `{name}`. There are: {', '.join(self._tools) or 'none'}."
             )
+        if not isinstance(arguments, dict):
+            raise _ProtocolError(_INVALID_PARAMS, "`arguments` has to be an object.")
         try:
             conversation = arguments.pop(_CONVERSATION, None) or _conversation_in(meta)
             if self._program:  # For each call, since a server outlasts a conversation.

@@ -39,7 +39,16 @@ def test_a_batch_is_answered_in_the_one_version_that_has_them(common):
     assert replies(common, greeting("2025-06-18"), [PING])[1]["error"]["code"] == -32600
 
 
-@pytest.mark.parametrize(("line", "code"), [("{", -32700), ("[]", -32600), ('{"id": 1}', -32600)])
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("{", -32700),
+        ("[]", -32600),
+        ('{"id": 1}', -32600),
+        ('{"id": null, "method": "ping"}', -32600),
+        ('{"id": 1.5, "method": "ping"}', -32600),
+    ],
+)
 def test_a_bad_line_gets_its_code(common, line, code):
     assert replies(common, line)[0]["error"]["code"] == code
 
@@ -49,6 +58,11 @@ def test_a_tools_trouble_is_that_calls_result(common, text):
     (reply,) = replies(common, call("file_read", slot="notes", path=text))
     assert reply["id"] == 1
     assert reply["result"]["isError"]
+
+
+def test_arguments_that_are_no_object_are_named_as_the_fault(common):
+    (reply,) = replies(common, call("recall") | {"params": {"name": "recall", "arguments": "zebras"}})
+    assert reply["error"] == {"code": -32602, "message": "`arguments` has to be an object."}
 
 
 def test_a_cancelled_call_gets_no_reply(site):
