@@ -12,8 +12,7 @@ from fsmount.learning.proposals import Verdict
 from fsmount.learning.propose import ProposeFile
 from fsmount.learning.requests import GitMemory, ListGitMemories, MarkLearned
 from fsmount.learning.review import git_sources
-from fsmount.learning.usage import UsageLog
-from fsmount.learning.use_recorder import UseRecorder
+from fsmount.learning.usage import UsageLog, UseRecorder
 from fsmount.runs.sweep import Sweeper, SweepReport
 from fsmount.vfs.registry import Control
 from policy.addresses import Address

@@ -126,7 +126,9 @@ def displaced(new: Submission, known: Collection[Submission]) -> tuple[list[Subm
     run = new.author.as_run
     waiting = [old for old in known if old.verdict is Verdict.PENDING and old.author.as_run == run]
     if (new.adds_up or not run) and len(waiting) >= MOST_WAITING:
-        raise _too_many("this conversation" if run else "outside any run")
+        source = "this conversation" if run else "outside any run"
+        reason = f"{MOST_WAITING} proposals from {source} are waiting already"
+        raise Refusal(errno.EDQUOT, PROPOSE_PATH, reason, "Ask the owner to go through `slotfs inbox`")
     replaced = [old._replace(verdict=Verdict.REJECTED) for old in known if new.replaces(old)]
     rejected = [
         old for old in known if old.verdict is Verdict.REJECTED and old.author == new.author and replaced
@@ -240,12 +242,3 @@ def addition(submission: Submission, present: bytes | None) -> bytes:
         lead = "\n" if present and not present.endswith(b"\n") else ""
     text = f"{lead}- ({datetime.fromtimestamp(submission.time, UTC):%Y-%m-%d}) {entry}"
     return text.replace("\n", "\r\n" if b"\r\n" in (present or b"") else "\n").encode()
-
-
-def not_in_scratchpads() -> Refusal:
-    return Refusal(errno.EPERM, PROPOSE_PATH, "A scratchpad has no lessons", "Propose to a memory slot")
-
-
-def _too_many(source: str) -> Refusal:
-    reason = f"{MOST_WAITING} proposals from {source} are waiting already"
-    return Refusal(errno.EDQUOT, PROPOSE_PATH, reason, "Ask the owner to go through `slotfs inbox`")

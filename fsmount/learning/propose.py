@@ -67,7 +67,7 @@ async def _propose(slot: Slot, inbox: Inbox, caller: Caller, text: bytes, receip
 
 def _check(slot: Slot, caller: Caller) -> None:
     if not slot.spec.is_memory:
-        raise proposals.not_in_scratchpads()
+        raise Refusal(errno.EPERM, PROPOSE_PATH, "A scratchpad has no lessons", "Propose to a memory slot")
     slot.check(caller, Act.PROPOSE, PROPOSE_PATH)
 
 

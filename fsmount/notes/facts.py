@@ -1,14 +1,12 @@
 """Turning text into one dated bullet."""
 
 import errno
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from policy.errors import Refusal
 from policy.names import MEMORY_FILE
 from policy.notes.encoding import first_bad_line
-from policy.notes.warnings import NoteWarning
-from policy.text import decode, printable, unwrapped
+from policy.text import decode, unwrapped
 
 LARGEST_TEXT = 64 * 1024
 LONGEST_WORDS = 8000
@@ -26,12 +24,6 @@ def refuse_too_long(size: int) -> None:
         )
 
 
-def refuse_too_large_to_edit(size: int) -> None:
-    if size > LARGEST_EDITED:
-        reason = f"{MEMORY_FILE} is more than 16 MiB, so nothing was changed"
-        raise Refusal(errno.EFBIG, MEMORY_FILE, reason, "Edit the file itself")
-
-
 def bullet(data: bytes, now: float) -> bytes:
     """Raises a Refusal for text that is blank, or not UTF-8."""
     if first_bad_line(data):
@@ -43,17 +35,3 @@ def bullet(data: bytes, now: float) -> bytes:
             errno.EINVAL, MEMORY_FILE, "The text was blank, so nothing was remembered", "Write a fact"
         )
     return f"- ({datetime.fromtimestamp(now, UTC):%Y-%m-%d}) {text}\n".encode()
-
-
-def not_in_scratchpads() -> Refusal:
-    return Refusal(
-        errno.EPERM,
-        MEMORY_FILE,
-        "A scratchpad expires, so it cannot remember",
-        "Remember in a memory slot",
-    )
-
-
-def size_report(slot: str, size: int, warnings: Iterable[NoteWarning]) -> str:
-    lines = "".join(f"Warning: {warning}\n" for warning in warnings)
-    return f"{printable(slot)}/{MEMORY_FILE} is {size} bytes.\n{lines}"

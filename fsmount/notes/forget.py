@@ -1,6 +1,7 @@
 """`forget` and `--replaces`: taking a bullet out of the notes that the context quotes."""
 
 import contextlib
+import errno
 import secrets
 import time
 from collections.abc import Sequence
@@ -119,7 +120,9 @@ async def _changeable_notes(root: SlotRoot, caller: Caller) -> dict[str, State]:
             path = await resolve(slot, path, to_write=True)
             slot.check(caller, Act.CHANGE, path)
             if path not in notes and (st := await service.lstat(slot, path)):
-                bullets.refuse_too_large_to_edit(st.st_size)
+                if st.st_size > bullets.LARGEST_EDITED:
+                    reason = f"{MEMORY_FILE} is more than 16 MiB, so nothing was changed"
+                    raise Refusal(errno.EFBIG, MEMORY_FILE, reason, "Edit the file itself")
                 await service.refuse_read_only(slot, path)
                 if state := await service.read(slot, path, 2**62):
                     if encoding.is_binary(state.data or b""):

@@ -201,7 +201,8 @@ async def memory_file(root: SlotRoot, caller: Caller) -> str:
     """Where `memory.md` leads, if the caller may add to that."""
     slot = root.slot
     if not slot.spec.is_memory:
-        raise bullets.not_in_scratchpads()
+        reason = "A scratchpad expires, so it cannot remember"
+        raise Refusal(errno.EPERM, MEMORY_FILE, reason, "Remember in a memory slot")
     path = MEMORY_FILE
     with contextlib.suppress(RemoteError):  # The write will say what is wrong, or wait.
         path = await resolve(slot, MEMORY_FILE, to_write=True)
@@ -235,7 +236,8 @@ class RememberFile(Intake):
 
     async def report(self, caller: Caller | None) -> bytes:
         report = await memory_report(self._root)
-        return bullets.size_report(report.slot, report.file_bytes, report.warnings).encode()
+        lines = "".join(f"Warning: {warning}\n" for warning in report.warnings)
+        return f"{printable(report.slot)}/{MEMORY_FILE} is {report.file_bytes} bytes.\n{lines}".encode()
 
     async def check_open(self, caller: Caller) -> None:
         path = await memory_file(self._root, caller)

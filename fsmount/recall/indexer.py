@@ -53,6 +53,12 @@ class Indexer(ContentObserver):
                 return self._slot.backend.health().warning is None
         return False
 
+    async def settle_within(self, seconds: float) -> bool:
+        """Like `settle`, but False after so long, or if the memory cannot be reached."""
+        with trio.move_on_after(seconds), contextlib.suppress(OSError):
+            return await self.settle()
+        return False
+
     async def ask(self, question: Callable[[Index], _T], *, is_quick: bool = False) -> _T | None:
         """None if the index has turned out to be unusable, and has to be made anew.
 
@@ -67,10 +73,6 @@ class Indexer(ContentObserver):
         with contextlib.suppress(OSError):
             self._titles = self._titles or await self._use(self._index.titles)
         return self._titles
-
-    async def ending_in(self, end: str) -> list[str]:
-        """The paths that do, as far as the index is up to date."""
-        return await self.ask(lambda index: index.ending_in(end), is_quick=True) or []
 
     async def _use(self, work: Callable[[], _T], epoch: int | None = None, *, is_quick: bool = False) -> _T:
         """Raises IndexLost, also if the index has been started over since `epoch`."""

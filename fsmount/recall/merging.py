@@ -17,28 +17,23 @@ _PHRASE_BONUS, _QUESTION_SHARE = 0.15, 0.9
 _SAME_SUBJECT = 0.3
 
 
-def weights_of(stats: CorpusStats) -> list[float]:
-    """What each term counts in a query. Their sum is 1."""
-    rarities = [rarity(holders, stats.notes) for holders in stats.holders]
-    return [one / sum(rarities) for one in rarities]
-
-
-def coverage(held: Mapping[int, float], weights: Sequence[float]) -> float:
+def _coverage(held: Mapping[int, float], weights: Sequence[float]) -> float:
     return sum(weights[term] * strength for term, strength in held.items())
 
 
 def merged(notes: Ranking, said: Ranking, stats: CorpusStats, terms: Sequence[str]) -> Ranking:
     if not said.scores:
         return notes
-    weights, top = weights_of(stats), max(notes.scores.values(), default=0)
-    best_note = max((coverage(held, weights) for held in notes.held.values()), default=0)
+    weights = [rarity(holders, stats.notes) for holders in stats.holders]
+    top = max(notes.scores.values(), default=0)
+    best_note = max((_coverage(held, weights) for held in notes.held.values()), default=0)
     scores, held = dict(notes.scores), dict(notes.held)
     ordered = _latest_first(said, _as_statements(said, terms))
     top_said = max(ordered.values())
     for unit, score in ordered.items():
         own = unit._replace(note=unit.note + len(notes.notes))
         held[own] = said.held.get(unit, {})
-        is_ahead = not top or coverage(held[own], weights) > _CLEARLY_MORE * best_note
+        is_ahead = not top or _coverage(held[own], weights) > _CLEARLY_MORE * best_note
         scores[own] = top + score if is_ahead else top * _AMONG_NOTES * score / top_said
     return Ranking([*notes.notes, *said.notes], scores, held)
 

@@ -19,9 +19,11 @@ _TIME = re.compile(
         (?:(?P<latest>{_COUNT})\s)?(?P<span>{_UNIT})s?
       | (?P<which>this|last)\s(?P<whole>week|month)
       | (?P<ago>{_COUNT})\s(?P<unit>{_UNIT})s?\sago
-      | (?:last\s|(?<=since\s))(?P<weekday>{"|".join(_WEEKDAYS)})
+      | (?:last\s|(?<=since\s)|(?P<on>on\s))
+        (?:(?P<weekday>{"|".join(_WEEKDAYS)})|(?P<date>2\d{{3}}-\d\d-\d\d))
     )(?:['\u2019]s)?(?![\w/(-]|\.\w)"""
 )
+_PAST_TENSE = re.compile(r"(?i)\b(?:did|done|happened|changed|decided|worked)\b")
 
 
 class Period(NamedTuple):
@@ -69,7 +71,9 @@ def _meant_by(option: str, given: str, zone: tzinfo | None) -> Period:
 
 def period_in(query: str, zone: tzinfo | None, now: datetime | None = None) -> tuple[str, Period]:
     """The query without its words for a time, and that time. Weeks start on Monday."""
-    if not (found := _TIME.search(query)):
+    # Without a past tense, `on Friday` is a habit.
+    is_past = _PAST_TENSE.search(query)
+    if not (found := next((one for one in _TIME.finditer(query) if is_past or not one["on"]), None)):
         return query, ALWAYS
     today = (now or datetime.now(zone)).date()
     if found["span"]:
@@ -79,6 +83,11 @@ def period_in(query: str, zone: tzinfo | None, now: datetime | None = None) -> t
         first, end = _calendar(found["whole"], today, int(found["which"].lower() == "last"))
     elif found["ago"]:
         first, end = _calendar(found["unit"], today, _number(found["ago"]))
+    elif found["date"]:
+        try:
+            first, end = _calendar("day", date.fromisoformat(found["date"]), 0)
+        except ValueError:
+            return query, ALWAYS
     elif found["weekday"]:
         first, end = _calendar(
             "day", today, (today.weekday() - _WEEKDAYS.index(found["weekday"].lower())) % 7 or 7

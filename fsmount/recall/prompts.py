@@ -1,11 +1,8 @@
 """What comes with a prompt, unasked: the notes that bear on it, and what conversations have settled."""
 
-import contextlib
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
-
-import trio
 
 from fsmount.conversations.pages import short_id
 from fsmount.daemon.core import Core
@@ -66,8 +63,7 @@ async def recall_for_prompt(
     )
     if pages:
         await check_reading(pages, caller)
-        with trio.move_on_after(_EFFORT.seconds), contextlib.suppress(OSError):
-            await indexer_of(pages).settle()
+        await indexer_of(pages).settle_within(_EFFORT.seconds)
         if not terms:
             done = await work_done(pages, period, _MOST_LISTED)
             hits = await with_marks(

@@ -1,13 +1,14 @@
 """Reading what an index has picked, as it is now and as it may go into a prompt."""
 
 import contextlib
+from functools import partial
 from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from fsmount.conversations.pages import Head, Part, Turn, parse_head, short_id, spoken
 from fsmount.notes.front_matter import Document, title_of
 from fsmount.programs.entries import USER
-from fsmount.recall.index import name_of
+from fsmount.recall.index import Index, name_of
 from fsmount.recall.indexer import indexer_of
 from fsmount.recall.note_parts import WHOLE
 from fsmount.recall.ranking import Candidate
@@ -31,9 +32,10 @@ class Page(NamedTuple):
 
 
 async def page_of(slots: SlotRegistry, run: Run, conversation: str) -> Page | None:
-    for address in slots.present(slots.config.mission(run.mission).readable):
-        slot, ending = slots.root_of(address).slot, f"-{short_id(conversation)}.md"
-        for path in await indexer_of(slot).ending_in(ending) if address.traits.imported else ():
+    readable = slots.present(slots.config.mission(run.mission).readable)
+    named = partial(Index.ending_in, end=f"-{short_id(conversation)}.md")
+    for slot in (slots.root_of(address).slot for address in readable if address.traits.imported):
+        for path in await indexer_of(slot).ask(named, is_quick=True) or ():
             with contextlib.suppress(OSError):
                 st, start = await slot.backend.peek(path, 0, _HEAD_BYTES)
                 if (head := parse_head(decode(start))).conversation == conversation:

@@ -167,8 +167,7 @@ async def _not_upheld(matches: Sequence[_Match], memories: Sequence[Slot]) -> di
 async def _lines_about(memory: Slot, terms: Sequence[str]) -> list[str]:
     """What the memory says now. A fact may have been put back, or only moved to another note."""
     indexer, lines = indexer_of(memory), list[str]()
-    with trio.move_on_after(_WAIT_SECONDS), contextlib.suppress(OSError):
-        await indexer.settle()
+    await indexer.settle_within(_WAIT_SECONDS)
     found = await indexer.ask(lambda index: index.best(terms, _NOTES_COMPARED, is_quick=True))
     for path, part, _ in found.best if found else ():
         with contextlib.suppress(OSError):

@@ -47,6 +47,8 @@ class Effort(NamedTuple):
 _THOROUGH, _MOST_NOTES = Effort(4.0, 10, 160 * KIB), 100
 _GIT_SECONDS = 1.0
 _PATH = re.compile(r"""[`'"]?(\S{0,1000}[./]\S{0,255}\w|[A-Z]\w*file)[`'"]?\??""")
+_LINE_NUMBER = re.compile(r"(?<=\w)(?::\d+(?:-\d+)?)+(?!\w)")
+_OF_CHANGES = re.compile(r"(?i)(?:conversation|edit|modif|touch)[a-z]*\W*")
 _NOTES_ON_A_FILE = 3
 
 
@@ -86,8 +88,8 @@ async def recall(
         narrowed = Query(*period_in(query.words[:LONGEST_QUERY], query.zone), query.zone)
     particular = [
         word
-        for word in narrowed.words[:LONGEST_QUERY].split()
-        if _PATH.fullmatch(word) or not all(map(is_everyday, words_of(word)))
+        for word in _LINE_NUMBER.sub("", narrowed.words[:LONGEST_QUERY]).split()
+        if _PATH.fullmatch(word) or not (_OF_CHANGES.fullmatch(word) or all(map(is_everyday, words_of(word))))
     ]
     if narrowed.period != ALWAYS and not (particular or (query.words.strip() and query.period != ALWAYS)):
         reply = await _listed(slots, scope, caller, narrowed, "", limit, reply)
@@ -99,7 +101,7 @@ async def recall(
         notes = [hit for hit in reply.hits if not hit.speaker and name in hit.text][:_NOTES_ON_A_FILE]
         reply = changes._replace(hits=[*notes, *changes.hits][:limit]) if changes.hits else reply
     if not reply.hits and narrowed is not query and narrowed.period != ALWAYS and particular:
-        reply = await passages(query, reply._replace(is_other_time=True))
+        reply = await passages(narrowed._replace(period=ALWAYS), reply._replace(is_other_time=True))
     reply = reply._replace(hits=await with_marks(core, reply.hits, _GIT_SECONDS)).within(budget)
     await note_recalled(slots, caller, reply.hits)
     return reply
@@ -118,15 +120,14 @@ async def _listed(
     hits: list[Hit] = []
     for slot in (slots.root_of(address).slot for address in sorted(scope)):
         await check_reading(slot, caller)
-        if not await _is_settled(indexer_of(slot), trio.current_time() + _THOROUGH.seconds):
+        if not await indexer_of(slot).settle_within(_THOROUGH.seconds):
             reply = reply._replace(is_complete=False)
         if slot.traits.imported:
-            hits += await work_done(slot, query.period, limit, file)
+            hits += await work_done(slot, query.period, limit + 1, file)
         elif not file:
-            hits += await notes_taken(slot, query.period, limit, query.zone)
-    return reply._replace(
-        hits=sorted(hits, key=lambda hit: hit.date or "", reverse=True)[:limit], too_long=None
-    )
+            hits += await notes_taken(slot, query.period, limit + 1, query.zone)
+    hits.sort(key=lambda hit: hit.date or "", reverse=True)
+    return reply._replace(hits=hits[:limit], too_long=None, is_list=True, is_cut=len(hits) > limit)
 
 
 async def check_reading(slot: Slot, caller: Caller) -> None:
@@ -187,19 +188,13 @@ async def _best_notes(
 ) -> tuple[Found, bool]:
     deadline = trio.current_time() + effort.seconds
     for _ in range(2):  # The first try may find the index damaged.
-        is_complete = await _is_settled(indexer, deadline)
+        is_complete = await indexer.settle_within(max(deadline - trio.current_time(), 0))
         if best := await indexer.ask(
             lambda index: index.best(terms, _MOST_NOTES, is_quick=effort.is_quick, period=period),
             is_quick=effort.is_quick,
         ):
             return best, is_complete
     return Found([], _empty_stats(terms)), False
-
-
-async def _is_settled(indexer: Indexer, deadline: float) -> bool:
-    with trio.move_on_at(deadline), contextlib.suppress(OSError):
-        return await indexer.settle()
-    return False
 
 
 async def _read(

@@ -34,7 +34,6 @@ class Selection:
         self._room -= len(OTHER_TIME) * reply.is_other_time
         self._sentences: set[tuple[tuple[str, ...], str]] = set()
         self._passages: list[_Passage] = []
-        self._by_line: dict[Unit, _Passage] = {}
         self._sections: dict[int, list[tuple[str, ...]]] = {}
 
     def choose(self, ranked: dict[Unit, float]) -> Recalled:
@@ -131,9 +130,6 @@ class Selection:
             )
             if cost <= self._room:
                 self._passages = [one for one in self._passages if one not in met]
-                self._by_line = (
-                    {unit: p for unit, p in self._by_line.items() if p not in met} if met else self._by_line
-                )
                 passage.last, self._room = longer.last, self._room - cost
                 return
 
@@ -148,16 +144,16 @@ class Selection:
         for step in () if self._fact(unit) else (-1, 1):
             near = unit.line + step
             gap = 0 <= near < len(lines) and not lines[near].strip()
-            passage = self._by_line.get(Unit(unit.note, near + step * gap))
-            if passage and turns and turns[near][1:] != turns[unit.line][1:]:
-                continue  # A hit has one speaker.
+            passage = self._shown(beside := Unit(unit.note, near + step * gap))
+            if passage and (self._fact(beside) or (turns and turns[near][1:] != turns[unit.line][1:])):
+                continue  # A dated bullet stands alone, and a hit has one speaker.
             if passage and passage.last - passage.first < _LONGEST_PASSAGE:
                 longer = _Passage(
                     unit.note, min(passage.first, unit.line), max(passage.last, unit.line), passage.score
                 )
                 cost = self._size(longer) - self._size(passage)
                 if cost <= self._room and score >= _WEAKEST_NEIGHBOUR * passage.score:
-                    passage.first, passage.last, self._by_line[unit] = longer.first, longer.last, passage
+                    passage.first, passage.last = longer.first, longer.last
                     self._room -= cost
                 return
         new = _Passage(unit.note, unit.line, unit.line, score)
@@ -168,8 +164,6 @@ class Selection:
         ):
             self._passages.append(new)
             self._room -= cost
-            if not self._fact(unit):
-                self._by_line[unit] = new
 
     def _note_too_long(self, passage: _Passage) -> None:
         reply = self._reply._replace(too_long=self._hit(passage).label(self._reply.by_address))

@@ -108,6 +108,8 @@ def test_a_time_alone_lists_what_was_done(filled, words):
         ("shop/cart.py", ["New", "Old"]),
         ("/work/shop/cart.py", ["New", "Old"]),
         ("who changed cart.py?", ["New", "Other", "Old"]),
+        ("which conversations touched shop/cart.py", ["New", "Old"]),
+        ("shop/cart.py:42", ["New", "Old"]),
     ],
 )
 def test_a_path_finds_the_conversations_that_changed_it_newest_first(filled, query, titles):
@@ -146,9 +148,30 @@ def test_plain_words_for_a_time(words, first, end):
     assert [f"{datetime.fromtimestamp(one, UTC):%m-%d}" for one in period] == [first, end]
 
 
-@pytest.mark.parametrize("query", ["date.today()", "today.md", "deploys on Friday", "is_yesterday"])
+@pytest.mark.parametrize(
+    "query", ["date.today()", "today.md", "deploys on Friday", "is_yesterday", "since 2027-13-01"]
+)
 def test_a_name_or_a_habit_is_no_time(query):
     assert period_in(query, UTC) == (query, ALWAYS)
+
+
+@pytest.mark.parametrize("words", ["on Monday", "on 2027-01-04"])
+def test_a_day_is_a_time_after_a_past_tense(words):
+    _, period = period_in(f"what did we do {words}?", UTC, datetime(2027, 1, 6, 12, tzinfo=UTC))
+    assert [f"{datetime.fromtimestamp(one, UTC):%m-%d}" for one in period] == ["01-04", "01-05"]
+
+
+def test_a_long_list_keeps_the_titles_and_says_when_it_is_cut(site):
+    for days in range(1, 13):
+        turns = "User: Mend it", "- Edit: `a.py`", f"Agent: It is mended, {'and sound, ' * 40}at last."
+        write_page(site.store / "conversations/default", f"Day {days}", *turns, days_ago=days)
+    whole = site.slotfs("recall", "--since", "3w").stdout
+    assert "# Day 12\n" in whole
+    assert "left out" not in whole
+    for option in (["--budget", "2000"], ["--limit", "11"]):
+        cut = site.slotfs("recall", "--since", "3w", *option).stdout
+        assert "# Day 1\n> It is mended" in cut
+        assert cut.startswith("Older ones are left out")
 
 
 def test_the_last_day_is_in_the_period():
