@@ -93,7 +93,7 @@ class Recalled(NamedTuple):
                 sizes[at] = len(hits[at].render(self.by_address).encode())
         while hits and len((LEAD + reply.notice).encode()) + sum(sizes[: len(hits)]) > budget:
             last = hits.pop()
-            if not hits and not last.speaker:
+            if not (hits or last.speaker or self.is_list):
                 return reply._replace(hits=[last._replace(outdated=None)])
             reply = reply._replace(
                 is_cut=self.is_list, too_long=self.too_long if hits else last.label(self.by_address)
