@@ -30,7 +30,7 @@ _MOST_OF_IT = 0.5
 _WORD_START = 6
 
 _LONGEST_QUESTION, _MOST_ANSWERS = 12, 4
-# The share of a prompt that its answer holds: of a question, of any other, and of what the best holds.
+# The share that an answer holds: of a question for a fact, of another question, and of what the best holds.
 _ANSWERS, _ANSWERS_IN_FULL, _BESIDE_THE_BEST = 0.4, 0.95, 0.5
 # How rare those words are together, where one that a single page has counts 1.
 _RARE, _RARE_IF_PAST, _RARE_LATER = 0.8, 0.5, 1.5

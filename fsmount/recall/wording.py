@@ -65,7 +65,7 @@ _ABOUT_THE_PAST = _cue(
 )
 _OBJECTION = _cue(
     "^(?:no|nope|nah|not|don'?t|do not|never|stop|wait|hold on|actually|wrong|but)",
-    "^(?:nein|nee|non|não|nie|нет|いいえ|不|不对|不要|아니요)",
+    "^(?:nein|nee|non(?!-)|não|nie|нет|いいえ|不|不对|不要|아니요)",
     "instead|rather than|absolutely not|that's (?:not|wrong)|we (?:actually|already|never|don't)|revert",
     "(?:must|should)(?: not|n't| never)|(?:do not|don'?t) (?:want|need|use|like|think)",
 )
