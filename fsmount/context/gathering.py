@@ -14,7 +14,7 @@ from fsmount.context.latest_pages import latest_pages, open_page
 from fsmount.context.own_notes import indexed_notes
 from fsmount.context.rendering import quoted_size, render_context
 from fsmount.context.skill_search import skills_of, with_faults
-from fsmount.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext, missing_slot
+from fsmount.context.slot_context import SCRATCH_CONTEXT, Note, SlotContext
 from fsmount.daemon.core import Core
 from fsmount.history.lines import lines_in
 from fsmount.history.reader_recorder import Delivered
@@ -95,11 +95,11 @@ async def _slot_context(
     core: Core, slot: Slot, reader: Caller | None, wait: bool, seconds: float
 ) -> SlotContext:
     spec = slot.spec
-    if await slot.missing():
-        return missing_slot(spec.name, spec.address)
     context = SlotContext(
         spec.name, spec.address, spec.kind.value, spec.description, spec.rules.read_only, spec.rules.warn_at
     )
+    if await slot.missing():
+        return context._replace(availability=f"{spec.address} is unavailable. Its folder is gone.")
     if slot.traits.imported:
         return context._replace(others=await _latest_titles(core, slot, wait=wait))
     with limited_wait(slot, seconds):

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import trio
 
@@ -41,11 +39,6 @@ _HEADING = (
 )
 
 
-class Handoff(NamedTuple):
-    text: str = ""
-    pages: Sequence[str] = ()
-
-
 async def catch_up(core: Core, run: Run, *, is_own: bool) -> None:
     """Wait until the run's own page is current and can be found, or else the pages of its work tree."""
     await core[Conversations].catch_up([run] if is_own else await _lagging_beside(core, run))
@@ -66,8 +59,10 @@ async def _lagging_beside(core: Core, run: Run) -> list[Run]:
     return [one for one in others if top and await _top_of(core[Runs].records.get(one).folder) == top]
 
 
-async def handoff_for(core: Core, caller: Caller, conversation: str, mountpoint: str | None) -> Handoff:
-    """Empty if there is no recent conversation, or none since this one's own last words."""
+async def handoff_for(
+    core: Core, caller: Caller, conversation: str, mountpoint: str | None
+) -> tuple[str, list[str]]:
+    """With its pages' names. Empty if no conversation is recent, and later than this one's last words."""
     assert caller.run
     run, text, names = caller.run, "", list[str]()
     top = await _top_of(core[Runs].records.get(run).folder)
@@ -89,7 +84,7 @@ async def handoff_for(core: Core, caller: Caller, conversation: str, mountpoint:
         names.append(name)
         if recap.stands_alone:
             break
-    return Handoff(text, names)
+    return text, names
 
 
 async def own_requests(core: Core, caller: Caller, page: Page, room: int, mountpoint: str | None) -> str:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from policy.addresses import Address
 from policy.names import SCRATCH_DESCRIPTION, SCRATCH_SLOT
 from policy.notes.templates import LESSONS_TEMPLATE, MEMORY_TEMPLATE
 from policy.notes.warnings import NoteWarning
@@ -64,19 +63,6 @@ class SlotContext(NamedTuple):
     @property
     def warning_lines(self) -> list[str]:
         return [printable(str(warning)) for warning in (self.availability, *self.warnings) if warning]
-
-
-def missing_slot(name: str, address: Address) -> SlotContext:
-    kind = address.kind.value
-    return SlotContext(
-        name,
-        address,
-        kind,
-        "",
-        not address.traits.writable,
-        0,
-        availability=f"{address} is unavailable. Its folder is gone.",
-    )
 
 
 SCRATCH_CONTEXT = SlotContext(SCRATCH_SLOT, "", "scratchpad", SCRATCH_DESCRIPTION, False, 0)

@@ -18,7 +18,15 @@ from fsmount.programs.hooks import USUAL_EVENTS, Hooks, Moment
 from fsmount.programs.layout import Layout
 from fsmount.programs.obstacles import Layers
 from fsmount.programs.program import OWN_NAMES, SERVER, AgentProgram, Handover, SettingsFiles, Wiring
-from fsmount.programs.settings_files import Settings, TomlFormat, extended, merged, nested, setting_in
+from fsmount.programs.settings_files import (
+    Settings,
+    TomlFormat,
+    extended,
+    look_up,
+    merged,
+    nested,
+    setting_in,
+)
 from fsmount.programs.transcripts import (
     FOREIGN,
     Place,
@@ -82,7 +90,7 @@ _EDITOR_CONTEXT = re.compile(
 def _settings(wiring: Wiring) -> SettingsFiles:
     yield "hooks.json", {"hooks": wiring.hooks}
     file = f"{os.path.realpath(_FOLDER.path())}/hooks.json"
-    approvals = _approvals(wiring, file, lambda event: wiring.value_in("hooks.json", ("hooks", event)))
+    approvals = _approvals(wiring, file, wiring.planned("hooks.json"))
     server = wiring.mcp_server | {"default_tools_approval_mode": "approve"}
     yield "config.toml", approvals | {"mcp_servers": {SERVER: server}}
     # These run outside its sandbox, which cannot be given the tree: it makes a `.git` in a writable folder.
@@ -91,15 +99,15 @@ def _settings(wiring: Wiring) -> SettingsFiles:
     yield f"rules/{_OURS}.rules", rule
 
 
-def _approvals(wiring: Wiring, file: str, groups_at: Callable[[str], Any]) -> Settings:
+def _approvals(wiring: Wiring, file: str, settings: Settings) -> Settings:
     """The settings by which Codex knows our hooks in `file` as approved. It would skip them otherwise.
 
-    `groups_at` gives all the hooks that the file has for an event.
+    `settings` are all that the file has.
     """
     state = {}
     for event, (ours,) in wiring.hooks.items():
         name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
-        for place, group, hook in _places_of(ours["hooks"][0], groups_at(event)):
+        for place, group, hook in _places_of(ours["hooks"][0], look_up(settings, f"hooks.{event}")):
             identity = group | {"event_name": name, "hooks": [{"async": False} | hook]}
             text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
             digest = hashlib.sha256(os.fsencode(text)).hexdigest()
@@ -148,7 +156,7 @@ def _launch(handover: Handover, arguments: list[str]) -> list[str]:
     profile["developer_instructions"] = "\n".join(map(str, filter(None, [theirs, handover.context])))
     profile = extended(profile, handover.settings["hooks.json"])
     profile = extended(profile, handover.settings["config.toml"])
-    profile = extended(profile, _approvals(handover.wiring, link, profile.get("hooks", {}).get))
+    profile = extended(profile, _approvals(handover.wiring, link, profile))
     profile["mcp_servers"][SERVER]["required"] = True
     # A shared background server would work outside this run.
     profile.setdefault("features", {})["daemon_auto_start"] = False

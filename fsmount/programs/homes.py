@@ -24,7 +24,7 @@ from fsmount.programs.layout import StateFile
 from fsmount.programs.program import AgentProgram
 from fsmount.programs.resuming import MissionOf, exchange
 from fsmount.programs.settings_files import JsonFormat, Settings, rebased
-from fsmount.programs.transcripts import Place, home_of, open_regular
+from fsmount.programs.transcripts import Place, home_of, start_of
 from fsmount.sandbox.guards import Guards
 from fsmount.sandbox.view import View
 from policy.errors import SlotfsError, UsageError
@@ -187,9 +187,7 @@ def _entries(folder: str, patterns: Sequence[str]) -> list[str]:
 
 
 def _text(file: Path) -> str:
-    with contextlib.suppress(OSError), open_regular(os.path.realpath(file)) as opened:
-        return os.fsdecode(opened.read(MIB))
-    return ""
+    return os.fsdecode(start_of(os.path.realpath(file)))
 
 
 def _settings_text(program: AgentProgram) -> str:
@@ -261,8 +259,8 @@ def _place_link(own: str, name: str, target: str) -> None:
 
 def _read(file: str) -> Settings:
     """Empty if it is missing or broken."""
-    with contextlib.suppress(OSError, ValueError, RecursionError), open_regular(file) as opened:
-        state: Any = JsonFormat().load(opened.read(64 * MIB).decode("utf-8-sig"))
+    with contextlib.suppress(ValueError, RecursionError):
+        state: Any = JsonFormat().load(start_of(file, 64 * MIB).decode("utf-8-sig"))
         return state if isinstance(state, dict) else {}
     return {}
 

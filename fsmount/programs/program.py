@@ -82,8 +82,8 @@ class Wiring(NamedTuple):
     """Those that hold the slots."""
     variables: Mapping[str, str] = {}
     """For the hooks."""
-    value_in: Callable[[str, Sequence[str]], Any] = lambda file, keys: None
-    """Looks a setting up in one of the user's files, with the additions so far."""
+    planned: Callable[[str], Any] = lambda file: {}
+    """The settings in one of the user's files, with the additions so far."""
 
     @property
     def hooks(self) -> dict[str, list[Settings]]:

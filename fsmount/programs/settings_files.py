@@ -219,10 +219,9 @@ def extended(theirs: Settings, ours: Settings) -> Settings:
     return settings
 
 
-def value_at(file: str, text: str | None, keys: Sequence[str]) -> Any:
-    """The setting at `keys` in the `text` of a file, or None. Raises ValueError."""
-    way = _way(_format_of(file).load(text), keys) if text and text.strip() else []
-    return way[-1] if len(way) > len(keys) else None
+def parsed(file: str, text: str | None) -> Any:
+    """Raises ValueError."""
+    return _format_of(file).load(text) if text and text.strip() else {}
 
 
 def _format_of(file: str) -> JsonFormat | TomlFormat:
@@ -257,7 +256,7 @@ def _copies(items: list[Any], value: Any) -> Iterator[tuple[Keys, bool]]:
 
 def hooks_for_others(file: str, text: str | None, program: str) -> Iterator[Addition]:
     """Hooks of ours that were made for another program, as Codex copies them from Claude Code."""
-    events = value_at(file, text, ["hooks"])
+    events = look_up(parsed(file, text), "hooks")
     for event, groups in events.items() if isinstance(events, dict) else ():
         for group in groups if isinstance(groups, list) else ():
             hooks = group.get("hooks") if isinstance(group, dict) else None
@@ -270,7 +269,7 @@ def hooks_for_others(file: str, text: str | None, program: str) -> Iterator[Addi
 def settings_in(file: str) -> Settings:
     """Empty if the file is missing or broken, which is its program's to complain of."""
     with contextlib.suppress(OSError, ValueError, RecursionError):
-        settings = _format_of(file).load(Path(file).read_text("utf-8-sig")) if os.path.isfile(file) else {}
+        settings = parsed(file, Path(file).read_text("utf-8-sig")) if os.path.isfile(file) else {}
         return settings if isinstance(settings, dict) else {}
     return {}
 
@@ -318,7 +317,7 @@ def removed(text: str | None, made: Addition) -> str | None:
     form, (_, keys, value, is_item, found_depth, replaced) = _format_of(made.file), made
     if text is None or not keys:
         return replaced if text else None
-    way, path = _way(form.load(text if text.strip() else form.empty), keys), list[str | int](keys)
+    way, path = _way(parsed(made.file, text), keys), list[str | int](keys)
     if len(way) <= len(keys) or not issubclass(type(way[-1]), list if is_item else dict):
         return text
     if is_item:

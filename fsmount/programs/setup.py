@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from fsmount.host.mounts import trees_of
 from fsmount.host.places import Places
 from fsmount.programs.known import PROGRAMS
 from fsmount.programs.program import AgentProgram, Wiring, own_command
-from fsmount.programs.settings_files import Addition, added, additions_in, hooks_for_others, removed, value_at
+from fsmount.programs.settings_files import Addition, added, additions_in, hooks_for_others, parsed, removed
 from fsmount.programs.transcripts import replacing
 from policy.errors import SlotfsError
 from policy.names import STATE_FOLDER
@@ -71,14 +71,14 @@ class Plan:
             return
         folder = program.folder.path()
 
-        def value_in(name: str, keys: Sequence[str]) -> Any:
+        def planned(name: str) -> Any:
             with _naming(file := os.path.join(folder, name)):
-                return value_at(file, self._text(file), keys)
+                return parsed(file, self._text(file))
 
         server: dict[str, Any] = {"command": own_command(), "args": ["mcp", "--for", program.name]}
         server |= {"env": variables} if variables else {}
         tree = next((tree.point for tree in trees_of(self._places.home)), self._places.mountpoint_or_default)
-        wiring = Wiring(program, program.hooks.events, server, [tree], variables, value_in)
+        wiring = Wiring(program, program.hooks.events, server, [tree], variables, planned)
         self.obstacles = list(program.obstacles(wiring))
         for name, ours in program.settings(wiring):
             yield from additions_in(os.path.join(folder, name), ours)
