@@ -225,9 +225,10 @@ class Projects:
     async def give(self, folder: str, mission: str, *, subfolders: bool) -> str:
         """Returns the file."""
         core, identity = self._core, await _in_thread(self.occupants.identity_at, folder)
-        if former := core.config.current.projects.get(folder):
+        if folder in core.config.current.projects:
             await declaring.unbind(core, folder)
-            if former.mission != mission and (known := self.occupants.present(folder, former.mission)):
+        for known in self.occupants.recorded_at(folder):  # Also a retired one, which the config lacks.
+            if known.mission != mission:
                 await _in_thread(self.occupants.record_leaving, known)
         file = await declaring.bind(core, folder, mission, subfolders=subfolders)
         self.occupants.record(Occupant(folder, mission, identity))

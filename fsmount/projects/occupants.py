@@ -35,9 +35,9 @@ class Occupants:
             os.fsdecode(one) for (one,) in self._db.query("SELECT folder FROM projects WHERE until IS NULL")
         }
 
-    def present(self, folder: str, mission: str) -> Occupant | None:
-        found = self._select("folder = ? AND mission = ? AND until IS NULL", os.fsencode(folder), mission)
-        return found[0] if found else None
+    def recorded_at(self, folder: str) -> list[Occupant]:
+        """Those that are not known to have left."""
+        return self._select("folder = ? AND until IS NULL", os.fsencode(folder))
 
     def former(self, folder: str, time: float) -> str | None:
         """The mission of a project that `folder` was in at that time, and that has left since."""
@@ -92,7 +92,7 @@ class Occupants:
         """False if another project is there now, unless the folder `is_pinned`. Else the record follows."""
         if not os.path.isdir(folder):
             return True
-        known = self.present(folder, mission)
+        known = next((one for one in self.recorded_at(folder) if one.mission == mission), None)
         found = self.identity_at(folder, known and known.identity)
         if known and not (is_pinned or known.identity.may_be_at_its_place(found)):
             return False

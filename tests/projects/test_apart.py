@@ -7,11 +7,13 @@ import re
 import shutil
 import signal
 import sys
+import time
 import uuid
 
 import pytest
 
 from tests.context.test_hooks import Program
+from tests.projects.test_whose_memory import converse_unseen
 from tests.support.site import Agent, eventually
 
 PATHS = ("app", "site", "review", "app/vendor", "notes")
@@ -78,6 +80,24 @@ class World:
         if folder and folder.name != "vendor":
             project.folder = project.folder.rename(folder)
 
+    def swap(self):
+        one, other = self.idle_project(), self.idle_project()
+        if one is not other and "vendor" not in (one.folder.name, other.folder.name):
+            aside = one.folder.rename(self.site.root / "aside")
+            one.folder, other.folder = other.folder, other.folder.rename(one.folder)
+            aside.rename(one.folder)
+
+    def rename(self):
+        name = self.random.choice(["app", "site", "other"])
+        self.site.slotfs("project", "--rename", name, cwd=self.idle_project().folder, status=None)
+
+    def converse_unseen(self):
+        """As where hooks are switched off, in a folder in which slotfs has seen the project."""
+        if (project := self.random.choice(self.projects)).remembered:
+            self.site.slotfs("remember", project.word(), cwd=project.folder)
+            time.sleep(0.03)  # Files are dated by a clock that lags.
+            converse_unseen(self.site, project.folder, f"merger {project.word()}")
+
     def retire(self):
         self.site.slotfs("project", "--retire", cwd=self.idle_project().folder, status=None)
 
@@ -125,12 +145,19 @@ class World:
         self.site.slotfs("import", "--all")
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [4, 12])
 def test_no_projects_word_reaches_anothers_prompt(unmounted, seed):
     unmounted.slotfs("mount")
     world = World(site := unmounted, seed)
-    steps = "make replace move retire start start start work crash import_all".split() * 3  # noqa: SIM905
-    for step in ("make", "make", "make", "start", *world.random.sample([*steps, "start_slowly", "kill"], 32)):
+    changes = ["make", "replace", "move", "swap", "rename", "retire"]
+    steps = [*changes, "start", "start", "start", "work", "converse_unseen", "crash", "import_all"]
+    for step in (
+        "make",
+        "make",
+        "make",
+        "start",
+        *world.random.sample([*steps * 3, "start_slowly", "kill"], 36),
+    ):
         getattr(world, step)()
     world.import_all()
     for project in world.projects:
