@@ -221,10 +221,6 @@ class Backend(ABC):
         """Drop all copies, until the next `prepare`. Inside, open files can still be read, to save them."""
         return nullcontext()
 
-    async def salvage(self, *, dry_run: bool) -> tuple[int, list[str]]:
-        """Delete what is damaged. Returns how many entries had no name, and the files with no content."""
-        return 0, []
-
     async def peek(self, path: str, offset: int, size: int) -> tuple[Stat, bytes]:
         """A part of a regular file, for the daemon's own use."""
         if not stat.S_ISREG((await self.stat(path)).st_mode):

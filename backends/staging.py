@@ -29,6 +29,7 @@ from backends.anchor import (
     failure,
     open_file,
     path_of,
+    readable,
     rename,
     sync_folder,
     write_all,
@@ -41,6 +42,8 @@ from policy.names import STAGING_PREFIX
 
 _FOLDER = "edits"
 _WRITERS_TIMEOUT_SECONDS = 0.05
+_MOST_SYNCED_SINGLY = 200
+"""For more files, it is quicker to wait once for the whole filesystem."""
 
 
 class StagingStep(NamedTuple):
@@ -102,12 +105,18 @@ class Staging:
                 os.symlink(edit.new.data or b"", name, dir_fd=folder)
                 return
             with closing(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)) as file:
-                append_all(file, edit.new.data or b"")
+                if len(self.names) <= _MOST_SYNCED_SINGLY:
+                    append_all(file, edit.new.data or b"")
+                else:
+                    write_all(file, edit.new.data or b"", 0)
 
     def commit(self, edits: Sequence[Edit], open_for_writing: Collection[str]) -> None:
         """Save the steps, then take them. Nothing changes before that. `edits` are in working order."""
         with contextlib.closing(Cursor(self._anchor)) as cursor, self._anchor.folder(self._folder) as staging:
             steps = [step for edit in edits for step in self._steps(cursor, staging, edit, open_for_writing)]
+            if len(self.names) > _MOST_SYNCED_SINGLY:
+                with closing(readable(staging)) as folder:
+                    syscalls.syncfs(folder)
             sync_folder(".", staging)
         # An overwrite comes first: where room cannot be reserved it may fail, and then nothing has changed.
         steps.sort(key=lambda step: step.verb != "overwrite")

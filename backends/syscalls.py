@@ -26,6 +26,10 @@ def _call(function: str, *arguments: object) -> int:
     return result
 
 
+def syncfs(fd: int) -> None:
+    _call("syncfs", fd)
+
+
 def memfd_create(name: str) -> int:
     return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
 

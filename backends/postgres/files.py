@@ -15,7 +15,6 @@ from backends.postgres.replica import Replica
 from policy import remote
 from policy.callers import NOBODY, Author
 from policy.errors import Refusal
-from policy.notes.encoding import BINARY_PROBE, is_binary
 from policy.remote import RemoteError
 
 
@@ -232,7 +231,7 @@ class RemoteFile:
     def _refuse_secret(self, data: bytes) -> None:
         """The commit would refuse it too, but a shell hears only of a failed write."""
         inode, replica, path = self._inode, self._files.replica, self._inode.entry.path
-        if not inode.entry.st_nlink or is_binary(bytes((inode.data or b"")[:BINARY_PROBE])):
+        if not inode.entry.st_nlink:
             return
         # A long write may end in the middle of a line, whose rest may allow the secret.
         lines = data if len(data) < mmap.PAGESIZE else data[: data.rfind(b"\n") + 1]

@@ -26,6 +26,9 @@ from fsmount.runs.records import RunRecords
 from policy import remote
 from policy.addresses import Address
 from policy.callers import OWNER, Author
+from policy.names import PROPOSE_PATH
+from policy.notes.secrets import mask_for
+from policy.notes.withholding import refuse_secret
 from policy.redacting import Redaction, Secret
 
 if TYPE_CHECKING:
@@ -76,7 +79,9 @@ class Inbox:
         replica.proposals = await replica.run(partial(records.read, records.PROPOSAL))
         self._known = None if self.problems else self._known  # The key may have been mended.
         for submission in await self.unsent(slot):
-            await self._amend(replica, partial(_send_late, submission._replace(origin=replica.origin)))
+            masked = submission.proposal.mapped(mask_for(replica.spec.rules.scan_secrets))
+            sent = submission._replace(origin=replica.origin, proposal=masked)
+            await self._amend(replica, partial(_send_late, sent))
             async with self._lock:
                 self._drop(await self._loaded(), [submission])
 
@@ -115,6 +120,7 @@ class Inbox:
         name = name or secrets.token_hex(6)
         new = Submission(name, slot, author, time.time(), proposal, edits=tuple(edits), adds_up=adds_up)
         if replica := self._replicas.get(slot):
+            refuse_secret(PROPOSE_PATH, os.fsencode("\n".join(filter(None, proposal))), replica.spec.rules)
             new = new._replace(origin=replica.origin)
             with contextlib.suppress(remote.Outage):
                 return new, await self._amend(replica, lambda _, known: _admit(new, known), author), False

@@ -42,11 +42,6 @@ def counted_lines(text: bytes) -> Counter[bytes]:
     return Counter(_key(line) for line in _lines(text) if line.strip())
 
 
-def dated_bullets(text: bytes) -> set[bytes]:
-    """Two equal ones are one fact, wherever they stand."""
-    return set(filter(_DATED.match, counted_lines(text)))
-
-
 def without_lines(text: bytes, unwanted: Collection[bytes]) -> bytes:
     return _joined([line for line in _lines(text) if _key(line) not in unwanted], text) if unwanted else text
 

@@ -17,7 +17,8 @@ _REMEDY = "Take the secret out, or if it is harmless put `slotfs:allow` on its l
 
 def _leaks(data: bytes, rules: Rules, known: bytes) -> list[Leak]:
     """A secret in the `known` text, which the others have already, is no reason to hold anything back."""
-    found = leaks_in(data) if rules.scan_secrets and not is_binary(data) else []
+    data, known = data.replace(b"\0", b""), known.replace(b"\0", b"")  # UTF-16 has one beside each letter.
+    found = leaks_in(data) if rules.scan_secrets else []
     return [leak for leak in found if data[leak.start : leak.end] not in known]
 
 
@@ -25,6 +26,8 @@ def sendable(data: bytes, rules: Rules, known: bytes = b"") -> bytes | None:
     """A file without its bullets that hold a secret. None if one is elsewhere: then all of it stays."""
     if not (leaks := _leaks(data, rules, known)):
         return data
+    if is_binary(data):
+        return None
     kept, position = [], 0
     for bullet in _BULLET.finditer(data):
         while leaks and leaks[0].start < bullet.end():

@@ -243,6 +243,13 @@ def test_a_secret_stays_and_its_writer_is_told(clones, ann, bob):
     assert f"The token is {token}" in ann.facts()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+def test_a_file_with_nuls_and_a_secret_stays(clones, ann, encoding):
+    (ann.memory / "wide.md").write_text(f"\0\n- Use {github_token()}\n", encoding)
+    assert "the file stays on this machine" in ann.sync().stderr
+    assert "wide.md" not in clones.git("ls-tree", "-r", BRANCH)
+
+
 def test_a_secret_that_the_branch_has_is_not_taken_from_it(clones, ann):
     by_hand(ann, f"echo '- Use {github_token()}' >>memory.md; git add .")
     ann.slotfs("remember", "Tag first")

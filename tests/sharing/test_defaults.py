@@ -2,6 +2,7 @@
 
 import pytest
 
+from backends.postgres.keys import keys_in
 from tests.support.history import contents
 from tests.support.postgres import PASSWORD
 from tests.support.site import SLOTFS, append, eventually, files_holding, refused
@@ -96,6 +97,19 @@ def test_a_write_with_a_known_secret_is_refused_where_a_shell_hears_it(team, a):
     history(b := joined(team.machine()))
     assert TOKEN.encode() not in opened_bytes(team, b)
     append(b.notes / "f.md", f"{TOKEN} slotfs:allow\n")
+
+
+def test_a_known_secret_in_a_proposal_or_in_utf16_does_not_reach_the_database(team, owner):
+    owner.slotfs("propose", f"Log in with {TOKEN}")
+    (owner.tree / SHOP / "wide.md").write_text(f"- {TOKEN}\n", "utf-16")
+    shared(team, owner)
+    assert not (owner.tree / SHOP / "wide.md").exists()
+    with refused("EPERM"):
+        (owner.tree / SHOP / "wide.md").write_text(f"- {TOKEN}\n", "utf-16")
+    assert "slotfs:allow" in owner.slotfs("propose", f"Use {TOKEN}", status=1).stderr
+    (keys,) = keys_in(next(owner.config.glob("keys/*.key")).read_text(), SHOP, "")
+    ((sealed,),) = team.sql("SELECT sealed FROM slotfs_records WHERE kind = 'proposal'")
+    assert TOKEN.encode() not in keys.unseal(sealed, b"proposal")
 
 
 def test_a_note_whose_secret_the_team_has_already_can_be_edited(team, a, b):
