@@ -19,6 +19,8 @@ class Occupants:
     def __init__(self, store: Store) -> None:
         self._db = store.db
         self._seen: dict[str, tuple[object, Identity]] = {}
+        self._last_found: dict[str, float] = {}
+        """By folder: when its project was last found there."""
         # A store that was restored or copied has outlived the folders that it knew. Their paths have to do.
         if (birth := str(birth_of_folder(str(store.state)))) != self._db.fact(_STORE_BIRTH):
             with contextlib.suppress(OSError):  # A full disk must not keep the daemon from starting.
@@ -76,7 +78,8 @@ class Occupants:
             return None
         ((last_run,),) = self._db.query("SELECT max(started) FROM runs WHERE mission = ?", occupant.mission)
         was_elsewhere = any(one.identity.birth == birth and one.folder != folder for one in self.all())
-        if time_of(birth) > max(time_of(occupant.identity.birth), last_run or 0) and not was_elsewhere:
+        last_seen = max(time_of(occupant.identity.birth), last_run or 0, self._last_found.get(folder, 0))
+        if time_of(birth) > last_seen and not was_elsewhere:
             return time_of(birth)
         # It is older than its stay. Moving it has touched both it and the folder around it.
         with contextlib.suppress(FileNotFoundError):
@@ -96,6 +99,7 @@ class Occupants:
         found = self.identity_at(folder, known and known.identity)
         if known and not (is_pinned or known.identity.may_be_at_its_place(found)):
             return False
+        self._last_found[folder] = time.time()
         # While its `.git` is away, the project stays what it was.
         if not known or (found != known.identity and (found.first_commit or not known.identity.first_commit)):
             with contextlib.suppress(OSError):  # On a full disk, the next call tries again.

@@ -145,7 +145,7 @@ class World:
         self.site.slotfs("import", "--all")
 
 
-@pytest.mark.parametrize("seed", [4, 12])
+@pytest.mark.parametrize("seed", [12, 16])
 def test_no_projects_word_reaches_anothers_prompt(unmounted, seed):
     unmounted.slotfs("mount")
     world = World(site := unmounted, seed)
