@@ -3,12 +3,15 @@
 import contextlib
 import errno
 import os
+import stat
 import time
 from collections.abc import Iterator
 
 from backends import syscalls
 from policy.names import is_within, join
 
+UMASK = 0o022
+"""The daemon's, so that others cannot write to a folder that it or its git makes on the way."""
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 """What a path gives that is gone or locked. Any other error says nothing about the path."""
@@ -169,6 +172,14 @@ def _open_folder(parent: int, name: str) -> int:
 def open_file(parent: int, name: str, flags: int, mode: int = 0) -> int:
     # O_NONBLOCK, in case a FIFO has been put in the file's place.
     return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, mode, dir_fd=parent)
+
+
+def unmask(folder: int, name: str, mode: int) -> None:
+    """Give a new entry what the daemon's umask took from `mode`. The kernel has applied its maker's own."""
+    if mode & UMASK:
+        with closing(open_file(folder, name, os.O_PATH)) as held:
+            if not stat.S_ISLNK(made := os.fstat(held).st_mode):
+                os.chmod(path_of(held), stat.S_IMODE(made) | mode & UMASK)
 
 
 def write_all(fd: int, data: bytes, offset: int) -> None:

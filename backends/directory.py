@@ -23,6 +23,7 @@ from backends.anchor import (
     path_of,
     readable,
     rename,
+    unmask,
     write_all,
 )
 from backends.interface import Attached, Backend, Commit, Metadata, OpenSource, Readable, Stat
@@ -336,11 +337,14 @@ class DirectoryBackend(Backend):
 
     async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> LocalFile:
         folder, name = self._at(path)
-        return LocalFile(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode))
+        file = LocalFile(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode))
+        unmask(folder, name, mode)
+        return file
 
     async def mkdir(self, path: str, mode: int, author: Author) -> None:
         folder, name = self._at(path)
         os.mkdir(name, mode, dir_fd=folder)
+        unmask(folder, name, mode)
         if self.spec.is_memory:
             try:
                 self._watch_walked(self._anchor.borrow(self._full(path)), path)
@@ -350,6 +354,7 @@ class DirectoryBackend(Backend):
     async def mknod(self, path: str, mode: int, author: Author) -> None:
         folder, name = self._at(path)
         os.mknod(name, mode, dir_fd=folder)
+        unmask(folder, name, mode)
 
     async def symlink(self, path: str, target: str, author: Author) -> None:
         folder, name = self._at(path)

@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 
 import trio
 
+from backends.anchor import UMASK
 from backends.background import logging_errors, spawn
 from backends.journal import FORMAT, Journal, new_journal
 from backends.store import Store
@@ -167,7 +168,7 @@ def _assemble(
 def _settle_in() -> None:
     heap.share_one_heap()
     os.chdir("/")
-    os.umask(0)  # The kernel has already applied each caller's own.
+    os.umask(UMASK)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 

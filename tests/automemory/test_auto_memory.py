@@ -120,6 +120,13 @@ def test_no_line_is_lost_or_doubled_beside_another_writer_and_across_crashes(sit
         eventually(lambda: sorted((folder / "MEMORY.md").read_text().splitlines(True)) == wanted)  # noqa: B023
 
 
+def test_others_cannot_write_to_the_folders_that_are_made_on_the_way(site):
+    shutil.rmtree(folder_for(site).parents[1])
+    started(site)
+    made = [site.root / ".claude/projects", *site.root.glob(".claude/projects/*")]
+    assert [folder.stat().st_mode & 0o022 for folder in made] == [0, 0]
+
+
 def test_a_folder_that_is_wiped_takes_no_notes_along(site, own, claude):
     before = notes_in(own)
     site.stop()

@@ -90,14 +90,15 @@ def test_open_files_follow_their_renamed_folder(folder):
     assert (folder / "new/deep/a").read_text() == "kept"
 
 
-def test_modes_follow_the_umask_and_chmod(folder):
-    before = os.umask(0o027)
+@pytest.mark.parametrize(("umask", "modes"), [(0o027, [0o640, 0o750]), (0, [0o666, 0o777])])
+def test_modes_follow_the_umask_and_chmod(folder, umask, modes):
+    before = os.umask(umask)
     try:
         (folder / "file").touch()
         (folder / "dir").mkdir()
     finally:
         os.umask(before)
-    assert [stat.S_IMODE((folder / name).stat().st_mode) for name in ("file", "dir")] == [0o640, 0o750]
+    assert [stat.S_IMODE((folder / name).stat().st_mode) for name in ("file", "dir")] == modes
     (folder / "file").chmod(0o755)
     assert stat.S_IMODE((folder / "file").stat().st_mode) == 0o755
 
