@@ -76,13 +76,16 @@ class GitBackend(DirectoryBackend):
         return GuardedFile(await super().open(path, access), self, path, access)
 
     async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> GuardedFile:
+        self._refuse_secret_name(path)
         return GuardedFile(await super().create(path, mode, author, exclusive=exclusive), self, path)
 
     @contextlib.asynccontextmanager
     async def staged(
         self, edits: Sequence[Edit], author: Author, open_source: OpenSource | None, attached: Attached
     ) -> AsyncIterator[Commit]:
-        for path, _, new, source in edits:
+        for path, old, new, source in edits:
+            if new and not old:
+                self._refuse_secret_name(path)
             text, known = (new and new.text) or b"", b""
             if source and open_source:
                 with contextlib.closing(await open_source(source)) as original:
@@ -93,7 +96,11 @@ class GitBackend(DirectoryBackend):
         async with super().staged(edits, author, open_source, attached) as commit:
             yield commit
 
+    def _refuse_secret_name(self, path: str) -> None:
+        refuse_secret(path, os.fsencode(os.path.basename(path)), self.spec.rules)
+
     def _make_way_for(self, path: str) -> None:
+        self._refuse_secret_name(path)
         if path == SKILLS_FOLDER:
             self._ensure_folder(self._skills.rpartition("/")[0])
 

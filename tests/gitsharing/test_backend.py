@@ -43,6 +43,16 @@ def test_no_route_writes_a_secret_into_the_work_tree(site):
     assert site.sh(f"grep -r {token} .", status=1).stdout == ""
 
 
+def test_nor_does_a_name(site):
+    named = site.memory / f"{github_token()}.md"
+    for make in (named.touch, named.mkdir, lambda: (site.memory / "memory.md").rename(named)):
+        with refused("EPERM"):
+            make()
+    (site.notes / "plain.md").write_text("text")
+    site.slotfs("promote", "shared/notes/plain.md", f"missions/default/{named.name}", status=1)
+    assert not named.exists()
+
+
 def test_a_note_that_came_with_a_secret_can_still_be_saved(site):
     text = f"- Use {github_token()}\n"
     (site.work / NOTES).write_text(text)
