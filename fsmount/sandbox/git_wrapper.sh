@@ -32,7 +32,11 @@ parse() {
 }
 # has LETTERS NAME...: whether one of these options was given.
 has() {
-    local IFS='|' pattern
+    local IFS=' ' pattern flag
+    for flag in $flags; do # Git also takes the start of a name.
+        [[ $flag = --?* && " ${*:2}" = *" ${flag:2}"* ]] && return
+    done
+    IFS='|'
     pattern=" (-[a-zA-Z]*[${1:-.}][a-zA-Z]*|--(${*:2})(=[^ ]*)?) "
     [[ $flags =~ $pattern ]]
 }

@@ -129,6 +129,8 @@ def test_stash_cherry_pick_and_their_kind_are_whole_or_not_at_all(site, top):
         "-c alias.pick=cherry-pick pick edits",
         "-c 'alias.a=!git stash' a",
         "cherry-pick --stdin <<<edits",
+        "stash --include-untr -- ../ui",
+        "reset --ha",
     ]
     refused = [*(f"git {command}" for command in refused), "bash -lc 'git stash'"]
     script = "".join(f"if {command}; then exit 9; fi; {state}\n" for command in refused)
