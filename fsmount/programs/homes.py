@@ -17,6 +17,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from backends import syscalls
 from backends.anchor import Anchor, closing, open_file
 from backends.purging import condemn
 from fsmount.programs.known import PROGRAMS
@@ -271,5 +272,6 @@ def _write(file: str, state: Settings, flags: int = 0) -> None:
     with closing(os.open(os.path.dirname(file), os.O_PATH)) as folder:
         fd = open_file(folder, os.path.basename(file), os.O_WRONLY | os.O_CREAT | flags, 0o600)
     with open(fd, "w") as opened:
-        opened.write(json.dumps(state, indent=2) + "\n")
+        syscalls.reserve(fd, len(text := json.dumps(state, indent=2) + "\n"))  # Or a full disk would tear it.
+        opened.write(text)
         opened.truncate()
