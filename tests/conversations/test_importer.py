@@ -8,8 +8,9 @@ import pytest
 
 from fsmount.conversations.archive import digest_of, locked_archive
 from fsmount.conversations.pages import parse_head, redacted_page
-from fsmount.conversations.redaction import EVERYWHERE, record_redaction, transcripts_holding
+from fsmount.conversations.redaction import EVERYWHERE, record_redaction
 from fsmount.conversations.scope import OfRun
+from fsmount.history.commands._leftovers import transcripts_holding
 from policy.callers import Run
 from policy.fingerprints import fingerprints_of
 from policy.redacting import Secret
@@ -162,14 +163,14 @@ def test_a_redacted_text_stays_out_of_later_imports_and_out_of_the_store(home):
     home.take()
     assert set(home.said()) == {"say [REDACTED]", "again [REDACTED]", "[REDACTED]", "harmless"}
     assert not files_holding(home.root / "store", "sésame".encode())
-    assert transcripts_holding(secret, home.environment) == sorted(
+    assert transcripts_holding(Secret(secret.encode()), home.environment) == sorted(
         map(str, (first, second, nested, subagent))
     )
 
 
 def test_a_database_is_named_by_the_conversation_that_holds_a_text(home):
     list(home.recorded("opencode"))
-    (found,) = transcripts_holding("Lions do.", home.environment)
+    (found,) = transcripts_holding(Secret(b"Lions do."), home.environment)
     assert found.startswith(f"{home.root}/.local/share/opencode/opencode.db/ses_")
 
 

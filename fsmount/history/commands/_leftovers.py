@@ -5,7 +5,7 @@ import json
 import os
 import stat
 import subprocess
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
@@ -13,10 +13,9 @@ from backends.anchor import Anchor
 from backends.git.source import GitSource
 from backends.trees import read_tree
 from fsmount.automemory.links import Links
-from fsmount.conversations.redaction import transcripts_holding
 from fsmount.daemon.core import Core
-from fsmount.programs.known import PROGRAMS
-from fsmount.programs.transcripts import CHUNK, home_of, open_regular
+from fsmount.programs.known import PROGRAMS, find_transcripts
+from fsmount.programs.transcripts import CHUNK, Search, home_of, open_regular
 from policy.addresses import SCRATCHPADS
 from policy.names import is_within, outermost
 from policy.redacting import Redaction, Secret
@@ -27,7 +26,7 @@ _MOST_NAMED = 20
 
 def leftovers(core: Core, secret: Secret, report: Redaction, variables: Mapping[str, str]) -> Iterator[str]:
     """A line for each, with what to do. It blocks."""
-    transcripts = transcripts_holding(secret.text, variables, core.store.home)
+    transcripts = transcripts_holding(secret, variables, core.store.home)
     for path in transcripts:
         yield f"The agent program's own transcript {path} still has it. Delete or edit that."
     for name, folder in _plain_folders(core, variables).items():
@@ -50,6 +49,16 @@ def leftovers(core: Core, secret: Secret, report: Redaction, variables: Mapping[
             f"The commits in {place} were not searched, nor history's copies of them."
             f" Rewrite them, and then: slotfs redact {place}"
         )
+
+
+def transcripts_holding(secret: Secret, variables: Mapping[str, str], store: str | None = None) -> list[str]:
+    """The paths of the programs' own transcripts, subagents' too, that have it in any record."""
+    forms, found = _with_json_forms(secret), []
+    with Search(variables, with_subagents=True, store=store) as search:
+        for transcript in find_transcripts(search):
+            with search.noting(transcript.path):
+                found += [transcript.path] if _are_in(transcript.chunks(), forms) else []
+    return sorted(found)
 
 
 def _plain_folders(core: Core, variables: Mapping[str, str]) -> dict[str, str]:
@@ -90,12 +99,17 @@ def _with_json_forms(secret: Secret) -> set[bytes]:
 
 
 def _holds(path: str, forms: Collection[bytes]) -> bool:
-    window, overlap = b"", max(map(len, forms))
     with contextlib.suppress(FileNotFoundError), open_regular(path) as file:
-        for chunk in iter(partial(file.read, CHUNK), b""):
-            window = window[-overlap:] + chunk
-            if any(form in window for form in forms):
-                return True
+        return _are_in(iter(partial(file.read, CHUNK), b""), forms)
+    return False
+
+
+def _are_in(chunks: Iterable[bytes], forms: Collection[bytes]) -> bool:
+    window, overlap = b"", max(map(len, forms))
+    for chunk in chunks:
+        window = window[-overlap:] + chunk
+        if any(form in window for form in forms):
+            return True
     return False
 
 
