@@ -225,10 +225,11 @@ class Projects:
     async def give(self, folder: str, mission: str, *, subfolders: bool) -> str:
         """Returns the file."""
         core, identity = self._core, await _in_thread(self.occupants.identity_at, folder)
-        if folder in core.config.current.projects:
+        if former := core.config.current.projects.get(folder):
             await declaring.unbind(core, folder)
         for known in self.occupants.recorded_at(folder):  # Also a retired one, which the config lacks.
-            if known.mission != mission:
+            is_displaced = former or not known.identity.may_be_at_its_place(identity)
+            if is_displaced and known.mission != mission:
                 await _in_thread(self.occupants.record_leaving, known)
         file = await declaring.bind(core, folder, mission, subfolders=subfolders)
         self.occupants.record(Occupant(folder, mission, identity))

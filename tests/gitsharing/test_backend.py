@@ -44,6 +44,7 @@ def test_no_route_writes_a_secret_into_the_work_tree(site):
 
 
 def test_nor_does_a_name(site):
+    site.slotfs("remember", "Tag first")
     named = site.memory / f"{github_token()}.md"
     for make in (named.touch, named.mkdir, lambda: (site.memory / "memory.md").rename(named)):
         with refused("EPERM"):

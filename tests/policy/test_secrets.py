@@ -221,7 +221,7 @@ def test_a_conflict_is_left_out_unless_it_is_an_example():
     st.lists(st.binary(max_size=9) | st.sampled_from([t.encode() for t in (CONFLICT, private_key(), "\n")]))
 )
 def test_screening_keeps_every_lines_number(parts):
-    data = b"".join(parts)
+    data = b"".join(parts).replace(b"\0", b"")  # A file with a NUL is left out whole.
     assert screened(data, Rules()).count(b"\n") == data.count(b"\n")
 
 
