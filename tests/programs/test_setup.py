@@ -1,6 +1,7 @@
 import json
 import re
 import tomllib
+from functools import reduce
 
 import pytest
 from hypothesis import given
@@ -136,6 +137,8 @@ def test_any_addition_to_any_json_is_refused_or_can_be_taken_back(settings, keys
     for key in keys:
         value = value[key]
     assert (value[-1] if is_item else value) == {"ours": [0]}
+    if made.replaced is None and made.found_depth == len(keys) and not is_item:
+        del reduce(dict.get, keys[:-1], settings)[keys[-1]]  # A null under our name is no setting.
     assert json.loads(removed(new, made)) == settings
 
 
