@@ -74,7 +74,7 @@ def import_(
 def _print_next_steps(store: Store, mission: str, *, every_project: bool) -> None:
     latest = pages_of(store.home, mission)[::-1]
     page = next((one for one in latest if says_subject(one.title)), latest[0])
-    question = page.title if page.title.endswith("?") else f"What about {page.title.rstrip(' ….')}?"
+    question = page.title if page.title.endswith("?") else f"{page.title.rstrip(' ….')}: what was decided?"
     agent = next(name for name, program in PROGRAMS.items() if page.head.program.startswith(program.title))
     where = f" --mission {shlex.quote(mission)}" if every_project else ""
     out(
