@@ -40,18 +40,24 @@ class Conversation:
 class Writers:
     def __init__(self, runs: Runs) -> None:
         self.conversations: dict[Run, Conversation] = {}
+        self._leaving: dict[Run, Conversation] = {}
+        """Those that have ended, until their last changes are in the memory."""
         self._awaited: dict[tuple[str, str], bool] = {}
         runs.when_ended.append(lambda run: None if runs.is_live(run) else self.leave(run))
 
     def leave(self, run: Run) -> None:
         if (conversation := self.conversations.pop(run, None)) and conversation.link:
-            conversation.link.worker.mark([None] if conversation.lacks_index else [])
+            self._leaving[run] = conversation
+            spawn(self._see_off, run, conversation.link)
+
+    async def _see_off(self, run: Run, link: Link) -> None:
+        await link.synced()
+        self._leaving.pop(run, None)
 
     def of(self, link: Link, name: str) -> Author | None:
         """Who has changed a note. None while several may have, and one's hook may yet say so."""
-        using = {
-            r: one for r, one in self.conversations.items() if one.link is link and one.is_at_work is not None
-        }
+        known = self._leaving | self.conversations
+        using = {run: one for run, one in known.items() if one.link is link and one.is_at_work is not None}
         at_work = [run for run, one in using.items() if one.is_at_work]
         runs = [run for run, one in using.items() if one.has_edited == name] or at_work or list(using)
         if len(runs) > 1 and at_work:

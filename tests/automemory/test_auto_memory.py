@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 
 import pytest
 
@@ -173,6 +174,18 @@ def test_a_read_only_memory_takes_nothing_and_the_program_keeps_its_edit(site, o
     assert "read-only" in claude.hook("UserPromptSubmit", prompt="Go on")["systemMessage"]
     assert (kept(site) / "MEMORY.md").read_text() == GO
     assert (own / "MEMORY.md").read_text() == NEWER
+
+
+def test_what_it_writes_as_it_exits_is_still_its_runs(site, own, claude):
+    claude.ask("We have upgraded")
+    claude.hook("Stop")
+    os.kill(daemon := site.pid(), signal.SIGSTOP)  # So that it learns of both at once.
+    (own / "MEMORY.md").write_text(NEWER)
+    claude.end()
+    os.kill(daemon, signal.SIGCONT)
+    holds(kept(site) / "MEMORY.md", NEWER)
+    (run,) = site.json("runs")
+    assert run["id"] in site.slotfs("why", "Go 1.26", cwd=claude.folder).stdout
 
 
 def test_of_two_conversations_the_one_at_work_has_written(site, own, claude):
