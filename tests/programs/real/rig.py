@@ -53,6 +53,8 @@ QWEN_SETTINGS = {
     "general": {"enableAutoUpdate": False},
     "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
 }
+QWEN_SHELL = '[ -z "${QWEN_CODE:-}" ] || trap "sleep 0.2" EXIT\n'
+"""Qwen Code does not wait for the output of a shell that has exited, so a quick command's may be lost."""
 OPENCODE_CONFIG = {
     "$schema": "https://opencode.ai/config.json",  # Or it adds this to the file.
     "model": "scripted/scripted",
@@ -110,6 +112,7 @@ class Rig(Site):
             **{name: self.env[name] for name in ("HOME", "SLOTFS_HOME", "LC_ALL")},
             "PATH": f"{PROGRAMS}:/usr/bin:/bin",
             "SHELL": "/bin/bash",
+            "BASH_ENV": self.put(".bash_env", QWEN_SHELL),
             "ANTHROPIC_BASE_URL": URL,
             "GOOGLE_GEMINI_BASE_URL": URL,
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
