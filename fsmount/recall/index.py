@@ -246,8 +246,8 @@ class Index:
         The `period` narrows only conversations: a note's undated lines are as old as the file.
         """
         with self._opened() as db:
-            terms = [_term(db, word, is_quick) for word in words]
             (notes,) = db.execute("SELECT coalesce(max(id), 0) FROM notes").fetchone()
+            terms = [_term(db, word, is_quick or not notes) for word in words]
             forms = frozenset().union(*(term.sure | term.loose for term in terms))
             has_any = bool(notes and forms and _holders(db, Term(forms)))
             holders = [_holders(db, term) if has_any else 0 for term in terms]

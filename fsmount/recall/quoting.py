@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from fsmount.conversations.pages import Head, name_may_hold_secret, parse_head, without_title
 from fsmount.daemon.core import Core
 from fsmount.history.reader_recorder import Delivered
-from fsmount.notes.outdated import outdated_in
+from fsmount.notes.outdated import Gone, outdated_in
 from fsmount.projects.repositories import Repositories
 from fsmount.recall.hits import Hit
 from fsmount.recall.retractions import Retractions
@@ -23,10 +23,16 @@ from policy.units import show_time
 MOST_MARKS = 20
 
 
-async def marks_of(core: Core, address: Address, text: str, seconds: float = 0) -> list[str]:
-    gone = await core[Repositories].gone_for(
-        core.slots.config, core.slots.root_of(address).slot.spec, seconds
-    )
+async def marks_of(core: Core, address: Address, text: str) -> list[str]:
+    return _marks(text, await _gone_for(core, address))
+
+
+async def _gone_for(core: Core, address: Address, seconds: float = 0) -> Mapping[str, Gone]:
+    memory = core.slots.root_of(address).slot.spec
+    return await core[Repositories].gone_for(core.slots.config, memory, seconds)
+
+
+def _marks(text: str, gone: Mapping[str, Gone]) -> list[str]:
     return list(dict.fromkeys(mark for _, mark in outdated_in(text.splitlines(), gone)))
 
 
@@ -40,10 +46,8 @@ async def with_marks(
     core: Core, hits: Sequence[Hit], seconds: float = 0, *, is_asked: bool = True
 ) -> list[Hit]:
     """It waits at most `seconds` for git. Unless the text `is_asked` for, a retracted fact is left out."""
-    hits = [
-        hit._replace(outdated=(await marks_of(core, hit.slot, hit.text, seconds))[:MOST_MARKS] or None)
-        for hit in hits
-    ]
+    gone = {address: await _gone_for(core, address, seconds) for address in {hit.slot for hit in hits}}
+    hits = [hit._replace(outdated=_marks(hit.text, gone[hit.slot])[:MOST_MARKS] or None) for hit in hits]
     for address in {hit.slot for hit in hits if hit.slot.traits.imported}:
         said = [hit for hit in hits if hit.slot == address]
         heads = {path: await _head_of(core, address, path) for path in {hit.path for hit in said}}

@@ -74,7 +74,12 @@ class Selection:
     def _add_whole(self, unit: Unit, score: float) -> None:
         """A line brings the list or the code that it leads into, and a proposal brings its reply."""
         note = self._notes[unit.note]
-        if self._shown(unit) or self._is_repeated(unit):
+        cost = len(quoted_line(note.lines[unit.line]).encode())
+        longest_label = 6 * sum(map(len, note.place)) + 64
+        if cost > max(self._room, self._whole - longest_label) and not self._reply.too_long:
+            self._note_too_long(_Passage(unit.note, unit.line, unit.line, score))
+        # A piece that joins its line saves its `> `.
+        if cost - 2 > self._room or self._shown(unit) or self._is_repeated(unit):
             return
         reply = [Unit(unit.note, line) for line in reply_to(note, unit.line)]
         reply = [] if not reply or self._shown(reply[0]) or self._limit == 1 else reply
@@ -135,12 +140,6 @@ class Selection:
 
     def _add(self, unit: Unit, score: float) -> None:
         lines, turns = self._notes[unit.note].lines, self._notes[unit.note].turns
-        cost = len(quoted_line(lines[unit.line]).encode())
-        longest_label = 6 * sum(map(len, self._notes[unit.note].place)) + 64
-        if cost > max(self._room, self._whole - longest_label) and not self._reply.too_long:
-            self._note_too_long(_Passage(unit.note, unit.line, unit.line, score))
-        if cost - 2 > self._room:  # A piece that joins its line saves its `> `.
-            return
         for step in () if self._fact(unit) else (-1, 1):
             near = unit.line + step
             gap = 0 <= near < len(lines) and not lines[near].strip()
@@ -157,11 +156,7 @@ class Selection:
                     self._room -= cost
                 return
         new = _Passage(unit.note, unit.line, unit.line, score)
-        if (
-            len(self._passages) < self._limit
-            and cost <= self._room
-            and (cost := self._size(new)) <= self._room
-        ):
+        if len(self._passages) < self._limit and (cost := self._size(new)) <= self._room:
             self._passages.append(new)
             self._room -= cost
 
