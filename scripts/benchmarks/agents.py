@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import tempfile
 from statistics import median
 
 from benchmarks.rigs import SLOTFS, print_table, timed
@@ -18,7 +19,8 @@ TIMEFORMAT=%R
 
 
 def agents(top, rounds):
-    with contextlib.closing(Rig(top, seconds=3600)) as rig:
+    with contextlib.closing(Rig(top, seconds=3600)) as rig, tempfile.TemporaryDirectory() as temporary:
+        rig.variables["CLAUDE_CODE_TMPDIR"] = temporary  # Its usual one may be the tests' user's.
         project = rig.project("project")
         rig.script()
         _starts(rig, project, rounds)

@@ -72,7 +72,7 @@ class Talk:
 def conversations(top, rounds):
     number = int(os.environ.get("CONVERSATIONS", 5000))
     with contextlib.closing(Site(top, seconds=7200)) as site:
-        site.mount().slotfs("init")
+        site.mount()
         talk, transcripts = Talk(site.work), site.root / ".claude/projects/work"
 
         def start_anew():
@@ -90,7 +90,7 @@ def conversations(top, rounds):
                 start_anew()
                 parse = seconds(sys.executable, "-c", _PARSE, transcripts)
                 samples.append((parse, seconds(SLOTFS, "import"), seconds(SLOTFS, "import")))
-                assert len(os.listdir(site.store / "conversations/work")) == number
+                assert len(os.listdir(site.store / "conversations/default")) == number
             parse, first, repeat = map(median, zip(*samples, strict=True))
             size = sum(path.stat().st_size for path in transcripts.iterdir()) // 10**6
             rows.append([f"{number} {label}, {size} MB", parse, first / parse, f"{repeat / parse:.3f}"])

@@ -93,8 +93,7 @@ def _saves(top, prose, rounds):
     """The peer is the same daemon, whose indexer has been made to do nothing."""
     indexed, plain = Slotfs(top / "indexed"), Slotfs(top / "plain")
     plain.patch(
-        "from fsmount.vfs.observers.indexer import Indexer\n"
-        "Indexer.changed = lambda *arguments, **keywords: None\n"
+        "from fsmount.recall.indexer import Indexer\nIndexer.changed = lambda *arguments, **keywords: None\n"
     )
 
     def save(ours, texts):

@@ -7,6 +7,7 @@ from statistics import median, quantiles
 
 from benchmarks.rigs import Slotfs, fill, print_table, timed
 from benchmarks.workloads import TEXT, put
+from policy.config.projects import project_block
 from tests.support.postgres import Postgres, Relay
 from tests.support.site import eventually
 
@@ -29,6 +30,7 @@ def _machine(top, url, key):
         }}
         """
     )
+    (ours.config / "project.hcl").write_text(project_block("default", str(ours.work)))
     ours.remote = ours.tree / "missions/default"
     if not key.exists():
         ours.call("keygen", key)
