@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 
 import msgspec.inspect as kinds
 import psutil
@@ -254,10 +255,8 @@ def test_a_daemon_of_an_earlier_release_gets_one_message_whose_remedy_works(unmo
     lines = ("status", "remember x", "restart", "unmount", "mount", "run true", "mcp")
     (said,) = {site.slotfs(*line.split(), status=1).stderr for line in lines}
     assert "`slotfs unmount --yes` and then `slotfs mount`" in said
-    assert (
-        "another release"
-        in site.slotfs("hook", "claude", "start", input=json.dumps({"session_id": str(site.root)})).stdout
-    )
+    given = json.dumps({"session_id": str(uuid.uuid4())})  # A conversation is told once until a reboot.
+    assert "another release" in site.slotfs("hook", "claude", "start", input=given).stdout
     site.slotfs("unmount", "--yes")
     assert old.wait(5) == -signal.SIGTERM
     site.slotfs("mount")
