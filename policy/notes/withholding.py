@@ -13,13 +13,25 @@ from policy.slots import Rules
 # With the lines below it that are indented.
 _BULLET = re.compile(rb"^(?:\xef\xbb\xbf)?[-*+](?:[ \t(]|\xc2\xa0).*\n?(?:[ \t]+\S.*\n?)*", re.M)
 _REMEDY = "Take the secret out, or if it is harmless put `slotfs:allow` on its line"
+_STRETCH = 16
+_TEXT = re.compile(rf"[^\x01-\x08\x0e-\x1f\x7f\udc80-\udcff]{{{_STRETCH}}}")
 
 
 def _leaks(data: bytes, rules: Rules, known: bytes) -> list[Leak]:
     """A secret in the `known` text, which the others have already, is no reason to hold anything back."""
-    data, known = data.replace(b"\0", b""), known.replace(b"\0", b"")  # UTF-16 has one beside each letter.
-    found = leaks_in(data) if rules.scan_secrets else []
-    return [leak for leak in found if data[leak.start : leak.end] not in known]
+    text, known = data.replace(b"\0", b""), known.replace(b"\0", b"")  # UTF-16 has one beside each letter.
+    found = leaks_in(text) if rules.scan_secrets else []
+    new = [leak for leak in found if text[leak.start : leak.end] not in known]
+    return [leak for leak in new if not is_binary(data) or _is_in_text(leak, text, data)]
+
+
+def _is_in_text(leak: Leak, without_nuls: bytes, file: bytes) -> bool:
+    """A picture or an archive has `pw=` and a few letters by chance, but no stretch of text around them."""
+    around = without_nuls[max(leak.start - _STRETCH + 1, 0) : leak.start + _STRETCH]
+    if _TEXT.search(around.decode(errors="surrogateescape")):
+        return True
+    as_utf16 = without_nuls[leak.start : leak.end].decode("latin-1").encode("utf-16-le")
+    return as_utf16[:-1] in file
 
 
 def sendable(data: bytes, rules: Rules, known: bytes = b"") -> bytes | None:

@@ -4,6 +4,7 @@ import pytest
 
 from policy.addresses import Address, SlotPath
 from policy.errors import Refusal
+from policy.notes.secrets import leaks_in
 from policy.notes.withholding import held_back, refuse_secret, sendable
 from policy.slots import Rules
 
@@ -42,3 +43,30 @@ def test_only_a_new_secret_refuses_a_write():
     refuse_secret("memory.md", TOKEN + b"\nmore", Rules(), known=TOKEN)
     with pytest.raises(Refusal, match="nothing was written"):
         refuse_secret("memory.md", TOKEN, Rules())
+
+
+@pytest.mark.parametrize(
+    "chance",
+    [b"q_Pw:XL\x80\x18jaQ2uC<\x8cy ", b".PW=e7\xbc\xcb\xc6\xf1e\xfc]\xb9\r", b"pW:g/z1yq)X0"],
+)
+def test_what_a_picture_has_by_chance_is_no_secret(chance):
+    picture = b"\x89PNG\0\xde\x85\xc0" + chance + b"\xfd\xf9\xc8\x0e"
+    assert leaks_in(picture)
+    assert sendable(picture, Rules()) == picture
+    assert held_back(PLACE, picture, Rules()) is None
+    refuse_secret("plan.png", picture, Rules())
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        b"SQLite format 3\0\x81\x17" + TOKEN + b"\xfe\x01",
+        b"SQLite format 3\0\x81\x17db_password=Zq8rLm2xVt\xfe\x01\x83\x02",
+        b"notes.md\0\0\xff" + "db_password=gr\u00fcn7Zq8rLm2x\n".encode(),
+        "db_pw=Zq8rLm2x".encode("utf-16"),
+        "db_password=gr\u00fcn7Zq8rLm2x\n".encode("utf-16-be"),
+        f"- {TOKEN.decode()}\n".encode("utf-32"),
+    ],
+)
+def test_a_secret_in_the_text_of_a_binary_file_keeps_it_behind(file):
+    assert sendable(file, Rules()) is None
