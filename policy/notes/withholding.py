@@ -2,6 +2,7 @@
 
 import errno
 import re
+from collections import deque
 
 from policy.addresses import SlotPath
 from policy.errors import Refusal
@@ -22,7 +23,7 @@ def _leaks(data: bytes, rules: Rules, known: bytes) -> list[Leak]:
     text, known = data.replace(b"\0", b""), known.replace(b"\0", b"")  # UTF-16 has one beside each letter.
     found = leaks_in(text) if rules.scan_secrets else []
     new = [leak for leak in found if text[leak.start : leak.end] not in known]
-    return [leak for leak in new if not is_binary(data) or _is_in_text(leak, text, data)]
+    return [leak for leak in new if _is_in_text(leak, text, data)] if is_binary(data) else new
 
 
 def _is_in_text(leak: Leak, without_nuls: bytes, file: bytes) -> bool:
@@ -36,19 +37,22 @@ def _is_in_text(leak: Leak, without_nuls: bytes, file: bytes) -> bool:
 
 def sendable(data: bytes, rules: Rules, known: bytes = b"") -> bytes | None:
     """A file without its bullets that hold a secret. None if one is elsewhere: then all of it stays."""
-    if not (leaks := _leaks(data, rules, known)):
-        return data
+    leaks = _leaks(data, rules, known)
+    return _without_leaking_bullets(data, leaks) if leaks else data
+
+
+def _without_leaking_bullets(data: bytes, leaks: list[Leak]) -> bytes | None:
     if is_binary(data):
         return None
-    kept, position = [], 0
+    kept, position, ahead = [], 0, deque(leaks)
     for bullet in _BULLET.finditer(data):
-        while leaks and leaks[0].start < bullet.end():
-            leak = leaks.pop(0)
+        while ahead and ahead[0].start < bullet.end():
+            leak = ahead.popleft()
             if leak.start < bullet.start() or leak.end > bullet.end():
                 return None
             kept.append(data[position : bullet.start()])
             position = bullet.end()
-    return None if leaks else b"".join([*kept, data[position:]])
+    return None if ahead else b"".join([*kept, data[position:]])
 
 
 def held_back(place: SlotPath, data: bytes, rules: Rules, known: bytes = b"") -> NoteWarning | None:
@@ -56,7 +60,7 @@ def held_back(place: SlotPath, data: bytes, rules: Rules, known: bytes = b"") ->
     if not (leaks := _leaks(data, rules, known)):
         return None
     _, _, line, kind = leaks[0]
-    what = "the file" if sendable(data, rules, known) is None else "each bullet with a secret"
+    what = "the file" if _without_leaking_bullets(data, leaks) is None else "each bullet with a secret"
     text = f"has {kind} on line {line}, so {what} stays on this machine. {_REMEDY}."
     return NoteWarning(*place, "withheld", text, figures={"line": line})
 
