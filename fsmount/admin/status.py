@@ -118,12 +118,8 @@ async def waiting(core: Core) -> dict[Address, int]:
 
 async def mount_status(core: Core) -> MountStatus:
     await core.config.refresh()
-    about, slots, pending, crash = (
-        core.about,
-        core.slots,
-        await core[Inbox].pending(),
-        core.journal.get("crash"),
-    )
+    about, slots, crash = core.about, core.slots, core.journal.get("crash")
+    pending = await core[Inbox].pending()
     return MountStatus(
         mounted=bool(core.mountpoint),
         mountpoint=about.mountpoint or "",

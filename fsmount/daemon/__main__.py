@@ -1,4 +1,4 @@
-"""The detached daemon, as `fsmount.client.launch` starts it. Its standard output carries one report."""
+"""The detached daemon, as `fsmount.cli.launch` starts it. Its standard output carries one report."""
 
 import gc
 import json

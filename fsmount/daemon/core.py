@@ -38,19 +38,12 @@ _TICK_SECONDS = 1.0
 
 
 class Core:
-    def __init__(
-        self,
-        store: Store,
-        config: ConfigWatch,
-        mountpoint: str | None,
-        allow_other: bool,
-        journal: Journal,
-        link: KeeperLink,
-    ) -> None:
-        """Without a `mountpoint`, it serves no tree."""
-        self.store, self.config, self.mountpoint = store, config, mountpoint
+    def __init__(self, store: Store, config: ConfigWatch, journal: Journal, link: KeeperLink) -> None:
+        self.mountpoint = mountpoint = link.mountpoint
+        """None if it serves no tree."""
+        self.store, self.config = store, config
         self.journal, self.link, self.stopping = journal, link, trio.Event()
-        self.about = Daemon(os.getpid(), store.home, mountpoint, config.files.root, allow_other)
+        self.about = Daemon(os.getpid(), store.home, mountpoint, config.files.root, link.allow_other)
         self.backlog, self.resources, self.identifier = Backlog(), Resources(store), Identifier(store.home)
         self.receipts, self.progress = IdempotencyLog(journal), dict[str | None, Callable[[], str]]()
         self._services: dict[type, Any] = {}

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import trio
 
 from backends import journal, syscalls
+from fsmount.cli.launch import daemon_command
 from fsmount.daemon import keeper
 from fsmount.daemon.keeper import new_channel, receive, send
 from fsmount.host.places import Places
@@ -39,12 +40,6 @@ class Inheritance(NamedTuple):
     files: dict[int, int]
     crash: tuple[float, int] | None
     """The crash's time and process id. None after a `restart`."""
-
-
-def successor_command(python: str, places: Places, allow_other: bool, *, is_planned: bool) -> list[str]:
-    """The command that takes over, with a channel as its input. Every later version must understand it."""
-    about = json.dumps([places, allow_other, is_planned, journal.FORMAT])
-    return [python, "-P", "-X", "utf8", "-m", "fsmount.daemon", "--take-over", about]
 
 
 def inherit(channel: socket.socket) -> Inheritance:
@@ -80,7 +75,8 @@ class KeeperLink:
     def __init__(
         self, channel: socket.socket, held: MountDescriptors, places: Places, allow_other: bool
     ) -> None:
-        self._held, self._places, self._allow_other = held, places, allow_other
+        self.held, self.places, self.allow_other = held, places, allow_other
+        self.mountpoint = places.mountpoint if places.wants_tree else None
         self.has_successor = False
         self._restarting = trio.Lock()
         self._join(channel)
@@ -89,9 +85,14 @@ class KeeperLink:
         self._channel = channel
         channel.settimeout(_TIMEOUT_SECONDS)
 
+    def _successor_command(self, python: str, *, is_planned: bool) -> list[str]:
+        """It takes over, with a channel as its input. Every later version must understand it."""
+        about = json.dumps([self.places, self.allow_other, is_planned, journal.FORMAT])
+        return daemon_command(python, "--take-over", about)
+
     def introduce(self, *, with_descriptors: bool) -> None:
-        command = successor_command(sys.executable, self._places, self._allow_other, is_planned=False)
-        self._tell("hold", os.getpid(), command, fds=self._held if with_descriptors else ())
+        command = self._successor_command(sys.executable, is_planned=False)
+        self._tell("hold", os.getpid(), command, fds=self.held if with_descriptors else ())
 
     def _tell(self, *message: object, fds: tuple[int, ...] = ()) -> bool:
         try:
@@ -139,7 +140,7 @@ class KeeperLink:
             if self.has_successor:
                 return
             ours, theirs = new_channel()
-            command = successor_command(python, self._places, self._allow_other, is_planned=True)
+            command = self._successor_command(python, is_planned=True)
             with ours, theirs, open(syscalls.memfd_create("complaints"), "w+b") as complaints:
                 process = await trio.lowlevel.open_process(
                     command, stdin=theirs, stdout=complaints, stderr=complaints

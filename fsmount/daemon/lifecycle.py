@@ -80,14 +80,14 @@ def run_daemon(
     link = KeeperLink(fork_keeper(is_detached=is_detached), held, served, allow_other)
     try:
         link.introduce(with_descriptors=True)
-        core = _assemble(store, config, mountpoint, allow_other, Journal(journal), link)
+        core = _with_features(Core(store, config, Journal(journal), link))
         core.session.begin(held.device)
     except BaseException:
-        _unmount(store, mountpoint, held, link)
+        _unmount(store, link)
         raise
     with contextlib.suppress(OSError):  # A full disk is no reason to keep anyone from their files.
         store.save(LAST_MOUNT, json.dumps([files.root, served.mountpoint, places.wants_tree, allow_other]))
-    _run(store, mountpoint, held, core, link, None, lambda: announce(mountpoint, starter))
+    _run(core, None, lambda: announce(mountpoint, starter))
 
 
 def _upgrade(store: Store, config: ConfigWatch) -> None:
@@ -112,8 +112,7 @@ def take_over(
             "This version cannot take over from that one. Once its runs have ended, unmount and mount."
         )
     # Until it serves, this process must not touch the mount.
-    store, mountpoint = Store(places.home), places.mountpoint if places.wants_tree else None
-    files = ConfigFiles(places, is_mounted=True)
+    store, files = Store(places.home), ConfigFiles(places, is_mounted=True)
     _start_log(store)
     _settle_in()
     load_features()
@@ -121,24 +120,16 @@ def take_over(
     if is_planned:
         send(channel, "ready")
     inheritance = inherit(channel)
-    held, journal = inheritance.held, Journal(inheritance.held.journal)
-    link = KeeperLink(channel, held, places, allow_other)
+    journal = Journal(inheritance.held.journal)
+    link = KeeperLink(channel, inheritance.held, places, allow_other)
     if inheritance.crash:
         journal.set("crash", tuple(inheritance.crash))
         log.info("process %d has crashed; taking over", inheritance.crash[1])
     config = config or ConfigWatch(files, Admission(store), last_good=journal.get("config"))
     config.admission = Admission(store)  # The old daemon may have changed it since.
-    core = _assemble(store, config, mountpoint, allow_other, journal, link)
+    core = _with_features(Core(store, config, journal, link))
     try:
-        _run(
-            store,
-            mountpoint,
-            held,
-            core,
-            link,
-            inheritance.files,
-            lambda: link.introduce(with_descriptors=False),
-        )
+        _run(core, inheritance.files, lambda: link.introduce(with_descriptors=False))
     except* CannotTakeOver as errors:
         log.error("cannot take over: %s", errors.exceptions)
         link.give_up()
@@ -150,15 +141,7 @@ def load_features() -> None:
     command_line.commands()
 
 
-def _assemble(
-    store: Store,
-    config: ConfigWatch,
-    mountpoint: str | None,
-    allow_other: bool,
-    journal: Journal,
-    link: KeeperLink,
-) -> Core:
-    core = Core(store, config, mountpoint, allow_other, journal, link)
+def _with_features(core: Core) -> Core:
     for module in (rpc_file, *features.modules_named("feature")):
         if hasattr(module, "register"):
             module.register(core)
@@ -173,49 +156,39 @@ def _settle_in() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 
-def _run(
-    store: Store,
-    mountpoint: str | None,
-    held: MountDescriptors,
-    core: Core,
-    link: KeeperLink,
-    kept: Mapping[int, int] | None,
-    announce: Callable[[], None],
-) -> None:
+def _run(core: Core, kept: Mapping[int, int] | None, announce: Callable[[], None]) -> None:
     """`kept` is None on a new mount. An exception is a crash: the keeper starts another daemon."""
 
     async def serve() -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-            await _serve(core, link, held, kept, announce, signals)
+            await _serve(core, kept, announce, signals)
 
-    log.info("serving %r at %r", store.home, mountpoint)
+    store = core.store
+    log.info("serving %r at %r", store.home, core.mountpoint)
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     trio.run(serve)
     core.closing.close()
     with contextlib.suppress(OSError):
         store.close()
     (store.state / LAST_MOUNT).unlink(missing_ok=True)
-    _unmount(store, mountpoint, held, link)
+    _unmount(store, core.link)
     log.info("unmounted")
 
 
-def _unmount(store: Store, mountpoint: str | None, held: MountDescriptors, link: KeeperLink) -> None:
+def _unmount(store: Store, link: KeeperLink) -> None:
     link.let_go()
     (store.state / SOCKET_NAME).unlink(missing_ok=True)
-    os.close(held.device)
-    if mountpoint:
-        mountpoints.unmount(store.home, mountpoint)
-    os.close(held.lock)
+    os.close(link.held.device)
+    if link.mountpoint:
+        mountpoints.unmount(store.home, link.mountpoint)
+    os.close(link.held.lock)
 
 
 async def _serve(
-    core: Core,
-    link: KeeperLink,
-    held: MountDescriptors,
-    kept: Mapping[int, int] | None,
-    announce: Callable[[], None],
-    signals: AsyncIterator[int],
+    core: Core, kept: Mapping[int, int] | None, announce: Callable[[], None], signals: AsyncIterator[int]
 ) -> None:
+    link, held = core.link, core.link.held
+
     async def stop_on_signal() -> None:
         await anext(signals)
         core.stopping.set()
