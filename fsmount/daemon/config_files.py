@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backends.kinds import SOURCES
+from backends.unreadable import is_transient, suppress_unreadable
 from fsmount.host.paths import passes_through
 from fsmount.host.places import Places, overlap
 from policy.addresses import Address
@@ -61,11 +62,9 @@ class ConfigFiles:
             return [self.root] if os.path.lexists(self.root) else []
         found, pending = [], [""]
         while pending:
-            folder = pending.pop()
-            try:
+            folder, entries = pending.pop(), []
+            with suppress_unreadable():
                 entries = list(os.scandir(self.root + folder))
-            except OSError:
-                continue
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
                     if entry.name.endswith(".hcl") and not entry.name.startswith(_JUNK_PREFIXES):
@@ -105,7 +104,7 @@ class ConfigFiles:
         return path
 
     def load(self, admits: Callable[[str], bool] = lambda file: True, earlier: Texts | None = None) -> Loaded:
-        """Blocks. Raises ConfigError."""
+        """Blocks. Raises ConfigError, or a transient OSError."""
         self._slot_folders, self._contents = set(), dict(earlier[1]) if earlier else {}
         texts = self._config_texts(earlier[0] if earlier else filter(admits, self.find()))
         if not texts:
@@ -200,6 +199,8 @@ class ConfigFiles:
                 raise ValueError("it is larger than 1 MiB")
             return self._contents.setdefault(file, Path(file).read_text("utf-8-sig"))
         except OSError as error:
+            if is_transient(error):
+                raise
             raise ValueError(f"it cannot be read ({error.strerror})") from None
 
     def _load_text(self, declaring_file: str, name: str) -> str:

@@ -76,11 +76,13 @@ class ConfigWatch:
         self._lock = trio.Lock()
         self._walk_seconds = self._walked_at = 0.0
         self._folders: list[object] = []
-        self._walk()
-        self._seen = self._signature()
+        self._seen: list[object] | None = None
+        """The signature of the files as they were last read. None if they have to be read again."""
         try:
+            self._walk()
+            self._seen = self._signature()
             self.loaded: Loaded = files.load(admission.admits)
-        except ConfigError as error:
+        except (ConfigError, OSError) as error:
             if last_good is None:
                 raise
             self.loaded, self.error = files.load(earlier=last_good), str(error)
@@ -134,20 +136,25 @@ class ConfigWatch:
     async def refresh(self) -> Config:
         """Take in an edit, and return the config. A broken one leaves the last good one serving."""
         async with self._lock:
-            if (signature := await self._scan()) != self._seen:
-                await trio.sleep(_SETTLE_SECONDS)
-                if await self._scan() == signature:
-                    self._seen = signature
-                    await self._load()
+            try:
+                loaded = await self._load_if_edited()
+            except ConfigError as error:
+                log.warning("keeping the last good config: %s", error)
+                loaded, self.error = None, str(error)
+            except OSError as error:
+                loaded, self._seen = None, None
+                self.error = f"{error.filename or self.files.root}: {error.strerror}. slotfs tries again."
+            if loaded:
+                self.loaded, self.error = loaded, None
+                for listener in self.listeners:
+                    await listener(loaded.config)
         return self.current
 
-    async def _load(self) -> None:
-        try:
-            loaded = await trio.to_thread.run_sync(self.files.load, self.admission.admits)
-        except ConfigError as error:
-            log.warning("keeping the last good config: %s", error)
-            self.error = str(error)
-            return
-        self.loaded, self.error = loaded, None
-        for listener in self.listeners:
-            await listener(loaded.config)
+    async def _load_if_edited(self) -> Loaded | None:
+        if (signature := await self._scan()) == self._seen:
+            return None
+        await trio.sleep(_SETTLE_SECONDS)
+        if await self._scan() != signature:
+            return None
+        self._seen = signature
+        return await trio.to_thread.run_sync(self.files.load, self.admission.admits)

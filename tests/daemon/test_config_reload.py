@@ -1,5 +1,16 @@
+import contextlib
+import errno
+import io
 import os
 
+import pytest
+import trio
+
+from backends.anchor import failure
+from backends.store import Store
+from fsmount.daemon.config_files import ConfigFiles
+from fsmount.daemon.config_watch import Admission, ConfigWatch
+from fsmount.host.places import Places
 from tests.support.site import CONFIG, append, eventually
 
 
@@ -18,6 +29,44 @@ def test_a_broken_edit_leaves_the_last_good_config_serving(site):
     assert "slotfs.hcl:11" in site.slotfs("status").stdout
     (site.notes / "a").write_text("served")
     assert site.configure().status()["config_error"] is None
+
+
+@pytest.fixture
+def watch(unmounted):
+    (unmounted.configure().config / "rules").mkdir()
+    (unmounted.config / "rules/notes.hcl").write_text('policy "shared/notes" { read_only = true }')
+    store = Store(str(unmounted.store))
+    with contextlib.closing(store.anchor):
+        places = Places(store.home, str(unmounted.config), str(unmounted.tree))
+        yield ConfigWatch(ConfigFiles(places), Admission(store))
+
+
+@contextlib.contextmanager
+def out_of_descriptors(module, name, ending):
+    def call(path, *arguments, real=getattr(module, name), **options):  # noqa: B008
+        if str(path).endswith(ending):
+            raise failure(errno.EMFILE)
+        return real(path, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, name, call)
+        yield
+
+
+def test_a_folder_that_could_not_be_listed_keeps_its_rules(watch):
+    with out_of_descriptors(os, "scandir", "/rules"):
+        assert trio.run(watch.refresh).memories["shared/notes"].rules.read_only
+    assert "Too many open files" in watch.error
+    trio.run(watch.tick)
+    assert watch.error is None
+
+
+def test_an_edit_that_could_not_be_read_is_read_again(watch, unmounted):
+    (unmounted.config / "rules/notes.hcl").write_text("")
+    with out_of_descriptors(io, "open", "/notes.hcl"):
+        assert trio.run(watch.refresh).memories["shared/notes"].rules.read_only
+    trio.run(watch.tick)
+    assert not watch.current.memories["shared/notes"].rules.read_only
 
 
 def test_a_slot_that_leaves_the_config_is_kept(site):
