@@ -29,7 +29,7 @@ class StartRun(Request[StartedRun]):
 
     mission: Text
     name: Text | None
-    program: Text
+    program: Text | None
     writable: Sequence[Text] = ()
     """What its sandbox can change."""
     is_conversation: bool = False

@@ -49,37 +49,30 @@ async def _plan(call: Call, request: PlanRun) -> RunPlan:
     return RunPlan(mission, config.mission(mission).sandbox, hidden, notices)
 
 
-async def start_run(
-    call: Call,
-    mission: str,
-    name: str | None,
-    program: str | None,
-    *,
-    is_conversation: bool = False,
-    is_read_only: bool = False,
-) -> StartedRun:
+async def start_run(call: Call, request: StartRun) -> StartedRun:
     """Or resume it. A new one's id follows from the request's, so that a repeat starts no second run."""
     core, runs, config = call.core, call.core[Runs], await call.core.config.refresh()
-    run, record = runs.start(mission, new_id(call.origin.id) if name is None else name)
+    name = new_id(call.origin.id) if request.name is None else request.name
+    run, record = runs.start(request.mission, name)
     readable = core.slots.of_mission(run.mission)
     for address in readable:
         if missing := await core.slots.root_of(address).slot.missing():
             raise SlotfsError(missing)
     runs.records.update(
         run,
-        program=program,
+        program=request.program,
         folder=call.origin.folder,
         ended=None,
         exit_status=None,
-        is_conversation=is_conversation,
-        is_read_only=is_read_only,
+        is_conversation=request.is_conversation,
+        is_read_only=request.is_read_only,
         last_live=clock.now().earliest,  # No process of ours holds a run of `binds`.
     )
     slots = [*readable, *([run.scratch_address] if config.has_scratchpads(run.mission) else [])]
     started = started_run(core, run, slots)
     started.expires = shown_expiry(record)
     started.unwritable = [
-        one for one in readable if is_read_only or not _is_writable(core.slots.root_of(one).slot)
+        one for one in readable if request.is_read_only or not _is_writable(core.slots.root_of(one).slot)
     ]
     return started
 
@@ -97,14 +90,7 @@ def _is_writable(slot: Slot) -> bool:
 
 @handles
 async def _start(call: Call, request: StartRun) -> StartedRun:
-    run = await start_run(
-        call,
-        request.mission,
-        request.name,
-        request.program,
-        is_conversation=request.is_conversation,
-        is_read_only=request.is_read_only,
-    )
+    run = await start_run(call, request)
     root = os.path.realpath((files := call.core.config.files).root)
     exposed = files.is_folder and any(is_within(path, root) for path in request.writable)
     call.core[Runs].hold(call.caller.thread, Run(run.mission, run.id), "agent", reaches_config=exposed)

@@ -8,6 +8,7 @@ import shlex
 
 from fsmount.cli.options import MISSION, READ_ONLY, RUN_ID, Command, flag, option
 from fsmount.daemon.call import Call
+from fsmount.runs.requests import StartRun
 from fsmount.runs.starting import mission_to_run, start_run
 from fsmount.sandbox.bubblewrap import bind_arguments
 from fsmount.sandbox.started_run import Bind, StartedRun
@@ -29,7 +30,7 @@ async def binds(
     """
     call.core.require_tree()
     mission = await mission_to_run(call, mission, run_id)
-    started = await start_run(call, mission, run_id, None, is_read_only=is_read_only)
+    started = await start_run(call, StartRun(mission, run_id, None, is_read_only=is_read_only))
     started.binds_read_only = is_read_only
     render = {"json": _as_json, "bwrap": _for_bwrap, "docker": _for_docker}
     call.write(render["json" if as_json else form](started) + "\n")
