@@ -1,4 +1,4 @@
-"""Following a path on the host one link at a time."""
+"""Paths on the host: following one a link at a time, and where one lies."""
 
 import os
 import stat
@@ -26,6 +26,10 @@ def steps(path: str) -> Iterator[str]:
                 current = "/"
         else:
             current = step
+
+
+def real_home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
 
 
 def passes_through(path: str, folders: Sequence[str]) -> bool:

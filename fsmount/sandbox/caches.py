@@ -3,12 +3,15 @@
 import contextlib
 import glob
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from backends.anchor import OUT_OF_REACH, Anchor
+from fsmount.host.paths import real_home
+from fsmount.sandbox.view import View
+from policy.names import is_within
 
-SANDBOX_CACHE = "/run/slotfs/cache"
+_SANDBOX_CACHE = "/run/slotfs/cache"
 
 # Each variable, with its folder in the mission's cache and the tool's usual one on the host.
 _CACHES = {
@@ -31,8 +34,27 @@ _DOWNLOADS = (
 )
 
 
-def redirected_caches(environment: Mapping[str, str], is_given: Callable[[str], bool]) -> dict[str, str]:
-    """The host's folder for each cache variable to redirect. A folder that `is_given` to the run stays."""
+def cache_binds(
+    view: View, cache: str, environment: dict[str, str], *, is_new: bool, offline: bool
+) -> list[str]:
+    """Returns arguments for bubblewrap, and points the `environment` at the mission's `cache`."""
+    # A run that starts in the home folder could write the host's caches, but is not sent there.
+    given = view.writes if is_within(real_home(), view.workdir) else view.given
+    redirected = _host_caches(environment, given)
+    _link_host_files(cache, redirected, is_new=is_new, offline=offline)
+    variables = {name: f"{_SANDBOX_CACHE}/{_CACHES[name][0]}" for name in redirected}
+    if "GOPATH" in variables:  # go writes in the first folder, and reads them all.
+        variables["GOPATH"] += f":{environment.get('GOPATH') or redirected['GOPATH']}"
+    for name in redirected:
+        environment.pop(name.upper(), None)  # npm reads its variables in either case.
+    environment |= variables
+    if "UV_CACHE_DIR" in variables:
+        environment.setdefault("UV_LINK_MODE", "copy")  # Hard links cannot cross mounts, and uv would warn.
+    return ["--bind", cache, _SANDBOX_CACHE]
+
+
+def _host_caches(environment: Mapping[str, str], given: Sequence[str]) -> dict[str, str]:
+    """The host's folder for each cache variable, except for those in a folder that is `given` to the run."""
     environment = _go_settings(environment) | dict(environment)
     places = {
         "cache": environment.get("XDG_CACHE_HOME") or "~/.cache",
@@ -43,7 +65,7 @@ def redirected_caches(environment: Mapping[str, str], is_given: Callable[[str], 
         for name, (_, usual) in _CACHES.items()
     }
     real = {name: os.path.realpath(os.path.expanduser(folder)) for name, folder in folders.items()}
-    return {name: folder for name, folder in real.items() if not is_given(folder)}
+    return {name: path for name, path in real.items() if not any(is_within(path, top) for top in given)}
 
 
 def _go_settings(environment: Mapping[str, str]) -> dict[str, str]:
@@ -55,17 +77,7 @@ def _go_settings(environment: Mapping[str, str]) -> dict[str, str]:
     return {}
 
 
-def with_caches(environment: Mapping[str, str], redirected: Mapping[str, str]) -> dict[str, str]:
-    replaced = {name.upper() for name in redirected}  # npm reads its variables in either case.
-    variables = {name: f"{SANDBOX_CACHE}/{_CACHES[name][0]}" for name in redirected}
-    if "GOPATH" in variables:  # go writes in the first folder, and reads them all.
-        variables["GOPATH"] += f":{environment.get('GOPATH') or redirected['GOPATH']}"
-    # uv would try hard links first, which cannot cross mounts, and warn each time.
-    copying = {"UV_LINK_MODE": "copy"} if "UV_CACHE_DIR" in variables else {}
-    return copying | {name: value for name, value in environment.items() if name not in replaced} | variables
-
-
-def link_host_files(cache: str, redirected: Mapping[str, str], *, is_new: bool, offline: bool) -> None:
+def _link_host_files(cache: str, redirected: Mapping[str, str], *, is_new: bool, offline: bool) -> None:
     """Keep within the tools' reach what they could read on the host: cargo's settings, and downloads.
 
     With a network they fetch what they lack, so only an `offline` run waits for all of it to be linked.

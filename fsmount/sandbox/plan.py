@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fsmount.host.mounts import read_mounts, source_name
+from fsmount.host.paths import real_home
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.checkouts import guard_checkouts
@@ -66,9 +67,13 @@ class Sandbox:
 
         With `whole_work_tree`, the top of the git work tree counts as the working folder.
         """
-        start, self.writes = existing_path("."), [existing_path(path) for path in settings.write]
+        start, writes = existing_path("."), [existing_path(path) for path in settings.write]
         self._network, self._agents, self._notices = settings.has_network, agents, []
-        if writes_in_workdir and _holds_home(start) and not any(is_within(start, w) for w in self.writes):
+        if (
+            writes_in_workdir
+            and is_within(real_home(), start)
+            and not any(is_within(start, w) for w in writes)
+        ):
             writes_in_workdir = False
             self._notices.append(
                 f"{start} is read-only in this run, to guard your home folder. --write opens it."
@@ -78,12 +83,12 @@ class Sandbox:
         unseen = [hidden_paths.home, *mounts, *hidden_paths.secrets.folders, *hidden]
         tree = find_work_tree(start) if writes_in_workdir else None
         guarded = [*unseen, *(path for _, paths in hidden_paths.secrets.repositories for path in paths)]
-        self.workdir = tree.top if tree and whole_work_tree and _is_project(tree, start, guarded) else start
+        workdir = tree.top if tree and whole_work_tree and _is_project(tree, start, guarded) else start
         self._top = tree and tree.top
         reads = _reads(settings.read, [*guarded, *hidden_paths.secrets.files, *hidden_paths.config_files])
         borrowed = [path for name in agents.borrowed_logins() for path in places_of(name)]
         reads += [path for path in borrowed if not any(is_within(path, os.path.realpath(h)) for h in hidden)]
-        self.view = view = View(self.workdir, self.writes, reads, writes_in_workdir=writes_in_workdir)
+        self.view = view = View(workdir, writes, reads, writes_in_workdir=writes_in_workdir)
         self._guards = Guards(view)
         self._git = GitGuard(view, self._guards)
         if tree:
@@ -148,10 +153,6 @@ class Sandbox:
         yield from self._agents.hand_back()
 
 
-def _holds_home(folder: str) -> bool:
-    return is_within(os.path.realpath(os.path.expanduser("~")), folder)
-
-
 def _reads(given: Sequence[str], unseen: Sequence[str]) -> list[str]:
     """The real paths of those that exist."""
     paths = [os.path.realpath(path) for path in map(absolute_path, given) if os.path.exists(path)]
@@ -169,7 +170,7 @@ def _is_project(tree: WorkTree, start: str, guarded: Sequence[str]) -> bool:
     return (
         tree.git_dir is not None
         and os.stat(tree.top).st_uid == os.geteuid()
-        and not _holds_home(tree.top)
+        and not is_within(real_home(), tree.top)
         and not any(is_within(start, os.path.realpath(path)) for path in guarded)
     )
 

@@ -14,14 +14,15 @@ from fsmount.projects.requests import FindProject
 from fsmount.runs.caches import Caches
 from fsmount.runs.links import RunLinks
 from fsmount.runs.requests import EndRun, PlanRun, StartRun
-from fsmount.sandbox import bubblewrap, caches
+from fsmount.sandbox import bubblewrap
+from fsmount.sandbox.caches import cache_binds
 from fsmount.sandbox.plan import Sandbox, absolute_path, existing_path, inherited_environment
 from fsmount.sandbox.pnpm import pnpm_binds
 from fsmount.sandbox.started_run import StartedRun
 from fsmount.sandbox.supervise import supervise
 from policy.callers import Run
 from policy.errors import SlotfsError, UsageError
-from policy.names import SANDBOX_SLOTS, is_within
+from policy.names import SANDBOX_SLOTS
 from policy.runs.sandbox import HiddenPaths, SandboxSettings
 
 READS = option("--read", "PATH", "Let it read this, though it is a key or a login. Repeatable.")
@@ -94,34 +95,28 @@ def run_program(
 ) -> int:
     """Returns its exit status."""
     plan = PlanRun(options.mission, options.name, options.requires_memory).ask()
-    mission, configured, hidden_paths = plan.mission, plan.settings, plan.hidden
-    settings = program.defaults.refined(configured).refined(options.settings)
+    hidden, sandbox = plan.hidden, None
+    settings = program.defaults.refined(plan.settings).refined(options.settings)
     for notice in plan.notices:
         notify(notice)
     if options.sandbox:
+        home = project_home(hidden.home, plan.mission, program, settings)
         sandbox = Sandbox(
-            hidden_paths,
-            settings,
-            home_as_named,
-            project_home(hidden_paths.home, mission, program, settings),
-            readable=program.readable,
-            whole_work_tree=program.is_agent,
+            hidden, settings, home_as_named, home, readable=program.readable, whole_work_tree=program.is_agent
         )
         for path in settings.hide:
             if not os.path.exists(absolute_path(path)):
                 notify(f"There is no {path} to hide.")
-        writable = [sandbox.workdir, *sandbox.writes]
-        run = StartRun(
-            mission, options.name, program.name, writable, program.is_agent, options.is_read_only
-        ).ask()
-        with following(hidden_paths.home, run, program.name, notify, is_sandboxed=True):
-            status = _run_in_sandbox(sandbox, hidden_paths, settings, run, program, notify)
-    else:
-        if configured.hide or not configured.has_network:
-            notify("Without the sandbox, the config's `hide` and `network` do not apply.")
-        run = StartRun(mission, options.name, program.name, [], program.is_agent, options.is_read_only).ask()
-        with following(hidden_paths.home, run, program.name, notify, is_sandboxed=False):
-            status = _run_on_host(hidden_paths, settings, run, program, notify)
+    elif plan.settings.hide or not plan.settings.has_network:
+        notify("Without the sandbox, the config's `hide` and `network` do not apply.")
+    given = sandbox.view.given if sandbox else []
+    start = StartRun(plan.mission, options.name, program.name, given, program.is_agent, options.is_read_only)
+    run = start.ask()
+    with following(hidden.home, run, program.name, notify, is_sandboxed=options.sandbox):
+        if sandbox:
+            status = _run_in_sandbox(sandbox, hidden, settings, run, program, notify)
+        else:
+            status = _run_on_host(hidden, settings, run, program, notify)
     for line in _closing_words(run, status, options.removes_scratchpad and status == 0):
         notify(line)
     return status
@@ -129,26 +124,22 @@ def run_program(
 
 def _run_in_sandbox(
     sandbox: Sandbox,
-    hidden_paths: HiddenPaths,
+    hidden: HiddenPaths,
     settings: SandboxSettings,
     run: StartedRun,
     program: Program,
     notify: Callable[[str], None],
 ) -> int:
-    environment = inherited_environment(hidden_paths) | run.variables(SANDBOX_SLOTS)
+    environment = inherited_environment(hidden) | run.variables(SANDBOX_SLOTS)
     if settings.tmpdir == "private":
         environment["TMPDIR"] = "/tmp"
     elif not run.has_scratchpad:
         environment.pop("TMPDIR", None)
-    # A run that starts in the home folder could write the host's caches, but is not sent there.
-    in_home = is_within(os.path.realpath(os.path.expanduser("~")), sandbox.workdir)
-    given = [*sandbox.writes, *([] if in_home else [sandbox.workdir])]
-    redirected = caches.redirected_caches(environment, lambda path: any(is_within(path, g) for g in given))
-    stored_caches = Caches(Store(hidden_paths.home))
+    stored_caches = Caches(Store(hidden.home))
     cache, is_new = stored_caches.use(run.mission)
-    caches.link_host_files(cache, redirected, is_new=is_new, offline=not settings.has_network)
-    binds = bubblewrap.slot_arguments(run, hidden_paths.home if settings.direct_scratch else None)
-    binds += ["--bind", cache, caches.SANDBOX_CACHE, *bubblewrap.door_arguments(run)]
+    binds = bubblewrap.slot_arguments(run, hidden.home if settings.direct_scratch else None)
+    binds += cache_binds(sandbox.view, cache, environment, is_new=is_new, offline=not settings.has_network)
+    binds += bubblewrap.door_arguments(run)
     binds += pnpm_binds(sandbox.view, os.path.dirname(cache), environment)
     if settings.key_agents:
         from fsmount.sandbox.key_agents import key_agent_binds
@@ -157,15 +148,14 @@ def _run_in_sandbox(
     launch = program.launch(run, SANDBOX_SLOTS)
     if launch.only_writable:
         sandbox.view.freeze(but=launch.only_writable)
-    environment = caches.with_caches(environment, redirected) | dict(launch.variables)
     try:
-        return sandbox.run(binds, launch.command, environment, notify=notify)
+        return sandbox.run(binds, launch.command, environment | dict(launch.variables), notify=notify)
     finally:
         stored_caches.touch(run.mission)
 
 
 def _run_on_host(
-    hidden_paths: HiddenPaths,
+    hidden: HiddenPaths,
     settings: SandboxSettings,
     run: StartedRun,
     program: Program,
@@ -174,12 +164,12 @@ def _run_on_host(
     own = run.variables(run.links)
     if settings.tmpdir == "private":
         own.pop("TMPDIR", None)
-    RunLinks(Store(hidden_paths.home)).make(Run(run.mission, run.id), {b.name: b.source for b in run.binds()})
+    RunLinks(Store(hidden.home)).make(Run(run.mission, run.id), {b.name: b.source for b in run.binds()})
     command, variables, _ = program.launch(run, run.links)
     # By this descriptor, a `slotfs` that has lost its environment finds the run.
     with closing(os.open(run.links, os.O_PATH)):
         try:
-            return supervise(command, inherited_environment(hidden_paths) | own | dict(variables))
+            return supervise(command, inherited_environment(hidden) | own | dict(variables))
         except OSError as error:
             notify(f"Cannot run {command[0]}: {error.strerror}.")
             return 127 if isinstance(error, FileNotFoundError) else 126
