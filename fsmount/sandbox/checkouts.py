@@ -10,6 +10,9 @@ from backends.git.repository import GitError, Repository, add_settings, setting
 from fsmount.sandbox.view import View
 from policy.names import is_within
 
+GIT_PLACE = "/run/slotfs-git"
+"""Where a run has our hooks and our wrapper of git, if it needs them."""
+
 _SETTINGS_REMEDY = (
     "it would change memory, skills, hooks or an agent's settings, which a run cannot. Use git worktree add,"
     " or ask the owner to do it."
@@ -21,16 +24,11 @@ _SUBFOLDER_REMEDY = (
 
 
 def guard_checkouts(
-    view: View,
-    work_tree: str | None,
-    kept: Collection[str],
-    files: str,
-    place: str,
-    environment: dict[str, str],
+    view: View, work_tree: str | None, kept: Collection[str], files: str, environment: dict[str, str]
 ) -> None:
     """Guard the git backends' repositories, and the run's `work_tree`, in which `kept` paths cannot change.
 
-    Writes in `files`, which the run has at `place`, and adds to the `environment`.
+    Writes in `files`, which the run has at GIT_PLACE, and adds to the `environment`.
     """
     for number, top in enumerate({*view.repositories, *filter(None, [work_tree])}):
         repository = Repository(top)
@@ -41,10 +39,11 @@ def guard_checkouts(
         except GitError:
             continue
         _write_hooks(Path(files, str(number)), _guard(view, top, kept, own_hooks, hooks_off), own_hooks)
-        Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {place}/{number}\n")
+        hooks = f"{GIT_PLACE}/{number}"
+        Path(files, f"{number}.config").write_text(f"[core]\nhooksPath = {hooks}\n")
         # Git reads the folder as a pattern, and allows no line break in a key.
         pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", git_dir).replace("\n", "?")
-        add_settings(environment, [setting(f"includeIf.gitdir:{pattern}.path", f"{place}/{number}.config")])
+        add_settings(environment, [setting(f"includeIf.gitdir:{pattern}.path", f"{hooks}.config")])
 
 
 def script(name: str, **variables: str) -> str:

@@ -11,47 +11,40 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fsmount.sandbox.checkouts import script, write_program
+from fsmount.sandbox.checkouts import GIT_PLACE, script, write_program
 from fsmount.sandbox.git_config import entries, save_harmless
+from fsmount.sandbox.view import View
 from policy.errors import SlotfsError
 
 
-def login_profile(place: str) -> dict[str, bytes]:
+def login_profile() -> dict[str, bytes]:
     """A copy of /etc/profile that keeps the wrapper on the PATH. Agent programs start login shells."""
     with contextlib.suppress(OSError):
         profile = Path("/etc/profile").resolve()
-        return {str(profile): profile.read_bytes() + f"\nPATH={place}/bin:$PATH\n".encode()}
+        return {str(profile): profile.read_bytes() + f"\nPATH={GIT_PLACE}/bin:$PATH\n".encode()}
     return {}
 
 
 @contextlib.contextmanager
 def wrapped_git(
-    common_dir: str,
-    files: str,
-    place: str,
-    environment: dict[str, str],
-    notify: Callable[[str], None],
-    *,
-    is_open: bool,
+    view: View, common_dir: str, files: str, environment: dict[str, str], notify: Callable[[str], None]
 ) -> Iterator[list[str]]:
-    """Yields arguments for bubblewrap. The run has `files` at `place`. Adds to the `environment`.
-
-    A config that `is_open` to the run needs no copy.
-    """
+    """Yields arguments for bubblewrap. The run has `files` at GIT_PLACE. Adds to the `environment`."""
     git, bash = (shutil.which(name, path=environment["PATH"]) for name in ("git", "bash"))
     config, copy = Path(common_dir, "config").resolve(), Path(files, "config")
     before = Path(files, "config.before")
-    if not git or not bash or not config.is_file():
+    if not (git and bash and view.shows(str(config)) and config.is_file()):
         yield []
         return
+    is_open = view.can_write(str(config))  # Then the run needs no copy.
     for file in (before, copy):
         shutil.copyfile(config, file)
     wrapper = script(
-        "git_wrapper.sh", git=os.path.abspath(git), place=place, common="" if is_open else common_dir
+        "git_wrapper.sh", git=os.path.abspath(git), place=GIT_PLACE, common="" if is_open else common_dir
     )
     write_program(Path(files, "bin/git"), f"#!{bash} -p\n{wrapper}")  # With -p, bash reads no $BASH_ENV.
-    environment["PATH"] = f"{place}/bin:{environment['PATH']}"
-    yield [] if is_open else ["--bind", str(copy), f"{place}/config", "--ro-bind", str(copy), str(config)]
+    environment["PATH"] = f"{GIT_PLACE}/bin:{environment['PATH']}"
+    yield [] if is_open else ["--bind", str(copy), f"{GIT_PLACE}/config", "--ro-bind", str(copy), str(config)]
     if not filecmp.cmp(before, copy, shallow=False):
         try:
             old, new = dict(entries(before)), dict(entries(copy))

@@ -13,6 +13,7 @@ from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.paths import real_home
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.sandbox import bubblewrap
+from fsmount.sandbox.checkouts import GIT_PLACE as GIT_PLACE
 from fsmount.sandbox.checkouts import guard_checkouts
 from fsmount.sandbox.credentials import hide_credentials, places_of, ssh_configs
 from fsmount.sandbox.git_wrapper import login_profile, wrapped_git
@@ -26,9 +27,6 @@ from fsmount.sandbox.working_folder import WorkingFolder
 from policy.errors import UsageError
 from policy.names import is_within
 from policy.runs.sandbox import HiddenPaths, SandboxSettings
-
-GIT_PLACE = "/run/slotfs-git"
-"""Where a run has our hooks and our wrapper of git, if it needs them."""
 
 
 class AgentFolders(Protocol):
@@ -121,7 +119,7 @@ class Sandbox:
         with contextlib.ExitStack() as stack:
             if view.repositories or self._git.opened:
                 binds = [*binds, *self._git_arguments(stack, environment, notify)]
-                copies |= login_profile(GIT_PLACE)
+                copies |= login_profile()
             patrols = [self._guards.patrol, Remounter(view.guarded_paths()).patrol]
             stack.enter_context(warded(patrols, self._finish, notify))
             return bubblewrap.run_sandboxed(
@@ -137,15 +135,12 @@ class Sandbox:
         self, stack: contextlib.ExitStack, environment: dict[str, str], notify: Callable[[str], None]
     ) -> list[str]:
         view, opened, files = self.view, self._git.opened, stack.enter_context(private_folder())
-        guard_checkouts(view, self._top if opened else None, self._guards.kept, files, GIT_PLACE, environment)
+        guard_checkouts(view, self._top if opened else None, self._guards.kept, files, environment)
         binds = ["--ro-bind", files, GIT_PLACE]
         for number, hooks in enumerate(self._git.rewritten_hooks):
             binds += ["--bind", shutil.copytree(hooks, f"{files}/hooks-{number}", symlinks=True), hooks]
-        if opened and view.shows(config := os.path.realpath(f"{opened}/config")):
-            is_open = view.can_write(config)
-            binds += stack.enter_context(
-                wrapped_git(opened, files, GIT_PLACE, environment, notify, is_open=is_open)
-            )
+        if opened:
+            binds += stack.enter_context(wrapped_git(view, opened, files, environment, notify))
         return binds
 
     def _finish(self) -> Iterator[str]:
