@@ -1,12 +1,10 @@
 """What runs add to the daemon."""
 
-import functools
-from functools import partial
+from functools import cache, partial
 
 from backends.background import Timer
 from fsmount.daemon.core import Core
 from fsmount.runs import starting  # noqa: F401  (its handlers)
-from fsmount.runs.caches import Caches
 from fsmount.runs.folders import scratchpads_folder
 from fsmount.runs.live import Runs
 from fsmount.runs.scratchpads import Scratchpads
@@ -16,18 +14,16 @@ from policy.addresses import SCRATCHPADS
 
 
 def register(core: Core) -> None:
-    scratchpads, places = Scratchpads(core.store), (core.store.home, core.mountpoint or core.store.home)
+    scratchpads, mountpoint = Scratchpads(core.store), core.mountpoint or core.store.home
     runs = core.provide(Runs(scratchpads, core.config, core.identifier))
     sweeper = core.provide(
-        Sweeper(
-            scratchpads, Caches(core.store), places, lambda: runs.live, core.session.has_open, core.tree.drop
-        )
+        Sweeper(core.store, scratchpads, mountpoint, lambda: runs.live, core.session.has_open, core.tree.drop)
     )
 
     async def forget_old_runs(report: SweepReport) -> None:
         if not report.dry_run:
             await sweeper.free_ids(core.slots.config.longest_history)
-            old_reads = Sweep(functools.cache(runs.is_long_over))
+            old_reads = Sweep(cache(runs.is_long_over))
             for slot in core.slots.memories:
                 await slot.emit(old_reads)
 

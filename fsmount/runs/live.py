@@ -24,12 +24,7 @@ _UNKNOWN = Run(NO_MISSION, "unknown")
 
 
 class Runs:
-    def __init__(
-        self,
-        scratchpads: Scratchpads,
-        config: ConfigWatch,
-        identifier: Identifier,
-    ) -> None:
+    def __init__(self, scratchpads: Scratchpads, config: ConfigWatch, identifier: Identifier) -> None:
         self.scratchpads, self.records = scratchpads, scratchpads.records
         self._config = config
         self._identifier = identifier

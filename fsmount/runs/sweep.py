@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 import trio
 from msgspec import Struct
 
+from backends.purging import condemn, condemned_in, purge
+from backends.store import Store
 from fsmount.host import clock
 from fsmount.host.processes import scratchpads_in_use
-from fsmount.runs.caches import Caches
+from fsmount.runs.caches import CACHES_FOLDER, Caches
+from fsmount.runs.links import RunLinks
 from fsmount.runs.scratchpads import Scratchpads
+from policy.addresses import SCRATCHPADS
 from policy.callers import Run
 from policy.runs.expiry import Record, is_in_recent_use
-from policy.runs.ids import can_resume
 from policy.runs.sandbox import CACHE_KEEP
 
 log = logging.getLogger(__name__)
@@ -34,23 +37,25 @@ class SweepReport(Struct):
 
 @dataclass
 class Sweeper:
+    store: Store
     scratchpads: Scratchpads
-    caches: Caches
-    places: tuple[str, str]
-    """The store and the mount point."""
+    mountpoint: str
     live: Callable[[], Collection[Run]]
     is_open: Callable[[Run], bool] = lambda run: False
     """Whether the daemon has a file of the run's scratchpad open."""
     vanished: Callable[[Run], Awaitable[None]] = lambda run: trio.sleep(0)
     also: list[Callable[[SweepReport], Awaitable[None]]] = field(default_factory=list)
     """What else is dropped with age. Features add to it."""
+    deleted: int = 0
+    """How many entries it has purged, ever. For showing progress."""
     _lock: trio.Lock = field(default_factory=trio.Lock)
 
     async def sweep(self, *, dry_run: bool = False) -> SweepReport:
         report = SweepReport(dry_run)
         async with self._lock:
             expired = await trio.to_thread.run_sync(self._expired, report)
-            uses = await trio.to_thread.run_sync(scratchpads_in_use, *self.places) if expired else {}
+            places = self.store.home, self.mountpoint
+            uses = await trio.to_thread.run_sync(scratchpads_in_use, *places) if expired else {}
             for run, record in expired.items():
                 # Nothing yields between this last look and the rename that takes the folder away.
                 if use := self._own_use(run) or uses.get(run):
@@ -62,7 +67,9 @@ class Sweeper:
             self._condemn_caches(report)
             if not dry_run:
                 await self._remove_links(report)
-                await self._purge(report)
+                for folder in await trio.to_thread.run_sync(self._condemned):
+                    with _noting_error(report, folder):
+                        await self._purge(folder)
         for sweep in self.also:
             await sweep(report)
         return report
@@ -71,27 +78,26 @@ class Sweeper:
         """Its scratchpad, now, unless another command is still in the run."""
         if run in self.live() or not self.scratchpads.exists(run):
             return False
-        folder = self.scratchpads.condemn(run)
+        folder = condemn(self.store.anchor, run.scratch_address)
         await self.vanished(run)
         async with self._lock:
             with contextlib.suppress(FileNotFoundError):  # A sweep has come first.
-                await trio.to_thread.run_sync(self.scratchpads.purge, folder, abandon_on_cancel=True)
+                await self._purge(folder)
         return True
 
     def _own_use(self, run: Run) -> str | None:
-        if run in self.live() or is_in_recent_use(
-            self.scratchpads.records.get(run).last_live, clock.now().earliest
-        ):
+        last_live = self.scratchpads.records.get(run).last_live
+        if run in self.live() or is_in_recent_use(last_live, clock.now().earliest):
             return "live run"
         return "open file" if self.is_open(run) else None
 
     def _condemn_caches(self, report: SweepReport) -> None:
         busy = {run.mission for run in self.live()}
         with _noting_error(report, "the package caches"):
-            for mission in self.caches.unused_since(clock.now().earliest - CACHE_KEEP):
+            for mission in Caches(self.store).unused_since(clock.now().earliest - CACHE_KEEP):
                 if mission not in busy:
                     if not report.dry_run:
-                        self.caches.condemn(mission)
+                        condemn(self.store.anchor, f"{CACHES_FOLDER}/{mission}")
                     report.caches.append(mission)
 
     def _expired(self, report: SweepReport) -> dict[Run, Record]:
@@ -107,7 +113,7 @@ class Sweeper:
 
     async def _condemn(self, run: Run, record: Record, report: SweepReport) -> None:
         with _noting_error(report, run.scratch_address):
-            self.scratchpads.condemn(run)
+            condemn(self.store.anchor, run.scratch_address)
             report.deleted.append(str(run))
             log.info("deleted the expired scratchpad %r", str(run))
             await self.vanished(run)
@@ -117,7 +123,7 @@ class Sweeper:
 
     async def _remove_links(self, report: SweepReport) -> None:
         """A run is live before it makes its links, and nothing yields between the look and the removal."""
-        links = self.scratchpads.links
+        links = RunLinks(self.store)
         for mission in links.missions():
             with _noting_error(report, f"the links of mission {mission}"):
                 for run in await trio.to_thread.run_sync(links.runs_of, mission):
@@ -130,14 +136,20 @@ class Sweeper:
 
     def _is_over(self, run: Run) -> bool:
         """Whether the run's links can go. A scratchpad that is still there may hold paths through them."""
-        scratchpads, now = self.scratchpads, clock.now().earliest
-        return not (scratchpads.exists(run) or can_resume(scratchpads.records.get(run).lifetime, now))
+        record, now = self.scratchpads.records.get(run).lifetime, clock.now().earliest
+        return not self.scratchpads.exists(run) and (record is None or record.has_expired(now))
 
-    async def _purge(self, report: SweepReport) -> None:
-        for folder in await trio.to_thread.run_sync(self.scratchpads.condemned) + self.caches.condemned():
-            with _noting_error(report, folder):
-                # A daemon that is told to stop does not wait: the next sweep finishes the job.
-                await trio.to_thread.run_sync(self.scratchpads.purge, folder, abandon_on_cancel=True)
+    def _condemned(self) -> list[str]:
+        """Includes what an interrupted sweep left behind."""
+        folders = [*(f"{SCRATCHPADS}/{mission}" for mission in self.scratchpads.missions()), CACHES_FOLDER]
+        return [path for folder in folders for path in condemned_in(self.store.anchor, folder)]
+
+    async def _purge(self, condemned: str) -> None:
+        def count_one() -> None:
+            self.deleted += 1
+
+        # A daemon that is told to stop does not wait: the next sweep finishes the job.
+        await trio.to_thread.run_sync(purge, self.store.anchor, condemned, count_one, abandon_on_cancel=True)
 
     async def free_ids(self, history_keep: float) -> None:
         records, now = self.scratchpads.records, clock.now().earliest

@@ -61,11 +61,6 @@ def refuse_expired(run: Run, record: Record, now: float) -> None:
         )
 
 
-def can_resume(record: Record | None, now: float) -> bool:
-    """For a run without a scratchpad, of which only this record is left."""
-    return record is not None and not record.has_expired(now)
-
-
 def id_is_free(record: Record, last_live: float, history_keep: float, now: float) -> bool:
     """By then history no longer names the run."""
     return record.has_expired(now - history_keep) and last_live < now - history_keep

@@ -9,6 +9,7 @@ from msgspec import msgpack
 from backends.store import MEMORY_FOLDERS, Store
 from fsmount.conversations.archive import PAGES_FOLDER, locked_archive
 from fsmount.history.database import Database
+from fsmount.runs.caches import CACHES_FOLDER
 from policy.addresses import CONVERSATIONS, MISSIONS, SCRATCHPADS
 from policy.names import MEMORY_FILE, SKILLS_FOLDER, STATE_FOLDER
 from policy.notes.templates import MEMORY_TEMPLATE
@@ -67,7 +68,7 @@ def rename_runs(store: Store, old: str, new: str) -> None:
                     "update transcripts set progress = ? where path = ?", (msgpack.encode(progress), path)
                 )
         archive.commit()
-        for top in (PAGES_FOLDER, SCRATCHPADS, f"{STATE_FOLDER}/caches", f"{STATE_FOLDER}/homes"):
+        for top in (PAGES_FOLDER, SCRATCHPADS, CACHES_FOLDER, f"{STATE_FOLDER}/homes"):
             for entry in list(Path(store.home, top, old).glob("*")):
                 target = Path(store.home, top, new, entry.name)
                 target.parent.mkdir(0o700, exist_ok=True)

@@ -11,7 +11,6 @@ from fsmount.cli.output import TERMINAL, Output
 from fsmount.cli.progress import showing
 from fsmount.daemon.call import Call
 from fsmount.host.places import find_places
-from fsmount.runs.caches import Caches
 from fsmount.runs.live import surviving_holders
 from fsmount.runs.scratchpads import Scratchpads
 from fsmount.runs.sweep import Sweeper, SweepReport
@@ -24,10 +23,10 @@ def _unmounted(dry_run: bool, as_json: bool, yes: bool) -> None:
     if store.format != FORMAT:
         raise SlotfsError("The store is an earlier release's. Run `slotfs mount` once, which upgrades it.")
     with store.lock("start", wait=True), store.without_daemon(), contextlib.closing(store):
-        tops, scratchpads = (store.home, os.path.realpath(places.mountpoint_or_default)), Scratchpads(store)
+        scratchpads = Scratchpads(store)
         live = {run for _, run, _ in surviving_holders(scratchpads.records)}
-        sweeper = Sweeper(scratchpads, Caches(store), tops, lambda: live)
-        with showing(lambda: _progress(scratchpads.deleted)):
+        sweeper = Sweeper(store, scratchpads, os.path.realpath(places.mountpoint_or_default), lambda: live)
+        with showing(lambda: _progress(sweeper.deleted)):
             report = trio.run(lambda: sweeper.sweep(dry_run=dry_run))
     _print(TERMINAL, report, as_json)
 
@@ -43,8 +42,8 @@ async def sweep(
 
     Example: slotfs sweep --dry-run
     """
-    before = (sweeper := call.core[Sweeper]).scratchpads.deleted
-    with call.showing(lambda: _progress(sweeper.scratchpads.deleted - before)):
+    before = (sweeper := call.core[Sweeper]).deleted
+    with call.showing(lambda: _progress(sweeper.deleted - before)):
         report = await sweeper.sweep(dry_run=dry_run)
     await call.render(_print, call, report, as_json)
 
