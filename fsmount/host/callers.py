@@ -3,14 +3,14 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import psutil
 
-from fsmount.host.locks import locks_on
+from fsmount.host.ancestors import lineage
 from fsmount.host.mounts import read_mounts, source_name
-from fsmount.host.processes import scratchpad_at
+from fsmount.host.processes import locks_on, scratchpad_at
 from policy.callers import OWNER, Author, Caller, Run, agent
 
 _CACHE_SIZE = 128
@@ -151,24 +151,3 @@ def _namespace_of(proc: int) -> str | None:
         return os.readlink("ns/mnt", dir_fd=proc)
     except OSError:
         return None
-
-
-def lineage(thread: int) -> Iterator[int]:
-    """The thread's process, then its ancestors, as far as /proc shows them."""
-    (process, parent), hidden = _ids_of(thread), 0
-    yield process
-    while parent > 1:
-        yield parent
-        try:
-            _, parent = _ids_of(parent)
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
-            if parent == hidden:  # It is another user's, and /proc is mounted with `hidepid`.
-                return
-            hidden, parent = parent, _ids_of(thread)[1]  # Or it has just exited, so start over.
-
-
-def _ids_of(thread: int) -> tuple[int, int]:
-    """Its process's, and that one's parent's."""
-    with open(f"/proc/{thread}/status", "rb") as status:
-        fields = dict(line.split(b":", 1) for line in status.read().split(b"\n")[1:8])
-    return int(fields[b"Tgid"]), int(fields[b"PPid"])
