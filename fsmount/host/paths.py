@@ -28,8 +28,9 @@ def steps(path: str) -> Iterator[str]:
             current = step
 
 
-def real_home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
+def holds_home(folder: str) -> bool:
+    """Whether the real path `folder` is the home folder, or above it."""
+    return is_within(os.path.realpath(os.path.expanduser("~")), folder)
 
 
 def passes_through(path: str, folders: Sequence[str]) -> bool:

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from backends.anchor import closing
-from fsmount.host.paths import real_home
 from policy.names import is_within
 
 _LONGEST_POINTER = 8192
@@ -64,7 +63,7 @@ def project_place(folder: str) -> Place:
     The home folder and those above it would take in every project, so they stand only for themselves.
     """
     candidates, step, in_main_tree = [folder], folder, folder
-    home = real_home()
+    home = os.path.realpath(os.path.expanduser("~"))
     while not is_within(home, step):
         if tree := _work_tree_at(step):
             if tree.main_top != step:
@@ -138,4 +137,4 @@ def _configured_work_tree(git_dir: str) -> str:
 def project_work_tree(folder: str) -> WorkTree | None:
     """A home folder that is under git is no project: it would take in all the others."""
     tree = find_work_tree(folder)
-    return None if tree is None or tree.top == real_home() else tree
+    return None if tree is None or tree.top == os.path.realpath(os.path.expanduser("~")) else tree

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from backends.anchor import OUT_OF_REACH, Anchor
-from fsmount.host.paths import real_home
+from fsmount.host.paths import holds_home
 from fsmount.sandbox.view import View
 from policy.names import is_within
 
@@ -39,8 +39,7 @@ def cache_binds(
 ) -> list[str]:
     """Returns arguments for bubblewrap, and points the `environment` at the mission's `cache`."""
     # A run that starts in the home folder could write the host's caches, but is not sent there.
-    given = view.writes if is_within(real_home(), view.workdir) else view.given
-    redirected = _host_caches(environment, given)
+    redirected = _host_caches(environment, view.writes if holds_home(view.workdir) else view.given)
     _link_host_files(cache, redirected, is_new=is_new, offline=offline)
     variables = {name: f"{_SANDBOX_CACHE}/{_CACHES[name][0]}" for name in redirected}
     if "GOPATH" in variables:  # go writes in the first folder, and reads them all.

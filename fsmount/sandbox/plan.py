@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fsmount.host.mounts import read_mounts, source_name
-from fsmount.host.paths import real_home
+from fsmount.host.paths import holds_home
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.sandbox import bubblewrap
 from fsmount.sandbox.checkouts import GIT_PLACE as GIT_PLACE
@@ -67,11 +67,7 @@ class Sandbox:
         """
         start, writes = existing_path("."), [existing_path(path) for path in settings.write]
         self._network, self._agents, self._notices = settings.has_network, agents, []
-        if (
-            writes_in_workdir
-            and is_within(real_home(), start)
-            and not any(is_within(start, w) for w in writes)
-        ):
+        if writes_in_workdir and holds_home(start) and not any(is_within(start, w) for w in writes):
             writes_in_workdir = False
             self._notices.append(
                 f"{start} is read-only in this run, to guard your home folder. --write opens it."
@@ -165,7 +161,7 @@ def _is_project(tree: WorkTree, start: str, guarded: Sequence[str]) -> bool:
     return (
         tree.git_dir is not None
         and os.stat(tree.top).st_uid == os.geteuid()
-        and not is_within(real_home(), tree.top)
+        and not holds_home(tree.top)
         and not any(is_within(start, os.path.realpath(path)) for path in guarded)
     )
 
