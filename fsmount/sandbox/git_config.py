@@ -6,28 +6,31 @@ from pathlib import Path
 
 from backends import syscalls
 from backends.git.repository import Repository
-from policy.runs.git_settings import may_outlast
+from policy.runs.git_settings import Settings, may_outlast
 
 
-def entries(file: str | Path) -> list[tuple[str, str]]:
-    """Each key with its value, without those of included files. Raises GitError."""
-    rows = (row.partition("\n") for row in _git_config(file, "--null", "--list").split("\0") if row)
-    return [(key, value) for key, _, value in rows]
+def settings_in(file: str | Path) -> Settings:
+    """Without those of included files. Raises GitError."""
+    settings: dict[str, list[str]] = {}
+    for row in filter(None, _git_config(file, "--null", "--list").split("\0")):
+        key, _, value = row.partition("\n")
+        settings.setdefault(key, []).append(value)
+    return settings
 
 
-def take_harmless(draft: Path, old: dict[str, str], new: dict[str, str]) -> list[str]:
+def take_harmless(draft: Path, old: Settings, new: Settings) -> list[str]:
     """Make the harmless ones of the changes from `old` to `new` in `draft`. Returns the others' keys."""
-    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    changed = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     kept = [key for key in changed if may_outlast(key, old, new)]
     for key in kept:
-        if key in new:
-            _git_config(draft, "--replace-all", "--", key, new[key])
-        elif key in dict(entries(draft)):
+        for number, value in enumerate(new.get(key, ())):
+            _git_config(draft, "--add" if number else "--replace-all", "--", key, value)
+        if key not in new and key in settings_in(draft):
             _git_config(draft, "--unset-all", "--", key)
     return sorted(set(changed) - set(kept))
 
 
-def save_harmless(config: Path, draft: Path, old: dict[str, str], new: dict[str, str]) -> list[str]:
+def save_harmless(config: Path, draft: Path, old: Settings, new: Settings) -> list[str]:
     """The same for a repository's `config`, under git's lock. No run may be able to write `draft`."""
     lock = config.with_suffix(".lock")
     lock.touch(0o600, exist_ok=False)

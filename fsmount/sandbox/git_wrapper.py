@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fsmount.sandbox.checkouts import GIT_PLACE, script, write_program
-from fsmount.sandbox.git_config import entries, save_harmless
+from fsmount.sandbox.git_config import save_harmless, settings_in
 from fsmount.sandbox.view import View
 from policy.errors import SlotfsError
 
@@ -47,7 +47,7 @@ def wrapped_git(
     yield [] if is_open else ["--bind", str(copy), f"{GIT_PLACE}/config", "--ro-bind", str(copy), str(config)]
     if not filecmp.cmp(before, copy, shallow=False):
         try:
-            old, new = dict(entries(before)), dict(entries(copy))
+            old, new = settings_in(before), settings_in(copy)
             if dropped := save_harmless(config, Path(files, "draft"), old, new):
                 notify(f"These git settings ended with the run: {', '.join(dropped)}. Set them if you want.")
         except (OSError, SlotfsError) as error:

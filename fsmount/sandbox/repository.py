@@ -14,7 +14,7 @@ from fsmount.sandbox import git_config
 from fsmount.sandbox.guards import Guards
 from fsmount.sandbox.view import View
 from policy.names import is_within
-from policy.runs.git_settings import may_outlast
+from policy.runs.git_settings import Settings, may_outlast
 
 # The entries of a git folder that can make git run a program, or that say where such entries are.
 _CONFIGS = ("config", "config.worktree")
@@ -95,7 +95,7 @@ class GitGuard:
 
     def _guard_configs(self, files: Iterable[str], top: str) -> list[str]:
         """Guard them and all that they include, under any condition. Returns each `core.hooksPath`."""
-        pending, seen, hooks = list(files), set(), []
+        pending, seen, hooks = list(files), set(), list[str]()
         while pending:
             file = pending.pop()
             self._guards.keep(file, top)
@@ -104,11 +104,14 @@ class GitGuard:
             seen.add(os.path.realpath(file))
             with contextlib.suppress(GitError, OSError):  # Git itself will say what is wrong.
                 is_plain = not re.search(rb"(?i)include|hookspath|fsmonitor", Path(file).read_bytes())
-                for key, value in () if is_plain else git_config.entries(file):
+                for key, values in () if is_plain else git_config.settings_in(file).items():
+                    paths = map(os.path.expanduser, values)
                     if re.fullmatch(r"include(if\..*)?\.path", key):
-                        pending.append(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
-                    elif key == "core.hookspath" or (key == "core.fsmonitor" and "/" in value):
-                        hooks.append(os.path.expanduser(value))
+                        pending += (os.path.join(os.path.dirname(file), path) for path in paths)
+                    elif key == "core.hookspath":
+                        hooks += paths
+                    elif key == "core.fsmonitor":
+                        hooks += (path for path in paths if "/" in path)
         self._configs |= seen
         return hooks
 
@@ -151,16 +154,17 @@ class GitGuard:
 
     def _disarm_config(self, config: str) -> Iterator[str]:
         """It is replaced by its harmless part."""
-        rows = [("", "")]
+        settings: Settings = {}
         with contextlib.suppress(GitError):
-            rows = git_config.entries(config) if os.path.isfile(config) else rows
-        if not os.path.islink(config) and all(may_outlast(key, {}, dict(rows) | {key: v}) for key, v in rows):
-            return
+            if os.path.isfile(config):
+                settings = git_config.settings_in(config)
+                if not os.path.islink(config) and all(may_outlast(key, {}, settings) for key in settings):
+                    return
         yield from self._guards.set_aside(config)
         with tempfile.TemporaryDirectory() as private, contextlib.closing(Anchor("/")) as root:
             (draft := Path(private, "config")).touch()
             with contextlib.suppress(GitError, OSError):
-                git_config.take_harmless(draft, {}, dict(rows))
+                git_config.take_harmless(draft, {}, settings)
                 root.write_new(os.path.dirname(config)[1:], os.path.basename(config), draft.read_bytes())
 
 

@@ -1,7 +1,10 @@
 """Which of git's settings may outlast the run that made them. Most others can make git run a program."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+Settings = Mapping[str, Sequence[str]]
+"""Each key with its values, of which some have several."""
 
 _PLAIN = re.compile(
     r"branch\..*\.(merge|description)|user\.(name|email)|remote\..*\.(fetch|tagopt)|submodule\.(.*\.)?active"
@@ -16,17 +19,18 @@ _OF_A_NEW_REPOSITORY = re.compile(
 _NETWORK_URL = re.compile(r"(https?|ssh|git)://\w\S*|\w[\w.-]*@\w[\w.-]*:(?!:)\S+")
 
 
-def may_outlast(key: str, old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+def may_outlast(key: str, old: Settings, new: Settings) -> bool:
     """Whether a run's change to `key` is harmless. Both have all settings. `old` is empty if it made all."""
+    values = new.get(key, ())
     if re.fullmatch(r"branch\..*\.remote", key):
-        url = f"remote.{new.get(key)}.url"
-        return new.get(key, ".") == "." or url in old or (url in new and may_outlast(url, old, new))
+        urls = (f"remote.{name}.url" for name in values if name != ".")
+        return all(url in old or (url in new and may_outlast(url, old, new)) for url in urls)
     if re.fullmatch(r"branch\..*\.rebase", key):
-        return new.get(key, "true") in ("true", "false")
+        return all(value in ("true", "false") for value in values)
     if not old and _OF_A_NEW_REPOSITORY.fullmatch(key):
-        return not key.endswith(".url") or "::" not in new[key]
+        return not key.endswith(".url") or all("::" not in url for url in values)
     if re.fullmatch(r"(remote|submodule)\..*\.url", key):  # A changed one would send the user's pushes away.
-        return key not in old and bool(_NETWORK_URL.fullmatch(new[key]))
+        return key not in old and all(map(_NETWORK_URL.fullmatch, values))
     if key.startswith("remote.") and key not in new:
         return False
     return bool(_PLAIN.fullmatch(key))

@@ -73,6 +73,30 @@ def test_everyday_changes_to_gits_config_work_from_the_top_and_last(site):
     ]
 
 
+def test_a_setting_with_several_values_lasts_whole_or_not_at_all(site):
+    site.sh(f"{REPOSITORY}; git remote add origin https://example.com/a.git")
+    script = """git remote set-branches --add origin topic
+        git remote add both https://example.com/b.git; git remote set-url --add both https://example.com/c.git
+        git remote add mixed ~/hub; git remote set-url --add mixed https://example.com/d.git
+        git config branch.topic.remote mixed"""
+    done = site.run(script)
+    assert site.sh("git config --get-all remote.origin.fetch").stdout.split() == [
+        "+refs/heads/*:refs/remotes/origin/*",
+        "+refs/heads/topic:refs/remotes/origin/topic",
+    ]
+    assert site.sh("git config --get-all remote.both.url").stdout.split() == [
+        "https://example.com/b.git",
+        "https://example.com/c.git",
+    ]
+    assert "ended with the run: branch.topic.remote, remote.mixed.url." in done.stderr
+    assert "hub" not in (site.work / ".git/config").read_text()
+
+
+def test_a_repository_that_a_run_makes_keeps_each_value_of_a_harmless_setting(site):
+    site.run(f"{REPOSITORY}; git remote add -t one -t two origin ~/hub; git config core.pager mine")
+    assert len(site.sh("git config --get-all remote.origin.fetch").stdout.split()) == 2
+
+
 def test_husky_can_write_its_hooks_anew_for_the_run_alone(site):
     site.sh(f"{REPOSITORY}; mkdir -p .husky/_; touch .husky/{{_/h,pre-commit}}")
     site.sh("git config core.hooksPath .husky/_")
