@@ -1,5 +1,6 @@
-"""Paths on the host: following one a link at a time, and where one lies."""
+"""Paths on the host: where one leads, what it holds, and which is free."""
 
+import itertools
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,12 @@ def steps(path: str) -> Iterator[str]:
                 current = "/"
         else:
             current = step
+
+
+def free_path(start: str, ending: str = "") -> str:
+    """The two joined, with `-2` or a higher number between them if that path is taken."""
+    paths = (f"{start}{f'-{number}' if number > 1 else ''}{ending}" for number in itertools.count(1))
+    return next(path for path in paths if not os.path.lexists(path))
 
 
 def holds_home(folder: str) -> bool:

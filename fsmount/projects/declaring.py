@@ -11,6 +11,7 @@ import trio
 
 from backends.store import folder_of
 from fsmount.daemon.core import Core
+from fsmount.host.paths import free_path
 from policy.addresses import MISSIONS, SHARED, Address
 from policy.config.projects import blocks_of, declaration, project_block, without_folders, written_block
 from policy.errors import SlotfsError, UsageError
@@ -45,6 +46,13 @@ async def bind(core: Core, folder: str, mission: str, *, subfolders: bool) -> st
     return await _add_file(
         core, f"project-{mission}", declaration(core.config.current, folder, mission) + block
     )
+
+
+def retire_file(file: str) -> str:
+    """Returns its new name. Another project may have been retired with a file of the same name."""
+    retired = free_path(file.removesuffix(".hcl"), f".hcl{RETIRED}")
+    os.rename(file, retired)
+    return retired
 
 
 def retired_texts(config_folder: str) -> Iterator[tuple[str, str]]:

@@ -5,13 +5,12 @@ are watched: whatever appears there is renamed, and nothing is deleted.
 """
 
 import contextlib
-import itertools
 import os
 import subprocess
 from collections.abc import Collection, Iterator
 
 from backends.anchor import Anchor
-from fsmount.host.paths import steps
+from fsmount.host.paths import free_path, steps
 from fsmount.host.worktrees import ancestors
 from fsmount.sandbox.view import View
 from policy.names import is_within
@@ -63,18 +62,13 @@ class Guards:
             return
         try:
             with parent_of(path) as folder:
-                free = os.path.basename(_free_name(path))
+                free = os.path.basename(free_path(path + SET_ASIDE))
                 os.rename(os.path.basename(path), free, src_dir_fd=folder, dst_dir_fd=folder)
             yield f"{path} appeared during the run and can run code outside it, so it is now {free}."
         except FileNotFoundError:  # Another run has seen to it.
             pass
         except OSError as error:
             yield f"Cannot rename {path}: {error.strerror}. It can run code, so read it before you go on."
-
-
-def _free_name(path: str) -> str:
-    names = (f"{path}{SET_ASIDE}{f'-{number}' if number > 1 else ''}" for number in itertools.count(1))
-    return next(name for name in names if not os.path.lexists(name))
 
 
 @contextlib.contextmanager

@@ -78,6 +78,17 @@ def test_a_retired_project_leaves_the_tree_and_can_come_back(shop):
     assert shop.json("why", "cents")[0]["history"][0]["what"] == "written"
 
 
+def test_retiring_keeps_another_retired_project_whose_file_had_the_same_name(shop):
+    shop.sh("""mkdir -p ~/old/acme ~/new/acme; cd ~/old/acme; slotfs init; slotfs project --rename first
+        echo 'sandbox first { network = false }' >>$SLOTFS_CONFIG/project-acme.hcl; slotfs project --retire
+        cd ~/new/acme; slotfs init; slotfs project --retire""")
+    assert len(list(shop.config.glob("*.retired"))) == 2
+    shop.slotfs("init", "first", cwd=shop.root / "old/acme")
+    shop.slotfs("init", "acme", cwd=shop.root / "new/acme")
+    assert "network = false" in (shop.config / "project-acme.hcl").read_text()
+    assert not list(shop.config.glob("*.retired"))
+
+
 def test_a_conversation_brings_a_retired_project_back_and_me_is_no_name_for_one(shop):
     shop.slotfs("remember", "Prices are in cents")
     assert "shared memory `me`" in shop.slotfs("project", "--rename", "me", status=1).stderr

@@ -1,6 +1,5 @@
 """`slotfs project`."""
 
-import os
 from functools import partial
 
 import trio
@@ -13,7 +12,7 @@ from fsmount.history.database import History
 from fsmount.learning.inbox import Inbox
 from fsmount.learning.usage import UsageLog
 from fsmount.projects.commands import _renaming
-from fsmount.projects.declaring import RETIRED, edit_config, is_taken
+from fsmount.projects.declaring import edit_config, is_taken, retire_file
 from fsmount.projects.finding import Projects
 from fsmount.runs.live import Runs
 from policy.addresses import MISSIONS, SHARED, Address, SlotPath
@@ -108,8 +107,7 @@ async def _retire(core: Core, mission: str) -> list[str]:
         if others or len(texts) == len(core.config.loaded.files):
             where = ", ".join(block.where for block in own)
             raise SlotfsError(f"{file} holds more than this project. Delete its blocks yourself: {where}")
-    for file in texts:
-        os.rename(file, file + RETIRED)
+    retired = [retire_file(file) for file in texts]
     while mission in (await core.config.refresh()).missions and not core.config.error:
         await trio.lowlevel.checkpoint()
-    return [file + RETIRED for file in texts]
+    return retired
