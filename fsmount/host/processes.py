@@ -1,12 +1,13 @@
 """Telling processes apart, and finding what they use."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
+from backends.unreadable import suppress_unreadable
 from fsmount.host.mounts import Mount, read_mounts, source_name
 from policy.callers import Run
 from policy.names import is_within
@@ -16,11 +17,10 @@ _SCRATCHPAD = re.compile("/scratchpads/([^/]+)/([^/]+)")
 
 def birth_of(pid: int) -> str | None:
     """The boot's id and the process's start in ticks, which tell apart two processes that had this pid."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as status, open("/proc/sys/kernel/random/boot_id") as boot:
-            return f"{boot.read().strip()}:{int(status.read().rpartition(b')')[2].split()[19])}"
-    except (OSError, IndexError):
-        return None
+    with suppress_unreadable(), open(f"/proc/{pid}/stat", "rb") as status:
+        if fields := status.read().rpartition(b")")[2].split():
+            return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}:{int(fields[19])}"
+    return None
 
 
 def locks_on(device: str) -> list[tuple[int, int]]:
@@ -53,7 +53,7 @@ def all_mounts() -> Iterator[Mount]:
         except OSError:
             namespace = str(pid)  # Another user's: its namespace is secret, but its mounts are not.
         if namespace not in seen:
-            with contextlib.suppress(OSError):
+            with suppress_unreadable():
                 yield from read_mounts(pid)
                 seen.add(namespace)
 
@@ -93,8 +93,8 @@ def _paths_held_by(pid: int) -> Iterator[tuple[str, str]]:
     # Links are only read. psutil's open_files() would stat each one, and hang on a stuck network mount.
     if pid == os.getpid():
         return
-    with contextlib.suppress(OSError):
+    with suppress_unreadable():
         yield "working folder", os.readlink(f"/proc/{pid}/cwd")
         for fd in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
+            with suppress_unreadable():
                 yield "open file", os.readlink(f"/proc/{pid}/fd/{fd}")

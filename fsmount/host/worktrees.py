@@ -4,12 +4,12 @@ Whoever can write in a work tree can write its `.git` file. So that file counts 
 that it names points back, and git is never asked to look for itself.
 """
 
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from backends.anchor import closing
+from backends.unreadable import suppress_unreadable
 from policy.names import is_within
 
 _LONGEST_POINTER = 8192
@@ -118,7 +118,7 @@ def _resolved(start: str, path: str) -> str:
 
 def _pointer_in(file: str) -> str:
     """Empty if it cannot be read."""
-    with contextlib.suppress(OSError), closing(os.open(file, os.O_RDONLY | os.O_NONBLOCK)) as fd:
+    with suppress_unreadable(), closing(os.open(file, os.O_RDONLY | os.O_NONBLOCK)) as fd:
         return os.fsdecode(os.read(fd, _LONGEST_POINTER).partition(b"\0")[0].rstrip(b"\r\n"))
     return ""
 

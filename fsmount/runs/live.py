@@ -8,6 +8,7 @@ import trio
 from backends import syscalls
 from backends.anchor import closing
 from backends.background import spawn
+from backends.unreadable import is_transient
 from fsmount.daemon.config_watch import ConfigWatch
 from fsmount.host import clock
 from fsmount.host.callers import Identifier
@@ -140,9 +141,7 @@ class Runs:
             spawn(self._release_at_exit, pid, run, holder)
 
     async def _release_at_exit(self, pid: int, run: Run, holder: Holder) -> None:
-        with contextlib.suppress(ProcessLookupError), closing(syscalls.pidfd_open(pid)) as process:
-            if birth_of(pid) == holder.birth:
-                await trio.lowlevel.wait_readable(process)
+        await _exit_of(pid, holder.birth)
         if self._holders.get((pid, run)) == holder:
             self._release(pid, run)
 
@@ -186,6 +185,19 @@ class Runs:
         present = await self._config.find()
         if changes == self._changes:  # Or a run has started meanwhile.
             self._config.admission.reopen(present)
+
+
+async def _exit_of(pid: int, birth: str | None) -> None:
+    while True:
+        try:
+            with contextlib.suppress(ProcessLookupError), closing(syscalls.pidfd_open(pid)) as process:
+                if birth_of(pid) == birth:
+                    await trio.lowlevel.wait_readable(process)
+            return
+        except OSError as error:
+            if not is_transient(error):
+                raise
+        await trio.sleep(1)
 
 
 def surviving_holders(records: RunRecords) -> Iterator[tuple[int, Run, Holder]]:

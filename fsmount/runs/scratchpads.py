@@ -5,14 +5,12 @@ import errno
 from backends.anchor import failure
 from backends.purging import condemn, purge
 from backends.store import Store
+from backends.unreadable import suppress_unreadable
 from fsmount.runs.records import RunRecords
 from policy.addresses import SCRATCHPADS
 from policy.callers import Run
 from policy.names import RECORD_FILE, name_fault
 from policy.runs.expiry import LARGEST_RECORD, Record, format_record, parse_record
-
-_PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
-"""Errors that say nothing about the file."""
 
 
 class Scratchpads:
@@ -43,12 +41,9 @@ class Scratchpads:
 
     def record(self, run: Run) -> Record | None:
         """The record in the scratchpad, if it has a readable one."""
-        try:
+        with suppress_unreadable():
             return parse_record(self._anchor.read(run.scratch_address, RECORD_FILE, LARGEST_RECORD))
-        except OSError as error:
-            if error.errno in _PASSING:
-                raise
-            return None
+        return None
 
     def create(self, run: Run, record: Record) -> None:
         """An existing scratchpad keeps its files and its record."""

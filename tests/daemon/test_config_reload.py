@@ -1,16 +1,15 @@
 import contextlib
-import errno
 import io
 import os
 
 import pytest
 import trio
 
-from backends.anchor import failure
 from backends.store import Store
 from fsmount.daemon.config_files import ConfigFiles
 from fsmount.daemon.config_watch import Admission, ConfigWatch
 from fsmount.host.places import Places
+from tests.support.faults import out_of_descriptors
 from tests.support.site import CONFIG, append, eventually
 
 
@@ -39,18 +38,6 @@ def watch(unmounted):
     with contextlib.closing(store.anchor):
         places = Places(store.home, str(unmounted.config), str(unmounted.tree))
         yield ConfigWatch(ConfigFiles(places), Admission(store))
-
-
-@contextlib.contextmanager
-def out_of_descriptors(module, name, ending):
-    def call(path, *arguments, real=getattr(module, name), **options):  # noqa: B008
-        if str(path).endswith(ending):
-            raise failure(errno.EMFILE)
-        return real(path, *arguments, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, name, call)
-        yield
 
 
 def test_a_folder_that_could_not_be_listed_keeps_its_rules(watch):

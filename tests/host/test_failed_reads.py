@@ -1,0 +1,63 @@
+"""What cannot be read of a process or a repository is not taken for absent."""
+
+import builtins
+import contextlib
+import os
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+import trio
+import trio.testing
+
+from backends.store import Store
+from fsmount.host.callers import Identifier
+from fsmount.host.processes import birth_of, scratchpads_in_use
+from fsmount.host.worktrees import project_place
+from fsmount.runs.live import Runs
+from fsmount.runs.scratchpads import Scratchpads
+from policy.callers import Run
+from tests.support.faults import out_of_descriptors
+
+RUN = Run("default", "pad")
+
+
+@pytest.fixture
+def process():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as started:
+        yield started
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "ending"), [(builtins, "open", "mountinfo"), (os, "listdir", "fd")]
+)
+def test_a_sweep_does_not_take_a_process_for_idle(tmp_path, process, module, name, ending):
+    # Of the processes in one namespace, only the first has its mounts read.
+    endings = tuple(f"{digit}/{ending}" for digit in range(10))
+    with out_of_descriptors(module, name, endings), pytest.raises(OSError, match="Too many open files"):
+        scratchpads_in_use(str(tmp_path), str(tmp_path / "mnt"))
+
+
+def test_a_run_stays_live_and_still_ends_with_its_process(tmp_path, process):
+    async def hold(runs):
+        runs.hold(process.pid, RUN, "agent")
+        with out_of_descriptors(builtins, "open", f"/{process.pid}/stat"):
+            await trio.sleep(10)
+        assert runs.live == {RUN}
+        process.communicate()
+        await trio.sleep(10)
+        assert not runs.live
+
+    store, config = Store(str(tmp_path)), SimpleNamespace(admission=SimpleNamespace(is_closed=False))
+    with contextlib.closing(store), contextlib.closing(store.anchor):
+        runs = Runs(Scratchpads(store), config, Identifier(store.home))
+        trio.run(hold, runs, clock=trio.testing.MockClock(autojump_threshold=0.01))
+    assert birth_of(process.pid) is None
+
+
+def test_a_linked_work_tree_is_not_taken_for_a_project_of_its_own(unmounted):
+    unmounted.sh("git init -q; git commit -q --allow-empty -m first; git worktree add -q ../linked")
+    linked = str(unmounted.root / "linked")
+    with out_of_descriptors(os, "open", "/linked/.git"), pytest.raises(OSError, match="Too many open files"):
+        project_place(linked)
+    assert project_place(linked).top == str(unmounted.work)
