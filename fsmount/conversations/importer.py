@@ -21,7 +21,7 @@ from fsmount.conversations.redaction import EVERYWHERE, redacted_fingerprints
 from fsmount.conversations.scope import Scope
 from fsmount.programs.entries import INJECTED, USER, Facts, entries_in
 from fsmount.programs.known import PROGRAMS, find_transcripts
-from fsmount.programs.transcripts import LARGEST_RECORD, Position, Search, Transcript
+from fsmount.programs.transcripts import LARGEST_RECORD, Position, Search, Transcript, is_path
 from fsmount.projects.repository import beginning_of
 from policy.addresses import CONVERSATIONS, Address
 from policy.callers import Run
@@ -81,19 +81,12 @@ class _Reading(NamedTuple):
     is_whole: bool
 
 
-def _is_path(folder: str) -> bool:
-    return folder[:1] == "/" and "\0" not in folder
-
-
 def _copy_of(progress: _Progress) -> _Progress:
     return structs.replace(progress, facts=copy(progress.facts), position=copy(progress.position))
 
 
 def _opening(transcript: Transcript) -> Facts:
-    """What is known once its first entry has been read."""
-    facts, read = transcript.first_facts(), PROGRAMS[transcript.program].transcripts.read
-    next(entries_in(transcript.records(Position()), read, facts), None)
-    return facts
+    return PROGRAMS[transcript.program].transcripts.opening(transcript)
 
 
 def import_conversations(
@@ -131,7 +124,7 @@ class _Importer:
         self._first_name = functools.cache(archive.first_name)
         self._missions = archive.missions()
         self._mission_of = functools.cache(
-            lambda folder, at: scope.mission_of(folder, at or self._now) if _is_path(folder) else None
+            lambda folder, at: scope.mission_of(folder, at or self._now) if is_path(folder) else None
         )
         self._beginning_of = functools.cache(beginning_of)
         self.report = ImportReport(problems=search.problems)
@@ -164,7 +157,7 @@ class _Importer:
     def _removed_work_trees(self, found: list[_Found]) -> dict[str, str | None]:
         """Their missions, by folder. What one transcript says of its folder holds for the others there."""
         gone = {one.progress.facts.folder for one in found if not one.mission}
-        gone = {folder for folder in gone if _is_path(folder) and not os.path.lexists(folder)}
+        gone = {folder for folder in gone if is_path(folder) and not os.path.lexists(folder)}
         facts, missions = defaultdict[str, list[Facts]](list), defaultdict[str, set[str]](set)
         for transcript, progress, mission in found:
             if (folder := progress.facts.folder) in gone and not transcript.mission:
@@ -229,7 +222,7 @@ class _Importer:
     def _predates_its_project(self, transcript: Transcript, facts: Facts, mission: str) -> bool:
         """By when its file last changed, which nobody can set."""
         return (
-            _is_path(facts.folder)
+            is_path(facts.folder)
             and os.path.isfile(transcript.path)
             and os.stat(transcript.path).st_ctime < self._beginning_of(facts.folder)
             and mission == self._mission_of(facts.folder, self._now)
@@ -241,7 +234,7 @@ class _Importer:
     def _name_if_strange(self, transcript: Transcript, facts: Facts) -> None:
         if facts.has_unknown_records and not facts.is_understood:
             program = PROGRAMS[transcript.program]
-            version = facts.version[:40] or transcript.version(program.transcripts.version_key)
+            version = facts.version[:40] or transcript.version()
             self.report.problems[transcript.path] = (
                 f"nothing in it was understood. It is by {program.title}"
                 f" {version or 'of an unknown version'}. A later slotfs may read it."

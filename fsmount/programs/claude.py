@@ -211,19 +211,17 @@ def _own_part(account: Settings, folder: str) -> Settings:
 
 
 class _Conversation(Transcript):
+    def twin(self, folder: str, search: Search) -> str:
+        """Claude Code lists a conversation by where it lies, so that has to agree with its folder."""
+        project, name = self.path.split("/")[-2:]
+        is_its_own = project[:200] == _project_name(folder)[:200]
+        return f"{search.place(_PROJECTS)}/{project}/{name}" if is_its_own else ""
+
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
         for name in ("subagents", "tool-results"):
             source, target = (f"{file.removesuffix('.jsonl')}/{name}" for file in (self.path, path))
             copy_files(source, target, 1, ".*")
         copy_file(self.path, path)
-
-
-def _twin(transcript: Transcript, folder: str, search: Search) -> str:
-    """Claude Code lists a conversation by where it lies, so that has to agree with its folder."""
-    project, name = transcript.path.split("/")[-2:]
-    return (
-        f"{search.place(_PROJECTS)}/{project}/{name}" if project[:200] == _project_name(folder)[:200] else ""
-    )
 
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
@@ -390,7 +388,7 @@ PROGRAM: AgentProgram = AgentProgram(
         keeps_first_context=True,
         variables=["CLAUDE_CODE_SESSION_ID"],
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
+    transcripts=Transcripts(_find_transcripts, _read_record),
     command_line=CommandLine(piped=["-p"], resuming=("-r", "--resume", "-c", "--continue", "--from-pr")),
     settings=_settings,
     launch=_launch,

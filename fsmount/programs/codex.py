@@ -319,6 +319,8 @@ def _find_transcripts(search: Search) -> Iterator[Transcript]:
 
 
 class _Rollout(Transcript):
+    version_key = "cli_version"
+
     def records(self, position: Position) -> Iterator[Any]:
         """A prompt that only names the file of an approved plan gets its text, as `plan`."""
         for record in super().records(position):
@@ -328,6 +330,10 @@ class _Rollout(Transcript):
                         home = re.sub("(.*)/(archived_)?sessions/.*", r"\1", self.path)
                         item["plan"] = decode(start_of(home + found[1]))
             yield record
+
+    def twin(self, folder: str, search: Search) -> str:
+        found = re.search(r"/((?:archived_)?sessions)(/(?:\d+/){0,3}[^/]+)$", self.path)
+        return search.place(_FOLDER._replace(below=found[1])) + found[2] if found else ""
 
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
         def check(copy: IO[bytes]) -> None:
@@ -342,11 +348,6 @@ class _Rollout(Transcript):
                     raise ValueError(FOREIGN)
 
         copy_file(self.path, path, check if may_leave else None)
-
-
-def _twin(transcript: Transcript, folder: str, search: Search) -> str:
-    found = re.search(r"/((?:archived_)?sessions)(/(?:\d+/){0,3}[^/]+)$", transcript.path)
-    return search.place(_FOLDER._replace(below=found[1])) + found[2] if found else ""
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
@@ -521,7 +522,7 @@ PROGRAM: AgentProgram = AgentProgram(
         has_login_shell=True,
         variables=["CODEX_THREAD_ID", "CODEX_SESSION_ID"],
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, version_key="cli_version", twin=_twin),
+    transcripts=Transcripts(_find_transcripts, _read_record),
     command_line=CommandLine(
         piped=["exec", "--skip-git-repo-check", "--sandbox=read-only"],
         resuming=("resume", "fork"),

@@ -21,7 +21,7 @@ from fsmount.programs.transcripts import (
     Transcript,
     Transcripts,
     copy_files,
-    open_regular,
+    read_regular,
     replacing,
     start_of,
 )
@@ -108,12 +108,17 @@ def _name_in(workspace: str) -> str:
 
 
 class _Session(Transcript):
+    version_key = "copilotVersion"
+
+    def twin(self, folder: str, search: Search) -> str:
+        found = re.search(r"/([\w-]+/events|[0-9a-f-]{36})\.jsonl$", self.path)
+        return search.place(_SESSIONS) + found[0] if found else ""
+
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
         """Not all of its folder, which may hold extensions."""
         source, target = os.path.dirname(self.path), os.path.dirname(path)
         if os.path.exists(workspace := f"{source}/workspace.yaml"):
-            with open_regular(workspace) as file:
-                lines = file.read(MIB).splitlines(keepends=True)
+            lines = read_regular(workspace, MIB).splitlines(keepends=True)
             with replacing(f"{target}/workspace.yaml") as file:
                 file.writelines(line for line in lines if not may_leave or _is_own_field(line, may_leave))
             copy_files(source, target, 0, r"plan\.md")
@@ -127,11 +132,6 @@ def _is_own_field(line: bytes, may_leave: Callable[[str], bool]) -> bool:
     if found := re.fullmatch(rb'(cwd|git_root): "?(/[^"\\\r\n]*)"?\n', line):
         return may_leave(os.fsdecode(found[2]))
     return bool(_PLAIN_FIELD.fullmatch(line))
-
-
-def _twin(transcript: Transcript, folder: str, search: Search) -> str:
-    found = re.search(r"/([\w-]+/events|[0-9a-f-]{36})\.jsonl$", transcript.path)
-    return search.place(_SESSIONS) + found[0] if found else ""
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
@@ -224,7 +224,7 @@ PROGRAM: AgentProgram = AgentProgram(
         takes_text_at_start=False,  # It drops start text at a resume, and keeps a prompt's.
         variables=["COPILOT_AGENT_SESSION_ID"],
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, version_key="copilotVersion", twin=_twin),
+    transcripts=Transcripts(_find_transcripts, _read_record),
     command_line=CommandLine(
         piped=["--silent", "--allow-tool=write"],  # The sandbox lets it write only its copy.
         resuming=("-r", "--resume", "--continue"),

@@ -200,10 +200,6 @@ def _mark(project: str, folder: str) -> None:
             file.write(os.fsencode(folder))
 
 
-def _twin(transcript: Transcript, folder: str, search: Search) -> str:
-    return f"{_project_for(folder, search)}/chats/{os.path.basename(transcript.path)}"
-
-
 def _notes_folder(folder: str, search: Search, makes: bool) -> NotesFolder:
     """Each folder in which it is started has its own."""
     project = _project_for(folder, search)
@@ -213,6 +209,9 @@ def _notes_folder(folder: str, search: Search, makes: bool) -> NotesFolder:
 
 
 class _Chat(Transcript):
+    def twin(self, folder: str, search: Search) -> str:
+        return f"{_project_for(folder, search)}/chats/{os.path.basename(self.path)}"
+
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
         _mark(path.rpartition("/chats/")[0], self.folder)
         super().copy_to(path, may_leave)
@@ -349,7 +348,7 @@ PROGRAM: AgentProgram = AgentProgram(
         takes_text_at_start=False,
         compaction_mark=json.dumps(_AFTER_SUMMARY),
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
+    transcripts=Transcripts(_find_transcripts, _read_record),
     command_line=CommandLine(
         piped=["-p", "Do as the text above says."],
         resuming=("-r", "--resume"),

@@ -32,6 +32,7 @@ from fsmount.programs.transcripts import (
     connect,
     decoded,
     open_regular,
+    read_regular,
     without_pictures,
 )
 from policy.errors import UsageError
@@ -151,13 +152,17 @@ class _Session(Transcript):
     def _values(self, table: str, column: str, value: str) -> Iterator[Any]:
         return map(_value, self._data(table, column, value))
 
-    def version(self, key: str) -> str:
-        return str(self._row.get(key) or "")
+    def version(self) -> str:
+        return str(self._row.get(self.version_key) or "")
 
     def chunks(self) -> Iterator[bytes]:
         yield str(self._row.get("title")).encode()
         for table in ("message", "part") if self._table == "message" else (self._table,):
             yield from self._data(table, "session_id", self._row["id"])
+
+    def twin(self, folder: str, search: Search) -> str:
+        database, session = self.path.split("/")[-2:]
+        return f"{search.place(_DATA)}/{database}/{session}"
 
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
         copy_session(self._db, *os.path.split(path), may_leave)
@@ -169,11 +174,6 @@ class _Session(Transcript):
                 return False
         delete_session(*os.path.split(self.path))
         return True
-
-
-def _twin(transcript: Transcript, folder: str, search: Search) -> str:
-    database, session = transcript.path.split("/")[-2:]
-    return f"{search.place(_DATA)}/{database}/{session}" if isinstance(transcript, _Session) else ""
 
 
 class _StoredSession(Transcript):
@@ -252,8 +252,7 @@ def _files(folder: str) -> list[str]:
 
 
 def _content(path: str) -> bytes:
-    with open_regular(path) as file:
-        return file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_ROW))
+    return read_regular(path, _LARGEST_ROW)
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
@@ -323,7 +322,7 @@ PROGRAM: AgentProgram = AgentProgram(
     hooks=Hooks(
         _PLUGIN_FILE, events={}, form=lambda _, reply: reply._asdict(), variables=["SLOTFS_CONVERSATION"]
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
+    transcripts=Transcripts(_find_transcripts, _read_record),
     command_line=CommandLine(
         piped=["run"],
         resuming=("-c", "--continue", "-s", "--session"),

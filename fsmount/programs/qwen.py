@@ -85,11 +85,12 @@ def _notes_folder(folder: str, search: Search, makes: bool) -> NotesFolder:
 
 def _find_transcripts(search: Search) -> Iterator[Transcript]:
     for path, st in search.files(search.place(_PROJECTS), 2, r"[0-9a-f-]{36}\.jsonl"):
-        yield Transcript(PROGRAM.name, path, st)
+        yield _Chat(PROGRAM.name, path, st)
 
 
-def _twin(transcript: Transcript, folder: str, search: Search) -> str:
-    return f"{search.place(_PROJECTS)}/{dashed(folder)}/chats/{os.path.basename(transcript.path)}"
+class _Chat(Transcript):
+    def twin(self, folder: str, search: Search) -> str:
+        return f"{search.place(_PROJECTS)}/{dashed(folder)}/chats/{os.path.basename(self.path)}"
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
@@ -149,7 +150,7 @@ PROGRAM: AgentProgram = AgentProgram(
         takes_text_at_start=False,  # That goes into the system prompt, and is gone after a resume.
         variables=["QWEN_CODE_SESSION_ID"],
     ),
-    transcripts=Transcripts(_find_transcripts, _read_record, twin=_twin),
+    transcripts=Transcripts(_find_transcripts, _read_record),
     command_line=CommandLine(
         piped=["--approval-mode=default", f"--allowed-tools={_EDITS}", "-p", "Do as the text above says."],
         resuming=("-r", "--resume", "-c", "--continue"),

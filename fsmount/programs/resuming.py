@@ -14,9 +14,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from backends.store import Store
-from fsmount.programs.entries import Facts, entries_in
 from fsmount.programs.program import AgentProgram
-from fsmount.programs.transcripts import HANDED_OUT, Position, Search, Transcript, handed_out, home_of
+from fsmount.programs.transcripts import (
+    HANDED_OUT,
+    Search,
+    Transcript,
+    handed_out,
+    home_of,
+    is_path,
+)
 
 MissionOf = Callable[[str, float], str | None]
 """Says whose a working folder was at some time."""
@@ -24,8 +30,6 @@ MissionOf = Callable[[str, float], str | None]
 
 def exchange(program: AgentProgram, store: str, mission: str, mission_of: MissionOf) -> list[str]:
     """Returns notices."""
-    if program.transcripts.twin is None:
-        return []
     with open(f"{home_of(store, mission)}/lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with Search(os.environ) as outside, Search.of_home(store, mission) as inside:
@@ -34,7 +38,8 @@ def exchange(program: AgentProgram, store: str, mission: str, mission_of: Missio
 
 class _Exchange:
     def __init__(self, program: AgentProgram, store: str, mission: str, mission_of: MissionOf) -> None:
-        self._program, self._store, self._mission, self._mission_of = program, store, mission, mission_of
+        self._store, self._mission, self._mission_of = store, mission, mission_of
+        self._find, self._opening = program.transcripts.find, program.transcripts.opening
         self._record = Path(home_of(store, mission), f"{program.name}.json")
         self._pairs: dict[str, tuple[str, str]] = {}
         """By the path outside: the path from the home, and the edition that both last had."""
@@ -46,8 +51,8 @@ class _Exchange:
         self._claims = handed_out(store)
 
     def run(self, outside: Search, inside: Search) -> Iterator[str]:
-        find, home = self._program.transcripts.find, self._record.parent
-        theirs, ours = ({one.path: one for one in find(search)} for search in (outside, inside))
+        home = self._record.parent
+        theirs, ours = ({one.path: one for one in self._find(search)} for search in (outside, inside))
         paired = {str(home / inner): outer for outer, (inner, _) in self._pairs.items()}
         before = dict(self._pairs)
         for path, one in ours.items():
@@ -70,12 +75,12 @@ class _Exchange:
         self, one: Transcript, path: str | None, to: Search, there: dict[str, Transcript]
     ) -> Iterator[str]:
         """Copy it to the other side, if it is the project's. `path` is its place there, if that is known."""
-        is_leaving, twin = not to.mission, self._program.transcripts.twin
+        is_leaving = not to.mission
         try:
             folder = self._folder_of(one, cached=not is_leaving)
             if not (self._may_leave(folder) if is_leaving else self._may_enter(one, folder)):
                 return
-            if not twin or not (path := path or twin(one, folder, to)):
+            if not (path := path or one.twin(folder, to)):
                 return
             outer, inner = (path, one.path) if is_leaving else (one.path, path)
             if path not in there or there[path].edition != one.edition:
@@ -101,14 +106,8 @@ class _Exchange:
             self._folders[one.path] = facts.folder
         return facts.folder
 
-    def _opening(self, one: Transcript) -> Facts:
-        facts = one.first_facts()
-        next(entries_in(one.records(Position()), self._program.transcripts.read, facts), None)
-        return facts
-
     def _is_own(self, folder: str, at: float = 0) -> bool:
-        is_path = folder.startswith("/") and "\0" not in folder
-        return is_path and self._mission_of(folder, at or self._now) == self._mission
+        return is_path(folder) and self._mission_of(folder, at or self._now) == self._mission
 
     def _may_enter(self, one: Transcript, folder: str) -> bool:
         if claim := self._claims.get(one.path):

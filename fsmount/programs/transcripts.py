@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Struct
 
 from backends.anchor import Anchor, open_file
-from fsmount.programs.entries import Facts, Reader, digest
+from fsmount.programs.entries import Facts, Reader, digest, entries_in
 from policy.names import STATE_FOLDER
 from policy.text import decode
 from policy.units import KIB, MIB
@@ -67,6 +67,8 @@ class Transcript:
     """Set if that mission's sandboxed runs may have written it. It is then theirs, whatever it says."""
     original = ""
     """The path of the transcript, of another program, as a copy of which it began."""
+    version_key = "version"
+    """The name under which its records have the program's version."""
     _title = ""
 
     def __init__(
@@ -112,16 +114,23 @@ class Transcript:
                 yield record
             position.offset, position.check = offset, _check(file, offset)
 
-    def version(self, key: str) -> str:
+    def version(self) -> str:
         """The program's version, searched for in a transcript that its reader does not understand."""
-        with open_regular(self.path) as file:
-            found = re.search(rb'"%b": ?"([\w.+-]{1,40})"' % key.encode(), file.read(256 * KIB))
+        pattern = rb'"%b": ?"([\w.+-]{1,40})"' % self.version_key.encode()
+        found = re.search(pattern, read_regular(self.path, 256 * KIB))
         return found[1].decode() if found else ""
 
     def chunks(self) -> Iterator[bytes]:
         """All its bytes."""
         with open_regular(self.path) as file:
             yield from iter(lambda: file.read(CHUNK), b"")
+
+    def twin(self, folder: str, search: "Search") -> str:
+        """Where a copy belongs in the places of another search, given its working `folder`.
+
+        Empty for nowhere. Then it can be resumed only on the side of the sandbox on which it began.
+        """
+        return ""
 
     def copy_to(self, path: str, may_leave: Callable[[str], bool] | None) -> None:
         """If a run has written it, `may_leave` judges each folder that it names. Raises ValueError."""
@@ -166,13 +175,9 @@ class Search(contextlib.ExitStack):
     def homes(self) -> Iterator["Search"]:
         """The same look in each project's home. These are closed with this one."""
         for path in sorted(glob(f"{escape(home_of(self.store, ''))}/*")) if self.store else ():
-            search = self.enter_context(Search.of_home(self.store or "", os.path.basename(path)))
-            search.folders, search.with_subagents, search.problems = (
-                self.folders,
-                self.with_subagents,
-                self.problems,
-            )
-            yield search
+            home = Search({"HOME": path}, self.folders, with_subagents=self.with_subagents)
+            home.mission, home.problems = os.path.basename(path), self.problems
+            yield self.enter_context(home)
 
     def place(self, place: Place) -> str:
         """Its real path. In a project's home no link is followed: it could lead to another project's."""
@@ -210,13 +215,17 @@ class Transcripts(NamedTuple):
 
     find: Callable[[Search], Iterator[Transcript]]
     read: Reader
-    version_key: str = "version"
-    """The name under which its records have the program's version."""
-    twin: Callable[[Transcript, str, Search], str] | None = None
-    """Where one of that working folder belongs in the places of another search. Empty for nowhere.
 
-    Without this, a conversation can be resumed only on the side of the sandbox on which it began.
-    """
+    def opening(self, transcript: Transcript) -> Facts:
+        """What is known once its first entry has been read."""
+        facts = transcript.first_facts()
+        next(entries_in(transcript.records(Position()), self.read, facts), None)
+        return facts
+
+
+def is_path(folder: str) -> bool:
+    """Whether what a transcript gives as its folder can be looked up."""
+    return folder.startswith("/") and "\0" not in folder
 
 
 def dashed(folder: str) -> str:
@@ -244,10 +253,16 @@ def open_regular(path: str) -> IO[bytes]:
     return open(fd, "rb", buffering=128 * KIB)
 
 
+def read_regular(path: str, size: int) -> bytes:
+    """At most its first `size` bytes."""
+    with open_regular(path) as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, size))
+
+
 def start_of(path: str, size: int = MIB) -> bytes:
     """Of a regular file. Empty for anything else."""
-    with contextlib.suppress(OSError), open_regular(path) as file:
-        return file.read(min(os.fstat(file.fileno()).st_size, size))
+    with contextlib.suppress(OSError):
+        return read_regular(path, size)
     return b""
 
 
