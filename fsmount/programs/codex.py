@@ -22,6 +22,7 @@ from fsmount.programs.settings_files import (
     Settings,
     TomlFormat,
     extended,
+    hooks_in,
     look_up,
     merged,
     nested,
@@ -107,21 +108,14 @@ def _approvals(wiring: Wiring, file: str, settings: Settings) -> Settings:
     state = {}
     for event, (ours,) in wiring.hooks.items():
         name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
-        for place, group, hook in _places_of(ours["hooks"][0], look_up(settings, f"hooks.{event}")):
-            identity = group | {"event_name": name, "hooks": [{"async": False} | hook]}
-            text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-            digest = hashlib.sha256(os.fsencode(text)).hexdigest()
-            state[f"{file}:{name}:{place}"] = {"trusted_hash": f"sha256:{digest}"}
+        for at, inner, group, hook in hooks_in(look_up(settings, f"hooks.{event}")):
+            # The user may have moved ours, or given it another time-out.
+            if hook == ours["hooks"][0] | {"timeout": hook.get("timeout")}:
+                identity = group | {"event_name": name, "hooks": [{"async": False} | hook]}
+                text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+                digest = hashlib.sha256(os.fsencode(text)).hexdigest()
+                state[f"{file}:{name}:{at}:{inner}"] = {"trusted_hash": f"sha256:{digest}"}
     return {"hooks": {"state": state}}
-
-
-def _places_of(ours: Settings, groups: object) -> Iterator[tuple[str, Settings, Settings]]:
-    """With its group and itself. The user may have moved it, or given it another time-out."""
-    for at, group in enumerate(groups if isinstance(groups, list) else ()):
-        hooks = group.get("hooks") if isinstance(group, dict) else None
-        for inner, hook in enumerate(hooks if isinstance(hooks, list) else ()):
-            if isinstance(hook, dict) and hook == ours | {"timeout": hook.get("timeout")}:
-                yield f"{at}:{inner}", group, hook
 
 
 def _project_configs() -> list[str]:

@@ -240,30 +240,34 @@ def _way(settings: Any, keys: Sequence[str]) -> list[Any]:
     return way
 
 
-def _copies(items: list[Any], value: Any) -> Iterator[tuple[Keys, bool]]:
+def hooks_in(groups: object) -> Iterator[tuple[int, int, Settings, Settings]]:
+    """Each hook in an event's list: its group's index, its index in that, the group, and itself."""
+    for at, group in enumerate(groups if isinstance(groups, list) else ()):
+        hooks = look_up(group, "hooks")
+        for inner, hook in enumerate(hooks if isinstance(hooks, list) else ()):
+            if isinstance(hook, dict):
+                yield at, inner, group, hook
+
+
+def _copies(items: list[Any], value: Any) -> list[tuple[Keys, bool]]:
     """Where `value` is, and whether as it should be. A hook of ours is known by its command alone."""
     command = value["hooks"][0]["command"] if isinstance(value, dict) and "hooks" in value else ""
-    call = found[0] if (found := re.search(_HOOK_CALL, command)) else None
-    for at, item in enumerate(items):
-        hooks = item.get("hooks") if call and isinstance(item, dict) else None
-        if not isinstance(hooks, list):
-            yield from [([at], True)] * (item == value)
-            continue
-        for inner, hook in enumerate(hooks):
-            if isinstance(hook, dict) and str(call) in str(hook.get("command")):
-                yield [at] if len(hooks) == 1 else [at, "hooks", inner], hook["command"] == command
+    if not (call := re.search(_HOOK_CALL, command)):
+        return [([at], True) for at, item in enumerate(items) if item == value]
+    return [
+        ([at] if len(group["hooks"]) == 1 else [at, "hooks", inner], hook["command"] == command)
+        for at, inner, group, hook in hooks_in(items)
+        if call[0] in str(hook.get("command"))
+    ]
 
 
 def hooks_for_others(file: str, text: str | None, program: str) -> Iterator[Addition]:
     """Hooks of ours that were made for another program, as Codex copies them from Claude Code."""
     events = look_up(parsed(file, text), "hooks")
     for event, groups in events.items() if isinstance(events, dict) else ():
-        for group in groups if isinstance(groups, list) else ():
-            hooks = group.get("hooks") if isinstance(group, dict) else None
-            for hook in hooks if isinstance(hooks, list) else ():
-                found = isinstance(hook, dict) and re.search(_HOOK_CALL, str(hook.get("command")))
-                if found and found[1] != program:
-                    yield Addition(file, ("hooks", event), {"hooks": [hook]}, is_item=True)
+        for *_, hook in hooks_in(groups):
+            if (call := re.search(_HOOK_CALL, str(hook.get("command")))) and call[1] != program:
+                yield Addition(file, ("hooks", event), {"hooks": [hook]}, is_item=True)
 
 
 def settings_in(file: str) -> Settings:
@@ -301,7 +305,7 @@ def added(text: str | None, addition: Addition) -> tuple[str | None, Addition | 
         return form.insert(new, keys[:depth], keys[depth], inner), made
     if is_item and not isinstance(way[-1], list):
         raise ValueError(f"`{'.'.join(keys)}` is not a list")
-    copies = list(_copies(way[-1], value)) if is_item else []
+    copies = _copies(way[-1], value) if is_item else []
     if any(is_right for _, is_right in copies) or way[-1] == value:
         return text, None
     if is_item:
@@ -321,7 +325,7 @@ def removed(text: str | None, made: Addition) -> str | None:
     if len(way) <= len(keys) or not issubclass(type(way[-1]), list if is_item else dict):
         return text
     if is_item:
-        if not (copies := list(_copies(way[-1], value))):
+        if not (copies := _copies(way[-1], value)):
             return text
         path += copies[-1][0]
     elif all(way[-1].get(name) != ours for name, ours in value.items()):
