@@ -188,28 +188,28 @@ def _open_slots(
     tree = find_work_tree(os.getcwd())
     projects = reduce(merged, layers).get("projects", {})
     known = [path for path in (os.getcwd(), *((tree.top, tree.main_top) if tree else ())) if path in projects]
-    if known and projects[known[0]].get("trust_level") == "trusted":
+    is_trusted = bool(known) and projects[known[0]].get("trust_level") == "trusted"
+    if is_trusted:
         layers = [*layers[:-1], *map(_read_config, _project_configs()), layers[-1]]
+    settings = reduce(merged, layers)
     given = take_option(arguments, "--sandbox", "-s")
     mode = given or next((layer[key] for layer in layers[::-1] for key in _MODE_KEYS if key in layer), None)
     if not mode and {"exec", "e"} & set(arguments) and "--trust" not in arguments and not known:
-        mode = (
-            "read-only"  # Otherwise it may come to write: in a project that it knows, or once it has asked.
-        )
+        # Otherwise it may come to write: in a project that it knows, or once it has asked.
+        mode = "read-only"
     if {"--dangerously-bypass-approvals-and-sandbox", "--yolo"} & set(arguments):
         return []
     if mode in (_NO_SANDBOX, f":{_NO_SANDBOX}"):
         return [f"--sandbox={_NO_SANDBOX}"]
     if not handover.can_nest():
-        is_distrusted = not mode and known and projects[known[0]].get("trust_level") != "trusted"
-        if is_read_only := is_distrusted or _is_read_only(mode, reduce(merged, layers).get("permissions")):
-            handover.forbid_writes()
-        state = "on, and read-only" if is_read_only else "on"
+        is_distrusted = bool(known) and not is_trusted and not mode
+        handover.forbids_writes = is_distrusted or _is_read_only(mode, settings.get("permissions"))
+        state = "on, and read-only" if handover.forbids_writes else "on"
         handover.notify(f"Codex's own sandbox is off: it cannot nest here. slotfs's is {state}.")
         return [f"--sandbox={_NO_SANDBOX}"]
     # Each slot by itself: it makes a `.git` in every writable folder, and fails where it cannot.
     slots = handover.writable
-    workspace = reduce(merged, layers).get("sandbox_workspace_write", {})
+    workspace = settings.get("sandbox_workspace_write", {})
     if not isinstance(workspace, dict) or not isinstance(workspace.get("writable_roots", []), list):
         raise UsageError("Codex's sandbox_workspace_write is a table, and writable_roots a list. Mend them.")
     workspace = workspace | {"writable_roots": [*workspace.get("writable_roots", ()), *slots]}

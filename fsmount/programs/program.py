@@ -13,6 +13,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from fsmount.programs.arguments import CommandLine
 from fsmount.programs.auto_memory import AutoMemory
 from fsmount.programs.hooks import AT_A_CALL, WITHIN_A_TURN, Hooks, Moment
@@ -109,7 +111,7 @@ class Wiring(NamedTuple):
         return f"{variables}{call} 2>/dev/null || {otherwise}"
 
 
-class Handover(NamedTuple):
+class Handover(Struct):
     """One run's memory, for a launch to pass on."""
 
     wiring: Wiring
@@ -125,10 +127,6 @@ class Handover(NamedTuple):
     writable: Sequence[str]
     """Those of the paths that can be written."""
     sandboxed: bool
-    can_nest: Callable[[], bool]
-    """Whether the program can start a sandbox of its own."""
-    forbid_writes: Callable[[], None]
-    """Makes our sandbox read-only, but for the slots and the program's own folders."""
     home: str
     """In a sandbox: a folder that lasts, is the project's own, and that no run can write."""
     files: str
@@ -138,6 +136,16 @@ class Handover(NamedTuple):
     afterwards: contextlib.ExitStack
     """Takes what is to be done once the program has ended."""
     notify: Callable[[str], None]
+    forbids_writes: bool = False
+    """A launch sets this to make our sandbox read-only, but for the slots and the program's own folders."""
+
+    def can_nest(self) -> bool:
+        """Whether the program can start a sandbox of its own. In ours, root lacks the capabilities."""
+        if not self.sandboxed:
+            return True
+        from fsmount.host.checks import nesting
+
+        return os.geteuid() != 0 and not nesting().problem
 
     def write(self, name: str, content: Settings | str) -> str:
         """Make a file that lasts as long as the run, and return its path. Settings are written as JSON."""

@@ -7,15 +7,13 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from fsmount.automemory.requests import OpenAutoMemory
-from fsmount.cli.launch import ensure_mounted
 from fsmount.context.requests import GetContext
-from fsmount.host.places import Places, find_places
+from fsmount.host.places import find_places
 from fsmount.programs.hooks import Moment
-from fsmount.programs.known import PROGRAMS, program_named
+from fsmount.programs.known import program_named
 from fsmount.programs.program import FILES_DESCRIPTOR, AgentProgram, Handover, Wiring, own_command
 from fsmount.programs.transcripts import home_of
-from fsmount.runs.commands._launch import Launch, Program, RunOptions, run_program
-from fsmount.runs.requests import FindResumable
+from fsmount.runs.commands._launch import Launch, Program
 from fsmount.sandbox.plan import GIT_PLACE, private_folder
 from fsmount.sandbox.started_run import StartedRun
 from policy.errors import SlotfsError
@@ -25,20 +23,6 @@ from policy.runs.sandbox import SandboxSettings
 
 # The command itself sees to the end of a turn, and of the conversation.
 _MOMENTS: Collection[Moment] = ("start", "prompt", "compact")
-
-
-def run_agent(
-    places: Places, options: RunOptions, name: str, arguments: Sequence[str], notify: Callable[[str], None]
-) -> int:
-    """Returns the program's exit status."""
-    with agent_program(name, arguments, notify, sandboxed=options.sandbox) as program:
-        options.refuse_unfit()
-        ensure_mounted(places)
-        if options.name is None and (command_line := PROGRAMS[name].command_line).resumes(arguments):
-            run, notice = FindResumable(options.mission, name, command_line.conversation_in(arguments)).ask()
-            notify(notice)
-            options = options._replace(name=run)
-        return run_program(places.home, options, program, notify)
 
 
 @contextlib.contextmanager
@@ -70,7 +54,6 @@ def agent_program(
             wiring = Wiring(program, moments, _mcp_server(run, slots_folder), [slots_folder, *slots.values()])
             for obstacle in () if read_only else program.obstacles(wiring):
                 notify(f"{program.title}: {obstacle}")
-            forbidden: list[str] = []
             own_notes = _own_notes(program, slots, arguments, notify, sandboxed, read_only)
             handover = Handover(
                 wiring=wiring,
@@ -81,8 +64,6 @@ def agent_program(
                 slots=slots,
                 writable=[path for slot, path in slots.items() if run.slots[slot] not in run.unwritable],
                 sandboxed=sandboxed,
-                can_nest=lambda: not sandboxed or _can_nest(),
-                forbid_writes=lambda: forbidden.append(files),
                 home=home_of(store, run.mission),
                 files=files,
                 variables={AGENT_VARIABLE: "1" if command_line.takes_context else "hooks"},
@@ -93,9 +74,8 @@ def agent_program(
             # Opened inside the sandbox: a descriptor of a folder outside it would be a way out.
             opening = ["bash", "--posix", "-c", f'exec "$@" {FILES_DESCRIPTOR}<"$0"', files]
             variables = {"BASH_ENV": handover.write("bash-env", _shell_start()), **handover.variables}
-            return Launch(
-                [*opening, executable, *words], variables, only_writable=next(iter(forbidden), None)
-            )
+            only_writable = files if handover.forbids_writes else None
+            return Launch([*opening, executable, *words], variables, only_writable)
 
         defaults = SandboxSettings(write=[files], tmpdir="private")
         readable = [os.path.dirname(executable), _installation(executable)]
@@ -131,13 +111,6 @@ def _shell_start() -> str:
     theirs = f". {shlex.quote(file)}\n" if (file := os.environ.get("BASH_ENV")) else ""
     git = f'[ ! -d {GIT_PLACE}/bin ] || [ "${{PATH%%:*}}" = {GIT_PLACE}/bin ] || PATH={GIT_PLACE}/bin:$PATH'
     return f'{theirs}command -v slotfs >/dev/null || PATH="$PATH":{launcher}\n{git}\n'
-
-
-def _can_nest() -> bool:
-    """Whether a sandbox can start inside ours. Root's cannot, once it has no capabilities."""
-    from fsmount.host.checks import nesting
-
-    return os.geteuid() != 0 and not nesting().problem
 
 
 def _installation(executable: str) -> str:

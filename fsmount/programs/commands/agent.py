@@ -1,5 +1,6 @@
 """`slotfs agent`."""
 
+from fsmount.cli.launch import ensure_mounted
 from fsmount.cli.options import (
     MISSION,
     NO_NETWORK,
@@ -11,7 +12,8 @@ from fsmount.cli.options import (
 )
 from fsmount.cli.output import notify
 from fsmount.host.places import find_places
-from fsmount.programs.commands._start import run_agent
+from fsmount.programs.commands._start import agent_program
+from fsmount.programs.known import PROGRAMS
 from fsmount.runs.commands._launch import (
     DEVICES,
     DIRECT_SCRATCH,
@@ -19,7 +21,9 @@ from fsmount.runs.commands._launch import (
     NO_SANDBOX,
     READS,
     RunOptions,
+    run_program,
 )
+from fsmount.runs.requests import FindResumable
 from policy.runs.sandbox import SandboxSettings
 
 
@@ -51,4 +55,12 @@ def agent(
         read=reads or (),
     )
     options = RunOptions(mission, run_id, settings, not no_sandbox, requires_memory)
-    return run_agent(find_places(), options, program, arguments or [], notify)
+    places, arguments = find_places(), arguments or []
+    with agent_program(program, arguments, notify, sandboxed=options.sandbox) as agent:
+        options.refuse_unfit()
+        ensure_mounted(places)
+        if run_id is None and (command_line := PROGRAMS[program].command_line).resumes(arguments):
+            run, notice = FindResumable(mission, program, command_line.conversation_in(arguments)).ask()
+            notify(notice)
+            options = options._replace(name=run)
+        return run_program(places.home, options, agent, notify)
