@@ -1,13 +1,12 @@
 """What conversations add to the daemon."""
 
-import math
 from functools import partial
 
 import trio
 
 from fsmount.conversations import upkeep
 from fsmount.conversations.live import Conversations
-from fsmount.conversations.requests import ListConversations, ListLifetimes
+from fsmount.conversations.requests import GetLifetime, ListConversations
 from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.daemon.router import handles
@@ -15,6 +14,7 @@ from fsmount.host import clock
 from fsmount.programs.known import CONVERSATION_VARIABLES
 from fsmount.runs.live import Runs
 from fsmount.runs.sweep import Sweeper, SweepReport
+from policy.addresses import CONVERSATIONS, Address
 
 
 def register(core: Core) -> None:
@@ -35,12 +35,9 @@ def register(core: Core) -> None:
 
 
 @handles
-async def _list_lifetimes(call: Call, request: ListLifetimes) -> dict[str, float | None]:
-    specs = (await call.core.config.refresh()).conversations.values()
-    kept = {
-        spec.address.names[0]: spec.rules.conversations_keep for spec in specs if spec.rules.conversations
-    }
-    return {mission: seconds if seconds < math.inf else None for mission, seconds in kept.items()}
+async def _get_lifetime(call: Call, request: GetLifetime) -> float | None:
+    spec = (await call.core.config.refresh()).conversations.get(Address.of(CONVERSATIONS, request.mission))
+    return spec.rules.conversations_keep if spec and spec.rules.conversations else None
 
 
 @handles

@@ -1,7 +1,6 @@
 """Importing in the client, also while a run goes on."""
 
 import contextlib
-import math
 import os
 import signal
 import threading
@@ -9,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from backends.store import Store
-from fsmount.conversations.requests import ListConversations, ListLifetimes
+from fsmount.conversations.requests import GetLifetime, ListConversations
 from fsmount.conversations.scope import OfRun, Scope
 from fsmount.host.worktrees import project_place
 from fsmount.programs.entries import Facts
@@ -27,7 +26,7 @@ def configured_scope() -> Scope:
     """Every project's conversations."""
     return Scope(
         lambda folder, time: FindProject(os.path.realpath(folder), time).ask()[0],
-        _lifetime_of,
+        lambda mission: GetLifetime(mission).ask(),
         folders=project_place(os.getcwd()).candidates,
         mission_of_removed=_mission_of_removed,
     )
@@ -37,11 +36,6 @@ def _mission_of_removed(folder: str, facts: Sequence[Facts]) -> str | None:
     named = (sorted({getattr(one, name) for one in facts} - {""}) for name in ("branch", "remote", "commit"))
     branches, remotes, commits = named
     return FindFormerProject(os.path.realpath(folder), branches, remotes, commits[:20]).ask()
-
-
-def _lifetime_of(mission: str) -> float | None:
-    lifetimes = ListLifetimes().ask()
-    return (lifetimes[mission] or math.inf) if mission in lifetimes else None
 
 
 @contextlib.contextmanager

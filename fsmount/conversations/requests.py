@@ -3,8 +3,10 @@
 from fsmount.cli.requests import Request
 
 
-class ListLifetimes(Request[dict[str, float | None]]):
-    """Of the conversations of each mission that keeps any, in seconds. None is for ever."""
+class GetLifetime(Request[float | None]):
+    """Of a mission's conversations, in seconds. None if it keeps none."""
+
+    mission: str
 
 
 class ListConversations(Request[list[str]]):
