@@ -42,16 +42,12 @@ def pages_of(home: str, mission: str) -> list[Listed]:
     """The one that ended last comes last."""
     known, found = _known.get((home, mission), {}), {}
     with contextlib.suppress(*OUT_OF_REACH), os.scandir(f"{home}/{PAGES_FOLDER}/{mission}") as entries:
-        for entry in (
-            one for one in entries if one.name.endswith(".md") and one.is_file(follow_symlinks=False)
-        ):
-            with contextlib.suppress(*OUT_OF_REACH):
-                stamp, page = (entry.inode(), entry.stat().st_ctime_ns), known.get(entry.name)
-                is_same = page and page.stamp == stamp
-                found[entry.name] = (
-                    page
-                    if page and is_same
-                    else Listed(home, f"{PAGES_FOLDER}/{mission}/{entry.name}", stamp)
-                )
+        for entry in entries:
+            if entry.name.endswith(".md") and entry.is_file(follow_symlinks=False):
+                with contextlib.suppress(*OUT_OF_REACH):
+                    stamp, page = (entry.inode(), entry.stat().st_ctime_ns), known.get(entry.name)
+                    if not page or page.stamp != stamp:
+                        page = Listed(home, f"{PAGES_FOLDER}/{mission}/{entry.name}", stamp)
+                    found[entry.name] = page
     _known[home, mission] = found
     return sorted(found.values(), key=lambda page: (page.head.ended, page.path))

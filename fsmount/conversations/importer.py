@@ -76,13 +76,8 @@ class _Reading(NamedTuple):
     """What a transcript has from where the last import stopped, or from its start."""
 
     entries: list[Read]
-    keys: list[int]
     injected: list[str]
     is_whole: bool
-
-
-def _copy_of(progress: _Progress) -> _Progress:
-    return structs.replace(progress, facts=copy(progress.facts), position=copy(progress.position))
 
 
 def _opening(transcript: Transcript) -> Facts:
@@ -248,7 +243,8 @@ class _Importer:
         if is_due or (mission, conversation) in self._archive.drafted:
             self.commit()
         page = self._archive.find(mission, conversation)
-        after, reading = _copy_of(progress), None
+        after = structs.replace(progress, facts=copy(progress.facts), position=copy(progress.position))
+        reading = None
         if page and page[1].ended < progress.reached:
             after.position = Position()
         with self._search.noting(transcript.path):
@@ -294,7 +290,7 @@ class _Importer:
             if (digest := digest_of(key)) not in entries:
                 is_new = not self._archive.has(*key)
                 shown = entry if is_new or is_compared else entry._replace(text="", error="")
-                entries[digest] = Read(pages.block_of(shown, clean), is_new)
+                entries[digest] = Read(pages.block_of(shown, clean), is_new, digest)
         if facts.needs_rereading and not is_whole:
             progress.position = Position()
             return self._read(transcript, progress, mission, has_page=has_page)
@@ -302,7 +298,7 @@ class _Importer:
         if too_large := progress.position.too_large:
             large = f"{count(too_large, 'record')} of over {show_size(LARGEST_RECORD)}"
             self.report.problems[transcript.path], progress.position.too_large = f"left out {large}.", 0
-        return _Reading(list(entries.values()), list(entries), injected, is_whole)
+        return _Reading(list(entries.values()), injected, is_whole)
 
     def _head_of(self, transcript: Transcript, progress: _Progress, mission: str) -> Head:
         """Without its times. It has a title only if the program has given one."""
@@ -317,7 +313,7 @@ class _Importer:
         self, mission: str, head: Head, page: tuple[str, Head] | None, reading: _Reading, progress: _Progress
     ) -> None:
         is_whole, is_restored = reading.is_whole, bool(page and page[1].ended < progress.reached)
-        name, old = page or ("", head._replace(title="", started=math.inf))
+        name, old = page or ("", head._replace(title=""))
         text = self._archive.text_of(mission, name) if page and is_whole else ""
         before, copies = pages.blocks_in(text), 0
         blocks = [one.block for one in reading.entries if one.is_new]
@@ -325,16 +321,14 @@ class _Importer:
             blocks, copies = merged(
                 before, old.ended, reading.entries, reading.injected, is_restored=is_restored
             )
-        own = list(zip(reading.keys, reading.entries, strict=True))[copies:]
+        own = reading.entries[copies:]
         if not page and self._has_had_page(mission, head.conversation):
             # So that a fork cannot bring back what was said in a deleted page.
-            self._archive.record(key for key, one in own if not one.block.kind)
+            self._archive.record(one.digest for one in own if not one.block.kind)
             progress.reached = math.inf
             return
-        self._archive.record(key for key, one in own if one.is_new)
-        times = [
-            one.block.time for _, one in own if one.is_new or (is_restored and one.block.time > old.ended)
-        ]
+        self._archive.record(one.digest for one in own if one.is_new)
+        times = [one.block.time for one in own if one.is_new or (is_restored and one.block.time > old.ended)]
         head = old._replace(
             title=titles.chosen(head.title, old.title, before, blocks),
             started=old.started if page else min(times, default=0),
@@ -343,8 +337,7 @@ class _Importer:
         )
         turns = "".join(pages.render_blocks(blocks, "" if is_whole or not page else progress.speaker))
         progress.speaker, progress.reached = blocks[-1].voice if blocks else progress.speaker, int(head.ended)
-        is_changed = turns != text[text.find("\n## ") :] or (page and head.title != old.title)
-        if is_changed:
+        if turns != text[text.find("\n## ") :] or (page and head.title != old.title):
             self._write(mission, name, head, old, turns, appends=bool(page) and not is_whole)
 
     def _write(self, mission: str, name: str, head: Head, old: Head, turns: str, *, appends: bool) -> None:

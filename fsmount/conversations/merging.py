@@ -23,6 +23,8 @@ class Read(NamedTuple):
     block: Block
     is_new: bool
     """No page of the project has had it."""
+    digest: int
+    """By which the archive knows it."""
 
 
 def merged(
@@ -59,7 +61,7 @@ def _interleaved(kept: list[Block], read: Sequence[Read]) -> Iterator[Block]:
     """Of what lies between two matches. An entry that is not new stands for a block in other words."""
     waiting, redacted = deque(kept), [old for old in kept if _REDACTED in old.body]
     known = sum(not one.is_new for one in read)
-    for block, is_new in read:
+    for block, is_new, _ in read:
         while len(waiting) > known and waiting[0].time <= block.time:
             yield waiting.popleft()
         if not is_new:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -21,11 +20,15 @@ def pages_in(store: Store, mission: str = "*") -> list[Path]:
     return [page for page in Path(store.home).glob(f"{PAGES_FOLDER}/{mission}/*.md") if not page.is_symlink()]
 
 
-def redact_everywhere(store: Store, secret: Secret, *, dry_run: bool) -> list[str]:
-    with locked_archive(store) as archive:
-        if not dry_run:
-            record_redaction(store, EVERYWHERE, fingerprints_of(secret, os.urandom(16)))
-        return redact_pages(store, archive, pages_in(store), secret.text, dry_run=dry_run)
+async def redact(store: Store, job: Redaction) -> None:
+    def work(secret: Secret) -> list[str]:
+        with locked_archive(store) as archive:
+            if not job.dry_run:
+                record_redaction(store, EVERYWHERE, fingerprints_of(secret, os.urandom(16)))
+            return redact_pages(store, archive, pages_in(store), secret.text, dry_run=job.dry_run)
+
+    if job.secret:
+        job.conversations.extend(await trio.to_thread.run_sync(work, job.secret))
 
 
 def redact_pages(store: Store, archive: Archive, among: list[Path], text: str, *, dry_run: bool) -> list[str]:
@@ -59,9 +62,3 @@ def expire_pages(store: Store, cutoff_of: Callable[[str], float], *, dry_run: bo
     for page in () if dry_run else old:
         page.unlink(missing_ok=True)
     return sorted(f"{page.parent.name}/{page.name}" for page in old)
-
-
-async def redact(store: Store, job: Redaction) -> None:
-    if job.secret:
-        work = partial(redact_everywhere, store, job.secret, dry_run=job.dry_run)
-        job.conversations.extend(await trio.to_thread.run_sync(work))
