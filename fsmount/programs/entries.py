@@ -123,13 +123,21 @@ class Facts(Struct, omit_defaults=True):
 
     def without_words(self) -> "Facts":
         """As they may be stored, where a redaction would not reach them."""
-        return structs.replace(self, title="", branch="", remote="", plan="", queue=("",) * len(self.queue))
+        bare = structs.replace(self, title="", branch="", remote="", plan="", queue=("",) * len(self.queue))
+        bare.command = _encodable(self.command)
+        bare.open_calls = {_encodable(call): has_say for call, has_say in self.open_calls.items()}
+        return bare
 
     def learn(self, **values: object) -> None:
         """Set the fields that are still empty. Values that are not text are ignored."""
         for name, value in values.items():
             if value and isinstance(value, str) and not getattr(self, name):
-                setattr(self, name, value[:4096].encode(errors="replace").decode())
+                setattr(self, name, _encodable(value[:4096]))
+
+
+def _encodable(text: str) -> str:
+    """JavaScript writes half a surrogate pair where it has cut a string."""
+    return text.encode(errors="replace").decode()
 
 
 Event = Utterance | Call | Result

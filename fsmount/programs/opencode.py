@@ -262,7 +262,8 @@ def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
         facts.learn(commit=session.get("project_id") or session.get("projectID"))  # The first commit.
         facts.is_aside = bool(session.get("parent_id") or session.get("parentID"))
         facts.began = seconds(session.get("time_created") or session["time"]["created"])
-        facts.title = "" if (session.get("title") or "").startswith("New session - ") else session["title"]
+        title = session["title"] or ""
+        facts.title = "" if title.startswith("New session - ") else title
         return
     message, part = record["message"], record["part"]
     if message.get("summary") is True or part.get("synthetic") or part.get("ignored"):

@@ -94,7 +94,7 @@ class _Chat(Transcript):
 
 
 def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
-    kind, time, key = record["type"], seconds(record.get("timestamp")), record["uuid"]
+    kind, time, key = record["type"], seconds(record.get("timestamp")), str(record["uuid"])
     facts.learn(id=record["sessionId"], folder=record.get("cwd"), branch=record.get("gitBranch"))
     facts.learn(version=record.get("version"))
     facts.began, about = facts.began or time, record.get("systemPayload") or {}
@@ -113,7 +113,7 @@ def _read_record(record: Record, facts: Facts) -> Iterator[Event]:
             _result(part["functionResponse"], shown, time) for part in parts if "functionResponse" in part
         )
     elif record.get("subtype") == "custom_title":
-        facts.title = about["customTitle"]
+        facts.title = str(about["customTitle"] or "")
     elif record.get("subtype") == "ui_telemetry" and about["uiEvent"]["event.name"] == "qwen-code.api_error":
         yield entries.cut_off(
             about["uiEvent"].get("error_message") or "", time, record.get("parentUuid") or key

@@ -48,6 +48,24 @@ def test_a_torn_line_waits_for_its_end_and_bad_lines_cost_only_themselves(home):
     assert home.said()[3:] == ["torn", "last"]
 
 
+CUT = "half\ud83d"
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        claude([{"type": "tool_use", "id": CUT, "name": "Bash"}], "assistant"),
+        claude(f"<command-name>/{CUT}</command-name>"),
+    ],
+    ids=["call", "command"],
+)
+def test_half_a_character_in_what_is_still_open_stops_no_import(home, last):
+    home.claude("one", last)
+    home.claude("two", name="fedcba9876")
+    home.take()
+    assert home.said() == ["one", "two"]
+
+
 def test_a_transcript_that_was_written_anew_repeats_nothing(home):
     path = home.claude("one", "two")
     home.take()

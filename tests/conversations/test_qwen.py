@@ -34,6 +34,12 @@ def test_only_what_the_user_typed_is_theirs(home):
     assert home.said() == ["Fix it", "Use tabs"]
 
 
+def test_a_title_or_an_id_that_is_no_text_costs_nothing_else(home):
+    untitled = {"type": "system", "subtype": "custom_title", "systemPayload": {"customTitle": None}}
+    page_of(home, user("Fix it"), untitled, user("Use tabs", uuid=7))
+    assert home.said() == ["Fix it", "Use tabs"]
+
+
 def test_an_answer_is_kept_with_its_question(home):
     shown = {"answers": [{"question": "Which rounding?", "answer": "Half up"}]}
     asked = exchange(

@@ -179,9 +179,10 @@ def test_geminis_single_object_in_a_folder_named_by_digest_and_its_later_copy(ho
     assert home.said() == ["@a", "two", "three"]
 
 
-def test_opencodes_json_files(home):
+@pytest.mark.parametrize("title", ["New session - 2026", None])
+def test_opencodes_json_files(home, title):
     storage, time = ".local/share/opencode/storage", {"created": MILLISECONDS}
-    session = {"id": "ses_1", "directory": SHOP, "title": "New session - 2026", "time": time}
+    session = {"id": "ses_1", "directory": SHOP, "title": title, "time": time}
     home.append(f"{storage}/session/p/ses_1.json", session)
     for number, role in enumerate(["user", "assistant"]):
         answer = home.append(f"{storage}/message/ses_1/msg_{number}.json", {"role": role, "time": time})
