@@ -63,7 +63,7 @@ _MANAGEMENT = (
 _EVENTS: dict[Moment, str] = {**USUAL_EVENTS, "tool": "PreToolUse"}
 del _EVENTS["failure"]
 
-_FOLDER_KEYS = (("payload", "cwd"), ("payload", "thread_settings", "cwd"))
+_FOLDER_KEYS = ("payload.cwd", "payload.thread_settings.cwd")
 _HOUSEKEEPING = re.compile(r"turn_context|world_state|token_\w+|reasoning|state|inter_agent_\w+")
 _TAGS = (
     r"\w+_(?:context|instructions)|recommended_plugins|subagent_notification|hook_prompt|turn_aborted"
@@ -333,12 +333,10 @@ class _Rollout(Transcript):
         def check(copy: IO[bytes]) -> None:
             """Codex lists a conversation under the folder of its latest turn."""
             for record in map(decoded, copy):
-                settings = _flat(record)
-                is_command = str(settings.get(("payload", "type"))).startswith("exec_")
-                folders = (
-                    str(settings[keys]) for keys in _FOLDER_KEYS if keys in settings and not is_command
-                )
-                if may_leave and not all(map(may_leave, folders)):
+                is_command = str(look_up(record, "payload.type")).startswith("exec_")
+                named = (look_up(record, name) for name in _FOLDER_KEYS)
+                folders = (str(folder) for folder in named if folder is not None)
+                if may_leave and not is_command and not all(map(may_leave, folders)):
                     raise ValueError(FOREIGN)
 
         copy_file(self.path, path, check if may_leave else None)

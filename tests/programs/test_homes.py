@@ -9,7 +9,7 @@ import pytest
 from fsmount.programs import copilot
 from fsmount.programs.known import find_transcripts
 from fsmount.programs.program import Wiring
-from fsmount.programs.settings_files import rebased
+from fsmount.programs.settings_files import nested, rebased
 from fsmount.programs.transcripts import Search
 from tests.programs.test_start import stand_in
 from tests.support.mcp_client import connected
@@ -113,6 +113,27 @@ def test_one_that_the_user_deletes_goes_from_the_home_too(site):
     transcript(site, "shop").unlink()
     claude(site, "true")
     assert missions(site) == []
+
+
+def test_a_rollout_with_a_deeply_nested_record_is_handed_out(site):
+    shop, rollout = site.root / "shop", site.root / ".codex/sessions/rollout-1.jsonl"
+    meta = {"type": "session_meta", "payload": {"id": "one", "cwd": str(shop)}}
+    (shop / "records").write_text(f"{json.dumps(meta)}\n" + '{"a":' * 600 + "1" + "}" * 600 + "\n")
+    script = f"mkdir -p {rollout.parent}; cp records {rollout}"
+    site.slotfs("agent", "codex", env=stand_in(site, script, "codex"), cwd=shop)
+    assert rollout.exists()
+
+
+@pytest.mark.parametrize("keys", [["cwd"], ["thread_settings", "cwd"]])
+def test_a_rollout_that_moves_to_another_projects_folder_stays_inside(site, keys):
+    shop, rollout = site.root / "shop", site.root / ".codex/sessions/rollout-1.jsonl"
+    meta = {"type": "session_meta", "payload": {"id": "one", "cwd": str(shop)}}
+    moved = {"type": "turn_context", "payload": nested(keys, str(site.root / "other"))}
+    (shop / "records").write_text(f"{json.dumps(meta)}\n{json.dumps(moved)}\n")
+    script = f"mkdir -p {rollout.parent}; cp records {rollout}"
+    done = site.slotfs("agent", "codex", env=stand_in(site, script, "codex"), cwd=shop)
+    assert "another project's folder" in done.stderr
+    assert not rollout.exists()
 
 
 def test_its_own_login_works_and_is_renewed_and_the_others_are_hidden(site):
