@@ -288,7 +288,7 @@ def real_folder(path: str) -> Iterator[int]:
 @contextlib.contextmanager
 def replacing(path: str, *, durable: bool = False) -> Iterator[IO[bytes]]:
     """Yields a file that then takes the place of `path`, whole. If `durable`, it waits for the disk."""
-    draft = f".slotfs-draft-{os.getpid()}"
+    draft = f".slotfs-draft-{os.urandom(4).hex()}"  # Another thread may be writing in that folder.
     with real_folder(os.path.dirname(path)) as folder:
         try:
             with open(open_file(folder, draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "w+b") as file:
