@@ -11,6 +11,7 @@ import pytest
 from fsmount.programs.arguments import take_option
 from fsmount.programs.codex import keep_choices, standing_choices
 from fsmount.programs.known import PROGRAMS
+from tests.programs.test_setup import put
 from tests.support.mcp_client import connected
 from tests.support.site import SLOTFS
 
@@ -39,8 +40,8 @@ INITIALIZE = json.dumps(
 )
 
 
-def stand_in(site, script):
-    program = site.root / "bin/claude"
+def stand_in(site, script, name="claude"):
+    program = site.root / "bin" / name
     program.parent.mkdir(exist_ok=True)
     program.write_text(f"#!/bin/bash\n{script}\n")
     program.chmod(0o755)
@@ -62,6 +63,22 @@ def test_the_context_is_in_a_private_file_that_ends_with_the_run(site):
 
     site.configure('sandbox { tmpdir = "scratchpad" }')
     assert site.slotfs("agent", "claude", env=stand_in(site, "echo $TMPDIR")).stdout == "/slots/scratchpad\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "file", "text"),
+    [
+        ("claude", ["--settings", "given.json"], "work/given.json", '{"permissions": {"allow": null}}'),
+        ("codex", [], ".codex/config.toml", "projects = 1"),
+        ("codex", ["-p", "mine"], ".codex/mine.config.toml", "hooks = []"),
+        ("gemini", [], ".gemini/settings.json", '{"policyPaths": true}'),
+        ("qwen", [], "defaults.json", '{"mcpServers": []}'),
+    ],
+)
+def test_a_setting_of_the_wrong_type_is_a_usage_error(site, name, arguments, file, text):
+    put(site, {file: text})
+    env = stand_in(site, "true", name) | {"QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(site.root / "defaults.json")}
+    assert "wrong type" in site.slotfs("agent", name, "--", *arguments, env=env, status=2).stderr
 
 
 def test_a_missing_or_unknown_program_is_named_before_anything_starts(unmounted):

@@ -16,7 +16,7 @@ from fsmount.programs.transcripts import home_of
 from fsmount.runs.commands._launch import Launch, Program
 from fsmount.sandbox.plan import GIT_PLACE, private_folder
 from fsmount.sandbox.started_run import StartedRun
-from policy.errors import SlotfsError
+from policy.errors import SlotfsError, UsageError
 from policy.names import AGENT_VARIABLE, MISSION_SLOT
 from policy.notes.auto_memory import folder_for
 from policy.runs.sandbox import SandboxSettings
@@ -70,7 +70,12 @@ def agent_program(
                 afterwards=stack,
                 notify=notify,
             )
-            words = program.launch(handover, [*(command_line.piped if read_only else ()), *arguments])
+            try:
+                words = program.launch(handover, [*(command_line.piped if read_only else ()), *arguments])
+            except (TypeError, AttributeError) as error:  # It has added to the user's settings.
+                raise UsageError(
+                    f"One of {program.title}'s settings has the wrong type ({error}). Mend it."
+                ) from None
             # Opened inside the sandbox: a descriptor of a folder outside it would be a way out.
             opening = ["bash", "--posix", "-c", f'exec "$@" {FILES_DESCRIPTOR}<"$0"', files]
             variables = {"BASH_ENV": handover.write("bash-env", _shell_start()), **handover.variables}
