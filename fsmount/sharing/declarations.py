@@ -11,7 +11,7 @@ from policy.config.projects import declaration as project_declaration
 from policy.config.projects import hcl_string
 from policy.errors import SlotfsError
 
-_PASSWORD = re.compile(r"(?<=://)([^/@:]*):[^/]*(?=@)|[&\s]?\bpassword\s*=\s*(?:'(?:\\.|[^'])*'|[^\s&]*)")
+_PASSWORD_PAIR = re.compile(r"\s?\b(?:ssl)?password\s*=\s*(?:'(?:\\.|[^'])*'|(?:\\.|\S)*)")
 _TABLES = ", ".join(f"{{0}}.{table}" for table in TABLES)
 
 
@@ -34,9 +34,18 @@ def _hcl(value: str | list[str]) -> str:
     return hcl_string(value) if isinstance(value, str) else f"[{', '.join(map(hcl_string, value))}]"
 
 
+def _without_passwords(url: str) -> str:
+    """`url` may also be libpq's key=value pairs."""
+    if not url.startswith(("postgresql://", "postgres://")):
+        return _PASSWORD_PAIR.sub("", url).strip()
+    start, _, query = re.sub(r"^(\w+://[^/@:]*):[^/]*(?=@)", r"\1", url).partition("?")
+    kept = "&".join(one for one in query.split("&") if not one.startswith(("password=", "sslpassword=")))
+    return f"{start}?{kept}" if kept else start
+
+
 def invitation(address: Address, url: str, key_file: str, schema: str) -> Iterator[str]:
     """It holds neither the key nor a password."""
-    join = shlex.join(["slotfs", "join", address, "--url", _PASSWORD.sub(r"\1", url)])
+    join = shlex.join(["slotfs", "join", address, "--url", _without_passwords(url)])
     yield from (
         f"The key is in {key_file}. Keep a spare: nothing else opens the memory.",
         "Give it to each teammate by a safe way. In their clone, with their own role in the URL, they run:",

@@ -13,6 +13,7 @@ import pytest
 from backends.postgres import moving
 from backends.postgres.keys import keys_in, new_key
 from backends.postgres.replica import this_origin
+from fsmount.sharing.declarations import invitation
 from policy.addresses import Address
 from policy.kinds import SlotKind
 from policy.slots import Rules, SlotSpec
@@ -86,6 +87,23 @@ def test_share_and_join(team):
     assert "From another folder" in runner.slotfs("context").stdout
     assert key.strip() not in runner.run("env").stdout
     assert files_holding(runner.root, key.strip().encode()) == []
+
+
+@pytest.mark.parametrize(
+    ("url", "printed"),
+    [
+        ("postgresql://me:pear@db/memory", "postgresql://me@db/memory"),
+        ("postgres://db/memory?password=pear", "postgres://db/memory"),
+        ("postgresql://db/memory?password=pear&sslmode=require", "postgresql://db/memory?sslmode=require"),
+        ("postgresql://db/memory?sslmode=require&sslpassword=pear", "postgresql://db/memory?sslmode=require"),
+        ("host=db password=pear&plum dbname=memory", "host=db dbname=memory"),
+        (r"password = 'pear \' plum' host=db", "host=db"),
+        (r"host=db sslpassword=pear\ plum", "host=db"),
+    ],
+)
+def test_the_printed_join_command_has_all_of_the_url_but_its_passwords(url, printed):
+    lines = invitation(Address("missions/shop"), url, "team.key", "public")
+    assert shlex.split(next(line for line in lines if "slotfs join" in line))[4] == printed
 
 
 def test_the_personal_memory_is_shared_only_if_named_and_confirmed(team):
