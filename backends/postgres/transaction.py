@@ -44,7 +44,7 @@ class Transaction:
         self.record_updates = [records.update_later(tables, one) for one in options.updates]
         self.versions = Versions(tables)
         take_heads = self.versions.fetch_later(options.paths[:1])
-        self._sequence, self.tally, self.mark, self.versions.now = head()
+        self._sequence, self._tally, self.mark, self.versions.now = head()
         self.versions.sequence = self._sequence + 1
         self._take_in(dict(rows))
         take_heads()
@@ -114,10 +114,10 @@ class Transaction:
 
     def finish(self, sender: str = "") -> Snapshot:
         """Queue the rest of the change. `sender` is the session that need not be told of it."""
-        if self.tally is None:
+        if self._tally is None:
             raise remote.damaged()
         self.fetch(*self._written)
-        tables, versions, options, (total, core) = self.tables, self.versions, self._options, self.tally
+        tables, versions, options, (total, core) = self.tables, self.versions, self._options, self._tally
         tables.add_pieces(self._pieces)
         recorder = EntryRecorder(options.spec.address, options.author, versions.now, options.origin)
         recorder.change(versions, ((self._found[p], new) for p, new in self._written.items()), self._contents)
@@ -136,6 +136,15 @@ class Transaction:
         notice = write_notice(tables.keys, sender, [*self._written, *[PROPOSE_PATH] * has_news])
         advance(tables, versions.sequence, Tally(total ^ tables.tally_of(sealed.values()), core), notice)
         return Snapshot(versions.sequence, self._found | self._written, self._contents)
+
+    def finish_filling(self) -> None:
+        """`finish`, for a slot that had no entries. The folders that the new ones need are added."""
+        self._tally = Tally()
+        for path in ["", *map(folder_of, self._written)]:
+            while path not in self._written:
+                self.put(new_entry(path, stat.S_IFDIR | 0o755))
+                path = folder_of(path)
+        self.finish()
 
 
 def advance(tables: Tables, sequence: int, tally: Tally, notice: str = "") -> None:
@@ -180,14 +189,12 @@ def create_slot(tables: Tables) -> bool:
 
 def fill(transaction: Transaction, files: Iterable[Copy]) -> None:
     """Give an empty slot its files."""
-    transaction.tally = Tally()
-    transaction.put(new_entry("", stat.S_IFDIR | 0o755))
     for entry, data in files:
         if stat.S_ISREG(entry.st_mode):
             transaction.write(entry, data)
         else:
             transaction.put(entry)
-    transaction.finish()
+    transaction.finish_filling()
 
 
 def salvage(spec: SlotSpec, tables: Tables, *, dry_run: bool) -> tuple[int, list[str]]:
@@ -207,15 +214,10 @@ def salvage(spec: SlotSpec, tables: Tables, *, dry_run: bool) -> tuple[int, list
         for path in unreadable:
             del entries[path]
             EntryRecorder(spec.address, NOBODY, transaction.versions.now).absence(transaction.versions, path)
-        for path in ["", *map(folder_of, entries)]:
-            while path not in entries:
-                entries[path] = new_entry(path, stat.S_IFDIR | 0o755)
-                path = folder_of(path)
         tables.later("DELETE FROM slotfs_entries WHERE slot = %s")
         names = tables.rows("SELECT DISTINCT content FROM slotfs_pieces WHERE slot = %s")
         transaction.versions.unused.update(name for (name,) in names)
-        transaction.tally = Tally()
         for entry in entries.values():
             transaction.put(entry)
-        transaction.finish()
+        transaction.finish_filling()
     return nameless, sorted(unreadable)

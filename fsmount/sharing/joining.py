@@ -211,8 +211,8 @@ async def _finish_sharing(core: Core, address: Address) -> dict[str, str]:
     return left
 
 
-def _is_personal(slot: Slot, path: str) -> bool:
-    return slot.spec.rules.is_personal(path) or slot.spec.rules.is_personal(f"{path}/")
+def _is_personal(slot: Slot, path: str, *, may_be_folder: bool = True) -> bool:
+    return slot.spec.rules.is_personal(path) or (may_be_folder and slot.spec.rules.is_personal(f"{path}/"))
 
 
 def _has_secret(spec: SlotSpec, names: str) -> bool:
@@ -224,7 +224,7 @@ async def _files_of(slot: Slot) -> tuple[list[Copy], bool]:
     files, has_personal = [], False
     for path, st in await slot.backend.walk("", lambda path: STAGING_PREFIX not in path, strict=True):
         has_personal |= slot.spec.rules.is_personal(path)
-        if _is_personal(slot, path) or STAGING_PREFIX in path:
+        if _is_personal(slot, path, may_be_folder=stat.S_ISDIR(st.st_mode)) or STAGING_PREFIX in path:
             continue
         try:
             remote.refuse_too_large(path, st.st_size)

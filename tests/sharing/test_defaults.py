@@ -77,6 +77,16 @@ def test_a_known_secret_in_a_name_or_a_symlink_is_neither_shared_nor_written(tea
     assert not (mate.tree / SHOP / "link").is_symlink()
 
 
+def test_share_sends_every_file_that_is_not_personal(team, owner):
+    owner.configure('policy { personal = ["drafts/", "!/auto-memory/claude/team.md"] }')
+    owner.sh(
+        "mkdir -p auto-memory/claude; touch drafts auto-memory/claude/{team,user}.md", cwd=owner.tree / SHOP
+    )
+    shared(team, owner)
+    assert [path.name for path in (owner.tree / SHOP / "auto-memory/claude").iterdir()] == ["team.md"]
+    assert (owner.tree / SHOP / "drafts").exists()
+
+
 def test_a_write_with_a_known_secret_is_refused_where_a_shell_hears_it(team, a):
     (a.notes / "f.md").write_text("kept\n")
     for script in (f"echo {TOKEN} > f.md", f"printf {TOKEN} > new.md", f"echo {TOKEN} >> f.md"):
