@@ -86,7 +86,7 @@ class GitBackend(DirectoryBackend):
         for path, old, new, source in edits:
             if new and not old:
                 self._refuse_secret_name(path)
-            text, known = (new and new.text) or b"", b""
+            text, known = (new and new.data) or b"", (old and old.data) or b""
             if source and open_source:
                 with contextlib.closing(await open_source(source)) as original:
                     text = await original.read(0, min((await original.stat()).st_size, LARGEST_SCANNED))
@@ -96,8 +96,8 @@ class GitBackend(DirectoryBackend):
         async with super().staged(edits, author, open_source, attached) as commit:
             yield commit
 
-    def _refuse_secret_name(self, path: str) -> None:
-        refuse_secret(path, os.fsencode(os.path.basename(path)), self.spec.rules)
+    def _refuse_secret_name(self, path: str, target: str = "") -> None:
+        refuse_secret(path, os.fsencode(f"{os.path.basename(path)}\n{target}"), self.spec.rules)
 
     def _make_way_for(self, path: str) -> None:
         self._refuse_secret_name(path)
@@ -107,6 +107,18 @@ class GitBackend(DirectoryBackend):
     async def mkdir(self, path: str, mode: int, author: Author) -> None:
         self._make_way_for(path)
         await super().mkdir(path, mode, author)
+
+    async def mknod(self, path: str, mode: int, author: Author) -> None:
+        self._refuse_secret_name(path)
+        await super().mknod(path, mode, author)
+
+    async def symlink(self, path: str, target: str, author: Author) -> None:
+        self._refuse_secret_name(path, target)
+        await super().symlink(path, target, author)
+
+    async def link(self, existing: str, path: str) -> None:
+        self._refuse_secret_name(path)
+        await super().link(existing, path)
 
     async def rename(
         self, old: str, new: str, flags: int, expected: Stat | None, author: Author, *, folders: bool

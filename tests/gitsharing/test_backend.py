@@ -46,12 +46,32 @@ def test_no_route_writes_a_secret_into_the_work_tree(site):
 def test_nor_does_a_name(site):
     site.slotfs("remember", "Tag first")
     named = site.memory / f"{github_token()}.md"
-    for make in (named.touch, named.mkdir, lambda: (site.memory / "memory.md").rename(named)):
+    for make in (
+        named.touch,
+        named.mkdir,
+        lambda: os.mknod(named),
+        lambda: (site.memory / "memory.md").rename(named),
+    ):
         with refused("EPERM"):
             make()
     (site.notes / "plain.md").write_text("text")
     site.slotfs("promote", "shared/notes/plain.md", f"missions/default/{named.name}", status=1)
     assert not named.exists()
+
+
+def test_nor_does_a_link(site):
+    site.slotfs("remember", "Tag first")
+    token = github_token()
+    for command in (f"ln -s {token} link", f"ln -s memory.md {token}", f"ln memory.md {token}"):
+        assert "not permitted" in site.sh(command, cwd=site.memory, status=1).stderr
+    assert token not in site.sh("ls -lR .factory").stdout
+
+
+def test_nor_does_a_symlink_that_is_restored(site):
+    (link := (site.work / NOTES).with_name("link")).symlink_to(github_token())
+    (site.memory / "link").unlink()
+    assert "nothing was written" in site.slotfs("restore", "missions/default/link", status=1).stderr
+    assert not link.is_symlink()
 
 
 def test_a_note_that_came_with_a_secret_can_still_be_saved(site):
