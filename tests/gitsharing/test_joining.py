@@ -44,6 +44,14 @@ def test_join_asks_before_it_sends_earlier_notes(clones, ann):
     assert ann.files() == bob.files()
 
 
+def test_join_asks_also_for_a_note_that_is_as_long_as_it_was_at_the_start(clones, ann):
+    bob = clones.machine("bob")
+    bob.slotfs("init")
+    (note := bob.memory / "memory.md").write_text("- Mine".ljust(note.stat().st_size))
+    assert "Whoever can read" in bob.slotfs("join", "--git", "origin", status=None).stdout
+    assert "Mine" not in clones.everything()
+
+
 def test_a_clone_only_hears_that_it_could_join(clones, ann):
     bob = clones.machine("bob")
     assert "slotfs join --git origin" in bob.slotfs("check", status=None).stdout

@@ -21,6 +21,7 @@ from fsmount.sharing.git.links import Link, RemoteRecord, key_of
 from fsmount.sharing.git.sending import may_leave
 from fsmount.sharing.git.syncing import GitLinks, Remote
 from fsmount.sharing.namesakes import occupants_of
+from fsmount.vfs.slots import service
 from policy.addresses import MISSIONS, SHARED, Address, resolve_slot
 from policy.branches import (
     PERSONAL_PREFIX,
@@ -140,13 +141,13 @@ async def _project_of(call: Call, address: Address) -> Identity | None:
 async def _own_notes(call: Call, address: Address, *, for_team: bool) -> list[str]:
     """The files that may be sent, but for those that it started with."""
     slot = call.core.slots.root_of(address).slot
-    return sorted(
-        path
-        for path, st in await slot.backend.walk("", is_carried)
-        if may_leave(path, slot.spec.rules, for_team=for_team)
-        and not stat.S_ISDIR(st.st_mode)
-        and st.st_size != len(slot.spec.starters.get(path) or b"")
-    )
+    notes = []
+    for path, st in await slot.backend.walk("", is_carried):
+        if may_leave(path, slot.spec.rules, for_team=for_team) and not stat.S_ISDIR(st.st_mode):
+            starter = slot.spec.starters.get(path) or b""
+            if (state := await service.read(slot, path, len(starter))) and state.data != starter:
+                notes.append(path)
+    return sorted(notes)
 
 
 async def _ask_first(
