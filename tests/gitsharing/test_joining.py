@@ -116,6 +116,28 @@ def test_after_leave_nothing_travels_and_a_new_join_revives_nothing(ann, bob):
     assert bob.facts() == ["Staging is open", "Tag first"]
 
 
+# It keeps a push waiting, until `held` is deleted.
+HOLDS_A_PUSH = """#!/bin/sh
+rm hold 2>/dev/null && touch held && timeout 60 sh -c 'while [ -e held ]; do sleep 0.05; done'
+exit 0
+"""
+
+
+def test_a_sync_that_is_under_way_sends_nothing_that_is_written_after_leave(clones, ann):
+    ann.slotfs("share", "me", "--git", "origin", "--yes")
+    (hook := clones.bare / "hooks/pre-receive").write_text(HOLDS_A_PUSH)
+    hook.chmod(0o755)
+    (clones.bare / "hold").touch()
+    ann.slotfs("remember", "Tag first")
+    eventually((clones.bare / "held").exists)
+    ann.slotfs("remember", "Before", "--slot", "me")
+    ann.slotfs("leave", "me")
+    ann.slotfs("remember", "Private", "--slot", "me")
+    (clones.bare / "held").unlink()
+    ann.sync()
+    assert "Private" not in clones.everything()
+
+
 def test_a_shared_memory_is_declared_where_it_is_joined(clones):
     ann, bob = clones.machine("ann"), clones.machine("bob")
     (ann.config / "team.hcl").write_text('memory "team" { description = "Ours" }')

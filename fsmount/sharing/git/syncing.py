@@ -62,6 +62,11 @@ class Remote:
     def links(self) -> list[Link]:
         return [link for link in self._links.active if link.key == self.record.key]
 
+    @property
+    def _to_link(self) -> list[Address]:
+        """The memories that it has yet to take for `--all`. A `leave` ends that also during a sync."""
+        return self._links.unlinked if self.record.takes_all else []
+
     def save(self) -> None:
         self._links.remotes[self.record.key] = self
         self._core.store.db.set_fact(REMOTES + self.record.key, self.record.dumped())
@@ -81,7 +86,7 @@ class Remote:
 
     async def _work(self, asks: set[bool]) -> None:
         async with self.lock:
-            must_ask = True in asks or (self.record.takes_all and self._links.unlinked)
+            must_ask = True in asks or self._to_link
             with contextlib.suppress(SlotfsError, OSError):  # The sync will say what is wrong.
                 if not (must_ask or any([await self.unsent(link) for link in self.links])):
                     return
@@ -125,6 +130,8 @@ class Remote:
             try:
                 await self._receive(link, tip)
                 started, files = clock.now().earliest, await self.unsent(link)
+                if record.has_left:  # `leave` does not wait for a sync.
+                    return
                 if not (files or record.founds):
                     break
                 commit, changes = await sending.commit(link, mirror, self.record, files)
@@ -217,9 +224,9 @@ class Remote:
             theirs = Address(str(address_on(branch)))
             project = await projects.project_on(self.mirror, new[branch])
             address = projects.counterpart(core, theirs, project, core.slots.config.memories)
-            if (address := address or await projects.declare(core, theirs, project)) in links.unlinked:
+            if (address := address or await projects.declare(core, theirs, project)) in self._to_link:
                 links.add(address, self, branch)
-        for address in links.unlinked:
+        for address in self._to_link:
             own.add(branch := branch_for(address, PERSONAL_PREFIX, own | tips.keys()))
             links.add(address, self, branch, founds=True, sends_history=self.record.sends_history)
 
