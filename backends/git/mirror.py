@@ -211,6 +211,10 @@ class Mirror:
         contents = dict(_blobs(await self._git("cat-file", "--batch", feed=small))) if small else {}
         return {entry: entry.state(contents.get(entry.blob)) for entry in files}
 
+    async def data_of(self, entry: Entry | None) -> bytes:
+        """Empty for no file, and for one that is too large."""
+        return ((await self.read([entry]))[entry].data or b"") if entry else b""
+
     async def write(self, parent: str | None, commits: Sequence[NewCommit], committer: str) -> str:
         """Returns the last one's id."""
         stream = await trio.to_thread.run_sync(b"".join, _import_stream(parent, commits, committer))

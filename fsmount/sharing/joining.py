@@ -36,7 +36,7 @@ from policy.errors import Refusal, SlotfsError, UsageError
 from policy.names import DEFAULT_MISSION, STAGING_PREFIX, name_fault
 from policy.notes.secrets import masked_text
 from policy.notes.warnings import NoteWarning
-from policy.notes.withholding import held_back, sendable
+from policy.notes.withholding import has_secret, screen
 from policy.slots import SlotSpec
 from policy.sources import IN_STORE
 from policy.text import count
@@ -150,10 +150,11 @@ async def share(core: Core, address: Address, place: Place, *, with_history: boo
         project = next((one.identity[:2] for one in await namesakes.occupants_of(core, address)), ())
 
         def upload(db: Database) -> int:
+            rules = slot.spec.rules
             own = queries.search(db, SlotPath(address)) if with_history else []
             own = [one for one in own if not _is_personal(slot, one.path)]
-            own = [one for one in own if not _has_secret(slot.spec, f"{one.path}\n{one.other}")]
-            add = partial(sending.add, db, db.ciphers[address], own, slot.spec.rules, this_origin())
+            own = [one for one in own if not has_secret(os.fsencode(f"{one.path}\n{one.other}"), rules)]
+            add = partial(sending.add, db, own, rules, this_origin())
             return moving.upload(url, keys, slot.spec, this_machine(core.store), files, add, project)
 
         versions = await core[History].read(upload)
@@ -215,10 +216,6 @@ def _is_personal(slot: Slot, path: str, *, may_be_folder: bool = True) -> bool:
     return slot.spec.rules.is_personal(path) or (may_be_folder and slot.spec.rules.is_personal(f"{path}/"))
 
 
-def _has_secret(spec: SlotSpec, names: str) -> bool:
-    return sendable(data := os.fsencode(names), spec.rules) != data
-
-
 async def _files_of(slot: Slot) -> tuple[list[Copy], bool]:
     """All but the personal ones, and whether there are such."""
     files, has_personal = [], False
@@ -242,14 +239,14 @@ def _without_secrets(spec: SlotSpec, files: list[Copy]) -> tuple[list[Copy], lis
     """What is to be sent, and a warning for each file that a secret keeps back, whole or in part."""
     clean, withheld = [], list[NoteWarning | None]()
     for entry, data in files:
-        if _has_secret(spec, f"{entry.path}\n{entry.target}"):
+        if has_secret(os.fsencode(f"{entry.path}\n{entry.target}"), spec.rules):
             told = "has a secret in its name or its target, so it stays on this machine. Take that out."
             withheld.append(NoteWarning(spec.address, masked_text(entry.path), "withheld", told))
             continue
-        if (sent := sendable(data, spec.rules)) != data:
-            withheld.append(held_back(SlotPath(spec.address, entry.path), data, spec.rules))
-        if sent is not None:
-            clean.append(Copy(entry, sent))
+        sendable, warning = screen(SlotPath(spec.address, entry.path), data, spec.rules)
+        withheld.append(warning)
+        if sendable is not None:
+            clean.append(Copy(entry, sendable))
     return clean, list(filter(None, withheld))
 
 

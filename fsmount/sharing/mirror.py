@@ -26,7 +26,7 @@ from fsmount.sharing import sending
 from policy import remote
 from policy.callers import NOBODY, OWNER
 from policy.edits import Kind
-from policy.notes.withholding import sendable
+from policy.notes.withholding import has_secret
 from policy.versions import Action, Gap, Version
 
 _UNDER_ANY_KEY = "slot >= :slot || '/' AND slot < :slot || '0'"
@@ -113,7 +113,7 @@ class Mirror:
             found = queries.select(db, f"{_UNSENT} AND origin IS NULL ORDER BY id", replica.cipher.label)
             texts = ((one, queries.content_of_version(db, one.id) or b"") for one in found)
             return [
-                one for one, text in texts if one.action is not Action.STRAY or sendable(text, rules) == text
+                one for one, text in texts if one.action is not Action.STRAY or not has_secret(text, rules)
             ]
 
         if not await self._history.read(unsent):

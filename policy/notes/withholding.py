@@ -3,6 +3,7 @@
 import errno
 import re
 from collections import deque
+from typing import NamedTuple
 
 from policy.addresses import SlotPath
 from policy.errors import Refusal
@@ -16,6 +17,13 @@ _BULLET = re.compile(rb"^(?:\xef\xbb\xbf)?[-*+](?:[ \t(]|\xc2\xa0).*\n?(?:[ \t]+
 _REMEDY = "Take the secret out, or if it is harmless put `slotfs:allow` on its line"
 _STRETCH = 16
 _TEXT = re.compile(rf"[^\x01-\x08\x0e-\x1f\x7f\udc80-\udcff]{{{_STRETCH}}}")
+
+
+class Screened(NamedTuple):
+    sendable: bytes | None
+    """The file without its bullets that hold a secret. None if one is elsewhere: then all of it stays."""
+    warning: NoteWarning | None = None
+    """For its writer, if anything stays."""
 
 
 def _leaks(data: bytes, rules: Rules, known: bytes) -> list[Leak]:
@@ -35,10 +43,19 @@ def _is_in_text(leak: Leak, without_nuls: bytes, file: bytes) -> bool:
     return as_utf16[:-1] in file
 
 
-def sendable(data: bytes, rules: Rules, known: bytes = b"") -> bytes | None:
-    """A file without its bullets that hold a secret. None if one is elsewhere: then all of it stays."""
-    leaks = _leaks(data, rules, known)
-    return _without_leaking_bullets(data, leaks) if leaks else data
+def has_secret(data: bytes, rules: Rules) -> bool:
+    return bool(_leaks(data, rules, b""))
+
+
+def screen(place: SlotPath, data: bytes, rules: Rules, known: bytes = b"") -> Screened:
+    """Decide what may be sent of a file."""
+    if not (leaks := _leaks(data, rules, known)):
+        return Screened(data)
+    sendable = _without_leaking_bullets(data, leaks)
+    _, _, line, kind = leaks[0]
+    what = "the file" if sendable is None else "each bullet with a secret"
+    text = f"has {kind} on line {line}, so {what} stays on this machine. {_REMEDY}."
+    return Screened(sendable, NoteWarning(*place, "withheld", text, figures={"line": line}))
 
 
 def _without_leaking_bullets(data: bytes, leaks: list[Leak]) -> bytes | None:
@@ -53,16 +70,6 @@ def _without_leaking_bullets(data: bytes, leaks: list[Leak]) -> bytes | None:
             kept.append(data[position : bullet.start()])
             position = bullet.end()
     return None if ahead else b"".join([*kept, data[position:]])
-
-
-def held_back(place: SlotPath, data: bytes, rules: Rules, known: bytes = b"") -> NoteWarning | None:
-    """What to tell of a file that is not `sendable` as it is."""
-    if not (leaks := _leaks(data, rules, known)):
-        return None
-    _, _, line, kind = leaks[0]
-    what = "the file" if _without_leaking_bullets(data, leaks) is None else "each bullet with a secret"
-    text = f"has {kind} on line {line}, so {what} stays on this machine. {_REMEDY}."
-    return NoteWarning(*place, "withheld", text, figures={"line": line})
 
 
 def refuse_secret(path: str, data: bytes, rules: Rules, known: bytes = b"") -> None:

@@ -5,7 +5,7 @@ import pytest
 from policy.addresses import Address, SlotPath
 from policy.errors import Refusal
 from policy.notes.secrets import leaks_in
-from policy.notes.withholding import held_back, refuse_secret, sendable
+from policy.notes.withholding import refuse_secret, screen
 from policy.slots import Rules
 
 TOKEN = b"ghp_" + b"aB3x" * 9
@@ -26,15 +26,16 @@ PLACE = SlotPath(Address("missions/shop"), "memory.md")
     ],
 )
 def test_a_bullet_stays_behind_or_else_the_file(text, sent):
-    assert sendable(text.replace(b"@", TOKEN), Rules()) == (sent and sent.replace(b"@", TOKEN))
+    screened = screen(PLACE, text.replace(b"@", TOKEN), Rules())
+    assert screened.sendable == (sent and sent.replace(b"@", TOKEN))
 
 
 def test_nothing_stays_behind_where_secrets_are_not_looked_for():
-    assert sendable(TOKEN, Rules(scan_secrets=False)) == TOKEN
+    assert screen(PLACE, TOKEN, Rules(scan_secrets=False)).sendable == TOKEN
 
 
 def test_the_writer_is_told_the_line_and_not_the_secret():
-    told = str(held_back(PLACE, b"- a\n- " + TOKEN, Rules()))
+    told = str(screen(PLACE, b"- a\n- " + TOKEN, Rules()).warning)
     assert "on line 2, so each bullet with a secret stays on this machine" in told
     assert TOKEN.decode() not in told
 
@@ -52,8 +53,8 @@ def test_only_a_new_secret_refuses_a_write():
 def test_what_a_picture_has_by_chance_is_no_secret(chance):
     picture = b"\x89PNG\0\xde\x85\xc0" + chance + b"\xfd\xf9\xc8\x0e"
     assert leaks_in(picture)
-    assert sendable(picture, Rules()) == picture
-    assert held_back(PLACE, picture, Rules()) is None
+    assert screen(PLACE, picture, Rules()).sendable == picture
+    assert screen(PLACE, picture, Rules()).warning is None
     refuse_secret("plan.png", picture, Rules())
 
 
@@ -69,4 +70,4 @@ def test_what_a_picture_has_by_chance_is_no_secret(chance):
     ],
 )
 def test_a_secret_in_the_text_of_a_binary_file_keeps_it_behind(file):
-    assert sendable(file, Rules()) is None
+    assert screen(PLACE, file, Rules()).sendable is None

@@ -16,7 +16,7 @@ from policy.addresses import SlotPath
 from policy.branches import LARGEST_FILE, is_carried
 from policy.callers import Author
 from policy.notes.warnings import NoteWarning
-from policy.notes.withholding import held_back
+from policy.notes.withholding import screen
 from policy.text import without_bom
 
 _MOST_WARNINGS = 50
@@ -69,9 +69,8 @@ class LinkObserver(Observer):
         # The writer is told at once, and not only after the next sync.
         scanner = next(one for one in self._slot.observers if isinstance(one, Scanner))
         for path in {one.path for one in await scanner.warnings() if one.kind == "secret"} & link.marked:
-            if warning := held_back(
-                SlotPath(link.address, path), await self._text(path) or b"", self._slot.spec.rules
-            ):
+            text = await self._text(path) or b""
+            if warning := screen(SlotPath(link.address, path), text, self._slot.spec.rules).warning:
                 withheld[path] = warning
         refused = [
             NoteWarning(link.address, path, "refused", f"is on the branch, and was not taken in. {why}.")

@@ -14,7 +14,7 @@ from policy.callers import Author
 from policy.edits import Kind, State
 from policy.errors import Refusal
 from policy.names import CONTROL_FOLDER, name_fault
-from policy.notes.withholding import held_back
+from policy.notes.withholding import screen
 
 _FOLDER = f"{CONTROL_FOLDER}/proposals"
 _NAME = re.compile(rf"{re.escape(_FOLDER)}/([0-9a-f]{{12}})\.(json|accepted|rejected)")
@@ -31,7 +31,7 @@ async def unsent(link: Link, mirror: Mirror) -> Files:
         link.withheld.pop(stem, None)
         if one.verdict is Verdict.PENDING and link.record.sends_proposals and not known:
             text = "\n".join(filter(None, one.proposal)).encode(errors="replace")
-            if warning := held_back(SlotPath(link.address, stem), text, link.root.slot.spec.rules):
+            if warning := screen(SlotPath(link.address, stem), text, link.root.slot.spec.rules).warning:
                 link.withheld[stem] = warning
             else:
                 data = json.dumps({"run": one.author.run, **one.proposal._asdict()}, indent=1).encode()
@@ -50,7 +50,7 @@ async def receive(link: Link, mirror: Mirror) -> None:
             continue
         name, ending = match.groups()
         if (own := known.get(name)) is None and ending == "json":
-            data = (await mirror.read([entry]))[entry].data or b""
+            data = await mirror.data_of(entry)
             with contextlib.suppress(Refusal, ValueError, TypeError, AttributeError, RecursionError):
                 run = (fields := json.loads(data[: 8 * LARGEST_PROPOSAL])).pop("run", None)
                 # Without a mission it replaces no other. Its own machine has seen to that.

@@ -30,7 +30,7 @@ from policy.notes.encoding import is_binary
 from policy.notes.merging import counted_lines, partly_changed
 from policy.notes.secrets import masked_text
 from policy.notes.warnings import NoteWarning
-from policy.notes.withholding import held_back, sendable
+from policy.notes.withholding import has_secret, screen
 from policy.slots import Rules, SlotSpec
 from policy.text import count, printable
 from policy.versions import Action, Version
@@ -46,7 +46,7 @@ def may_leave(path: str, rules: Rules, *, for_team: bool) -> bool:
 
 def _refuse_unsendable(spec: SlotSpec, path: str, state: State) -> None:
     refuse_unfit(spec, path, state)
-    if sendable(name := path.encode(errors="replace"), spec.rules) != name:
+    if has_secret(path.encode(errors="replace"), spec.rules):
         raise Refusal(errno.EPERM, path, "Its name has a secret", "Rename it")
 
 
@@ -97,12 +97,13 @@ async def _compare(link: Link, mirror: Mirror, path: str, entry: Entry | None) -
             link.withheld[path] = NoteWarning(link.address, masked_text(path), "withheld", text)
         return
     data, place = state.data or b"", SlotPath(link.address, path)
-    scan = partial(sendable, data, spec.rules)
-    if (await trio.to_thread.run_sync(scan) if len(data) > _SLOW_BYTES else scan()) != data:
-        known = (await mirror.read([entry]))[entry].data or b"" if entry else b""
-        if warning := await trio.to_thread.run_sync(held_back, place, data, spec.rules, known):
+    scan = partial(has_secret, data, spec.rules)
+    if await trio.to_thread.run_sync(scan) if len(data) > _SLOW_BYTES else scan():
+        known = await mirror.data_of(entry)
+        sendable, warning = await trio.to_thread.run_sync(screen, place, data, spec.rules, known)
+        state = state._replace(data=sendable)
+        if warning:
             link.withheld[path] = warning
-        state = state._replace(data=await trio.to_thread.run_sync(scan, known))
     if state.data is not None and not (entry and entry == mirror.entry_of(entry.name, state)):
         link.unsent[path] = state
 
@@ -183,7 +184,8 @@ def _past_steps(link: Link, db: Database) -> Iterator[_Step]:
         if not may_leave(path, spec.rules, for_team=link.is_for_team) or version.action is Action.STRAY:
             continue
         if version.kind is Kind.FILE and version.content:
-            state = State(Kind.FILE, version.mode, sendable(texts.text(version), spec.rules))
+            text = screen(SlotPath(link.address, path), texts.text(version), spec.rules).sendable
+            state = State(Kind.FILE, version.mode, text)
             try:
                 _refuse_unsendable(spec, path, state)
             except Refusal:
