@@ -93,8 +93,8 @@ class Replica:
         self.changed, self._invalidated, self._has_open_files = changed, invalidated, has_open_files
         self._state: Session | RemoteError = remote.no_answer_yet()
         self._joined: trio.CancelScope | None = None
-        self._has_tried, self._has_looked = trio.Event(), trio.Event()
-        """Set when the first attempt to connect is over, and the first to list."""
+        self._has_tried, self.has_looked = trio.Event(), trio.Event()
+        """Set when the first attempt to connect is over, and the first to list. A retry replaces them."""
         self._wants_retry = trio.Event()
         self._ciphers[spec.address] = KeyedCipher(spec.address, None)
 
@@ -149,7 +149,7 @@ class Replica:
             self._state, self._waits_for_use = remote.no_answer_yet(), False
             self._used_at = trio.current_time()
             if self._has_tried.is_set():
-                self._has_tried, self._has_looked = trio.Event(), trio.Event()
+                self._has_tried, self.has_looked = trio.Event(), trio.Event()
             self._deadline.renew()
             self._wants_retry.set()
 
@@ -174,7 +174,7 @@ class Replica:
             log.info("%r: %s", self.spec.address, error.for_owner())
         self._state = error
         self._has_tried.set()
-        self._has_looked.set()
+        self.has_looked.set()
         if error.code in (errno.ESTALE, errno.EKEYREJECTED) and self.seen.sequence >= 0:
             self._start_over(error)
 
@@ -254,7 +254,7 @@ class Replica:
 
         for keys in self.keyring:
             session = Session(self, Pool(url), keys)
-            error = await session.serve(connected, self._has_looked.set)
+            error = await session.serve(connected)
             if error.code != errno.EKEYREJECTED or self._state is session:
                 break
         return error
@@ -300,7 +300,7 @@ class Replica:
     async def ready(self) -> None:
         """Wait, once, for the first listing."""
         self._note_use()
-        await self._wait_once(self._has_looked)
+        await self._wait_once(self.has_looked)
         await self._poll()
 
     def _note_use(self) -> None:
@@ -313,7 +313,7 @@ class Replica:
         was_idle = self.is_idle()
         self._note_use()
         if self.cache.is_listed:
-            await self._wait_once(self._has_looked)
+            await self._wait_once(self.has_looked)
         if was_idle:
             await self._poll()
 

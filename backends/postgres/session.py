@@ -69,7 +69,7 @@ class Session:
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
 
-    async def serve(self, connected: Callable[[], None], listed: Callable[[], None]) -> RemoteError:
+    async def serve(self, connected: Callable[[], None]) -> RemoteError:
         """Connect, and follow the server's changes until something fails. Returns that failure."""
 
         async def begin() -> None:
@@ -84,7 +84,7 @@ class Session:
                 self.pool.keep_closing_spares,
                 self.leases.keep_alive,
                 self.notify_probe.keep_testing,
-                lambda: self._keep_listing(listed),
+                self._keep_listing,
                 self._keep_fetching_stale,
             ):
                 self._tasks.start_soon(self._until_error, task)
@@ -159,7 +159,7 @@ class Session:
             await self._fetch(paths, _LONG_SECONDS)
             self._behind_since = math.inf
 
-    async def _keep_listing(self, listed: Callable[[], None]) -> None:
+    async def _keep_listing(self) -> None:
         if not self._cache.knows(CORE_FILE):
             await self.share_read(CORE_FILE).done.wait()
         self.is_listed = self._cache.complete_at == self._seen.sequence  # Nothing has changed while it slept.
@@ -167,7 +167,7 @@ class Session:
             if self._wants_listing.is_set() or not self.is_listed:
                 self._wants_listing = trio.Event()
                 await self.list_now()
-            listed()
+            self._replica.has_looked.set()
             idle_after = self._replica.source.idle_after
             with trio.move_on_after(
                 min(idle_after, _CHECK_SECONDS if self.notify_probe.works else _POLL_SECONDS)

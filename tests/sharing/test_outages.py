@@ -3,10 +3,12 @@
 import os
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+from policy.remote import FIRST_ANSWER_SECONDS
 from tests.support.site import SLOTFS, append, eventually, refused
-from tests.support.team import joined, text
+from tests.support.team import go_offline, joined, text
 
 # The column that a query for content is answered with.
 CONTENT = b"position\0"
@@ -56,6 +58,18 @@ def test_a_silent_server_is_waited_for_once_and_delays_nothing_local(team):
         os.listdir(a.notes)
     a.relay.release()
     eventually(lambda: a.slotfs("core", status=None).returncode == 3)
+
+
+def test_a_mount_during_an_attempt_to_connect_makes_nobody_wait_out_the_deadline(a):
+    go_offline(a)
+    a.relay.hold()
+    a.relay.refuses = False
+    eventually(lambda: a.relay.is_holding)
+    deadline = time.monotonic() + FIRST_ANSWER_SECONDS
+    a.slotfs("mount")
+    a.relay.release()
+    a.slotfs("context")
+    assert time.monotonic() < deadline
 
 
 def test_a_disconnect_keeps_copies_and_fails_writes(a, b):
