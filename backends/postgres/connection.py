@@ -14,7 +14,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.errors import InsufficientPrivilege, InvalidSchemaName, RaiseException, ReadOnlySqlTransaction
 
-from backends.postgres import schema, settings
+from backends.postgres import schema
 from policy import remote
 from policy.remote import RemoteError
 from policy.text import one_line
@@ -31,6 +31,10 @@ _DEFAULTS = {
     "tcp_user_timeout": "25000",
 }
 _MOST_QUEUED_BYTES, _STATEMENT_BYTES = 4 << 20, 4096
+# Waiting for notifications is not being idle. This one outlasts a transaction, so it is only for a session
+# that is ours alone. Servers before 14 lack the setting.
+NO_IDLE_TIMEOUT = """SELECT set_config('idle_session_timeout', '0', false)
+    WHERE current_setting('idle_session_timeout', true) <> '0'"""
 
 logging.getLogger("psycopg").setLevel(logging.CRITICAL)  # Each of its complaints also reaches us as an error.
 
@@ -70,14 +74,30 @@ def explained(error: psycopg.Error) -> RemoteError:
     return (remote.statement_refused if is_refusal else remote.unreachable)(detail)
 
 
+def begin(isolation: str = "READ COMMITTED", idle_seconds: int = 30) -> list[str]:
+    """Statements that begin a transaction whose commit is on the server's disk.
+
+    It makes the settings that slotfs needs, whatever the defaults are. They end with it, since a transaction
+    pooler lends one session to many applications in turn.
+
+    The server ends it after `idle_seconds` of silence, so that a frozen machine does not keep the others
+    waiting. The pool gives up before the other two limits, which only clear away abandoned queries. A lease
+    lasts as long as its file is open, so it must have no `transaction_timeout`, which is new in 17.
+    """
+    limits = f"""SELECT set_config('idle_in_transaction_session_timeout', '{idle_seconds}s', true),
+    set_config('statement_timeout', '5min', true), set_config('lock_timeout', '90s', true),
+    (SELECT set_config('transaction_timeout', '0', true)
+        WHERE current_setting('transaction_timeout', true) <> '0'),
+    (SELECT set_config('synchronous_commit', 'on', true)
+        WHERE current_setting('synchronous_commit') = 'off')"""
+    return [f"BEGIN ISOLATION LEVEL {isolation}", limits]
+
+
 def _weight(value: object) -> int:
-    return (
-        len(value)
-        if isinstance(value, bytes)
-        else sum(map(_weight, value))
-        if isinstance(value, list)
-        else 32
-    )
+    """About how many bytes a statement's parameter takes."""
+    if isinstance(value, list):
+        return sum(map(_weight, value))
+    return len(value) if isinstance(value, bytes) else 32
 
 
 class Connection:
@@ -116,7 +136,7 @@ class Connection:
         """Blocks."""
         # A pooler greets us with a process id of its own invention.
         is_direct = f"pg_backend_pid() = {self.db.info.backend_pid}"
-        query = f"SELECT {is_direct}, {schema.PRESENCE}, ({settings.NO_IDLE_TIMEOUT} AND {is_direct})"
+        query = f"SELECT {is_direct}, {schema.PRESENCE}, ({NO_IDLE_TIMEOUT} AND {is_direct})"
         ((direct, self.has_files, self.has_versions, _),) = self.db.execute(query.encode())
         self.is_pooled = not direct
         if self.is_pooled:
@@ -155,7 +175,7 @@ class Connection:
     def transaction(self, isolation: str = "READ COMMITTED", *, roll_back: bool = False) -> Iterator[None]:
         """Unlike psycopg's own, it begins and commits with no round trips of its own, and does not nest."""
         assert self.db.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS
-        for statement in settings.begin(isolation):
+        for statement in begin(isolation):
             self.later(statement)
         try:
             yield

@@ -7,29 +7,25 @@ of its own. It ends with that connection, which the server cuts once it has been
 
 import contextlib
 from collections import Counter
-from typing import TYPE_CHECKING
 
 import trio
 
-from backends.postgres import settings
+from backends.postgres.connection import Connection, begin
 from backends.postgres.keys import Keys
+from backends.postgres.pool import Pool
 from backends.postgres.tables import lock_key
 from policy import remote
 from policy.remote import RemoteError
-
-if TYPE_CHECKING:
-    from backends.postgres.connection import Connection
-    from backends.postgres.pool import Pool
 
 _WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 0.01
 _HEARTBEAT_SECONDS = 1.0
 # Only in a transaction does every server time a connection out, and a pooler keep its session for us.
-_BEGIN = ";".join([*settings.begin(idle_seconds=4), ""])
+_BEGIN = ";".join([*begin(idle_seconds=4), ""])
 
 
 class Leases:
-    def __init__(self, pool: "Pool", keys: Keys) -> None:
+    def __init__(self, pool: Pool, keys: Keys) -> None:
         self._pool = pool
         self._keys = keys
         self._connection: Connection | None = None
@@ -79,7 +75,7 @@ class Leases:
     async def _ask(self, statements: str) -> bool:
         """Run them on the leases' connection. Returns whether the last one selects true."""
 
-        def ask(connection: "Connection") -> bool:
+        def ask(connection: Connection) -> bool:
             last = connection.db.execute(statements.encode()).set_result(-1)
             return last.description is not None and last.fetchone() == (True,)
 

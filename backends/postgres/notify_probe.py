@@ -2,18 +2,14 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import trio
 
+from backends.postgres.connection import NO_IDLE_TIMEOUT, Connection
 from backends.postgres.keys import Keys
-from backends.postgres.settings import NO_IDLE_TIMEOUT
+from backends.postgres.pool import Pool
 from backends.postgres.tables import channel_of, write_notice
 from policy.remote import RemoteError
-
-if TYPE_CHECKING:
-    from backends.postgres.connection import Connection
-    from backends.postgres.pool import Pool
 
 _ECHO_SECONDS = 3.0
 _TEST_EVERY_SECONDS = 30.0
@@ -25,7 +21,7 @@ class NotifyProbe:
     """It sends itself a notice that names no path, which other machines ignore."""
 
     def __init__(
-        self, pool: "Pool", keys: Keys, list_soon: Callable[[], None], is_idle: Callable[[], bool]
+        self, pool: Pool, keys: Keys, list_soon: Callable[[], None], is_idle: Callable[[], bool]
     ) -> None:
         """`list_soon` is called whenever notifications may have been missed."""
         self._pool = pool
@@ -37,7 +33,7 @@ class NotifyProbe:
         self._sent = ""
         self._has_echoed, self._wants_test = trio.Event(), trio.Event()
 
-    def listen(self, main: "Connection") -> None:
+    def listen(self, main: Connection) -> None:
         """Queue the statements, and a first test. Only on a session that no other application shares."""
         self._sent, self._is_listening = write_notice(self._keys, "", ()), True
         main.later(NO_IDLE_TIMEOUT)
@@ -103,7 +99,7 @@ class NotifyProbe:
             pool.deliver_notices()  # The time may have run out because this machine stood still.
             return self._has_echoed.is_set()
 
-    async def _have_own_sessions(self, main: "Connection", spare: "Connection") -> bool:
+    async def _have_own_sessions(self, main: Connection, spare: Connection) -> bool:
         """Whether the pooler is in session mode, which it does not tell.
 
         In transaction mode it gives one session to both connections, or several to one of them.

@@ -34,11 +34,10 @@ _SPARE_IDLE_SECONDS = 1.0
 
 
 class Pool:
-    _on_notice: Callable[[bytes], None]
     main: Connection
 
-    def __init__(self, conninfo: str) -> None:
-        self._conninfo = conninfo
+    def __init__(self, conninfo: str, on_notice: Callable[[bytes], None]) -> None:
+        self._conninfo, self._on_notice = conninfo, on_notice
         self.error: RemoteError | None = None
         """What ended the pool."""
         self._connections: list[Connection] = []
@@ -47,9 +46,8 @@ class Pool:
         self._changed, self._wants_spare = trio.Event(), trio.Event()
         self._last_refusal = ""
 
-    async def open(self, on_notice: Callable[[bytes], None]) -> None:
+    async def open(self) -> None:
         """Make the main connection. Raises RemoteError."""
-        self._on_notice = on_notice
         try:
             with trio.fail_after(_CONNECT_SECONDS):
                 self.main = await self._connect()

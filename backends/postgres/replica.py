@@ -23,7 +23,6 @@ from backends.postgres.cache import Cache
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of
 from backends.postgres.keys import KeyedCipher, Keys
 from backends.postgres.outbox import Outbox
-from backends.postgres.session import Session
 from backends.postgres.source import PostgresSource
 from backends.postgres.tables import LastSeen, Tables
 from backends.postgres.transaction import ChangeOptions, Transaction
@@ -36,6 +35,7 @@ from policy.remote import FIRST_ANSWER_SECONDS, RemoteError
 from policy.slots import SlotSpec
 
 if TYPE_CHECKING:
+    from backends.postgres.session import Session  # It loads psycopg.
     from backends.resources import Resources
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,9 @@ class Replica:
         self._describe_run = resources.describe_run
         self._waits_for_use, self._used_at = False, 0.0
         self.changed, self._invalidated, self._has_open_files = changed, invalidated, has_open_files
-        self._state: Session | RemoteError = remote.no_answer_yet()
+        self._session: Session | None = None
+        self._failure = remote.no_answer_yet()
+        """Why there is no session."""
         self._joined: trio.CancelScope | None = None
         self._has_tried, self.has_looked = trio.Event(), trio.Event()
         """Set when the first attempt to connect is over, and the first to list. A retry replaces them."""
@@ -101,12 +103,11 @@ class Replica:
     @property
     def error(self) -> RemoteError | None:
         """Why the cache may not be what the database holds."""
-        state = self._state
-        if isinstance(state, RemoteError):
-            return None if self.is_asleep else state
+        if (session := self._session) is None:
+            return None if self.is_asleep else self._failure
         if self.cache.is_damaged:
-            return state.pool.error or remote.damaged()
-        return state.pool.error or (None if state.is_current else remote.no_answer_yet())
+            return session.pool.error or remote.damaged()
+        return session.pool.error or (None if session.is_current else remote.no_answer_yet())
 
     @property
     def cipher(self) -> Cipher:
@@ -119,11 +120,11 @@ class Replica:
 
     @property
     def is_asleep(self) -> bool:
-        return isinstance(self._state, remote.Asleep)
+        return self._session is None and isinstance(self._failure, remote.Asleep)
 
     @property
     def hears_nothing(self) -> bool:
-        return isinstance(self._state, Session) and self._state.notify_probe.works is False
+        return self._session is not None and self._session.notify_probe.works is False
 
     def is_idle(self, seconds: float = _QUIET_AFTER_SECONDS) -> bool:
         """A memory that is not in use asks nothing, so that a serverless database can sleep."""
@@ -145,8 +146,8 @@ class Replica:
 
     def retry_now(self) -> None:
         """Unless it is connected, try at once, and have callers wait for that as for a first attempt."""
-        if self._joined and isinstance(self._state, RemoteError):
-            self._state, self._waits_for_use = remote.no_answer_yet(), False
+        if self._joined and not self._session:
+            self._failure, self._waits_for_use = remote.no_answer_yet(), False
             self._used_at = trio.current_time()
             if self._has_tried.is_set():
                 self._has_tried, self.has_looked = trio.Event(), trio.Event()
@@ -162,17 +163,17 @@ class Replica:
         self.seen, self.proposals = LastSeen(), {}
 
     def refresh_soon(self) -> None:
-        if isinstance(self._state, Session):
-            self._state.list_soon()
-            self._state.notify_probe.test_soon()
+        if self._session:
+            self._session.list_soon()
+            self._session.notify_probe.test_soon()
 
     def _disconnected(self, error: RemoteError) -> None:
-        if isinstance(self._state, Session):
-            self._state.pool.cut(error)
-            self._state.has_ended.set()
-        if isinstance(self._state, Session) or error.for_owner() != self._state.for_owner():
+        if self._session:
+            self._session.pool.cut(error)
+            self._session.has_ended.set()
+        if self._session or error.for_owner() != self._failure.for_owner():
             log.info("%r: %s", self.spec.address, error.for_owner())
-        self._state = error
+        self._session, self._failure = None, error
         self._has_tried.set()
         self.has_looked.set()
         if error.code in (errno.ESTALE, errno.EKEYREJECTED) and self.seen.sequence >= 0:
@@ -201,15 +202,17 @@ class Replica:
         with joined:
             while True:
                 try:
-                    await trio.lowlevel.checkpoint()
-                    error = await self._stay_connected()
+                    self._session = await self._connect()
+                    self.has_news = True
+                    self._has_tried.set()
+                    error = await self._session.follow()
                 except RemoteError as raised:
                     error = raised
                 except Exception:
                     log.exception("the connection of %r failed", self.spec.address)
                     error = remote.unreachable("a bug; .slotfs/daemon.log in the store has more")
                 await trio.lowlevel.checkpoint()  # After `leave`, this is as far as it goes.
-                was_working = isinstance(self._state, Session) and self._state.is_listed
+                was_working = self._session and self._session.is_listed
                 pause = _FIRST_PAUSE if was_working else min(2 * pause, _LONGEST_PAUSE)
                 is_cut = isinstance(error, remote.Unreachable)
                 # A serverless database cuts idle connections, and a new one would wake it.
@@ -224,49 +227,33 @@ class Replica:
                 with trio.move_on_after(math.inf if self._waits_for_use else pause):
                     await self._wants_retry.wait()
 
-    async def _stay_connected(self) -> RemoteError:
-        """Variables that were meant for another memory do not lock this one out."""
+    async def _connect(self) -> "Session":
+        """With the first variables that work: some meant for another memory must not lock this one out."""
         # psycopg takes a while to load, and mounting must not.
-        await trio.to_thread.run_sync(importlib.import_module, "backends.postgres.pool")
-        errors = []
+        await trio.to_thread.run_sync(importlib.import_module, "backends.postgres.session")
+        from backends.postgres.session import connect
+
+        errors, given = [], self._variables.get(self.spec.address, [])
         for source in self.sources:
             try:
-                errors.append(await self._serve(source))
+                self._load_keys(source)
+                session = await connect(self, source.connection_url())
             except RemoteError as error:
                 errors.append(error)
-            if isinstance(self._state, Session):
-                return errors[-1]
-        return errors[0]
+                continue
+            self._use(sorted(self.keyring, key=lambda keys: keys is not session.keys))
+            given[:] = [source.given]
+            return session
+        raise errors[0]
 
-    async def _serve(self, source: PostgresSource) -> RemoteError:
-        from backends.postgres.pool import Pool
+    def require_session(self, path: str) -> "Session":
+        if self._session is None:
+            raise self._failure.at(path)
+        if self._session.pool.error is not None:
+            raise self._session.pool.error.at(path)
+        return self._session
 
-        self._load_keys(source)
-        url, joined, given = source.connection_url(), self._joined, self._variables.get(self.spec.address)
-
-        def connected() -> None:
-            if self._joined is joined:
-                self._state, self.has_news = session, True
-                self._use(sorted(self.keyring, key=lambda keys: keys is not session.keys))
-                self._has_tried.set()
-                if given:
-                    given[:] = [source.given]
-
-        for keys in self.keyring:
-            session = Session(self, Pool(url), keys)
-            error = await session.serve(connected)
-            if error.code != errno.EKEYREJECTED or self._state is session:
-                break
-        return error
-
-    def require_session(self, path: str) -> Session:
-        if isinstance(self._state, RemoteError):
-            raise self._state.at(path)
-        if self._state.pool.error is not None:
-            raise self._state.pool.error.at(path)
-        return self._state
-
-    async def session(self, path: str = "", *, to_write: bool = False) -> Session:
+    async def session(self, path: str = "", *, to_write: bool = False) -> "Session":
         self._note_use()
         await self._wait_once(self._has_tried)
         session = self.require_session(path)
@@ -282,7 +269,7 @@ class Replica:
         """Do work that may take long in a thread."""
         return await (await self.session()).run(work)
 
-    async def _outlasting_restore(self, path: str, attempt: Callable[[Session], Awaitable[_T]]) -> _T:
+    async def _outlasting_restore(self, path: str, attempt: Callable[["Session"], Awaitable[_T]]) -> _T:
         """Try once more if the database turns out to be restored. Only for work that builds on no copy."""
         session = await self.session(path, to_write=True)
         try:
@@ -318,9 +305,9 @@ class Replica:
             await self._poll()
 
     async def _poll(self) -> None:
-        if isinstance(self._state, Session):
+        if self._session:
             with contextlib.suppress(RemoteError):  # Then `error` says that the cache may be stale.
-                await self._state.poll()
+                await self._session.poll()
 
     async def require_listing(self, path: str) -> None:
         await self.ready()

@@ -7,15 +7,17 @@ import stat
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import trio
 
 from backends.postgres import migration, records, schema, tables
+from backends.postgres.connection import Connection
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of, new_entry
 from backends.postgres.keys import Keys
 from backends.postgres.leases import Leases
 from backends.postgres.notify_probe import NotifyProbe
+from backends.postgres.pool import Pool
 from backends.postgres.tables import Tables
 from backends.postgres.transaction import ChangeOptions, Transaction, create_slot, fill, transact
 from policy import remote
@@ -23,8 +25,6 @@ from policy.names import CORE_FILE, PROPOSE_PATH
 from policy.remote import RemoteError
 
 if TYPE_CHECKING:
-    from backends.postgres.connection import Connection
-    from backends.postgres.pool import Pool
     from backends.postgres.replica import Replica
 
 _T = TypeVar("_T")
@@ -50,17 +50,30 @@ def _starter(path: str, data: bytes | None) -> Copy:
     return Copy(new_entry(path, stat.S_IFDIR | 0o755 if data is None else stat.S_IFREG | 0o644), data or b"")
 
 
+async def connect(replica: "Replica", url: str) -> "Session":
+    """With the first of the replica's keys that is the memory's. Raises RemoteError."""
+    *earlier, last = replica.keyring
+    for keys in earlier:
+        try:
+            return await Session(replica, url, keys).open()
+        except RemoteError as error:
+            if error.code != errno.EKEYREJECTED:
+                raise
+    return await Session(replica, url, last).open()
+
+
 class Session:
     _tasks: trio.Nursery
 
-    def __init__(self, replica: "Replica", pool: "Pool", keys: Keys) -> None:
-        self.pool, self.keys = pool, keys
-        self.leases = Leases(pool, keys)
-        self.notify_probe = NotifyProbe(pool, keys, self.list_soon, replica.is_idle)
+    def __init__(self, replica: "Replica", url: str, keys: Keys) -> None:
+        self.pool, self.keys = Pool(url, self._on_notice), keys
+        self.leases = Leases(self.pool, keys)
+        self.notify_probe = NotifyProbe(self.pool, keys, self.list_soon, replica.is_idle)
         self.is_listed = False
         self.has_ended = trio.Event()
         self._replica, self._cache, self._seen = replica, replica.cache, replica.seen
-        self._origin = secrets.token_hex(8)
+        self._sender = secrets.token_hex(8)
+        """Tells our own notices from those of other machines."""
         self._generation = 0
         self._queries_in_flight = 0
         self._behind_since = math.inf
@@ -69,34 +82,40 @@ class Session:
         self._stale: set[str] = set()
         self._has_stale, self._wants_listing = trio.Event(), trio.Event()
 
-    async def serve(self, connected: Callable[[], None]) -> RemoteError:
-        """Connect, and follow the server's changes until something fails. Returns that failure."""
-
-        async def begin() -> None:
-            await self.pool.open(self._on_notice)
+    async def open(self) -> Self:
+        """Connect, and make or upgrade the memory if need be. Raises RemoteError."""
+        try:
+            await self.pool.open()
             if not await self.pool.run(self._prepare, _PREPARE_SECONDS):
                 await self.run(partial(migration.migrate, self._replica.spec), math.inf)
-            self._generation = self._cache.replace_connection()
-            connected()
-            for task in (
-                self.pool.keep_listening,
-                self.pool.keep_adding_spares,
-                self.pool.keep_closing_spares,
-                self.leases.keep_alive,
-                self.notify_probe.keep_testing,
-                self._keep_listing,
-                self._keep_fetching_stale,
-            ):
-                self._tasks.start_soon(self._until_error, task)
+            await trio.lowlevel.checkpoint_if_cancelled()  # A `leave` may have come with the last answer.
+        except RemoteError as error:
+            raise self.pool.cut(error) from None
+        except BaseException:
+            self.pool.cut(remote.left())
+            raise
+        self._generation = self._cache.replace_connection()
+        return self
 
+    async def follow(self) -> RemoteError:
+        """Follow the server's changes until something fails. Returns that failure."""
         try:
             async with trio.open_nursery() as self._tasks:
-                await self._until_error(begin)
+                for task in (
+                    self.pool.keep_listening,
+                    self.pool.keep_adding_spares,
+                    self.pool.keep_closing_spares,
+                    self.leases.keep_alive,
+                    self.notify_probe.keep_testing,
+                    self._keep_listing,
+                    self._keep_fetching_stale,
+                ):
+                    self._tasks.start_soon(self._until_error, task)
         finally:
             cause = self.pool.cut(remote.left())
         return cause
 
-    def _prepare(self, connection: "Connection") -> bool:
+    def _prepare(self, connection: Connection) -> bool:
         """Returns whether the memory can be used without a migration.
 
         Only a machine that has not seen the memory makes what is missing: a restore may be under way.
@@ -143,7 +162,7 @@ class Session:
 
     def _on_notice(self, notice: bytes) -> None:
         self.notify_probe.heard(notice)
-        paths = tables.read_notice(self.keys, self._origin, notice)
+        paths = tables.read_notice(self.keys, self._sender, notice)
         self._replica.has_news |= PROPOSE_PATH in (paths or ())
         if paths is None:
             self.list_soon()
@@ -225,7 +244,7 @@ class Session:
     ) -> _T:
         options = options._replace(paths=[path, folder_of(path)], leased=set(self.leases.held))
         snapshot, result = await self._run_and_cache(
-            lambda slot: transact(slot, self._origin, work, options), self._seconds_for(path, size), ours=True
+            lambda slot: transact(slot, self._sender, work, options), self._seconds_for(path, size), ours=True
         )
         if isinstance(result, OSError):
             raise result
