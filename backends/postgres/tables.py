@@ -242,7 +242,9 @@ class Tables:
 
     def texts(self, spans: Sequence[Span], condition: str = "") -> list[bytes | None]:
         """None for one that is damaged."""
-        rows = self.rows(f"{_SPANS} {condition}", *map(list, zip(*spans, strict=True))) if spans else []
+        if not any(span.start < span.stop for span in spans):
+            return [b""] * len(spans)
+        rows = self.rows(f"{_SPANS} {condition}", *map(list, zip(*spans, strict=True)))
         sealed = {(place, position): piece for place, position, piece in rows}
 
         def text(place: int, span: Span) -> bytes | None:
@@ -259,14 +261,12 @@ class Tables:
         """Each file's bytes. If it has only grown since the copy beside it, just the rest is fetched."""
         starts, spans = [], []
         for entry, have in files:
-            is_start = have and have.entry.content == entry.content and have.entry.pieces <= entry.pieces
-            starts.append(have.data if have and is_start else b"")
-            spans.append(Span(entry.content, have.entry.pieces if have and is_start else 0, entry.pieces))
-        rests = (
-            self.texts(spans, _OF_FILES)
-            if any(span.start < span.stop for span in spans)
-            else [b""] * len(spans)
-        )
+            start, pieces = b"", 0
+            if have and have.entry.content == entry.content and have.entry.pieces <= entry.pieces:
+                start, pieces = have.data, have.entry.pieces
+            starts.append(start)
+            spans.append(Span(entry.content, pieces, entry.pieces))
+        rests = self.texts(spans, _OF_FILES)
         return [rest if rest is None else start + rest for start, rest in zip(starts, rests, strict=True)]
 
     def content(self, entry: RemoteEntry, have: Copy | None = None) -> bytes:
