@@ -107,10 +107,7 @@ async def _reaching(call: Call, given: str) -> AsyncIterator[Remote]:
 
 async def _branches(remote: Remote, prefix: str) -> _Branches:
     async with remote.lock:
-        tips = await (mirror := remote.mirror).tips()
-        ours = {branch: tips[branch] for branch in tips if branch.startswith(prefix) and address_on(branch)}
-        await mirror.fetch(ours)
-        return {branch: await projects.project_on(mirror, ours[branch]) for branch in sorted(ours)}
+        return await projects.projects_on(remote.mirror, await remote.mirror.tips(), prefix)
 
 
 def _branch_of(
@@ -303,7 +300,7 @@ async def _memory_for(
     core = call.core
     if project and here and is_same_project(project, here, or_fork=True):
         return (await call.slot(None)).slot.spec.address
-    if address := projects.counterpart(core, theirs, project, core.slots.config.memories):
+    if address := projects.counterpart(core, theirs, project):
         return address
     if theirs.area == SHARED or project is None:
         return await projects.declare(core, theirs, None)

@@ -117,12 +117,10 @@ def key_of(url: str) -> str:
     return remote_key(url, "/")
 
 
-def project_in(data: bytes | None) -> Identity:
+def project_in(data: bytes) -> Identity:
     """From a branch's project file. Anybody may have written that, and its prefix leads to a folder."""
     try:
-        first_commit, remote, prefix = msgspec.json.decode(
-            data or b"", type=tuple[str | None, str | None, str]
-        )
+        first_commit, remote, prefix = msgspec.json.decode(data, type=tuple[str | None, str | None, str])
     except ValueError:
         return Identity()
     return (

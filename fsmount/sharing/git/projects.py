@@ -1,6 +1,6 @@
 """Which branch has which project's memory, and giving every project one for `--all`."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from backends.git.mirror import Mirror
 from fsmount.daemon.core import Core
@@ -8,7 +8,7 @@ from fsmount.projects import declaring
 from fsmount.projects.finding import Projects
 from fsmount.sharing.git.links import Link, project_in
 from policy.addresses import MISSIONS, Address
-from policy.branches import PROJECT_FILE, is_same_project
+from policy.branches import PROJECT_FILE, address_on, is_same_project
 from policy.config.projects import declaration, hcl_string, mission_name, project_block
 from policy.names import DEFAULT_MISSION
 from policy.project_identity import Identity, Occupant
@@ -48,16 +48,20 @@ def known_better(link: Link) -> Identity | None:
     )
 
 
-async def project_on(mirror: Mirror, commit: str) -> Identity | None:
-    entry = next((entry for _, entry in await mirror.changes(None, commit, PROJECT_FILE)), None)
-    return entry and project_in((await mirror.read([entry]))[entry].data)
+async def projects_on(mirror: Mirror, tips: Mapping[str, str], prefix: str) -> dict[str, Identity | None]:
+    """Fetch the memories' branches that start with `prefix`. Returns each one's project, in order of name."""
+    ours = {name: tips[name] for name in sorted(tips) if name.startswith(prefix) and address_on(name)}
+    await mirror.fetch(ours)
+    projects = {}
+    for branch, commit in ours.items():
+        entry = next((entry for _, entry in await mirror.changes(None, commit, PROJECT_FILE)), None)
+        projects[branch] = entry and project_in(await mirror.data_of(entry))
+    return projects
 
 
-def counterpart(
-    core: Core, theirs: Address, project: Identity | None, among: Iterable[Address]
-) -> Address | None:
+def counterpart(core: Core, theirs: Address, project: Identity | None) -> Address | None:
     """The memory that another machine's is on this one. A project's name says nothing."""
-    for address in among:
+    for address in core.slots.config.memories:
         own = project_of(core, address)
         if is_same_project(own, project) if own and project else own == project and address == theirs:
             return address

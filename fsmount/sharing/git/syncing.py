@@ -193,7 +193,7 @@ class Remote:
         if entry and not (
             record.project and entry == self.mirror.entry_of(PROJECT_FILE, project_file(record.project))
         ):
-            record.project = project_in((await self.mirror.read([entry]))[entry].data)
+            record.project = project_in(await self.mirror.data_of(entry))
         if link.address.area == MISSIONS and not link.is_for_team:
             projects.expect(self._core, link.address.names[0], record.project)
         await proposals.receive(link, self.mirror)
@@ -218,12 +218,10 @@ class Remote:
     async def _link_all(self, tips: Mapping[str, str]) -> None:
         core, links = self._core, self._links
         own = {link.record.branch for link in links.all.values() if link.key == self.record.key}
-        new = {b: tips[b] for b in tips.keys() - own if b.startswith(PERSONAL_PREFIX) and address_on(b)}
-        await self.mirror.fetch(new)
-        for branch in sorted(new):
+        new = {branch: tips[branch] for branch in tips.keys() - own}
+        for branch, project in (await projects.projects_on(self.mirror, new, PERSONAL_PREFIX)).items():
             theirs = Address(str(address_on(branch)))
-            project = await projects.project_on(self.mirror, new[branch])
-            address = projects.counterpart(core, theirs, project, core.slots.config.memories)
+            address = projects.counterpart(core, theirs, project)
             if (address := address or await projects.declare(core, theirs, project)) in self._to_link:
                 links.add(address, self, branch)
         for address in self._to_link:
