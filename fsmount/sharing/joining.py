@@ -33,7 +33,7 @@ from policy.addresses import SHARED, Address, SlotPath, resolve_slot, split_addr
 from policy.callers import OWNER
 from policy.edits import Kind
 from policy.errors import Refusal, SlotfsError, UsageError
-from policy.names import DEFAULT_MISSION, STAGING_PREFIX, name_fault
+from policy.names import DEFAULT_MISSION, STAGING_PREFIX
 from policy.notes.secrets import masked_text
 from policy.notes.warnings import NoteWarning
 from policy.notes.withholding import has_secret, screen
@@ -255,7 +255,7 @@ async def join(core: Core, given: str, place: Place, key: str | None, folder: st
     from backends.postgres import moving
 
     address, path = split_address(given.rstrip("/")) or (None, "")
-    if address is None or path or not address.is_memory or name_fault(address.names[0]):
+    if address is None or path or not address.is_memory:
         raise UsageError(f"`{given}` is no memory's address. Give the one that `slotfs share` printed.")
     source, settings = await _source(core, address, place)
     config = core.config.current
