@@ -107,6 +107,24 @@ def test_a_text_leaves_a_remote_memory_and_its_commits_are_named(elsewhere):
         assert {(slot / "a.md").read_bytes(), *contents(slot, "a.md")} == {b"key [REDACTED]\n"}
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git config color.ui always; leak; commit; git rev-parse --short HEAD",
+        "git config log.showRoot false; leak; commit; git rev-parse --short HEAD",
+        "commit; leak; git stash -q; git rev-parse --short stash",
+    ],
+    ids=["with colours", "in the first commit", "in a merge commit"],
+)
+def test_the_commit_that_added_a_text_is_named_whatever_git_log_shows_by_default(unmounted, script):
+    unmounted.sh("git init -q")
+    site = unmounted.configure('backend "missions/default" {\n type = "git"\n repo = "~/work"\n}\n').mount()
+    (note := site.memory / "a.md").write_text("harmless\n")
+    steps = f"leak() {{ echo {SECRET} >>{note}; }}; commit() {{ git add -A; git commit -qm notes; }}"
+    commit = site.sh(f"{steps}; {script}").stdout.strip()
+    assert f"added it ({commit})" in redacted(site)
+
+
 def test_with_the_text_in_a_pipe_the_question_goes_to_the_terminal(site):
     (site.notes / "a.md").write_text(SECRET)
     ours, theirs = pty.openpty()

@@ -4,12 +4,13 @@ import contextlib
 import json
 import os
 import stat
-import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
+from io import BytesIO
 from itertools import islice
 
 from backends.anchor import Anchor
+from backends.git.repository import GitError, Repository
 from backends.git.source import GitSource
 from backends.trees import read_tree
 from fsmount.automemory.links import Links
@@ -22,6 +23,8 @@ from policy.redacting import Redaction, Secret
 from policy.text import count
 
 _MOST_NAMED = 20
+# Every added line, also a merge's or a stash's, whatever git's config says.
+_WHOLE_PATCHES = ("--patch", "--cc", "--root", "--text", "--no-color", "--no-ext-diff", "--no-textconv")
 
 
 def leftovers(core: Core, secret: Secret, report: Redaction, variables: Mapping[str, str]) -> Iterator[str]:
@@ -120,31 +123,22 @@ def _listed(names: Collection[str]) -> str:
 
 def _in_commits(source: GitSource, secret: Secret) -> Iterator[str]:
     # The secret stays off git's command line, which other users can read.
-    log = [
-        "log",
-        "--all",
-        "--reflog",
-        "--patch",
-        "--text",
-        "--no-ext-diff",
-        "--no-textconv",
-        "--format=%x00%h",
-    ]
-    command = ["git", "-C", source.repo, *log, "--", source.dir, source.skills]
+    try:
+        log = Repository(source.repo).git(
+            "log", "--all", "--reflog", *_WHOLE_PATCHES, "--format=%x00%h", "--", source.dir, source.skills
+        )
+    except GitError:
+        yield f"The commits of {source.repo} may have it, and could not be searched."
+        return
     commits: dict[str, None] = {}
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as git:
-        commit = ""
-        for line in git.stdout or ():
-            if line.startswith(b"\0"):
-                commit = line[1:].strip().decode()
-            elif line.startswith(b"+") and (secret.longest_line in line or secret.is_in(line)):
-                commits[commit] = None
+    commit = ""
+    for line in BytesIO(os.fsencode(log)):
+        if line.startswith(b"\0"):
+            commit = line[1:].strip().decode()
+        elif line.startswith(b"+") and (secret.longest_line in line or secret.is_in(line)):
+            commits[commit] = None
     if commits:
         yield (
             f"{count(len(commits), 'commit')} of {source.repo} added it ({_listed(commits)})."
             " Rewrite those, there and in each clone."
         )
-    elif git.returncode:
-        yield f"The commits of {source.repo} may have it, and could not be searched."
