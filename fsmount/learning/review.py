@@ -46,12 +46,14 @@ def place_of(submission: Submission) -> SlotPath:
 
 async def preview(core: Core, submission: Submission) -> str:
     """What accepting it would change, with secrets masked."""
-    place, old, edits = place_of(submission), None, submission.edits
+    place, edits = place_of(submission), submission.edits
     if not edits:
-        with contextlib.suppress(OSError, SlotfsError):  # It is then shown as a new file.
+        try:
             slot = core.tree.root_of(place.slot).slot
             _, old = await slot.backend.peek(await resolve(slot, place.path), 0, 2**62)
-        edits = (TextEdit(place.path, old, (old or b"") + addition(submission, old)),)
+            edits = (TextEdit(place.path, old, old + addition(submission, old)),)
+        except (OSError, SlotfsError):  # A file that cannot be read or added to is shown as a new one.
+            edits = (TextEdit(place.path, None, addition(submission, None)),)
     mask = _scans_secrets(core, place.slot)
     return await trio.to_thread.run_sync(
         lambda: "".join(diff_of(place.slot, edit, mask=mask) for edit in edits)

@@ -94,6 +94,14 @@ def test_a_damaged_proposal_is_named_and_the_others_stay(site):
     assert damaged in site.status()["problems"][0]
 
 
+def test_lessons_that_are_not_utf8_hide_no_proposal(site):
+    blocked, other = propose(site, "r1", "First thought"), propose(site, "r2", "Second thought", "notes")
+    (site.memory / "lessons.md").write_bytes("- Café\n".encode("latin-1"))
+    assert [one["id"] for one in waiting(site)] == [blocked, other]
+    assert "First thought (run r1)" in site.slotfs("inbox").stdout
+    assert "not UTF-8" in site.slotfs("accept", blocked, status=1).stderr
+
+
 def test_the_tool_proposes(site):
     with connected(site, "mcp", "--id", "r1") as client:
         assert "Waiting for review" in client.ok("propose", lesson="Ask first")
