@@ -36,6 +36,7 @@ INSERT INTO copy.contents SELECT * FROM main.contents
     WHERE id > (SELECT coalesce(max(id), 0) FROM copy.contents);
 INSERT INTO copy.versions SELECT * FROM main.versions
     WHERE id > (SELECT coalesce(max(id), 0) FROM copy.versions);
+REPLACE INTO copy.versions SELECT * FROM main.versions WHERE large NOT NULL; -- A stamp may have changed.
 DELETE FROM copy.versions WHERE id NOT IN (SELECT id FROM main.versions);
 REPLACE INTO copy.large_contents SELECT * FROM main.large_contents;
 INSERT OR IGNORE INTO copy.readers SELECT * FROM main.readers
@@ -94,7 +95,7 @@ class History:
         self._syncer = Worker[None](self._sync, quiet=_SYNC_DELAY, longest=_SYNC_DELAY)
         self._readers = trio.Semaphore(_MOST_READERS)
         self.deleting = trio.Lock()
-        """Held through all the steps of work that takes rows out."""
+        """Held through all the steps of work that takes rows out or changes them."""
         # It is named so that whoever moves `history.db*` aside takes it along.
         self.pieces = Pieces(path.with_name(f"{path.name}-large"))
         self.changing_pieces = trio.Lock()
@@ -170,7 +171,8 @@ class History:
             self._commit(connection)
             return result
 
-        return await self.run(committed, slow=True)
+        async with self.deleting:  # Or the copy of a `purge` would lack the change.
+            return await self.run(committed, slow=True)
 
     async def purge(self) -> None:
         """Leave no trace of deleted rows: put a copy in the database's place. Hold `deleting`."""

@@ -47,12 +47,12 @@ async def prune(history: History, cutoffs: Mapping[Address, float]) -> None:
 
 async def erase(history: History, work: Callable[[Database], _T]) -> _T:
     """`work` takes contents from versions. No trace is left of those that no other version has."""
+    result = await history.rewrite(work)
     async with history.deleting:
-        result = await history.rewrite(work)
         await collect_contents(history)
         await large_files.collect(history)
         await history.purge()
-        return result
+    return result
 
 
 async def collect_contents(history: History) -> None:
