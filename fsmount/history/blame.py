@@ -31,6 +31,8 @@ class Event(NamedTuple):
     version: Version
     text: bytes
     replaced: Collection[bytes] = ()
+    replaced_in: Version | None = None
+    """The version that had those lines."""
 
 
 def numbered(text: bytes) -> list[Line]:
@@ -126,12 +128,13 @@ class Blame:
             elif is_unknown:
                 yield line, Event("older", version, text), None
             elif likeness(text, close) < _CLOSE:
-                is_alone = lost and len(only_in(new, old)) == 1
-                yield line, Event("written", version, text, lost[:_MOST_REPLACED] if is_alone else ()), None
+                replaced = lost[:_MOST_REPLACED] if lost and len(only_in(new, old)) == 1 else ()
+                yield line, Event("written", version, text, replaced, before), None
             elif (own_run or "").startswith("tidy-"):
-                yield line, Event("reworded", version, text, [close]), self._in(holders[close], (close, 0))
+                source = self._in(holders[close], (close, 0))
+                yield line, Event("reworded", version, text, [close], holders[close]), source
             else:
-                yield line, Event("written", version, text, [close]), None
+                yield line, Event("written", version, text, [close], holders[close]), None
 
     def _in(self, holder: Version, line: Line) -> tuple[Version, Line]:
         """The last of equal lines stands in for those that `holder` lacks."""

@@ -1,6 +1,7 @@
 """Where a line came from, and who was told."""
 
 import contextlib
+import functools
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -23,6 +24,7 @@ from policy.notes.secrets import masked
 from policy.slots import Rules
 from policy.text import decode
 from policy.units import show_time
+from policy.versions import Version
 
 
 async def trace_lines(core: Core, place: SlotPath, numbers: Collection[int]) -> list[Trace]:
@@ -64,15 +66,21 @@ def _traces(
         for digest in digests & wanted:
             told[digest].append((time, run, how))
 
+    @functools.lru_cache(8)
+    def shown_in(version: Version | None) -> dict[bytes, bytes]:
+        """Each line as it is shown. By itself, one from the middle of a key would pass for no secret."""
+        whole = texts.text(version)
+        return dict(zip(lines_in(whole), lines_in(screen(whole)), strict=False))
+
     def step(event: Event, now: int) -> LineEvent:
-        what, version, own, replaced = event
+        what, version, own, replaced, replaced_in = event
         done = LineEvent(
             **facts.of(version),
             what=what,
             version=version.id,
             path=str(version.place),
-            text=decode(shown[now - 1] if own == lines[now][0] else screen(own)),
-            replaced=[decode(screen(line)) for line in replaced],
+            text=decode(shown[now - 1] if own == lines[now][0] else shown_in(version).get(own, screen(own))),
+            replaced=[decode(old) for line in replaced if (old := shown_in(replaced_in)[line])],
         )
         if asked and what == "written" and done.conversation:
             with contextlib.suppress(OSError):

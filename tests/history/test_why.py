@@ -2,9 +2,11 @@ import contextlib
 import json
 import sqlite3
 
+import pytest
+
 from tests.support.shop import converse
 from tests.support.site import append, eventually, files_holding
-from tests.support.tokens import github_token
+from tests.support.tokens import github_token, private_key
 
 
 def story(site, *asked):
@@ -71,6 +73,22 @@ def test_a_line_older_than_history_says_so_and_secrets_stay_masked(unmounted):
     said = site.slotfs("why", "ancient").stdout
     assert ("older than history" in said, token in said) == (True, False)
     assert story(site, "notes/old.md:2") == [("written", None, "old.md")]
+
+
+@pytest.mark.parametrize(
+    ("old", "secret"),
+    [
+        (key := private_key(), key.split("\n")[1]),
+        ("Try password Summer2031!\n\nThe vault takes Summer2031! now", "Summer2031"),
+    ],
+    ids=["a line of a key", "a password that is repeated"],
+)
+def test_a_replaced_line_is_masked_as_it_was_in_its_file(shop, old, secret):
+    (shop.memory / "a.md").write_text(f"{old}\n")
+    (shop.memory / "a.md").write_text("The vault takes a key now\n")
+    said = shop.run("slotfs why /slots/memory/a.md:1").stdout
+    assert secret not in said
+    assert "masked]" in said
 
 
 def test_what_is_kept_of_readers_has_no_text_and_ends_with_history(site):
