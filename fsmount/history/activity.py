@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import patiencediff
@@ -73,14 +74,11 @@ def changes_in(
 ) -> Iterator[tuple[Version, FileChange]]:
     """Oldest first, each with its first version. Secrets are masked in `masking`, if their rules say so."""
     screened = {spec.address for spec in masking if spec.rules.scan_secrets}
-    if author:
-        own = queries.search(db, None, author)
-        places, since = {v.place for v in own}, min((v.time for v in own), default=since)
-    else:
-        places = queries.changed_since(db, since)
+    versions = queries.changed_since(db, {top.slot for top in within}, since, author)
+    places = (place for place in {version.place for version in versions} if is_listed(place.path))
     tops = [str(top) for top in within]
-    wanted = [one for one in places if is_listed(one.path) and any(is_within(str(one), top) for top in tops)]
-    texts = queries.texts(db, [v for place in wanted for v in queries.of_path_since(db, place, since)])
+    wanted = {place for place in places if any(is_within(str(place), top) for top in tops)}
+    texts = queries.texts(db, [version for version in versions if version.place in wanted])
     for before, first, after in sorted(texts.turns(since), key=lambda turn: turn[1].id):
         if author not in (None, first.author):
             continue
@@ -99,16 +97,15 @@ def changes_in(
 
 def _lines_only_in(text: bytes, other: bytes) -> list[str]:
     """In their order. Of equal lines, such as a code block's fences, a diff tells which are the new ones."""
-    found, lines = only_in(text, other), lines_in(text)
-    wanted, counts = Counter(found), Counter(lines)
-    if other and any(counts[line] > 1 for line in wanted):
-        changes = patiencediff.PatienceSequenceMatcher(None, lines_in(other), lines).get_opcodes()
-        found = []
-        for line in (
-            line for tag, _, _, start, end in changes if tag != "equal" for line in lines[start:end]
-        ):
-            found += [line] if wanted[line] > 0 else []
-            wanted[line] -= 1
+    found = only_in(text, other)
+    if found and other:
+        lines, wanted = lines_in(text), Counter(found)
+        if any(number > 1 and line in wanted for line, number in Counter(lines).items()):
+            changes = patiencediff.PatienceSequenceMatcher(None, lines_in(other), lines).get_opcodes()
+            found = []
+            for line in chain(*(lines[start:end] for tag, _, _, start, end in changes if tag != "equal")):
+                found += [line] if wanted[line] > 0 else []
+                wanted[line] -= 1
     return list(map(decode, found))
 
 

@@ -117,16 +117,20 @@ def of_path(db: Database, slot: Address, path: str) -> list[Version]:
     return select(db, "slot = ? AND path = ? ORDER BY id", *stored_place(db, slot, path))
 
 
-def of_path_since(db: Database, place: SlotPath, time: float) -> list[Version]:
-    """Those from `time` on, and the one before them."""
-    own = "slot = ?1 AND path = ?2"
-    start = f"""SELECT max(id) FROM versions WHERE {own} AND action != 'stray'
-        AND id < (SELECT min(id) FROM versions WHERE {own} AND time >= ?3)"""
-    return select(db, f"{own} AND id >= coalesce(({start}), 0) ORDER BY id", *stored_place(db, *place), time)
-
-
-def changed_since(db: Database, time: float) -> set[SlotPath]:
-    return {version.place for version in _selected(db, "time >= ? GROUP BY +slot, path", time)}
+def changed_since(
+    db: Database, slots: Iterable[Address], time: float, author: Author | None
+) -> list[Version]:
+    """Of each path that `author` or anybody has changed from `time` on: its versions from the one before."""
+    changed = f"""SELECT slot, path, min(id) AS first FROM versions
+        WHERE +slot IN (SELECT value FROM json_each(?)) AND time >= ?
+        {"AND mission IS ? AND run = ?" if author else ""} GROUP BY +slot, path"""
+    start = """SELECT max(id) FROM versions
+        WHERE (slot, path) = (changed.slot, changed.path) AND id < first AND action != 'stray'"""
+    recent = f"""SELECT own.id FROM ({changed}) AS changed CROSS JOIN versions AS own USING (slot, path)
+        WHERE own.id >= coalesce(({start}), 0)"""
+    labels = json.dumps([db.ciphers[slot].label for slot in slots])
+    whose = (author.mission, author.run) if author else ()
+    return select(db, f"id IN ({recent}) ORDER BY id", labels, time, *whose)
 
 
 def _range_below(db: Database, slot: Address, folder: str) -> tuple[str, bytes, bytes]:

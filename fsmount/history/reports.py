@@ -27,7 +27,7 @@ class FileChange(Struct):
     def shown(self) -> Iterator[str]:
         """Of a long change, only the start."""
         for sign, lines in (("-", self.lost), ("+", self.gained)):
-            yield from (printable(f"{sign} {line}") for line in lines[:_MOST_LINES])
+            yield from (f"{sign} {line}" for line in lines[:_MOST_LINES])
             yield from [f"{sign} … {count(len(lines), 'line')} in all"] * (len(lines) > _MOST_LINES)
 
 
@@ -118,7 +118,7 @@ def activity_page(
         ]
         for change in work.changes:
             parts += [f"{_link(change.path)}, {_escaped(change.action)}"]
-            parts += ["\n".join(f"    {line}" for line in change.shown())]
+            parts += ["\n".join(f"    {printable(line)}" for line in change.shown())]
         parts += ["To take this back:", f"    {printable(work.undo_command)}"] if work.undo_command else []
     parts += [] if week else ["Its memory has not changed."]
     linked = {work.conversation for work in week}
