@@ -2,12 +2,12 @@
 
 import glob
 import stat
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import trio
 
+from backends.locks import Pace
 from fsmount.context.excerpts import excerpt
 from fsmount.context.gathering import mission_contexts
 from fsmount.conversations.pages import LARGEST_HEAD, parse_head
@@ -115,28 +115,31 @@ async def memories_meant(call: Call, mission: str | None, slot: str | None) -> t
 
 
 async def examine(core: Core, address: Address) -> tuple[FolderTexts, list[NoteWarning]]:
-    slot, folder, usage = core.slots.root_of(address).slot, FolderTexts(address), core[UsageLog]
+    slot, folder, pace = core.slots.root_of(address).slot, FolderTexts(address), Pace()
     try:
         for path, st in await slot.backend.walk("", may_be_tidied, strict=True):
             if may_be_tidied(path):
                 state = await service.read(slot, path, LARGEST_SCANNED) if stat.S_ISREG(st.st_mode) else None
                 folder.add(path, st, state and state.text)
-                await trio.lowlevel.checkpoint()
+                await pace()
     except OSError as error:
         raise SlotfsError(f"Cannot read all of {address}. {str(error.strerror).rstrip('.')}.") from None
-    places = ((SlotPath(address, path), data) for path, data in sorted(folder.texts.items()))
-    texts = [
-        findings.NoteText(place, data, max(folder.times[place.path], usage.since, usage.last_use(place)))
-        for place, data in places
-    ]
+    unused = {
+        path for path in folder.texts if core[UsageLog].is_unused(SlotPath(address, path), folder.times[path])
+    }
     warnings = await slot.warnings()
     found = [findings.of_size(warning) for warning in warnings if warning.kind == "oversize"]
     found += [warning for warning in warnings if warning.kind == "encoding"]
     gone = await Repositories().gone_for(core.slots.config, slot.spec, _GIT_SECONDS)
-    scans = slot.spec.rules.scan_secrets
-    found += await trio.to_thread.run_sync(
-        lambda: list(findings.findings_in(texts, folder.times, time.time(), scan_secrets=scans, gone=gone))
+    in_texts = findings.findings_in(
+        address,
+        folder.texts,
+        folder.times,
+        scan_secrets=slot.spec.rules.scan_secrets,
+        unused=unused,
+        gone=gone,
     )
+    found += await trio.to_thread.run_sync(lambda: list(in_texts))
     return folder, sorted(found, key=lambda finding: (finding.path, finding.figures["line"]))
 
 

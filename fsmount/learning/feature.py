@@ -20,7 +20,7 @@ from policy.addresses import Address
 
 def register(core: Core) -> None:
     inbox = core.provide(Inbox(core.resources, core.backlog))
-    usage = core.provide(UsageLog(core.store, core.resources.ciphers, lambda: clock.now().latest))
+    usage = core.provide(UsageLog(core.store, core.resources.ciphers))
 
     async def prune(report: SweepReport) -> None:
         if not report.dry_run:

@@ -1,16 +1,14 @@
 """What `tidy` reports of a memory's notes. Each finding is a warning with a line."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
 from fsmount.learning.links import LinkTargets
 from fsmount.learning.repeats import is_statement, nearly_equal
-from fsmount.learning.tidying import UNUSED_SECONDS
 from fsmount.notes.bullets import Bullet, bullets_in
 from fsmount.notes.corrections import lines_of, shown
 from fsmount.notes.outdated import Gone, outdated_in
-from policy.addresses import SlotPath
+from policy.addresses import Address, SlotPath
 from policy.names import SKILLS_FOLDER, is_within
 from policy.notes.encoding import is_note
 from policy.notes.scope import counts_as_note
@@ -22,36 +20,32 @@ _MOST_LISTS = 3
 """An undated bullet that stands in more lists than this is part of a template."""
 
 
-class NoteText(NamedTuple):
-    place: SlotPath
-    data: bytes
-    last_use: float
-    """Or its last change, if that is later."""
-
-
 def findings_in(
-    texts: Sequence[NoteText],
+    slot: Address,
+    texts: Mapping[str, bytes],
     paths: Collection[str],
-    now: float,
     *,
     scan_secrets: bool,
+    unused: Container[str] = (),
     gone: Mapping[str, Gone] = {},
 ) -> Iterator[NoteWarning]:
     """`paths` are those of all that is in the memory. Sizes are the daemon's to judge."""
-    notes = {path: data for (_, path), data, _ in texts if is_note(path) and counts_as_note(path)}
+    notes = {path: data for path, data in texts.items() if is_note(path) and counts_as_note(path)}
     targets = LinkTargets(paths, notes)
     bullets: list[tuple[SlotPath, Bullet]] = []
-    for place, data, last_use in texts:
-        yield from map(_without_remedy, faults_in(place, data, scan_secrets=scan_secrets))
-        if place.path in notes:
-            lines = lines_of(masked(data) if scan_secrets else data)
+    for path, data in sorted(texts.items()):
+        place = SlotPath(slot, path)
+        faults = faults_in(place, data, scan_secrets=scan_secrets)
+        yield from map(_without_remedy, faults)
+        if path in notes:
+            lines = lines_of(masked(data) if any(fault.kind == "secret" for fault in faults) else data)
             bullets += ((place, bullet) for bullet in bullets_in(lines))
-            for line, target in targets.broken_in(place.path, lines):
+            for line, target in targets.broken_in(path, lines):
                 text = f"a link to {target[:200]}, which is gone"
                 yield NoteWarning(*place, "broken_link", text, "", {"line": line, "target": target})
             for line, text in outdated_in(lines, gone):
                 yield NoteWarning(*place, "outdated", text, "", {"line": line})
-            if last_use < now - UNUSED_SECONDS:
+            if path in unused:
                 text = "no run has read it, been given it or recalled it for 90 days"
                 yield NoteWarning(*place, "unused", text, "", {"line": 1})
     yield from _repeats(bullets)

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from urllib.parse import unquote
 
 from fsmount.notes.front_matter import FRONT_BYTES, names_of
@@ -33,19 +34,27 @@ class LinkTargets:
     """All that a link may lead to in one memory."""
 
     def __init__(self, paths: Collection[str], notes: Mapping[str, bytes]) -> None:
-        self._paths = set(map(canonical, paths))
-        self._names = {_key(name) for data in notes.values() for name in names_of(decode(data[:FRONT_BYTES]))}
+        self._paths, self._notes = set(map(canonical, paths)), notes
+        self._file_names: set[str] = set()
         for path in filter(may_hold_notes, paths):
             parts = path.split("/")[-_DEEPEST_NAME:]
-            self._names.update(_key("/".join(parts[start:])) for start in range(len(parts)))
+            self._file_names.update(_key("/".join(parts[start:])) for start in range(len(parts)))
+
+    @cached_property
+    def _aliases(self) -> set[str]:
+        return {_key(name) for data in self._notes.values() for name in names_of(decode(data[:FRONT_BYTES]))}
+
+    def _has_name(self, name: str) -> bool:
+        return _key(name) in self._file_names or _key(name) in self._aliases
 
     def broken_in(self, path: str, lines: Sequence[str]) -> Iterator[tuple[int, str]]:
         """The line, from 1, and the target of each broken link."""
-        folder, code = posixpath.dirname(path), not_prose(lines)
-        for at, line in enumerate(lines):
-            prose = "" if at in code or "]" not in line else _NO_LINK.sub("", line[:_LONGEST_LINE])
+        suspects = {at: line for at, line in enumerate(lines) if "]" in line}
+        folder, code = posixpath.dirname(path), not_prose(lines) if suspects else ()
+        for at, line in suspects.items():
+            prose = "" if at in code else _NO_LINK.sub("", line[:_LONGEST_LINE])
             for name in _WIKI_LINK.findall(prose):
-                if not (_key(name) in self._names or _DAY.fullmatch(name) or _ELSEWHERE.match(name)):
+                if not (_DAY.fullmatch(name) or _ELSEWHERE.match(name) or self._has_name(name)):
                     yield at + 1, name
             for written in map("".join, _LINK.findall(prose)):
                 target = unquote(re.split("[#?]", written)[0])
@@ -58,10 +67,10 @@ class LinkTargets:
             return False
         if is_note(target) or PICTURE.search(target):
             # Obsidian finds a file by its bare name, in any folder.
-            return "/" in target or _key(target) not in self._names
+            return "/" in target or not self._has_name(target)
         # A path into a folder that the memory lacks is one of the project's, as in `src/main.py`.
         is_inside = "/" not in target or posixpath.dirname(here) in self._paths
-        return is_inside and _key(target) not in self._names
+        return is_inside and not self._has_name(target)
 
 
 def _key(name: str) -> str:

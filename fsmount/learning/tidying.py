@@ -15,10 +15,9 @@ from policy.names import CONVERSATIONS_SLOT, SANDBOX_SLOTS, join
 from policy.notes.warnings import NoteWarning
 from policy.slots import SlotSpec
 from policy.text import count, printable, quoted
-from policy.units import DAY, MIB
+from policy.units import MIB
 from policy.versions import is_versioned
 
-UNUSED_SECONDS = 90 * DAY
 LARGEST_COPY = 256 * MIB
 LARGEST_CLEANUP = 8 * MIB
 """The old and the new text of all files that it changes."""

@@ -3,23 +3,24 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable
+import time
 
 from backends.ciphers import Ciphers
 from backends.store import Store
-from fsmount.learning.tidying import UNUSED_SECONDS
+from fsmount.host import clock
 from fsmount.vfs.slots.changes import Moved, Opened, Quoted, Recalled
 from fsmount.vfs.slots.slot import Observer, Slot
 from policy.addresses import SlotPath
 from policy.units import DAY
 
 USAGE_SINCE = "usage since"
+_UNUSED_SECONDS = 90 * DAY
 
 
 class UsageLog:
-    def __init__(self, store: Store, ciphers: Ciphers, clock: Callable[[], float]) -> None:
-        self._db, self._ciphers, self._clock = store.db, ciphers, clock
-        self.since = float(self._db.fact(USAGE_SINCE) or 0)
+    def __init__(self, store: Store, ciphers: Ciphers) -> None:
+        self._db, self._ciphers = store.db, ciphers
+        self._since = float(self._db.fact(USAGE_SINCE) or 0)
         """Before this, runs may have used notes unrecorded."""
 
     def _key(self, place: SlotPath) -> str:
@@ -27,24 +28,29 @@ class UsageLog:
             self._ciphers[place.slot].blind_digest(hashlib.sha256(os.fsencode(str(place))).digest())[:8].hex()
         )
 
-    def last_use(self, place: SlotPath) -> float:
+    def _last_use(self, place: SlotPath) -> float:
         """The end of that day, or 0."""
         ((day,),) = self._db.query("SELECT total(day) FROM usage WHERE note = ?", self._key(place))
         return float(day * DAY)
 
+    def is_unused(self, place: SlotPath, changed: float) -> bool:
+        """Whether it is long since the note was last used, and since it was `changed`."""
+        cutoff = time.time() - _UNUSED_SECONDS
+        return max(changed, self._since) < cutoff and self._last_use(place) < cutoff
+
     def use(self, place: SlotPath) -> None:
-        self._note(place, self._clock())
+        self._note(place, clock.now().latest)
 
     def move(self, old: SlotPath, new: SlotPath) -> None:
-        self._note(new, self.last_use(old))
+        self._note(new, self._last_use(old))
 
-    def _note(self, place: SlotPath, time: float) -> None:
+    def _note(self, place: SlotPath, used: float) -> None:
         with contextlib.suppress(OSError):  # A full disk must not keep a note from being read.
-            if time > self.last_use(place):
-                self._db.query("REPLACE INTO usage VALUES (?, ?)", self._key(place), -(-time // DAY))
+            if used > self._last_use(place):
+                self._db.query("REPLACE INTO usage VALUES (?, ?)", self._key(place), -(-used // DAY))
 
     def prune(self, now: float) -> None:
-        self._db.query("DELETE FROM usage WHERE day < ?", (now - UNUSED_SECONDS) / DAY)
+        self._db.query("DELETE FROM usage WHERE day < ?", (now - _UNUSED_SECONDS) / DAY)
 
 
 class UseRecorder(Observer):

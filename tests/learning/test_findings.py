@@ -1,15 +1,15 @@
 import pytest
 
-from fsmount.learning.findings import NoteText, findings_in
-from policy.addresses import Address, SlotPath
+from fsmount.learning.findings import findings_in
+from policy.addresses import Address
 from policy.notes.scope import counts_as_note
 from tests.support.tokens import github_token
 
 
 def kinds(files):
-    texts = [NoteText(SlotPath(Address("shared/a"), path), text.encode(), 0) for path, text in files.items()]
+    texts = {path: text.encode() for path, text in files.items()}
     paths = {*files, *(path.rpartition("/")[0] for path in files)} - {""}
-    return [finding.kind for finding in findings_in(texts, paths, 0, scan_secrets=True)]
+    return [finding.kind for finding in findings_in(Address("shared/a"), texts, paths, scan_secrets=True)]
 
 
 def test_which_files_are_notes():
