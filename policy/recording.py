@@ -13,7 +13,6 @@ from policy.versions import (
     Version,
     companions_of,
     is_draft_of,
-    is_same_step,
     was_placeholder,
 )
 
@@ -102,7 +101,8 @@ class Recording(ABC, Generic[_Db]):
         )
 
     def continues(self, earlier: Version, seconds: float = SAVE_SECONDS) -> bool:
-        return earlier.origin == self.origin and is_same_step(earlier, self.author, self.now, seconds)
+        is_own = earlier.author == self.author and earlier.origin == self.origin
+        return is_own and 0 <= self.now - earlier.time <= seconds
 
     def _insert(self, db: _Db, new: Version) -> int:
         return self.add(db, new._replace(origin=self.origin))

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from fsmount.conversations.pages import turn_at, turns_in
 from fsmount.history.lines import Texts, lines_in, only_in
 from fsmount.notes.bullets import fact_of
-from fsmount.notes.terms import gist_of
+from fsmount.notes.terms import gist_of, likeness
 from fsmount.programs.entries import USER
 from policy.text import decode
-from policy.versions import SAVE_SECONDS, Action, Version, is_same_step
+from policy.versions import SAVE_SECONDS, Action, Version, is_one_save
 
 Line = tuple[bytes, int]
 """Its text, and how many equal lines stand above it."""
@@ -45,8 +45,8 @@ def _gist(line: bytes) -> frozenset[str]:
     return gist_of(fact_of(decode(line)) or decode(line))
 
 
-def likeness(one: bytes, other: bytes) -> float:
-    return 2 * len(_gist(one) & _gist(other)) / (len(_gist(one)) + len(_gist(other)) or 1)
+def _likeness(one: bytes, other: bytes) -> float:
+    return likeness(_gist(one), _gist(other))
 
 
 def said_before(page: str, time: float, line: bytes) -> list[str]:
@@ -59,7 +59,7 @@ def said_before(page: str, time: float, line: bytes) -> list[str]:
     }
     prompts = [turn for turn in spoken.values() if turn.speaker == USER]
     chosen = [at for at, turn in spoken.items() if [turn] == prompts[-1:]][:1]
-    scores = sorted((likeness(line, rows[at][2:].encode()), at) for at in spoken)
+    scores = sorted((_likeness(line, rows[at][2:].encode()), at) for at in spoken)
     chosen += [at for score, at in scores[-_MOST_SAID:] if score > scores[-1][0] / 2]
     return [f"{spoken[at].speaker}: {rows[at][2:][:_LONGEST_SAID]}" for at in sorted(set(chosen))]
 
@@ -88,8 +88,11 @@ class Blame:
     def _births(self, last: Version, pending: set[Line]) -> Iterator[tuple[_Step, Collection[Line]]]:
         """The steps at which the lines last came into their file."""
         past = [version for version in self._texts.pasts[last.place] if version.id <= last.id]
-        # A save may empty or remove a file before it writes it anew.
-        kept = [v for v, later in pairwise(past) if v.size or v.other or not _is_one_save(v, later)]
+        kept = [
+            v
+            for v, later in pairwise(past)
+            if v.size or v.other or v.action is Action.CREATE or not is_one_save(v, later)
+        ]
         for earlier, series in reversed(list(pairwise([[], *self._texts.series_in([*kept, last])]))):
             if len(series) > 1:
                 text = self._texts.text(series[-1])
@@ -109,7 +112,7 @@ class Blame:
         self, before: Version | None, version: Version, born: Collection[Line]
     ) -> Iterator[tuple[Line, Event, tuple[Version, Line] | None]]:
         """Each with the earlier version that had it, if there is one, and the line as it was there."""
-        texts, own_run = self._texts, version.author.run if version.author.role == "owner" else None
+        texts, author = self._texts, version.author
         is_unknown = before.gap if before else version.action is not Action.CREATE
         old, new = (
             texts.text(v) if before and version.action is not Action.APPEND else b""
@@ -117,20 +120,20 @@ class Blame:
         )
         lost = only_in(old, new)
         holders = self._taken_elsewhere(version) | dict.fromkeys(lost if before else (), before or version)
-        revived = self._last_holders(version, born) if version.author.revives else {}
+        revived = self._last_holders(version, born) if author.revives else {}
         for line in born:
             text = line[0]
-            close = max(holders, key=lambda other: likeness(text, other), default=b"")
+            close = max(holders, key=lambda other: _likeness(text, other), default=b"")
             if line in revived:
                 yield line, Event("restored", version, text), (revived[line], line)
             elif text in holders:
                 yield line, Event("moved", version, text), self._in(holders[text], line)
             elif is_unknown:
                 yield line, Event("older", version, text), None
-            elif likeness(text, close) < _CLOSE:
+            elif _likeness(text, close) < _CLOSE:
                 replaced = lost[:_MOST_REPLACED] if lost and len(only_in(new, old)) == 1 else ()
                 yield line, Event("written", version, text, replaced, before), None
-            elif (own_run or "").startswith("tidy-"):
+            elif author.role == "owner" and (author.run or "").startswith("tidy-"):
                 source = self._in(holders[close], (close, 0))
                 yield line, Event("reworded", version, text, [close], holders[close]), source
             else:
@@ -174,9 +177,3 @@ def _lacking(text: bytes, lines: set[Line]) -> set[Line]:
 
 def _time(step: tuple[Version, Version]) -> float:
     return step[1].time
-
-
-def _is_one_save(emptied: Version, later: Version) -> bool:
-    return emptied.action is not Action.CREATE and is_same_step(
-        emptied, later.author, later.time, SAVE_SECONDS
-    )

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 
-from fsmount.history.steps import Trail
+from fsmount.history.steps import append_series
 from policy.addresses import SlotPath
-from policy.callers import NOBODY, Author
+from policy.callers import Author
 from policy.edits import Kind
 from policy.text import without_bom
 from policy.units import DAY
@@ -35,7 +35,7 @@ class Texts:
         for version in versions:
             if version.action is not Action.STRAY:
                 self.pasts[version.place].append(version)
-        self.series_in, self._read = Trail(NOBODY, (), bases).append_series, lru_cache(8)(read)
+        self.series_in, self._read = partial(append_series, bases=bases), lru_cache(8)(read)
         self._longest = {v.id: s[-1] for past in self.pasts.values() for s in self.series_in(past) for v in s}
 
     def text(self, version: Version | None) -> bytes:

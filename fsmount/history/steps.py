@@ -10,7 +10,7 @@ from typing import NamedTuple
 from policy.addresses import SlotPath
 from policy.callers import Author
 from policy.edits import Kind
-from policy.versions import SAVE_SECONDS, Action, Version, is_same_step
+from policy.versions import Action, Version, is_one_save
 
 Span = tuple[int, int]
 """Where some bytes start and end."""
@@ -79,7 +79,7 @@ class Trail:
 
     def __init__(self, author: Author, versions: Sequence[Version], bases: Mapping[int, int]) -> None:
         """`bases` has, for a content that is stored as an append, the content that it follows."""
-        self.author, self.versions, self._bases = author, versions, bases
+        self.author, self.versions, self.bases = author, versions, bases
         self._pasts: dict[SlotPath, _Past] = defaultdict(_Past)
         for version in versions:
             if version.action is not Action.STRAY:
@@ -99,7 +99,9 @@ class Trail:
         """Of the author's appends since the last change that was no append."""
         for who, group in groupby(past.versions, lambda version: version.author):
             turn = list(group)
-            appends = all(self._extends(old, new) for old, new in zip([before, *turn], turn, strict=False))
+            appends = all(
+                _extends(old, new, self.bases) for old, new in zip([before, *turn], turn, strict=False)
+            )
             spans = spans if appends else []
             if who == self.author:
                 step = Step(before, turn[0], turn[-1], self._route(turn[-1])[-1][0])
@@ -112,23 +114,6 @@ class Trail:
             before = turn[-1]
         return steps
 
-    def _extends(self, old: Version | None, new: Version) -> bool:
-        if old is None or not (old.kind is new.kind is Kind.FILE and old.content and new.content):
-            return False
-        is_append = new.action is Action.APPEND or self._bases.get(new.content) == old.content
-        is_undo = new.author.role == "owner" and new.author.run is not None
-        return is_append and not is_undo and old.mode == new.mode and old.size <= new.size
-
-    def append_series(self, versions: Sequence[Version]) -> list[list[Version]]:
-        """`versions` in groups, in each of which the later ones only append to the first."""
-        series: list[list[Version]] = []
-        for version in versions:
-            if series and self._extends(series[-1][-1], version):
-                series[-1].append(version)
-            else:
-                series.append([version])
-        return series
-
     def undone_at(self, version: Version) -> int:
         """The version by which an undo that still stands took this one back, or 0."""
         return self._pasts[self._route(version)[-1][0]].undone_at(version) if self._undos else 0
@@ -140,7 +125,7 @@ class Trail:
         earlier = (v for v in reversed(self._pasts[step.first.place].versions) if v.id < step.first.id)
         return next((version for version in earlier if not self.undone_at(version)), None)
 
-    def latest_bearing_on(self, lineage: Sequence[Version]) -> Version | None:
+    def latest_bearing_on(self, lineage: Sequence[Version]) -> Version:
         """The last version that bears on this lineage: its own, or that of a later undo anywhere."""
         return max([lineage[-1], *self._undos[-1:]])
 
@@ -201,10 +186,26 @@ class Trail:
 
 def _was_saved(gone: Version, successor: Version, aside: _Past) -> bool:
     """Whether a file was moved aside only to write it anew, and the old one was then deleted."""
-    removal = aside.removal_after(gone.id)
+    end, _ = aside.removal_after(gone.id) or (None, None)
     return bool(
-        is_same_step(gone, successor.author, successor.time, SAVE_SECONDS)
-        and removal
-        and removal[0].action is Action.DELETE
-        and is_same_step(successor, removal[0].author, removal[0].time, SAVE_SECONDS)
+        end and end.action is Action.DELETE and is_one_save(gone, successor) and is_one_save(successor, end)
     )
+
+
+def _extends(old: Version | None, new: Version, bases: Mapping[int, int]) -> bool:
+    if old is None or not (old.kind is new.kind is Kind.FILE and old.content and new.content):
+        return False
+    is_append = new.action is Action.APPEND or bases.get(new.content) == old.content
+    is_undo = new.author.role == "owner" and new.author.run is not None
+    return is_append and not is_undo and old.mode == new.mode and old.size <= new.size
+
+
+def append_series(versions: Sequence[Version], bases: Mapping[int, int]) -> list[list[Version]]:
+    """`versions` in groups, in each of which the later ones only append to the first."""
+    series: list[list[Version]] = []
+    for version in versions:
+        if series and _extends(series[-1][-1], version, bases):
+            series[-1].append(version)
+        else:
+            series.append([version])
+    return series

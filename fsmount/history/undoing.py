@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from fsmount.history.plans import CannotUndo, Change, Plan, Timeline, in_working_order
-from fsmount.history.steps import Step, Trail
+from fsmount.history.steps import Step, Trail, append_series
 from fsmount.history.weave import Line, Revision, Weave
 from policy.addresses import SlotPath
 from policy.edits import Kind, State
-from policy.versions import SAVE_SECONDS, Action, Gap, Version, is_same_step, repository_of
+from policy.versions import Action, Gap, Version, is_one_save, repository_of
 
 _DELETED = "it has been deleted since, and stays so"
 _CHANGED = "it has been changed since, and is too large to merge"
@@ -191,23 +191,14 @@ class _Undoing:
 
     def _texts(self, own: set[int]) -> Iterator[tuple[Version, bytes, bool]]:
         """Each version's text, or with True what it added. A series of appends is read once."""
-        later = dict(pairwise(self._lineage))
-        for whole in self._trail.append_series(self._lineage):
-            # A save may empty or remove a file before it writes it anew.
-            series = [
-                v
-                for v in whole
-                if not v.gap and (v.size or v.id in own or not _is_saved_over(v, later.get(v)))
-            ]
+        saved_over = {v.id for v, later in pairwise(self._lineage) if not v.size and is_one_save(v, later)}
+        for whole in append_series(self._lineage, self._trail.bases):
+            series = [v for v in whole if not v.gap and (v.id in own or v.id not in saved_over)]
             state = self._timeline.state(series[-1]) if series else None
             text = (state and state.text) or b""
             yield from ((version, text[: version.size], False) for version in series[:1])
             for earlier, version in pairwise(series):
                 yield version, text[earlier.size : version.size], True
-
-
-def _is_saved_over(version: Version, later: Version | None) -> bool:
-    return later is not None and is_same_step(version, later.author, later.time, SAVE_SECONDS)
 
 
 def _is_text(state: State) -> bool:
