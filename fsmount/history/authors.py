@@ -1,7 +1,6 @@
 """Finding the run, undo or restore that a name means."""
 
 from fsmount.daemon.call import Call
-from fsmount.daemon.core import Core
 from fsmount.history import queries
 from fsmount.history.database import Database, History
 from fsmount.runs.live import Runs
@@ -23,29 +22,30 @@ async def find_author(
     """
     mission, runs, history = await call.mission(mission), call.core[Runs], call.core[History]
 
-    def find(db: Database) -> str:
+    def find(db: Database) -> Author:
         known = {*runs.records.all(), *runs.scratchpads.all()}
         own = [run for run in known if run.mission == mission and given == "last"]
         started = [(record.started, str(run)) for run in own if (record := runs.record(run))]
-        authors = queries.runs_starting_with(db, given.rpartition("/")[2])
-        names = {"/".join(filter(None, name)) for name in (*known, *authors) if only_in in (None, name[0])}
+        authors = [Author("agent", *run) for run in known]
+        authors += queries.authors_starting_with(db, given.rpartition("/")[2])
+        names = {author.name for author in authors if only_in in (None, author.mission)}
         name = full_name(given, names, max(started)[1] if started else None)
-        if only_in and not {name, f"{only_in}/{name}"} & names:
+        if not only_in:
+            return _named(name, authors)
+        if not {name, f"{only_in}/{name}"} & names:
             raise NoSuchRunError(f"This project has no run `{given}`. `slotfs runs` shows their ids.")
-        return name
+        return Author("agent", only_in, name.rpartition("/")[2])
 
     await history.catch_up()
-    name = await history.read(find)
-    return Author("agent", only_in, name.rpartition("/")[2]) if only_in else await _author_of(call.core, name)
+    return await history.read(find)
 
 
-async def _author_of(core: Core, name: str) -> Author:
+def _named(name: str, authors: list[Author]) -> Author:
     """`name` is `RUN` or `MISSION/RUN`."""
     mission, run_id = split_run_name(name)
-    authors = await core[History].read(lambda db: queries.authors_of_run(db, run_id))
-    known = {*core[Runs].scratchpads.with_id(run_id), *filter(None, (author.as_run for author in authors))}
-    if run := choose_run(sorted(known), mission):
+    namesakes = [author for author in authors if author.run == run_id]
+    if run := choose_run(sorted({author.as_run for author in namesakes if author.as_run}), mission):
         return Author("agent", *run)
-    if not authors:
+    if not namesakes:
         raise NoSuchRunError(f"There is no run `{name}`. `slotfs runs` and `slotfs log` show their ids.")
-    return authors[0]
+    return namesakes[0]

@@ -186,16 +186,12 @@ def texts(db: Database, versions: Sequence[Version]) -> Texts:
     return Texts(versions, bases(db, versions), lambda v: content(db, v.content or 0, db.ciphers[v.slot]))
 
 
-def authors_of_run(db: Database, run: str) -> list[Author]:
-    query = "SELECT DISTINCT role, mission, run, reverts FROM versions WHERE run = ?"
-    return [Author(*row) for row in db.execute(query, (run,))]
-
-
-def runs_starting_with(db: Database, start: str) -> list[tuple[str | None, str]]:
-    """The mission and id of each. An undo and its like have no mission."""
-    return db.execute(
-        "SELECT DISTINCT mission, run FROM versions WHERE run NOT NULL AND instr(run, ?) = 1", (start,)
-    ).fetchall()
+def authors_starting_with(db: Database, start: str) -> list[Author]:
+    """The runs, undos and their like whose ids do."""
+    query = (
+        "SELECT DISTINCT role, mission, run, reverts FROM versions WHERE run NOT NULL AND instr(run, ?) = 1"
+    )
+    return [Author(*row) for row in db.execute(query, (start,))]
 
 
 def trail(db: Database, author: Author) -> Trail:

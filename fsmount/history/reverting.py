@@ -57,8 +57,9 @@ class _Timeline:
             return None
         if version.large:
             return State(version.kind, version.mode, large=LargeContent(version.large, version.size))
-        content = version.content and queries.content(self.db, version.content, self.db.ciphers[version.slot])
-        return State(version.kind, version.mode, None if version.content is None else content or b"")
+        cipher = self.db.ciphers[version.slot]
+        data = queries.content(self.db, version.content, cipher) if version.content else None
+        return State(version.kind, version.mode, data)
 
     def present(self, place: SlotPath) -> State | None:
         for top, reason in self._refused.items():
@@ -100,10 +101,9 @@ async def _looking(
 
 
 def _refuse_unmounted(core: Core, slot: Address) -> None:
-    if slot not in (memories := core.slots.config.memories) and not (
-        slot.traits.imported and slot in core.slots.config.searchable
-    ):
-        raise UsageError(f"There is no memory {slot}. The config has: {', '.join(memories)}.")
+    config = core.slots.config
+    if slot not in config.memories and not (slot.traits.imported and slot in config.searchable):
+        raise UsageError(f"There is no memory {slot}. The config has: {', '.join(config.memories)}.")
 
 
 async def list_versions(
@@ -187,9 +187,8 @@ async def restore(
 ) -> Outcome:
     def plan(timeline: _Timeline) -> Plan:
         _refuse_unmounted(core, place.slot)
-        if queries.authors_of_run(
-            timeline.db, caller.author.run or ""
-        ):  # A second one would take the first back.
+        # If the request has been sent again, a second restore would take the first back.
+        if queries.search(timeline.db, None, caller.author, limit=1):
             return Plan([], {}, {}, [])
         return plan_restore(place, queries.search(timeline.db, place), version, timeline)
 
