@@ -30,11 +30,8 @@ class Sight(NamedTuple):
     def of_week(self, week: list[Work]) -> list[Work]:
         """In a shared memory, an agent sees only what its project's runs did."""
         for work in week:
-            work.changes = (
-                [one for one in work.changes if work.mission == self.mission or self.is_private(one.path)]
-                if self.mission
-                else work.changes
-            )
+            if self.mission and work.mission != self.mission:
+                work.changes = [change for change in work.changes if self.is_private(change.path)]
             self._hide_page(work)
         return [work for work in week if work.changes]
 

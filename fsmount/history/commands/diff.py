@@ -8,10 +8,7 @@ from fsmount.daemon.paths import in_memory, mode_at, project_named_by
 from fsmount.history import queries, reverting
 from fsmount.history.activity import work_since
 from fsmount.history.authors import find_author
-from fsmount.history.commands._printing import (
-    ANY_PATH,
-    OF_RUN,
-)
+from fsmount.history.commands._printing import ANY_PATH, OF_RUN
 from fsmount.history.database import Database, History
 from fsmount.history.reports import Work, local_time, start_of
 from fsmount.history.sight import sight_of
@@ -66,10 +63,7 @@ async def diff(
         )
     elif place:
         diffs = [await reverting.diff_file(core, place, version_number(version), version_number(to))]
-        has_secret = (
-            await core[History].read(lambda db: _has_secret(db, diffs[0])) if sight.mission else False
-        )
-        if has_secret:
+        if sight.mission and await core[History].read(lambda db: _has_secret(db, diffs[0])):
             raise SlotfsError(f"That version holds a secret. `slotfs diff {path} --since 1w` masks it.")
     else:
         raise UsageError("--version and --to compare one file. Name its PATH.")

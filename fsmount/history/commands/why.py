@@ -57,7 +57,6 @@ async def _at_path(call: Call, given: str) -> list[tuple[SlotPath, list[int]]]:
 
 async def _with_words(call: Call, words: str, mission: str | None) -> list[tuple[SlotPath, list[int]]]:
     """Of the lines that `recall` finds, those that have most of the words."""
-
     wanted = gist_of(words)
     scores = {
         (SlotPath(hit.slot, hit.path), number): len(wanted & gist_of(line))
@@ -67,7 +66,8 @@ async def _with_words(call: Call, words: str, mission: str | None) -> list[tuple
     }
     if not scores:
         raise SlotfsError("No note has those words or that path. `slotfs diff` shows lines that have gone.")
-    best = [line for line, score in scores.items() if score == max(scores.values())]
+    highest = max(scores.values())
+    best = [line for line, score in scores.items() if score == highest]
     return [(place, [number]) for place, number in best[:_MOST_LINES]]
 
 

@@ -80,7 +80,6 @@ class ReadOnlyRun(NamedTuple):
 
 
 def read_only_run(program: Program, timeout: str, writes: list[str] | None, no_network: bool) -> ReadOnlyRun:
-
     try:
         seconds = parse_duration(timeout + "s" if timeout[-1:].isdigit() else timeout)
     except ValueError as expected:
