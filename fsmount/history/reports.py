@@ -91,8 +91,10 @@ def start_of(since: str, zone: tzinfo | None) -> float:
     try:
         if "-" not in since:
             return max(0, time.time() - parse_duration(since))
-        start = datetime.fromisoformat(since)
-        return max(0, start.replace(tzinfo=start.tzinfo or zone).timestamp())
+        date = datetime.fromisoformat(since)
+        start = max(0, date.replace(tzinfo=date.tzinfo or zone).timestamp())
+        local_time(show_time(start), zone)  # It raises for a time past the year 9999.
+        return start
     except (ValueError, OverflowError):
         raise UsageError(f"--since cannot be `{since}`. Write such as 36h, 2w or 2026-11-02.") from None
 

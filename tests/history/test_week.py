@@ -35,7 +35,8 @@ def test_the_week_shows_what_each_run_gained_and_lost_in_this_project(shop):
     assert shop.json("diff", ".") == shop.json("diff", shop.work, cwd="/") == shop.json("diff")
     assert week(shop, "--since", "2999-01-01") == shop.json("log", "--since", "1ms") == []
     assert "  - two\n  + three\n" in shop.slotfs("diff").stdout
-    assert "Write such as" in shop.slotfs("diff", "--since", "soon", status=2).stderr
+    for since in ("soon", "9999-12-31T23:59-14:00"):
+        assert "Write such as" in shop.slotfs("diff", "--since", since, status=2).stderr
     assert shop.json("diff", "--run", "last") == shop.json("diff", "--run", "th") != []
 
 
