@@ -63,7 +63,7 @@ async def diff(
         )
     elif place:
         diffs = [await reverting.diff_file(core, place, version_number(version), version_number(to))]
-        if sight.mission and await core[History].read(lambda db: _has_secret(db, diffs[0])):
+        if sight.mission is not None and await core[History].read(lambda db: _has_secret(db, diffs[0])):
             raise SlotfsError(f"That version holds a secret. `slotfs diff {path} --since 1w` masks it.")
     else:
         raise UsageError("--version and --to compare one file. Name its PATH.")
