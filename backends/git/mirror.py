@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import trio
 
+from backends.git.additions import LOG_OF_ADDITIONS
 from backends.git.repository import GitError, Repository, add_settings, setting
 from policy.branches import LARGEST_FILE, PREFIX, without_password
 from policy.edits import Kind, State
@@ -220,14 +221,9 @@ class Mirror:
         stream = await trio.to_thread.run_sync(b"".join, _import_stream(parent, commits, committer))
         return (await self._git("fast-import", "--quiet", "--force", "--done", feed=stream)).decode().strip()
 
-    async def additions(self) -> Iterator[tuple[str, bytes]]:
-        """Each of the remote's commits, with its files' names and the lines that it adds."""
-        plain = ("--patch", "--text", "--unified=0", "--no-color", "--no-ext-diff", "--no-textconv", "--root")
-        log = b"\n" + await self._git("log", "--remotes", *plain, "--format=commit %h")
-        parts = (part.partition(b"\n") for part in log.split(b"\ncommit ")[1:])
-        return (
-            (commit.decode(), b"\n".join(re.findall(rb"(?m)^\+(.*)", patch))) for commit, _, patch in parts
-        )
+    async def log_of_additions(self) -> bytes:
+        """Of the remote's commits."""
+        return await self._git(*LOG_OF_ADDITIONS, "--remotes")
 
 
 async def _end_group(process: trio.Process) -> None:

@@ -298,6 +298,17 @@ def test_redact_names_the_commits_that_still_hold_the_text(clones, ann):
     assert f"added it ({commit})" in ann.slotfs("redact", "--text", "-", "--yes", input="the VPN").stderr
 
 
+def test_redact_names_a_merge_that_added_the_text(clones, ann):
+    by_hand(
+        ann,
+        "git checkout -qb side; echo side >side.md; git add .; git commit -qm Side; git checkout -q -\n"
+        "git merge -q --no-ff --no-commit side; echo plum7788 >merged.md; git add .",
+    )
+    ann.sync()
+    commit = clones.git("rev-parse", "--short", BRANCH).strip()
+    assert f"added it ({commit})" in ann.slotfs("redact", "--text", "-", "--yes", input="plum7788").stderr
+
+
 def test_a_proposal_stays_until_it_is_accepted(clones, ann, bob):
     ann.slotfs("run", "--", "slotfs", "propose", "Pin the compiler")
     ann.sync()

@@ -6,10 +6,10 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
-from io import BytesIO
 from itertools import islice
 
 from backends.anchor import Anchor
+from backends.git.additions import LOG_OF_ADDITIONS, commits_adding
 from backends.git.repository import GitError, Repository
 from backends.git.source import GitSource
 from backends.trees import read_tree
@@ -23,8 +23,6 @@ from policy.redacting import Redaction, Secret
 from policy.text import count
 
 _MOST_NAMED = 20
-# Every added line, also a merge's or a stash's, whatever git's config says.
-_WHOLE_PATCHES = ("--patch", "--cc", "--root", "--text", "--no-color", "--no-ext-diff", "--no-textconv")
 
 
 def leftovers(core: Core, secret: Secret, report: Redaction, variables: Mapping[str, str]) -> Iterator[str]:
@@ -122,22 +120,14 @@ def _listed(names: Collection[str]) -> str:
 
 
 def _in_commits(source: GitSource, secret: Secret) -> Iterator[str]:
-    # The secret stays off git's command line, which other users can read.
     try:
         log = Repository(source.repo).git(
-            "log", "--all", "--reflog", *_WHOLE_PATCHES, "--format=%x00%h", "--", source.dir, source.skills
+            *LOG_OF_ADDITIONS, "--all", "--reflog", "--", source.dir, source.skills
         )
     except GitError:
         yield f"The commits of {source.repo} may have it, and could not be searched."
         return
-    commits: dict[str, None] = {}
-    commit = ""
-    for line in BytesIO(os.fsencode(log)):
-        if line.startswith(b"\0"):
-            commit = line[1:].strip().decode()
-        elif line.startswith(b"+") and (secret.longest_line in line or secret.is_in(line)):
-            commits[commit] = None
-    if commits:
+    if commits := commits_adding(secret, os.fsencode(log)):
         yield (
             f"{count(len(commits), 'commit')} of {source.repo} added it ({_listed(commits)})."
             " Rewrite those, there and in each clone."

@@ -10,6 +10,7 @@ import trio
 
 from backends.background import Worker
 from backends.directory import DirectorySource
+from backends.git.additions import commits_adding
 from backends.git.mirror import Mirror
 from backends.git.repository import GitError
 from fsmount.daemon.core import Core
@@ -381,13 +382,11 @@ class GitLinks:
         lines = []
         for remote in list(self.remotes.values()):
             try:
-                added = await remote.mirror.additions()
+                log_text = await remote.mirror.log_of_additions()
             except GitError:
                 lines.append(f"The commits of {remote.record.url} may have it, and could not be searched.")
                 continue
-            if found := [
-                commit for commit, text in added if secret.longest_line in text or secret.is_in(text)
-            ]:
+            if found := commits_adding(secret, log_text):
                 named = ", ".join(found[:_MOST_NAMED])
                 lines.append(
                     f"{count(len(found), 'commit')} of {remote.record.url} added it ({named}), and each clone"
