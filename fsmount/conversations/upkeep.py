@@ -1,5 +1,6 @@
 """Changes to pages that are stored already: their redaction and their expiry."""
 
+import glob
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,9 +16,10 @@ from policy.redacting import Redaction, Secret
 from policy.text import decode
 
 
-def pages_in(store: Store, mission: str = "*") -> list[Path]:
+def pages_in(store: Store, mission: str | None = None) -> list[Path]:
     """Also those of missions that have left the config."""
-    return [page for page in Path(store.home).glob(f"{PAGES_FOLDER}/{mission}/*.md") if not page.is_symlink()]
+    pattern = f"{PAGES_FOLDER}/{glob.escape(mission) if mission else '*'}/*.md"
+    return [page for page in Path(store.home).glob(pattern) if not page.is_symlink()]
 
 
 async def redact(store: Store, job: Redaction) -> None:

@@ -1,6 +1,5 @@
 """The daemon's side of `retro` and `tidy`: what their agent is told, and what becomes of its answer."""
 
-import glob
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -58,7 +57,7 @@ def _one_memory(mission: str, memories: Sequence[Address], named: str | None) ->
 def _pages(core: Core, run: Run) -> list[Path]:
     """The conversations that `run` can read, the oldest first."""
     is_readable = Address.of(CONVERSATIONS, run.mission) in core.slots.of_mission(run.mission)
-    return sorted(pages_in(core.store, glob.escape(run.mission))) if is_readable else []
+    return sorted(pages_in(core.store, run.mission)) if is_readable else []
 
 
 def _author(call: Call) -> Author:

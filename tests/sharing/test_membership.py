@@ -240,9 +240,10 @@ def test_a_redact_that_the_database_refuses_leaves_the_one_history(team, a):
 
 
 @pytest.mark.parametrize(
-    ("secret", "is_mounted"), [("pear-4410-door", False), ("pear-4410 <door>\n![key] zwölf", True)]
+    ("shop", "secret", "is_mounted"),
+    [("shop[1]", "pear-4410-door", False), ("shop", "pear-4410 <door>\n![key] zwölf", True)],
 )
-def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(team, secret, is_mounted):
+def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(team, shop, secret, is_mounted):
     def say(name, folder):
         (file := owner.root / f".claude/projects/any/{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
         file.write_text(
@@ -254,13 +255,13 @@ def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(tea
         return {Path(path).parent.name for path in files_holding(owner.store, b"4410")}
 
     owner, mate, url = team.stranger(), team.stranger(), team.server.url(team.database)
-    owner.sh("slotfs init shop; mkdir ~/own; cd ~/own; slotfs init own")
-    (owner.tree / "missions/shop/door.md").write_text(f"door {secret}\n")
+    owner.sh(f"slotfs init '{shop}'; mkdir ~/own; cd ~/own; slotfs init own")
+    (owner.tree / f"missions/{shop}/door.md").write_text(f"door {secret}\n")
     say("first", owner.work)
     assert "4410" in owner.slotfs("recall", "--slot", "conversations", "pear").stdout
     owner.slotfs("share", "--url", url)
     mate.slotfs(
-        "join", "missions/shop", "--url", url, input=next(owner.config.glob("keys/*.key")).read_text()
+        "join", f"missions/{shop}", "--url", url, input=next(owner.config.glob("keys/*.key")).read_text()
     )
     if not is_mounted:
         owner.slotfs("unmount")
@@ -268,7 +269,7 @@ def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(tea
     mate.slotfs("redact", "--text", "-", "--yes", input=secret)
     owner.slotfs("mount")
     eventually(lambda: not holders())
-    assert (owner.store / "memories/mission/shop/door.md").read_text() == "door [REDACTED]\n"
+    assert (owner.store / f"memories/mission/{shop}/door.md").read_text() == "door [REDACTED]\n"
     say("later", owner.work)
     assert owner.slotfs("recall", "first later").stdout.count("It is [REDACTED].") == 2
     say("elsewhere", owner.root / "own")

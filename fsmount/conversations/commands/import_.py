@@ -56,7 +56,7 @@ def import_(
             f"Mission {scope.mission} keeps no conversations. Set `conversations = true` for it."
         )
     store = Store(daemon.home)
-    is_first = not pages_in(store, scope.mission or "*")
+    is_first = not pages_in(store, scope.mission)
     with _progress_bar() as advance:
         report = import_conversations(store, os.environ, scope, dry_run=dry_run, on_progress=advance)
     with showing(lambda: "Indexing"):
