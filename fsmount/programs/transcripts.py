@@ -18,6 +18,7 @@ import msgspec
 from msgspec import Struct
 
 from backends.anchor import Anchor, open_file
+from backends.unreadable import suppress_unreadable
 from fsmount.programs.entries import Facts, Reader, digest, entries_in
 from policy.names import STATE_FOLDER
 from policy.text import decode
@@ -261,7 +262,7 @@ def read_regular(path: str, size: int) -> bytes:
 
 def start_of(path: str, size: int = MIB) -> bytes:
     """Of a regular file. Empty for anything else."""
-    with contextlib.suppress(OSError):
+    with suppress_unreadable():
         return read_regular(path, size)
     return b""
 

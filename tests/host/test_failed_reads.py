@@ -1,4 +1,4 @@
-"""What cannot be read of a process or a repository is not taken for absent."""
+"""What cannot be read of a process, a repository or a program is not taken for absent."""
 
 import builtins
 import contextlib
@@ -14,6 +14,7 @@ from backends.store import Store
 from fsmount.host.callers import Identifier
 from fsmount.host.processes import birth_of, scratchpads_in_use
 from fsmount.host.worktrees import project_place
+from fsmount.programs.transcripts import start_of
 from fsmount.runs.live import Runs
 from fsmount.runs.scratchpads import Scratchpads
 from policy.callers import Run
@@ -61,3 +62,11 @@ def test_a_linked_work_tree_is_not_taken_for_a_project_of_its_own(unmounted):
     with out_of_descriptors(os, "open", "/linked/.git"), pytest.raises(OSError, match="Too many open files"):
         project_place(linked)
     assert project_place(linked).top == str(unmounted.work)
+
+
+def test_a_programs_file_is_not_taken_for_empty(tmp_path):
+    """A run's copy of an account file would lose the logins that the user's own seemed to lack."""
+    (file := tmp_path / "auth.json").write_text("{}")
+    with out_of_descriptors(os, "open", "auth.json"), pytest.raises(OSError, match="Too many open files"):
+        start_of(str(file))
+    assert start_of(str(tmp_path)) == b""
