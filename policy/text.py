@@ -41,7 +41,7 @@ def quoted(text: str) -> str:
 
 def decode(data: bytes, errors: str = "replace") -> str:
     """The text of a file or of an input, without a byte order mark."""
-    return data.decode("utf-8-sig", errors)
+    return without_bom(data).decode(errors=errors)  # The codec for that is in Python, and slow.
 
 
 def without_bom(data: bytes) -> bytes:
