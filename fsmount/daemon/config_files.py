@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from backends.kinds import SOURCES
 from backends.unreadable import is_transient, suppress_unreadable
-from fsmount.host.paths import passes_through
+from fsmount.host.paths import free_path, passes_through
 from fsmount.host.places import Places, overlap
 from policy.addresses import Address
 from policy.config.build import build_config, declared_folders, declared_packets
@@ -98,8 +98,7 @@ class ConfigFiles:
             draft.flush()
             os.fchmod(draft.fileno(), mode)
             os.fsync(draft)
-            names = (f"{self.root}/{stem}{f'-{n}' if n > 1 else ''}.hcl" for n in itertools.count(1))
-            path = next(name for name in names if not os.path.lexists(name))
+            path = free_path(f"{self.root}/{stem}", ".hcl")
             os.link(draft.name, path)
         return path
 

@@ -13,8 +13,7 @@ from fsmount.host.mounts import read_mounts, source_name
 from fsmount.host.paths import holds_home
 from fsmount.host.worktrees import WorkTree, find_work_tree
 from fsmount.sandbox import bubblewrap
-from fsmount.sandbox.checkouts import GIT_PLACE as GIT_PLACE
-from fsmount.sandbox.checkouts import guard_checkouts
+from fsmount.sandbox.checkouts import GIT_PLACE, guard_checkouts
 from fsmount.sandbox.credentials import hide_credentials, places_of, ssh_configs
 from fsmount.sandbox.git_wrapper import login_profile, wrapped_git
 from fsmount.sandbox.guards import Guards

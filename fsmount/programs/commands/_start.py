@@ -14,7 +14,8 @@ from fsmount.programs.known import program_named
 from fsmount.programs.program import FILES_DESCRIPTOR, AgentProgram, Handover, Wiring, own_command
 from fsmount.programs.transcripts import home_of
 from fsmount.runs.commands._launch import Launch, Program
-from fsmount.sandbox.plan import GIT_PLACE, private_folder
+from fsmount.sandbox.checkouts import GIT_PLACE
+from fsmount.sandbox.plan import private_folder
 from fsmount.sandbox.started_run import StartedRun
 from policy.errors import SlotfsError, UsageError
 from policy.names import AGENT_VARIABLE, MISSION_SLOT
