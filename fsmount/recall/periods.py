@@ -11,7 +11,8 @@ from policy.units import DAY
 
 _NUMBERS = "a one two three four five six seven eight nine ten".split()  # noqa: SIM905
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
-_COUNT, _UNIT = rf"\d{{1,3}}|{'|'.join(_NUMBERS)}", "day|week|month"
+# In ASCII, or a dotless i would count as another case of `i`.
+_COUNT, _UNIT = rf"\d{{1,3}}|(?a:{'|'.join(_NUMBERS)})", "day|week|month"
 _TIME = re.compile(
     rf"""(?ix)(?<![\w./-])(?P<since>since\s)?(?:
         (?P<today>today|this\s(?:morning|afternoon)) | (?P<yesterday>yesterday|last\snight)
@@ -20,7 +21,7 @@ _TIME = re.compile(
       | (?P<which>this|last)\s(?P<whole>week|month)
       | (?P<ago>{_COUNT})\s(?P<unit>{_UNIT})s?\sago
       | (?:last\s|(?<=since\s)|(?P<on>on\s))
-        (?:(?P<weekday>{"|".join(_WEEKDAYS)})|(?P<date>2\d{{3}}-\d\d-\d\d))
+        (?:(?P<weekday>(?a:{"|".join(_WEEKDAYS)}))|(?P<date>2\d{{3}}-\d\d-\d\d))
     )(?:['\u2019]s)?(?![\w/(-]|\.\w)"""
 )
 _PAST_TENSE = re.compile(r"(?i)\b(?:did|done|happened|changed|decided|worked)\b")

@@ -155,6 +155,11 @@ def test_a_name_or_a_habit_is_no_time(query):
     assert period_in(query, UTC) == (query, ALWAYS)
 
 
+@pytest.mark.parametrize("query", ["last fr\u0131day", "F\u0130VE days ago", "the past \u017fix weeks"])
+def test_a_letter_that_is_only_like_an_english_one_makes_no_time(query):
+    assert period_in(query, UTC) == (query, ALWAYS)
+
+
 @pytest.mark.parametrize("words", ["on Monday", "on 2027-01-04"])
 def test_a_day_is_a_time_after_a_past_tense(words):
     _, period = period_in(f"what did we do {words}?", UTC, datetime(2027, 1, 6, 12, tzinfo=UTC))
