@@ -1,6 +1,7 @@
 """The hand-off from a work tree's latest conversation, and the user's own words after a compaction."""
 
 import contextlib
+import math
 import os
 import re
 
@@ -15,9 +16,8 @@ from fsmount.host import clock
 from fsmount.host.worktrees import project_work_tree
 from fsmount.programs.entries import USER
 from fsmount.programs.transcripts import open_regular
-from fsmount.recall.indexer import indexer_of
 from fsmount.recall.quoting import retracted, shown_path
-from fsmount.recall.reading import Page
+from fsmount.recall.reading import Page, page_of
 from fsmount.recall.search import check_reading
 from fsmount.runs.live import Runs
 from fsmount.vfs.slots.slot import Slot
@@ -39,12 +39,11 @@ _HEADING = (
 )
 
 
-async def catch_up(core: Core, run: Run, *, is_own: bool) -> None:
-    """Wait until the run's own page is current and can be found, or else the pages of its work tree."""
+async def catch_up(core: Core, run: Run, conversation: str, *, is_own: bool) -> None:
+    """Wait until the conversation's own page is current and can be found, or else those of its work tree."""
     await core[Conversations].catch_up([run] if is_own else await _lagging_beside(core, run))
-    for slot in _slots_of_pages(core, run) if is_own else ():
-        with contextlib.suppress(OSError):
-            await indexer_of(slot).settle()
+    if is_own:
+        await page_of(core.slots, run, conversation, math.inf)
 
 
 def _slots_of_pages(core: Core, run: Run) -> list[Slot]:

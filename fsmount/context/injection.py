@@ -116,7 +116,7 @@ async def _updated(
     awaits_handoff = (is_new or injected.awaits_handoff) and not is_compacted
     if is_compacted or (awaits_handoff and takes_text):
         with trio.move_on_after(max(request.deadline - time.monotonic() - _SECONDS_AFTER_IMPORTS, 0)) as wait:
-            await catch_up(core, run, is_own=is_compacted)
+            await catch_up(core, run, conversation, is_own=is_compacted)
         if wait.cancelled_caught and can_wait:
             return None
     if is_compacted or source == "clear":

@@ -79,10 +79,9 @@ class Mentions(Observer):
 
     async def _search(self, words: Sequence[str]) -> tuple[_Holders, bool]:
         """The last is whether the index was complete."""
-        indexer, is_complete = indexer_of(self._slot), False
-        with trio.move_on_after(_SECONDS_FOR_A_SERVER if self._slot.traits.remote else _INDEX_SECONDS):
-            is_complete = await indexer.settle()
-        if (answer := await indexer.ask(partial(_parts_with, words))) is None:
+        seconds = _SECONDS_FOR_A_SERVER if self._slot.traits.remote else _INDEX_SECONDS
+        answer, is_complete = await indexer_of(self._slot).ask(partial(_parts_with, words), seconds)
+        if answer is None:
             return {}, False
         rare, parts = answer
         found, room = {word: list[_Mention]() for word in rare}, _MOST_READ

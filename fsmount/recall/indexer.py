@@ -53,23 +53,25 @@ class Indexer(ContentObserver):
                 return self._slot.backend.health().warning is None
         return False
 
-    async def settle_within(self, seconds: float) -> bool:
-        """Like `settle`, but False after so long, or if the memory cannot be reached."""
-        with trio.move_on_after(seconds), contextlib.suppress(OSError):
-            return await self.settle()
-        return False
+    async def ask(
+        self, question: Callable[[Index], _T], seconds: float, *, is_quick: bool = False
+    ) -> tuple[_T | None, bool]:
+        """The answer, and whether the index was complete. It waits at most `seconds` for that.
 
-    async def ask(self, question: Callable[[Index], _T], *, is_quick: bool = False) -> _T | None:
-        """None if the index has turned out to be unusable, and has to be made anew.
-
-        It is asked in a thread, unless the question `is_quick` and the index is at hand.
+        The answer is None if no index can be made. It is asked in a thread, unless the question `is_quick`
+        and the index is at hand.
         """
-        with contextlib.suppress(OSError):
-            return await self._use(partial(question, self._index), is_quick=is_quick)
-        return None
+        deadline = trio.current_time() + seconds
+        for _ in range(2):  # The first try may find the index gone or damaged.
+            is_complete = False
+            with trio.move_on_at(deadline), contextlib.suppress(OSError):
+                is_complete = await self.settle()
+            with contextlib.suppress(OSError):
+                return await self._use(partial(question, self._index), is_quick=is_quick), is_complete
+        return None, False
 
     async def titles(self) -> list[tuple[str, str]] | None:
-        """Like `ask`."""
+        """Of all notes, by path. None if the index has to be made anew."""
         with contextlib.suppress(OSError):
             self._titles = self._titles or await self._use(self._index.titles)
         return self._titles

@@ -4,6 +4,7 @@ import contextlib
 import os
 from datetime import tzinfo
 
+from fsmount.conversations.pages import Part
 from fsmount.notes.bullets import date_of
 from fsmount.recall.exchanges import Exchange, exchanges_in
 from fsmount.recall.hits import Hit
@@ -15,12 +16,22 @@ from fsmount.vfs.slots.slot import Slot
 from policy.units import show_time
 
 _MOST_READ = 500
+_Parts = list[tuple[str, Part]]
 
 
-async def work_done(pages: Slot, period: Period, limit: int, file: str = "") -> list[Hit]:
+async def what_was_done(
+    slot: Slot, period: Period, limit: int, seconds: float, file: str = "", zone: tzinfo | None = None
+) -> tuple[list[Hit], bool]:
+    """The hits, and whether the index was complete within `seconds`. Only conversations change a `file`."""
+    parts, is_complete = await indexer_of(slot).ask(lambda index: index.newest(period, file), seconds)
+    if slot.traits.imported:
+        return await _conversations(slot, parts or [], period, limit, file), is_complete
+    return (await _dated_bullets(slot, parts or [], period, zone))[:limit], is_complete
+
+
+async def _conversations(pages: Slot, parts: _Parts, period: Period, limit: int, file: str) -> list[Hit]:
     """One hit for each conversation, or each that changed the `file`: its title, and how the work ended."""
     hits: dict[str, Hit] = {}
-    parts = await indexer_of(pages).ask(lambda index: index.newest(period, file)) or []
     reads = 0
     for path, part in parts:
         if len(hits) >= limit or reads >= _MOST_READ:
@@ -55,12 +66,11 @@ def _hit(pages: Slot, path: str, exchanges: list[Exchange]) -> Hit:
     return hit
 
 
-async def notes_taken(memory: Slot, period: Period, limit: int, zone: tzinfo | None) -> list[Hit]:
-    """The dated bullets."""
+async def _dated_bullets(memory: Slot, parts: _Parts, period: Period, zone: tzinfo | None) -> list[Hit]:
     hits = []
-    for path, part in (await indexer_of(memory).ask(lambda index: index.newest(period)) or [])[:_MOST_READ]:
+    for path, part in parts[:_MOST_READ]:
         with contextlib.suppress(OSError):
             for number, line in enumerate((await read_candidate(memory, path, part)).lines, part.line):
                 if (day := date_of(line)) and period.holds_day(day, zone):
                     hits.append(Hit(memory.spec.address, path, number, number, line, 0, date=day))
-    return sorted(hits, key=lambda hit: (hit.date, hit.first_line), reverse=True)[:limit]
+    return sorted(hits, key=lambda hit: (hit.date, hit.first_line), reverse=True)

@@ -14,7 +14,7 @@ from fsmount.recall.branches import unmerged_branches, with_branches
 from fsmount.recall.briefs import Brief, Briefer
 from fsmount.recall.hits import Hit
 from fsmount.recall.indexer import indexer_of
-from fsmount.recall.listing import work_done
+from fsmount.recall.listing import what_was_done
 from fsmount.recall.paragraphs import Quote
 from fsmount.recall.periods import ALWAYS, period_in
 from fsmount.recall.quoting import retracted, shown_path, with_marks
@@ -63,9 +63,8 @@ async def recall_for_prompt(
     )
     if pages:
         await check_reading(pages, caller)
-        await indexer_of(pages).settle_within(_EFFORT.seconds)
         if not terms:
-            done = await work_done(pages, period, _MOST_LISTED)
+            done, _ = await what_was_done(pages, period, _MOST_LISTED, _EFFORT.seconds)
             hits = await with_marks(
                 core, [hit for hit in done if short_id(conversation) not in hit.path], is_asked=False
             )
@@ -115,8 +114,9 @@ async def _briefs(
 ) -> list[Brief]:
     """Without what the conversation has already, and without the facts that memory has taken back."""
     screen, digests = partial(screened, rules=pages.spec.rules), set(injected.lines)
-    briefs = await indexer_of(pages).ask(
+    briefs, _ = await indexer_of(pages).ask(
         lambda index: Briefer(index, screen, conversation).briefs(prompt, is_later=injected.has_subject),
+        _EFFORT.seconds,
         is_quick=True,
     )
     lines = {line for brief in briefs or () for line in brief.said.split("\n")}

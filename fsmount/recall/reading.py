@@ -31,11 +31,13 @@ class Page(NamedTuple):
     head: Head
 
 
-async def page_of(slots: SlotRegistry, run: Run, conversation: str) -> Page | None:
+async def page_of(slots: SlotRegistry, run: Run, conversation: str, seconds: float = 0) -> Page | None:
+    """It waits at most `seconds` for the index."""
     readable = slots.present(slots.config.mission(run.mission).readable)
     named = partial(Index.ending_in, end=f"-{short_id(conversation)}.md")
     for slot in (slots.root_of(address).slot for address in readable if address.traits.imported):
-        for path in await indexer_of(slot).ask(named, is_quick=True) or ():
+        paths, _ = await indexer_of(slot).ask(named, seconds, is_quick=True)
+        for path in paths or ():
             with contextlib.suppress(OSError):
                 st, start = await slot.backend.peek(path, 0, _HEAD_BYTES)
                 if (head := parse_head(decode(start))).conversation == conversation:

@@ -20,6 +20,7 @@ from fsmount.history.database import Database, History
 from fsmount.notes.bullets import bullets_in
 from fsmount.notes.corrections import lines_of
 from fsmount.notes.terms import terms_of
+from fsmount.recall.index import Index
 from fsmount.recall.indexer import indexer_of
 from fsmount.recall.reading import read_candidate
 from fsmount.recall.restating import Gist, gist_in, is_upheld, restates, sentences_in
@@ -166,9 +167,8 @@ async def _not_upheld(matches: Sequence[_Match], memories: Sequence[Slot]) -> di
 
 async def _lines_about(memory: Slot, terms: Sequence[str]) -> list[str]:
     """What the memory says now. A fact may have been put back, or only moved to another note."""
-    indexer, lines = indexer_of(memory), list[str]()
-    await indexer.settle_within(_WAIT_SECONDS)
-    found = await indexer.ask(lambda index: index.best(terms, _NOTES_COMPARED, is_quick=True))
+    question, lines = partial(Index.best, words=terms, limit=_NOTES_COMPARED, is_quick=True), list[str]()
+    found, _ = await indexer_of(memory).ask(question, _WAIT_SECONDS)
     for path, part, _ in found.best if found else ():
         with contextlib.suppress(OSError):
             note = await read_candidate(memory, path, part)

@@ -15,9 +15,9 @@ from fsmount.notes.bullets import date_of
 from fsmount.notes.terms import LONGEST_QUERY, folded, terms_of, words_of
 from fsmount.recall.forms import Term
 from fsmount.recall.hits import DEFAULT_BUDGET, DEFAULT_LIMIT, LARGEST_BUDGET, Hit, Recalled
-from fsmount.recall.index import Found, ranked_lines
-from fsmount.recall.indexer import Indexer, indexer_of
-from fsmount.recall.listing import notes_taken, work_done
+from fsmount.recall.index import Found, Index, ranked_lines
+from fsmount.recall.indexer import indexer_of
+from fsmount.recall.listing import what_was_done
 from fsmount.recall.merging import merged
 from fsmount.recall.periods import ALWAYS, Period, period_in
 from fsmount.recall.quoting import note_recalled, with_marks
@@ -120,12 +120,10 @@ async def _listed(
     hits: list[Hit] = []
     for slot in (slots.root_of(address).slot for address in sorted(scope)):
         await check_reading(slot, caller)
-        if not await indexer_of(slot).settle_within(_THOROUGH.seconds):
-            reply = reply._replace(is_complete=False)
-        if slot.traits.imported:
-            hits += await work_done(slot, query.period, limit + 1, file)
-        elif not file:
-            hits += await notes_taken(slot, query.period, limit + 1, query.zone)
+        done, is_complete = await what_was_done(
+            slot, query.period, limit + 1, _THOROUGH.seconds, file, query.zone
+        )
+        hits, reply = hits + done, reply._replace(is_complete=reply.is_complete and is_complete)
     hits.sort(key=lambda hit: hit.date or "", reverse=True)
     return reply._replace(hits=hits[:limit], too_long=None, is_list=True, is_cut=len(hits) > limit)
 
@@ -146,9 +144,11 @@ async def search(
 ) -> tuple[Ranking, CorpusStats, bool]:
     """The last is whether every index was complete."""
     results: dict[Slot, tuple[Found, bool]] = {}
+    question = partial(Index.best, words=terms, limit=_MOST_NOTES, is_quick=effort.is_quick, period=period)
 
     async def ask(slot: Slot) -> None:
-        results[slot] = await _best_notes(indexer_of(slot), terms, effort, period)
+        best, is_complete = await indexer_of(slot).ask(question, effort.seconds, is_quick=effort.is_quick)
+        results[slot] = best or Found([], _empty_stats(terms)), is_complete
 
     def is_in_time(note: Candidate, line: int) -> bool:
         if period == ALWAYS or note.turns:
@@ -181,20 +181,6 @@ async def search(
 
 def _empty_stats(terms: Sequence[str]) -> CorpusStats:
     return CorpusStats(0, [0] * len(terms), [Term(frozenset([folded(term)])) for term in terms])
-
-
-async def _best_notes(
-    indexer: Indexer, terms: Sequence[str], effort: Effort, period: Period
-) -> tuple[Found, bool]:
-    deadline = trio.current_time() + effort.seconds
-    for _ in range(2):  # The first try may find the index damaged.
-        is_complete = await indexer.settle_within(max(deadline - trio.current_time(), 0))
-        if best := await indexer.ask(
-            lambda index: index.best(terms, _MOST_NOTES, is_quick=effort.is_quick, period=period),
-            is_quick=effort.is_quick,
-        ):
-            return best, is_complete
-    return Found([], _empty_stats(terms)), False
 
 
 async def _read(

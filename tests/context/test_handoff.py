@@ -1,6 +1,7 @@
 """The hand-off to a new conversation, and the user's words after a compaction."""
 
 import json
+import shutil
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -161,6 +162,13 @@ def test_after_a_compaction_in_mid_turn_it_has_that_turns_request_once(site, fir
     assert text.endswith(f"- The user said:\n> {TASK}\n")
     assert HANDOFF not in text
     assert first.ask("go on") == ""
+
+
+def test_the_users_words_come_back_though_the_index_was_deleted(site, first):
+    first.prompt(TASK)
+    first.compacted()
+    shutil.rmtree(site.store / ".slotfs/index")
+    assert first.compacted().endswith(f"- The user said:\n> {TASK}\n")
 
 
 def test_an_answer_comes_with_its_question_and_an_approved_plan_with_the_hand_off():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -50,6 +51,12 @@ def test_a_file_brings_its_lines_once_to_each_agent_and_again_after_a_compaction
     assert program.read("billing/tax.py").count("\n> ") == 1
     program.hook("SessionStart", source="compact")
     assert program.read("billing/tax.py").count("\n> ") == 2
+
+
+def test_a_file_brings_its_lines_at_once_after_the_index_was_deleted(site, program):
+    assert site.json("recall", "--mission", "shop", "Decimals")["hits"]
+    shutil.rmtree(site.store / ".slotfs/index")
+    assert LESSON in program.read("billing/tax.py")
 
 
 def test_what_is_forgotten_or_only_said_is_not_given_and_a_setting_stops_all(site, program):

@@ -1,5 +1,6 @@
 """Whole answers, times and paths in `recall`, and what only a running hook knows."""
 
+import shutil
 import uuid
 from datetime import UTC, date, datetime, timedelta
 
@@ -220,3 +221,24 @@ def test_a_line_from_another_branch_says_so_until_that_is_merged(site):
     assert "branch" not in text
     program.sh(f"git checkout -q main; git merge -q --squash spike/db; {git} commit -qm squashed")
     eventually(lambda: "VPN" in (text := told()) and "branch" not in text, 20)
+
+
+@pytest.mark.parametrize("words", [["--since", "2d"], ["shop/cart.py"]])
+def test_a_list_is_whole_at_once_after_the_index_was_deleted(site, words):
+    write_page(site.store / "conversations/default", "Cart", "User: Mend it", "- Edit: `/work/shop/cart.py`")
+    site.slotfs("remember", "Lions roar")
+    before = hits(site, *words)
+    assert before
+    shutil.rmtree(site.store / ".slotfs/index")
+    assert hits(site, *words) == before
+
+
+def test_a_prompt_hears_of_a_conversation_at_once_after_the_index_was_deleted(site):
+    program, pages = Program(site), site.store / "conversations/shop"
+    program.start()
+    write_page(
+        pages, "Cart total", "User: The zebra cart miscounts", "- Edit: `cart.py`", "Agent: It adds up."
+    )
+    eventually(lambda: site.json("recall", "--mission", "shop", "zebra")["hits"])
+    shutil.rmtree(site.store / ".slotfs/index")
+    assert "# Cart total" in program.ask("The zebra cart miscounts again")

@@ -1,3 +1,4 @@
+import shutil
 import uuid
 
 import pytest
@@ -79,6 +80,15 @@ def test_a_fact_that_is_back_or_has_only_moved_is_not_marked(site, program):
     assert MARK not in recalled(site)
     site.slotfs("forget", "--mission", "shop", "5433")
     (site.tree / "shared/me/hosts.md").write_text(f"{FACT}\n")
+    assert MARK not in recalled(site)
+
+
+def test_a_fact_that_is_back_is_not_marked_after_the_index_was_deleted(site, program):
+    run = site.json("forget", "--mission", "shop", "5433")["run"]
+    assert MARK in recalled(site)
+    site.slotfs("undo", "--run", run, "--yes")
+    assert MARK not in recalled(site)
+    shutil.rmtree(site.store / ".slotfs/index")
     assert MARK not in recalled(site)
 
 
