@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 import trio
 
 from fsmount.context.excerpts import condensed, has_dated_bullets
-from fsmount.context.latest_pages import latest_pages, open_page
+from fsmount.context.latest_pages import latest_pages
 from fsmount.context.own_notes import indexed_notes
 from fsmount.context.rendering import quoted_size, render_context
 from fsmount.context.skill_search import skills_of, with_faults
@@ -21,7 +21,9 @@ from fsmount.history.reader_recorder import Delivered
 from fsmount.notes.injected import injected_paths, limited_wait
 from fsmount.recall.hits import quoted_line
 from fsmount.recall.indexer import indexer_of
-from fsmount.recall.quoting import MOST_MARKS, marks_of, retracted
+from fsmount.recall.quoting import MOST_MARKS, gone_for, marks_of
+from fsmount.recall.reading import open_page
+from fsmount.recall.retractions import Retractions
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.changes import Quoted
 from fsmount.vfs.slots.slot import Slot
@@ -126,7 +128,7 @@ async def _latest_titles(core: Core, slot: Slot, *, wait: bool) -> tuple[tuple[s
     for _, path in await latest_pages(slot, _LATEST_CONVERSATIONS, wait=wait):
         with contextlib.suppress(OSError):
             titles[path] = (await open_page(slot, path)).head.title
-    days = await retracted(core, slot.spec.address, titles.values())
+    days = await core[Retractions].among(slot.spec.address, titles.values())
     return tuple((path, _RETRACTED if title in days else title) for path, title in titles.items())
 
 
@@ -210,10 +212,11 @@ async def _note(slot: Slot, path: str, reader: Caller | None) -> Note:
 
 
 async def _outdated_notes(core: Core, address: Address, notes: Sequence[Note]) -> list[NoteWarning]:
+    gone = await gone_for(core, address) if notes else {}
     return [
         NoteWarning(address, note.path, "outdated", f"has a line that may be outdated: {mark}.")
         for note in notes
-        for mark in (await marks_of(core, address, decode(note.start + b"\n" + note.end)))[-MOST_MARKS:]
+        for mark in marks_of(decode(note.start + b"\n" + note.end), gone)[-MOST_MARKS:]
     ]
 
 

@@ -8,19 +8,18 @@ import re
 import trio
 
 from fsmount.context import recaps
-from fsmount.context.latest_pages import latest_pages, open_page
+from fsmount.context.latest_pages import latest_pages
 from fsmount.conversations.live import Conversations
-from fsmount.conversations.pages import Head, Turn
+from fsmount.conversations.pages import Head
 from fsmount.daemon.core import Core
 from fsmount.host import clock
 from fsmount.host.worktrees import project_work_tree
-from fsmount.programs.entries import USER
 from fsmount.programs.transcripts import open_regular
-from fsmount.recall.quoting import retracted, shown_path
-from fsmount.recall.reading import Page, page_of
+from fsmount.recall.quoting import shown_path
+from fsmount.recall.reading import Page, open_page, page_of, pages_of
+from fsmount.recall.retractions import Retractions
 from fsmount.recall.search import check_reading
 from fsmount.runs.live import Runs
-from fsmount.vfs.slots.slot import Slot
 from policy.callers import Caller, Run
 from policy.notes.screening import screened
 from policy.text import clip, decode, printable
@@ -44,11 +43,6 @@ async def catch_up(core: Core, run: Run, conversation: str, *, is_own: bool) -> 
     await core[Conversations].catch_up([run] if is_own else await _lagging_beside(core, run))
     if is_own:
         await page_of(core.slots, run, conversation, math.inf)
-
-
-def _slots_of_pages(core: Core, run: Run) -> list[Slot]:
-    readable = core.slots.present(core.slots.config.mission(run.mission).readable)
-    return [core.slots.root_of(address).slot for address in readable if address.traits.imported]
 
 
 async def _lagging_beside(core: Core, run: Run) -> list[Run]:
@@ -98,18 +92,19 @@ async def own_requests(core: Core, caller: Caller, page: Page, room: int, mountp
 async def _recent_pages(core: Core, caller: Caller, conversation: str, top: str) -> list[Page]:
     """The latest of the work tree at `top`, as far as they came after the `conversation`."""
     assert caller.run
+    if caller.is_other_user or not (slot := pages_of(core.slots, caller.run.mission)):
+        return []
+    await check_reading(slot, caller)
     pages, since, tops = list[Page](), clock.now().earliest - _RECENT, dict[str, str]()
-    for slot in () if caller.is_other_user else _slots_of_pages(core, caller.run):
-        await check_reading(slot, caller)
-        for time, path in await latest_pages(slot, _MOST_OPENED):
-            if time < since or len(pages) == _MOST_CONVERSATIONS:
+    for time, path in await latest_pages(slot, _MOST_OPENED):
+        if time < since or len(pages) == _MOST_CONVERSATIONS:
+            break
+        with contextlib.suppress(OSError):
+            head = (page := await open_page(slot, path)).head
+            if head.conversation == conversation:
                 break
-            with contextlib.suppress(OSError):
-                head = (page := await open_page(slot, path)).head
-                if head.conversation == conversation:
-                    break
-                tops[head.folder] = tops.get(head.folder) or await _top_of(head.folder)
-                pages += [page] if head.ended > since and tops[head.folder] == top else []
+            tops[head.folder] = tops.get(head.folder) or await _top_of(head.folder)
+            pages += [page] if head.ended > since and tops[head.folder] == top else []
     return pages
 
 
@@ -123,16 +118,9 @@ async def _recap(core: Core, page: Page) -> tuple[recaps.Recap, str]:
     recap = await trio.to_thread.run_sync(
         recaps.recap_of, decode(data), lambda text: decode(screened(text.encode(), slot.spec.rules))
     )
-    days = await retracted(
-        core, slot.spec.address, recaps.lines_of(recap.said) | {page.head.title, recap.ending}
-    )
-
-    def is_stale(turn: Turn, line: str) -> bool:
-        """What the user says on a later day holds again."""
-        return line in days and (turn.speaker != USER or days[line] >= show_time(turn.time)[:10])
-
-    recap = recaps.without(recap._replace(ending="" if recap.ending in days else recap.ending), is_stale)
-    return recap, shown_path(page.path, page.head, page.head.title in days)
+    lines = {line for one in recap.said for line in one.text.split("\n") if line}
+    days = await core[Retractions].among(slot.spec.address, lines | {page.head.title, recap.ending})
+    return recap.without(days), shown_path(page.path, page.head, page.head.title in days)
 
 
 def _way_to(page: Page, name: str, mountpoint: str | None) -> str:

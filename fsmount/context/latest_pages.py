@@ -5,15 +5,9 @@ import stat
 from collections.abc import Collection
 
 from backends.background import Worker
-from fsmount.conversations.pages import parse_head
-from fsmount.recall.reading import Page
 from fsmount.vfs.observers.contents import entries_at
 from fsmount.vfs.slots.slot import Observer, Slot
 from policy.notes.scope import counts_as_note
-from policy.text import decode
-from policy.units import KIB
-
-_HEAD_BYTES = 4 * KIB
 
 
 class LatestPages(Observer):
@@ -51,9 +45,3 @@ async def latest_pages(slot: Slot, most: int, *, wait: bool = True) -> list[tupl
     if wait:
         await slot.poll()
     return (await next(one for one in slot.observers if isinstance(one, LatestPages)).listed())[:most]
-
-
-async def open_page(slot: Slot, path: str) -> Page:
-    """Raises OSError."""
-    st, start = await slot.backend.peek(path, 0, _HEAD_BYTES)
-    return Page(slot, path, st.st_size, parse_head(decode(start)))

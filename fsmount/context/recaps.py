@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fsmount.conversations.pages import Turn, blocks_in
@@ -21,8 +21,10 @@ from fsmount.programs.entries import (
 )
 from fsmount.recall.exchanges import files_changed_in
 from fsmount.recall.relevance import terms_in
+from fsmount.recall.retractions import Retracted
 from fsmount.recall.wording import is_objection
 from policy.text import clip, count, printable, quoted
+from policy.units import show_time
 
 _VERBS = {
     ANSWER: "answered",
@@ -60,6 +62,14 @@ class Recap(NamedTuple):
         """False for one that was only told to go on, or that never got an answer."""
         has_subject = any(map(_has_subject, self.requests))
         return has_subject and len(self.requests) < len(self.said) + len(self.changed)
+
+    def without(self, retracted: Retracted) -> "Recap":
+        said = []
+        for turn, text in self.said:
+            day = show_time(turn.time)[:10]
+            kept = [line for line in text.split("\n") if not retracted.applies_to(line, turn.speaker, day)]
+            said += [Said(turn, "\n".join(kept))] if "".join(kept).strip() else []
+        return self._replace(said=said, ending="" if self.ending in retracted else self.ending)
 
 
 def recap_of(page: str, screen: Callable[[str], str]) -> Recap:
@@ -150,19 +160,6 @@ def render_standing(recap: Recap, room: int, top: str, *, is_open: bool) -> str:
         return text + f"- That turn was cut off{ending.removeprefix(CUT_OFF) or '.'}\n"
     state = "has not ended: it was cut off, or is still at work" if is_open else "was cut off"
     return text + f"- That turn {state}." + (f" Its last call:\n> {ending}\n" if ending else "\n")
-
-
-def without(recap: Recap, is_stale: Callable[[Turn, str], bool]) -> Recap:
-    """Without the lines that are stale."""
-    kept = (
-        one._replace(text="\n".join(line for line in one.text.split("\n") if not is_stale(one.turn, line)))
-        for one in recap.said
-    )
-    return recap._replace(said=[one for one in kept if one.text.strip()])
-
-
-def lines_of(said: Collection[Said]) -> set[str]:
-    return {line for one in said for line in one.text.split("\n") if line}
 
 
 def _rendered(said: Sequence[Said]) -> str:

@@ -20,13 +20,12 @@ from fsmount.notes.terms import terms_of
 from fsmount.recall.hits import Hit
 from fsmount.recall.index import Index
 from fsmount.recall.indexer import indexer_of
-from fsmount.recall.quoting import marks_of
+from fsmount.recall.quoting import gone_for, marks_of
 from fsmount.recall.ranking import Candidate
-from fsmount.recall.reading import read_candidate
+from fsmount.recall.reading import memories_of, read_candidate
 from fsmount.recall.search import check_reading
 from fsmount.vfs.slots.slot import Observer, Slot
-from policy.addresses import Address
-from policy.callers import Caller, Run
+from policy.callers import Caller
 from policy.names import LESSONS_FILE, SKILLS_FOLDER
 from policy.text import clip, printable, quoted
 from policy.units import KIB
@@ -119,10 +118,6 @@ def _mentions_in(note: Candidate, words: Sequence[str]) -> list[tuple[str, _Ment
     return found
 
 
-def memories_of(core: Core, run: Run) -> list[Address]:
-    return [address for address in core.slots.of_mission(run.mission) if address.traits.history]
-
-
 class Cued(NamedTuple):
     """A passage that a call has brought to mind."""
 
@@ -142,9 +137,8 @@ async def cued_by(
     names = [(name, path) for path in files for name in cues.names_of(path, top) if name]
     words = list(dict.fromkeys(w for line in complaints for w in sorted(cues.rare_words(line))))[:_MOST_WORDS]
     holders, common = defaultdict[str, list[_Mention]](list), set[str]()
-    for address in memories_of(core, caller.run):
-        observers = core.slots.root_of(address).slot.observers
-        mentions = next(one for one in observers if isinstance(one, Mentions))
+    for memory in memories_of(core.slots, caller.run.mission):
+        mentions = next(one for one in memory.observers if isinstance(one, Mentions))
         with contextlib.suppress(OSError):
             for word, found in (await mentions.of(caller, {*dict(names), *words})).items():
                 holders[word] += found or ()
@@ -176,7 +170,7 @@ async def render_reminder(core: Core, cued: Sequence[Cued]) -> tuple[str, list[H
     for _, hit, heading, place, _ in cued:
         kind = " (approved lesson)" if hit.path == LESSONS_FILE else ""
         label = f"{clip(hit.label(by_address=False), 100)}{kind}\n"
-        marks = await marks_of(core, hit.slot, hit.text)
+        marks = marks_of(hit.text, await gone_for(core, hit.slot))
         mark = f"[may be outdated: {clip(marks[0], 80)}]\n" if marks else ""
         room = BUDGET - len((text + label + mark).encode()) - _ROOM_FOR_REST * (len(hits) + 1 < len(cued))
         is_in_heading = 0 <= place < len(heading)

@@ -10,7 +10,7 @@ from fsmount.automemory.hooks import sync_after_call
 from fsmount.cli.requests import Json
 from fsmount.context.call_reading import call_in
 from fsmount.context.gathering import mission_contexts, note_given
-from fsmount.context.reminders import Cued, cued_by, memories_of, render_reminder
+from fsmount.context.reminders import Cued, cued_by, render_reminder
 from fsmount.context.rendering import render_for_subagent
 from fsmount.context.requests import Hook
 from fsmount.daemon.core import Core
@@ -19,6 +19,7 @@ from fsmount.notes.bullets import statement_of
 from fsmount.programs.hooks import Reply, subagent_in
 from fsmount.programs.known import PROGRAMS
 from fsmount.recall.quoting import note_recalled
+from fsmount.recall.reading import memories_of
 from fsmount.runs.live import Runs
 from policy.callers import Caller, Run
 from policy.names import is_within
@@ -39,7 +40,7 @@ async def answer_subagent(core: Core, caller: Caller, run: Run, request: Hook) -
 
 
 async def _lessons(core: Core, caller: Caller, run: Run, command: str) -> str:
-    among = memories_of(core, run)
+    among = [memory.spec.address for memory in memories_of(core.slots, run.mission)]
     contexts = await mission_contexts(core, run.mission, None, among=among, seconds=_WAIT_SECONDS)
     text = render_for_subagent(run.mission, contexts, command)
     await note_given(core.slots, caller, contexts, text)

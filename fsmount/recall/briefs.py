@@ -7,13 +7,13 @@ from fsmount.conversations.pages import Head, parse_head, short_id
 from fsmount.notes.terms import plain_terms_in
 from fsmount.recall import wording
 from fsmount.recall.exchanges import exchanges_in
-from fsmount.recall.index import Index
+from fsmount.recall.index import HEAD_BYTES, Index
 from fsmount.recall.matching import Match, Matches, Subject, matches_in
 from fsmount.recall.settled import Group, Talk
 from policy.text import decode
 from policy.units import KIB
 
-_HEAD_BYTES, _BEFORE, _AFTER = 4 * KIB, 24 * KIB, 8 * KIB
+_BEFORE, _AFTER = 24 * KIB, 8 * KIB
 _MOST_PAGES = 3
 
 # How far the best page has to stand out to be read. A later prompt mostly speaks of its own conversation.
@@ -201,4 +201,4 @@ class Briefer:
         return Brief(match.path, head, talk.line, match.time, shared, groups, talk.changed)
 
     def _head(self, path: str) -> Head:
-        return parse_head(decode(self._index.read(path, 0, _HEAD_BYTES)))
+        return parse_head(decode(self._index.read(path, 0, HEAD_BYTES)))

@@ -36,7 +36,7 @@ from fsmount.vfs.observers.contents import NoteEntry
 from policy.notes.encoding import is_binary, legible
 from policy.notes.templates import without_template
 from policy.text import decode
-from policy.units import DAY, MIB
+from policy.units import DAY, KIB, MIB
 
 # Raise it when the tables, `searchable`, `stem_keys`, `counts_as_note` or `title_of` change.
 _FORMAT = 8
@@ -59,6 +59,8 @@ _MOST_NEARBY, _MOST_PARAMETERS, _MANY_HOLDERS = 1000, 900, 500
 _MOST_OCCURRENCES = 1500
 _MANY_FILES, _MERGED_PAGES = 10, 500
 _SMALL = 4 * MIB
+HEAD_BYTES = 4 * KIB
+"""As much of a page as is read for its head."""
 _PART = "offset, size, line, heading"
 _TURN_TIME = re.compile(rb"^## \w+, (\S+ \S+) UTC", re.MULTILINE)
 _BULLET_DATE = re.compile(rb"\((\d{4}-\d\d-\d\d)\)")

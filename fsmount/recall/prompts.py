@@ -8,7 +8,6 @@ from fsmount.conversations.pages import short_id
 from fsmount.daemon.core import Core
 from fsmount.notes.already_injected import AlreadyInjected, digest_of
 from fsmount.notes.bullets import statement_of
-from fsmount.programs.entries import USER
 from fsmount.recall import briefing, relevance, wording
 from fsmount.recall.branches import unmerged_branches, with_branches
 from fsmount.recall.briefs import Brief, Briefer
@@ -17,9 +16,10 @@ from fsmount.recall.indexer import indexer_of
 from fsmount.recall.listing import what_was_done
 from fsmount.recall.paragraphs import Quote
 from fsmount.recall.periods import ALWAYS, period_in
-from fsmount.recall.quoting import retracted, shown_path, with_marks
+from fsmount.recall.quoting import shown_path, with_marks
 from fsmount.recall.ranking import Unit
 from fsmount.recall.reading import page_of
+from fsmount.recall.retractions import Retractions
 from fsmount.recall.search import Effort, check_reading, search
 from fsmount.vfs.slots.slot import Slot
 from policy.addresses import Address
@@ -120,12 +120,11 @@ async def _briefs(
         is_quick=True,
     )
     lines = {line for brief in briefs or () for line in brief.said.split("\n")}
-    days = await retracted(core, pages.spec.address, lines) if lines else {}
+    days = await core[Retractions].among(pages.spec.address, lines)
 
     def holds(quote: Quote) -> bool:
-        """What the user says on a later day holds again."""
-        since = show_time(quote.turn.time)[:10] if quote.turn.speaker == USER else ""
-        return not any(line in days and days[line] >= since for line in quote.text.split("\n"))
+        day = show_time(quote.turn.time)[:10]
+        return not any(days.applies_to(line, quote.turn.speaker, day) for line in quote.text.split("\n"))
 
     news: list[Brief] = []
     for brief in briefs or ():

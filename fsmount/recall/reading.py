@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fsmount.conversations.pages import Head, Part, Turn, parse_head, short_id, spoken
 from fsmount.notes.front_matter import Document, title_of
 from fsmount.programs.entries import USER
-from fsmount.recall.index import Index, name_of
+from fsmount.recall.index import HEAD_BYTES, Index, name_of
 from fsmount.recall.indexer import indexer_of
 from fsmount.recall.note_parts import WHOLE
 from fsmount.recall.ranking import Candidate
@@ -21,7 +21,7 @@ from policy.notes.templates import without_template
 from policy.text import decode
 from policy.units import KIB
 
-_MARGIN, _HEAD_BYTES = 8 * KIB, 4 * KIB
+_MARGIN = 8 * KIB
 
 
 class Page(NamedTuple):
@@ -31,17 +31,32 @@ class Page(NamedTuple):
     head: Head
 
 
+def memories_of(slots: SlotRegistry, mission: str) -> list[Slot]:
+    """Without its packets and conversations."""
+    return [slots.root_of(address).slot for address in slots.of_mission(mission) if address.traits.history]
+
+
+def pages_of(slots: SlotRegistry, mission: str) -> Slot | None:
+    """The slot of its conversations, if it keeps them and has had any."""
+    readable = slots.present(slots.config.mission(mission).readable)
+    return next((slots.root_of(address).slot for address in readable if address.traits.imported), None)
+
+
+async def open_page(pages: Slot, path: str) -> Page:
+    """Raises OSError."""
+    st, start = await pages.backend.peek(path, 0, HEAD_BYTES)
+    return Page(pages, path, st.st_size, parse_head(decode(start)))
+
+
 async def page_of(slots: SlotRegistry, run: Run, conversation: str, seconds: float = 0) -> Page | None:
     """It waits at most `seconds` for the index."""
-    readable = slots.present(slots.config.mission(run.mission).readable)
-    named = partial(Index.ending_in, end=f"-{short_id(conversation)}.md")
-    for slot in (slots.root_of(address).slot for address in readable if address.traits.imported):
-        paths, _ = await indexer_of(slot).ask(named, seconds, is_quick=True)
+    if pages := pages_of(slots, run.mission):
+        named = partial(Index.ending_in, end=f"-{short_id(conversation)}.md")
+        paths, _ = await indexer_of(pages).ask(named, seconds, is_quick=True)
         for path in paths or ():
             with contextlib.suppress(OSError):
-                st, start = await slot.backend.peek(path, 0, _HEAD_BYTES)
-                if (head := parse_head(decode(start))).conversation == conversation:
-                    return Page(slot, path, st.st_size, head)
+                if (page := await open_page(pages, path)).head.conversation == conversation:
+                    return page
     return None
 
 

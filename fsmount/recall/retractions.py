@@ -20,9 +20,10 @@ from fsmount.history.database import Database, History
 from fsmount.notes.bullets import bullets_in
 from fsmount.notes.corrections import lines_of
 from fsmount.notes.terms import terms_of
+from fsmount.programs.entries import USER
 from fsmount.recall.index import Index
 from fsmount.recall.indexer import indexer_of
-from fsmount.recall.reading import read_candidate
+from fsmount.recall.reading import memories_of, read_candidate
 from fsmount.recall.restating import Gist, gist_in, is_upheld, restates, sentences_in
 from fsmount.runs.sweep import SweepReport
 from fsmount.vfs.slots.slot import Slot
@@ -33,13 +34,16 @@ from policy.notes.encoding import is_note
 from policy.notes.scope import counts_as_note
 from policy.notes.secrets import masked_text
 from policy.slots import SlotSpec
+from policy.units import show_time
 from policy.versions import Action, Version
 
 _WAIT_SECONDS = 0.2
 _NOTES_COMPARED = 10
 
 
-class _Retracted(msgspec.Struct):
+class _Record(msgspec.Struct):
+    """What is kept for one memory."""
+
     read_until: int = 0
     """The id of a version."""
     facts: list[tuple[Gist, float]] = []
@@ -53,23 +57,32 @@ class _Match(NamedTuple):
     time: float
 
 
+class Retracted(dict[str, str]):
+    """Lines that state a forgotten or corrected fact, each with the day on which that was taken out."""
+
+    def applies_to(self, line: str, speaker: str | None, day: str) -> bool:
+        """For a line that was said on that `day`. What the user says on a later day holds again."""
+        return line in self and (speaker != USER or self[line] >= day)
+
+
 class Retractions:
     def __init__(self, core: Core) -> None:
-        self._core, self._lock, self._known = core, trio.Lock(), dict[Address, _Retracted]()
+        self._core, self._lock, self._known = core, trio.Lock(), dict[Address, _Record]()
 
-    async def times_of(self, mission: str, texts: Collection[str]) -> dict[str, float]:
-        """The texts that state a fact which the mission's memories have lost, with the time of that."""
-        slots = self._core.slots
-        addresses = slots.of_mission(mission) if texts and mission in slots.config.missions else []
-        memories = [slots.root_of(address).slot for address in addresses if address.traits.history]
+    async def among(self, conversations: Address, lines: Collection[str]) -> Retracted:
+        """Those `lines` of a mission's conversations that state a fact which its memories have lost."""
+        slots, mission = self._core.slots, conversations.names[0]
+        if not lines or mission not in slots.config.missions:
+            return Retracted()
+        memories = memories_of(slots, mission)
         with trio.move_on_after(_WAIT_SECONDS):
             for memory in (memory for memory in memories if memory.traits.remote):
                 with contextlib.suppress(OSError):
                     await self._core[History].catch_up(memory.spec.address, trusts_notices=True)
         await self._catch_up([memory.spec for memory in memories])
         facts = [fact for memory in memories for fact in self._known[memory.spec.address].facts]
-        matches = await trio.to_thread.run_sync(_matches, texts, facts) if facts else []
-        return await _not_upheld(matches, memories) if matches else {}
+        matches = await trio.to_thread.run_sync(_matches, lines, facts) if facts else []
+        return await _not_upheld(matches, memories) if matches else Retracted()
 
     async def before_pruning(self, report: SweepReport) -> None:
         if not report.dry_run:
@@ -79,21 +92,17 @@ class Retractions:
         async with self._lock:
             for address in {memory.address for memory in memories} - self._known.keys():
                 self._known[address] = self._load(address)
-            history, read = (
-                self._core[History],
-                {self._known[memory.address].read_until for memory in memories},
-            )
+            history = self._core[History]
+            read = {self._known[memory.address].read_until for memory in memories}
             with contextlib.suppress(OSError):  # What is known so far still holds.
                 if read and (history.deferred or read != {await history.run(queries.latest_id)}):
                     await history.read(partial(self._read, memories))
 
-    def _load(self, address: Address) -> _Retracted:
+    def _load(self, address: Address) -> _Record:
         try:
-            return msgspec.json.decode(
-                (self._core.store.state / _file(address)).read_bytes(), type=_Retracted
-            )
+            return msgspec.json.decode((self._core.store.state / _file(address)).read_bytes(), type=_Record)
         except (OSError, ValueError):
-            return _Retracted()
+            return _Record()
 
     def _read(self, memories: Sequence[SlotSpec], db: Database) -> None:
         latest = queries.latest_id(db)
@@ -101,9 +110,9 @@ class Retractions:
             known = self._known[memory.address]
             after = known.read_until if known.read_until <= latest else 0  # Else history is a new one.
             found = dict(_taken_out(db, memory, after)) if after < latest else {}
-            known.facts = list((dict(known.facts) | found).items()) if found else known.facts
             if found:
-                saved = msgspec.json.encode(_Retracted(latest, known.facts))
+                known.facts = list((dict(known.facts) | found).items())
+                saved = msgspec.json.encode(_Record(latest, known.facts))
                 self._core.store.save(_file(memory.address), saved, durable=True)
             known.read_until = latest
 
@@ -151,16 +160,19 @@ def _matches(texts: Collection[str], facts: Sequence[tuple[Gist, float]]) -> lis
     ]
 
 
-async def _not_upheld(matches: Sequence[_Match], memories: Sequence[Slot]) -> dict[str, float]:
+async def _not_upheld(matches: Sequence[_Match], memories: Sequence[Slot]) -> Retracted:
     words = {word for match in matches for word in match.said & match.fact}
     terms = {term for text in {match.text for match in matches} for term in terms_of(text)}
     query = sorted(term for term in terms if gist_in(term) & words) or sorted(terms)
     lines = [line for memory in memories for line in await _lines_about(memory, query)]
 
-    def latest() -> dict[str, float]:
+    def latest() -> Retracted:
         present = [gist for gist in map(gist_in, lines) if gist & words]
-        in_order = sorted(matches, key=lambda match: match.time)
-        return {text: time for text, said, fact, time in in_order if not is_upheld(said, fact, present)}
+        return Retracted(
+            (text, show_time(time)[:10])
+            for text, said, fact, time in sorted(matches, key=lambda match: match.time)
+            if not is_upheld(said, fact, present)
+        )
 
     return await trio.to_thread.run_sync(latest)
 
