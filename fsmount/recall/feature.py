@@ -5,8 +5,8 @@ from fsmount.daemon.call import Call
 from fsmount.daemon.core import Core
 from fsmount.daemon.router import handles
 from fsmount.recall.indexer import Indexes, indexer_of
+from fsmount.recall.operations import RecallFolder
 from fsmount.recall.retractions import Retractions
-from fsmount.recall.search import RecallFolder
 from fsmount.runs.sweep import Sweeper
 from fsmount.vfs.registry import Control
 

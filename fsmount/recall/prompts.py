@@ -18,11 +18,11 @@ from fsmount.recall.paragraphs import Quote
 from fsmount.recall.periods import ALWAYS, period_in
 from fsmount.recall.quoting import shown_path, with_marks
 from fsmount.recall.ranking import Unit
-from fsmount.recall.reading import page_of
+from fsmount.recall.reading import page_of, pages_of
+from fsmount.recall.relevance import PROMPT_BUDGET
 from fsmount.recall.retractions import Retractions
-from fsmount.recall.search import Effort, check_reading, search
+from fsmount.recall.search import Effort, check_reading, readable, search
 from fsmount.vfs.slots.slot import Slot
-from policy.addresses import Address
 from policy.callers import Caller, Run
 from policy.notes.screening import screened
 from policy.text import decode
@@ -55,26 +55,22 @@ async def recall_for_prompt(
     rest, period = period_in(prompt, None) if wording.is_about_the_past(prompt) else (prompt, ALWAYS)
     if not (terms := relevance.terms_in(rest)) and period == ALWAYS:
         return PromptRecall()
-    scope = slots.present(slots.config.mission(run.mission).readable)
-    pages = next((slots.root_of(address).slot for address in scope if address.traits.imported), None)
-    memories = [address for address in scope if not address.traits.imported]
-    hits = (
-        await _notes(core, caller, run, memories, terms, conversation, injected) if terms and memories else []
-    )
+    scope, pages = slots.config.mission(run.mission).readable, pages_of(slots, run.mission)
+    hits: list[Hit] = []
     if pages:
         await check_reading(pages, caller)
-        if not terms:
-            done, _ = await what_was_done(pages, period, _MOST_LISTED, _EFFORT.seconds)
-            hits = await with_marks(
-                core, [hit for hit in done if short_id(conversation) not in hit.path], is_asked=False
-            )
-    while (
-        len((text := _LEAD + "".join(hit.render(by_address=False) for hit in hits)).encode())
-        > relevance.PROMPT_BUDGET
-    ):
+    if terms:
+        memories = await readable(slots, [one for one in scope if not one.traits.imported], caller)
+        hits = await _notes(core, run, memories, terms, conversation, injected)
+    elif pages:
+        done, _ = await what_was_done(pages, period, _MOST_LISTED, _EFFORT.seconds)
+        others = [hit for hit in done if short_id(conversation) not in hit.path]
+        hits = await with_marks(core, others, is_asked=False)
+    while len(_rendered(hits).encode()) > PROMPT_BUDGET:
         hits.pop()
+    text = _rendered(hits)
     if pages and terms:
-        address, room = pages.spec.address, relevance.PROMPT_BUDGET - len(text.encode())
+        address, room = pages.spec.address, PROMPT_BUDGET - len(text.encode())
         render = partial(briefing.render, address.slot_name, unmerged_branches(core, run))
         briefs = briefing.fitted(await _briefs(core, pages, rest, conversation, injected), render, room)
         text += render(briefs)
@@ -82,17 +78,15 @@ async def recall_for_prompt(
     return PromptRecall(text if hits else "", hits, bool(terms))
 
 
+def _rendered(hits: Sequence[Hit]) -> str:
+    return _LEAD + "".join(hit.render(by_address=False) for hit in hits)
+
+
 async def _notes(
-    core: Core,
-    caller: Caller,
-    run: Run,
-    scope: Sequence[Address],
-    terms: Sequence[str],
-    conversation: str,
-    injected: AlreadyInjected,
+    core: Core, run: Run, slots: list[Slot], terms: list[str], conversation: str, injected: AlreadyInjected
 ) -> list[Hit]:
-    ranking, stats, _ = await search(core.slots, scope, caller, terms, _EFFORT)
-    if not relevance.relevant_lines(ranking, stats, terms):
+    ranking, stats, _ = await search(slots, terms, _EFFORT)
+    if not (relevant := relevance.relevant_lines(ranking, stats, terms)):
         return []
     own, digests = "", set(injected.lines)
     if page := await page_of(core.slots, run, conversation):
@@ -105,7 +99,8 @@ async def _notes(
         line = note.lines[unit.line]
         return digest_of(line) in digests or f"/{note.place}`" in own or statement_of(line) in own
 
-    hits = await with_marks(core, relevance.choose(ranking, stats, terms, is_had), is_asked=False)
+    news = {unit: times for unit, times in relevant.items() if not is_had(unit)}
+    hits = await with_marks(core, relevance.choose(ranking, news), is_asked=False)
     return await with_branches(core, run, hits)
 
 

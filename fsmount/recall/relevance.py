@@ -4,7 +4,7 @@ A search always has a best hit. Here a line also has to hold much of what is par
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 from fsmount.notes.bullets import date_of, statement_of
 from fsmount.notes.terms import terms_of
@@ -54,11 +54,8 @@ def relevant_lines(ranking: Ranking, stats: CorpusStats, terms: Sequence[str]) -
     return found if max(found.values(), default=0) >= 1 else {}
 
 
-def choose(
-    ranking: Ranking, stats: CorpusStats, terms: Sequence[str], is_had: Callable[[Unit], bool]
-) -> list[Hit]:
-    """Nothing if the conversation has all the best lines already. Else weaker ones may go with those."""
-    found = {unit: times for unit, times in relevant_lines(ranking, stats, terms).items() if not is_had(unit)}
+def choose(ranking: Ranking, found: Mapping[Unit, float]) -> list[Hit]:
+    """Of the relevant lines that are `found` to be news. Weaker ones only go with one that is enough."""
     if max(found.values(), default=0) < 1:
         return []
     scores, seen = {}, set()
