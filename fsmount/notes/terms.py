@@ -49,6 +49,8 @@ def searchable(text: str) -> str:
         text = _UNSPACED.sub(_in_pairs, _without_accents(text))
     if _MAY_BE_SIGNED.search(text):
         text = _SIGNED.sub(_spelled_out, text)
+    if not _MAY_HAVE_IDENTIFIER.search(text):
+        return text
     words = sorted(filter(_MAY_HAVE_IDENTIFIER.search, set(text.split())))
     names = " ".join(["", *(word[:_LONGEST_WORD] for word in words)])
     dotted = (f"dot{name}" for name in _DOTTED.findall(names))

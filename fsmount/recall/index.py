@@ -29,7 +29,6 @@ from fsmount.recall.ranking import (
     Ranking,
     rank,
     rarity,
-    terms_held,
     units_of,
 )
 from fsmount.vfs.observers.contents import NoteEntry
@@ -427,5 +426,4 @@ def _path(stored: bytes) -> str:
 def ranked_lines(notes: Sequence[Candidate], stats: CorpusStats) -> Ranking:
     units = units_of(notes)
     lines = [notes[unit.note].name if unit.line < 0 else notes[unit.note].lines[unit.line] for unit in units]
-    matches = lines_matching(lines, stats.terms)
-    return Ranking(notes, rank(notes, units, matches, stats), terms_held(units, matches))
+    return rank(notes, units, lines_matching(lines, stats.terms), stats)

@@ -62,14 +62,6 @@ class Ranking(NamedTuple):
     """For each line that holds terms, their indices, and how much each counts."""
 
 
-def terms_held(units: Sequence[Unit], matches: Sequence[Mapping[int, float]]) -> dict[Unit, dict[int, float]]:
-    held: dict[Unit, dict[int, float]] = {}
-    for term, holders in enumerate(matches):
-        for holder, strength in holders.items():
-            held.setdefault(units[holder], {})[term] = strength
-    return held
-
-
 def units_of(notes: Sequence[Candidate]) -> list[Unit]:
     return [
         Unit(number, at)
@@ -83,22 +75,29 @@ def rank(
     units: Sequence[Unit],
     matches: Sequence[Mapping[int, float]],
     stats: CorpusStats,
-) -> dict[Unit, float]:
+) -> Ranking:
     """`matches` has, for each term, the indices of the `units` that hold it, and how much each counts."""
-    stands_alone = [unit.line < 0 or bool(date_of(notes[unit.note].lines[unit.line])) for unit in units]
+    # A term counts for the lines near it in its group. A name or a dated bullet is a group by itself.
+    groups = [
+        unit if unit.line < 0 or date_of(notes[unit.note].lines[unit.line]) else unit.note for unit in units
+    ]
+    held: dict[Unit, dict[int, float]] = {}
     needed = _half_saturations(notes)
     sections = dict(_sections(notes, units))
     scores: dict[int, float] = defaultdict(float)
     note_scores: dict[int, float] = defaultdict(float)
-    for holders, in_all in zip(matches, stats.holders, strict=True):
+    for term, (holders, in_all) in enumerate(zip(matches, stats.holders, strict=True)):
         if not holders:
             continue
         presence: dict[int, float] = defaultdict(float)
         counts: dict[int, float] = defaultdict(float)
         for holder, strength in holders.items():
-            counts[units[holder].note] += strength * (3 if units[holder].line < 0 else 1)
-            for near, share in _around(holder, units, stands_alone):
-                presence[near] += strength * share
+            unit = units[holder]
+            held.setdefault(unit, {})[term] = strength
+            counts[unit.note] += strength * (3 if unit.line < 0 else 1)
+            for distance, share in _NEARNESS.items():
+                if 0 <= (near := holder + distance) < len(units) and groups[near] == groups[holder]:
+                    presence[near] += strength * share
             for below in sections.get(holder, ()):
                 presence[below] += strength * _IN_HEADING
         in_all = max(in_all, len(counts))
@@ -107,8 +106,13 @@ def rank(
             scores[index] += weight * amount / (amount + _SATURATION)
         for note, count in counts.items():
             note_scores[note] += rarity(in_all, stats.notes) * count / (count + needed[note])
-    if not scores:
-        return {}
+    return Ranking(notes, _by_line(units, scores, note_scores) if scores else {}, held)
+
+
+def _by_line(
+    units: Sequence[Unit], scores: Mapping[int, float], note_scores: Mapping[int, float]
+) -> dict[Unit, float]:
+    """Each line's own score, with a share of its note's."""
     bonus = _NOTE_SHARE * max(scores.values()) / max(note_scores.values())
     ranked: dict[Unit, float] = {}
     for index, score in scores.items():
@@ -125,15 +129,6 @@ def _half_saturations(notes: Sequence[Candidate]) -> list[float]:
     sizes = [sum(map(len, note.lines)) for note in notes]
     total = sum(sizes) or 1
     return [1.2 * (0.25 + 0.75 * size * len(sizes) / total) for size in sizes]
-
-
-def _around(holder: int, units: Sequence[Unit], stands_alone: Sequence[bool]) -> Iterator[tuple[int, float]]:
-    """The units that a term in this one counts for, and how much."""
-    for distance, share in _NEARNESS.items():
-        near = holder + distance
-        is_beside = 0 <= near < len(units) and units[near].note == units[holder].note
-        if near == holder or (is_beside and not (stands_alone[near] or stands_alone[holder])):
-            yield near, share
 
 
 def rarity(holders: float, total: float) -> float:

@@ -32,19 +32,19 @@ class Selection:
         self._notes, self._limit, self._reply = notes, limit, reply
         self._room = self._whole = budget - len(LEAD) - (0 if reply.is_complete else len(INCOMPLETE))
         self._room -= len(OTHER_TIME) * reply.is_other_time
-        self._sentences: set[tuple[tuple[str, ...], str]] = set()
+        self._said: dict[str, list[Unit]] = defaultdict(list)
+        """The lines so far that have each sentence."""
         self._passages: list[_Passage] = []
         self._sections: dict[int, list[tuple[str, ...]]] = {}
 
     def choose(self, ranked: dict[Unit, float]) -> Recalled:
         # Of equal bullets the newer wins, and the others are left out.
-        newest = {self._fact(unit) or unit: unit for unit in sorted(ranked, key=self._age)}
-        best: dict[object, float] = defaultdict(float)
-        for unit, score in ranked.items():
-            best[self._fact(unit) or unit] = max(best[self._fact(unit) or unit], score)
-        for key in sorted(
-            newest, key=lambda key: (round(best[key], 6), self._age(newest[key])), reverse=True
-        ):
+        ages = {unit: self._age(unit) for unit in ranked}
+        newest, best = dict[object, Unit](), defaultdict[object, float](float)
+        for unit in sorted(ranked, key=ages.__getitem__):
+            key: object = self._fact(unit) or unit
+            newest[key], best[key] = unit, max(best[key], ranked[unit])
+        for key in sorted(newest, key=lambda key: (round(best[key], 6), ages[newest[key]]), reverse=True):
             if self._room < 8:
                 break
             self._add_whole(newest[key], best[key])
@@ -89,9 +89,8 @@ class Selection:
         self._add(unit, score)
         if passage := self._shown(unit):
             self._extend(passage, end_of_lead(note, unit.line))
-            self._sentences.update(
-                self._sentences_of(unit), (((), one) for _, one in self._sentences_of(unit))
-            )
+            for sentence in sentences_of(statement_of(note.lines[unit.line])):
+                self._said[sentence].append(unit)
         self._room, self._limit = self._room + reserved, self._limit + bool(answer)
         if passage and answer:
             self._passages.insert(self._passages.index(passage) + 1, answer)
@@ -104,35 +103,28 @@ class Selection:
     def _by_note(self, note: int) -> list[_Passage]:
         return [passage for passage in self._passages if passage.note == note]
 
-    def _sentences_of(self, unit: Unit) -> list[tuple[tuple[str, ...], str]]:
-        """In a note, a sentence belongs to its file and its headings."""
-        note = self._notes[unit.note]
-        section = () if note.turns else (str(note.place), *self._section(unit))
-        return [(section, one) for one in sentences_of(statement_of(note.lines[unit.line]))]
-
     def _is_repeated(self, unit: Unit) -> bool:
         """A line that leads into something, or is short, takes its meaning from what is around it."""
         note = self._notes[unit.note]
-        if self._fact(unit) or len(note.lines[unit.line]) < _SHORTEST_SENTENCE:
+        if self._fact(unit) or len(line := note.lines[unit.line]) < _SHORTEST_SENTENCE:
             return False
-        return end_of_lead(note, unit.line) == unit.line and self._sentences.issuperset(
-            self._sentences_of(unit)
-        )
+
+        def covers(shown: Unit) -> bool:
+            """In a note, a sentence belongs to its file and its headings."""
+            is_in_file = self._notes[shown.note].place == note.place
+            return bool(note.turns) or (is_in_file and self._section(shown) == self._section(unit))
+
+        is_said = all(any(map(covers, self._said[one])) for one in sentences_of(statement_of(line)))
+        return is_said and end_of_lead(note, unit.line) == unit.line
 
     def _extend(self, passage: _Passage, end: int) -> None:
         """As far as there is room. It takes in the passages that it runs into."""
         for last in range(max(end, passage.last), passage.last - 1, -1):
-            met = [
-                p
-                for p in self._by_note(passage.note)
-                if p is not passage and passage.first <= p.first <= last
-            ]
+            others = (one for one in self._by_note(passage.note) if one is not passage)
+            met = [one for one in others if passage.first <= one.first <= last]
             longer = replace(passage, last=max([last, *(one.last for one in met)]))
-            cost = (
-                self._size(longer) - sum(map(self._size, [passage, *met]))
-                if met or last > passage.last
-                else 0
-            )
+            is_same = last == passage.last and not met
+            cost = 0 if is_same else self._size(longer) - sum(map(self._size, [passage, *met]))
             if cost <= self._room:
                 self._passages = [one for one in self._passages if one not in met]
                 passage.last, self._room = longer.last, self._room - cost
