@@ -7,13 +7,15 @@ mostly on a page's structure.
 import functools
 import operator
 import re
+from collections.abc import Callable
 
 from fsmount.notes.terms import STOP_WORDS, english_stems, folded, words_of
 
 
-def _cue(*patterns: str) -> re.Pattern[str]:
-    """For text in lower case. An apostrophe may be curly."""
-    return re.compile(rf"\b(?:{'|'.join(patterns)})\b".replace("'", "['\u2019]"))
+def _cue(*patterns: str) -> Callable[[str], bool]:
+    """A test for whether a text has one of them, in any case. An apostrophe may be curly."""
+    search = re.compile(rf"\b(?:{'|'.join(patterns)})\b".replace("'", "['\u2019]")).search
+    return lambda text: bool(search(text.lower()))
 
 
 # These say what to do, or could stand in a request to any project. A small memory cannot tell that itself.
@@ -57,35 +59,36 @@ _OF_THE_MOMENT = frozenset(("this", "these", "here", "if"))
 # It starts with a set of signs, since the engine then skips ahead to those.
 _SENTENCE_END = re.compile(r"([.!?。\uff01\uff1f])(?:(?<![.!?])|(?<!\b[ei]\.[ge]\.)(?<!\b\d\.)\s+)")
 _QUESTION = re.compile("[?\uff1f\u061f][\\s*_)\"']*$")
-_REQUEST = _cue("(?:can|could|would|will|shall|should) (?:you|we|i)(?! remind| tell)")
-_ABOUT_THE_PAST = _cue(
+is_request = _cue("(?:can|could|would|will|shall|should) (?:you|we|i)(?! remind| tell)")
+is_about_the_past = _cue(
     r"(?:what|why|how|when|where|which|who)\b[^.?!]{0,30}\b(?:did (?:we|i)|(?:have|had) we)",
     "^what (?:happened|was done)|was (?:decided|agreed)|we (?:decide|agree|settle|discuss)(?:d|ed)?",
     "remind me|do you remember|last time",
 )
-_OBJECTION = _cue(
+is_objection = _cue(
     "^(?:no|nope|nah|not|don'?t|do not|never|stop|wait|hold on|actually|wrong|but)",
     "^(?:nein|nee|non(?!-)|não|nie|нет|いいえ|不|不对|不要|아니요)",
     "instead|rather than|absolutely not|that's (?:not|wrong)|we (?:actually|already|never|don't)|revert",
     "(?:must|should)(?: not|n't| never)|(?:do not|don'?t) (?:want|need|use|like|think)",
 )
-_CONSENT = _cue(
-    "yes|yeah|yep|right|exactly|correct|perfect|agreed|great|sure|lgtm|go ahead|do it",
-    "ja|sí|sim|oui|tak|да|はい|好的",
-    "(?:sounds|looks) good|that's (?:it|right|the)",
+is_consent = _cue(
+    "^(?:yes|yeah|yep|right|exactly|correct|perfect|agreed|great|sure|lgtm|go ahead|do it)",
+    "^(?:ja|sí|sim|oui|tak|да|はい|好的)",
+    "^(?:(?:sounds|looks) good|that's (?:it|right|the))",
 )
-_OFFER = _cue(
+# It asks for leave, or for a choice.
+is_offer = _cue(
     "(?:shall|should) (?:i|we)|want me to|(?:would|do) you (?:like|prefer|want)|how about|option [1-9a-c]",
     "i(?:'d| would)? (?:suggest|propose|recommend)|recommendation|proposal|maybe|we could",
 )
-_INTENT = _cue("i(?:'d| would| will| can| could)|i'll|we (?:should|can)|my plan|let's")
-_NARRATION = _cue(
+_is_intent = _cue("i(?:'d| would| will| can| could)|i'll|we (?:should|can)|my plan|let's")
+_is_narration = _cue(
     r"let me|let's|i'll|i will|i'm going to|now i|i (?:now )?(?:see|understand)|apolog\w+",
     "here's (?:a |the )?(?:summary|what)|you're (?:absolutely )?right|good (?:catch|point|call|question)",
     r"^(?:fixed|understood|got it|perfect|excellent|great|ok|okay|summary)(?=\W*$)",
     r"^.{0,30}(?:complete|done|verified)(?=\W*$)",
 )
-_PASSING = _cue(
+_is_passing = _cue(
     r"(?:tests?|checks?|lint\w*|build|ci|everything)\b[^.]{0,40}\b(?:pass\w*|green|clean|succe\w+|failing)",
     "(?:un)?committed|pushed|rebased|(?:un)?staged|working tree|ready (?:to|for)|(?:this|your) branch",
     r"pr ?#?\d+|(?:ahead of|behind) (?:origin|main|master)",
@@ -117,29 +120,8 @@ def is_inquiry(prompt: str) -> bool:
     return is_question(prompt) and not (is_remark if is_english else sentences_of(prompt.strip())[1:])
 
 
-def is_request(text: str) -> bool:
-    return bool(_REQUEST.search(text.lower()))
-
-
-def is_about_the_past(prompt: str) -> bool:
-    return bool(_ABOUT_THE_PAST.search(prompt.lower()))
-
-
-def is_objection(text: str) -> bool:
-    return bool(_OBJECTION.search(text.lower()))
-
-
-def is_consent(text: str) -> bool:
-    return bool(_CONSENT.match(text.lower()))
-
-
-def is_offer(text: str) -> bool:
-    """Whether it asks for leave, or for a choice."""
-    return bool(_OFFER.search(text.lower()))
-
-
 def is_proposal(text: str) -> bool:
-    return is_question(text) or is_offer(text) or bool(_INTENT.search(text.lower()))
+    return is_question(text) or is_offer(text) or _is_intent(text)
 
 
 def is_statement(text: str) -> bool:
@@ -151,5 +133,5 @@ def is_statement(text: str) -> bool:
 
 def is_lasting(sentence: str) -> bool:
     """False for an agent's question, its narration, and the state that a branch was in."""
-    lower = sentence.lower().lstrip("*")
-    return not (is_question(sentence) or _NARRATION.search(lower) or _PASSING.search(lower))
+    words = sentence.lstrip("*")
+    return not (is_question(sentence) or _is_narration(words) or _is_passing(words))
