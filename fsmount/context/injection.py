@@ -36,11 +36,7 @@ _MOST_FOR_REQUESTS = 6000
 
 
 async def answer_hook(
-    core: Core,
-    caller: Caller,
-    request: Hook,
-    mountpoint: str | None = None,
-    notices: Sequence[str] = (),
+    core: Core, caller: Caller, request: Hook, mountpoint: str | None, notices: Sequence[str]
 ) -> Json:
     """Without a `mountpoint`, the run has $SLOTFS_SLOTS. Each notice is shown to the user once."""
     run, moment, hooking = caller.reads_for, request.moment, PROGRAMS[request.program].hooks
@@ -55,7 +51,7 @@ async def answer_hook(
     if injected is None:
         return {"wait": True}
 
-    context, handoff, recalled, notices = "", "", PromptRecall(), list(notices)
+    context, handoff, recalled = "", "", PromptRecall()
     if injected.awaits_handoff and takes_text:
         handoff, injected = await _handoff(core, caller, request, injected, mountpoint)
     budget = hooking.budget - len(handoff.encode()) - bool(handoff)
@@ -84,7 +80,7 @@ async def answer_hook(
     notices = [notice for notice in notices if digest_of(notice) not in injected.lines]
     injected = recalled.added_to(injected).with_lines(notices)
     conversations = [*(one for one in record.conversations if one != conversation), conversation]
-    if (injected, conversations) != (AlreadyInjected(*record.told or ()), record.conversations):
+    if (injected, conversations) != (AlreadyInjected.of(record), record.conversations):
         records.update(run, told=injected, conversations=conversations)
     passages = Reply(handoff, recalled.text).text
     reply = Reply(context, passages, " ".join(f"slotfs: {notice}" for notice in notices))
@@ -109,7 +105,7 @@ async def _updated(
 ) -> AlreadyInjected | None:
     """What the conversation has, after what the hook reports. None if the hook has to wait for an import."""
     record, conversation = core[Runs].records.get(run), conversation_in(request.given)
-    injected, source = AlreadyInjected(*record.told or ()), request.given.get("source")
+    injected, source = AlreadyInjected.of(record), request.given.get("source")
     moment, compactions = request.moment, request.compactions or 0
     is_compacted = moment == "compact" or source == "compact" or compactions > injected.compactions
     is_new = moment == "start" or source == "reload" or conversation not in record.conversations
@@ -142,11 +138,8 @@ async def _context(
     """Empty if the conversation has it as it is. After a compaction, the user's own words follow it."""
     assert caller.run
     hooking, requests, is_first = PROGRAMS[request.program].hooks, "", injected.context is None
-    if (
-        is_first
-        and injected.page_offset
-        and (page := await page_of(core.slots, caller.run, conversation_in(request.given)))
-    ):
+    conversation, is_compacted = conversation_in(request.given), is_first and injected.page_offset
+    if is_compacted and (page := await page_of(core.slots, caller.run, conversation)):
         page, room = page._replace(size=injected.page_offset), min(budget // 3, _MOST_FOR_REQUESTS)
         requests = await own_requests(core, caller, page, room, mountpoint)
         budget -= len(requests.encode()) + 1

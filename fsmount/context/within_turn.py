@@ -92,4 +92,4 @@ def _note_reminded(core: Core, run: Run, digests: list[int]) -> None:
 
 
 def _told(core: Core, run: Run) -> AlreadyInjected:
-    return AlreadyInjected(*core[Runs].records.get(run).told or ())
+    return AlreadyInjected.of(core[Runs].records.get(run))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fsmount.notes.bullets import statement_of
 from fsmount.programs.known import PROGRAMS
-from fsmount.runs.records import RunRecords
+from fsmount.runs.records import RunRecord, RunRecords
 from policy.callers import Run
 
 _MOST_INJECTED = 4000
@@ -43,6 +43,10 @@ class AlreadyInjected(NamedTuple):
     handoff_stamp: int | None = None
     """Of the pages, when its start got a hand-off."""
 
+    @classmethod
+    def of(cls, record: RunRecord) -> "AlreadyInjected":
+        return cls(*record.told or ())
+
     def after_compaction(self, compactions: int, page_offset: int) -> "AlreadyInjected":
         return AlreadyInjected(compactions=compactions, page_offset=page_offset, has_subject=self.has_subject)
 
@@ -57,4 +61,4 @@ def note_injected(records: RunRecords, run: Run | None, texts: Iterable[str]) ->
     if run and (record := records.get(run)).program in PROGRAMS:
         lines = (line for text in texts for line in text.splitlines())
         with contextlib.suppress(OSError):  # At worst, it is told again.
-            records.update(run, told=AlreadyInjected(*record.told or ()).with_lines(lines))
+            records.update(run, told=AlreadyInjected.of(record).with_lines(lines))
