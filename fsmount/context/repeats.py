@@ -37,7 +37,7 @@ def without_repeats(notes: Sequence[Note], limits: Sequence[int]) -> list[Note]:
         copies, key=lambda copy: (copy.bullet.date, -copy.note, copy.bullet.line), reverse=True
     ):
         if any(stands_for(newer, number) for newer in kept.setdefault(meaning, [])):
-            repeats[number].update(range(bullet.line - 1, bullet.line - 1 + bullet.line_count))
+            repeats[number].update(bullet.indices)
         else:
             kept[meaning].append(number)
     return list(map(_without_lines, notes, texts, repeats))

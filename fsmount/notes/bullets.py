@@ -32,6 +32,11 @@ class Bullet(NamedTuple):
     """The headings that it stands under."""
 
     @property
+    def indices(self) -> range:
+        """Of its lines, from 0."""
+        return range(self.line - 1, self.line - 1 + self.line_count)
+
+    @property
     def date(self) -> str:
         return date_of(f"- {self.text}")
 
@@ -51,7 +56,7 @@ def bullets_in(lines: Sequence[str]) -> Iterator[Bullet]:
             top_end = max(top_end, end)
             own = takewhile(lambda below: not _MARKER.match(below), lines[at + 1 : end])
             text = " ".join(" ".join([line[marker.end() :], *own]).split())
-            while parents and parents[-1].line + parents[-1].line_count <= at + 1:
+            while parents and at not in parents[-1].indices:
                 parents.pop()
             parent, section = parents[-1].line if parents else heading, section_of(lines, headings[at])
             parents.append(Bullet(at + 1, end - at, text, parent, bool(parents), section))
@@ -112,9 +117,7 @@ def section_of(lines: Sequence[str], headings: Sequence[int]) -> tuple[str, ...]
 def meaning_of(bullet: Bullet, lines: Sequence[str], file: object) -> tuple[object, ...]:
     """Alike for equal bullets. One that is undated or nested equals only others of its own list."""
     place = bullet.section if bullet.date and not bullet.is_nested else (file, bullet.parent_line)
-    below = dropwhile(
-        lambda line: not _MARKER.match(line), lines[bullet.line : bullet.line - 1 + bullet.line_count]
-    )
+    below = dropwhile(lambda line: not _MARKER.match(line), lines[bullet.line : bullet.indices.stop])
     return place, bullet.fact, *" ".join(below).split()
 
 

@@ -64,7 +64,7 @@ def without_bullet(files: Mapping[str, bytes], words: str, mask: Mask) -> Correc
     gone: dict[str, set[int]] = {}
     for path, bullet, meaning in entries:
         if meaning == holders[-1].meaning:
-            gone.setdefault(path, set()).update(range(bullet.line - 1, bullet.line - 1 + bullet.line_count))
+            gone.setdefault(path, set()).update(bullet.indices)
     changed = {path: _without_lines(files[path], lines) for path, lines in gone.items()}
     return Correction(changed, holders[-1].path, holders[-1].bullet)
 

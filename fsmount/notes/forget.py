@@ -10,8 +10,7 @@ import msgspec
 import trio
 
 from backends.postgres.outbox import Outbox, Waiting
-from fsmount.notes import corrections
-from fsmount.notes import facts as bullets
+from fsmount.notes import corrections, facts
 from fsmount.notes.injected import injected_paths, injected_texts
 from fsmount.notes.remember import ELSEWHERE, Remembered, memory_file, memory_report, send_waiting
 from fsmount.vfs.idempotency import Receipt
@@ -39,7 +38,7 @@ async def correct(
     Bullets of the `others` that hold the words are only named. If those are the only ones, `text` is still
     added: it is this project's exception to them.
     """
-    bullets.refuse_too_long(len(text or b""))
+    facts.refuse_too_long(len(text or b""))
     mask = mask_for(root.slot.spec.rules.scan_secrets)
     if replica := root.slot.backend.replica:
         try:
@@ -71,7 +70,7 @@ async def correct(
             log = await memory_file(root, caller)
             rest = changed.get(log, texts.get(log, b""))
             encoding.refuse_mixing(log, rest, len(rest))
-            changed[log] = ended(rest) + bullets.bullet(text, time.time())
+            changed[log] = ended(rest) + facts.bullet(text, time.time())
         new = State(Kind.FILE, 0o644)
         edits = [Edit(p, notes.get(p), notes.get(p, new)._replace(data=data)) for p, data in changed.items()]
         return edits, (str(root.slot.spec.address), path, removed)
@@ -88,7 +87,7 @@ async def _correct_waiting(
 ) -> Remembered | None:
     """Without a connection. None unless the bullet is one that waits, and none that has been sent."""
     rules, path = root.slot.spec.rules, await memory_file(root, caller)
-    mask, new = mask_for(rules.scan_secrets), text and bullets.bullet(text, time.time())
+    mask, new = mask_for(rules.scan_secrets), text and facts.bullet(text, time.time())
     refuse_secret(path, new or b"", rules)
     async with outbox.lock:
         waiting = {
@@ -120,7 +119,7 @@ async def _changeable_notes(root: SlotRoot, caller: Caller) -> dict[str, State]:
             path = await resolve(slot, path, to_write=True)
             slot.check(caller, Act.CHANGE, path)
             if path not in notes and (st := await service.lstat(slot, path)):
-                if st.st_size > bullets.LARGEST_EDITED:
+                if st.st_size > facts.LARGEST_EDITED:
                     reason = f"{MEMORY_FILE} is more than 16 MiB, so nothing was changed"
                     raise Refusal(errno.EFBIG, MEMORY_FILE, reason, "Edit the file itself")
                 await service.refuse_read_only(slot, path)

@@ -14,8 +14,7 @@ from msgspec import Struct
 
 from backends.postgres import records
 from backends.postgres.outbox import Waiting
-from fsmount.notes import corrections
-from fsmount.notes import facts as bullets
+from fsmount.notes import corrections, facts
 from fsmount.notes.bullets import bullets_in
 from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.slots import service
@@ -105,8 +104,8 @@ async def _remember(root: SlotRoot, caller: Caller, text: bytes, receipt: Receip
 
     async def plan() -> tuple[Append, None]:
         path = await memory_file(root, caller)
-        bullets.refuse_too_long(len(text))
-        bullet = bullets.bullet(text, time.time())
+        facts.refuse_too_long(len(text))
+        bullet = facts.bullet(text, time.time())
         await refuse_other_encoding(root.slot, path)
         return Append(path, bullet), None
 
@@ -249,7 +248,7 @@ class RememberFile(Intake):
         await refuse_other_encoding(self.slot, path)
 
     def check_start(self, text: bytes) -> None:
-        bullets.refuse_too_long(len(text))
+        facts.refuse_too_long(len(text))
         if known := self._root.known(MEMORY_FILE):
             self._root.cache.invalidate_attributes(known)
 

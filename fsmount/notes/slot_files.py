@@ -11,8 +11,7 @@ from backends.interface import Stat
 from backends.locks import Pace
 from fsmount.daemon.call import Call
 from fsmount.mcp.tool import Tool
-from fsmount.notes.edit_file import edit_file
-from fsmount.notes.file_tools import How
+from fsmount.notes.edit_file import How, edit_file
 from fsmount.runs.live import Runs
 from fsmount.vfs.nodes import Node
 from fsmount.vfs.slots.changes import Quoted

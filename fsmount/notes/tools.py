@@ -9,13 +9,16 @@ from msgspec import Meta
 from fsmount.daemon.call import Call
 from fsmount.mcp.tool import Tool
 from fsmount.notes.browsing import FileGrep, FileList, FileSearch
-from fsmount.notes.file_tools import LARGEST_READ, LARGEST_WRITE, How
+from fsmount.notes.edit_file import LARGEST_READ, How
 from fsmount.notes.operations import change_facts
 from fsmount.notes.slot_files import FileTool, SlotFiles
 from policy.errors import SlotfsError, UsageError
 from policy.kinds import SlotKind
 from policy.notes import encoding
 from policy.text import count, decode, printable
+from policy.units import MIB
+
+_LARGEST_WRITE = 24 * MIB
 
 
 class FileRead(FileTool):
@@ -103,7 +106,7 @@ class FileDelete(FileTool):
 async def _change(files: SlotFiles, given: str, how: How, text: bytes = b"", old: bytes = b"") -> str:
     """Change one file. Returns the slot's warnings afterwards, each on a new line."""
     path = await _file(files, given, follow=how != "delete")
-    if len(text) + len(old) > LARGEST_WRITE:
+    if len(text) + len(old) > _LARGEST_WRITE:
         raise UsageError("That is more than 24 MiB. Write it in parts, with `append`.")
     await files.change(path, how, text, old)
     return "".join(f"\nWarning: {warning}" for warning in await files.slot.warnings())
