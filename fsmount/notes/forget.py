@@ -87,8 +87,8 @@ async def _correct_waiting(
 ) -> Remembered | None:
     """Without a connection. None unless the bullet is one that waits, and none that has been sent."""
     rules, path = root.slot.spec.rules, await memory_file(root, caller)
-    mask, new = mask_for(rules.scan_secrets), text and facts.bullet(text, time.time())
-    refuse_secret(path, new or b"", rules)
+    mask, new = mask_for(rules.scan_secrets), b"" if text is None else facts.bullet(text, time.time())
+    refuse_secret(path, new, rules)
     async with outbox.lock:
         waiting = {
             file.name: (file, one) for file in outbox.files() if not (one := outbox.read(file)).is_withdrawn

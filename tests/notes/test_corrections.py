@@ -2,6 +2,7 @@ import json
 
 from tests.support.mcp_client import connected
 from tests.support.site import SLOTFS, append
+from tests.support.team import go_offline, go_online, joined
 
 
 def facts(slot):
@@ -86,3 +87,13 @@ def test_a_bullet_is_forgotten_in_a_note_of_over_a_mebibyte(site):
     (site.memory / "memory.md").write_text(f"{filler}- (2026-01-02) Use npm\n")
     site.slotfs("forget", "npm")
     assert (site.memory / "memory.md").read_text() == filler
+
+
+def test_a_blank_correction_leaves_a_bullet_that_waits_for_a_connection(team):
+    machine = joined(team.machine())
+    machine.slotfs("remember", "Sent already")
+    go_offline(machine)
+    machine.slotfs("remember", "Deploy by ftp")
+    assert "blank" in machine.slotfs("remember", "--replaces", "ftp", "", status=1).stderr
+    go_online(machine)
+    assert facts(machine.memory) == ["Sent already", "Deploy by ftp"]
