@@ -24,20 +24,17 @@ class Excerpt(NamedTuple):
 
 def excerpt(note: Note, size: int, *, newest_only: bool) -> Excerpt:
     """At most `size` bytes: the newest lines, and unless `newest_only` a quarter from the start."""
-    if not note.end and _DATED.search(note.start):
-        return _newest_bullets(note, size)
-    if note.size <= size and not note.end:
-        return Excerpt(note.start, 0, b"")
+    if not note.end and len(note.start) <= size:
+        return Excerpt(note.start, note.size - len(note.start), b"")
+    if not note.end and (bullet := _DATED.search(note.start)):
+        return _newest_bullets(note, bullet.start(), size)
     quarter = 0 if newest_only else size // 4
     first, last = _first_lines(note.start, quarter), _last_lines(note.end or note.start, size - quarter)
     return Excerpt(first, note.size - len(first) - len(last), last)
 
 
-def _newest_bullets(note: Note, size: int) -> Excerpt:
+def _newest_bullets(note: Note, begins: int, size: int) -> Excerpt:
     """The preamble and the newest bullets that fit. No newer one is skipped: it may correct an older."""
-    if len(note.start) <= size:
-        return Excerpt(note.start, note.size - len(note.start), b"")
-    begins = next(_DATED.finditer(note.start)).start()
     preamble, entries = note.start[:begins], _ENTRY.split(note.start[begins:])[1:]
     # What has no date is as old as the bullet above it.
     dates = list(
@@ -62,9 +59,9 @@ def _newest_bullets(note: Note, size: int) -> Excerpt:
 def condensed(note: Note, size: int) -> Note:
     """Shrink a whole note with dated bullets to what any excerpt within `size` could show."""
     # Comparing all the bullets of a huge note would take longer than a hook has.
-    first, _, last = _newest_bullets(note, _COMPARED_TIMES * size)
+    first, _, last = excerpt(note, _COMPARED_TIMES * size, newest_only=False)
     whole = without_repeats([note._replace(start=first + last)], [size])[0]
-    first, _, last = _newest_bullets(whole, size)
+    first, _, last = excerpt(whole, size, newest_only=False)
     return whole._replace(start=first + last)
 
 

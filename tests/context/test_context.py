@@ -91,3 +91,11 @@ def test_a_correction_in_the_middle_of_a_huge_note_is_not_cut_before_what_it_cor
     (site.memory / "memory.md").write_text(text)
     context = site.slotfs("context").stdout
     assert ("Use pnpm" in context, "Use npm" in context) == (True, False)
+
+
+def test_a_long_note_whose_only_dated_bullet_is_far_from_its_end(site):
+    plain = "".join(f"Line {number} of a pasted log\n" for number in range(20_000))
+    (site.memory / "memory.md").write_text(f"The opening\n- (2026-01-01) Use pnpm\n{plain}")
+    text = site.slotfs("context").stdout
+    assert "> The opening\n" in text
+    assert "> Line 19999 of a pasted log\n" in text
