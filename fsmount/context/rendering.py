@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from fsmount.context.excerpts import excerpt
-from fsmount.context.repeats import without_repeats
+from fsmount.context.excerpts import excerpt, without_repeats
 from fsmount.context.slot_context import Note, SlotContext
 from fsmount.recall.hits import Hit, quoted_line
 from policy.kinds import SlotKind

@@ -3,17 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
+from fsmount.conversations.pages import Turn
 from fsmount.notes.bullets import date_of, fact_of, headings_over, section_of, statement_of
+from fsmount.programs.entries import USER
 from fsmount.recall.hits import INCOMPLETE, LEAD, OTHER_TIME, Hit, Recalled, quoted_line
+from fsmount.recall.paragraphs import is_in_list, leads_on
 from fsmount.recall.ranking import Candidate, Unit
-from fsmount.recall.wholes import end_of_lead, reply_to
-from fsmount.recall.wording import sentences_of
+from fsmount.recall.wording import is_objection, is_proposal, sentences_of
+from policy.notes.fences import fenced
 from policy.units import show_time
 
 _LONGEST_PASSAGE = 9
 _WEAKEST_NEIGHBOUR = 0.3
 _SHORTEST_SENTENCE = 20
+_MOST_LED, _MOST_OF_A_REPLY = 60, 3
 
 
 @dataclass(eq=False)
@@ -81,14 +86,14 @@ class Selection:
         # A piece that joins its line saves its `> `.
         if cost - 2 > self._room or self._shown(unit) or self._is_repeated(unit):
             return
-        reply = [Unit(unit.note, line) for line in reply_to(note, unit.line)]
+        reply = [Unit(unit.note, line) for line in _reply_to(note, unit.line)]
         reply = [] if not reply or self._shown(reply[0]) or self._limit == 1 else reply
         answer = _Passage(unit.note, reply[0].line, reply[-1].line, score) if reply else None
         reserved = self._size(answer) if answer else 0
         self._room, self._limit = self._room - reserved, self._limit - bool(answer)
         self._add(unit, score)
         if passage := self._shown(unit):
-            self._extend(passage, end_of_lead(note, unit.line))
+            self._extend(passage, _end_of_lead(note, unit.line))
             for sentence in sentences_of(statement_of(note.lines[unit.line])):
                 self._said[sentence].append(unit)
         self._room, self._limit = self._room + reserved, self._limit + bool(answer)
@@ -115,7 +120,7 @@ class Selection:
             return bool(note.turns) or (is_in_file and self._section(shown) == self._section(unit))
 
         is_said = all(any(map(covers, self._said[one])) for one in sentences_of(statement_of(line)))
-        return is_said and end_of_lead(note, unit.line) == unit.line
+        return is_said and _end_of_lead(note, unit.line) == unit.line
 
     def _extend(self, passage: _Passage, end: int) -> None:
         """As far as there is room. It takes in the passages that it runs into."""
@@ -173,3 +178,37 @@ class Selection:
         return hit._replace(
             first_line=first, last_line=last, text=text, speaker=speaker, date=show_time(time)[:10]
         )
+
+
+def _end_of_lead(note: Candidate, at: int) -> int:
+    """The last line of the list or the code that a line leads into. Its own, if there is none."""
+    line, below = note.lines[at], note.lines[at + 1 : at + _MOST_LED]
+    if note.turns:
+        below = below[: _lines_in_turn(note.turns[at : at + _MOST_LED]) - 1]
+    end, code, indent = at, fenced(below), len(line) - len(line.lstrip())
+    if code and at in fenced(note.lines):
+        return at  # What looks like an opening fence closes the line's own block.
+    is_item, is_lead = is_in_list(line), leads_on(line) or not (note.turns or line.startswith("#"))
+    for number, other in enumerate(below):
+        is_led = len(other) - len(other.lstrip()) > indent if is_item else is_lead and is_in_list(other)
+        if other.strip() and not (is_led or (number in code and (leads_on(line) or not is_item))):
+            break
+        end = at + 1 + number if other.strip() else end
+    return end
+
+
+def _reply_to(note: Candidate, at: int) -> range:
+    """The start of the user's next turn, if the agent's line is a proposal or the user objected."""
+    turns = note.turns
+    first = next((line for line in range(at, len(turns)) if turns[line].speaker == USER), at)
+    if first == at:
+        return range(0)
+    is_ruling = turns[first].kind or is_objection(note.lines[first])
+    if not (is_ruling or turns[at].kind in ("plan", "question") or is_proposal(note.lines[at])):
+        return range(0)
+    return range(first, first + _lines_in_turn(turns[first : first + _MOST_OF_A_REPLY]))
+
+
+def _lines_in_turn(turns: Sequence[Turn]) -> int:
+    """How many of these lines, from the first, belong to one turn."""
+    return len(list(takewhile(lambda turn: turn[1:] == turns[0][1:], turns)))
