@@ -14,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 import trio
 
+from backends.unreadable import suppress_unreadable
 from fsmount.daemon.core import Core
 from fsmount.history import queries
 from fsmount.history.database import Database, History
@@ -99,10 +100,9 @@ class Retractions:
                     await history.read(partial(self._read, memories))
 
     def _load(self, address: Address) -> _Record:
-        try:
+        with suppress_unreadable(), contextlib.suppress(ValueError):
             return msgspec.json.decode((self._core.store.state / _file(address)).read_bytes(), type=_Record)
-        except (OSError, ValueError):
-            return _Record()
+        return _Record()
 
     def _read(self, memories: Sequence[SlotSpec], db: Database) -> None:
         latest = queries.latest_id(db)

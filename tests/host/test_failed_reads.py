@@ -1,7 +1,8 @@
-"""What cannot be read of a process, a repository or a program is not taken for absent."""
+"""What cannot be read for a moment is not taken for absent, outside the slots as in them."""
 
 import builtins
 import contextlib
+import io
 import os
 import subprocess
 from types import SimpleNamespace
@@ -15,8 +16,10 @@ from fsmount.host.callers import Identifier
 from fsmount.host.processes import birth_of, scratchpads_in_use
 from fsmount.host.worktrees import project_place
 from fsmount.programs.transcripts import start_of
+from fsmount.recall.retractions import Retractions
 from fsmount.runs.live import Runs
 from fsmount.runs.scratchpads import Scratchpads
+from policy.addresses import Address
 from policy.callers import Run
 from tests.support.faults import out_of_descriptors
 
@@ -70,3 +73,11 @@ def test_a_programs_file_is_not_taken_for_empty(tmp_path):
     with out_of_descriptors(os, "open", "auth.json"), pytest.raises(OSError, match="Too many open files"):
         start_of(str(file))
     assert start_of(str(tmp_path)) == b""
+
+
+def test_the_forgotten_facts_do_not_start_over(tmp_path):
+    """The next one would be saved over them, and history may no longer have them."""
+    retractions = Retractions(SimpleNamespace(store=SimpleNamespace(state=tmp_path)))
+    memories = [SimpleNamespace(address=Address("shared/notes"))]
+    with out_of_descriptors(io, "open", "notes.json"), pytest.raises(OSError, match="Too many open files"):
+        trio.run(retractions._catch_up, memories)
