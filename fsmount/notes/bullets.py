@@ -46,6 +46,8 @@ class Bullet(NamedTuple):
 
 
 def bullets_in(lines: Sequence[str]) -> Iterator[Bullet]:
+    if not any(map(_MARKER.match, lines)):
+        return
     code, headings = not_prose(lines), headings_over(lines)
     heading, top_end, parents = 0, 0, list[Bullet]()
     for at, line in enumerate(lines):
