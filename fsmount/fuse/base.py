@@ -4,7 +4,9 @@ import contextlib
 import errno
 import functools
 import logging
+import operator
 import os
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -33,6 +35,11 @@ log = logging.getLogger(__name__)
 
 # Below this many requests under way, it is not worth asking whose they are.
 _CROWDED = 64
+
+# For names. `os.fsdecode` and `os.fsencode` give the same, but make four calls for each.
+_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+decode: Callable[[bytes], str] = operator.methodcaller("decode", *_CODEC)
+encode: Callable[[str], bytes] = operator.methodcaller("encode", *_CODEC)
 
 
 class Handlers(pyfuse3.Operations):

@@ -1,14 +1,13 @@
 """Handlers that add, remove and rename."""
 
 import contextlib
-import os
 import stat
 
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext
 
 from backends.anchor import RENAME_EXCHANGE
 from backends.interface import Metadata, Stat
-from fsmount.fuse.base import Handlers, handler
+from fsmount.fuse.base import Handlers, decode, handler
 from fsmount.vfs.slots import entries, files
 from fsmount.vfs.slots.file_nodes import FileNode, identity_of
 from fsmount.vfs.synthetic.base import Folder
@@ -31,22 +30,20 @@ class NamingHandlers(Handlers):
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         caller = self.identify(ctx.pid, ctx.uid)
-        self.allowances.check_open(caller, os.fsdecode(name))
-        handle, st = await files.create_file(
-            caller, self.stored(parent_inode), os.fsdecode(name), mode, flags
-        )
+        self.allowances.check_open(caller, decode(name))
+        handle, st = await files.create_file(caller, self.stored(parent_inode), decode(name), mode, flags)
         entry = await self._new_entry(ctx, handle.node, st)
         return await self.file_info(handle), entry
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
-        return await self._make(parent_inode, os.fsdecode(name), mode, ctx)
+        return await self._make(parent_inode, decode(name), mode, ctx)
 
     @handler
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
-        return await self._make(parent_inode, os.fsdecode(name), mode, ctx)
+        return await self._make(parent_inode, decode(name), mode, ctx)
 
     async def _make(self, parent_inode: int, name: str, mode: int, ctx: RequestContext) -> EntryAttributes:
         parent = self.nodes[parent_inode]
@@ -63,9 +60,7 @@ class NamingHandlers(Handlers):
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         caller = self.identify(ctx.pid, ctx.uid)
-        made = await self.symlinks.make(
-            caller, self.stored(parent_inode), os.fsdecode(name), os.fsdecode(target)
-        )
+        made = await self.symlinks.make(caller, self.stored(parent_inode), decode(name), decode(target))
         return await self._new_entry(ctx, *made)
 
     @handler
@@ -73,7 +68,7 @@ class NamingHandlers(Handlers):
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(new_parent_inode)
-        node, st = await entries.hard_link(caller, self.stored(inode), folder, os.fsdecode(new_name))
+        node, st = await entries.hard_link(caller, self.stored(inode), folder, decode(new_name))
         self.inodes.renamed(node)
         return self.entry(node, st)
 
@@ -82,12 +77,12 @@ class NamingHandlers(Handlers):
         if ctx.pid == self.notifications.announcer_pid:
             return
         caller, folder = self.identify(ctx.pid, ctx.uid), self.stored(parent_inode)
-        node = folder.children.get(os.fsdecode(name))
+        node = folder.children.get(decode(name))
         if isinstance(node, WarningsPage):
             await node.dismiss(caller)
         else:
             self.table.keep(node)
-            await entries.remove(caller, folder, os.fsdecode(name), is_folder=False)
+            await entries.remove(caller, folder, decode(name), is_folder=False)
             self.table.keep(node)  # It may have been opened meanwhile.
         self.inodes.renamed(node)
 
@@ -96,11 +91,11 @@ class NamingHandlers(Handlers):
         if ctx.pid == self.notifications.announcer_pid:
             return
         parent, caller = self.nodes[parent_inode], self.identify(ctx.pid, ctx.uid)
-        node = parent.children.get(os.fsdecode(name))
+        node = parent.children.get(decode(name))
         if isinstance(parent, Folder):
-            parent.rmdir(caller, os.fsdecode(name))
+            parent.rmdir(caller, decode(name))
         else:
-            await entries.remove(caller, self.stored(parent_inode), os.fsdecode(name), is_folder=True)
+            await entries.remove(caller, self.stored(parent_inode), decode(name), is_folder=True)
         self.inodes.renamed(node)
 
     @handler
@@ -114,7 +109,7 @@ class NamingHandlers(Handlers):
         ctx: RequestContext,
     ) -> None:
         old, new = self.stored(parent_inode_old), self.stored(parent_inode_new)
-        names, caller = (os.fsdecode(name_old), os.fsdecode(name_new)), self.identify(ctx.pid, ctx.uid)
+        names, caller = (decode(name_old), decode(name_new)), self.identify(ctx.pid, ctx.uid)
         moved, other = old.children.get(names[0]), new.children.get(names[1])
         note = 0
         if flags & RENAME_EXCHANGE and moved and other:  # The names alone would not show whether it happened.

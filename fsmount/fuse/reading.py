@@ -9,7 +9,7 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext, StatvfsData
 
 from backends.anchor import failure
-from fsmount.fuse.base import Handlers, attributes, handler
+from fsmount.fuse.base import Handlers, attributes, decode, encode, handler
 from fsmount.vfs.nodes import Handle, Node
 from fsmount.vfs.slots.file_nodes import FileNode
 from fsmount.vfs.synthetic.base import Symlink
@@ -42,12 +42,12 @@ class ReadingHandlers(Handlers):
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
         parent = self.nodes[parent_inode]
         if ctx.pid == self.notifications.announcer_pid:
-            return self.entry(*await self.notifications.find_for_announcer(parent, os.fsdecode(name)))
+            return self.entry(*await self.notifications.find_for_announcer(parent, decode(name)))
         try:
-            return self.entry(*await parent.find(os.fsdecode(name)))
+            return self.entry(*await parent.find(decode(name)))
         except FileNotFoundError:
-            if (gone := parent.children.get(os.fsdecode(name))) and isinstance(parent, FileNode):
-                gone.drop_name(parent, os.fsdecode(name))
+            if (gone := parent.children.get(decode(name))) and isinstance(parent, FileNode):
+                gone.drop_name(parent, decode(name))
             miss = EntryAttributes()
             miss.entry_timeout = parent.miss_timeout()
             return miss
@@ -87,8 +87,8 @@ class ReadingHandlers(Handlers):
     async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
         node = self.nodes[inode]
         if isinstance(node, Symlink):
-            return os.fsencode(node.target)
-        return os.fsencode(await self.symlinks.read(self.identify(ctx.pid, ctx.uid), self.stored(inode)))
+            return encode(node.target)
+        return encode(await self.symlinks.read(self.identify(ctx.pid, ctx.uid), self.stored(inode)))
 
     @handler
     async def opendir(self, inode: int, ctx: RequestContext) -> int:
@@ -115,14 +115,14 @@ class ReadingHandlers(Handlers):
             name = listing.names[position]
             if position < 2:
                 node = folder.parent or folder if position else folder
-                if not pyfuse3.readdir_reply(token, os.fsencode(name), _bare_folder(node), position + 1):
+                if not pyfuse3.readdir_reply(token, encode(name), _bare_folder(node), position + 1):
                     return
                 continue
             try:
                 node, st = await folder.find(name)
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            if not pyfuse3.readdir_reply(token, os.fsencode(name), attributes(node, st), position + 1):
+            if not pyfuse3.readdir_reply(token, encode(name), attributes(node, st), position + 1):
                 node.prune()
                 return
             self.inodes.count_lookup(node)
