@@ -15,6 +15,7 @@ import trio
 from backends import syscalls
 from backends.anchor import (
     RENAME_EXCHANGE,
+    UMASK,
     Anchor,
     Cursor,
     closing,
@@ -337,9 +338,10 @@ class DirectoryBackend(Backend):
 
     async def create(self, path: str, mode: int, author: Author, *, exclusive: bool) -> LocalFile:
         folder, name = self._at(path)
-        file = LocalFile(open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode))
-        unmask(folder, name, mode)
-        return file
+        fd = open_file(folder, name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        if mode & UMASK:  # As `unmask` does, without opening the file again.
+            os.fchmod(fd, stat.S_IMODE(os.fstat(fd).st_mode) | mode & UMASK)
+        return LocalFile(fd)
 
     async def mkdir(self, path: str, mode: int, author: Author) -> None:
         folder, name = self._at(path)
