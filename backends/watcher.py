@@ -109,7 +109,8 @@ class Watcher:
     def deliver(self) -> None:
         """Pass on what has happened since the last call. It does not wait."""
         events = self._inotify.read(timeout=0) if self._inotify else []
-        removals = Counter((number, name) for number, mask, _, name in events if mask & _LEAVING)
+        removals = Counter([(number, name) for number, mask, _, name in events if mask & _LEAVING])
+        masks = {event.mask for event in events}
         changed: dict[Listener, dict[str, int]] = defaultdict(dict)
         ended: list[InotifyWatch] = []
         for (number, name), mask in {(number, name): mask for number, mask, _, name in events}.items():
@@ -127,10 +128,10 @@ class Watcher:
                     changed[listener][""] = 0
         for watch in ended:
             watch.close()
-        moves_folders = any(mask & _OF_FOLDER and mask & _MOVING for _, mask, _, _ in events)
+        moves_folders = any(mask & _OF_FOLDER and mask & _MOVING for mask in masks)
         for listener, paths in changed.items():
             listener.heard(paths, moves_folders=moves_folders)
-        if any(event.mask & _OVERFLOW for event in events):
+        if any(mask & _OVERFLOW for mask in masks):
             self._doubts_until = time.monotonic() + _DOUBT_SECONDS
             everyone = {watch.listener() for watches in list(self._watches.values()) for watch in watches}
             for listener in filter(None, everyone):
