@@ -106,7 +106,7 @@ class Handlers(pyfuse3.Operations):
     @contextlib.contextmanager
     def counting(self, operation: str, arguments: tuple[Any, ...]) -> Iterator[None]:
         """Count a request against its run. What only frees something is never refused."""
-        parties = None if operation in ("release", "_forget") else self._parties(arguments)
+        parties = None if operation == "release" else self._parties(arguments)
         with contextlib.ExitStack() as stack:
             if parties and not parties[1].is_owner:
                 self.allowances.begin_request(parties[1])

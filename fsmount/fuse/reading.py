@@ -1,6 +1,7 @@
 """Handlers that look at the tree."""
 
 import errno
+import logging
 import os
 import stat
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from fsmount.vfs.synthetic.base import Symlink
 from policy.access.decision import Act
 from policy.callers import Caller
 from policy.errors import Refusal
+
+log = logging.getLogger(__name__)
 
 _STATVFS_FIELDS = [name for name in dir(StatvfsData) if name.startswith("f_")]
 
@@ -53,16 +56,14 @@ class ReadingHandlers(Handlers):
             return miss
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
-        # Nobody waits for an answer, so the boundary's FUSEError would itself end the mount.
+        # Not a `handler`: nobody waits for an answer, so even a FUSEError would end the mount.
         for number, lookups in inode_list:
             try:
-                await self._forget(number, lookups)
-            except pyfuse3.FUSEError:
-                continue
-
-    @handler
-    async def _forget(self, number: int, lookups: int) -> None:
-        self.inodes.forget(number, lookups)
+                self.inodes.forget(number, lookups)
+            except OSError:
+                continue  # The node did not outlast an earlier daemon.
+            except Exception:
+                log.exception("forget failed")
 
     @handler
     async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
