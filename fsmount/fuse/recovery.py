@@ -118,8 +118,10 @@ async def _reopen(
 ) -> Handle:
     """Open the very file that the handle had, or fail with ESTALE."""
     _, flags, identity, reports_read = saved
-    if kept is not None and node.parent is not None and await _identity_at(node) != identity:
-        node.drop_name(node.parent, node.name)
+    if kept is not None and node.parent is not None:
+        named = await lstat(node.slot, node.path)
+        if named is None or identity_of(named) != identity:
+            node.unname()
     file = await _open(node, kept, os.O_RDWR if flags & os.O_TRUNC else flags & os.O_ACCMODE)
     st = await file.stat()
     # What was written to a remote file and not committed has gone with the daemon.
@@ -133,11 +135,6 @@ async def _reopen(
     if has_written:
         await node.slot.emit(Resumed(handle, st))
     return handle
-
-
-async def _identity_at(node: FileNode) -> int | None:
-    st = await lstat(node.slot, node.path)
-    return identity_of(st) if st else None
 
 
 async def _open(node: FileNode, kept: PathHandle | None, access: int) -> File:

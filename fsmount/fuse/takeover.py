@@ -119,8 +119,8 @@ async def _has_changed_names(handlers: Handlers, request: KernelRequest, exchang
 
 
 def _unname(node: Node | None) -> Node | None:
-    if node is not None and node.parent is not None:
-        node.drop_name(node.parent, node.name)
+    if node is not None:
+        node.unname()
     return node
 
 

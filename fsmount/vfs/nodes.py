@@ -70,6 +70,11 @@ class Node:
         del parent.children[name]
         self.parent = None
 
+    def unname(self) -> None:
+        """Drop the name that `path` ends in, if it still has one."""
+        if self.parent is not None:
+            self.drop_name(self.parent, self.name)
+
     def prune(self) -> None:
         """Let go of this node, and then of its parents, as far as nothing needs them."""
         node: Node | None = self
@@ -79,8 +84,7 @@ class Node:
             node = parent
 
     def dispose(self) -> None:
-        if self.parent is not None:
-            self.drop_name(self.parent, self.name)
+        self.unname()
 
 
 class Handle:

@@ -140,8 +140,7 @@ class FileNode(CachedNode):
         if not self.adopts(st):
             if self is self.root:
                 raise failure(errno.ENOENT)
-            if self.parent is not None:
-                self.drop_name(self.parent, self.name)
+            self.unname()
             raise failure(errno.ESTALE)
         self.size = st.st_size
         return st
@@ -229,7 +228,7 @@ class FileNode(CachedNode):
             parent, name = self.aliases[-1]
             self.drop_name(parent, name)
             parent.prune()
-        super().dispose()
+        self.unname()
         if self.watch is not None:
             self.watch.close()
             self.watch = None

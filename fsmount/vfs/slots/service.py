@@ -158,7 +158,7 @@ async def _tell_observers(root: SlotRoot, caller: Caller, edits: Sequence[tuple[
         path, _, new, _ = edit
         st, node = await lstat(slot, path), root.known(path)
         if node and node.parent and not (st and node.adopts(st)):
-            node.drop_name(node.parent, node.name)  # From now on, opening it makes the kernel look again.
+            node.unname()  # From now on, opening it makes the kernel look again.
         elif node and not node.is_folder:
             root.cache.distrust_pages(node)
         if before and not (edit.sets_mode_only or edit.is_rewrite):
