@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from backends.anchor import failure
@@ -215,13 +215,13 @@ class FileNode(CachedNode):
                 for node in self.family():
                     node.present = False
 
-    def family(self) -> Iterator["FileNode"]:
+    def family(self) -> list["FileNode"]:
         """This node and the known ones below it, parents first."""
-        pending = [self]
-        while pending:
-            yield (node := pending.pop())
+        nodes = [self]
+        for node in nodes:
             if node.children:
-                pending += (c for c in node.children.values() if isinstance(c, FileNode) and c.parent is node)
+                nodes += (c for c in node.children.values() if isinstance(c, FileNode) and c.parent is node)
+        return nodes
 
     def dispose(self) -> None:
         while self.aliases:

@@ -101,7 +101,7 @@ async def leave(root: SlotRoot) -> None:
     slot = root.slot
     saving = slot.backend.leave()
     async with slot.lock:
-        nodes = list(root.family())
+        nodes = root.family()
         with saving:
             for handle in [handle for node in nodes for handle in node.handles]:
                 if isinstance(handle, OpenFile):
