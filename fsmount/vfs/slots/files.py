@@ -69,18 +69,17 @@ class FileHandle(OpenFile):
 
     async def _write(self, offset: int | None, data: bytes, attached: Attached = ()) -> int:
         """Without an `offset`, it appends."""
-        node, slot, appends = self.node, self.node.slot, offset is None
+        node, slot = self.node, self.node.slot
         before = node.note(await self.file.stat()) if slot.traits.history else None
         await self._ask(changes.Write(self, offset, len(data), before))
         if offset is None:
             written = await self.file.append(data, self.caller.author, attached)
         else:
             written = await self.file.write(offset, data, self.caller.author)
-        if slot.commits_at_close:
-            await self._after_buffered_write(appended=appends)
-        await self._modified(appended=appends)
-        if appends and slot.commits_at_close:
-            await self._if_committed()
+        if offset is None and slot.commits_at_close:
+            await self._after_remote_append()
+        else:
+            await self._modified(appended=offset is None)
         return written
 
     async def _write_all(self, offset: int, data: bytes) -> int:
@@ -96,16 +95,16 @@ class FileHandle(OpenFile):
         node.slot.touch(node.path)
         await node.slot.emit(changes.Modified(node, st, self.caller.author, appended))
 
-    async def _after_buffered_write(self, *, appended: bool) -> None:
+    async def _after_remote_append(self) -> None:
         node, file = self.node, self.file
-        if not appended:
-            return
         node.root.cache.distrust_pages(node, at_once=len(node.handles) > 1)  # Direct I/O passes the pages by.
         if not file.is_pending:
             st = await file.stat()
             node.identity = identity_of(st)  # Another machine may have been first to create it.
             if file.landed_on is not None:
                 await node.slot.emit(changes.AppendedToUnseen(self, file.landed_on, st))
+        await self._modified(appended=True)
+        await self._if_committed()
 
     async def _if_committed(self) -> None:
         """Tell history of a commit at once, before another machine's change can pass for part of it."""
