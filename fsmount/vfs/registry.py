@@ -160,11 +160,11 @@ class SlotRegistry:
             old.slot.backend.configure(spec)
             return
         self._resources.ciphers[spec.address] = Cipher(spec.address)  # A backend may set its own.
-        new = self.mount(spec)
-        if old is not None and not old.slot.traits.remote and not new.slot.traits.remote:
+        if old is not None and not old.slot.traits.remote and not spec.traits.remote:
             old.slot.spec = spec
-            old.slot.attach(new.slot.backend)
+            old.slot.attach(open_backend(spec, self._resources))
             return
+        new = self.mount(spec)
         if old is not None:
             old.slot.attach(None)
             old.dispose()
