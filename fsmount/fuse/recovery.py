@@ -140,9 +140,9 @@ async def _reopen(
 async def _open(node: FileNode, kept: PathHandle | None, access: int) -> File:
     backend = node.slot.backend
     if node.slot.traits.remote:
-        return await backend.open(node.located(), access)
+        return await backend.open(await node.located(), access)
     with contextlib.ExitStack() as stack:
-        held = kept or stack.enter_context(contextlib.closing(await backend.hold(node.located())))
+        held = kept or stack.enter_context(contextlib.closing(await backend.hold(await node.located())))
         if not stat.S_ISREG(mode := (await held.stat()).st_mode):
             raise failure(errno.ESTALE)
         try:

@@ -163,3 +163,23 @@ def test_a_linked_fifo_or_socket_is_one_inode(common, kind):
         assert ((pad / "b").stat().st_nlink, stat.S_IFMT(a.st_mode)) == (1, stat.S_IFMT(b.st_mode))
     with refused("ENOENT"):
         (pad / "a").stat()
+
+
+@pytest.mark.parametrize("how", ["removed", "renamed", "replaced", "folder removed"])
+def test_a_hard_link_outlives_the_names_that_go_in_the_store(common, how):
+    pad = common.scratchpad(how.replace(" ", "-"))
+    stored = common.store / "scratchpads/default" / pad.name
+    (pad / "sub").mkdir()
+    (pad / "sub/a").write_text("text")
+    os.link(pad / "sub/a", pad / "sub/b")
+    os.link(pad / "sub/a", pad / "kept")
+    for path in (stored / "sub/a", stored / "sub/b"):
+        path.rename(f"{path}.moved") if how == "renamed" else path.unlink()
+        if how == "replaced":
+            path.write_text("another")
+    if how == "folder removed":
+        (stored / "sub").rmdir()
+        eventually(lambda: not (pad / "sub").exists())
+    assert (pad / "kept").read_text() == "text"
+    (pad / "kept").chmod(0o600)
+    assert stat.S_IMODE((pad / "kept").stat().st_mode) == 0o600

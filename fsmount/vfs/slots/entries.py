@@ -44,7 +44,7 @@ async def hard_link(caller: Caller, node: FileNode, folder: FileNode, name: str)
         decide_move(node.slot.spec.address, slot.spec.address, node.path)
         slot.check(caller, Act.HARD_LINK, path, node.type)
         slot.check(caller, Act.CHANGE, node.path, node.type)
-        await slot.backend.link(node.located(), path)
+        await slot.backend.link(await node.located(), path)
         if node.can_be_linked:
             folder.root.hard_links[node.identity] = node
         return await existing(folder, name)

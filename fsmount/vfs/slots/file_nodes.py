@@ -6,7 +6,7 @@ import stat
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from backends.anchor import failure
+from backends.anchor import OUT_OF_REACH, failure
 from backends.interface import File, PathHandle, Stat
 from backends.watcher import InotifyWatch
 from fsmount.vfs.cache import CachedNode, KernelCache
@@ -111,16 +111,16 @@ class FileNode(CachedNode):
         held = self.held() if self.handles or self.unlinked_fd else None
         if held is not None:
             return self.note(await held.stat())
-        return self.verified(await self.slot.backend.stat(self.located()))
+        return self.verified(await self.slot.backend.stat(await self.located()))
 
     async def hold(self) -> tuple[PathHandle, Stat]:
         """Open a handle that follows the file, and not its name. The caller closes it."""
-        return await self._checked(await self.slot.backend.hold(self.located()))
+        return await self._checked(await self.slot.backend.hold(await self.located()))
 
     async def open(self, access: int) -> tuple[File, Stat]:
         if self.unlinked_fd is not None:
             return await self._checked(await self.unlinked_fd.reopen(access))
-        return await self._checked(await self.slot.backend.open(self.located(), access))
+        return await self._checked(await self.slot.backend.open(await self.located(), access))
 
     async def _checked(self, held: _H) -> tuple[_H, Stat]:
         try:
@@ -129,11 +129,21 @@ class FileNode(CachedNode):
             held.close()
             raise
 
-    def located(self) -> str:
-        if not self.present:
-            # On ESTALE the kernel looks the name up afresh and tries once more.
+    async def located(self) -> str:
+        """Its path. On ESTALE the kernel looks the name up afresh and tries once more."""
+        path = self.path
+        # The kernel does not say which hard link it came by, and the first may have gone in the store.
+        while self.aliases and not await self._is_at_path():
+            self.unname()
+        if not self.present or self.path != path:  # The rules have been asked about the old path.
             raise failure(errno.ENOENT if self.is_folder else errno.ESTALE)
-        return self.path
+        return path
+
+    async def _is_at_path(self) -> bool:
+        try:
+            return self.present and identity_of(await self.slot.backend.stat(self.path)) == self.identity
+        except OUT_OF_REACH:
+            return False
 
     def verified(self, st: Stat) -> Stat:
         """Return `st`, which is what is at this node's path now, unless that is another file."""
@@ -209,6 +219,7 @@ class FileNode(CachedNode):
         elif self.aliases:
             (self.parent, self.name), self.aliases = self.aliases[0], self.aliases[1:]
             self.path = join(self.parent.path, self.name)
+            self.present = isinstance(self.parent, FileNode) and self.parent.present
         else:
             self.parent = None
             if self is not self.root:

@@ -37,9 +37,8 @@ class Symlinks:
 
     async def read(self, caller: Caller, node: FileNode) -> str:
         node.slot.check(caller, Act.READ, node.path, node.type)
-        target = await (
-            node.unlinked_fd.readlink() if node.unlinked_fd else read_target(node.slot, node.located())
-        )
+        held = node.unlinked_fd
+        target = await (held.readlink() if held else read_target(node.slot, await node.located()))
         await self._check(caller, node.slot, node.path, target, making=False)
         return target
 
