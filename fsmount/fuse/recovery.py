@@ -37,7 +37,7 @@ async def recover_nodes(handlers: Handlers) -> None:
         for number in below[above.number]:
             cell, (parent, name, *stored) = records[number]
             is_named = parent == above.number and name not in above.children
-            node = _stored(above, name, is_named, stored) if stored else await _made_up(above, name, is_named)
+            node = _stored(above, name, is_named, stored) if stored else await _found(above, name, is_named)
             if node is not None:
                 node.number, node.cell, node.lookups = number, cell, handlers.journal.words[cell + MARK]
                 inodes.by_number[number] = node
@@ -66,7 +66,8 @@ def _stored(above: Node, name: str, is_named: bool, stored: Sequence[Any]) -> No
     return node
 
 
-async def _made_up(above: Node, name: str, is_named: bool) -> Node | None:
+async def _found(above: Node, name: str, is_named: bool) -> Node | None:
+    """A synthetic node or a slot's top folder, which a lookup makes anew."""
     with contextlib.suppress(OSError):  # No node may stop the takeover. The kernel will look it up anew.
         node = (await above.find(name))[0] if is_named else None
         return node if isinstance(node, SlotRoot) or not isinstance(node, FileNode) else None

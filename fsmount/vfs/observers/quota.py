@@ -79,6 +79,7 @@ class Quota(Observer):
             await self._need(handle.node.path, growth)
 
     async def _resized(self, change: Created | Modified | Changed) -> None:
+        """The top folder, whose path is empty, is not charged."""
         if isinstance(change, Created) or (change.node if isinstance(change, Modified) else change).path:
             self._account(identity_of(change.st), _charge_of(change.st))
 

@@ -304,7 +304,6 @@ class OpenFile(Handle):
     __slots__ = ("__weakref__", "file", "flags", "refusal", "reports_read")
 
     node: FileNode
-    direct = False
 
     def __init__(self, node: FileNode, caller: Caller, file: File, flags: int) -> None:
         super().__init__(node, caller)

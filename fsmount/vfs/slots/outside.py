@@ -21,12 +21,12 @@ class Follower:
         self._root, self._slot = root, root.slot
         self._backend = root.slot.backend
         self._invalidating_entry = trio.Lock()
-        self._sifter = Worker(self._drop_echoes)
+        self._echo_filter = Worker(self._drop_echoes)
         self._revalidator = Revalidator(root)
 
     def changed(self, paths: list[str]) -> None:
         if not self._slot.traits.remote:
-            self._sifter.mark(paths)
+            self._echo_filter.mark(paths)
             return
         self._slot.report(paths, is_outside=True)
         if nodes := [node for path in paths if (node := self._root.known(path))]:
@@ -38,7 +38,7 @@ class Follower:
             self._revalidator.check_all(watches_too=watches_too)
 
     async def flush(self) -> None:
-        await self._sifter.flush()
+        await self._echo_filter.flush()
 
     async def _drop_echoes(self, paths: set[str]) -> None:
         """Report the paths that others have changed. It never waits for the kernel: a handler may wait."""
