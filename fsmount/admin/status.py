@@ -1,12 +1,13 @@
 """Gathering what `slotfs status` shows."""
 
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 import trio
 from msgspec import Struct
 
+from backends.concurrency import concurrently
 from fsmount.cli.requests import Json
 from fsmount.context.skill_search import skills_of, with_faults
 from fsmount.daemon.core import Core
@@ -131,7 +132,7 @@ async def mount_status(core: Core) -> MountStatus:
         problems=await problems(core),
         slots=[await _slot_status(slot) for slot in slots.readable],
         runs=await _current_runs(core),
-        warnings=[warning.to_json() for warning in await _warnings(slots.readable)],
+        warnings=[one.to_json() for found in await concurrently(_warnings, slots.readable) for one in found],
         proposals=[submission.to_json() | {"message": str(submission)} for submission in pending],
         waiting=await waiting(core),
         git=list(_syncs(core)),
@@ -176,18 +177,11 @@ def unmounted(core: Core) -> list[str]:
     ]
 
 
-async def _warnings(slots: Sequence[Slot]) -> list[NoteWarning]:
-    found: dict[Slot, list[NoteWarning]] = {}
-
-    async def gather(slot: Slot) -> None:
-        found[slot] = await slot.warnings()
-        with limited_wait(slot):
-            found[slot] = with_faults(found[slot], await skills_of(slot))
-
-    async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
-        for slot in slots:
-            nursery.start_soon(gather, slot)
-    return [warning for slot in slots for warning in found[slot]]
+async def _warnings(slot: Slot) -> list[NoteWarning]:
+    found = await slot.warnings()
+    with limited_wait(slot):
+        return with_faults(found, await skills_of(slot))
+    return found
 
 
 async def _slot_status(slot: Slot) -> SlotStatus:

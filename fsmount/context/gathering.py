@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 import trio
 
+from backends.concurrency import concurrently
 from fsmount.context.excerpts import condensed, has_dated_bullets
 from fsmount.context.latest_pages import latest_pages
 from fsmount.context.own_notes import indexed_notes
@@ -83,13 +84,9 @@ async def mission_contexts(
         for address in addresses:
             await check_quoting(slots.root_of(address).slot, reader)
     contexts = [SCRATCH_CONTEXT] if slots.config.has_scratchpads(mission) else []
-
-    async def gather(address: Address) -> None:
-        contexts.append(await _slot_context(core, slots.root_of(address).slot, reader, wait, seconds))
-
-    async with trio.open_nursery() as nursery:  # At once, so that waits for servers do not add up.
-        for address in addresses:
-            nursery.start_soon(gather, address)
+    contexts += await concurrently(
+        lambda address: _slot_context(core, slots.root_of(address).slot, reader, wait, seconds), addresses
+    )
     return sorted(contexts, key=lambda context: context.name)
 
 

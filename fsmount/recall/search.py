@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import trio
 
+from backends.concurrency import concurrently
 from fsmount.notes.bullets import date_of
 from fsmount.notes.terms import folded
 from fsmount.recall.forms import Term
@@ -80,9 +81,7 @@ async def search(
         timely = {unit: score for unit, score in scores.items() if is_in_time(notes[unit.note], unit.line)}
         return Ranking(notes, timely, held)
 
-    async with trio.open_nursery() as nursery:
-        for slot in slots:
-            nursery.start_soon(ask, slot)
+    await concurrently(ask, slots)
     notes = await ranked({slot: found[slot] for slot in slots if not slot.traits.imported}, effort)
     # A conversation's parts are small, so the index has done more of the choosing.
     less = effort._replace(enough=effort.enough // 3)

@@ -10,6 +10,7 @@ import msgspec
 import trio
 
 from backends.background import spawn
+from backends.concurrency import concurrently
 from backends.postgres import history, records
 from backends.postgres.replica import Replica
 from backends.resources import Resources
@@ -56,9 +57,7 @@ class Team:
                 if not (trusts_notices and 0 <= replica.mirrored == replica.seen.sequence):
                     await Mirror(self._history, replica).sync()
 
-        async with trio.open_nursery() as nursery:
-            for replica in self.replicas([slot] if slot else None):
-                nursery.start_soon(sync, replica)
+        await concurrently(sync, self.replicas([slot] if slot else None))
 
     async def tick(self) -> None:
         for replica in self.replicas():

@@ -9,6 +9,7 @@ import msgspec
 import trio
 
 from backends.background import Worker
+from backends.concurrency import concurrently
 from backends.directory import DirectorySource
 from backends.git.additions import commits_adding
 from backends.git.mirror import Mirror
@@ -300,9 +301,8 @@ class GitLinks:
                     await remote.mirror.discard()
 
     async def sync(self, links: list[Link] | None = None) -> None:
-        async with trio.open_nursery() as nursery:
-            for remote in set(self.remotes.values() if links is None else map(self.remote_of, links)):
-                nursery.start_soon(remote.sync)
+        remotes = set(self.remotes.values() if links is None else map(self.remote_of, links))
+        await concurrently(Remote.sync, remotes)
 
     def sync_soon(self, mission: str) -> None:
         for link in self.active:
