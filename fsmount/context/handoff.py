@@ -18,8 +18,8 @@ from fsmount.programs.transcripts import open_regular
 from fsmount.recall.quoting import shown_path
 from fsmount.recall.reading import Page, open_page, page_of, pages_of
 from fsmount.recall.retractions import Retractions
-from fsmount.recall.search import check_reading
 from fsmount.runs.live import Runs
+from fsmount.vfs.synthetic.base import check_reading
 from policy.callers import Caller, Run
 from policy.notes.screening import screened
 from policy.text import clip, decode, printable

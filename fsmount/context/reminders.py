@@ -23,8 +23,8 @@ from fsmount.recall.indexer import indexer_of
 from fsmount.recall.quoting import gone_for, marks_of
 from fsmount.recall.ranking import Candidate
 from fsmount.recall.reading import memories_of, read_candidate
-from fsmount.recall.search import check_reading
 from fsmount.vfs.slots.slot import Observer, Slot
+from fsmount.vfs.synthetic.base import check_reading
 from policy.callers import Caller
 from policy.names import LESSONS_FILE, SKILLS_FOLDER
 from policy.text import clip, printable, quoted

@@ -19,8 +19,8 @@ from fsmount.daemon.core import Core
 from fsmount.host.callers import bound_mission
 from fsmount.vfs.idempotency import Receipt
 from fsmount.vfs.slots.file_nodes import SlotRoot
-from fsmount.vfs.synthetic.base import check_quoting
-from policy.access.decision import Act, slots_in_reach
+from fsmount.vfs.synthetic.base import check_reading
+from policy.access.decision import slots_in_reach
 from policy.addresses import Address, resolve_slot
 from policy.callers import Author, Caller
 from policy.errors import SlotfsError, UsageError
@@ -151,8 +151,7 @@ class Call(Output):
 
     async def readable(self, address: Address) -> SlotRoot:
         root = self.core.tree.root_of(address)
-        root.slot.check(self.caller, Act.READ, "")
-        await check_quoting(root.slot, self.caller)
+        await check_reading(root.slot, self.caller)
         return root
 
     @contextlib.contextmanager

@@ -21,8 +21,9 @@ from fsmount.recall.ranking import Unit
 from fsmount.recall.reading import page_of, pages_of
 from fsmount.recall.relevance import PROMPT_BUDGET
 from fsmount.recall.retractions import Retractions
-from fsmount.recall.search import Effort, check_reading, readable, search
+from fsmount.recall.search import Effort, readable, search
 from fsmount.vfs.slots.slot import Slot
+from fsmount.vfs.synthetic.base import check_reading
 from policy.callers import Caller, Run
 from policy.notes.screening import screened
 from policy.text import decode

@@ -20,8 +20,7 @@ from fsmount.recall.ranking import Candidate, CorpusStats, Ranking
 from fsmount.recall.reading import read_candidate
 from fsmount.vfs.registry import SlotRegistry
 from fsmount.vfs.slots.slot import Slot
-from fsmount.vfs.synthetic.base import check_quoting
-from policy.access.decision import Act
+from fsmount.vfs.synthetic.base import check_reading
 from policy.addresses import Address
 from policy.callers import Caller
 
@@ -36,11 +35,6 @@ class Effort(NamedTuple):
 
 
 _MOST_NOTES = 100
-
-
-async def check_reading(slot: Slot, caller: Caller) -> None:
-    slot.check(caller, Act.READ, "")
-    await check_quoting(slot, caller)
 
 
 async def readable(registry: SlotRegistry, scope: Iterable[Address], caller: Caller) -> list[Slot]:

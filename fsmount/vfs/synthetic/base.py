@@ -59,6 +59,11 @@ async def check_quoting(slot: Slot, caller: Caller, *more_modes: int) -> None:
         decide_quoting(slot.spec, [*more_modes, (await slot.backend.stat("")).st_mode, *modes])
 
 
+async def check_reading(slot: Slot, caller: Caller) -> None:
+    slot.check(caller, Act.READ, "")
+    await check_quoting(slot, caller)
+
+
 class Folder(Synthetic):
     mode = stat.S_IFDIR | 0o555
 
