@@ -13,8 +13,6 @@ from policy.names import is_within, join
 UMASK = 0o022
 """The daemon's, so that others cannot write to a folder that it or its git makes on the way."""
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
-OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
-"""What a path gives that is gone or locked. Any other error says nothing about the path."""
 
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 # With the kernel's 1.5 s for what is not watched, a change made in the store shows within two seconds.

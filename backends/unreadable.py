@@ -4,6 +4,8 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
+OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
+"""What a backend raises for a path that is gone or locked. Any other error may be its server's."""
 _TRANSIENT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
 
 
@@ -14,7 +16,7 @@ def is_transient(error: OSError) -> bool:
 
 @contextlib.contextmanager
 def suppress_unreadable() -> Iterator[None]:
-    """Pass over a file that is missing, forbidden or of the wrong type. A transient error is raised."""
+    """Pass over a local file that is missing, forbidden or of the wrong type. A transient error is raised."""
     try:
         yield
     except OSError as error:

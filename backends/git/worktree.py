@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Sequence
 
 import trio
 
-from backends.anchor import OUT_OF_REACH, Cursor
+from backends.anchor import Cursor
 from backends.directory import DirectoryBackend
 from backends.git.clone_files import install_merge_driver, update_starter
 from backends.git.guarded_file import GuardedFile
 from backends.git.source import GitSource
 from backends.interface import Attached, Commit, OpenSource, Stat
 from backends.resources import Resources
+from backends.unreadable import suppress_unreadable
 from policy.callers import Author
 from policy.edits import Edit
 from policy.names import SKILLS_FOLDER, is_within
@@ -56,7 +57,7 @@ class GitBackend(DirectoryBackend):
     def _skills_entry(self) -> list[tuple[str, Stat]]:
         if self._full(SKILLS_FOLDER) == self._skills != f"{self._root}/{SKILLS_FOLDER}":
             folder, _, name = self._skills.rpartition("/")
-            with contextlib.suppress(*OUT_OF_REACH), self._anchor.folder(folder) as parent:
+            with suppress_unreadable(), self._anchor.folder(folder) as parent:
                 return [(SKILLS_FOLDER, os.stat(name, dir_fd=parent, follow_symlinks=False))]
         return []
 

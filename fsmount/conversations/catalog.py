@@ -1,10 +1,9 @@
 """The heads of a project's pages. Each is read once, and again when its page has changed."""
 
-import contextlib
 import functools
 import os
 
-from backends.anchor import OUT_OF_REACH
+from backends.unreadable import suppress_unreadable
 from fsmount.conversations.archive import PAGES_FOLDER
 from fsmount.conversations.pages import LARGEST_HEAD, parse_head
 from policy.text import decode
@@ -33,7 +32,7 @@ _known: dict[tuple[str, str], dict[str, Listed]] = {}
 
 def last_import(home: str, mission: str) -> int:
     """It changes with any page, since an import renames each into place."""
-    with contextlib.suppress(*OUT_OF_REACH):
+    with suppress_unreadable():
         return os.stat(f"{home}/{PAGES_FOLDER}/{mission}").st_mtime_ns
     return 0
 
@@ -41,10 +40,10 @@ def last_import(home: str, mission: str) -> int:
 def pages_of(home: str, mission: str) -> list[Listed]:
     """The one that ended last comes last."""
     known, found = _known.get((home, mission), {}), {}
-    with contextlib.suppress(*OUT_OF_REACH), os.scandir(f"{home}/{PAGES_FOLDER}/{mission}") as entries:
+    with suppress_unreadable(), os.scandir(f"{home}/{PAGES_FOLDER}/{mission}") as entries:
         for entry in entries:
             if entry.name.endswith(".md") and entry.is_file(follow_symlinks=False):
-                with contextlib.suppress(*OUT_OF_REACH):
+                with suppress_unreadable():
                     stamp, page = (entry.inode(), entry.stat().st_ctime_ns), known.get(entry.name)
                     if not page or page.stamp != stamp:
                         page = Listed(home, f"{PAGES_FOLDER}/{mission}/{entry.name}", stamp)

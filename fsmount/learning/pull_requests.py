@@ -1,14 +1,13 @@
 """Opening a pull request with GitHub's `gh`."""
 
-import contextlib
 import json
 import re
 import shutil
 import subprocess
 from typing import Any
 
-from backends.anchor import OUT_OF_REACH
 from backends.git.repository import GitError, Repository
+from backends.unreadable import suppress_unreadable
 from policy.text import one_line
 
 _PATH = r"/*(?P<name>[\w.-]+/[\w.-]+?)(?:\.git)?/*"
@@ -76,7 +75,7 @@ def place_of(repository: Repository, remote: str | None) -> tuple[str, str]:
 
 def _behind_alias(host: str) -> str:
     """The real name of a host. People with two accounts give it other names in ssh's config."""
-    with contextlib.suppress(*OUT_OF_REACH):
+    with suppress_unreadable():
         if real := re.search(r"^hostname (\S+)", _run("ssh", "-G", host).stdout, re.MULTILINE):
             return real[1]
     return host

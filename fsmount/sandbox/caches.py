@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from backends.anchor import OUT_OF_REACH, Anchor
+from backends.anchor import Anchor
+from backends.unreadable import suppress_unreadable
 from fsmount.host.paths import holds_home
 from fsmount.sandbox.view import View
 from policy.names import is_within
@@ -71,7 +72,7 @@ def _go_settings(environment: Mapping[str, str]) -> dict[str, str]:
     """What `go env -w` has saved."""
     file = environment.get("GOENV") or f"{environment.get('XDG_CONFIG_HOME') or '~/.config'}/go/env"
     file = os.path.expanduser(file)
-    with contextlib.suppress(*OUT_OF_REACH, IsADirectoryError), open(file, errors="surrogateescape") as lines:
+    with suppress_unreadable(), open(file, errors="surrogateescape") as lines:
         return {name: value for name, _, value in (line.strip().partition("=") for line in lines)}
     return {}
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import trio
 
-from backends.anchor import OUT_OF_REACH
 from backends.background import Worker
 from backends.interface import Stat
+from backends.unreadable import OUT_OF_REACH
 from fsmount.vfs.cache import stamp_of
 from fsmount.vfs.slots.slot import Observer, Slot
 from policy.names import outermost

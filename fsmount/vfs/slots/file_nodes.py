@@ -6,8 +6,9 @@ import stat
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from backends.anchor import OUT_OF_REACH, failure
+from backends.anchor import failure
 from backends.interface import File, PathHandle, Stat
+from backends.unreadable import OUT_OF_REACH
 from backends.watcher import InotifyWatch
 from fsmount.vfs.cache import CachedNode, KernelCache
 from fsmount.vfs.nodes import LONG_SECONDS, SHORT_SECONDS, Handle, Node
