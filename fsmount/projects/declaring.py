@@ -63,11 +63,16 @@ def retired_texts(config_folder: str) -> Iterator[tuple[str, str]]:
 
 async def _bring_back(core: Core, mission: str) -> None:
     """With all its settings, and none of its old folders: other projects may be there by now."""
-    found = []
-    for file, text in retired_texts(core.config.files.root):
+    found, declared = [], set[tuple[str, ...]]()
+    # It may have been declared anew and retired again. Of two blocks for one thing, the later counts.
+    latest_first = sorted(retired_texts(core.config.files.root), key=lambda one: -os.stat(one[0]).st_ctime)
+    for file, text in latest_first:
         with contextlib.suppress(SlotfsError):
-            if blocks := blocks_of(mission, file, text)[0]:
-                found.append((all(block.type != "mission" for block in blocks), file, text))
+            blocks = blocks_of(mission, file, text)[0]
+            names = {(block.type, *block.labels) for block in blocks if block.type != "project"}
+            if blocks and declared.isdisjoint(names):
+                declared |= names
+                found.append((("mission", mission) not in names, file, text))
     for _, file, text in sorted(found):  # The mission first, since the other blocks name it.
         stem = os.path.relpath(file, core.config.files.root).removesuffix(f".hcl{RETIRED}")
         await _add_file(core, stem, without_folders(text), os.stat(file).st_mode)

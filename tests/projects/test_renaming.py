@@ -89,6 +89,13 @@ def test_retiring_keeps_another_retired_project_whose_file_had_the_same_name(sho
     assert not list(shop.config.glob("*.retired"))
 
 
+def test_a_project_that_was_retired_twice_comes_back_with_its_latest_settings(shop):
+    shop.sh("""slotfs project --retire; cd $SLOTFS_CONFIG; cp project-shop.hcl{.retired,}
+        echo 'sandbox shop { network = false }' >>project-shop.hcl; slotfs project shop --retire""")
+    shop.slotfs("init", "shop")
+    assert ["network = false" in file.read_text() for file in shop.config.glob("project-shop*.hcl")] == [True]
+
+
 def test_a_conversation_brings_a_retired_project_back_and_me_is_no_name_for_one(shop):
     shop.slotfs("remember", "Prices are in cents")
     assert "shared memory `me`" in shop.slotfs("project", "--rename", "me", status=1).stderr
