@@ -42,7 +42,8 @@ class UsageLog:
         self._note(place, clock.now().latest)
 
     def move(self, old: SlotPath, new: SlotPath) -> None:
-        self._note(new, self._last_use(old))
+        if used := self._last_use(old):
+            self._note(new, used)
 
     def _note(self, place: SlotPath, used: float) -> None:
         with contextlib.suppress(OSError):  # A full disk must not keep a note from being read.
