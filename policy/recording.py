@@ -13,6 +13,7 @@ from policy.versions import (
     Version,
     companions_of,
     is_draft_of,
+    is_same_step,
     was_placeholder,
 )
 
@@ -101,8 +102,7 @@ class Recording(ABC, Generic[_Db]):
         )
 
     def continues(self, earlier: Version, seconds: float = SAVE_SECONDS) -> bool:
-        is_own = earlier.author == self.author and earlier.origin == self.origin
-        return is_own and 0 <= self.now - earlier.time <= seconds
+        return earlier.origin == self.origin and is_same_step(earlier, self.author, self.now, seconds)
 
     def _insert(self, db: _Db, new: Version) -> int:
         return self.add(db, new._replace(origin=self.origin))

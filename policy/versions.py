@@ -148,9 +148,13 @@ def companions_of(path: str) -> list[str]:
     return [posixpath.join(folder, other) for other in (f"{name}~", f"#{name}#", *swaps)]
 
 
+def is_same_step(earlier: Version, author: Author, now: float, seconds: float) -> bool:
+    return earlier.author == author and 0 <= now - earlier.time <= seconds
+
+
 def is_one_save(earlier: Version, later: Version) -> bool:
     """Whether both may be steps of one save, which can empty or remove a file before it writes it anew."""
-    return earlier.author == later.author and 0 <= later.time - earlier.time <= SAVE_SECONDS
+    return is_same_step(earlier, later.author, later.time, SAVE_SECONDS)
 
 
 def version_name(version: Version) -> str:

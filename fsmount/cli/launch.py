@@ -118,15 +118,15 @@ def as_before_crash(places: Places, allow_other: bool) -> tuple[Places, bool]:
     return places, allow_other
 
 
-def daemon_command(python: str, *arguments: str) -> list[str]:
-    # -P keeps the working folder, which an agent may have written to, off the daemon's import path.
-    return [python, "-P", "-X", "utf8", "-m", "fsmount.daemon", *arguments]
+def module_command(module: str, *arguments: str, python: str = sys.executable) -> list[str]:
+    # -P keeps the working folder, which an agent may have written to, off the import path.
+    return [python, "-P", "-X", "utf8", "-m", module, *arguments]
 
 
 def _spawn(places: Places, allow_other: bool, by_owner: bool) -> str | None:
     import subprocess
 
-    command = daemon_command(sys.executable, json.dumps([places, allow_other, by_owner]))
+    command = module_command("fsmount.daemon", json.dumps([places, allow_other, by_owner]))
     done = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True, cwd="/"
     )

@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Collection, Mapping
 
 import psutil
@@ -15,6 +14,7 @@ import trio
 
 from backends.background import Worker, spawn
 from backends.store import Store
+from fsmount.cli.launch import module_command
 from fsmount.daemon.call import Call
 from fsmount.host import clock
 from fsmount.programs.hooks import run_id_of
@@ -158,17 +158,8 @@ class Conversations:
 
     async def _run_import(self, job: object, environment: Mapping[str, str]) -> None:
         """In a process of its own, since it would keep the interpreter from the requests."""
-        command = [
-            sys.executable,
-            "-P",
-            "-X",
-            "utf8",
-            "-m",
-            "fsmount.conversations.background_import",
-            json.dumps(job),
-        ]
         done = await trio.run_process(
-            command,
+            module_command("fsmount.conversations.background_import", json.dumps(job)),
             env={**environment, "SLOTFS_HOME": self._store.home},
             stdin=subprocess.DEVNULL,
             capture_stdout=True,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import trio
 
 from backends import journal, syscalls
-from fsmount.cli.launch import daemon_command
+from fsmount.cli.launch import module_command
 from fsmount.daemon import keeper
 from fsmount.daemon.keeper import new_channel, receive, send
 from fsmount.host.places import Places
@@ -88,7 +88,7 @@ class KeeperLink:
     def _successor_command(self, python: str, *, is_planned: bool) -> list[str]:
         """It takes over, with a channel as its input. Every later version must understand it."""
         about = json.dumps([self.places, self.allow_other, is_planned, journal.FORMAT])
-        return daemon_command(python, "--take-over", about)
+        return module_command("fsmount.daemon", "--take-over", about, python=python)
 
     def introduce(self, *, with_descriptors: bool) -> None:
         command = self._successor_command(sys.executable, is_planned=False)

@@ -176,8 +176,9 @@ class Search(contextlib.ExitStack):
     def homes(self) -> Iterator["Search"]:
         """The same look in each project's home. These are closed with this one."""
         for path in sorted(glob(f"{escape(home_of(self.store, ''))}/*")) if self.store else ():
-            home = Search({"HOME": path}, self.folders, with_subagents=self.with_subagents)
-            home.mission, home.problems = os.path.basename(path), self.problems
+            home = Search.of_home(self.store or "", os.path.basename(path))
+            home.folders, home.with_subagents = self.folders, self.with_subagents
+            home.problems = self.problems
             yield self.enter_context(home)
 
     def place(self, place: Place) -> str:

@@ -1,17 +1,15 @@
 """`slotfs join`."""
 
-import os
-
 import trio
 
 from fsmount.cli.options import YES, Command, argument, flag, option
 from fsmount.daemon.call import Call
+from fsmount.host.paths import holds_home
 from fsmount.host.worktrees import project_work_tree
 from fsmount.sharing import joining
 from fsmount.sharing.commands import _git
 from fsmount.sharing.commands._places import KEY_FILE, URL, URL_ENV, place_of, report
 from policy.errors import UsageError
-from policy.names import is_within
 from policy.text import decode
 
 
@@ -55,6 +53,6 @@ async def join(
     tree = await trio.to_thread.run_sync(project_work_tree, call.folder)
     folder: str | None = tree.main_top if tree else call.folder
     # The home folder would bring every project with it, and a new key alone may be given anywhere.
-    if not (url or url_env) or is_within(os.path.realpath(os.path.expanduser("~")), str(folder)):
+    if not (url or url_env) or holds_home(str(folder)):
         folder = None
     return await report(call, await joining.join(call.core, slot, place, key, folder))
