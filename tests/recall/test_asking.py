@@ -186,13 +186,18 @@ def test_the_last_day_is_in_the_period():
         period_between(None, "2026-13-02", UTC)
 
 
-def test_a_prompt_that_asks_for_yesterdays_work_gets_it_and_a_conversation_is_named_once(site):
+def after_a_conversation_on_the_cart(site):
     program, pages = Program(site), site.store / "conversations/shop"
     program.start()
     write_page(
         pages, "Cart total", "User: The zebra cart miscounts", "- Edit: `cart.py`", "Agent: It adds up."
     )
     eventually(lambda: site.json("recall", "--mission", "shop", "zebra")["hits"])
+    return program
+
+
+def test_a_prompt_that_asks_for_yesterdays_work_gets_it_and_a_conversation_is_named_once(site):
+    program = after_a_conversation_on_the_cart(site)
     assert "# Cart total" in program.ask("What did we do yesterday?")
     assert "# Cart total" in program.ask("The zebra cart miscounts again")
     assert program.ask("The zebra cart miscounts again") == ""
@@ -234,11 +239,6 @@ def test_a_list_is_whole_at_once_after_the_index_was_deleted(site, words):
 
 
 def test_a_prompt_hears_of_a_conversation_at_once_after_the_index_was_deleted(site):
-    program, pages = Program(site), site.store / "conversations/shop"
-    program.start()
-    write_page(
-        pages, "Cart total", "User: The zebra cart miscounts", "- Edit: `cart.py`", "Agent: It adds up."
-    )
-    eventually(lambda: site.json("recall", "--mission", "shop", "zebra")["hits"])
+    program = after_a_conversation_on_the_cart(site)
     shutil.rmtree(site.store / ".slotfs/index")
     assert "# Cart total" in program.ask("The zebra cart miscounts again")

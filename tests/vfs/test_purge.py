@@ -1,19 +1,10 @@
 """A redaction puts a copy in the database's place. What happens while that is made must reach the copy."""
 
-import contextlib
 import os
 
-import pytest
 import trio
 
 from fsmount.history import queries, retention
-from tests.vfs.layer import Layer
-
-
-@pytest.fixture
-def layer(tmp_path):
-    with contextlib.closing(Layer(tmp_path)) as made:
-        yield made
 
 
 async def during_a_purge(history, change):
@@ -34,24 +25,18 @@ async def during_a_purge(history, change):
     return await history.read(lambda db: queries.search(db, None))
 
 
-def test_a_project_that_is_renamed_meanwhile_keeps_its_history(layer):
+async def test_a_project_that_is_renamed_meanwhile_keeps_its_history(layer):
     async def rename():
         await layer.history.rewrite(lambda db: db.execute("UPDATE versions SET slot = 'missions/new'"))
 
-    async def test():
-        await layer.write(layer.owner, "a.md", b"text")
-        assert [version.slot for version in await during_a_purge(layer.history, rename)] == ["missions/new"]
-
-    trio.run(test)
+    await layer.write(layer.owner, "a.md", b"text")
+    assert [version.slot for version in await during_a_purge(layer.history, rename)] == ["missions/new"]
 
 
-def test_a_large_file_that_is_touched_meanwhile_is_still_known(layer):
+async def test_a_large_file_that_is_touched_meanwhile_is_still_known(layer):
     async def touch():
         await layer.history.run(lambda db: db.execute("UPDATE versions SET stamp = 7"))
 
-    async def test():
-        async with layer.opened(layer.owner, "big", os.O_WRONLY) as handle:
-            await handle.write(17 << 20, b"end")
-        assert [version.stamp for version in await during_a_purge(layer.history, touch)] == [7]
-
-    trio.run(test)
+    async with layer.opened(layer.owner, "big", os.O_WRONLY) as handle:
+        await handle.write(17 << 20, b"end")
+    assert [version.stamp for version in await during_a_purge(layer.history, touch)] == [7]
