@@ -133,13 +133,15 @@ class Team:
                 found |= await replica.run(partial(records.read, records.RUN))
         return {Run(*name.split("/")): records.RunFacts(*facts) for name, facts in found.items()}
 
-    async def announce(self, secret: Secret) -> None:
-        """Let other machines know the text in what they have yet to send. `redacting` names a failure."""
+    async def announce(self, secret: Secret, left: list[str]) -> None:
+        """Let other machines know the text in what only they have. A failure is named in `left`."""
         marks = msgspec.to_builtins(fingerprints_of(secret, secrets.token_bytes(16)))
         redaction = records.Update(records.REDACTION, secrets.token_hex(8), lambda _: marks)
         for replica in self.replicas():
-            with contextlib.suppress(OSError):
+            try:
                 await replica.change("", lambda _: None, OWNER, attached=[redaction])
+            except RemoteError as error:  # The connection may be back before the next step would notice.
+                left.append(f"Other machines of {replica.spec.address} were not told. {error.for_owner()}")
 
     async def redact_waiting(self, secret: Secret, *, dry_run: bool) -> list[SlotPath]:
         """In the bullets that wait for a connection. Returns the notes that they are for."""

@@ -105,7 +105,7 @@ async def _redact_path(call: Call, given: str, version: str | None, options: _Op
 async def _replace_text(call: Call, secret: Secret, *, dry_run: bool) -> Redaction:
     core, team, job = call.core, call.core[Team], Redaction(secret, dry_run)
     memories = (await core.config.refresh()).memories
-    await (core[History].catch_up() if dry_run else team.announce(secret))
+    await (core[History].catch_up() if dry_run else team.announce(secret, job.left))
     waiting = await team.redact_waiting(secret, dry_run=dry_run)
     # The notes come first: history saves what they held, and is scrubbed afterwards.
     for address in memories:
