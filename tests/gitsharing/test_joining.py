@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.clones import BRANCH, exchange
-from tests.support.site import CHECKOUT, eventually
+from tests.support.site import CHECKOUT, SLOTFS, eventually
 
 
 def test_a_fact_reaches_a_clone_of_another_name_and_no_checkout_is_touched(clones):
@@ -278,6 +278,35 @@ def test_all_sends_a_later_project_by_itself_until_it_is_left(clones, private):
     desk.slotfs("remember", "Later")
     eventually(lambda: "Later" in desk.sh(f"git -C {private} log --all -p").stdout)
     desk.slotfs("leave", "--all")
+    assert desk.status()["git"] == []
+
+
+# In place of ssh. It lets one call `pass`, and keeps the next waiting until `held` is deleted.
+HOLDS_A_FETCH = """#!/bin/sh
+cd "$(dirname "$0")"
+rm pass 2>/dev/null || { rm hold 2>/dev/null && touch held; }
+timeout 60 sh -c 'while [ -e held ]; do sleep 0.05; done'
+exec sh -c "$2"
+"""
+
+
+def test_a_sync_that_is_under_way_takes_no_project_after_leave_all(clones, private):
+    desk, laptop = clones.machine("desk"), clones.machine("laptop")
+    (ssh := desk.root / "ssh").write_text(HOLDS_A_FETCH)
+    ssh.chmod(0o755)
+    desk.env |= {"GIT_SSH_COMMAND": str(ssh), "GIT_SSH_VARIANT": "simple"}
+    desk.slotfs("share", "--all", "--git", f"localhost:{private}", "--yes")
+    laptop.slotfs("join", "--all", "--git", private, "--yes")
+    laptop.sh("git init -qb main ~/blog; cd ~/blog; slotfs remember 'Drafts are in posts'; slotfs sync")
+
+    desk.sh("touch ~/pass ~/hold")
+    commands = [desk.spawn(SLOTFS, "sync", stderr=-2)]
+    eventually((desk.root / "held").exists)
+    commands.append(desk.spawn(SLOTFS, "leave", "--all"))
+    eventually(lambda: desk.status()["git"] == [])
+    (desk.root / "held").unlink()
+    for command in commands:
+        command.communicate()
     assert desk.status()["git"] == []
 
 

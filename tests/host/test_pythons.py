@@ -42,15 +42,8 @@ ctypes.CDLL.__getitem__ = lambda libc, name: found(libc, name.replace("pwritev2"
 """
 
 
-def with_python(site, preamble):
-    """Every Python that the site starts runs this first. It lies where a run sees it too."""
-    (site.work / "sitecustomize.py").write_text(preamble)
-    site.env["PYTHONPATH"], site.forks = str(site.work), False
-    return site.configure()
-
-
 def test_all_works_without_the_names_that_condas_python_lacks(unmounted):
-    site = with_python(unmounted, WITHOUT_THEM)
+    site = unmounted.with_python(WITHOUT_THEM).configure()
     site.call([sys.executable, "-c", "import os; exit(hasattr(os, 'pidfd_open'))"])
     assert site.json("check")["ok"]
     site.slotfs("mount")
@@ -85,7 +78,7 @@ def test_no_code_of_ours_uses_those_names():
     ids=["fts5", "pwritev2", "ctypes"],
 )
 def test_check_names_what_we_cannot_do_without(unmounted, preamble, cause, mounts):
-    site = with_python(unmounted, preamble)
+    site = unmounted.with_python(preamble).configure()
     done = site.slotfs("check", status=1)
     assert cause in done.stdout + done.stderr
     if mounts:

@@ -239,9 +239,26 @@ def test_a_redact_that_the_database_refuses_leaves_the_one_history(team, a):
     assert history(b) == history(a)
 
 
+def test_a_redact_fails_if_the_other_machines_could_not_be_told(team, a):
+    (a.notes / "f.md").write_text("The kettle is blue")
+    team.sql(
+        """CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RAISE check_violation USING MESSAGE = ''no room''; END';
+        CREATE TRIGGER refuse BEFORE INSERT ON slotfs_records
+            FOR EACH ROW WHEN (NEW.kind = 'redaction') EXECUTE FUNCTION refuse()"""
+    )
+    done = a.slotfs("redact", "--text", "-", "--yes", input="kettle", status=1)
+    assert "Other machines of shared/notes were not told" in done.stderr
+
+    team.sql("DROP FUNCTION refuse CASCADE")
+    go_online(a)
+    a.slotfs("redact", "--text", "-", "--yes", input="kettle")
+    assert (a.notes / "f.md").read_text() == "The [REDACTED] is blue"
+
+
 @pytest.mark.parametrize(
     ("shop", "secret", "is_mounted"),
-    [("shop[1]", "pear-4410-door", False), ("shop", "pear-4410 <door>\n![key] zwölf", True)],
+    [("shop[1]", "pear-quokka-door", False), ("shop", "pear-quokka <door>\n![key] zwölf", True)],
 )
 def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(team, shop, secret, is_mounted):
     def say(name, folder):
@@ -252,13 +269,13 @@ def test_a_teammates_redact_reaches_the_projects_conversations_and_old_notes(tea
         owner.slotfs("import", "--all")
 
     def holders():
-        return {Path(path).parent.name for path in files_holding(owner.store, b"4410")}
+        return {Path(path).parent.name for path in files_holding(owner.store, b"quokka")}
 
     owner, mate, url = team.stranger(), team.stranger(), team.server.url(team.database)
     owner.sh(f"slotfs init '{shop}'; mkdir ~/own; cd ~/own; slotfs init own")
     (owner.tree / f"missions/{shop}/door.md").write_text(f"door {secret}\n")
     say("first", owner.work)
-    assert "4410" in owner.slotfs("recall", "--slot", "conversations", "pear").stdout
+    assert "quokka" in owner.slotfs("recall", "--slot", "conversations", "pear").stdout
     owner.slotfs("share", "--url", url)
     mate.slotfs(
         "join", f"missions/{shop}", "--url", url, input=next(owner.config.glob("keys/*.key")).read_text()

@@ -3,10 +3,8 @@
 import os
 import signal
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-from policy.remote import FIRST_ANSWER_SECONDS
 from tests.support.site import SLOTFS, append, eventually, refused
 from tests.support.team import go_offline, joined, text
 
@@ -60,16 +58,16 @@ def test_a_silent_server_is_waited_for_once_and_delays_nothing_local(team):
     eventually(lambda: a.slotfs("core", status=None).returncode == 3)
 
 
-def test_a_mount_during_an_attempt_to_connect_makes_nobody_wait_out_the_deadline(a):
+def test_a_mount_during_an_attempt_to_connect_makes_nobody_wait_out_the_deadline(team):
+    a = joined(team.machine().with_python("import policy.remote as r; r.FIRST_ANSWER_SECONDS *= 1000"))
+    a.slotfs("remember", "Tag first")
     go_offline(a)
     a.relay.hold()
     a.relay.refuses = False
     eventually(lambda: a.relay.is_holding)
-    deadline = time.monotonic() + FIRST_ANSWER_SECONDS
     a.slotfs("mount")
     a.relay.release()
-    a.slotfs("context")
-    assert time.monotonic() < deadline
+    assert "Tag first" in a.slotfs("context").stdout
 
 
 def test_a_disconnect_keeps_copies_and_fails_writes(a, b):

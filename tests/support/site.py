@@ -142,6 +142,12 @@ class Site:
         self.backends = "".join(f'backend "{address}" {{\n {block}\n}}\n' for address in addresses)
         return self.configure(self.backends)
 
+    def with_python(self, preamble):
+        """Every Python that the site starts runs this first. It lies where a run sees it too."""
+        (self.work / "sitecustomize.py").write_text(preamble)
+        self.env["PYTHONPATH"], self.forks = str(self.work), False
+        return self
+
     def mount(self, *options):
         if not self.config.exists():
             self.configure()
@@ -357,8 +363,11 @@ def append(path, text):
 
 
 def files_holding(folder, needle):
-    paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
-    return [path for path in paths if path.is_file() and needle in path.read_bytes() + bytes(path)]
+    assert not needle.isdigit(), "times, ids and ports have any few digits now and then"
+    while True:
+        paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+        with contextlib.suppress(FileNotFoundError):  # It may have been renamed, so all is searched again.
+            return [path for path in paths if path.is_file() and needle in path.read_bytes() + bytes(path)]
 
 
 def command_line(*words):
