@@ -13,9 +13,10 @@ from typing import Any
 
 import msgspec
 
+from backends.batches import in_batches
 from backends.postgres import records
 from backends.postgres.entries import RemoteEntry
-from backends.postgres.tables import Tables, in_batches
+from backends.postgres.tables import Tables
 from backends.postgres.versions import EntryRecorder, Versions
 from policy.callers import ELSEWHERE, NOBODY, Author
 from policy.remote import RemoteError

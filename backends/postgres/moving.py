@@ -6,11 +6,12 @@ from typing import Any
 
 import psycopg
 
+from backends.batches import in_batches
 from backends.postgres import records, schema
 from backends.postgres.connection import Connection, explained
 from backends.postgres.entries import Copy
 from backends.postgres.keys import Keys
-from backends.postgres.tables import Span, Tables, Tally, in_batches
+from backends.postgres.tables import Span, Tables, Tally
 from backends.postgres.transaction import ChangeOptions, Transaction, advance, create_slot, fill
 from backends.postgres.versions import Versions, open_row, put_rows
 from policy import remote

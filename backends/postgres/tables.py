@@ -9,8 +9,9 @@ import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from backends.batches import BATCH_ITEMS, in_batches
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of
 from backends.postgres.keys import Keys
 from backends.postgres.schema import TABLES, refuse_other_format
@@ -21,11 +22,9 @@ from policy.remote import RemoteError
 if TYPE_CHECKING:
     from backends.postgres.connection import Connection, Rows
 
-_T = TypeVar("_T")
 
 ONE_SNAPSHOT = "REPEATABLE READ, READ ONLY"
 _LONGEST_NOTICE = 7000
-_BATCH_ITEMS, _BATCH_BYTES = 1000, 4 << 20
 _HEAD = """SELECT key_name, sequence, tally, (SELECT max(version) FROM slotfs_format),
     has_table_privilege('slotfs_entries', 'INSERT')
         AND current_setting('default_transaction_read_only') = 'off'
@@ -66,20 +65,6 @@ class Span(NamedTuple):
     name: str
     start: int
     stop: int
-
-
-def in_batches(items: Iterable[_T], size_of: Callable[[_T], int] = lambda item: 0) -> Iterator[list[_T]]:
-    """Each is worth a round trip, and takes little memory."""
-    batch: list[_T] = []
-    total = 0
-    for item in items:
-        batch.append(item)
-        total += size_of(item)
-        if len(batch) >= _BATCH_ITEMS or total >= _BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-    if batch:
-        yield batch
 
 
 def channel_of(keys: Keys) -> str:
@@ -139,7 +124,7 @@ class Tables:
     def rows(self, query: str, *values: object) -> "Rows":
         return self.connection.rows(query, [self.keys.slot, *values])
 
-    def stream(self, query: str, rows: int = _BATCH_ITEMS) -> Iterator[tuple[Any, ...]]:
+    def stream(self, query: str, rows: int = BATCH_ITEMS) -> Iterator[tuple[Any, ...]]:
         """In a transaction: the rows as they are now, fetched a few at a time."""
         self.connection.send()
         with self.connection.db.cursor(f"slotfs_{secrets.token_hex(8)}", binary=True) as cursor:

@@ -5,9 +5,10 @@ import stat
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from backends.batches import in_batches
 from backends.postgres import records
 from backends.postgres.entries import Copy, RemoteEntry, Snapshot, folder_of, new_entry
-from backends.postgres.tables import Tables, Tally, channel_of, in_batches, lock_key, write_notice
+from backends.postgres.tables import Tables, Tally, channel_of, lock_key, write_notice
 from backends.postgres.versions import EntryRecorder, Versions
 from policy import remote
 from policy.callers import NOBODY, Author

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from backends.batches import in_batches
 from backends.postgres.entries import RemoteEntry
-from backends.postgres.tables import Span, Tables, in_batches
+from backends.postgres.tables import Span, Tables
 from policy.callers import NOBODY
 from policy.edits import Kind, by_depth_first
 from policy.recording import Recording

@@ -1,10 +1,11 @@
 """Dropping versions that have outlived `history_keep`, and contents that no version has."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 
+from backends.batches import in_batches
 from fsmount.history import large_files, queries
 from fsmount.history.database import Database, History
 from policy.addresses import Address
@@ -75,18 +76,6 @@ async def _delete(history: History, statement: str, rows: Iterable[tuple[int, in
         db.execute(statement, {"ids": json.dumps(ids), "after": after})
         db.executescript("PRAGMA incremental_vacuum")
 
-    for batch in _batches(rows):
-        await history.run(partial(delete, batch), slow=True)
+    for batch in in_batches(rows, lambda row: row[1], full_items=_BATCH_ROWS, full_bytes=_BATCH_BYTES):
+        await history.run(partial(delete, [number for number, _ in batch]), slow=True)
         await history.commit()
-
-
-def _batches(rows: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
-    batch, total = [], 0
-    for number, size in rows:
-        batch.append(number)
-        total += size
-        if len(batch) >= _BATCH_ROWS or total >= _BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-    if batch:
-        yield batch

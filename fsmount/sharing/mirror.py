@@ -11,13 +11,14 @@ from functools import partial
 
 import msgspec
 
+from backends.batches import in_batches
 from backends.ciphers import Cipher
 from backends.postgres import history as team_history
 from backends.postgres import records
 from backends.postgres.history import PAGE_ROWS, Page
 from backends.postgres.keys import KeyedCipher
 from backends.postgres.replica import Replica
-from backends.postgres.tables import Mark, Span, Tables, in_batches
+from backends.postgres.tables import Mark, Span, Tables
 from backends.postgres.versions import EXPIRED, REDACTED, Prefix, Row
 from fsmount.history import copying, queries, retention, schema, scrubbing
 from fsmount.history.database import Database, History

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from backends.batches import in_batches
 from backends.postgres import history
-from backends.postgres.tables import in_batches
 from backends.postgres.transaction import Transaction
 from backends.postgres.versions import REDACTED, EntryRecorder, Versions
 from fsmount.history.copying import contents_of
