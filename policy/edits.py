@@ -3,9 +3,9 @@
 import errno
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from policy.addresses import SlotPath
 from policy.errors import Refusal
@@ -134,7 +134,15 @@ def by_depth_first(path: str) -> str:
     return path.replace("/", "\0")
 
 
-def in_working_order(edits: Iterable[Edit]) -> list[Edit]:
+class _Step(Protocol):
+    @property
+    def new(self) -> State | None: ...
+
+
+_S = TypeVar("_S", bound=_Step)
+
+
+def in_working_order(steps: Iterable[_S], place_of: Callable[[_S], object]) -> list[_S]:
     """Removals from the bottom up, and then the rest from the top down."""
-    ordered = sorted(edits, key=lambda edit: by_depth_first(edit.path))
-    return [edit for edit in ordered[::-1] if not edit.new] + [edit for edit in ordered if edit.new]
+    ordered = sorted(steps, key=lambda step: by_depth_first(str(place_of(step))))
+    return [step for step in ordered[::-1] if not step.new] + [step for step in ordered if step.new]

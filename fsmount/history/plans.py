@@ -1,10 +1,9 @@
 """What `undo` and `restore` mean to do, and what they may look at to work that out."""
 
-from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from policy.addresses import SlotPath
-from policy.edits import Edit, State, by_depth_first
+from policy.edits import Edit, State
 from policy.errors import SlotfsError
 from policy.versions import Version
 
@@ -45,11 +44,3 @@ class Timeline(Protocol):
         """What is there now. No link on the way is followed, so nothing is below one."""
 
     def names(self, folder: SlotPath) -> list[str]: ...
-
-
-def in_working_order(changes: Iterable[Change]) -> list[Change]:
-    """Removals from the bottom up, and then the rest from the top down."""
-    ordered = sorted(changes, key=lambda change: by_depth_first(str(change.place)))
-    return [change for change in ordered[::-1] if not change.new] + [
-        change for change in ordered if change.new
-    ]

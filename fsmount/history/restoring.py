@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from fsmount.history.plans import CannotUndo, Change, Plan, Timeline, in_working_order
+from fsmount.history.plans import CannotUndo, Change, Plan, Timeline
 from policy.addresses import SlotPath
-from policy.edits import Kind, State, by_depth_first
+from policy.edits import Kind, State, by_depth_first, in_working_order
 from policy.errors import SlotfsError
 from policy.names import STAGING_PREFIX
 from policy.text import count
@@ -90,7 +90,7 @@ def _plan_folder(
             f"{count(earlier, 'other path')} here had been deleted earlier. `slotfs log {folder}` shows the"
             " versions, and --version brings the folder back as of one"
         )
-    return plan._replace(changes=in_working_order(plan.changes))
+    return plan._replace(changes=in_working_order(plan.changes, lambda change: change.place))
 
 
 def _deleted_besides(versions: Sequence[Version], wanted: Sequence[Version]) -> int:

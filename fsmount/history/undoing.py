@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from fsmount.history.plans import CannotUndo, Change, Plan, Timeline, in_working_order
+from fsmount.history.plans import CannotUndo, Change, Plan, Timeline
 from fsmount.history.steps import Step, Trail, append_series
 from fsmount.history.weave import Line, Revision, Weave
 from policy.addresses import SlotPath
-from policy.edits import Kind, State
+from policy.edits import Kind, State, in_working_order
 from policy.versions import Action, Gap, Version, is_one_save, repository_of
 
 _DELETED = "it has been deleted since, and stays so"
@@ -81,7 +81,7 @@ def _keep_both_ends_of_refused_moves(own: Iterable[Version], plan: Plan) -> None
 def _add_in_order(plan: Plan, changes: Iterable[Change], timeline: Timeline) -> None:
     """A folder goes only if all that is in it does."""
     removed: set[SlotPath] = set()
-    for change in in_working_order(changes):
+    for change in in_working_order(changes, lambda change: change.place):
         place, old, new = change
         try:
             goes = old and old.kind is Kind.FOLDER and not (new and new.kind is Kind.FOLDER)

@@ -69,7 +69,8 @@ async def apply(
     """
     if isinstance(edits, Append):
         return await files.append(caller, root, edits, attached)
-    slot, edits = root.slot, in_working_order([*edits, *await _missing_folders(root.slot, edits)])
+    slot = root.slot
+    edits = in_working_order([*edits, *await _missing_folders(slot, edits)], lambda edit: edit.path)
     for edit in edits:
         decide_edit(caller, slot.spec, edit)
     made: list[tuple[Edit, FileNode | None]] = []
