@@ -5,7 +5,7 @@ A call is ["shell", COMMAND], ["edit", PATH, TEXT], ["mcp", SERVER, TOOL, ARGUME
 or ["tool", NAME, ARGUMENTS] for any other tool. After them, and for a null, it gives the script's answer.
 For ["error", STATUS, MESSAGE] the request fails.
 A subagent makes the calls under `errand`, and its requests go to FOLDER/errands.jsonl.
-Those for a title or a summary go to FOLDER/asides.jsonl.
+Those for a title, a summary or a choice of notes go to FOLDER/asides.jsonl.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ ERRAND = "Run an errand"
 """The prompt by which a subagent is known."""
 SAVING = "You are now acting as the managed memory extraction subagent"
 """That of the subagent by which Qwen Code saves its notes after a turn."""
+SIDE_QUERY = "respond_in_schema"
+"""The one tool of the request by which Qwen Code picks notes for a prompt. It races with the main one."""
 
 
 def anthropic(call, turn, answer, tokens):
@@ -173,8 +175,9 @@ class Model(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         turn, script = len(results_in(request)), json.loads((folder / "script.json").read_text())
-        is_errand = request.get("tools") and (is_errand_in(request) or SAVING in str(request))
-        is_main = request.get("tools") and not is_errand
+        has_tools = request.get("tools") and SIDE_QUERY not in str(request["tools"])
+        is_errand = has_tools and (is_errand_in(request) or SAVING in str(request))
+        is_main = has_tools and not is_errand
         tokens = script["tokens"] if is_main and not (folder / "requests.jsonl").stat().st_size else 1
         with open(
             folder / f"{'requests' if is_main else 'errands' if is_errand else 'asides'}.jsonl", "a"

@@ -18,7 +18,8 @@ def line(version):
 
 
 def versions_told(rig):
-    return re.findall(r"with Go (1\.\d+)", rig.requests[0])
+    """Qwen Code repeats a note that fits the prompt, if it finds that within 100 ms. That is left out."""
+    return re.findall(r"with Go (1\.\d+)", re.sub(r'"## Relevant memory[^"]*', "", rig.requests[0]))
 
 
 def look(rig, name, folder, *arguments):
