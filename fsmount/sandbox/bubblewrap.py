@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -26,6 +27,10 @@ _ISOLATION = [
 ]
 # bubblewrap itself, and its init inside the sandbox.
 _WRAPPERS = 2
+
+
+class NotStarted(SlotfsError):
+    """The command has not run at all."""
 
 
 def find_bubblewrap() -> str:
@@ -83,6 +88,7 @@ def run_sandboxed(
         arguments += ["--remount-ro", "/", "--chdir", os.getcwd()]
         seccomp, report = hardening.terminal_filter(), memory_file(b"")
         arguments += ["--seccomp", str(memory_file(seccomp))] if seccomp else ["--new-session"]
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         status = supervise(
             [*arguments, "--json-status-fd", str(report), "--", *_starter(), *command],
             environment,
@@ -93,6 +99,7 @@ def run_sandboxed(
         )
         # bubblewrap reports an exit code only for a command that it got as far as starting.
         if status < 128 and b'"exit-code"' not in os.pread(report, 1 << 16, 0):
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)  # Or another attempt's command inherits ours.
             raise _cannot_start()
     return status
 
@@ -103,8 +110,8 @@ def _starter() -> list[str]:
     return [python, "-I", "-S", "-X", "utf8", script, " ".join(str(n.value) for n in relayed_signals())]
 
 
-def _cannot_start() -> SlotfsError:
+def _cannot_start() -> NotStarted:
     from fsmount.host.checks import bubblewrap
 
     problem = bubblewrap().problem or "The sandbox could not be set up, for the reason that bwrap gives above"
-    return SlotfsError(f"{problem}. The command was not run.")
+    return NotStarted(f"{problem}. The command was not run.")

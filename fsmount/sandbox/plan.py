@@ -17,7 +17,7 @@ from fsmount.sandbox.checkouts import GIT_PLACE, guard_checkouts
 from fsmount.sandbox.credentials import hide_credentials, places_of, ssh_configs
 from fsmount.sandbox.git_wrapper import login_profile, wrapped_git
 from fsmount.sandbox.guards import Guards
-from fsmount.sandbox.remounting import Remounter
+from fsmount.sandbox.remounting import Remounter, identity_of
 from fsmount.sandbox.repository import GitGuard
 from fsmount.sandbox.supervise import Exchange
 from fsmount.sandbox.view import View
@@ -26,6 +26,8 @@ from fsmount.sandbox.working_folder import WorkingFolder
 from policy.errors import UsageError
 from policy.names import is_within
 from policy.runs.sandbox import HiddenPaths, SandboxSettings
+
+_ATTEMPTS = 4
 
 
 class AgentFolders(Protocol):
@@ -93,7 +95,6 @@ class Sandbox:
         hide_credentials(view, self._git.users_configs)
         view.keep_readable(path for path in readable if not view.shows(path))
         self._folder = WorkingFolder(view, self._guards, self._git, agents.project_settings)
-        view.hide_sockets(_listening_sockets())
         view.devices = [_device(path) for path in settings.devices]
 
     def run(
@@ -117,14 +118,22 @@ class Sandbox:
                 copies |= login_profile()
             patrols = [self._guards.patrol, Remounter(view.guarded_paths()).patrol]
             stack.enter_context(warded(patrols, self._finish, notify))
-            return bubblewrap.run_sandboxed(
-                view.arguments(binds),
-                command,
-                environment,
-                copies={path: text for path, text in (copies | view.copies).items() if view.shows(path)},
-                network=self._network,
-                exchange=exchange,
-            )
+            copies = {path: text for path, text in (copies | view.copies).items() if view.shows(path)}
+            attempts_left = _ATTEMPTS
+            while True:
+                # At the last moment: any program's sockets come and go, and a mask needs one to lie on.
+                sockets = {one: identity_of(one) for one in _listening_sockets() if view.masks_socket(one)}
+                mounts, attempts_left = view.arguments(binds, sockets), attempts_left - 1
+                try:
+                    return bubblewrap.run_sandboxed(
+                        mounts, command, environment, copies=copies, network=self._network, exchange=exchange
+                    )
+                except bubblewrap.NotStarted:
+                    if not attempts_left or all(
+                        was and identity_of(one) == was for one, was in sockets.items()
+                    ):
+                        raise
+                    notify("A socket went away while it was being hidden. Trying again.")
 
     def _git_arguments(
         self, stack: contextlib.ExitStack, environment: dict[str, str], notify: Callable[[str], None]

@@ -20,12 +20,12 @@ class Remounter:
     def __init__(self, guarded: Mapping[str, bool]) -> None:
         """`guarded` says of each path whether it is hidden, or only read-only."""
         self._guarded, self._starter = guarded, os.getpid()
-        self._seen = {path: _identity(path) for path in guarded}
+        self._seen = {path: identity_of(path) for path in guarded}
 
     def patrol(self) -> Iterator[str]:
         """Yields notices."""
         for path, is_hidden in sorted(self._guarded.items()):
-            now = _identity(path)
+            now = identity_of(path)
             if now and now != self._seen[path] and (namespace := self._namespace()):
                 self._seen[path] = now
                 if not (child := os.fork()):  # There is no way back out of the namespaces.
@@ -43,7 +43,7 @@ class Remounter:
         return None
 
 
-def _identity(path: str) -> tuple[int, int] | None:
+def identity_of(path: str) -> tuple[int, int] | None:
     """With the time of its last change, since a new file may get the number of the one before the last."""
     with contextlib.suppress(OSError):
         st = os.lstat(path)

@@ -127,11 +127,9 @@ class View:
             if os.path.exists(path) and self._layer_at(path) is not Layer.READ_ONLY:
                 self._guard(path, Layer.READ_ONLY)
 
-    def hide_sockets(self, paths: Iterable[str]) -> None:
-        """Mask sockets, since a read-only mount does not stop a connection. `--write` lets one through."""
-        for path in paths:
-            if self.shows(path) and not any(is_within(path, allowed) for allowed in self.writes):
-                self._layers[path] = Layer.MASKED
+    def masks_socket(self, path: str) -> bool:
+        """A read-only mount does not stop a connection. `--write` lets one through."""
+        return self.shows(path) and not any(is_within(path, allowed) for allowed in self.writes)
 
     def _guard_repository(self, repo: str, memory_folders: Sequence[str]) -> None:
         """Hide a repository's memory. A run that works there gets it read-only, or git would miss it."""
@@ -230,9 +228,9 @@ class View:
                     " Start from a folder that does not hold that link, or name the real path."
                 )
 
-    def arguments(self, extra: Sequence[str] = ()) -> list[str]:
+    def arguments(self, extra: Sequence[str] = (), masked: Iterable[str] = ()) -> list[str]:
         """bubblewrap's arguments. `extra` mounts may lie in an empty folder. The root is left writable."""
-        layers = dict(self._layers)
+        layers = self._layers | dict.fromkeys(masked, Layer.MASKED)
         # A mount point cannot be renamed, so each writable folder on the way to a guarded path becomes one.
         for path in self._guarded:
             while (path := os.path.dirname(path)) != "/":

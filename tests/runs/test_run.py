@@ -135,6 +135,23 @@ def test_a_hosts_socket_is_out_of_reach_unless_named(site):
         assert site.agent("b", "--write", path).errno(connect) is None
 
 
+def test_a_socket_that_goes_away_at_the_start_does_not_stop_the_run(site):
+    for folder in ("bin", "service"):
+        (site.root / folder).mkdir()
+    old, new = site.root / "service/old", site.root / "service/new"
+    (bwrap := site.root / "bin/bwrap").write_text(f'#!/bin/sh\nrm -f {old}\nexec /usr/bin/bwrap "$@"')
+    bwrap.chmod(0o755)
+    env = site.env | {"PATH": f"{bwrap.parent}:{site.env['PATH']}"}
+    with socket.socket(socket.AF_UNIX) as going, socket.socket(socket.AF_UNIX) as staying:
+        going.bind(str(old))
+        staying.bind(str(new))
+        probe = f"""import pathlib, signal
+print(signal.pthread_sigmask(signal.SIG_BLOCK, ()), pathlib.Path('{new}').is_socket())"""
+        done = site.slotfs("run", "--read", old.parent, "--", sys.executable, "-c", probe, env=env)
+    assert "Trying again" in done.stderr
+    assert done.stdout == "set() False\n"
+
+
 def test_a_resumed_run_finds_its_files_and_its_first_expiry(site):
     record = site.plant_scratchpad("r1", days_old=3) / ".squadron-run.json"
     before = record.read_text()

@@ -179,7 +179,8 @@ def test_one_setting_lets_a_run_sign_with_the_agents_keys(home):
         home.run(f"{by_ssh} || {by_gpg}", status=128)
         home.sh("gpgconf --kill all")
         home.configure("sandbox { key_agents = true }")
-        home.run(f"{by_ssh}; {by_gpg}")
+        # This run starts gpg-agent, of whose sockets it gets only the restricted one.
+        home.run(f"{by_ssh}; {by_gpg}; test ! -S $(gpgconf --list-dirs agent-ssh-socket)")
         home.sh("git verify-commit HEAD; git cat-file commit HEAD~ | grep 'SSH SIGNATURE'")
     finally:
         home.sh("gpgconf --kill all")
