@@ -14,7 +14,16 @@ import pytest
 
 from tests.support.crashing import kill_under_writers
 from tests.support.history import contents
-from tests.support.site import CHECKOUT, SLOTFS, append, end_process, eventually, files_holding, refused
+from tests.support.site import (
+    CHECKOUT,
+    SLOTFS,
+    append,
+    end_process,
+    eventually,
+    files_holding,
+    open_in,
+    refused,
+)
 
 
 def test_ten_kills_under_writers(site):
@@ -152,16 +161,12 @@ def test_a_keeper_that_dies_is_replaced(site):
         os.unlink(gone.name)
         end_process(site.keeper(), signal.SIGKILL)
         keeper = psutil.Process(eventually(site.keeper))
-        eventually(lambda: any(os.readlink(fd).endswith("gone (deleted)") for fd in descriptors(keeper)))
+        eventually(lambda: any(target.endswith("gone (deleted)") for target in open_in(keeper.pid)))
         site.crash()
         assert gone.write(b"kept") == os.fstat(gone.fileno()).st_size
     site.slotfs("unmount", "--yes")
     eventually(lambda: not keeper.is_running() or keeper.status() == psutil.STATUS_ZOMBIE)
     assert not site.is_mounted()
-
-
-def descriptors(process):
-    return [fd for fd in Path(f"/proc/{process.pid}/fd").iterdir() if int(fd.name) > 3]
 
 
 def test_a_service_manager_has_one_process_to_watch_and_stop(unmounted):

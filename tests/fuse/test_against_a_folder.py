@@ -148,13 +148,13 @@ def compare(site, slot, edit_behind):
         return status["handles"], status["inodes"], held
 
     os.listdir(slot)
-    before, descriptors = holdings(), psutil.Process(site.pid()).num_fds()
+    before, descriptors = holdings(), site.count_descriptors()
     run_state_machine_as_test(
         lambda: Twins(slot, edit_behind), settings=settings(max_examples=40, stateful_step_count=30)
     )
     eventually(lambda: holdings() == before)
     # The margin is for what is cached on purpose: a few folders, callers and database connections.
-    eventually(lambda: psutil.Process(site.pid()).num_fds() <= descriptors + 12)
+    eventually(lambda: site.count_descriptors() <= descriptors + 12)
 
 
 @pytest.mark.parametrize("kind", ["scratchpad", "memory", "git"])

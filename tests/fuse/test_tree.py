@@ -82,11 +82,11 @@ def test_nothing_is_left_behind_by_work(site):
 
     pad = site.scratchpad()
     os.listdir(site.notes)
-    before, descriptors = usage(), len(os.listdir(f"/proc/{site.pid()}/fd"))
+    before, descriptors = usage(), site.count_descriptors()
     for slot in (site.notes, pad):
         site.sh("mkdir d; for n in {1..200}; do echo $n > d/$n; done; mv d e; cat e/*; rm -r e", cwd=slot)
     eventually(lambda: usage() == before)
-    assert len(os.listdir(f"/proc/{site.pid()}/fd")) < descriptors + 20
+    eventually(lambda: site.count_descriptors() < descriptors + 20)
 
 
 def test_a_file_that_stays_open_follows_the_store_too(site):

@@ -273,6 +273,10 @@ class Site:
             with contextlib.suppress(ProcessLookupError):
                 end_process(pid, signal.SIGTERM)
 
+    def count_descriptors(self):
+        """The daemon's, but for those of the search indexes, which it opens and closes in its own time."""
+        return sum("/.slotfs/index/" not in target for target in open_in(self.pid()))
+
     def bytes_read_by_daemon(self):
         return psutil.Process(self.pid()).io_counters().read_chars
 
@@ -360,6 +364,12 @@ def refused(name):
 def append(path, text):
     with open(path, "a") as file:
         file.write(text)
+
+
+def open_in(pid):
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(fd)
 
 
 def files_holding(folder, needle):
