@@ -208,7 +208,7 @@ def _replace(step: StagingStep, st: os.stat_result, folder: int, name: str, stag
     with contextlib.ExitStack() as stack:
         new = stack.enter_context(open(open_file(staging, step.staged, os.O_RDWR), "rb", 0))
         old = stack.enter_context(open(open_file(folder, name, os.O_RDONLY), "rb", 0))
-        _exclude_writers(old.fileno())
+        exclude_writers(old.fileno())
         text, now = new.readall(), old.readall()
         if zlib.crc32(start := now[: step.size]) != step.checksum:
             return  # Somebody has rewritten it since a crash.
@@ -220,7 +220,7 @@ def _replace(step: StagingStep, st: os.stat_result, folder: int, name: str, stag
         # A program that was held up in `open` now appends to the old file.
         with contextlib.suppress(OSError):  # There was no lease to give back.
             fcntl.fcntl(old, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        _exclude_writers(old.fileno(), seconds=10 * _WRITERS_TIMEOUT_SECONDS)
+        exclude_writers(old.fileno(), seconds=10 * _WRITERS_TIMEOUT_SECONDS)
         append_all(new.fileno(), old.readall())
 
 
@@ -264,10 +264,10 @@ def _prepare_overwrite(folder: int, name: str, staging: int, step: StagingStep) 
 
 def _stays_open_for_writing(folder: int, name: str) -> bool:
     with closing(open_file(folder, name, os.O_RDONLY)) as file:
-        return not _exclude_writers(file)
+        return not exclude_writers(file)
 
 
-def _exclude_writers(fd: int, seconds: float = _WRITERS_TIMEOUT_SECONDS) -> bool:
+def exclude_writers(fd: int, seconds: float = _WRITERS_TIMEOUT_SECONDS) -> bool:
     """Take a lease, which holds up any `open` for writing. False if a writer has the file open throughout."""
     deadline = time.monotonic() + seconds
     while True:

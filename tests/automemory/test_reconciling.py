@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+from fsmount.automemory import folder
 from policy.notes.auto_memory import base_of, reconciled
 
 
@@ -31,3 +34,31 @@ def test_front_matter_that_both_have_changed_has_each_key_once():
     base, ours, theirs = (note.format(*words).encode() for words in ("1ab", "2Ab", "3aB"))
     both = reconciled(base_of(base), ours, theirs).decode()
     assert both == "---\nname: go\nmetadata:\n  modified: 3\n#   modified: 2\n---\nA\nkept\nB\n"
+
+
+@pytest.mark.parametrize("is_after", [False, True], ids=["just before", "just after"])
+@pytest.mark.parametrize(
+    ("mode", "written", "new", "both"),
+    [
+        ("ab", b"- theirs\n", b"- a\n- ours\n", b"- a\n- theirs\n- ours\n"),
+        ("wb", b"- theirs\n", b"- a\n- ours\n", b"- theirs\n- ours\n"),
+        ("ab", b"- theirs\n", None, b"- a\n- theirs\n"),
+    ],
+)
+def test_what_the_program_writes_as_its_note_is_replaced_is_kept(
+    tmp_path, monkeypatch, is_after, mode, written, new, both
+):
+    (note := tmp_path / "a.md").write_bytes(b"- a\n")
+    call = "rename" if new else "unlink"
+    real = getattr(os, call)
+
+    def overtaken(*arguments, **options):
+        monkeypatch.undo()
+        with note.open(mode, buffering=0) as file:
+            file.write(b"" if is_after else written)
+            real(*arguments, **options)
+            file.write(written if is_after else b"")
+
+    monkeypatch.setattr(os, call, overtaken)
+    assert folder.write_notes(str(tmp_path), {"a.md": (b"- a\n", new)}) == {}
+    assert (note.read_bytes(), os.listdir(tmp_path)) == (both, ["a.md"])
