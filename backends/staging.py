@@ -42,6 +42,8 @@ from policy.names import STAGING_PREFIX
 
 _FOLDER = "edits"
 _WRITERS_TIMEOUT_SECONDS = 0.05
+LATE_WRITERS_SECONDS = 0.5
+"""How long those who write into a file that has just been replaced are waited for."""
 _MOST_SYNCED_SINGLY = 200
 """For more files, it is quicker to wait once for the whole filesystem."""
 
@@ -220,7 +222,7 @@ def _replace(step: StagingStep, st: os.stat_result, folder: int, name: str, stag
         # A program that was held up in `open` now appends to the old file.
         with contextlib.suppress(OSError):  # There was no lease to give back.
             fcntl.fcntl(old, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        exclude_writers(old.fileno(), seconds=10 * _WRITERS_TIMEOUT_SECONDS)
+        exclude_writers(old.fileno(), LATE_WRITERS_SECONDS)
         append_all(new.fileno(), old.readall())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import IO
 
 from backends.anchor import closing, readable
-from backends.staging import exclude_writers
+from backends.staging import LATE_WRITERS_SECONDS, exclude_writers
 from fsmount.programs.transcripts import open_regular, real_folder, replacing
 from policy.edits import Outdated
 from policy.names import join
@@ -16,7 +16,6 @@ from policy.notes.scope import may_hold_notes
 
 Change = tuple[bytes | None, bytes | None]
 """What a file is expected to hold, and what it is to hold. None stands for no file."""
-_CLOSING_SECONDS = 0.5
 
 
 def entries_in(path: str, reserved: Collection[str], below: str = "") -> dict[str, os.stat_result]:
@@ -86,6 +85,6 @@ def _replace(file: str, old: bytes | None, new: bytes | None) -> bytes | None:
                 held = hold_old()
         if held is None or old is None:
             return None
-        is_closed = exclude_writers(held.fileno(), _CLOSING_SECONDS)
+        is_closed = exclude_writers(held.fileno(), LATE_WRITERS_SECONDS)
         late = os.pread(held.fileno(), os.fstat(held.fileno()).st_size, 0)
         return late if is_closed or late.startswith(old) else old  # Half a rewrite would delete lines.

@@ -1,4 +1,3 @@
-import re
 import shutil
 import uuid
 
@@ -67,10 +66,11 @@ def test_a_retracted_fact_is_marked_in_recall_and_kept_from_prompts(site, progra
     program.sh(change.format(memory=site.tree / "missions/shop"))
     assert MARK in recalled(site)
     program.id = str(uuid.uuid4())
-    context, other = program.start(), program.ask("What is the bastion host ernie?")
+    assert "5433" not in program.start()
+    other = program.ask("What is the bastion host ernie?")
     assert "called ernie" in other
-    answer = program.ask("Which port does the staging database listen on behind the bastion?")
-    assert "5433" not in re.findall(r"[\w-]+", f"{context} {other} {answer}")  # An id may have those digits.
+    assert "5433" not in other
+    assert "5433" not in program.ask("Which port does the staging database listen on behind the bastion?")
 
 
 def test_a_fact_that_is_back_or_has_only_moved_is_not_marked(site, program):
