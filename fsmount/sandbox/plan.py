@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -119,21 +120,31 @@ class Sandbox:
             patrols = [self._guards.patrol, Remounter(view.guarded_paths()).patrol]
             stack.enter_context(warded(patrols, self._finish, notify))
             copies = {path: text for path, text in (copies | view.copies).items() if view.shows(path)}
-            attempts_left = _ATTEMPTS
-            while True:
-                # At the last moment: any program's sockets come and go, and a mask needs one to lie on.
-                sockets = {one: identity_of(one) for one in _listening_sockets() if view.masks_socket(one)}
-                mounts, attempts_left = view.arguments(binds, sockets), attempts_left - 1
-                try:
-                    return bubblewrap.run_sandboxed(
-                        mounts, command, environment, copies=copies, network=self._network, exchange=exchange
-                    )
-                except bubblewrap.NotStarted:
-                    if not attempts_left or all(
-                        was and identity_of(one) == was for one, was in sockets.items()
-                    ):
-                        raise
-                    notify("A socket went away while it was being hidden. Trying again.")
+            start = partial(
+                bubblewrap.run_sandboxed,
+                command=command,
+                environment=environment,
+                copies=copies,
+                network=self._network,
+                exchange=exchange,
+            )
+            return self._masking_sockets(start, binds, notify)
+
+    def _masking_sockets(
+        self, start: Callable[[list[str]], int], binds: Sequence[str], notify: Callable[[str], None]
+    ) -> int:
+        """They are listed at the last moment: any program's come and go, and a mask needs one to lie on."""
+        view, attempts_left = self.view, _ATTEMPTS
+        while True:
+            attempts_left -= 1
+            sockets = {path: identity_of(path) for path in _listening_sockets() if view.masks_socket(path)}
+            try:
+                return start(view.arguments(binds, sockets))
+            except bubblewrap.NotStarted:
+                all_stayed = all(was and identity_of(path) == was for path, was in sockets.items())
+                if all_stayed or not attempts_left:
+                    raise
+            notify("A socket went away while it was being hidden. Trying again.")
 
     def _git_arguments(
         self, stack: contextlib.ExitStack, environment: dict[str, str], notify: Callable[[str], None]
