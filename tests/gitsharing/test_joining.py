@@ -185,8 +185,7 @@ if "fsmount.daemon" in sys.orig_argv and os.path.exists(fuse := os.path.expandus
 @pytest.mark.parametrize("dies", [False, True])
 def test_a_project_that_takes_a_shared_ones_old_name_stays_private(clones, two_folders, dies):
     if dies:
-        (two_folders.root / "sitecustomize.py").write_text(DIES_IN_RENAME)
-        two_folders.env["PYTHONPATH"] = str(two_folders.root)
+        two_folders.with_python(DIES_IN_RENAME)
         two_folders.sh("touch ~/die; slotfs unmount; slotfs mount")
     two_folders.slotfs("project", "one", "--rename", "old", status=None)
     assert not (two_folders.root / "die").exists()

@@ -123,8 +123,7 @@ def test_no_line_is_lost_doubled_or_revived(clones, ann, bob, seed):
 
 @pytest.mark.parametrize("inside", [True, False])
 def test_a_commit_that_a_crash_has_cut_short_does_not_arrive_twice(ann, bob, inside):
-    (bob.root / "sitecustomize.py").write_text(DIES.format(inside=inside))
-    bob.env["PYTHONPATH"] = str(bob.root)
+    bob.with_python(DIES.format(inside=inside))
     bob.sh("slotfs unmount; slotfs mount; slotfs sync; touch ~/die")
     ann.sh("slotfs remember 'Tag first'; slotfs sync")
     bob.slotfs("sync", status=1)
